@@ -1,0 +1,1 @@
+"""Private foundations: compilation, threads, memory limits and validation."""

@@ -1,0 +1,36 @@
+"""Refusing work that memory cannot hold, before it starts."""
+
+import sys
+from pathlib import Path
+
+import psutil
+
+# Below this, asking the system costs more than the allocation.
+_SMALL = 2**26
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def available_bytes() -> int:
+    """Free memory, within the address-space and container limits where there are any."""
+    room = psutil.virtual_memory().available
+    if sys.platform == "linux":
+        process = psutil.Process()
+        used = process.memory_info()
+        address_space = process.rlimit(psutil.RLIMIT_AS)[0]
+        if address_space != psutil.RLIM_INFINITY:
+            room = min(room, address_space - used.vms)
+        if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+            room = min(room, int(limit) - used.rss)
+    return max(room, 0)
+
+
+def fits_in_memory(n_floats: float) -> bool:
+    return 8 * n_floats < _SMALL or 8 * n_floats < 0.9 * available_bytes()
+
+
+def require_memory(n_floats: float, what: str, advice: str) -> None:
+    if not fits_in_memory(n_floats):
+        raise ValueError(
+            f"{what} needs {8 * n_floats / 1e9:,.1f} GB of memory and only "
+            f"{available_bytes() / 1e9:,.1f} GB is free: {advice}."
+        )

@@ -1,0 +1,49 @@
+"""Threads for compiled loops, which release the GIL."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from numbers import Integral
+from typing import Self, TypeVar
+
+import numba
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Handing work to a thread takes about as long as this many multiply-adds.
+_WORK_PER_THREAD = 400_000
+
+
+class Workers:
+    """The threads of one fit. `n_jobs=None` and -1 mean all, -2 all but one, and so on.
+
+    "All" is Numba's count, which follows the process's CPU affinity and NUMBA_NUM_THREADS.
+    Joblib lowers it in its worker processes, so a parallel search does not oversubscribe.
+    """
+
+    def __init__(self, n_jobs: int | None = 1) -> None:
+        n_jobs = -1 if n_jobs is None else n_jobs
+        if not isinstance(n_jobs, Integral) or n_jobs == 0:
+            raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
+        available = numba.config.NUMBA_NUM_THREADS
+        self.count = int(n_jobs if n_jobs > 0 else max(available + 1 + n_jobs, 1))
+        self._pool: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+            self._pool = None
+
+    def shares(self, work: float) -> int:
+        """Into how many parts `work` multiply-adds are worth dividing."""
+        return int(max(1, min(self.count, work // _WORK_PER_THREAD)))
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        if self.count == 1 or len(items) == 1:
+            return [function(item) for item in items]
+        if self._pool is None:
+            self._pool = ThreadPoolExecutor(self.count)
+        return list(self._pool.map(function, items))

@@ -1,0 +1,71 @@
+"""ADMM for one plane: it alternates between the dual's quadratic and its box."""
+
+import numpy as np
+
+from kinlearn._base.compile import compiled
+from kinlearn.multitask._dual import Design, Loss, Solution, certify
+
+MAX_ITER = 20_000
+_CHECK_EVERY = 20
+_RELAXATION = 1.7
+
+
+@compiled
+def _box_step(
+    target: np.ndarray,
+    epsilon: np.ndarray,
+    lo: np.ndarray,
+    hi: np.ndarray,
+    curvature: np.ndarray,
+    scores: np.ndarray,
+    multipliers: np.ndarray,
+    pull: np.ndarray,
+) -> tuple[float, float]:
+    """Update the boxed multipliers and the next pull. Returns both squared residuals."""
+    primal = dual = 0.0
+    for i in range(len(pull)):
+        before, bend = multipliers[i], curvature[i]
+        unboxed = pull[i] - bend * scores[i]
+        owed = before + bend * target[i] - pull[i]
+        point = _RELAXATION * unboxed + (1.0 - _RELAXATION) * before + owed
+        reach = epsilon[i] * bend
+        after = min(max(point - min(max(point, -reach), reach), lo[i]), hi[i])
+        multipliers[i], pull[i] = after, 2.0 * after - point + bend * target[i]
+        scale = 1.0 / max(hi[i] - lo[i], 1e-300)
+        primal += (unboxed - after) * (unboxed - after) * scale
+        dual += (after - before) * (after - before) * scale
+    return primal, dual
+
+
+def solve_admm(design: Design, loss: Loss, tol: float, max_iter: int | None) -> Solution:
+    """Solve to a relative duality gap of `tol`, or return the best point reached.
+
+    Row i's penalty parameter is rho / (hi − lo). The residuals steer rho, which is the only time
+    the matrix is factored anew; the gap alone decides when to stop.
+    """
+    width = loss.hi - loss.lo
+    rho, next_review = 1.0, _CHECK_EVERY
+    curvature = width / rho
+    solve = design.factor(curvature)
+    multipliers, pull = np.zeros(len(width)), curvature * loss.target
+    best: Solution | None = None
+    last = max_iter or MAX_ITER
+    for n_iter in range(1, last + 1):
+        weights = solve(pull, 0.0)
+        primal, dual = _box_step(*loss, curvature, design.scores(weights), multipliers, pull)
+        if n_iter % _CHECK_EVERY and n_iter < last:
+            continue
+        solution = certify(design, loss, weights, multipliers.copy(), n_iter)
+        if best is None or solution.gap < best.gap:
+            best = solution
+        if best.gap <= tol:
+            break
+        if n_iter >= next_review and primal > 0 and dual > 0:
+            change = float(np.clip((primal / (dual * rho**2)) ** 0.25, 0.1, 10.0))
+            if not 0.5 < change < 2.0:
+                rho, next_review = rho * change, 1.5 * n_iter
+                pull = multipliers + (pull - multipliers) / change
+                curvature = width / rho
+                solve = design.factor(curvature)
+    assert best is not None
+    return best._replace(n_iter=n_iter)

@@ -1,0 +1,224 @@
+"""Inner loops of the arrow solve. Each public one handles the tasks from `first` up to `last`.
+
+`columns` is features × rows with the rows sorted by task, so that every long loop is contiguous.
+Task t owns rows starts[t]:starts[t+1] and k = min(rows, features) lines of `factors`, from
+lines[t]. Those lines hold [U | W]: U is a k × k Cholesky factor ending at column d, and W is k × d.
+With H = ZᵀDZ and O the diagonal scale of the deviations:
+
+    k = d    UᵀU = I + OHO          W = U⁻ᵀOH      Schur share H − WᵀW
+    k < d    UᵀU = I + √D ZO²Zᵀ √D  W = U⁻ᵀ√D Z    Schur share WᵀW
+"""
+
+import math
+from typing import Any
+
+from numpy import int64, ndarray
+
+from kinlearn._base.compile import compiled
+
+# Diagonals grow by this share, which keeps collinear columns' rounding errors from turning a
+# pivot negative. It damps the step and leaves the optimum where it is.
+_DAMPING = 1e-14
+# Rows per pass of the Gram loop: the block stays in cache while all its tiles are summed.
+_BLOCK = 1024
+# A plain 0 would compile its callee a second time, for that literal.
+_TOP: Any = int64(0)
+
+
+@compiled
+def _add_lines(out: ndarray, matrix: ndarray, scales: ndarray, top: int, left: int) -> None:
+    """out += Σ_j scales[j] · matrix[top + j, left:], four lines at a time."""
+    last = len(scales) - 1
+    for j in range(0, last + 1, 4):
+        j1, j2, j3 = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+        s0 = scales[j]
+        s1 = scales[j1] if j1 > j else 0.0
+        s2 = scales[j2] if j2 > j1 else 0.0
+        s3 = scales[j3] if j3 > j2 else 0.0
+        m0, m1 = matrix[top + j, left:], matrix[top + j1, left:]
+        m2, m3 = matrix[top + j2, left:], matrix[top + j3, left:]
+        for i in range(len(out)):
+            out[i] += s0 * m0[i] + s1 * m1[i] + s2 * m2[i] + s3 * m3[i]
+
+
+@compiled
+def _dot(left: ndarray, right: ndarray) -> float:
+    total = 0.0
+    for i in range(len(left)):
+        total += left[i] * right[i]
+    return total
+
+
+@compiled
+def _add_gram(gram: ndarray, columns: ndarray, curvature: ndarray, start: int) -> None:
+    """Add the upper triangle of ZᵀDZ in 4 × 4 tiles, whose sums stay in registers.
+
+    `gram` is padded to a multiple of four. Edge tiles repeat the last feature into the padding.
+    """
+    last = len(columns) - 1
+    for a in range(0, last + 1, 4):
+        a0, a1 = columns[a, start:], columns[min(a + 1, last), start:]
+        a2, a3 = columns[min(a + 2, last), start:], columns[min(a + 3, last), start:]
+        for b in range(a, last + 1, 4):
+            b0, b1 = columns[b, start:], columns[min(b + 1, last), start:]
+            b2, b3 = columns[min(b + 2, last), start:], columns[min(b + 3, last), start:]
+            s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
+            s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
+            for i in range(len(curvature)):
+                c, y0, y1, y2, y3 = curvature[i], b0[i], b1[i], b2[i], b3[i]
+                x0, x1, x2, x3 = c * a0[i], c * a1[i], c * a2[i], c * a3[i]
+                s00, s01, s02, s03 = s00 + x0 * y0, s01 + x0 * y1, s02 + x0 * y2, s03 + x0 * y3
+                s10, s11, s12, s13 = s10 + x1 * y0, s11 + x1 * y1, s12 + x1 * y2, s13 + x1 * y3
+                s20, s21, s22, s23 = s20 + x2 * y0, s21 + x2 * y1, s22 + x2 * y2, s23 + x2 * y3
+                s30, s31, s32, s33 = s30 + x3 * y0, s31 + x3 * y1, s32 + x3 * y2, s33 + x3 * y3
+            tile = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
+            for cell in range(16):
+                gram[a + (cell >> 2), b + (cell & 3)] += tile[cell]
+
+
+@compiled
+def project(
+    first: int, last: int, columns: ndarray, starts: ndarray, planes: ndarray, scores: ndarray
+) -> None:
+    """Add z_i · planes[t] to each row's score."""
+    for t in range(first, last):
+        _add_lines(scores[starts[t] : starts[t + 1]], columns, planes[t], _TOP, starts[t])
+
+
+@compiled
+def sum_rows(
+    first: int, last: int, columns: ndarray, starts: ndarray, scales: ndarray, sums: ndarray
+) -> None:
+    """sums[t] = Σ scales[i] · z_i over the task's rows."""
+    for t in range(first, last):
+        for j in range(len(columns)):
+            sums[t, j] = _dot(scales[starts[t] : starts[t + 1]], columns[j, starts[t] :])
+
+
+@compiled
+def eliminate(factors: ndarray, top: int, k: int, left: int, scales: ndarray) -> None:
+    """Turn lines [A | B] into [U | U⁻ᵀB], for A = UᵀU ⪰ I whose k columns start at `left`."""
+    for i in range(k):
+        line = factors[top + i, left + i :]
+        for j in range(i):
+            scales[j] = -factors[top + j, left + i]
+        floor = 1.0 + _DAMPING * line[0]
+        line[0] += floor - 1.0
+        _add_lines(line, factors, scales[:i], top, left + i)
+        line[0] = max(line[0], floor)
+        shrink = 1.0 / math.sqrt(line[0])
+        for j in range(len(line)):
+            line[j] *= shrink
+
+
+@compiled
+def factor_tasks(
+    first: int,
+    last: int,
+    columns: ndarray,
+    starts: ndarray,
+    lines: ndarray,
+    own: ndarray,
+    curvature: ndarray,
+    factors: ndarray,
+    schur: ndarray,
+    gram: ndarray,
+    scales: ndarray,
+) -> None:
+    """Fill the tasks' lines of `factors`, zero on entry, and add their shares to `schur`."""
+    d = len(columns)
+    for t in range(first, last):
+        start, stop, top, k = starts[t], starts[t + 1], lines[t], lines[t + 1] - lines[t]
+        if k == d:
+            for a in range(d):
+                for b in range(a, d):
+                    gram[a, b] = 0.0
+            for block in range(start, stop, _BLOCK):
+                _add_gram(gram, columns, curvature[block : min(block + _BLOCK, stop)], block)
+            for a in range(d):
+                for b in range(a, d):
+                    h = gram[a, b]
+                    schur[a, b] += h
+                    factors[top + a, b] = own[a] * h * own[b]
+                    factors[top + a, d + b] = own[a] * h
+                    factors[top + b, d + a] = own[b] * h
+                factors[top + a, a] += 1.0
+                schur[a, a] += _DAMPING * gram[a, a]
+        else:
+            for i in range(k):
+                root = math.sqrt(curvature[start + i])
+                for j in range(d):
+                    factors[top + i, d + j] = root * columns[j, start + i]
+                    scales[j] = own[j] * own[j] * factors[top + i, d + j]
+                line = factors[top + i, d - k + i : d]
+                _add_lines(line, columns, scales, _TOP, start + i)
+                for j in range(k - i):
+                    line[j] *= math.sqrt(curvature[start + i + j])
+                line[0] += 1.0
+        eliminate(factors, top, k, d - k, scales)
+        sign = -1.0 if k == d else 1.0
+        for a in range(d):
+            for j in range(k):
+                scales[j] = sign * factors[top + j, d + a]
+            _add_lines(schur[a, a:], factors, scales[:k], top, d + a)
+
+
+@compiled
+def reduce_tasks(
+    first: int,
+    last: int,
+    lines: ndarray,
+    own: ndarray,
+    factors: ndarray,
+    sides: ndarray,
+    coupling: ndarray,
+    work: ndarray,
+) -> None:
+    """Start to solve for the right-hand `sides`, in place, and add their pull on u to `coupling`."""
+    d = len(own)
+    for t in range(first, last):
+        top, k, side = lines[t], lines[t + 1] - lines[t], sides[t]
+        if k == d:
+            for i in range(d):
+                side[i] /= factors[top + i, i]
+                solved = side[i]
+                rest, line = side[i + 1 :], factors[top + i, i + 1 :]
+                for j in range(len(rest)):
+                    rest[j] -= solved * line[j]
+            _add_lines(coupling, factors, side, top, d)
+        else:
+            for j in range(d):
+                work[j] = own[j] * side[j]
+            for i in range(k):
+                work[d + i] = _dot(work[:d], factors[top + i, d:])
+            _add_lines(coupling, factors, work[d : d + k], top, d)
+
+
+@compiled
+def finish_tasks(
+    first: int,
+    last: int,
+    lines: ndarray,
+    own: ndarray,
+    factors: ndarray,
+    sides: ndarray,
+    shared_step: ndarray,
+    work: ndarray,
+) -> None:
+    """Turn the reduced `sides` into the deviations' steps, given the step of the shared plane."""
+    d = len(own)
+    for t in range(first, last):
+        top, k, side = lines[t], lines[t + 1] - lines[t], sides[t]
+        if k == d:
+            for i in range(d - 1, -1, -1):
+                line = factors[top + i]
+                known = _dot(shared_step, line[d:]) + _dot(side[i + 1 :], line[i + 1 :])
+                side[i] = (side[i] - known) / line[i]
+        else:
+            for j in range(d):
+                work[j] = own[j] * side[j] + shared_step[j]
+            for i in range(k):
+                line = factors[top + i, d:]
+                along = _dot(work[:d], line)
+                for j in range(d):
+                    side[j] -= own[j] * along * line[j]

@@ -1,0 +1,148 @@
+"""Dual coordinate descent for one plane, with shrinking and safe screening."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kinlearn.multitask import _coordinate_loops as loops
+from kinlearn.multitask._dual import Loss, Solution, inner, relative_gap
+
+MAX_PASSES = 10_000
+_PASSES_PER_CHECK = 10
+_WORKING_SET = 512
+_SWEEPS_PER_SET = 30
+
+
+class Progress:
+    """The duality gap at θ = Φᵀa, and the box that safe screening has narrowed so far."""
+
+    def __init__(self, loss: Loss, diagonal: np.ndarray) -> None:
+        self.loss, self.diagonal = loss, diagonal
+        self.box = loss._replace(lo=loss.lo.copy(), hi=loss.hi.copy())
+        self.primal = self.gap = np.inf
+
+    def update(self, multipliers: np.ndarray, scores: np.ndarray) -> None:
+        """Measure the gap, and pin each multiplier whose optimal value it proves.
+
+        No score is further than √(gap·M_ii) from its optimum. Where that interval holds no kink of
+        the row's loss, the optimal multiplier is lo, 0 or hi.
+        """
+        loss, box, half_norm = self.loss, self.box, inner(multipliers, scores) / 2
+        self.primal = half_norm + loss.total(scores)
+        self.gap = relative_gap(self.primal, loss.gain(multipliers) - half_norm)
+        radius = np.sqrt((self.gap + 1e-14) * self.primal * self.diagonal)
+        residual = scores - loss.target
+        beyond = np.abs(residual) - loss.epsilon
+        value = np.where(beyond < 0, 0.0, np.where(residual > 0, loss.lo, loss.hi))
+        # The sweeps only move a multiplier within its box, so one is pinned once it has arrived.
+        proven = (np.abs(beyond) > radius) & (multipliers == value)
+        box.lo[proven] = box.hi[proven] = value[proven]
+
+
+def pack_rows(features: Any) -> loops.Rows:
+    """Dense or CSR `features` in the one form that the loops are compiled for."""
+    if sparse.issparse(features) and features.nnz:
+        values, pointers = features.data, features.indptr
+        columns = features.indices.astype(np.uint32)
+    elif sparse.issparse(features):
+        values, columns, pointers = np.empty(0), np.empty(0, np.uint32), features.indptr
+    else:
+        values, columns = np.ravel(features), np.empty(0, np.uint32)
+        pointers = np.arange(len(features) + 1) * features.shape[1]
+    return np.require(values, np.float64, ["C", "W"]), columns, pointers.astype(np.int64)
+
+
+def solve_linear(
+    rows: loops.Rows,
+    tasks: np.ndarray,
+    n_tasks: int,
+    constant: float,
+    sharing: np.ndarray,
+    diagonal: np.ndarray,
+    loss: Loss,
+    tol: float,
+    max_passes: float,
+) -> Solution:
+    """Each pass costs O(non-zeros). The solution's weights are each task's plane, then u."""
+    n = len(tasks)
+    planes = np.zeros((n_tasks + 1, len(sharing)))
+    model = (rows, tasks, constant, planes[-1], planes[:-1])
+    multipliers, scores = np.zeros(n), np.zeros(n)
+    progress = Progress(loss, diagonal)
+    progress.update(multipliers, scores)
+    visits, budget = 0, int(max_passes * n)
+    while progress.gap > tol and visits < budget:
+        box = progress.box
+        active = np.flatnonzero(box.lo < box.hi)
+        goal = max(tol / 2, progress.gap / 100) * progress.primal
+        stint = min(_PASSES_PER_CHECK * n, budget - visits)
+        arrays = (sharing, diagonal, tuple(box), multipliers, active)
+        visits += max(loops.sweep_linear(*model, *arrays, goal, stint, visits), n // 4 + 1)
+        loops.score_rows(*model, scores)
+        progress.update(multipliers, scores)
+    planes[:-1] += planes[-1]
+    return Solution(planes, multipliers, progress.primal, progress.gap, -(-visits // n))
+
+
+class RowCache:
+    """Rows of M, computed on demand. Beyond `capacity`, the least recently used make way."""
+
+    def __init__(self, compute: Callable[[np.ndarray], np.ndarray], n: int, capacity: int) -> None:
+        self._compute = compute
+        self.capacity = min(max(capacity, 2), n)
+        self.lines = np.empty((self.capacity, n))
+        self._slot_of = np.full(n, -1)
+        self._row_in = np.full(self.capacity, -1)
+        self._used_at = np.zeros(self.capacity, np.int64)
+        self._clock = 0
+
+    def slots(self, rows: np.ndarray) -> np.ndarray:
+        """Where in `lines` the distinct `rows` are, until the next call."""
+        self._clock += 1
+        held = self._slot_of[rows]
+        self._used_at[held[held >= 0]] = self._clock
+        missing = rows[held < 0]
+        if len(missing):
+            free = np.argsort(self._used_at, kind="stable")[: len(missing)]
+            evicted = self._row_in[free]
+            self._slot_of[evicted[evicted >= 0]] = -1
+            self._slot_of[missing], self._row_in[free] = free, missing
+            self._used_at[free] = self._clock
+            self.lines[free] = self._compute(missing)
+        return self._slot_of[rows]
+
+
+def solve_kernel(
+    cache: RowCache, diagonal: np.ndarray, loss: Loss, tol: float, max_passes: float
+) -> Solution:
+    """Descend on working sets of the rows that most want to move, whose kernel rows are cached.
+
+    A pass is the work of reading all of M once. The solution's weights are its multipliers.
+    """
+    n = len(diagonal)
+    size = min(_WORKING_SET, cache.capacity)
+    multipliers, scores, descents = np.zeros(n), np.zeros(n), np.empty(n)
+    progress = Progress(loss, diagonal)
+    progress.update(multipliers, scores)
+    # Rows sorted by task or class would be swept in the worst order.
+    rng = np.random.default_rng(0)
+    passes = 0.0
+    while progress.gap > tol and passes < max_passes:
+        loops.measure_descents(tuple(progress.box), multipliers, scores, descents)
+        if descents.max() <= 0:
+            break
+        chosen = np.argpartition(-descents, size - 1)[:size]
+        chosen = rng.permutation(chosen[descents[chosen] > -descents.max()])
+        slots = cache.slots(chosen)
+        block, moved = cache.lines[np.ix_(slots, chosen)], multipliers[chosen]
+        part = tuple(field[chosen] for field in progress.box)
+        steps = loops.sweep_block(
+            block, part, moved, scores[chosen], descents.max() / 10, _SWEEPS_PER_SET
+        )
+        loops.add_rows(cache.lines, slots, moved - multipliers[chosen], scores)
+        multipliers[chosen] = moved
+        passes += (steps + n + 5 * size) * size / n**2
+        progress.update(multipliers, scores)
+    return Solution(multipliers, multipliers, progress.primal, progress.gap, int(np.ceil(passes)))

@@ -1,0 +1,175 @@
+"""Inner loops of dual coordinate descent.
+
+`rows` is (values, columns, pointers) in CSR form; dense rows have no `columns`. `shared` is u,
+`deviations` holds the v_t, and both end with the intercept, whose feature is `constant`.
+"""
+
+from numpy import ndarray, uint64
+
+from kinlearn._base.compile import compiled
+
+Rows = tuple[ndarray, ndarray, ndarray]
+
+
+@compiled
+def _minimise(a: float, slope: float, bend: float, epsilon: float, lo: float, hi: float) -> float:
+    """The best value of one multiplier: soft-threshold by ε, then clip."""
+    point, reach = a - slope / bend, epsilon / bend
+    return min(max(point - min(max(point, -reach), reach), lo), hi)
+
+
+@compiled
+def _descent(a: float, slope: float, epsilon: float, lo: float, hi: float) -> float:
+    """How fast the best feasible move lowers the dual. Negative: how firmly `a` is held."""
+    up = -slope - (epsilon if a >= 0.0 else -epsilon) if a < hi else -1e300
+    down = slope - (epsilon if a <= 0.0 else -epsilon) if a > lo else -1e300
+    return max(up, down)
+
+
+@compiled
+def _score(rows: Rows, i: int, constant: float, shared: ndarray, deviation: ndarray) -> float:
+    values, columns, pointers = rows
+    row = values[pointers[i] : pointers[i + 1]]
+    total = constant * (shared[-1] + deviation[-1])
+    if len(columns):
+        places = columns[pointers[i] :]
+        for k in range(len(row)):
+            total += row[k] * (shared[places[k]] + deviation[places[k]])
+    else:
+        for k in range(len(row)):
+            total += row[k] * (shared[k] + deviation[k])
+    return total
+
+
+@compiled
+def score_rows(
+    rows: Rows,
+    tasks: ndarray,
+    constant: float,
+    shared: ndarray,
+    deviations: ndarray,
+    scores: ndarray,
+) -> None:
+    for i in range(len(scores)):
+        scores[i] = _score(rows, i, constant, shared, deviations[tasks[i]])
+
+
+@compiled
+def sweep_linear(
+    rows: Rows,
+    tasks: ndarray,
+    constant: float,
+    shared: ndarray,
+    deviations: ndarray,
+    sharing: ndarray,
+    diagonal: ndarray,
+    loss: tuple[ndarray, ndarray, ndarray, ndarray],
+    multipliers: ndarray,
+    active: ndarray,
+    goal: float,
+    budget: int,
+    seed: int,
+) -> int:
+    """Sweep the `active` rows in random order, shrinking away those held firmly at a bound.
+
+    Stops when their part of the gap falls below `goal`, or after `budget` row visits, and returns
+    the number of visits.
+    """
+    values, columns, pointers = rows
+    target, epsilon, lo, hi = loss
+    count, visits, firm, state = len(active), 0, 1e299, uint64(seed)
+    while visits < budget and count > 0:
+        for k in range(count - 1, 0, -1):
+            state = state * uint64(6364136223846793005) + uint64(1442695040888963407)
+            other = ((state >> uint64(32)) * uint64(k + 1)) >> uint64(32)
+            active[k], active[other] = active[other], active[k]
+        visits += count
+        kept, steepest, gap = 0, 0.0, 0.0
+        for i in active[:count]:
+            a, deviation = multipliers[i], deviations[tasks[i]]
+            slope = _score(rows, i, constant, shared, deviation) - target[i]
+            descent = _descent(a, slope, epsilon[i], lo[i], hi[i])
+            if descent < -firm:
+                continue
+            active[kept] = i
+            kept += 1
+            if descent <= 0.0:
+                continue
+            steepest = max(steepest, descent)
+            gap += a * slope + epsilon[i] * abs(a)
+            gap -= min(
+                lo[i] * slope + epsilon[i] * abs(lo[i]),
+                hi[i] * slope + epsilon[i] * abs(hi[i]),
+                0.0,
+            )
+            multipliers[i] = _minimise(a, slope, diagonal[i], epsilon[i], lo[i], hi[i])
+            step = multipliers[i] - a
+            row = values[pointers[i] : pointers[i + 1]]
+            if len(columns):
+                places = columns[pointers[i] :]
+                for k in range(len(row)):
+                    j, move = places[k], step * row[k]
+                    shared[j] += move * sharing[j]
+                    deviation[j] += move - move * sharing[j]
+            else:
+                for k in range(len(row)):
+                    move = step * row[k]
+                    shared[k] += move * sharing[k]
+                    deviation[k] += move - move * sharing[k]
+            shared[-1] += step * constant * sharing[-1]
+            deviation[-1] += step * constant * (1.0 - sharing[-1])
+        count, firm = kept, steepest
+        if gap <= goal:
+            break
+    return visits
+
+
+@compiled
+def measure_descents(
+    loss: tuple[ndarray, ndarray, ndarray, ndarray],
+    multipliers: ndarray,
+    scores: ndarray,
+    descents: ndarray,
+) -> None:
+    target, epsilon, lo, hi = loss
+    for i in range(len(scores)):
+        descents[i] = _descent(multipliers[i], scores[i] - target[i], epsilon[i], lo[i], hi[i])
+
+
+@compiled
+def sweep_block(
+    block: ndarray,
+    loss: tuple[ndarray, ndarray, ndarray, ndarray],
+    multipliers: ndarray,
+    scores: ndarray,
+    goal: float,
+    max_sweeps: int,
+) -> int:
+    """Sweep a working set, whose part of M is `block`, until no descent exceeds `goal`.
+
+    Returns the number of steps taken.
+    """
+    target, epsilon, lo, hi = loss
+    steps = 0
+    for _ in range(max_sweeps):
+        before = steps
+        for i in range(len(scores)):
+            a, slope = multipliers[i], scores[i] - target[i]
+            if _descent(a, slope, epsilon[i], lo[i], hi[i]) > goal:
+                multipliers[i] = _minimise(a, slope, block[i, i], epsilon[i], lo[i], hi[i])
+                step, line = multipliers[i] - a, block[i]
+                for k in range(len(scores)):
+                    scores[k] += step * line[k]
+                steps += 1
+        if steps == before:
+            break
+    return steps
+
+
+@compiled
+def add_rows(lines: ndarray, slots: ndarray, steps: ndarray, scores: ndarray) -> None:
+    for k in range(len(slots)):
+        if steps[k] != 0.0:
+            step, line = steps[k], lines[slots[k]]
+            for i in range(len(scores)):
+                scores[i] += step * line[i]

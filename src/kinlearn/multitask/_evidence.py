@@ -1,0 +1,238 @@
+"""Shared-plus-deviation least squares, with its variances learned from the evidence.
+
+The model is y = z·(u + v_t) + noise, with u_j ~ N(0, noise·shared_j) and v_tj ~ N(0, noise·own_j).
+The last feature is the constant, whose u is free. Variances follow MacKay's (1992) fixed point.
+Several targets share them, and so share every factorisation.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg.lapack import dpstrf
+
+from kinlearn._base.memory import require_memory
+from kinlearn._base.validation import dense
+from kinlearn.multitask._estimator import TrainingSet
+from kinlearn.multitask._tasks import sort_by_task
+
+MAX_FEATURES = 5_000
+_MAX_ROUNDS = 60
+_SETTLED = 1e-5  # gain in log evidence per row and round
+# Relative to the noise. Only data that have none reach these, which keep the solves well conditioned.
+_LARGEST_SHARED, _LARGEST_OWN = 1e4, 1e6
+_BLOCK = 4096
+
+
+class Moments(NamedTuple):
+    """Each task as at most as many rows as columns, with the same sums of squares and products.
+
+    Columns are the standardised features, the constant and the centred targets. Tasks of similar
+    height are padded with zero rows and stacked, so that NumPy can treat a stack at once.
+    """
+
+    stacks: list[np.ndarray]
+    members: list[np.ndarray]
+    n_rows: float
+    mean: np.ndarray
+    scale: np.ndarray
+    target_mean: np.ndarray
+
+    def uncentred(self) -> "Moments":
+        """The same, with deviations measured at the origin of the user's features."""
+        d, stacks = len(self.mean), [stack.copy() for stack in self.stacks]
+        for stack in stacks:
+            stack[..., :d] += stack[..., d : d + 1] * (self.mean / self.scale)
+        return self._replace(stacks=stacks, mean=np.zeros(d))
+
+
+class Posterior(NamedTuple):
+    """In the units of the moments. Covariances are relative to `noise`."""
+
+    shared: np.ndarray  # (features, targets)
+    deviations: np.ndarray  # (tasks, features, targets)
+    shared_variance: np.ndarray
+    own_variance: np.ndarray
+    noise: float
+    covariance: np.ndarray  # of the shared plane
+    whitened: list[np.ndarray]  # stacks of W, with WᵀW = Zᵀ(I + Z·diag(own)·Zᵀ)⁻¹Z
+    log_evidence: float
+    n_iter: int = 1
+
+
+def task_moments(data: TrainingSet, targets: np.ndarray) -> Moments:
+    d = data.features.shape[1]
+    if d > MAX_FEATURES:
+        raise ValueError(
+            f"The ridge models take at most {MAX_FEATURES:,} features, not {d:,}: for wider data "
+            "use MultiTaskSVC or MultiTaskNPSVC with a fixed sharing."
+        )
+    order, starts = sort_by_task(data.tasks, data.n_tasks)
+    width = d + 1 + targets.shape[1]
+    require_memory(
+        6.0 * width * (np.minimum(np.diff(starts), width).sum() + width + data.n_tasks),
+        f"A ridge model of {data.n_tasks:,} tasks and {d:,} features",
+        "use fewer features",
+    )
+    shares = data.weights / data.weights.sum()
+    (mean, scale), target_mean = _mean_and_scale(data.features, shares), shares @ targets
+
+    def weighted_rows(rows: np.ndarray) -> np.ndarray:
+        block = np.ones((len(rows), width))
+        block[:, :d] = (dense(data.features[rows]) - mean) / scale
+        block[:, d + 1 :] = targets[rows] - target_mean
+        block *= np.sqrt(data.weights[rows, None])
+        return block
+
+    groups: dict[int, list[tuple[int, np.ndarray]]] = {}
+    for task in range(data.n_tasks):
+        rows = order[starts[task] : starts[task + 1]]
+        if len(rows) <= width:
+            block = weighted_rows(rows)
+        else:
+            blocks = (weighted_rows(rows[i : i + _BLOCK]) for i in range(0, len(rows), _BLOCK))
+            block = _square_root(sum(part.T @ part for part in blocks))
+        groups.setdefault(int(np.log(len(block)) / np.log(1.3)), []).append((task, block))
+    stacks = []
+    for group in groups.values():
+        stacks.append(np.zeros((len(group), max(len(block) for _, block in group), width)))
+        for place, (_, block) in zip(stacks[-1], group, strict=True):
+            place[: len(block)] = block
+    members = [np.array([task for task, _ in group]) for group in groups.values()]
+    return Moments(stacks, members, float(data.weights.sum()), mean, scale, target_mean)
+
+
+def _mean_and_scale(features: Any, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Measured from the first row, so that a constant column centres to exactly zero."""
+    first = dense(features[:1])[0]
+    offset, square = np.zeros(len(first)), np.zeros(len(first))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for start in range(0, len(shares), _BLOCK):
+            block = dense(features[start : start + _BLOCK]) - first
+            offset += shares[start : start + _BLOCK] @ block
+            square += shares[start : start + _BLOCK] @ block**2
+    if not np.isfinite(square).all():
+        raise ValueError("X has values too large to square: scale the features.")
+    spread = np.sqrt(np.maximum(square - offset**2, 0.0))
+    return first + offset, np.where(spread > 0, spread, 1.0)
+
+
+def _square_root(gram: Any) -> np.ndarray:
+    """R with RᵀR = gram, and as many rows as its rank."""
+    norms = np.sqrt(gram.diagonal())
+    norms[norms == 0] = 1.0
+    factor, pivots, rank, _ = dpstrf(gram / norms / norms[:, None], tol=1e-14)
+    return np.triu(factor)[:rank, np.argsort(pivots)] * norms
+
+
+def posterior(moments: Moments, shared_variance: np.ndarray, own_variance: np.ndarray) -> Posterior:
+    """Eliminate each task's deviation, and solve for the shared plane."""
+    d, n_targets = len(own_variance), len(moments.target_mean)
+    whitened, log_volume = [], 0.0
+    for stack in moments.stacks:
+        scaled = stack[..., :d] * np.sqrt(own_variance)
+        spread = scaled @ scaled.mT
+        diagonal = np.einsum("tii->ti", spread)
+        diagonal += 1.0 + 1e-15 * diagonal
+        root = np.linalg.cholesky(spread)
+        log_volume += 2 * np.log(np.einsum("tii->ti", root)).sum()
+        whitened.append(_solve_lower(root, stack))
+    gram: Any = sum(flat.T @ flat for flat in (w.reshape(-1, d + n_targets) for w in whitened))
+    scale = np.append(np.sqrt(shared_variance[:-1]), 1.0)
+    precision = gram[:d, :d] * scale * scale[:, None]
+    precision.flat[:: d + 1] += np.append(np.ones(d - 1), 0.0) + 1e-15 * precision.diagonal()
+    factor = linalg.cho_factor(precision, check_finite=False)
+    covariance = scale[:, None] * linalg.cho_solve(factor, np.diag(scale), check_finite=False)
+    unit_shared = linalg.cho_solve(factor, scale[:, None] * gram[:d, d:], check_finite=False)
+    shared = scale[:, None] * unit_shared
+
+    deviations = np.empty((sum(map(len, moments.members)), d, n_targets))
+    misfit = float((unit_shared[:-1] ** 2).sum())
+    for stack, members in zip(whitened, moments.members, strict=True):
+        residual = stack[..., d:] - stack[..., :d] @ shared
+        deviations[members] = own_variance[:, None] * (stack[..., :d].mT @ residual)
+        misfit += float((residual**2).sum())
+    freedom = max(moments.n_rows - 1, 1.0)
+    noise = misfit / (freedom * n_targets)
+    log_volume += 2 * np.log(factor[0].diagonal()).sum()
+    log_evidence = -(log_volume + freedom * np.log(max(noise, 1e-300))) / 2
+    designs = [stack[..., :d] for stack in whitened]
+    return Posterior(
+        shared, deviations, shared_variance, own_variance, noise, covariance, designs, log_evidence
+    )
+
+
+def _solve_lower(roots: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Forward substitution on a whole stack, by halves, so that the work is matrix products."""
+    k = roots.shape[1]
+    if k == 1:
+        return sides / roots
+    if k > 32:
+        pairs = zip(roots, sides, strict=True)
+        return np.stack(
+            [linalg.solve_triangular(*pair, lower=True, check_finite=False) for pair in pairs]
+        )
+    half = k // 2
+    top = _solve_lower(roots[:, :half, :half], sides[:, :half])
+    bottom = _solve_lower(roots[:, half:, half:], sides[:, half:] - roots[:, half:, :half] @ top)
+    return np.concatenate([top, bottom], axis=1)
+
+
+def learn_variances(
+    moments: Moments, shared: np.ndarray, own: np.ndarray, learn: Literal["each", "scale"]
+) -> Posterior:
+    """From these variances, learn the shared one and `each` deviation's, or one common `scale`."""
+    current = posterior(moments, shared, own)
+    for n_iter in range(2, _MAX_ROUNDS + 1):
+        if current.noise <= 0:
+            break
+        size, freedom = _size_and_freedom(current)
+        if learn == "scale":
+            size, freedom = np.full_like(size, size.sum()), np.full_like(size, freedom.sum())
+        # A variance that the data say nothing about keeps its value.
+        growth = np.divide(size, freedom, out=np.ones_like(size), where=freedom > 1e-12)
+        room = 1 / np.maximum(
+            np.append(own / _LARGEST_OWN, shared[:-1].min() / _LARGEST_SHARED), 1e-100
+        )
+        growth = np.clip(growth, 1e-2, room if learn == "each" else max(room.min(), 1.0))
+        shared, own = shared * growth[-1], own * growth[:-1]
+        previous, current = current, posterior(moments, shared, own)._replace(n_iter=n_iter)
+        if abs(current.log_evidence - previous.log_evidence) < _SETTLED * moments.n_rows:
+            break
+    return current
+
+
+def _size_and_freedom(fit: Posterior) -> tuple[np.ndarray, np.ndarray]:
+    """For each deviation, then the shared plane: Σ coefficient² / variance, and how many of its
+    coefficients the data determine. At the best variances the two are equal."""
+    d, n_targets = fit.shared.shape
+    informed = np.zeros(d)
+    for stack in fit.whitened:
+        explained = (stack @ fit.covariance @ stack.mT) @ stack
+        informed += np.einsum("tij,tij->j", stack, stack - explained)
+    used = fit.shared_variance[:-1] > 0
+    variances = fit.shared_variance[:-1][used]
+    own_size = (fit.deviations**2).sum(axis=(0, 2)) / np.maximum(fit.own_variance, 1e-300)
+    shared_size = (fit.shared[:-1][used] ** 2 / variances[:, None]).sum()
+    shared_freedom = (1 - fit.covariance.diagonal()[:-1][used] / variances).sum()
+    size = np.append(own_size, shared_size) / (fit.noise * n_targets)
+    return size, np.append(fit.own_variance * informed, shared_freedom)
+
+
+def learn_sharing(data: TrainingSet, targets: np.ndarray) -> tuple[Moments, Posterior]:
+    """The fit with every variance learned."""
+    moments = task_moments(as_frequencies(data), targets)
+    d = len(moments.mean) + 1
+    # One task cannot tell a deviation from the shared plane.
+    own = np.full(d, 0.1 / d if data.n_tasks > 1 else 0.0)
+    own[-1] *= d
+    return moments, learn_variances(moments, np.full(d, 1.0 / d), own, "each")
+
+
+def sharing_of(fit: Posterior) -> np.ndarray:
+    return fit.shared_variance / (fit.shared_variance + fit.own_variance)
+
+
+def as_frequencies(data: TrainingSet) -> TrainingSet:
+    """Weights count as repeats of a row. Ones that average below 1 cannot, and are scaled up."""
+    return data._replace(weights=data.weights / min(data.weights.mean(), 1.0))

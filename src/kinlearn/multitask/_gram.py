@@ -1,0 +1,56 @@
+"""The design given by its matrix M alone: for exact kernels, and for more features than rows."""
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+from kinlearn._base.threads import Workers
+from kinlearn.multitask._dual import NewtonStep, inner
+
+
+class GramDesign:
+    """θ = Φᵀβ is carried as β, a value per row. A Newton system costs O(n³)."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self.matrix = matrix
+        self.workers = Workers(1)  # BLAS does the threading here
+
+    def scores(self, weights: np.ndarray) -> np.ndarray:
+        return self.matrix @ weights
+
+    def weights(self, multipliers: np.ndarray) -> np.ndarray:
+        return multipliers
+
+    def squared_norm(self, weights: np.ndarray) -> float:
+        return inner(weights, self.scores(weights))
+
+    def model_weights(self, weights: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
+        # A kernel model keeps its support vectors only, so that is the model to certify.
+        return multipliers
+
+    def factor(self, curvature: np.ndarray) -> NewtonStep:
+        live = curvature > 1e-200
+        rows = np.flatnonzero(live)
+        ridge = 1.0 / curvature[rows]
+        factor = self._cholesky(rows, ridge) if len(rows) else None
+
+        def step(pull: np.ndarray, weights: np.ndarray | float) -> np.ndarray:
+            change = pull - weights
+            if factor is not None:
+                side = change[rows] * ridge
+                if len(rows) < len(live):
+                    side -= self.scores(np.where(live, 0.0, change))[rows]
+                change[rows] = dpotrs(factor, side, lower=True)[0]
+            return change
+
+        return step
+
+    def _cholesky(self, rows: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+        """Factor M + diag(ridge) on `rows`, damped until it outweighs M's rounding errors."""
+        for damping in (1e-14, 1e-12, 1e-10, 1e-8, 1e-6):
+            whole = len(rows) == len(self.matrix)
+            block = self.matrix.copy() if whole else self.matrix[np.ix_(rows, rows)]
+            block.flat[:: len(rows) + 1] = block.diagonal() * (1 + damping) + ridge
+            factor, failed = dpotrf(block.T, lower=True, overwrite_a=True, clean=False)
+            if not failed:
+                return factor
+        raise ValueError("The kernel matrix has lost its precision: scale the features.")

@@ -1,0 +1,253 @@
+"""A training set as the solvers see it, and the choice among them.
+
+A problem holds the rows and their sharing. It solves any number of planes, each given by a loss
+whose rows are in the problem's `order`, and builds what they have in common once.
+"""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from kinlearn._base.memory import fits_in_memory, require_memory
+from kinlearn._base.threads import Workers
+from kinlearn._base.validation import dense
+from kinlearn.kernels.functions import Kernel
+from kinlearn.multitask import _coordinate
+from kinlearn.multitask._admm import solve_admm
+from kinlearn.multitask._arrow import ArrowDesign, feature_major
+from kinlearn.multitask._dual import Design, Loss, Solution
+from kinlearn.multitask._gram import GramDesign
+from kinlearn.multitask._interior import solve_interior_point
+from kinlearn.multitask._tasks import sort_by_task
+
+INTERIOR, COORDINATE, ADMM = "interior-point", "coordinate-descent", "admm"
+SOLVERS = ("auto", INTERIOR, COORDINATE, ADMM)
+
+# Rough costs in nanoseconds; only their ratios matter. benchmarks/solver_choice.py checks them.
+_ARROW_PRODUCT, _ARROW_SCALAR, _BLAS_PRODUCT = 0.07, 0.25, 0.035
+_SPARSE_VALUE, _DENSE_VALUE, _CACHED_VALUE, _ROW_VISIT = 2.0, 0.5, 0.25, 30.0
+_NEWTON_SYSTEMS = 16
+# Coordinate descent is tried first when the interior point method would cost this many passes.
+_WORTH_TRYING = 300
+# Past this, a score's rounding error is no longer small beside the margin of 1.
+_LARGEST_KERNEL_VALUE = 1e13
+
+
+class Options(NamedTuple):
+    solver: str
+    tol: float
+    max_iter: int | None
+    cache_size: float  # megabytes
+    workers: Workers
+
+
+class Problem(ABC):
+    """`solver` is the one in use: under "auto" it changes when coordinate descent proves slow."""
+
+    def __init__(self, features: Any, tasks: np.ndarray, n_tasks: int, options: Options) -> None:
+        self.features, self.tasks, self.n_tasks, self.options = features, tasks, n_tasks, options
+        self.order, self.starts = sort_by_task(tasks, n_tasks)
+        self.n = len(tasks)
+        self.solver = options.solver
+        self._patience = float(options.max_iter or _coordinate.MAX_PASSES)
+        self._may_switch = False
+        if self.solver == "auto":
+            passes = self._newton_cost() / self._pass_cost()
+            affordable = fits_in_memory(self._newton_floats())
+            self.solver = INTERIOR if affordable and passes < _WORTH_TRYING else COORDINATE
+            if affordable and self.solver == COORDINATE:
+                # Its speed depends on C and the data, which no shape foretells. Giving up after
+                # half the other method's cost bounds the loss.
+                self._patience, self._may_switch = min(self._patience, passes / 2), True
+
+    def solve(self, loss: Loss) -> Solution:
+        tol, max_iter = self.options.tol, self.options.max_iter
+        if self.solver == COORDINATE:
+            solution = self._descend(loss, self._patience)
+            if solution.gap <= tol or not self._may_switch:
+                return solution
+            self.solver = INTERIOR
+        method = solve_admm if self.solver == ADMM else solve_interior_point
+        return self._finish(method(self._design, loss, tol, max_iter))
+
+    @cached_property
+    def _design(self) -> Design:
+        require_memory(
+            self._newton_floats(),
+            f"The {self.solver} solver, on {self.n:,} rows of {self.features.shape[1]:,} features,",
+            f"use solver={COORDINATE!r}",
+        )
+        return self._make_design()
+
+    def _gram_cost(self) -> float:
+        n, width = float(self.n), self.features.shape[1]
+        return _BLAS_PRODUCT * n * n * width + _NEWTON_SYSTEMS * n * n * (_BLAS_PRODUCT * n / 6 + 3)
+
+    @cached_property
+    def _sorted(self) -> Any:
+        return self.features[self.order]
+
+    @abstractmethod
+    def _newton_cost(self) -> float: ...
+    @abstractmethod
+    def _newton_floats(self) -> float: ...
+    @abstractmethod
+    def _pass_cost(self) -> float: ...
+    @abstractmethod
+    def _make_design(self) -> Design: ...
+    @abstractmethod
+    def _descend(self, loss: Loss, max_passes: float) -> Solution: ...
+
+    def _finish(self, solution: Solution) -> Solution:
+        return solution
+
+
+class LinearProblem(Problem):
+    """Rows z = (features, constant). A solution's weights are each task's plane, then u."""
+
+    def __init__(
+        self,
+        features: Any,
+        tasks: np.ndarray,
+        n_tasks: int,
+        sharing: np.ndarray,
+        options: Options,
+        constant: float = 1.0,
+    ) -> None:
+        self.sharing, self.constant = sharing, constant
+        super().__init__(features, tasks, n_tasks, options)
+
+    def _arrow_cost(self) -> float:
+        d, sizes = float(len(self.sharing)), np.diff(self.starts).astype(float)
+        k = np.minimum(sizes, d)
+        products = _ARROW_PRODUCT * (sizes * k * d / 2).sum() + 2.0 * self.n * d
+        scalars = _ARROW_SCALAR * ((k * d * (k + d) / 2 + k**3 / 6).sum() + d**3 / 6)
+        return _NEWTON_SYSTEMS * float(products + scalars)
+
+    def _newton_cost(self) -> float:
+        return min(self._arrow_cost(), self._gram_cost())
+
+    def _newton_floats(self) -> float:
+        d = len(self.sharing)
+        if self._gram_cost() < self._arrow_cost():
+            return 3.0 * self.n**2
+        lines = np.minimum(np.diff(self.starts), d).sum()
+        return float(self.n * (d + 20) + 2 * d * (lines + 3 * d + 3 * self.n_tasks))
+
+    def _pass_cost(self) -> float:
+        per_value = _SPARSE_VALUE if sparse.issparse(self.features) else _DENSE_VALUE
+        return per_value * self.features.size + _ROW_VISIT * self.n
+
+    def _make_design(self) -> Design:
+        if self._gram_cost() < self._arrow_cost():
+            matrix = self._weighted_products(self._sorted, self.sharing)
+            for start, stop in pairwise(self.starts):
+                rows = self._sorted[start:stop]
+                matrix[start:stop, start:stop] += self._weighted_products(rows, 1 - self.sharing)
+            return GramDesign(matrix)
+        columns = feature_major(self.features, self.order, self.constant)
+        scales = np.sqrt(self.sharing), np.sqrt(1 - self.sharing)
+        return ArrowDesign(columns, self.starts, *scales, self.options.workers)
+
+    def _weighted_products(self, rows: Any, weights: np.ndarray) -> np.ndarray:
+        scaled = rows @ sparse.diags_array(np.sqrt(weights[:-1]))
+        products = np.ascontiguousarray(dense(scaled @ scaled.T))
+        products += weights[-1] * self.constant**2
+        return products
+
+    def _finish(self, solution: Solution) -> Solution:
+        if isinstance(self._design, ArrowDesign):
+            return solution._replace(weights=self._design.planes(solution.weights))
+        shape = (self.n_tasks, self.n)
+        by_task = sparse.csr_array((solution.weights, self.order, self.starts), shape=shape)
+        planes = np.zeros((self.n_tasks + 1, len(self.sharing)))
+        planes[:-1, :-1] = dense(by_task @ self.features)
+        planes[:-1, -1] = self.constant * by_task.sum(axis=1)
+        shared = planes.sum(axis=0) * self.sharing
+        planes *= 1 - self.sharing
+        return solution._replace(weights=planes + shared)
+
+    @cached_property
+    def _packed(self) -> tuple[Any, np.ndarray]:
+        """The rows as given, since sorting them would be a copy, and M's diagonal."""
+        return _coordinate.pack_rows(self.features), Kernel("linear", 1, 1, 0).diagonal(
+            self.features
+        )
+
+    def _descend(self, loss: Loss, max_passes: float) -> Solution:
+        rows, norms = self._packed
+        # Rows of zeros without a constant are possible in a twin model; they have no curvature.
+        diagonal = np.maximum(norms + self.constant**2, 1e-100)
+        rank = np.empty_like(self.order)
+        rank[self.order] = np.arange(self.n)
+        model = (rows, self.tasks, self.n_tasks, self.constant, self.sharing, diagonal)
+        unsorted = Loss(*(field[rank] for field in loss))
+        solution = _coordinate.solve_linear(*model, unsorted, self.options.tol, max_passes)
+        return solution._replace(multipliers=solution.multipliers[self.order])
+
+
+class KernelProblem(Problem):
+    """M = (K + 1)∘(s + (1 − s)[same task]). A solution's weights are its multipliers."""
+
+    def __init__(
+        self,
+        features: Any,
+        tasks: np.ndarray,
+        n_tasks: int,
+        sharing: float,
+        options: Options,
+        kernel: Kernel,
+    ) -> None:
+        if options.solver != COORDINATE:
+            require_memory(
+                float(len(tasks)) ** 2,
+                f"An exact kernel on {len(tasks):,} rows",
+                f"use fewer rows or the linear kernel, or solver={COORDINATE!r}, which recomputes "
+                "what does not fit in cache_size",
+            )
+        self.sharing, self.kernel = sharing, kernel
+        super().__init__(features, tasks, n_tasks, options)
+
+    def _newton_cost(self) -> float:
+        return self._gram_cost()
+
+    def _newton_floats(self) -> float:
+        return 3.0 * self.n**2
+
+    def _pass_cost(self) -> float:
+        return _CACHED_VALUE * self.n**2 + 100 * _ROW_VISIT * self.n
+
+    def _rows_of_matrix(self, rows: np.ndarray) -> np.ndarray:
+        tasks = self.tasks[self.order]
+        values = self.kernel.matrix(self._sorted[rows], self._sorted)
+        values += 1.0
+        apart = tasks[rows, None] != tasks
+        return np.multiply(values, self.sharing, out=values, where=apart)
+
+    def _make_design(self) -> Design:
+        return GramDesign(self._rows_of_matrix(np.arange(self.n)))
+
+    @cached_property
+    def _cache(self) -> _coordinate.RowCache:
+        capacity = min(int(self.options.cache_size * 1e6 / (8 * self.n)), self.n)
+        require_memory(float(capacity) * self.n, "The kernel cache", "lower cache_size")
+        return _coordinate.RowCache(self._rows_of_matrix, self.n, capacity)
+
+    def _descend(self, loss: Loss, max_passes: float) -> Solution:
+        diagonal = self.kernel.diagonal(self._sorted) + 1.0
+        return _coordinate.solve_kernel(self._cache, diagonal, loss, self.options.tol, max_passes)
+
+
+def check_magnitude(kernel: Kernel, features: Any) -> None:
+    """Refuse features so large that no solver could tell a margin from a rounding error."""
+    largest = kernel.diagonal(features).max()
+    # The arrow solve carries the weights themselves, so a linear model copes with far more.
+    if not largest < (1e40 if kernel.name == "linear" else _LARGEST_KERNEL_VALUE):
+        raise ValueError(
+            f"The {kernel.name} kernel reaches {largest:.1e} on these rows, which is too large to "
+            "solve accurately: scale the features, for example with StandardScaler."
+        )

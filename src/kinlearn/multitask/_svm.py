@@ -1,0 +1,266 @@
+"""The multi-task support vector classifiers."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kinlearn._base.memory import require_memory
+from kinlearn._base.validation import check_number, dense
+from kinlearn.kernels.functions import Kernel
+from kinlearn.multitask._dual import Loss, Solution
+from kinlearn.multitask._estimator import TrainingSet
+from kinlearn.multitask._problems import Options
+from kinlearn.multitask._svm_base import MultiTaskSVM
+from kinlearn.multitask._twin import solve_twin_plane
+
+
+class MultiTaskSVC(MultiTaskSVM):
+    """One separating plane per task: RMTL (Evgeniou and Pontil, 2004).
+
+    Minimises ``‖u‖²/(2s) + Σ_t ‖v_t‖²/(2(1 − s)) + C Σ_i weight_i (1 − y_i f_i)₊``, where f is
+    z·(u + v_t) and z ends with a constant 1, so that the intercept is penalised too. More than
+    two classes are fitted one against the rest.
+
+    Parameters
+    ----------
+    task_column : str, int or None, default=None
+        The name or position of the column of X that holds each row's task. None means one task.
+    C : float, default=1.0
+        The weight of the loss.
+    sharing : float, array or "auto", default=0.5
+        s, from 0 (separate models) to 1 (one pooled model). With the linear kernel it may be an
+        array with a value per feature, and optionally one more for the intercept; "auto" takes
+        those values from `MultiTaskRidgeClassifier`.
+    kernel : {"linear", "rbf", "poly"}, default="linear"
+        x·x', exp(−gamma‖x − x'‖²) or (gamma x·x' + coef0)^degree.
+    gamma : "scale" or float, default="scale"
+        "scale" is 1 / (the sum of the features' variances).
+    degree : int, default=3
+    coef0 : float, default=1.0
+    solver : {"auto", "interior-point", "coordinate-descent", "admm"}, default="auto"
+    tol : float, default=1e-6
+        The relative duality gap to reach.
+    max_iter : int or None, default=None
+        None allows 200 interior point iterations, 10,000 passes or 20,000 ADMM steps.
+    cache_size : float, default=1000
+        Megabytes of kernel rows that coordinate descent may keep.
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies the weight of each class's rows.
+    n_jobs : int or None, default=None
+        Threads over tasks; None means all. Small problems use one.
+
+    Attributes
+    ----------
+    classes_, tasks_ : arrays
+    coef_, intercept_ : arrays of shape (tasks, features) and (tasks,)
+        Linear kernel only. With more than two classes, a class axis follows the task axis.
+    shared_coef_, shared_intercept_ : the model that an unseen task gets
+    support_, support_vectors_, support_tasks_, dual_coef_
+        The rows of X with a non-zero multiplier: their positions, features, places in `tasks_`
+        and multipliers.
+    sharing_ : array
+        The sharing used by each plane, for each feature and then the intercept.
+    objective_ : array
+        Each plane's primal objective.
+    dual_gap_ : float
+        (primal − dual) / primal, for the worst plane.
+    n_iter_ : int
+    solver_ : str
+
+    Examples
+    --------
+    >>> from kinlearn import MultiTaskSVC
+    >>> X = [["a", -2], ["a", 2], ["b", -2], ["b", 2]]
+    >>> model = MultiTaskSVC(task_column=0).fit(X, ["no", "yes", "yes", "no"])
+    >>> model.predict([["a", 1], ["b", 1]]).tolist()
+    ['yes', 'no']
+    """
+
+    _sides = (0,)
+
+    def __init__(
+        self,
+        task_column: str | int | None = None,
+        *,
+        C: Any = 1.0,
+        sharing: Any = 0.5,
+        kernel: str = "linear",
+        gamma: Any = "scale",
+        degree: int = 3,
+        coef0: float = 1.0,
+        solver: str = "auto",
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        cache_size: float = 1000,
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _per_plane(self, name: str, value: Any) -> list[Any]:
+        if isinstance(value, Mapping) and len(self.classes_) == 2:
+            raise ValueError(f"{name} cannot be a dict, as there is one plane; see class_weight.")
+        return super()._per_plane(name, value)
+
+    def _loss(self, index: int, is_positive: np.ndarray, weights: np.ndarray) -> Loss:
+        signs = np.where(is_positive, 1.0, -1.0)
+        bound = self._numbers("C", self.C, above=True)[index] * weights * signs
+        return Loss(signs, np.zeros(len(signs)), np.minimum(bound, 0), np.maximum(bound, 0))
+
+
+class MultiTaskNPSVC(MultiTaskSVM):
+    """Two nonparallel planes per task: MTNPSVM (Liu and Xu, 2022), or for one task NPSVM (Tian et al.).
+
+    Each class has a plane that keeps its own rows within ±epsilon and the other rows at least 1
+    away. The positive class's minimises::
+
+        ‖u‖²/(2s) + Σ_t ‖v_t‖²/(2(1 − s)) + C_own Σ_own (|f_i| − epsilon)₊ + C Σ_other (1 + f_i)₊
+
+    and the negative class's has (1 − f_i)₊. A row goes to the nearer plane: its score is
+    |f₋| − |f₊|. The paper's ρ is (1 − s)/s, and its C values are ours times (1 − s).
+
+    Parameters
+    ----------
+    C : float or dict, default=1.0
+        The weight of the other class's loss. For this, `C_own`, `epsilon` and `sharing`, a dict
+        keyed by class gives each class's plane its own value.
+    C_own : float, dict or None, default=None
+        The weight of the own class's loss. None means `C`.
+    epsilon : float or dict, default=0.1
+        Half the width of the band in which own rows cost nothing.
+    task_column, sharing, kernel, gamma, degree, coef0, solver, tol, max_iter, cache_size, class_weight, n_jobs
+        As in `MultiTaskSVC`.
+
+    Attributes
+    ----------
+    coef_ : array of shape (tasks, 2, features), or (tasks, classes, 2, features)
+        The planes in the order of `classes_`, or those of the rest and of the class. The other
+        attributes are those of `MultiTaskSVC`, with this same axis for the two planes.
+    """
+
+    C_own: Any
+    epsilon: Any
+
+    def __init__(
+        self,
+        task_column: str | int | None = None,
+        *,
+        C: Any = 1.0,
+        C_own: Any = None,
+        epsilon: Any = 0.1,
+        sharing: Any = 0.5,
+        kernel: str = "linear",
+        gamma: Any = "scale",
+        degree: int = 3,
+        coef0: float = 1.0,
+        solver: str = "auto",
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        cache_size: float = 1000,
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _loss(self, index: int, is_positive: np.ndarray, weights: np.ndarray) -> Loss:
+        C = self._numbers("C", self.C, above=True)[index]
+        C_own = C if self.C_own is None else self._numbers("C_own", self.C_own, above=False)[index]
+        epsilon = self._numbers("epsilon", self.epsilon, above=False)[index]
+        side = -self._planes()[index].own  # where the other class belongs
+        is_own = is_positive == (side < 0)
+        return Loss(
+            np.where(is_own, 0.0, side),
+            np.where(is_own, epsilon, 0.0),
+            np.where(is_own, -C_own, min(side * C, 0.0)) * weights,
+            np.where(is_own, C_own, max(side * C, 0.0)) * weights,
+        )
+
+
+class MultiTaskTwinSVC(MultiTaskSVM):
+    """Twin planes per task: DMTSVM (Xie and Sun, 2012), or for one task TWSVM (Jayadeva et al.).
+
+    With A the own class's rows, W their weights, G = AᵀWA + delta·I and G_t the same within task
+    t, the positive class's plane minimises::
+
+        uᵀGu/(2s) + Σ_t v_tᵀG_t v_t/(2(1 − s)) + C Σ_other (1 + f_i)₊
+
+    and the negative class's has (1 − f_i)₊. The paper's ρ is s/(1 − s), and its C is ours times s.
+    A sharing per feature divides u_j by √s_j, and v_tj by √(1 − s_j), inside these products. With
+    a kernel, a row's features are its kernel values to all the training rows.
+
+    Parameters
+    ----------
+    delta : float or dict, default=0.01
+        The ridge added to G. For this, `C` and `sharing`, a dict keyed by class gives each
+        class's plane its own value.
+    task_column, C, sharing, kernel, gamma, degree, coef0, solver, tol, max_iter, cache_size, class_weight, n_jobs
+        As in `MultiTaskSVC`.
+
+    Attributes
+    ----------
+    basis_ : array or None
+        With a kernel, the training rows, all of which prediction needs. The other attributes are
+        those of `MultiTaskNPSVC`; the support vectors are the other class's rows that bind.
+    """
+
+    delta: Any
+
+    def __init__(
+        self,
+        task_column: str | int | None = None,
+        *,
+        C: Any = 1.0,
+        delta: Any = 0.01,
+        sharing: Any = 0.5,
+        kernel: str = "linear",
+        gamma: Any = "scale",
+        degree: int = 3,
+        coef0: float = 1.0,
+        solver: str = "auto",
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        cache_size: float = 1000,
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _solve(
+        self, data: TrainingSet, sharings: np.ndarray, options: Options
+    ) -> Iterator[tuple[Solution, str]]:
+        Cs = self._numbers("C", self.C, above=True)
+        deltas = self._numbers("delta", self.delta, above=True)
+        rows, used = self._explicit_rows(data)
+        for plane, C, delta, sharing in zip(self._planes(), Cs, deltas, sharings, strict=True):
+            is_own = (data.y == plane.positive) == (plane.own > 0)
+            task_rows = (rows, data.tasks, data.n_tasks, is_own, data.weights)
+            sharing = np.broadcast_to(sharing, used.shape)[used]
+            solution, solver = solve_twin_plane(*task_rows, -plane.own, C, sharing, delta, options)
+            planes = np.zeros((data.n_tasks + 1, len(used)))
+            planes[:, used] = solution.weights
+            yield solution._replace(weights=planes), solver
+
+    def _explicit_rows(self, data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
+        """Dense rows that end with the constant, and which of the model's columns they hold."""
+        features, n = data.features, len(data.y)
+        linear = self.kernel == "linear"
+        used = np.ones((features.shape[1] if linear else n) + 1, bool)
+        if linear and sparse.issparse(features):
+            used[:-1] = np.bincount(features.indices, minlength=features.shape[1]) > 0
+            features = features[:, np.flatnonzero(used[:-1])]
+        require_memory(
+            8.0 * n * used.sum(),
+            f"A twin SVM on {n:,} rows" + ("" if linear else " with an exact kernel"),
+            "use fewer rows, or MultiTaskNPSVC",
+        )
+        self.basis_ = None if linear else features.copy()
+        values = dense(features) if linear else Kernel(**self.kernel_).matrix(features, features)
+        return np.column_stack([values, np.ones(n)]), used
+
+    def _kernel_basis(self) -> Any:
+        return self.basis_
+
+    def _kernel_values(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        return self._apply_planes(Kernel(**self.kernel_).matrix(features, self.basis_), tasks)

@@ -1,0 +1,185 @@
+"""What the three multi-task SVMs share: fitting a list of planes, and scoring with them."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from kinlearn._base.memory import require_memory
+from kinlearn._base.threads import Workers
+from kinlearn._base.validation import check_choice, check_count, check_number, per_class
+from kinlearn.kernels.functions import Kernel, make_kernel
+from kinlearn.multitask import _evidence, _problems
+from kinlearn.multitask._dual import Loss, Solution
+from kinlearn.multitask._estimator import MultiTaskClassifier, TrainingSet, check_sharing, is_auto
+
+_KERNEL_BLOCK = 2**22  # kernel values held at a time while predicting
+
+
+class Plane(NamedTuple):
+    """One plane of the contest that `positive` wins at positive scores.
+
+    It lies near the positive class if `own` is 1, near the others if -1, and between them if 0.
+    `key` is the class under which a dict holds its parameters.
+    """
+
+    positive: int
+    own: int
+    key: int
+
+
+class MultiTaskSVM(MultiTaskClassifier):
+    C: Any
+    sharing: Any
+    kernel: str
+    gamma: Any
+    degree: int
+    coef0: float
+    solver: str
+    tol: float
+    max_iter: int | None
+    cache_size: float
+    n_jobs: int | None
+    _sides: tuple[int, ...] = (-1, 1)
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's arguments unchanged, as scikit-learn requires."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        options = _problems.Options(
+            check_choice("solver", self.solver, _problems.SOLVERS),
+            check_number("tol", self.tol, 0, above=True),
+            None if self.max_iter is None else check_count("max_iter", self.max_iter),
+            check_number("cache_size", self.cache_size, 0, above=True),
+            Workers(self.n_jobs),
+        )
+        data = self._labelled_set(X, y, sample_weight)
+        kernel = make_kernel(
+            self.kernel, self.gamma, self.degree, self.coef0, data.features, data.weights
+        )
+        _problems.check_magnitude(kernel, data.features)
+        self.kernel_ = kernel._asdict()
+        sharings = self._sharings(data)
+        if kernel.name == "linear":
+            require_memory(
+                2.0 * (data.n_tasks + 1) * sharings.size,
+                f"A plane for each of {data.n_tasks:,} tasks and {data.features.shape[1]:,} features",
+                "use fewer features",
+            )
+        with options.workers:
+            solutions, solvers = zip(*self._solve(data, sharings, options), strict=True)
+        self._keep(data, solutions, sharings)
+        self.solver_ = solvers[-1] if len(set(solvers)) == 1 else _problems.INTERIOR
+        if self.dual_gap_ > options.tol:
+            warnings.warn(
+                f"The {self.solver_} solver stopped at a duality gap of {self.dual_gap_:.1e}, above "
+                f"tol={options.tol:g}. Scale the features, lower C, raise max_iter or change solver.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def _planes(self) -> list[Plane]:
+        binary = len(self.classes_) == 2
+        return [
+            Plane(positive, own, 0 if binary and own < 0 else positive)
+            for positive in self._contests()
+            for own in self._sides
+        ]
+
+    def _per_plane(self, name: str, value: Any) -> list[Any]:
+        values = per_class(name, value, self.classes_)
+        return [values[plane.key] for plane in self._planes()]
+
+    def _numbers(self, name: str, value: Any, *, above: bool) -> list[float]:
+        return [check_number(name, each, 0, above=above) for each in self._per_plane(name, value)]
+
+    def _sharings(self, data: TrainingSet) -> np.ndarray:
+        """A row per plane: the sharing of each feature and the intercept, or one for a kernel."""
+        values = self._per_plane("sharing", self.sharing)
+        if self.kernel != "linear":
+            if any(is_auto(value) or np.ndim(value) for value in values):
+                raise ValueError("A sharing per feature, or 'auto', needs the linear kernel.")
+            return np.array([check_sharing(value, 0) for value in values])
+        if any(map(is_auto, values)):
+            learned = _evidence.sharing_of(_evidence.learn_sharing(data, self._signs(data.y))[1])
+            values = [learned if is_auto(value) else value for value in values]
+        return np.array([check_sharing(value, data.features.shape[1]) for value in values])
+
+    def _loss(self, index: int, is_positive: np.ndarray, weights: np.ndarray) -> Loss:
+        """The loss of the plane at `index`, for these rows."""
+        raise NotImplementedError
+
+    def _solve(
+        self, data: TrainingSet, sharings: np.ndarray, options: _problems.Options
+    ) -> Iterator[tuple[Solution, str]]:
+        """Each plane's solution, with multipliers in the rows' own order, and its solver."""
+        rows = (data.features, data.tasks, data.n_tasks)
+        for index, (plane, sharing) in enumerate(zip(self._planes(), sharings, strict=True)):
+            if index == 0 or (sharing != sharings[index - 1]).any():
+                problem: _problems.Problem = (
+                    _problems.LinearProblem(*rows, sharing, options)
+                    if self.kernel == "linear"
+                    else _problems.KernelProblem(*rows, sharing[0], options, Kernel(**self.kernel_))
+                )
+            order = problem.order
+            solution = problem.solve(
+                self._loss(index, (data.y == plane.positive)[order], data.weights[order])
+            )
+            solution.multipliers[order] = solution.multipliers.copy()
+            yield solution, problem.solver
+
+    def _keep(
+        self, data: TrainingSet, solutions: tuple[Solution, ...], sharings: np.ndarray
+    ) -> None:
+        axes = self._plane_axes()
+        multipliers = np.array([solution.multipliers for solution in solutions])
+        support = np.flatnonzero(multipliers.any(axis=0))
+        self.support_ = support if data.rows is None else data.rows[support]
+        self.support_vectors_ = data.features[support]
+        self.support_tasks_ = data.tasks[support]
+        self.dual_coef_ = multipliers[:, support].reshape(*axes, len(support))
+        self.sharing_ = sharings.reshape(*axes, -1)
+        self.objective_ = np.array([solution.objective for solution in solutions]).reshape(axes)
+        self.dual_gap_ = max(solution.gap for solution in solutions)
+        self.n_iter_ = max(solution.n_iter for solution in solutions)
+        if solutions[0].weights.ndim == 1:  # the support vectors are the whole model
+            self.planes_ = np.empty((data.n_tasks + 1, len(solutions), 0))
+        elif len(solutions) == 1:
+            self.planes_ = solutions[0].weights[:, None]
+        else:
+            self.planes_ = np.stack([solution.weights for solution in solutions], axis=1)
+
+    def _plane_axes(self) -> tuple[int, ...]:
+        return super()._plane_axes() + ((2,) if len(self._sides) == 2 else ())
+
+    def _linear_planes(self) -> np.ndarray:
+        if self.kernel != "linear":
+            raise AttributeError("Coefficients exist only with the linear kernel.")
+        return super()._linear_planes()
+
+    def _contest_scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        if self.kernel_["name"] == "linear":
+            values = self._apply_planes(features, tasks)
+        else:
+            step = max(_KERNEL_BLOCK // max(self._kernel_basis().shape[0], 1), 1)
+            blocks = (slice(start, start + step) for start in range(0, len(tasks), step))
+            values = np.concatenate([self._kernel_values(features[b], tasks[b]) for b in blocks])
+        if not np.isfinite(values).all():
+            raise ValueError("X has values so large that the scores overflow.")
+        return values if len(self._sides) == 1 else np.abs(values[:, ::2]) - np.abs(values[:, 1::2])
+
+    def _kernel_basis(self) -> Any:
+        return self.support_vectors_
+
+    def _kernel_values(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        similarity = Kernel(**self.kernel_).matrix(features, self.support_vectors_)
+        similarity += 1.0
+        sharing = self.sharing_.ravel()
+        multipliers = self.dual_coef_.reshape(len(sharing), len(self.support_)).T
+        values = sharing * (similarity @ multipliers)
+        similarity *= tasks[:, None] == self.support_tasks_
+        return values + (1 - sharing) * (similarity @ multipliers)

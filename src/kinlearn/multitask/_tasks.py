@@ -1,0 +1,148 @@
+"""The task column: taking it out of X, and matching its ids."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+UNSEEN = -1  # also the index of the shared plane, which follows the tasks' own
+
+
+class UnseenTaskWarning(UserWarning):
+    """Some rows belong to a task that the model was not fitted on."""
+
+
+def as_table(X: Any) -> Any:
+    """X as something with a shape, without forcing ids and features into one type."""
+    if nw.dependencies.is_into_dataframe(X) or sparse.issparse(X) or isinstance(X, np.ndarray):
+        return X
+    return np.asarray(X, dtype=object)
+
+
+def locate_column(task_column: Any, names: np.ndarray | None, width: int) -> int:
+    if isinstance(task_column, str):
+        if names is None:
+            raise ValueError(
+                f"task_column is {task_column!r}, but X has no column names: pass a data frame, "
+                "or give the column's position."
+            )
+        if task_column not in names:
+            raise ValueError(f"task_column is {task_column!r}, but X has no such column.")
+        return names.tolist().index(task_column)
+    if isinstance(task_column, Integral) and -width <= int(task_column) < width:
+        return int(task_column) % width
+    raise ValueError(
+        f"task_column must be None, a column's name, or a position among X's {width} columns, "
+        f"not {task_column!r}."
+    )
+
+
+def check_features(features: Any, min_features: int = 1) -> Any:
+    """Finite float64 features: an array, or CSR with each entry stored once."""
+    features = check_array(
+        features,
+        accept_sparse="csr",
+        dtype=np.float64,
+        ensure_min_features=min_features,
+        input_name="X",
+    )
+    if sparse.issparse(features):
+        features = sparse.csr_array(features)
+        if not features.has_canonical_format:
+            features = features.copy()
+            features.sum_duplicates()
+    return features
+
+
+def split_column(X: Any, index: int) -> tuple[Any, np.ndarray]:
+    """The checked features and task ids of a table."""
+    width = X.shape[1]
+    if width < 2:
+        raise ValueError("X has 0 feature(s) besides the task column; at least 1 is required.")
+    if nw.dependencies.is_into_dataframe(X):
+        frame = nw.from_native(X, eager_only=True)
+        ids = frame[:, index]
+        if ids.null_count():
+            raise ValueError("The task column has missing values.")
+        others = [j for j in range(width) if j != index]
+        return check_features(frame[:, others].to_native()), _check_ids(ids.to_numpy())
+    if sparse.issparse(X):
+        return _split_sparse(check_features(X), index)
+    X = np.asarray(X)
+    # A view where there can be one: the copy would be as large as the data.
+    features = (
+        X[:, 1:] if index == 0 else X[:, :-1] if index == width - 1 else np.delete(X, index, 1)
+    )
+    return check_features(features), _check_ids(X[:, index])
+
+
+def _split_sparse(X: Any, index: int) -> tuple[Any, np.ndarray]:
+    """One pass over the entries, where SciPy's column indexing takes several."""
+    is_id = X.indices == index
+    rows = np.searchsorted(X.indptr, np.flatnonzero(is_id), side="right") - 1
+    ids, removed = np.zeros(X.shape[0]), np.zeros_like(X.indptr)
+    ids[rows], removed[rows + 1] = X.data[is_id], 1
+    columns = X.indices[~is_id]
+    columns -= columns > index
+    parts = (X.data[~is_id], columns, X.indptr - np.cumsum(removed, dtype=removed.dtype))
+    return sparse.csr_array(parts, shape=(X.shape[0], X.shape[1] - 1)), _check_ids(ids)
+
+
+def _check_ids(ids: np.ndarray) -> np.ndarray:
+    """Ids as integers or as text."""
+    if ids.dtype == object:
+        values = ids.tolist()
+        if any(value is None or (isinstance(value, float) and np.isnan(value)) for value in values):
+            raise ValueError("The task column has missing values.")
+        ids = np.array(values) if all(isinstance(value, Real) for value in values) else ids
+    if ids.dtype.kind in "biu":
+        return ids
+    if ids.dtype.kind != "f":
+        return ids.astype(str)
+    if not np.isfinite(ids).all():
+        raise ValueError("The task column has missing values (NaN) or infinity.")
+    inexact = (ids != np.round(ids)) | (np.abs(ids) > 2.0 ** (np.finfo(ids.dtype).nmant + 1))
+    if inexact.any():
+        raise ValueError(
+            f"The task column holds {ids[inexact][0]:g}, which is not an exact whole number. "
+            "If a scaler came first, let that column pass through it; otherwise use text ids."
+        )
+    return ids.astype(np.int64)
+
+
+def number_tasks(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct ids, and each row's position among them."""
+    if ids.dtype.kind == "i" and ids.min() >= 0 and ids.max() <= 4 * len(ids):
+        present = np.bincount(ids) > 0  # no sort
+        return np.flatnonzero(present), (np.cumsum(present) - 1)[ids]
+    return np.unique(ids, return_inverse=True)
+
+
+def match_tasks(known: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Each row's position in `known`, or UNSEEN. The number 7 matches the text "7"."""
+    if (known.dtype.kind == "U") != (ids.dtype.kind == "U"):
+        known, ids = known.astype(str), ids.astype(str)
+    order = np.argsort(known)
+    tasks = order[np.minimum(np.searchsorted(known, ids, sorter=order), len(known) - 1)]
+    return np.where(known[tasks] == ids, tasks, UNSEEN)
+
+
+def warn_of_unseen(ids: np.ndarray) -> None:
+    unseen = np.unique(ids).tolist()
+    examples = ", ".join(map(repr, unseen[:3])) + (", ..." if len(unseen) > 3 else "")
+    warnings.warn(
+        f"{len(unseen)} task(s) were not seen in fit, and get the shared model: {examples}",
+        UnseenTaskWarning,
+        stacklevel=5,
+    )
+
+
+def sort_by_task(tasks: np.ndarray, n_tasks: int) -> tuple[np.ndarray, np.ndarray]:
+    """The stable order of rows by task, and where each task starts in it (and the last ends)."""
+    keys = tasks.astype(np.uint16) if n_tasks <= 2**16 else tasks  # 16 bits get a radix sort
+    sizes = np.bincount(tasks, minlength=n_tasks)
+    return np.argsort(keys, kind="stable"), np.concatenate([[0], np.cumsum(sizes)])

@@ -1,0 +1,18 @@
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import kinlearn
+
+
+@parametrize_with_checks(
+    [
+        kinlearn.MultiTaskSVC(),
+        kinlearn.MultiTaskSVC(kernel="rbf"),
+        kinlearn.MultiTaskNPSVC(),
+        kinlearn.MultiTaskNPSVC(kernel="rbf"),
+        kinlearn.MultiTaskTwinSVC(),
+        kinlearn.MultiTaskRidge(),
+        kinlearn.MultiTaskRidgeClassifier(),
+    ]
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
