@@ -8,7 +8,14 @@ import numba
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 # Reordered sums let loops vectorise. The NumPy error model drops the test before each division.
-_OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Without the runtime (_nrt) a loop cannot allocate, and slicing costs no atomic reference counts.
+_OPTIONS = {
+    "nogil": True,
+    "fastmath": True,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
 
 
 def compiled(loop: Loop) -> Loop:

@@ -2,16 +2,31 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from numbers import Integral
 from typing import Self, TypeVar
 
 import numba
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Handing work to a thread takes about as long as this many multiply-adds.
 _WORK_PER_THREAD = 400_000
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def blas_threads(most: int | None) -> AbstractContextManager[object]:
+    """Cap BLAS's threads. Idle ones spin, which slows small products and our own threads."""
+    if most is None or all(library.num_threads <= most for library in _blas().lib_controllers):
+        return nullcontext()
+    return _blas().limit(limits=most)
 
 
 class Workers:

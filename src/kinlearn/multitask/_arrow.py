@@ -45,6 +45,7 @@ class ArrowDesign:
         d, n = columns.shape
         sizes = np.diff(starts)
         self.lines = np.concatenate([[0], np.cumsum(np.minimum(sizes, d))])
+        self._signs = np.repeat(np.where(sizes < d, 1.0, -1.0), np.diff(self.lines))[:, None]
         effort = np.cumsum(sizes + 3 * np.minimum(sizes, d) + 1)
         shares = np.linspace(0, effort[-1], workers.shares(n * d) + 1)
         cuts = np.unique(np.searchsorted(effort, shares, side="right"))
@@ -80,6 +81,18 @@ class ArrowDesign:
     def squared_norm(self, weights: np.ndarray) -> float:
         return inner(weights, weights)
 
+    def rebalance(
+        self, multipliers: np.ndarray, curvature: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        solve = self.factor(curvature)
+        for _ in range(
+            2
+        ):  # a large curvature magnifies rounding errors, which a second step removes
+            step = solve(multipliers, weights)
+            multipliers -= curvature * self.scores(step)
+            weights = weights + step
+        return weights
+
     def model_weights(self, weights: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
         # Φᵀa would lose digits to cancellation when C or the features are large.
         return weights
@@ -92,7 +105,9 @@ class ArrowDesign:
             schur, gram, scales = np.zeros((d, d)), np.zeros((d + 3, d + 3)), np.empty(d)
             arrays = (self.columns, self.starts, lines, own, curvature, factors)
             loops.factor_tasks(first, last, *arrays, schur, gram, scales)
-            return schur
+            own_lines = slice(lines[first], lines[last])
+            coupled = factors[own_lines, d:]
+            return schur + coupled.T @ (self._signs[own_lines] * coupled)
 
         border = self.shared[:, None] * sum(self._per_span(factor_span)) * self.shared
         border.flat[:: d + 1] += 1.0

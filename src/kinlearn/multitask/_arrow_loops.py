@@ -125,7 +125,7 @@ def factor_tasks(
     gram: ndarray,
     scales: ndarray,
 ) -> None:
-    """Fill the tasks' lines of `factors`, zero on entry, and add their shares to `schur`."""
+    """Fill the tasks' lines of `factors`, zero on entry, and add each H to `schur`."""
     d = len(columns)
     for t in range(first, last):
         start, stop, top, k = starts[t], starts[t + 1], lines[t], lines[t + 1] - lines[t]
@@ -156,11 +156,6 @@ def factor_tasks(
                     line[j] *= math.sqrt(curvature[start + i + j])
                 line[0] += 1.0
         eliminate(factors, top, k, d - k, scales)
-        sign = -1.0 if k == d else 1.0
-        for a in range(d):
-            for j in range(k):
-                scales[j] = sign * factors[top + j, d + a]
-            _add_lines(schur[a, a:], factors, scales[:k], top, d + a)
 
 
 @compiled

@@ -11,8 +11,8 @@ from kinlearn.multitask._dual import Loss, Solution, inner, relative_gap
 
 MAX_PASSES = 10_000
 _PASSES_PER_CHECK = 10
-_WORKING_SET = 512
-_SWEEPS_PER_SET = 30
+_WORKING_SET = 256
+_SWEEPS_PER_SET = 100
 
 
 class Progress:
@@ -128,13 +128,23 @@ def solve_kernel(
     progress.update(multipliers, scores)
     # Rows sorted by task or class would be swept in the worst order.
     rng = np.random.default_rng(0)
-    passes = 0.0
+    passes, fresh = 0.0, np.empty(0, np.intp)
     while progress.gap > tol and passes < max_passes:
         loops.measure_descents(tuple(progress.box), multipliers, scores, descents)
         if descents.max() <= 0:
             break
-        chosen = np.argpartition(-descents, size - 1)[:size]
-        chosen = rng.permutation(chosen[descents[chosen] > -descents.max()])
+        # Every entry of M is positive, so rows that all want to move one way would soon stop each
+        # other: take as many of each direction. Rows that stay a second round prevent zigzags.
+        wish = np.maximum(descents, 0) * np.sign(
+            loss.target - scores - loss.epsilon * np.sign(multipliers)
+        )
+        staying = fresh
+        wish[staying] = 0.0
+        quota = max(size // 4, 1)
+        ranked = np.argsort(wish)
+        fresh = np.concatenate([ranked[:quota], ranked[-quota:]])
+        fresh = fresh[wish[fresh] != 0][: size // 2]
+        chosen = rng.permutation(np.concatenate([staying, fresh]) if size < n else n)
         slots = cache.slots(chosen)
         block, moved = cache.lines[np.ix_(slots, chosen)], multipliers[chosen]
         part = tuple(field[chosen] for field in progress.box)

@@ -63,6 +63,11 @@ class Design(Protocol):
     def factor(self, curvature: np.ndarray) -> NewtonStep:
         """Factor I + ΦᵀDΦ for D = diag(curvature) ≥ 0, which the caller may then overwrite."""
 
+    def rebalance(
+        self, multipliers: np.ndarray, curvature: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """One Newton step to θ = Φᵀa. Returns θ, and moves `multipliers` in place by −D·Δf."""
+
     def model_weights(self, weights: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
         """The θ that a fitted model keeps, given a solver's θ and a."""
 

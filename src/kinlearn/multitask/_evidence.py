@@ -12,13 +12,14 @@ from scipy import linalg
 from scipy.linalg.lapack import dpstrf
 
 from kinlearn._base.memory import require_memory
+from kinlearn._base.threads import blas_threads
 from kinlearn._base.validation import dense
 from kinlearn.multitask._estimator import TrainingSet
 from kinlearn.multitask._tasks import sort_by_task
 
 MAX_FEATURES = 5_000
 _MAX_ROUNDS = 60
-_SETTLED = 1e-5  # gain in log evidence per row and round
+_SETTLED = 1e-4  # a round's gain in log evidence per row; in all it must also be below 1
 # Relative to the noise. Only data that have none reach these, which keep the solves well conditioned.
 _LARGEST_SHARED, _LARGEST_OWN = 1e4, 1e6
 _BLOCK = 4096
@@ -182,23 +183,26 @@ def learn_variances(
     moments: Moments, shared: np.ndarray, own: np.ndarray, learn: Literal["each", "scale"]
 ) -> Posterior:
     """From these variances, learn the shared one and `each` deviation's, or one common `scale`."""
-    current = posterior(moments, shared, own)
-    for n_iter in range(2, _MAX_ROUNDS + 1):
-        if current.noise <= 0:
-            break
-        size, freedom = _size_and_freedom(current)
-        if learn == "scale":
-            size, freedom = np.full_like(size, size.sum()), np.full_like(size, freedom.sum())
-        # A variance that the data say nothing about keeps its value.
-        growth = np.divide(size, freedom, out=np.ones_like(size), where=freedom > 1e-12)
-        room = 1 / np.maximum(
-            np.append(own / _LARGEST_OWN, shared[:-1].min() / _LARGEST_SHARED), 1e-100
-        )
-        growth = np.clip(growth, 1e-2, room if learn == "each" else max(room.min(), 1.0))
-        shared, own = shared * growth[-1], own * growth[:-1]
-        previous, current = current, posterior(moments, shared, own)._replace(n_iter=n_iter)
-        if abs(current.log_evidence - previous.log_evidence) < _SETTLED * moments.n_rows:
-            break
+    with blas_threads(1):  # the products are small, and alternate between NumPy's BLAS and SciPy's
+        current = posterior(moments, shared, own)
+        for n_iter in range(2, _MAX_ROUNDS + 1):
+            if current.noise <= 0:
+                break
+            size, freedom = _size_and_freedom(current)
+            if learn == "scale":
+                size, freedom = np.full_like(size, size.sum()), np.full_like(size, freedom.sum())
+            # A variance that the data say nothing about keeps its value.
+            growth = np.divide(size, freedom, out=np.ones_like(size), where=freedom > 1e-12)
+            room = 1 / np.maximum(
+                np.append(own / _LARGEST_OWN, shared[:-1].min() / _LARGEST_SHARED), 1e-100
+            )
+            growth = np.clip(growth, 1e-2, room if learn == "each" else max(room.min(), 1.0))
+            shared, own = shared * growth[-1], own * growth[:-1]
+            previous, current = current, posterior(moments, shared, own)._replace(n_iter=n_iter)
+            if abs(current.log_evidence - previous.log_evidence) < min(
+                _SETTLED * moments.n_rows, 1.0
+            ):
+                break
     return current
 
 

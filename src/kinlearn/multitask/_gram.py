@@ -1,6 +1,7 @@
 """The design given by its matrix M alone: for exact kernels, and for more features than rows."""
 
 import numpy as np
+from scipy.linalg.blas import dsymv
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from kinlearn._base.threads import Workers
@@ -15,13 +16,21 @@ class GramDesign:
         self.workers = Workers(1)  # BLAS does the threading here
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
-        return self.matrix @ weights
+        # NumPy and SciPy each have a BLAS, whose idle threads spin: stay within the factor's.
+        return dsymv(1.0, self.matrix.T, weights)
 
     def weights(self, multipliers: np.ndarray) -> np.ndarray:
         return multipliers
 
     def squared_norm(self, weights: np.ndarray) -> float:
         return inner(weights, self.scores(weights))
+
+    def rebalance(
+        self, multipliers: np.ndarray, curvature: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        weights = weights + self.factor(curvature)(multipliers, weights)
+        np.copyto(multipliers, weights, where=curvature > 0)
+        return weights
 
     def model_weights(self, weights: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
         # A kernel model keeps its support vectors only, so that is the model to certify.

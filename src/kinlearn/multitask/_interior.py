@@ -119,8 +119,7 @@ def _snap(
     """Put multipliers that are near a bound on it, and let one Newton step move the others."""
     multipliers, curvature = np.zeros(len(loss.lo)), np.zeros(len(loss.lo))
     hinges.run(loops.add_snapped_pull, (multipliers, curvature))
-    step = design.factor(curvature)(multipliers, weights)
-    multipliers -= curvature * design.scores(step)
+    weights = design.rebalance(multipliers, curvature, weights)
     del curvature
     np.clip(multipliers, loss.lo, loss.hi, out=multipliers)
-    return certify(design, loss, weights + step, multipliers, n_iter)
+    return certify(design, loss, weights, multipliers, n_iter)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from kinlearn._base.memory import fits_in_memory, require_memory
-from kinlearn._base.threads import Workers
+from kinlearn._base.threads import Workers, blas_threads
 from kinlearn._base.validation import dense
 from kinlearn.kernels.functions import Kernel
 from kinlearn.multitask import _coordinate
@@ -29,10 +29,14 @@ SOLVERS = ("auto", INTERIOR, COORDINATE, ADMM)
 
 # Rough costs in nanoseconds; only their ratios matter. benchmarks/solver_choice.py checks them.
 _ARROW_PRODUCT, _ARROW_SCALAR, _BLAS_PRODUCT = 0.07, 0.25, 0.035
-_SPARSE_VALUE, _DENSE_VALUE, _CACHED_VALUE, _ROW_VISIT = 2.0, 0.5, 0.25, 30.0
+_SPARSE_VALUE, _DENSE_VALUE, _CACHED_VALUE, _ROW_VISIT = 2.0, 0.5, 0.8, 30.0
+_PASS_OVERHEAD = 20_000.0
 _NEWTON_SYSTEMS = 16
+# Below these many features, or rows of M, BLAS's threads cost more than they save.
+_WIDE_FOR_BLAS, _TALL_FOR_BLAS = 100, 1000
 # Coordinate descent is tried first when the interior point method would cost this many passes.
-_WORTH_TRYING = 300
+# It needs far fewer where there are more features than rows, as with a kernel.
+_WORTH_TRYING, _WORTH_TRYING_WIDE = 300, 30
 # Past this, a score's rounding error is no longer small beside the margin of 1.
 _LARGEST_KERNEL_VALUE = 1e13
 
@@ -56,23 +60,28 @@ class Problem(ABC):
         self._patience = float(options.max_iter or _coordinate.MAX_PASSES)
         self._may_switch = False
         if self.solver == "auto":
-            passes = self._newton_cost() / self._pass_cost()
+            passes = self._newton_cost() / (self._pass_cost() + _PASS_OVERHEAD)
             affordable = fits_in_memory(self._newton_floats())
-            self.solver = INTERIOR if affordable and passes < _WORTH_TRYING else COORDINATE
+            worth_trying = _WORTH_TRYING_WIDE if self._is_wide() else _WORTH_TRYING
+            self.solver = INTERIOR if affordable and passes < worth_trying else COORDINATE
             if affordable and self.solver == COORDINATE:
                 # Its speed depends on C and the data, which no shape foretells. Giving up after
-                # half the other method's cost bounds the loss.
-                self._patience, self._may_switch = min(self._patience, passes / 2), True
+                # the other method's cost bounds the loss at a factor of two.
+                self._patience, self._may_switch = min(self._patience, passes), True
 
     def solve(self, loss: Loss) -> Solution:
         tol, max_iter = self.options.tol, self.options.max_iter
         if self.solver == COORDINATE:
-            solution = self._descend(loss, self._patience)
+            with blas_threads(1 if self.features.shape[1] < _WIDE_FOR_BLAS else None):
+                solution = self._descend(loss, self._patience)
             if solution.gap <= tol or not self._may_switch:
                 return solution
             self.solver = INTERIOR
         method = solve_admm if self.solver == ADMM else solve_interior_point
-        return self._finish(method(self._design, loss, tol, max_iter))
+        design = self._design
+        large_factor = isinstance(design, GramDesign) and self.n > _TALL_FOR_BLAS
+        with blas_threads(None if large_factor else 1):
+            return self._finish(method(design, loss, tol, max_iter))
 
     @cached_property
     def _design(self) -> Design:
@@ -102,6 +111,9 @@ class Problem(ABC):
     @abstractmethod
     def _descend(self, loss: Loss, max_passes: float) -> Solution: ...
 
+    def _is_wide(self) -> bool:
+        return True
+
     def _finish(self, solution: Solution) -> Solution:
         return solution
 
@@ -121,11 +133,15 @@ class LinearProblem(Problem):
         self.sharing, self.constant = sharing, constant
         super().__init__(features, tasks, n_tasks, options)
 
+    def _is_wide(self) -> bool:
+        return self.features.shape[1] >= self.n
+
     def _arrow_cost(self) -> float:
         d, sizes = float(len(self.sharing)), np.diff(self.starts).astype(float)
         k = np.minimum(sizes, d)
         products = _ARROW_PRODUCT * (sizes * k * d / 2).sum() + 2.0 * self.n * d
-        scalars = _ARROW_SCALAR * ((k * d * (k + d) / 2 + k**3 / 6).sum() + d**3 / 6)
+        products += _BLAS_PRODUCT * k.sum() * d * d
+        scalars = _ARROW_SCALAR * ((k * k * d / 2 + k**3 / 6).sum() + d**3 / 6)
         return _NEWTON_SYSTEMS * float(products + scalars)
 
     def _newton_cost(self) -> float:
@@ -219,7 +235,7 @@ class KernelProblem(Problem):
         return 3.0 * self.n**2
 
     def _pass_cost(self) -> float:
-        return _CACHED_VALUE * self.n**2 + 100 * _ROW_VISIT * self.n
+        return _CACHED_VALUE * self.n**2
 
     def _rows_of_matrix(self, rows: np.ndarray) -> np.ndarray:
         tasks = self.tasks[self.order]

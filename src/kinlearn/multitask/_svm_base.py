@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from kinlearn._base.memory import require_memory
-from kinlearn._base.threads import Workers
+from kinlearn._base.threads import Workers, blas_threads
 from kinlearn._base.validation import check_choice, check_count, check_number, per_class
 from kinlearn.kernels.functions import Kernel, make_kernel
 from kinlearn.multitask import _evidence, _problems
@@ -69,7 +69,7 @@ class MultiTaskSVM(MultiTaskClassifier):
                 f"A plane for each of {data.n_tasks:,} tasks and {data.features.shape[1]:,} features",
                 "use fewer features",
             )
-        with options.workers:
+        with options.workers, blas_threads(options.workers.count):
             solutions, solvers = zip(*self._solve(data, sharings, options), strict=True)
         self._keep(data, solutions, sharings)
         self.solver_ = solvers[-1] if len(set(solvers)) == 1 else _problems.INTERIOR
