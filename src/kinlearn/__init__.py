@@ -13,6 +13,14 @@ if TYPE_CHECKING:
     from kinlearn.multitask import MultiTaskSVC as MultiTaskSVC
     from kinlearn.multitask import MultiTaskTwinSVC as MultiTaskTwinSVC
     from kinlearn.multitask import UnseenTaskWarning as UnseenTaskWarning
+    from kinlearn.storage.models import load as load
+    from kinlearn.storage.models import save as save
+    from kinlearn.tabular.model import TableModel as TableModel
+    from kinlearn.workflows.demonstration import demo as demo
+    from kinlearn.workflows.fitting import FitResult as FitResult
+    from kinlearn.workflows.fitting import fit as fit
+    from kinlearn.workflows.predicting import predict as predict
+    from kinlearn.workflows.showing import show as show
 
 __version__ = "0.1.0"
 
@@ -23,6 +31,14 @@ _HOMES = {
     "MultiTaskSVC": "multitask",
     "MultiTaskTwinSVC": "multitask",
     "UnseenTaskWarning": "multitask",
+    "TableModel": "tabular.model",
+    "FitResult": "workflows.fitting",
+    "fit": "workflows.fitting",
+    "predict": "workflows.predicting",
+    "show": "workflows.showing",
+    "demo": "workflows.demonstration",
+    "save": "storage.models",
+    "load": "storage.models",
 }
 __all__ = list(_HOMES)
 

@@ -41,7 +41,7 @@ class Workers:
         if not isinstance(n_jobs, Integral) or n_jobs == 0:
             raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
         available = numba.config.NUMBA_NUM_THREADS
-        self.count = int(n_jobs if n_jobs > 0 else max(available + 1 + n_jobs, 1))
+        self.count: int = int(n_jobs if n_jobs > 0 else max(available + 1 + n_jobs, 1))
         self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:

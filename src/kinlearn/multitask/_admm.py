@@ -44,7 +44,7 @@ def solve_admm(design: Design, loss: Loss, tol: float, max_iter: int | None) -> 
     the matrix is factored anew; the gap alone decides when to stop.
     """
     width = loss.hi - loss.lo
-    rho, next_review = 1.0, _CHECK_EVERY
+    rho, next_review = 1.0, float(_CHECK_EVERY)
     curvature = width / rho
     solve = design.factor(curvature)
     multipliers, pull = np.zeros(len(width)), curvature * loss.target

@@ -64,14 +64,18 @@ class ArrowDesign:
     def scores(self, weights: np.ndarray) -> np.ndarray:
         planes, scores = self.planes(weights), np.zeros(self.columns.shape[1])
         self._per_span(
-            lambda *span: loops.project(*span, self.columns, self.starts, planes, scores)
+            lambda first, last: loops.project(
+                first, last, self.columns, self.starts, planes, scores
+            )
         )
         return scores
 
     def weights(self, multipliers: np.ndarray) -> np.ndarray:
         sums = np.zeros((len(self.starts), len(self.columns)))
         self._per_span(
-            lambda *span: loops.sum_rows(*span, self.columns, self.starts, multipliers, sums)
+            lambda first, last: loops.sum_rows(
+                first, last, self.columns, self.starts, multipliers, sums
+            )
         )
         total = sums.sum(axis=0)
         sums *= self.own
@@ -128,8 +132,8 @@ class ArrowDesign:
             sides[-1] = dpotrs(border.T, reduced, lower=True)[0]
             shared_step = self.shared * sides[-1]
             self._per_span(
-                lambda *span: loops.finish_tasks(
-                    *span, lines, own, factors, sides, shared_step, np.empty(d)
+                lambda first, last: loops.finish_tasks(
+                    first, last, lines, own, factors, sides, shared_step, np.empty(d)
                 )
             )
             return sides

@@ -63,7 +63,7 @@ def sweep_linear(
     deviations: ndarray,
     sharing: ndarray,
     diagonal: ndarray,
-    loss: tuple[ndarray, ndarray, ndarray, ndarray],
+    loss: tuple[ndarray, ...],
     multipliers: ndarray,
     active: ndarray,
     goal: float,
@@ -126,7 +126,7 @@ def sweep_linear(
 
 @compiled
 def measure_descents(
-    loss: tuple[ndarray, ndarray, ndarray, ndarray],
+    loss: tuple[ndarray, ...],
     multipliers: ndarray,
     scores: ndarray,
     descents: ndarray,
@@ -139,7 +139,7 @@ def measure_descents(
 @compiled
 def sweep_block(
     block: ndarray,
-    loss: tuple[ndarray, ndarray, ndarray, ndarray],
+    loss: tuple[ndarray, ...],
     multipliers: ndarray,
     scores: ndarray,
     goal: float,

@@ -183,22 +183,16 @@ def learn_variances(
     moments: Moments, shared: np.ndarray, own: np.ndarray, learn: Literal["each", "scale"]
 ) -> Posterior:
     """From these variances, learn the shared one and `each` deviation's, or one common `scale`."""
+    update = _update_each if learn == "each" else _update_scale
     with blas_threads(1):  # the products are small, and alternate between NumPy's BLAS and SciPy's
         current = posterior(moments, shared, own)
         for n_iter in range(2, _MAX_ROUNDS + 1):
             if current.noise <= 0:
                 break
-            size, freedom = _size_and_freedom(current)
-            if learn == "scale":
-                size, freedom = np.full_like(size, size.sum()), np.full_like(size, freedom.sum())
-            # A variance that the data say nothing about keeps its value.
-            growth = np.divide(size, freedom, out=np.ones_like(size), where=freedom > 1e-12)
-            room = 1 / np.maximum(
-                np.append(own / _LARGEST_OWN, shared[:-1].min() / _LARGEST_SHARED), 1e-100
+            previous, current = (
+                current,
+                posterior(moments, *update(current))._replace(n_iter=n_iter),
             )
-            growth = np.clip(growth, 1e-2, room if learn == "each" else max(room.min(), 1.0))
-            shared, own = shared * growth[-1], own * growth[:-1]
-            previous, current = current, posterior(moments, shared, own)._replace(n_iter=n_iter)
             if abs(current.log_evidence - previous.log_evidence) < min(
                 _SETTLED * moments.n_rows, 1.0
             ):
@@ -206,21 +200,50 @@ def learn_variances(
     return current
 
 
-def _size_and_freedom(fit: Posterior) -> tuple[np.ndarray, np.ndarray]:
-    """For each deviation, then the shared plane: Σ coefficient² / variance, and how many of its
-    coefficients the data determine. At the best variances the two are equal."""
+def _squares_and_freedom(fit: Posterior) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Per feature: its coefficients' squares in units of the noise, and how many of them the data
+    determine; for the shared plane, then the deviations. Their ratio is the next variance."""
     d, n_targets = fit.shared.shape
     informed = np.zeros(d)
     for stack in fit.whitened:
         explained = (stack @ fit.covariance @ stack.mT) @ stack
         informed += np.einsum("tij,tij->j", stack, stack - explained)
-    used = fit.shared_variance[:-1] > 0
-    variances = fit.shared_variance[:-1][used]
-    own_size = (fit.deviations**2).sum(axis=(0, 2)) / np.maximum(fit.own_variance, 1e-300)
-    shared_size = (fit.shared[:-1][used] ** 2 / variances[:, None]).sum()
-    shared_freedom = (1 - fit.covariance.diagonal()[:-1][used] / variances).sum()
-    size = np.append(own_size, shared_size) / (fit.noise * n_targets)
-    return size, np.append(fit.own_variance * informed, shared_freedom)
+    prior = fit.shared_variance[:-1]
+    left = np.divide(fit.covariance.diagonal()[:-1], prior, out=np.ones(d - 1), where=prior > 0)
+    unit = fit.noise * n_targets
+    own_squares = (fit.deviations**2).sum(axis=(0, 2)) / unit
+    return (
+        (fit.shared[:-1] ** 2).sum(axis=1) / unit,
+        1 - left,
+        own_squares,
+        fit.own_variance * informed,
+    )
+
+
+def _next(squares: Any, freedom: Any, variance: Any, largest: float) -> Any:
+    """A variance that the data say nothing about keeps its value."""
+    proposal = np.where(freedom > 1e-9, squares / np.maximum(freedom, 1e-9), variance)
+    return np.clip(proposal, variance / 100, largest)
+
+
+def _update_each(fit: Posterior) -> tuple[np.ndarray, np.ndarray]:
+    squares, freedom, own_squares, own_freedom = _squares_and_freedom(fit)
+    own = _next(own_squares, own_freedom, fit.own_variance, _LARGEST_OWN)
+    common = _next(squares.sum(), freedom.sum(), fit.shared_variance[-1], _LARGEST_SHARED)
+    # Many useless features can drive the common variance to zero, and an effect that a few tasks
+    # all have would then pass for their deviations, leaving nothing for an unseen task. So a
+    # feature's shared variance may rise above the common one, as far as its deviations'.
+    single = _next(squares, freedom, fit.shared_variance[:-1], _LARGEST_SHARED)
+    return np.append(np.maximum(common, np.minimum(single, own[:-1])), common), own
+
+
+def _update_scale(fit: Posterior) -> tuple[np.ndarray, np.ndarray]:
+    squares, freedom, own_squares, own_freedom = _squares_and_freedom(fit)
+    shared, own = fit.shared_variance, fit.own_variance
+    size = (np.append(squares, own_squares) / np.maximum(np.append(shared[:-1], own), 1e-300)).sum()
+    room = _LARGEST_SHARED / (shared + own).min()
+    growth = _next(size, freedom.sum() + own_freedom.sum(), 1.0, max(room, 1.0))
+    return shared * growth, own * growth
 
 
 def learn_sharing(data: TrainingSet, targets: np.ndarray) -> tuple[Moments, Posterior]:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from kinlearn._base.memory import require_memory
-from kinlearn._base.validation import check_number, dense
+from kinlearn._base.validation import dense
 from kinlearn.kernels.functions import Kernel
 from kinlearn.multitask._dual import Loss, Solution
 from kinlearn.multitask._estimator import TrainingSet
@@ -130,7 +130,7 @@ class MultiTaskNPSVC(MultiTaskSVM):
         The weight of the own class's loss. None means `C`.
     epsilon : float or dict, default=0.1
         Half the width of the band in which own rows cost nothing.
-    task_column, sharing, kernel, gamma, degree, coef0, solver, tol, max_iter, cache_size, class_weight, n_jobs
+    task_column, sharing, kernel, and the rest
         As in `MultiTaskSVC`.
 
     Attributes
@@ -195,7 +195,7 @@ class MultiTaskTwinSVC(MultiTaskSVM):
     delta : float or dict, default=0.01
         The ridge added to G. For this, `C` and `sharing`, a dict keyed by class gives each
         class's plane its own value.
-    task_column, C, sharing, kernel, gamma, degree, coef0, solver, tol, max_iter, cache_size, class_weight, n_jobs
+    task_column, C, sharing, kernel, and the rest
         As in `MultiTaskSVC`.
 
     Attributes

@@ -1,0 +1,57 @@
+"""Timing, data and tables for the benchmarks."""
+
+import os
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = Path(os.environ.get("KINLEARN_DATA", ROOT.parent / "shared" / "data"))
+
+
+def read(name):
+    return pl.read_csv(DATA / name, infer_schema_length=None)
+
+
+def timed(run, repeats=7, budget=10.0):
+    """The median seconds of `run` and its last result, from as many repeats as fit the budget."""
+    seconds = []
+    while len(seconds) < repeats and sum(seconds) < budget:
+        start = time.perf_counter()
+        result = run()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds), result
+
+
+def duration(seconds):
+    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+
+
+def times(ratio):
+    return f"{ratio:,.0f}x" if ratio >= 20 else f"{ratio:.1f}x" if ratio >= 2 else f"{ratio:.2f}x"
+
+
+def mean_and_error(values, digits=4, sign=""):
+    error = np.std(values, ddof=1) / len(values) ** 0.5
+    return f"{np.mean(values):{sign}.{digits}f} ± {error:.{digits}f}"
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def peak_memory():
+    """This process's peak resident bytes (Linux). Unlike getrusage's, it is not inherited."""
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.split("VmHWM:")[1].split()[0])
+
+
+def split_within(tasks, train, seed):
+    """A mask of `train` rows of each task, or of that share of it if below 1."""
+    draws = pl.DataFrame({"task": tasks, "draw": np.random.default_rng(seed).random(len(tasks))})
+    quota = train if train >= 1 else (train * pl.len().over("task")).round()
+    return draws.select(pl.col("draw").rank().over("task") <= quota).to_series().to_numpy()

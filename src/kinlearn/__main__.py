@@ -1,0 +1,3 @@
+from kinlearn.cli import main
+
+main()

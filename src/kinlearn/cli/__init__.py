@@ -1,0 +1,60 @@
+"""The `kinlearn` command. Numerics are imported inside each command, so that help is instant."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import kinlearn
+from kinlearn.cli import demo, fit, predict, show
+
+app = typer.Typer(
+    help="Learn from related data: a model for each of many small groups, borrowing from the rest.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (fit.fit, predict.predict, show.show, demo.demo):
+    app.command()(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"kinlearn {kinlearn.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _complain(kind: str, message: object) -> None:
+    from kinlearn.report.terminal import plain
+
+    print(f"{kind}: {plain(' '.join(str(message).splitlines()))}", file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. Bad input ends it with one sentence and status 1."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _complain("Warning", message)
+        try:
+            app(arguments, prog_name="kinlearn")
+        except OSError as error:
+            _complain("Error", f"{error.filename}: {error.strerror}." if error.filename else error)
+        except ValueError as error:
+            _complain("Error", error)
+        except MemoryError:
+            _complain("Error", "There is not enough memory: use fewer rows or columns.")
+    sys.exit(1)

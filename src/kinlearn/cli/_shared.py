@@ -1,0 +1,77 @@
+"""Options and output that several commands have in common."""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+Data = Annotated[
+    str, Argument(metavar="DATA", help="A CSV, TSV, Parquet or xlsx file, or - for standard input.")
+]
+Model = Annotated[str, Argument(metavar="MODEL", help="A model file from 'kinlearn fit'.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Seed = Annotated[int, Option(metavar="N", help="Seeds whatever is random.")]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="The text's encoding, if not UTF-8, such as cp1252.")
+]
+Decimal = Annotated[
+    str | None, Option(metavar=".|,", help="The decimal mark, where the file leaves it open.")
+]
+DateOrder = Annotated[
+    str | None,
+    Option(metavar="dmy|mdy|ymd", help="How to read 01/02/03, where the file leaves it open."),
+]
+
+_PIPED_WIDTH = 200  # so that a log's lines are not folded
+
+
+def console() -> "Console":
+    from rich.console import Console
+
+    return Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(_finite(result), indent=1, allow_nan=False))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity, which is what an interval from one observation reaches."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """A bar on standard error; where that is not a terminal, a line for each stage."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+    errors, titles = Console(stderr=True), set()
+    columns = ("{task.description:<36}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    bar = Progress(*columns, console=errors, transient=True, redirect_stdout=False)
+    job = bar.add_task("", total=1.0)
+
+    def update(title: str, share: float) -> None:
+        if errors.is_terminal:
+            bar.update(job, description=title, completed=share)
+            (bar.start if share < 1 else bar.stop)()
+        elif title not in titles and share < 1:
+            titles.add(title)
+            print(f"[{share:4.0%}] {title}", file=sys.stderr)
+
+    try:
+        yield update
+    finally:
+        if errors.is_terminal:
+            bar.stop()

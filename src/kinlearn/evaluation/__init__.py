@@ -1,0 +1,1 @@
+"""Honest measurement: splits, tuning, baselines, and the comparison among them."""

@@ -1,0 +1,198 @@
+"""The simpler models that a multi-task model has to beat, each tuned with the same care."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold
+
+from kinlearn.evaluation.splits import Fold
+from kinlearn.evaluation.tuning import Choice, Tuner, quietly
+from kinlearn.multitask import MultiTaskRidge
+
+TASK_MEAN, POOLED, DUMMIES, SEPARATE = "task mean", "pooled", "pooled with task dummies", "separate"
+BOOSTING, LAST_VALUE = "gradient boosting", "last value"
+
+_PENALTIES = [10.0 ** (k / 2) for k in range(-6, 11)]
+_FREE_INTERCEPT = 3.0  # a task's intercept column this large is penalised a ninth as much
+_MOST_CATEGORIES = 255  # scikit-learn's limit in boosting
+
+
+class _PlainModel(BaseEstimator):
+    """A penalised linear model that is POOLED, has task DUMMIES too, or is SEPARATE for each task."""
+
+    def __init__(self, structure: str, n_tasks: int, penalty: float) -> None:
+        self.structure, self.n_tasks, self.penalty = structure, n_tasks, penalty
+
+
+class PlainRidge(RegressorMixin, _PlainModel):
+    def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
+        table, tasks = np.column_stack([X[:, 1:], y]), X[:, 0].astype(int)
+        # Centring within tasks gives separate models their own free intercepts.
+        self.means_ = np.zeros((self.n_tasks, table.shape[1]))
+        if self.structure == SEPARATE:
+            self.means_ = group_means(table, tasks, self.n_tasks)
+        sharing = {POOLED: 1.0, DUMMIES: [1.0] * (X.shape[1] - 1) + [0.0], SEPARATE: 0.0}
+        model = MultiTaskRidge(0, sharing=sharing[self.structure], alpha=self.penalty)
+        self.model_ = model.fit(self._centred(X), y - self.means_[tasks, -1])
+        return self
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.model_.predict(self._centred(X)) + self.means_[X[:, 0].astype(int), -1]
+
+    def _centred(self, X: np.ndarray) -> np.ndarray:
+        tasks = X[:, 0].astype(int)
+        return np.column_stack(
+            [tasks * (self.structure != POOLED), X[:, 1:] - self.means_[tasks, :-1]]
+        )
+
+
+class PlainLogistic(ClassifierMixin, _PlainModel):
+    def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
+        model = LogisticRegression(C=1 / self.penalty, tol=1e-5, max_iter=300)
+        self.model_ = model.fit(self._expanded(X), y)
+        self.classes_ = model.classes_
+        return self
+
+    def decision_function(self, X: np.ndarray) -> np.ndarray:
+        return self.model_.decision_function(self._expanded(X))
+
+    def _expanded(self, X: np.ndarray) -> Any:
+        features, n = X[:, 1:], len(X)
+        if self.structure == POOLED:
+            return features
+        own = np.ones((n, 1))
+        if self.structure == SEPARATE:
+            own = np.column_stack([features, _FREE_INTERCEPT * own])
+        width = own.shape[1]
+        columns = X[:, :1].astype(int) * width + np.arange(width)
+        parts = (own.ravel(), columns.ravel(), np.arange(n + 1) * width)
+        blocks = sparse.csr_array(parts, shape=(n, self.n_tasks * width))
+        if self.structure == SEPARATE:
+            return blocks
+        return sparse.hstack([sparse.csr_array(features), blocks], format="csr")
+
+
+def plain_model(tuner: Tuner, structure: str, rival: Choice) -> Choice:
+    """The best model of this structure: ridge or logistic, or the `rival` SVM without its sharing.
+
+    Including the last keeps a gain that comes from the SVM's form or kernel from being credited
+    to sharing.
+    """
+    kind = PlainLogistic if tuner.data.classes else PlainRidge
+    n_tasks = len(tuner.data.tasks.keys)
+    best = tuner.best(lambda penalty: kind(structure, n_tasks, penalty), _PENALTIES, 10.0)
+    if hasattr(rival.estimator, "C") and structure != DUMMIES:
+        svm = clone(rival.estimator).set_params(sharing=float(structure == POOLED))
+        factors = [0.001, 0.01, 0.1, 1.0, 10.0]
+        unshared = tuner.best(lambda factor: clone(svm).set_params(C=svm.C * factor), factors, 1.0)
+        best = min(best, unshared, key=lambda choice: choice.loss)
+    return best
+
+
+def group_means(
+    values: np.ndarray, groups: np.ndarray, n_groups: int, prior_rows: float = 0.0
+) -> np.ndarray:
+    """Each group's mean row, as if it also had `prior_rows` rows at the overall mean."""
+    prior_rows = max(prior_rows, 1e-9)
+    sums = np.column_stack([np.bincount(groups, column, n_groups) for column in values.T])
+    counts = np.bincount(groups, minlength=n_groups)[:, None]
+    return (sums + prior_rows * values.mean(axis=0)) / (counts + prior_rows)
+
+
+def _targets(fold: Fold) -> np.ndarray:
+    """The training target as columns: the number, or an indicator per class."""
+    return np.eye(fold.data.n_classes)[fold.y_train] if fold.data.classes else fold.y_train[:, None]
+
+
+def _by_group(fold: Fold, groups: np.ndarray, n_groups: int) -> np.ndarray:
+    """The mean target of each held-out row's group. Class shares are smoothed away from zero."""
+    prior_rows = 2.0 if fold.data.classes else 0.0
+    means = group_means(_targets(fold), groups[fold.train], n_groups, prior_rows)[groups[fold.test]]
+    return _hedged(means, fold) if fold.data.classes else means[:, 0]
+
+
+def _hedged(probabilities: np.ndarray, fold: Fold) -> np.ndarray:
+    """Leave a little probability for a class that training lacked."""
+    doubt = 1 / (len(fold.train) + 1)
+    return (1 - doubt) * probabilities + doubt / probabilities.shape[1]
+
+
+def task_mean(fold: Fold) -> np.ndarray:
+    return _by_group(fold, fold.data.tasks.codes, len(fold.data.tasks.keys))
+
+
+def last_value(fold: Fold) -> np.ndarray:
+    """Each task's target at its latest earlier time, held-out rows included, as a forecaster has it.
+
+    A label becomes probabilities through how often, in training, each label followed it.
+    """
+    data = fold.data
+    assert data.time is not None
+    order = np.lexsort((data.time, data.tasks.codes))
+    tasks, time = data.tasks.codes[order], data.time[order]
+    opens = np.append(True, (tasks[1:] != tasks[:-1]) | (time[1:] != time[:-1]))
+    before = np.flatnonzero(opens)[np.cumsum(opens) - 1] - 1
+    previous = np.empty(len(order), int)
+    previous[order] = np.where((before >= 0) & (tasks[before] == tasks), order[before], -1)
+    if data.classes:
+        return _by_group(
+            fold, np.where(previous < 0, data.n_classes, data.y[previous]), data.n_classes + 1
+        )
+    return np.where(previous < 0, fold.y_train.mean(), data.y[previous])[fold.test]
+
+
+def boosting(fold: Fold, seed: int, use_task: bool) -> np.ndarray:
+    """scikit-learn's histogram boosting, with tree size and count chosen within the training rows."""
+    y, classes = fold.y_train, fold.data.classes
+    if np.ptp(y) == 0:
+        return task_mean(fold)
+    X_train, X_test, categorical = _boosting_features(fold, seed, use_task)
+    model = (HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor)(
+        categorical_features=categorical,
+        min_samples_leaf=int(np.clip(len(y) // 20, 2, 20)),
+        l2_regularization=1.0,
+        max_iter=30,
+        max_leaf_nodes=6,
+        early_stopping=False,
+        random_state=seed,
+    )
+    counts = np.unique(y, return_counts=True)[1] if classes else np.array([len(y)])
+    with quietly():
+        if counts.min() >= 2 and len(y) >= 10 * len(counts):  # enough for a stratified fifth
+            search = clone(model).set_params(
+                early_stopping=True, validation_fraction=0.2, max_iter=600
+            )
+            trials = [
+                clone(search).set_params(max_leaf_nodes=size).fit(X_train, y) for size in (6, 31)
+            ]
+            best = max(trials, key=lambda trial: trial.validation_score_.max())
+            rounds = max(int(best.validation_score_.argmax()), 1)
+            model.set_params(max_leaf_nodes=best.max_leaf_nodes, max_iter=rounds)
+        model.fit(X_train, y)
+    if not classes:
+        return model.predict(X_test)
+    probabilities = np.zeros((len(X_test), len(classes)))
+    probabilities[:, model.classes_] = model.predict_proba(X_test)
+    return _hedged(probabilities, fold)
+
+
+def _boosting_features(
+    fold: Fold, seed: int, use_task: bool
+) -> tuple[np.ndarray, np.ndarray, list[int] | None]:
+    """The task is a category. With too many for that, it is its mean target on other rows."""
+    X_train, X_test = fold.X_train, fold.X_test
+    tasks, n_tasks = X_train[:, 0].astype(int), len(fold.data.tasks.keys)
+    if not use_task:
+        return X_train[:, 1:], X_test[:, 1:], None
+    if len(np.unique(tasks)) <= _MOST_CATEGORIES:
+        return X_train, X_test, [0]
+    targets = _targets(fold)
+    means = np.empty_like(targets)
+    for inside, outside in KFold(5, shuffle=True, random_state=seed).split(tasks):
+        means[outside] = group_means(targets[inside], tasks[inside], n_tasks, 2.0)[tasks[outside]]
+    held_out = group_means(targets, tasks, n_tasks, 2.0)[X_test[:, 0].astype(int)]
+    return np.hstack([means, X_train[:, 1:]]), np.hstack([held_out, X_test[:, 1:]]), None

@@ -1,0 +1,187 @@
+"""The whole procedure, tuning included, against its baselines on rows that none of them saw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinlearn.evaluation import baselines
+from kinlearn.evaluation.baselines import BOOSTING, DUMMIES, LAST_VALUE, POOLED, SEPARATE, TASK_MEAN
+from kinlearn.evaluation.metrics import (
+    Difference,
+    mean_task_auc,
+    paired_difference,
+    row_losses,
+    summarise,
+)
+from kinlearn.evaluation.progress import Progress
+from kinlearn.evaluation.splits import Fold, Splitter
+from kinlearn.evaluation.tuning import Tuner
+
+MODEL = "this model"
+TITLES = {"npsvm": "MTNPSVM", "svm": "RMTL", "twin": "DMTSVM", "ridge": "multi-task ridge"}
+COMPARISON_ROWS = 200_000
+FEWEST_ROWS = 20
+_FOLDS = 4
+# With more than these, one held-out quarter is evidence enough; with fewer, every row takes a turn.
+_AMPLE_ROWS, _AMPLE_TASKS = 2000, 100
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One model's held-out scores, and by how much "this model" beats it in the main metric."""
+
+    name: str
+    scores: dict[str, float | None]
+    gain: Difference | None
+
+
+@dataclass(frozen=True)
+class WorseTask:
+    """A task on which the rival did better; `clear` if its own 95% interval says so."""
+
+    task: str
+    rows: int
+    gain: float
+    clear: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`rival` is the best model that shares nothing or everything, and `metric` the gains' unit."""
+
+    split: str
+    test_rows: int
+    test_tasks: int
+    metric: str
+    entries: list[Entry]
+    rival: str
+    sharing_helps: bool
+    boosting_does_better: bool
+    verdict: list[str]
+    worse_tasks: list[WorseTask]
+
+
+def plan_folds(splitter: Splitter) -> list[Fold]:
+    """The folds to compare on; none if there are too few rows."""
+    rows = splitter.sample(np.arange(len(splitter.data.y)), COMPARISON_ROWS)
+    if len(rows) < FEWEST_ROWS:
+        return []
+    folds = splitter.folds(rows, _FOLDS)
+    ample = len(rows) >= _AMPLE_ROWS
+    if splitter.kind == "new-tasks":
+        ample = ample and len(splitter.data.tasks.keys) >= _AMPLE_TASKS
+    return folds[:1] if ample or splitter.kind == "time" else folds
+
+
+def _predict_fold(
+    splitter: Splitter, fold: Fold, families: Sequence[str], kernel: str, progress: Progress
+) -> dict[str, np.ndarray]:
+    data, tuner = splitter.data, Tuner(splitter, fold.train, progress.tick)
+    choices = {}
+    for family in families:
+        progress.begin(f"Comparing: {TITLES[family]}")
+        choices[TITLES[family]] = tuner.family(family, kernel)
+    winner = min(choices, key=lambda name: choices[name].loss)
+    candidates = {name: choice.predict(fold) for name, choice in choices.items()}
+    predictions = {MODEL: candidates[winner]} | (candidates if len(candidates) > 1 else {})
+    predictions[TASK_MEAN] = baselines.task_mean(fold)
+    for structure in _structures(splitter):
+        progress.begin(f"Comparing: {structure}")
+        predictions[structure] = baselines.plain_model(tuner, structure, choices[winner]).predict(
+            fold
+        )
+    progress.begin(f"Comparing: {BOOSTING}")
+    use_task = data.task is not None and splitter.kind != "new-tasks"
+    predictions[BOOSTING] = baselines.boosting(fold, splitter.seed, use_task)
+    if splitter.kind == "time":
+        predictions[LAST_VALUE] = baselines.last_value(fold)
+    return predictions
+
+
+def _structures(splitter: Splitter) -> list[str]:
+    return [POOLED, DUMMIES, SEPARATE] if splitter.data.task else [POOLED]
+
+
+def count_stages(splitter: Splitter, folds: list[Fold], families: Sequence[str]) -> int:
+    return len(folds) * (len(families) + len(_structures(splitter)) + 1)
+
+
+def compare(
+    splitter: Splitter, folds: list[Fold], families: Sequence[str], kernel: str, progress: Progress
+) -> Comparison:
+    data = splitter.data
+    by_fold = [_predict_fold(splitter, fold, families, kernel, progress) for fold in folds]
+    predictions = {name: np.concatenate([part[name] for part in by_fold]) for name in by_fold[0]}
+    rows = np.concatenate([fold.test for fold in folds])
+    y, tasks, clusters = data.y[rows], data.tasks.codes[rows], splitter.clusters(rows)
+    # Squared errors over the target's variance are differences in R².
+    unit = 1.0 if data.classes else float(y.var() if np.ptp(y) else data.y.var())
+    losses = {name: row_losses(y, values) / unit for name, values in predictions.items()}
+    gains = {
+        name: paired_difference(loss - losses[MODEL], clusters) for name, loss in losses.items()
+    }
+
+    entries = []
+    for name, values in predictions.items():
+        scores = summarise(y, values)
+        if data.n_classes == 2 and data.task:
+            # Within a fold: each has its own calibration, which would scramble a joint ranking.
+            turns = np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
+            scores["task_auc"] = mean_task_auc(y == 1, values[:, 1], tasks * len(folds) + turns)
+        entries.append(Entry(name, scores, None if name == MODEL else gains[name]))
+    simple = [TASK_MEAN, *_structures(splitter)]
+    rival = min(simple, key=lambda name: gains[name].mean)
+    doubted = [name for name in simple if not gains[name].low > 0]
+    metric = "log loss" if data.classes else "R²"
+    standing = rival if rival in doubted or not doubted else doubted[0]
+    return Comparison(
+        split=splitter.kind,
+        test_rows=len(rows),
+        test_tasks=len(np.unique(tasks)),
+        metric=metric,
+        entries=entries,
+        rival=rival,
+        sharing_helps=data.task is not None and not doubted,
+        boosting_does_better=gains[BOOSTING].high < 0,
+        verdict=_verdict(gains, standing, metric, data.task is not None),
+        worse_tasks=_worse_tasks(losses[rival] - losses[MODEL], tasks, data.tasks.names)
+        if data.task
+        else [],
+    )
+
+
+def _verdict(gains: dict[str, Difference], rival: str, metric: str, has_tasks: bool) -> list[str]:
+    def evidence(name: str) -> str:
+        mean, low, high = gains[name]
+        return f"gain in {metric} {mean:+.4f}, 95% interval {low:+.4f} to {high:+.4f}"
+
+    gain, opening = gains[rival], "Sharing does not help" if has_tasks else "With no task column"
+    if gain.low > 0:
+        opening = "Sharing helps" if has_tasks else opening
+        finding = f"this model beats the best simpler one, '{rival}'"
+    elif gain.high < 0:
+        finding = f"the simpler model '{rival}' does better"
+    else:
+        finding = f"the simpler model '{rival}' is as good, as far as these rows can tell"
+    verdict = [f"{opening}: {finding} ({evidence(rival)})."]
+    for name, title in ((BOOSTING, "Boosting"), (LAST_VALUE, "Repeating the last value")):
+        if name in gains:
+            low, high = gains[name][1:]
+            outcome = (
+                "does better" if high < 0 else "does worse" if low > 0 else "does about as well"
+            )
+            verdict.append(f"{title} {outcome} ({evidence(name)}).")
+    return verdict
+
+
+def _worse_tasks(gains: np.ndarray, tasks: np.ndarray, names: list[str]) -> list[WorseTask]:
+    """Ordered by the total loss that they add."""
+    totals, order = np.bincount(tasks, gains), np.argsort(tasks, kind="stable")
+    starts = np.searchsorted(tasks[order], np.arange(len(totals) + 1))
+    worse = []
+    for task in np.argsort(totals, kind="stable")[: np.count_nonzero(totals < 0)]:
+        rows = order[starts[task] : starts[task + 1]]
+        gain = paired_difference(gains[rows], rows)
+        worse.append(WorseTask(names[task], len(rows), gain.mean, gain.high < 0))
+    return worse

@@ -1,0 +1,96 @@
+"""Dividing rows into those that train and those that are held out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kinlearn.tabular.dataset import Dataset
+from kinlearn.tabular.recipe import Recipe
+
+_TIME_BLOCKS = 10
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Rows of a dataset, encoded by a recipe that has seen the training rows only."""
+
+    data: Dataset
+    train: np.ndarray
+    test: np.ndarray
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return Recipe.learn(self.data.variables, self.train)
+
+    @cached_property
+    def X_train(self) -> np.ndarray:
+        return self.recipe.design(self.data.variables, self.train, self.data.tasks.codes)
+
+    @cached_property
+    def X_test(self) -> np.ndarray:
+        return self.recipe.design(self.data.variables, self.test, self.data.tasks.codes)
+
+    @property
+    def y_train(self) -> np.ndarray:
+        return self.data.y[self.train]
+
+
+@dataclass(frozen=True)
+class Splitter:
+    """`kind` is "random" (within each task), "time" or "new-tasks"."""
+
+    data: Dataset
+    kind: str
+    seed: int
+
+    def folds(self, rows: np.ndarray, count: int) -> list[Fold]:
+        """Up to `count` folds that each hold out about 1/count of `rows`.
+
+        In time, the latest comes first, each trains on earlier rows only, and there is one fewer.
+        """
+        parts = self._parts(rows, count)
+        trains = [parts > k if self.kind == "time" else parts != k for k in range(count)]
+        folds = [Fold(self.data, rows[train], rows[parts == k]) for k, train in enumerate(trains)]
+        return [fold for fold in folds if len(fold.train) and len(fold.test)]
+
+    def _parts(self, rows: np.ndarray, count: int) -> np.ndarray:
+        rng = np.random.default_rng(self.seed)
+        tasks = np.unique(self.data.tasks.codes[rows], return_inverse=True)[1]
+        if self.kind == "time":
+            return count - 1 - self._time_blocks(rows, count)
+        places = rng.permutation(tasks.max() + 1)[tasks]
+        if self.kind == "new-tasks":
+            return places % count
+        # Dealing rows out like cards, task by task and class by class, balances both.
+        labels = self.data.y[rows] if self.data.classes else np.zeros(len(rows))
+        order = np.lexsort((rng.random(len(rows)), labels, places))
+        return np.argsort(order) % count
+
+    def _time_blocks(self, rows: np.ndarray, count: int) -> np.ndarray:
+        """Blocks of similar size, earliest first. Rows of the same time stay together."""
+        assert self.data.time is not None
+        _, moments, sizes = np.unique(self.data.time[rows], return_inverse=True, return_counts=True)
+        middles = (np.cumsum(sizes) - sizes / 2) / len(rows)
+        return (middles * count).astype(int)[moments]
+
+    def clusters(self, rows: np.ndarray) -> np.ndarray:
+        """Groups of held-out rows whose errors may be taken as independent of other groups'."""
+        if self.kind == "new-tasks":
+            return self.data.tasks.codes[rows]
+        if self.kind == "random":
+            return rows
+        blocks = self._time_blocks(rows, _TIME_BLOCKS)
+        return blocks if len(np.unique(blocks)) >= _TIME_BLOCKS / 2 else rows
+
+    def sample(self, rows: np.ndarray, limit: int) -> np.ndarray:
+        """About `limit` of the rows. Whole tasks where enough remain, since what sharing is worth
+        depends on a task's size."""
+        if len(rows) <= limit:
+            return rows
+        rng, tasks = np.random.default_rng(self.seed), self.data.tasks.codes[rows]
+        sizes = np.bincount(tasks)
+        shuffled = rng.permutation(np.flatnonzero(sizes))
+        chosen = shuffled[: max(int(np.searchsorted(np.cumsum(sizes[shuffled]), limit)), 20)]
+        rows = rows[np.isin(tasks, chosen)]
+        return np.sort(rng.permutation(rows)[:limit])

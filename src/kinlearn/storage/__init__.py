@@ -1,0 +1,1 @@
+"""Files: reading and writing tables, and saving and loading models."""

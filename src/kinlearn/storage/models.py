@@ -1,0 +1,120 @@
+"""Model files: a NumPy archive of plain arrays, and one JSON entry that says how they fit together."""
+
+import json
+import zipfile
+import zlib
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+import kinlearn
+from kinlearn._base.memory import require_memory
+from kinlearn.storage.atomic import PathLike, replacing
+from kinlearn.storage.schema import CLASSES, FIELDS, FORMAT_VERSION, OPTIONAL_FIELDS
+
+_ENTRY = "kinlearn"
+_DAMAGE = (
+    zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, KeyError, TypeError,
+    AttributeError, RuntimeError, MemoryError,
+)  # fmt: skip
+
+
+def save(model: Any, path: PathLike) -> None:
+    """Write a fitted estimator or `TableModel` to `path`, which is replaced whole or not at all."""
+    if type(model) not in FIELDS:
+        raise ValueError(f"Only kinlearn's own models can be saved, not a {type(model).__name__}.")
+    arrays: dict[str, Any] = {}
+    header = {
+        "format": FORMAT_VERSION,
+        "written_by": kinlearn.__version__,
+        "model": _encode(model, arrays),
+    }
+    arrays[_ENTRY] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    with replacing(path) as file:
+        np.savez_compressed(file, **arrays)
+
+
+def load(path: PathLike) -> Any:
+    """Read a model that `save` or `kinlearn fit` wrote. No code is run, and nothing is unpickled."""
+    damaged = f"{path} is not a kinlearn model file, or is damaged."
+    with open(path, "rb") as file:
+        try:
+            archive: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            size = sum(member.file_size for member in archive.zip.infolist())
+        except _DAMAGE as error:
+            raise ValueError(damaged) from error
+        require_memory(size / 8, f"Unpacking {path}", "it is damaged, or needs a larger machine")
+        try:
+            header = json.loads(archive[_ENTRY].tobytes())
+            if header["format"] <= FORMAT_VERSION:
+                return _decode_object(header["model"], archive)
+        except _DAMAGE as error:
+            raise ValueError(damaged) from error
+    raise ValueError(
+        f"{path} has format version {header['format']}, and this kinlearn reads up to "
+        f"{FORMAT_VERSION}: upgrade kinlearn."
+    )
+
+
+def _encode(value: Any, arrays: dict[str, Any]) -> Any:
+    """JSON for `value`, with its arrays moved to `arrays`. Every JSON object names its one type."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        items = [_encode(item, arrays) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, dict):
+        return {"dict": [_encode(list(pair), arrays) for pair in value.items()]}
+    if sparse.issparse(value):
+        return {"csr": _encode([value.data, value.indices, value.indptr, value.shape], arrays)}
+    if hasattr(value, "__array__"):
+        if (value := np.asarray(value)).dtype == object:
+            return {"objects": _encode(value.tolist(), arrays)}
+        arrays[name := f"array{len(arrays)}"] = value
+        return {"array": name}
+    if type(value) not in FIELDS:
+        raise ValueError(
+            f"The model holds {value!r}, and a model file stores data only, never code."
+        )
+    fields, state = FIELDS[type(value)], vars(value)
+    if not fields <= state.keys():
+        raise ValueError(f"This {type(value).__name__} has not been fitted, so it cannot be saved.")
+    saved = sorted((fields | OPTIONAL_FIELDS) & state.keys())
+    return {
+        "class": type(value).__name__,
+        "state": {name: _encode(state[name], arrays) for name in saved},
+    }
+
+
+def _decode(value: Any, archive: Any) -> Any:
+    match value:
+        case list():
+            return [_decode(item, archive) for item in value]
+        case {"tuple": items}:
+            return tuple(_decode(items, archive))
+        case {"dict": pairs}:
+            return dict(_decode(pairs, archive))
+        case {"array": name}:
+            return archive[name]
+        case {"objects": items}:
+            return np.array(_decode(items, archive), dtype=object)
+        case {"csr": parts}:
+            *arrays, shape = _decode(parts, archive)
+            matrix = sparse.csr_array(tuple(arrays), shape=shape)
+            matrix.check_format(full_check=True)
+            return matrix
+        case dict():
+            return _decode_object(value, archive)
+    return value
+
+
+def _decode_object(value: Any, archive: Any) -> Any:
+    cls, state = CLASSES[value["class"]], value["state"]
+    if state.keys() - OPTIONAL_FIELDS != FIELDS[cls]:
+        raise ValueError(f"Wrong fields for {cls.__name__}.")
+    model: Any = object.__new__(cls)
+    vars(model).update({name: _decode(item, archive) for name, item in state.items()})
+    return model

@@ -1,0 +1,262 @@
+"""Reading CSV, TSV, Parquet and xlsx files, and data frames, into a `Table`."""
+
+import csv
+import gzip
+import io
+import os
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import fastexcel
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from kinlearn._base.memory import available_bytes
+from kinlearn.tabular.table import Dialect, Table, fold, no_such_column
+
+_SEPARATORS = ",;\t|"
+_HEADER_SEARCH_ROWS = 100
+_ROWS_PER_CHUNK = 20_000
+_MEMORY_PER_BYTE = 12  # the text, its cells, and the features made of them
+_TOTAL = r"(?i)^\s*((grand |sub-?)?totals?|sum)\s*:?\s*$"
+
+Record = tuple[int, list[str]]  # a row's number and its cells
+
+
+def read_table(source: Any, named: Sequence[str], dialect: Dialect) -> Table:
+    """`source` is a path, "-" for standard input, or a data frame.
+
+    The header is the row that has the `named` columns, which also settles the separator and sheet.
+    """
+    if not isinstance(source, str | os.PathLike):
+        table = _from_frame(source)
+    else:
+        name = "standard input" if source == "-" else os.fspath(source)
+        content = _read_bytes(source, name)
+        if content.startswith(b"PAR1"):
+            table = _from_parquet(content, name)
+        elif content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            table = _tidy(_from_workbook(content, name, named))
+        else:
+            table = _tidy(_from_text(_decode(content, name, dialect.encoding), name, named))
+    if table.frame.is_empty():
+        raise ValueError(f"{table.name} has no rows of data.")
+    return replace(table, dialect=dialect)
+
+
+def _read_bytes(source: Any, name: str) -> bytes:
+    limit = available_bytes() // _MEMORY_PER_BYTE
+    if source != "-" and os.path.getsize(source) > limit:
+        raise _too_large(name, limit)
+    content = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
+    if content.startswith(b"\x1f\x8b"):
+        unpacked = io.BytesIO()
+        try:
+            with gzip.open(io.BytesIO(content)) as stream:
+                while unpacked.tell() <= limit and unpacked.write(stream.read(2**24)):
+                    pass
+        except (OSError, EOFError, zlib.error) as error:
+            raise ValueError(f"{name} is a damaged gzip file ({error}).") from error
+        content = unpacked.getvalue()
+    if len(content) > limit:
+        raise _too_large(name, limit)
+    return content
+
+
+def _too_large(name: str, limit: int) -> ValueError:
+    return ValueError(f"{name} is larger than the {limit / 1e6:,.0f} MB that free memory allows.")
+
+
+def _decode(content: bytes, name: str, encoding: str | None) -> str:
+    try:
+        return content.decode(encoding or "utf-8").removeprefix("\ufeff")
+    except LookupError as error:
+        raise ValueError(f"--encoding {encoding} is not a known text encoding.") from error
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"{name}, row {line}: the text is not {encoding or 'UTF-8'}; pass its encoding, such "
+            "as --encoding cp1252 or --encoding utf-16."
+        ) from error
+
+
+def _find_header(
+    name: str, named: Sequence[str], heads: dict[Any, list[Record]]
+) -> tuple[Any, Record]:
+    """Among the first rows under each reading of a file, the widest with all the named columns."""
+    wanted = {fold(column) for column in named}
+    candidates = [
+        (key, record)
+        for key, head in heads.items()
+        for record in head
+        if any(map(str.strip, record[1]))
+    ]
+    if not candidates:
+        raise ValueError(f"{name} is empty.")
+
+    def fit(candidate: tuple[Any, Record]) -> tuple[int, int]:
+        cells = {fold(cell) for cell in candidate[1][1]} - {""}
+        return len(wanted & cells), len(cells)
+
+    key, header = max(candidates, key=fit)
+    if not fit((key, header))[0]:  # then any row might win, and the message should quote the header
+        widest = max(len(cells) for _, (_, cells) in candidates)
+        key, header = next(
+            c for c in candidates if 2 * sum(map(bool, c[1][1])) >= widest or c is candidates[-1]
+        )
+    present = {fold(cell) for cell in header[1]}
+    for column in named:
+        if fold(column) not in present:
+            raise ValueError(no_such_column(name, column, [c.strip() for c in header[1] if c]))
+    return key, header
+
+
+def _records(text: str, separator: str, name: str, strict: bool) -> Iterator[Record]:
+    lines = io.StringIO(text, newline=None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    number = 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise ValueError(
+                f"{name}, row {number}: a quotation mark is out of place ({error})."
+            ) from error
+
+
+def _from_text(text: str, name: str, named: Sequence[str]) -> Table:
+    heads = {
+        separator: list(
+            islice(_records(text[: 2**20], separator, name, False), _HEADER_SEARCH_ROWS)
+        )
+        for separator in _SEPARATORS
+    }
+    separator, (header_row, header) = _find_header(name, named, heads)
+    while not header[-1].strip():
+        header.pop()
+    # Lines above the header need not follow the rules of CSV.
+    lines = io.StringIO(text, newline=None)
+    text = "\n" * len(list(islice(lines, header_row - 1))) + lines.read()
+    records = islice(_records(text, separator, name, True), header_row, None)
+    schema = {str(k): pl.String for k in range(len(header))}
+    chunks, numbers = [pl.DataFrame(schema=schema)], []
+    rows = _full_rows(records, len(header), name)
+    while chunk := list(islice(rows, _ROWS_PER_CHUNK)):
+        numbers += [number for number, _ in chunk]
+        chunks.append(pl.DataFrame([cells for _, cells in chunk], schema=schema, orient="row"))
+    return _with_header(
+        Table(name, pl.concat(chunks), np.array(numbers), separator=separator), header
+    )
+
+
+def _full_rows(records: Iterable[Record], width: int, name: str) -> Iterator[Record]:
+    for number, cells in records:
+        if len(cells) == width:
+            yield number, cells
+        elif len(cells) > width and not "".join(cells[width:]).strip():
+            yield number, cells[:width]
+        elif "".join(cells).strip():
+            raise ValueError(
+                f"{name}, row {number}: there are {len(cells)} field(s), starting with "
+                f"{cells[0][:30]!r}, but the header has {width}."
+            )
+
+
+def _from_workbook(content: bytes, name: str, named: Sequence[str]) -> Table:
+    try:
+        book = fastexcel.read_excel(content)
+
+        def load(sheet: str, dtype: Any, n_rows: int | None = None) -> pl.DataFrame:
+            options: dict[str, Any] = {"header_row": None, "skip_rows": 0, "n_rows": n_rows}
+            return book.load_sheet(sheet, dtypes=dtype, **options).to_polars()
+
+        heads = {
+            sheet: list(
+                enumerate(
+                    map(list, load(sheet, "string", _HEADER_SEARCH_ROWS).fill_null("").rows()), 1
+                )
+            )
+            for sheet in book.sheet_names
+        }
+        sheet, (header_row, header) = _find_header(name, named, heads)
+        text, numbers = load(sheet, "string")[header_row:], load(sheet, "float")[header_row:]
+    except fastexcel.FastExcelError as error:
+        reason = str(error).splitlines()[0]
+        raise ValueError(f"{name} is not a spreadsheet that can be read ({reason}).") from error
+    # Numbers read as text are rounded to nine decimals; those that this changed are restored.
+    frame = pl.select(
+        pl.when(column.cast(pl.Float64, strict=False) != exact)
+        .then(exact.cast(pl.String))
+        .otherwise(column)
+        .alias(column.name)
+        for column, exact in zip(text, numbers, strict=True)
+    )
+    notes = (f"Read the sheet {sheet!r}, one of {len(heads)}.",) if len(heads) > 1 else ()
+    return _with_header(
+        Table(name, frame, header_row + 1 + np.arange(len(frame)), notes=notes), header
+    )
+
+
+def _with_header(table: Table, header: list[str]) -> Table:
+    names = [cell.strip() for cell in header]
+    for column, count in Counter(filter(None, names)).items():
+        if count > 1:
+            raise ValueError(f"{table.name} has {count} columns named {column!r}.")
+    columns, notes = [], list(table.notes)
+    for place, (name, cells) in enumerate(zip(names, table.frame, strict=True), 1):
+        cells = cells.str.strip_chars().replace("", None)
+        if name:
+            columns.append(cells.alias(name))
+        elif cells.count():
+            notes.append(f"Column {place} has no name, and was left out.")
+    return replace(table, frame=pl.DataFrame(columns), notes=tuple(notes))
+
+
+def _tidy(table: Table) -> Table:
+    """Leave out rows that are not data: empty ones, and totals at the foot."""
+    table = table.keep(
+        table.frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy()
+    )
+    for column in table.frame if table.frame.height > 1 else ():
+        if column.tail(1).str.contains(_TOTAL).any() and column.str.contains(_TOTAL).sum() == 1:
+            note = f"Row {table.row_numbers[-1]} holds totals, and was left out."
+            table = table.keep(np.arange(len(column)) < len(column) - 1)
+            return replace(table, notes=(*table.notes, note))
+    return table
+
+
+def _from_parquet(content: bytes, name: str) -> Table:
+    try:
+        frame = pl.read_parquet(content)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise ValueError(f"{name} is a damaged Parquet file.") from error
+    return Table(name, frame, 1 + np.arange(len(frame)))
+
+
+def _from_frame(source: Any) -> Table:
+    if not nw.dependencies.is_into_dataframe(source):
+        raise ValueError(f"The data must be a path or a data frame, not {type(source).__name__}.")
+    if not isinstance(source, pl.DataFrame):
+        # Polars' own conversion would need PyArrow.
+        columns = nw.from_native(source, eager_only=True).iter_columns()
+        source = pl.DataFrame([_from_series(column) for column in columns])
+    return Table("the data frame", source, 1 + np.arange(len(source)))
+
+
+def _from_series(column: Any) -> pl.Series:
+    name = str(column.name)
+    if column.dtype.is_numeric() and (values := column.to_numpy()).dtype != object:
+        return pl.Series(name, values)
+    cells = [None if gap else cell for cell, gap in zip(column, column.is_null(), strict=True)]
+    series = pl.Series(name, cells, strict=False)
+    is_category = column.dtype in (nw.Categorical, nw.Enum)
+    return series.cast(pl.String).cast(pl.Categorical) if is_category else series

@@ -1,0 +1,54 @@
+"""From a classifier's scores to probabilities."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+
+@dataclass
+class Calibration:
+    """softmax(slope · scores + bias): Platt's (1999) scaling, for any number of classes.
+
+    Scores have a column per class. The slope is never negative, so calibration cannot reverse
+    the ranking that the scores give.
+    """
+
+    slope: float
+    bias: np.ndarray
+
+    @classmethod
+    def learn(cls, scores: np.ndarray, labels: np.ndarray) -> "Calibration":
+        """Fit to scores of rows that the classifier was not trained on."""
+        n, n_classes = scores.shape
+        counts = np.bincount(labels, minlength=n_classes)
+        # Platt's softened targets keep the slope finite when the scores separate the classes.
+        doubt = 1 / (counts[labels] + 2.0)
+        targets = np.tile(doubt / (n_classes - 1), (n_classes, 1))
+        targets[labels, np.arange(n)] = 1 - doubt
+        spread = float(scores.std()) if n and np.ptp(scores) > 1e-12 else np.inf
+        unit = np.ascontiguousarray(scores.T) / spread
+
+        def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+            logs = log_softmax(point[0] * unit + point[1:, None], axis=0)
+            excess = np.exp(logs) - targets
+            gradient = np.append((excess * unit).sum(), excess.sum(axis=1))
+            return -(targets * logs).sum() / max(n, 1), gradient / max(n, 1)
+
+        start = np.append(0.5, np.log(counts + 1.0))
+        bounds = [(1e-6, None)] + [(None, None)] * n_classes
+        point = minimize(loss_and_gradient, start, jac=True, bounds=bounds, method="L-BFGS-B").x
+        return cls(float(point[0] / spread), point[1:])
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return np.exp(log_softmax(self.slope * scores + self.bias, axis=1))
+
+
+def class_scores(scores: np.ndarray, seen: np.ndarray, n_classes: int) -> np.ndarray:
+    """A `decision_function` as a column per class. One that training lacked scores lowest."""
+    if scores.ndim == 1:
+        scores = np.column_stack([-scores, scores]) / 2
+    full = np.tile(scores.min(axis=1, keepdims=True), n_classes)
+    full[:, seen] = scores
+    return full

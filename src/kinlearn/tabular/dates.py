@@ -1,0 +1,88 @@
+"""Cells as dates and times."""
+
+import numpy as np
+import polars as pl
+
+from kinlearn.tabular.table import Table
+from kinlearn.tabular.text import value_text
+
+_SECONDS_PER_DAY = 86_400
+_CLOCK = (
+    r"[t ,]+(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:\.\d+)?))?"
+    r" ?(?<half>am|pm)? ?(?:z|utc|gmt|(?<sign>[+-])(?<east>\d\d):?(?<east_minutes>\d\d)?)?$"
+)
+# Layouts as (shape, format), once every separator is a hyphen. A shape must say how long the year is.
+_PLAIN = [
+    (r"\d{4}-\d\d?-\d\d?", "%Y-%m-%d"),
+    (r"\d\d?-[a-z]{3}-\d{4}", "%d-%b-%Y"),
+    (r"\d\d?-[a-z]{3}-\d\d", "%d-%b-%y"),
+    (r"[a-z]{3}-\d\d?-\d{4}", "%b-%d-%Y"),
+    (r"\d{4}-[a-z]{3}-\d\d?", "%Y-%b-%d"),
+]
+_BY_ORDER = {
+    "dmy": [(r"\d\d?-\d\d?-\d{4}", "%d-%m-%Y"), (r"\d\d?-\d\d?-\d\d", "%d-%m-%y")],
+    "mdy": [(r"\d\d?-\d\d?-\d{4}", "%m-%d-%Y"), (r"\d\d?-\d\d?-\d\d", "%m-%d-%y")],
+    "ymd": [(r"\d\d-\d\d-\d\d", "%y-%m-%d")],
+}
+_MONTH = (
+    r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\b"
+)
+
+
+def _calendar_days(text: pl.Series, order: str) -> pl.Series:
+    day = (
+        text.str.replace(_CLOCK, "")
+        .str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
+        .str.replace(r"(\d)(st|nd|rd|th)\b", "$1")
+        .str.replace(_MONTH, "$1")
+        .str.replace(r"^(\d{4}[-/]\d\d)$", "$1-01")  # a month stands for its first day
+        .str.replace(r"^([a-z]{3}[- ]\d{4})$", "1-$1")
+        .str.replace_all(r"[-/., ]+", "-")
+    )
+    readings = [
+        pl.when(day.str.contains(f"^{shape}$")).then(day.str.to_date(layout, strict=False))
+        for shape, layout in _PLAIN + _BY_ORDER[order]
+    ]
+    return pl.select(pl.coalesce(readings)).to_series().cast(pl.Int32)
+
+
+def _seconds_into_day(text: pl.Series) -> np.ndarray:
+    def part(name: str) -> pl.Expr:
+        return pl.col(name).cast(pl.Float64).fill_null(0)
+
+    twelve_hour = part("hour") % 12 + 12 * (pl.col("half") == "pm")
+    hour = pl.when(pl.col("half").is_null()).then(part("hour")).otherwise(twelve_hour)
+    east = (60 * part("east") + part("east_minutes")) * pl.when(pl.col("sign") == "-").then(
+        -1
+    ).otherwise(1)
+    seconds = 3600 * hour + 60 * (part("minute") - east) + part("second")
+    return text.str.extract_groups(_CLOCK).struct.unnest().select(seconds).to_series().to_numpy()
+
+
+def read_dates(table: Table, column: pl.Series, advice: str = "") -> np.ndarray:
+    """Seconds since 1970, with NaN where missing. A time with a zone is converted to UTC."""
+    if column.dtype in (pl.Date, pl.Datetime):
+        return (column.dt.epoch("us") / 1e6).to_numpy()
+    text = value_text(column)
+    given = table.dialect.date_order
+    readings = [_calendar_days(text, order) for order in ([given] if given else _BY_ORDER)]
+    days = min(readings, key=pl.Series.null_count)
+    if (stray := days.is_null() & text.is_not_null()).any():
+        raise table.fault(column, stray, f"which is not a date like the others{advice}")
+    for other in readings:
+        if (
+            other.null_count() == days.null_count()
+            and (differs := (other != days).fill_null(False)).any()
+        ):
+            problem = (
+                "whose day and month could be either way round: pass --date-order dmy, mdy or ymd"
+            )
+            raise table.fault(column, differs, problem)
+    return days.cast(pl.Float64).to_numpy() * _SECONDS_PER_DAY + _seconds_into_day(text)
+
+
+def looks_like_dates(sample: pl.Series) -> bool:
+    """Whether most of these cells, from `value_text` and none missing, are dates in some order."""
+    readable = pl.select(pl.coalesce(_calendar_days(sample, order) for order in _BY_ORDER))
+    return readable.to_series().count() > len(sample) / 2

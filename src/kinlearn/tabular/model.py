@@ -1,0 +1,98 @@
+"""A fitted model of a raw table."""
+
+import re
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from kinlearn.multitask import UnseenTaskWarning
+from kinlearn.tabular.calibration import Calibration, class_scores
+from kinlearn.tabular.dataset import read_tasks
+from kinlearn.tabular.recipe import Recipe
+from kinlearn.tabular.table import Table, listing
+
+
+@dataclass(repr=False, eq=False)
+class TableModel:
+    """What `kinlearn.fit` learns, and `kinlearn.predict` and `kinlearn.show` take.
+
+    `estimator` was fitted on the recipe's features, with positions in `tasks` as its task ids
+    and positions in `classes` as its labels. `classes` and `calibration` are None for a number.
+    """
+
+    target: str
+    task: str | None
+    tasks: list[str]
+    task_keys: list[str]
+    task_rows: np.ndarray
+    classes: list[str] | None
+    keep_case: bool
+    recipe: Recipe
+    estimator: Any
+    calibration: Calibration | None
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        return (
+            f"TableModel(target={self.target!r}, task={self.task!r}, estimator={self.estimator!r})"
+        )
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that prediction needs."""
+        return ([self.task] if self.task else []) + list(self.recipe.kinds())
+
+    def task_positions(self, keys: list[str]) -> np.ndarray:
+        """Positions in `tasks`, with -1 for a task that training did not have."""
+        known = {key: position for position, key in enumerate(self.task_keys)}
+        return np.array([known.get(key, -1) for key in keys])
+
+    def apply(self, table: Table, coverage: float) -> pl.DataFrame:
+        """The predictions for a table that has been read; see `kinlearn.predict`."""
+        levels = read_tasks(table, self.task, self.keep_case)
+        tasks = self.task_positions(levels.keys)[levels.codes]
+        variables = self.recipe.read(table, self.keep_case)
+        X = self.recipe.design(variables, np.arange(len(tasks)), tasks)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UnseenTaskWarning)  # it would name positions, not tasks
+            columns = self._label_columns(X) if self.classes else self._number_columns(X, coverage)
+        for surprise in self.recipe.surprises(variables):
+            warnings.warn(surprise, stacklevel=3)
+        if self.task:
+            columns["task"] = table.column(self.task).cast(pl.String).str.strip_chars()
+            columns["unseen_task"] = tasks < 0
+            if unseen := [levels.names[code] for code in np.unique(levels.codes[tasks < 0])]:
+                warnings.warn(
+                    f"{(tasks < 0).sum():,} row(s) belong to tasks that training did not have, and "
+                    f"get the shared model: {listing(unseen, 5)}.",
+                    UnseenTaskWarning,
+                    stacklevel=3,
+                )
+        return pl.DataFrame(columns)
+
+    def _number_columns(self, X: np.ndarray, coverage: float) -> dict[str, Any]:
+        lower, upper = self.estimator.predict_interval(X, coverage).T
+        return {"prediction": self.estimator.predict(X), "lower": lower, "upper": upper}
+
+    def _label_columns(self, X: np.ndarray) -> dict[str, Any]:
+        assert self.classes is not None and self.calibration is not None
+        decision = self.estimator.decision_function(X)
+        scores = class_scores(decision, self.estimator.classes_, len(self.classes))
+        probabilities = self.calibration.probabilities(scores)
+        best = probabilities.argmax(axis=1)
+        columns = {
+            "prediction": self._typed_labels().gather(best),
+            "score": decision if decision.ndim == 1 else scores[np.arange(len(best)), best],
+        }
+        named = zip(self.classes, probabilities.T, strict=True)
+        return columns | {f"probability_{label}": values for label, values in named}
+
+    def _typed_labels(self) -> pl.Series:
+        """Whole numbers and booleans go back to Python as such."""
+        labels = pl.Series(self.classes)
+        if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", label) for label in labels):
+            return labels.cast(pl.Int64)
+        return labels == "true" if self.classes == ["false", "true"] else labels

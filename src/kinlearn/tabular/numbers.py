@@ -1,0 +1,100 @@
+"""Cells as numbers, with either decimal mark."""
+
+import numpy as np
+import polars as pl
+
+from kinlearn.tabular.table import Table
+from kinlearn.tabular.text import value_text
+
+_CURRENCY = r"\s?[$€£¥₹]\s?"
+_WITH_UNIT = r"^[+-]?\d[\d.,]*\s?[\p{L}°][\p{L}°/ .]{0,7}[23]?$"
+_EVIDENCE_ROWS = 2000
+_LARGEST = 1e100  # squares and their sums must stay finite
+
+
+def _parse(text: pl.Series, decimal: str) -> pl.Series:
+    """Null where a cell is not a number. A percentage is its fraction, as in a spreadsheet."""
+    mark, group = (r"\.", "[, ']") if decimal == "." else (",", r"[. ']")
+    whole = rf"[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}|\d*"
+    bare = (
+        text.str.replace(_CURRENCY, "")
+        .str.replace("−", "-", literal=True)
+        .str.replace(r"^\(([\d., ]+)\)$", "-$1")
+        .str.replace(r"\s?%$", "")
+    )
+    valid = bare.str.contains(rf"^[+-]?(({whole})({mark}\d*)?(e[+-]?\d+)?|inf|infinity)$")
+    values = bare.str.replace_all(group, "").str.replace(mark, ".").cast(pl.Float64, strict=False)
+    scaled = pl.when(text.str.ends_with("%")).then(values / 100).otherwise(values)
+    return pl.select(pl.when(valid).then(scaled)).to_series()
+
+
+def _marks_in_use(table: Table) -> set[str]:
+    """The decimal marks that some column can only be read with."""
+    marks = set()
+    for column in table.frame.head(_EVIDENCE_ROWS).select(pl.col(pl.String)):
+        text = value_text(column).drop_nulls()
+        readable = [mark for mark in ".," if not _parse(text, mark).has_nulls()]
+        marks.update(readable if len(readable) == 1 else [])
+    return marks
+
+
+def _best_reading(table: Table, column: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The numbers, and where a cell is neither a number nor missing."""
+    given = table.dialect.decimal
+    plain = column.cast(pl.Float64, strict=False).fill_nan(None)
+    # The usual case, quickly: every cell is a number, and no point could be a thousands mark.
+    if plain.null_count() == column.null_count() and (
+        table.separator is None or given == "." or (given is None and not _could_be_grouped(column))
+    ):
+        return plain, pl.repeat(False, len(plain), eager=True)
+    text = value_text(column)
+    readings = {mark: _parse(text, mark) for mark in given or ".,"}
+    mark = min(readings, key=lambda mark: readings[mark].null_count())
+    if not given and readings["."].null_count() == readings[","].null_count():
+        differs = (readings["."] != readings[","]).fill_null(False)
+        if differs.any() and readings["."].null_count() == text.null_count():
+            marks = _marks_in_use(table)
+            if not marks and table.separator != ";" and not text.str.contains(",").any():
+                marks = {"."}
+            if len(marks) != 1:
+                problem = (
+                    "which may have a decimal or a thousands mark: pass --decimal . or --decimal ,"
+                )
+                raise table.fault(column, differs, problem + " to say which")
+            (mark,) = marks
+    return readings[mark], readings[mark].is_null() & text.is_not_null()
+
+
+def _could_be_grouped(column: pl.Series) -> bool:
+    pointed = column.filter(column.str.contains(".", literal=True))
+    return len(pointed) > 0 and bool(pointed.str.contains(r"^[+-]?[1-9]\d{0,2}\.\d{3}$").all())
+
+
+def read_numbers(table: Table, column: pl.Series, advice: str = "") -> np.ndarray:
+    """Finite numbers, with NaN where missing. Any other cell is an error."""
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+        values = column.cast(pl.Float64)
+    elif column.dtype == pl.Duration:
+        values = column.dt.total_microseconds() / 1e6
+    else:
+        values, stray = _best_reading(table, column.cast(pl.String))
+        if stray.any():
+            raise table.fault(column, stray, f"which is not a number{advice}")
+    numbers = values.to_numpy()
+    if (too_large := np.abs(numbers) > _LARGEST).any():
+        raise table.fault(column, too_large, "which is infinite or too large to use")
+    return numbers
+
+
+def looks_numeric(sample: pl.Series) -> bool:
+    """Whether most of these cells, from `value_text` and none missing, were meant as numbers.
+
+    Numbers with a unit count, so that they are reported instead of becoming categories. Codes
+    with leading zeros do not.
+    """
+    if sample.str.contains(r"^0\d+$").any() and sample.str.contains(r"^\d+$").all():
+        return bool(sample.str.len_chars().max() == 2)  # but hours and months are often padded
+    is_number = _parse(sample, ".").is_not_null() | _parse(sample, ",").is_not_null()
+    if sample.n_unique() > 20:
+        is_number |= sample.str.contains(_WITH_UNIT)
+    return is_number.sum() > len(sample) / 2

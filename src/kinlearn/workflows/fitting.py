@@ -1,0 +1,163 @@
+"""`kinlearn fit`: from a raw table to a tuned model and an honest comparison."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from kinlearn._base.validation import check_choice, check_count
+from kinlearn.evaluation import comparison
+from kinlearn.evaluation.comparison import TITLES, Comparison
+from kinlearn.evaluation.progress import Listener, Progress
+from kinlearn.evaluation.splits import Splitter
+from kinlearn.evaluation.tuning import TUNING_ROWS, Choice, Tuner
+from kinlearn.kernels.functions import KERNELS
+from kinlearn.storage.atomic import PathLike, check_output
+from kinlearn.storage.models import save
+from kinlearn.storage.read import read_table
+from kinlearn.storage.write import TABLE_SUFFIXES
+from kinlearn.tabular.dataset import Dataset, read_dataset
+from kinlearn.tabular.model import TableModel
+from kinlearn.tabular.recipe import Recipe
+from kinlearn.tabular.table import Dialect
+from kinlearn.workflows.showing import overview
+
+_FINAL_TOL = 1e-5
+_FEWEST_NEW_TASKS = 4
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """The model, fitted on all rows, and the comparison, unless there was none."""
+
+    model: TableModel
+    comparison: Comparison | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `kinlearn fit --json` prints."""
+        compared = self.comparison and asdict(self.comparison)
+        for entry in compared["entries"] if compared else ():
+            entry["gain"] = entry["gain"] and entry["gain"]._asdict()
+        return overview(self.model) | {"comparison": compared}
+
+
+def fit(
+    data: Any,
+    target: str,
+    task: str | None = None,
+    *,
+    model: str = "auto",
+    kernel: str = "linear",
+    drop: str | Sequence[str] = (),
+    categorical: str | Sequence[str] = (),
+    split: str = "random",
+    target_type: str | None = None,
+    compare: bool = True,
+    keep_case: bool = False,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    seed: int = 0,
+    output: PathLike | None = None,
+    progress: Listener | None = None,
+) -> FitResult:
+    """Tune and fit a model for each task of a table, and compare it with simpler ones.
+
+    `data` is a path (CSV, TSV, Parquet or xlsx) or a pandas or Polars data frame. The other
+    arguments are the options of `kinlearn fit`. The model is saved if `output` is given, and
+    `progress` is called with what is being done and the share done so far.
+    """
+    check_choice("--model", model, ["auto", *TITLES])
+    check_choice("--kernel", kernel, KERNELS)
+    if target_type is not None:
+        check_choice("--target-type", target_type, ["number", "label"])
+    if check_count("--seed", seed, 0) >= 2**32:
+        raise ValueError(f"--seed must be below {2**32}, not {seed}.")
+    kind, _, time = split.partition(":")
+    if split not in ("random", "new-tasks") and not (kind == "time" and time):
+        raise ValueError(f"--split must be random, time:COLUMN or new-tasks, not {split!r}.")
+    if output is not None:
+        check_output(output, [data])
+        if os.fspath(output).lower().endswith((*TABLE_SUFFIXES, ".xlsx")):
+            raise ValueError(f"{output} is a table's name: give the model one like model.npz.")
+
+    drop, categorical = (
+        [names] if isinstance(names, str) else list(names) for names in (drop, categorical)
+    )
+    named = [name for name in (target, task, time, *drop, *categorical) if name]
+    table = read_table(data, named, Dialect(encoding, decimal, date_order))
+    dataset = read_dataset(
+        table, target, task, time or None, drop, categorical, target_type, keep_case
+    )
+    families = _families(dataset, model, kernel)
+    splitter = Splitter(dataset, kind, seed)
+    _check_split(splitter, table.name)
+
+    rows = np.arange(len(dataset.y))
+    recipe = Recipe.learn(dataset.variables, rows)
+    if not recipe.encodings and task is None:
+        raise ValueError(
+            f"{table.name} has no column that varies, besides the target, to learn from."
+        )
+    folds = comparison.plan_folds(splitter) if compare else []
+    meter = Progress(
+        progress, len(families) + 1 + comparison.count_stages(splitter, folds, families)
+    )
+    choice = _tune(splitter, families, kernel, meter)
+    meter.begin("Fitting on all rows")
+    estimator = clone(choice.estimator)
+    if hasattr(estimator, "tol"):
+        estimator.set_params(tol=_FINAL_TOL)
+    tasks = dataset.tasks
+    estimator.fit(recipe.design(dataset.variables, rows, tasks.codes), dataset.y)
+
+    notes = dataset.notes + recipe.describe(dataset.variables)
+    if len(rows) > TUNING_ROWS and dataset.classes:
+        notes.append(f"Tuning used a sample of up to {TUNING_ROWS:,} rows.")
+    if folds and len(rows) > comparison.COMPARISON_ROWS:
+        notes.append(f"The comparison used a sample of up to {comparison.COMPARISON_ROWS:,} rows.")
+    if compare and not folds:
+        notes.append(f"No comparison: it needs at least {comparison.FEWEST_ROWS} rows.")
+    fitted = TableModel(
+        dataset.target, dataset.task, tasks.names, tasks.keys, np.bincount(tasks.codes),
+        dataset.classes, keep_case, recipe, estimator, choice.calibration, notes,
+    )  # fmt: skip
+    compared = comparison.compare(splitter, folds, families, kernel, meter) if folds else None
+    if output is not None:
+        save(fitted, output)
+    meter.finish()
+    return FitResult(fitted, compared)
+
+
+def _families(dataset: Dataset, model: str, kernel: str) -> list[str]:
+    if not dataset.classes and (model not in ("auto", "ridge") or kernel != "linear"):
+        raise ValueError(
+            f"The target {dataset.target!r} is a number, and the SVMs and their kernels are for "
+            "labels: use --model ridge, or --target-type label."
+        )
+    if model == "ridge" and kernel != "linear":
+        raise ValueError("--model ridge is linear: use --model npsvm with a kernel.")
+    if model != "auto":
+        return [model]
+    return ["ridge", "npsvm"] if dataset.classes else ["ridge"]
+
+
+def _check_split(splitter: Splitter, name: str) -> None:
+    data = splitter.data
+    if splitter.kind == "new-tasks" and len(data.tasks.keys) < _FEWEST_NEW_TASKS:
+        raise ValueError(
+            f"--split new-tasks needs --task, with at least {_FEWEST_NEW_TASKS} tasks in {name}."
+        )
+    if data.time is not None and np.ptp(data.time) == 0:
+        raise ValueError(f"{name} cannot be split in time: all its rows have the same time.")
+
+
+def _tune(splitter: Splitter, families: list[str], kernel: str, meter: Progress) -> Choice:
+    tuner, choices = Tuner(splitter, np.arange(len(splitter.data.y)), meter.tick), []
+    for family in families:
+        meter.begin(f"Tuning {TITLES[family]}")
+        choices.append(tuner.family(family, kernel))
+    return min(choices, key=lambda choice: choice.loss)
