@@ -12,6 +12,7 @@ import kinlearn
         kinlearn.MultiTaskTwinSVC(),
         kinlearn.MultiTaskRidge(),
         kinlearn.MultiTaskRidgeClassifier(),
+        kinlearn.MultiTaskRidgeClassifier(loss="logistic"),
     ]
 )
 def test_scikit_learn_checks(estimator, check):

@@ -25,6 +25,7 @@ from kinlearn.tabular.calibration import Calibration, class_scores
 SVMS: dict[str, Any] = {"npsvm": MultiTaskNPSVC, "svm": MultiTaskSVC, "twin": MultiTaskTwinSVC}
 TUNING_ROWS = 40_000
 _SEARCH_TOL = 1e-3  # rankings settle long before the last digits of the objective
+_LOGISTIC_COEFFICIENTS = 600  # classes × features; beyond this the logistic loss takes minutes
 _POWERS = [10.0**k for k in range(-5, 4)]
 
 
@@ -107,7 +108,10 @@ class Tuner:
     def ridge(self) -> Choice:
         if not self.data.classes:
             return Choice(MultiTaskRidge(0))
-        return self.validate(MultiTaskRidgeClassifier(0))
+        cost = self.data.n_classes * self.folds[0].X_train.shape[1]
+        losses = ["squared"] + ["logistic"] * (cost <= _LOGISTIC_COEFFICIENTS)
+        choices = [self.validate(MultiTaskRidgeClassifier(0, loss=loss)) for loss in losses]
+        return min(choices, key=lambda choice: choice.loss)
 
     def svm(self, family: str, kernel: str) -> Choice:
         """Search the freedom of the deviations, C(1 − s), and of the shared plane, C·s, in turn.

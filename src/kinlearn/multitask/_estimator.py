@@ -78,19 +78,6 @@ class MultiTaskEstimator(BaseEstimator):
             _tasks.warn_of_unseen(ids[tasks == _tasks.UNSEEN])
         return features, tasks
 
-    def _rows_by_task(self, tasks: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        order, starts = _tasks.sort_by_task(tasks + 1, len(self.tasks_) + 1)
-        for place in np.flatnonzero(np.diff(starts)):
-            yield int(place) - 1, order[starts[place] : starts[place + 1]]
-
-    def _apply_planes(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        """Every plane's value on each row: (rows, planes)."""
-        values = np.empty((len(tasks), self.planes_.shape[1]))
-        for task, rows in self._rows_by_task(tasks):
-            planes = self.planes_[task]
-            values[rows] = features[rows] @ planes[:, :-1].T + planes[:, -1]
-        return values
-
     def _plane_axes(self) -> tuple[int, ...]:
         """The axes of `coef_` between the task and the feature."""
         return ()
@@ -150,7 +137,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):
         return np.where(labels[:, None] == self._contests(), 1.0, -1.0)
 
     def _contest_scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        return self._apply_planes(features, tasks)
+        return apply_planes(self.planes_, features, tasks)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A score per row, positive for `classes_[1]`; with more classes, a score per class."""
@@ -162,6 +149,21 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):
         return self.classes_[
             (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
         ]
+
+
+def rows_by_task(tasks: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each task that occurs, UNSEEN included, with its rows."""
+    order, starts = _tasks.sort_by_task(tasks + 1, int(tasks.max()) + 2)
+    for place in np.flatnonzero(np.diff(starts)):
+        yield int(place) - 1, order[starts[place] : starts[place + 1]]
+
+
+def apply_planes(planes: np.ndarray, features: Any, tasks: np.ndarray) -> np.ndarray:
+    """Every plane's value on each row: (rows, planes)."""
+    values = np.empty((len(tasks), planes.shape[1]))
+    for task, rows in rows_by_task(tasks):
+        values[rows] = features[rows] @ planes[task, :, :-1].T + planes[task, :, -1]
+    return values
 
 
 def check_sharing(sharing: Any, n_features: int) -> np.ndarray:

@@ -9,42 +9,17 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg.lapack import dpstrf
 
-from kinlearn._base.memory import require_memory
 from kinlearn._base.threads import blas_threads
-from kinlearn._base.validation import dense
-from kinlearn.multitask._estimator import TrainingSet
-from kinlearn.multitask._tasks import sort_by_task
+from kinlearn.multitask._moments import Moments
 
-MAX_FEATURES = 5_000
 _MAX_ROUNDS = 60
 _SETTLED = 1e-4  # a round's gain in log evidence per row; in all it must also be below 1
 # Relative to the noise. Only data that have none reach these, which keep the solves well conditioned.
 _LARGEST_SHARED, _LARGEST_OWN = 1e4, 1e6
-_BLOCK = 4096
 
 
-class Moments(NamedTuple):
-    """Each task as at most as many rows as columns, with the same sums of squares and products.
-
-    Columns are the standardised features, the constant and the centred targets. Tasks of similar
-    height are padded with zero rows and stacked, so that NumPy can treat a stack at once.
-    """
-
-    stacks: list[np.ndarray]
-    members: list[np.ndarray]
-    n_rows: float
-    mean: np.ndarray
-    scale: np.ndarray
-    target_mean: np.ndarray
-
-    def uncentred(self) -> "Moments":
-        """The same, with deviations measured at the origin of the user's features."""
-        d, stacks = len(self.mean), [stack.copy() for stack in self.stacks]
-        for stack in stacks:
-            stack[..., :d] += stack[..., d : d + 1] * (self.mean / self.scale)
-        return self._replace(stacks=stacks, mean=np.zeros(d))
+Learn = Literal["each", "scale", "nothing"]
 
 
 class Posterior(NamedTuple):
@@ -59,71 +34,6 @@ class Posterior(NamedTuple):
     whitened: list[np.ndarray]  # stacks of W, with WᵀW = Zᵀ(I + Z·diag(own)·Zᵀ)⁻¹Z
     log_evidence: float
     n_iter: int = 1
-
-
-def task_moments(data: TrainingSet, targets: np.ndarray) -> Moments:
-    d = data.features.shape[1]
-    if d > MAX_FEATURES:
-        raise ValueError(
-            f"The ridge models take at most {MAX_FEATURES:,} features, not {d:,}: for wider data "
-            "use MultiTaskSVC or MultiTaskNPSVC with a fixed sharing."
-        )
-    order, starts = sort_by_task(data.tasks, data.n_tasks)
-    width = d + 1 + targets.shape[1]
-    require_memory(
-        6.0 * width * (np.minimum(np.diff(starts), width).sum() + width + data.n_tasks),
-        f"A ridge model of {data.n_tasks:,} tasks and {d:,} features",
-        "use fewer features",
-    )
-    shares = data.weights / data.weights.sum()
-    (mean, scale), target_mean = _mean_and_scale(data.features, shares), shares @ targets
-
-    def weighted_rows(rows: np.ndarray) -> np.ndarray:
-        block = np.ones((len(rows), width))
-        block[:, :d] = (dense(data.features[rows]) - mean) / scale
-        block[:, d + 1 :] = targets[rows] - target_mean
-        block *= np.sqrt(data.weights[rows, None])
-        return block
-
-    groups: dict[int, list[tuple[int, np.ndarray]]] = {}
-    for task in range(data.n_tasks):
-        rows = order[starts[task] : starts[task + 1]]
-        if len(rows) <= width:
-            block = weighted_rows(rows)
-        else:
-            blocks = (weighted_rows(rows[i : i + _BLOCK]) for i in range(0, len(rows), _BLOCK))
-            block = _square_root(sum(part.T @ part for part in blocks))
-        groups.setdefault(int(np.log(len(block)) / np.log(1.3)), []).append((task, block))
-    stacks = []
-    for group in groups.values():
-        stacks.append(np.zeros((len(group), max(len(block) for _, block in group), width)))
-        for place, (_, block) in zip(stacks[-1], group, strict=True):
-            place[: len(block)] = block
-    members = [np.array([task for task, _ in group]) for group in groups.values()]
-    return Moments(stacks, members, float(data.weights.sum()), mean, scale, target_mean)
-
-
-def _mean_and_scale(features: Any, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Measured from the first row, so that a constant column centres to exactly zero."""
-    first = dense(features[:1])[0]
-    offset, square = np.zeros(len(first)), np.zeros(len(first))
-    with np.errstate(over="ignore", invalid="ignore"):
-        for start in range(0, len(shares), _BLOCK):
-            block = dense(features[start : start + _BLOCK]) - first
-            offset += shares[start : start + _BLOCK] @ block
-            square += shares[start : start + _BLOCK] @ block**2
-    if not np.isfinite(square).all():
-        raise ValueError("X has values too large to square: scale the features.")
-    spread = np.sqrt(np.maximum(square - offset**2, 0.0))
-    return first + offset, np.where(spread > 0, spread, 1.0)
-
-
-def _square_root(gram: Any) -> np.ndarray:
-    """R with RᵀR = gram, and as many rows as its rank."""
-    norms = np.sqrt(gram.diagonal())
-    norms[norms == 0] = 1.0
-    factor, pivots, rank, _ = dpstrf(gram / norms / norms[:, None], tol=1e-14)
-    return np.triu(factor)[:rank, np.argsort(pivots)] * norms
 
 
 def posterior(moments: Moments, shared_variance: np.ndarray, own_variance: np.ndarray) -> Posterior:
@@ -154,9 +64,12 @@ def posterior(moments: Moments, shared_variance: np.ndarray, own_variance: np.nd
         deviations[members] = own_variance[:, None] * (stack[..., :d].mT @ residual)
         misfit += float((residual**2).sum())
     freedom = max(moments.n_rows - 1, 1.0)
-    noise = misfit / (freedom * n_targets)
+    noise = 1.0 if moments.noise_is_one else misfit / (freedom * n_targets)
     log_volume += 2 * np.log(factor[0].diagonal()).sum()
-    log_evidence = -(log_volume + freedom * np.log(max(noise, 1e-300))) / 2
+    log_evidence = (
+        -(log_volume + (misfit if moments.noise_is_one else freedom * np.log(max(noise, 1e-300))))
+        / 2
+    )
     designs = [stack[..., :d] for stack in whitened]
     return Posterior(
         shared, deviations, shared_variance, own_variance, noise, covariance, designs, log_evidence
@@ -180,14 +93,14 @@ def _solve_lower(roots: np.ndarray, sides: np.ndarray) -> np.ndarray:
 
 
 def learn_variances(
-    moments: Moments, shared: np.ndarray, own: np.ndarray, learn: Literal["each", "scale"]
+    moments: Moments, shared: np.ndarray, own: np.ndarray, learn: Learn
 ) -> Posterior:
     """From these variances, learn the shared one and `each` deviation's, or one common `scale`."""
     update = _update_each if learn == "each" else _update_scale
     with blas_threads(1):  # the products are small, and alternate between NumPy's BLAS and SciPy's
         current = posterior(moments, shared, own)
         for n_iter in range(2, _MAX_ROUNDS + 1):
-            if current.noise <= 0:
+            if learn == "nothing" or current.noise <= 0:
                 break
             previous, current = (
                 current,
@@ -244,22 +157,3 @@ def _update_scale(fit: Posterior) -> tuple[np.ndarray, np.ndarray]:
     room = _LARGEST_SHARED / (shared + own).min()
     growth = _next(size, freedom.sum() + own_freedom.sum(), 1.0, max(room, 1.0))
     return shared * growth, own * growth
-
-
-def learn_sharing(data: TrainingSet, targets: np.ndarray) -> tuple[Moments, Posterior]:
-    """The fit with every variance learned."""
-    moments = task_moments(as_frequencies(data), targets)
-    d = len(moments.mean) + 1
-    # One task cannot tell a deviation from the shared plane.
-    own = np.full(d, 0.1 / d if data.n_tasks > 1 else 0.0)
-    own[-1] *= d
-    return moments, learn_variances(moments, np.full(d, 1.0 / d), own, "each")
-
-
-def sharing_of(fit: Posterior) -> np.ndarray:
-    return fit.shared_variance / (fit.shared_variance + fit.own_variance)
-
-
-def as_frequencies(data: TrainingSet) -> TrainingSet:
-    """Weights count as repeats of a row. Ones that average below 1 cannot, and are scaled up."""
-    return data._replace(weights=data.weights / min(data.weights.mean(), 1.0))

@@ -6,15 +6,17 @@ import numpy as np
 from scipy.special import ndtri
 from sklearn.base import RegressorMixin
 
-from kinlearn._base.validation import check_number, dense
-from kinlearn.multitask import _evidence
+from kinlearn._base.validation import check_choice, check_number, dense
 from kinlearn.multitask._estimator import (
     MultiTaskClassifier,
     MultiTaskEstimator,
     TrainingSet,
+    apply_planes,
     check_sharing,
     is_auto,
+    rows_by_task,
 )
+from kinlearn.multitask._ridge_solvers import RidgeFit, fit_ridge
 from kinlearn.multitask._tasks import UNSEEN
 
 
@@ -23,42 +25,22 @@ class _RidgeModel(MultiTaskEstimator):
     alpha: Any
 
     def _fit_planes(
-        self, data: TrainingSet, targets: np.ndarray
-    ) -> tuple[_evidence.Moments, _evidence.Posterior]:
-        alpha = None
+        self, data: TrainingSet, targets: np.ndarray, logistic: bool = False
+    ) -> RidgeFit:
+        sharing = alpha = None
+        if not is_auto(self.sharing):
+            sharing = check_sharing(self.sharing, data.features.shape[1])
         if not is_auto(self.alpha):
             alpha = check_number("alpha, unless it is 'auto',", self.alpha, 0, above=True)
-        if is_auto(self.sharing):
-            moments, fit = _evidence.learn_sharing(data, targets)
-            sharing = _evidence.sharing_of(fit)
-        else:
-            sharing = check_sharing(self.sharing, data.features.shape[1])
-        if alpha is not None or not is_auto(self.sharing):
-            moments, fit = _fit_with_sharing(data, targets, sharing, alpha)
-
-        unit = np.append(moments.scale, 1.0)
-        planes = np.concatenate([fit.deviations + fit.shared, fit.shared[None]]).mT / unit
-        planes[..., -1] += moments.target_mean - planes[..., :-1] @ moments.mean
-        self.planes_ = np.ascontiguousarray(planes)
-        self.sharing_, self.intercept_sharing_ = sharing[:-1], float(sharing[-1])
-        self.alpha_ = (unit**2 / (fit.shared_variance + fit.own_variance))[:-1]
-        self.n_iter_ = fit.n_iter
-        return moments, fit
-
-
-def _fit_with_sharing(
-    data: TrainingSet, targets: np.ndarray, sharing: np.ndarray, alpha: float | None
-) -> tuple[_evidence.Moments, _evidence.Posterior]:
-    """The stated objective on the features as given, learning `alpha` if there is none."""
-    counted = _evidence.as_frequencies(data)
-    moments = _evidence.task_moments(counted, targets).uncentred()
-    variance = np.append(moments.scale**2, 1.0)
-    if alpha is None:
-        variance /= variance.sum()
-        start = (sharing * variance, (1 - sharing) * variance)
-        return moments, _evidence.learn_variances(moments, *start, "scale")
-    variance /= alpha * moments.n_rows / data.weights.sum()
-    return moments, _evidence.posterior(moments, sharing * variance, (1 - sharing) * variance)
+        # Logistic targets each weigh the rows their own way, so they cannot share one solve.
+        groups = np.hsplit(targets, targets.shape[1]) if logistic else [targets]
+        fits = [fit_ridge(data, group, sharing, alpha, logistic) for group in groups]
+        self.planes_ = np.concatenate([fit.planes for fit in fits], axis=1)
+        sharings = np.squeeze([fit.sharing for fit in fits])
+        self.sharing_, self.intercept_sharing_ = sharings[..., :-1], sharings.T[-1]
+        self.alpha_ = np.squeeze([fit.alpha for fit in fits])[..., :-1]
+        self.n_iter_ = max(fit.posterior.n_iter for fit in fits)
+        return fits[0]
 
 
 class MultiTaskRidge(RegressorMixin, _RidgeModel):
@@ -111,7 +93,7 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
         targets = data.y.astype(np.float64)[:, None]
         if not np.abs(targets).max() < 1e100:
             raise ValueError("y has values that are NaN, or too large to square.")
-        moments, fit = self._fit_planes(data, targets)
+        *_, units, moments, fit = self._fit_planes(data, targets)
         self.noise_variance_ = fit.noise
         by_task = {
             int(task): block[block.any(axis=1)]
@@ -120,8 +102,8 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
         }
         blocks = [by_task[task] for task in range(data.n_tasks)]
         self.posterior_ = {
-            "mean": moments.mean,
-            "scale": moments.scale,
+            "origin": units.origin,
+            "scale": units.scale,
             "own_variance": fit.own_variance,
             "covariance": fit.covariance,
             "whitened": np.concatenate(blocks),
@@ -132,7 +114,7 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predictions and, on request, the standard deviation of a new observation about each."""
         features, tasks = self._query(X)
-        mean = self._apply_planes(features, tasks)[:, 0]
+        mean = apply_planes(self.planes_, features, tasks)[:, 0]
         return (mean, self._predictive_std(features, tasks)) if return_std else mean
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
@@ -147,9 +129,9 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
 
     def _predictive_std(self, features: Any, tasks: np.ndarray) -> np.ndarray:
         known, variance = self.posterior_, np.empty(len(tasks))
-        for task, rows in self._rows_by_task(tasks):
+        for task, rows in rows_by_task(tasks):
             z = np.ones((len(rows), features.shape[1] + 1))
-            z[:, :-1] = (dense(features[rows]) - known["mean"]) / known["scale"]
+            z[:, :-1] = (dense(features[rows]) - known["origin"]) / known["scale"]
             prior = z * known["own_variance"]
             own = (prior * z).sum(axis=1)
             if task != UNSEEN:
@@ -167,7 +149,12 @@ class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
     Parameters
     ----------
     task_column, sharing, alpha
-        As in `MultiTaskRidge`. All classes use the same learned values.
+        As in `MultiTaskRidge`.
+    loss : {"squared", "logistic"}, default="squared"
+        With "squared", all classes share one solve and the learned values. "logistic" puts
+        2·log(1 + exp(−y f)) in place of the squared error, so that scores are log-odds. It costs
+        about ten solves a class, and pays where a class is rare or the features have outliers.
+        With more than two classes it gives `sharing_` and `alpha_` a first axis for the class.
     class_weight : dict, "balanced" or None, default=None
         Multiplies the weight of each class's rows.
 
@@ -185,14 +172,17 @@ class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
         *,
         sharing: Any = "auto",
         alpha: Any = "auto",
+        loss: str = "squared",
         class_weight: Any = None,
     ) -> None:
         self.task_column = task_column
         self.sharing = sharing
         self.alpha = alpha
+        self.loss = loss
         self.class_weight = class_weight
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         data = self._labelled_set(X, y, sample_weight)
-        self._fit_planes(data, self._signs(data.y))
+        logistic = check_choice("loss", self.loss, ["squared", "logistic"]) == "logistic"
+        self._fit_planes(data, self._signs(data.y), logistic)
         return self

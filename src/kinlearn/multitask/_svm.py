@@ -10,7 +10,7 @@ from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
 from kinlearn.kernels.functions import Kernel
 from kinlearn.multitask._dual import Loss, Solution
-from kinlearn.multitask._estimator import TrainingSet
+from kinlearn.multitask._estimator import TrainingSet, apply_planes
 from kinlearn.multitask._problems import Options
 from kinlearn.multitask._svm_base import MultiTaskSVM
 from kinlearn.multitask._twin import solve_twin_plane
@@ -263,4 +263,6 @@ class MultiTaskTwinSVC(MultiTaskSVM):
         return self.basis_
 
     def _kernel_values(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        return self._apply_planes(Kernel(**self.kernel_).matrix(features, self.basis_), tasks)
+        return apply_planes(
+            self.planes_, Kernel(**self.kernel_).matrix(features, self.basis_), tasks
+        )

@@ -11,9 +11,16 @@ from kinlearn._base.memory import require_memory
 from kinlearn._base.threads import Workers, blas_threads
 from kinlearn._base.validation import check_choice, check_count, check_number, per_class
 from kinlearn.kernels.functions import Kernel, make_kernel
-from kinlearn.multitask import _evidence, _problems
+from kinlearn.multitask import _problems
 from kinlearn.multitask._dual import Loss, Solution
-from kinlearn.multitask._estimator import MultiTaskClassifier, TrainingSet, check_sharing, is_auto
+from kinlearn.multitask._estimator import (
+    MultiTaskClassifier,
+    TrainingSet,
+    apply_planes,
+    check_sharing,
+    is_auto,
+)
+from kinlearn.multitask._ridge_solvers import fit_ridge
 
 _KERNEL_BLOCK = 2**22  # kernel values held at a time while predicting
 
@@ -105,7 +112,7 @@ class MultiTaskSVM(MultiTaskClassifier):
                 raise ValueError("A sharing per feature, or 'auto', needs the linear kernel.")
             return np.array([check_sharing(value, 0) for value in values])
         if any(map(is_auto, values)):
-            learned = _evidence.sharing_of(_evidence.learn_sharing(data, self._signs(data.y))[1])
+            learned = fit_ridge(data, self._signs(data.y)).sharing
             values = [learned if is_auto(value) else value for value in values]
         return np.array([check_sharing(value, data.features.shape[1]) for value in values])
 
@@ -163,7 +170,7 @@ class MultiTaskSVM(MultiTaskClassifier):
 
     def _contest_scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
         if self.kernel_["name"] == "linear":
-            values = self._apply_planes(features, tasks)
+            values = apply_planes(self.planes_, features, tasks)
         else:
             step = max(_KERNEL_BLOCK // max(self._kernel_basis().shape[0], 1), 1)
             blocks = (slice(start, start + step) for start in range(0, len(tasks), step))

@@ -23,7 +23,7 @@ _FIELDS: dict[type, str] = {
     multitask.MultiTaskNPSVC: f"{_SVM} C_own epsilon",
     multitask.MultiTaskTwinSVC: f"{_SVM} delta basis_",
     multitask.MultiTaskRidge: f"{_RIDGE} noise_variance_ posterior_",
-    multitask.MultiTaskRidgeClassifier: f"{_RIDGE} {_CLASSIFIER}",
+    multitask.MultiTaskRidgeClassifier: f"{_RIDGE} {_CLASSIFIER} loss",
     TableModel: (
         "target task tasks task_keys task_rows classes keep_case recipe estimator calibration notes"
     ),

@@ -11,7 +11,7 @@ from kinlearn.tabular.text import read_levels
 from kinlearn.workflows.predicting import open_model
 
 INTERCEPT = "(intercept)"
-_SETTINGS = ("kernel", "C", "sharing", "epsilon", "gamma")
+_SETTINGS = ("kernel", "C", "loss", "sharing", "epsilon", "gamma")
 
 
 def overview(model: TableModel) -> dict[str, Any]:
