@@ -19,5 +19,6 @@ def report():
     packages = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
     return (
         f"Measured on {os.cpu_count()} virtual cores of an {processor}, with Python "
-        f"{platform.python_version()}, {blas['internal_api']} ({blas['architecture']} kernels), {packages}."
+        f"{platform.python_version()}, {blas['internal_api']} ({blas['architecture']} kernels), "
+        f"{packages}."
     )

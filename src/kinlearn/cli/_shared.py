@@ -1,5 +1,6 @@
 """Options and output that several commands have in common."""
 
+import csv
 import json
 import math
 import sys
@@ -30,6 +31,16 @@ DateOrder = Annotated[
 ]
 
 _PIPED_WIDTH = 200  # so that a log's lines are not folded
+
+
+def names(lists: list[str] | None) -> list[str]:
+    """Split as a CSV line is, so that a name with a comma can be quoted."""
+    return [
+        name.strip()
+        for row in csv.reader(lists or [], skipinitialspace=True)
+        for name in row
+        if name.strip()
+    ]
 
 
 def console() -> "Console":

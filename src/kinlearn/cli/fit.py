@@ -1,4 +1,3 @@
-import csv
 from typing import Annotated
 
 from typer import Option
@@ -62,8 +61,8 @@ def fit(
             task,
             model=model,
             kernel=kernel,
-            drop=_names(drop),
-            categorical=_names(categorical),
+            drop=_shared.names(drop),
+            categorical=_shared.names(categorical),
             split=split,
             target_type=target_type,
             compare=not no_compare,
@@ -82,13 +81,3 @@ def fit(
         terminal.print_fit(console, result.to_dict())
         terminal.say(console)
         terminal.say(console, f"Saved {output}.")
-
-
-def _names(lists: list[str] | None) -> list[str]:
-    """Split as a CSV line is, so that a name with a comma can be quoted."""
-    return [
-        name.strip()
-        for row in csv.reader(lists or [], skipinitialspace=True)
-        for name in row
-        if name.strip()
-    ]

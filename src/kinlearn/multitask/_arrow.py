@@ -52,6 +52,8 @@ class ArrowDesign:
         self._spans = list(pairwise(cuts.tolist()))
 
     def _per_span(self, run: Callable[[int, int], Any]) -> list[Any]:
+        if len(self._spans) == 1:
+            return [run(*self._spans[0])]
         return self.workers.map(lambda span: run(*span), self._spans)
 
     def planes(self, weights: np.ndarray) -> np.ndarray:

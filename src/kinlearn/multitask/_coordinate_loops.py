@@ -6,7 +6,7 @@
 
 from numpy import ndarray, uint64
 
-from kinlearn._base.compile import compiled
+from kinlearn._base.compile import compiled, prefetch
 
 Rows = tuple[ndarray, ndarray, ndarray]
 
@@ -78,6 +78,9 @@ def sweep_linear(
     values, columns, pointers = rows
     target, epsilon, lo, hi = loss
     count, visits, firm, state = len(active), 0, 1e299, uint64(seed)
+    common, uniform = sharing[0], True  # then a gather per value is saved
+    for share in sharing:
+        uniform &= share == common
     while visits < budget and count > 0:
         for k in range(count - 1, 0, -1):
             state = state * uint64(6364136223846793005) + uint64(1442695040888963407)
@@ -85,7 +88,19 @@ def sweep_linear(
             active[k], active[other] = active[other], active[k]
         visits += count
         kept, steepest, gap = 0, 0.0, 0.0
-        for i in active[:count]:
+        for place in range(count):
+            # Rows come in random order, so without this each would wait for memory.
+            ahead, following = active[min(place + 4, count - 1)], active[min(place + 2, count - 1)]
+            for array in (target, epsilon, lo, hi, multipliers, diagonal):
+                prefetch(array, ahead)
+            prefetch(tasks, ahead)
+            prefetch(pointers, ahead)
+            for k in range(
+                pointers[following], min(pointers[following + 1], pointers[following] + 256), 8
+            ):
+                prefetch(values, k)
+                prefetch(columns, k)
+            i = active[place]
             a, deviation = multipliers[i], deviations[tasks[i]]
             slope = _score(rows, i, constant, shared, deviation) - target[i]
             descent = _descent(a, slope, epsilon[i], lo[i], hi[i])
@@ -109,8 +124,9 @@ def sweep_linear(
                 places = columns[pointers[i] :]
                 for k in range(len(row)):
                     j, move = places[k], step * row[k]
-                    shared[j] += move * sharing[j]
-                    deviation[j] += move - move * sharing[j]
+                    part = move * (common if uniform else sharing[j])
+                    shared[j] += part
+                    deviation[j] += move - part
             else:
                 for k in range(len(row)):
                     move = step * row[k]

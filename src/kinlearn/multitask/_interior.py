@@ -43,6 +43,9 @@ class _Hinges:
     def run(
         self, loop: Callable[..., Any], per_row: tuple[np.ndarray, ...], *scalars: float
     ) -> list[Any]:
+        if len(self._spans) == 1:
+            return [loop(*state, *per_row, *scalars) for state in self._states]
+
         def run_span(span: slice) -> list[Any]:
             return [
                 loop(*[array[span] for array in state + per_row], *scalars)

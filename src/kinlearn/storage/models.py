@@ -1,8 +1,10 @@
 """Model files: a NumPy archive of plain arrays, and one JSON entry that says how they fit together."""
 
 import json
+import os
 import zipfile
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,9 @@ from scipy import sparse
 
 import kinlearn
 from kinlearn._base.memory import require_memory
-from kinlearn.storage.atomic import PathLike, replacing
-from kinlearn.storage.schema import CLASSES, FIELDS, FORMAT_VERSION, OPTIONAL_FIELDS
+from kinlearn.storage.atomic import PathLike, check_output, replacing
+from kinlearn.storage.formats import FORMAT_VERSION, OPTIONAL_FIELDS, class_named, fields_of
+from kinlearn.storage.write import TABLE_SUFFIXES
 
 _ENTRY = "kinlearn"
 _DAMAGE = (
@@ -20,9 +23,16 @@ _DAMAGE = (
 )  # fmt: skip
 
 
+def check_model_output(path: PathLike, inputs: Iterable[object]) -> None:
+    """As `check_output`, and a slip of the hand must not put a model in a table's place."""
+    check_output(path, inputs)
+    if os.fspath(path).lower().endswith((*TABLE_SUFFIXES, ".xlsx")):
+        raise ValueError(f"{path} is a table's name: give the model one like model.npz.")
+
+
 def save(model: Any, path: PathLike) -> None:
     """Write a fitted estimator or `TableModel` to `path`, which is replaced whole or not at all."""
-    if type(model) not in FIELDS:
+    if fields_of(type(model)) is None:
         raise ValueError(f"Only kinlearn's own models can be saved, not a {type(model).__name__}.")
     arrays: dict[str, Any] = {}
     header = {
@@ -75,11 +85,11 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
             return {"objects": _encode(value.tolist(), arrays)}
         arrays[name := f"array{len(arrays)}"] = value
         return {"array": name}
-    if type(value) not in FIELDS:
+    if (fields := fields_of(type(value))) is None:
         raise ValueError(
             f"The model holds {value!r}, and a model file stores data only, never code."
         )
-    fields, state = FIELDS[type(value)], vars(value)
+    state = vars(value)
     if not fields <= state.keys():
         raise ValueError(f"This {type(value).__name__} has not been fitted, so it cannot be saved.")
     saved = sorted((fields | OPTIONAL_FIELDS) & state.keys())
@@ -112,8 +122,8 @@ def _decode(value: Any, archive: Any) -> Any:
 
 
 def _decode_object(value: Any, archive: Any) -> Any:
-    cls, state = CLASSES[value["class"]], value["state"]
-    if state.keys() - OPTIONAL_FIELDS != FIELDS[cls]:
+    cls, state = class_named(value["class"]), value["state"]
+    if state.keys() - OPTIONAL_FIELDS != fields_of(cls):
         raise ValueError(f"Wrong fields for {cls.__name__}.")
     model: Any = object.__new__(cls)
     vars(model).update({name: _decode(item, archive) for name, item in state.items()})

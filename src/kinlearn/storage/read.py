@@ -9,7 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +43,9 @@ def read_table(source: Any, named: Sequence[str], dialect: Dialect) -> Table:
         if content.startswith(b"PAR1"):
             table = _from_parquet(content, name)
         elif content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            table = _tidy(_from_workbook(content, name, named))
+            table = tidy(_from_workbook(content, name, named))
         else:
-            table = _tidy(_from_text(_decode(content, name, dialect.encoding), name, named))
+            table = tidy(_from_text(_decode(content, name, dialect.encoding), name, named))
     if table.frame.is_empty():
         raise ValueError(f"{table.name} has no rows of data.")
     return replace(table, dialect=dialect)
@@ -87,74 +87,89 @@ def _decode(content: bytes, name: str, encoding: str | None) -> str:
         ) from error
 
 
-def _find_header(
+def find_header(
     name: str, named: Sequence[str], heads: dict[Any, list[Record]]
 ) -> tuple[Any, Record]:
-    """Among the first rows under each reading of a file, the widest with all the named columns."""
-    wanted = {fold(column) for column in named}
-    candidates = [
-        (key, record)
-        for key, head in heads.items()
-        for record in head
-        if any(map(str.strip, record[1]))
-    ]
+    """The reading and the row that are the header, given the first rows under each reading.
+
+    That is the widest row with all the named columns. With none named, it is the first row that is
+    mostly filled, under the reading that gives the most rows of one width.
+    """
+    heads = {key: [row for row in head if _filled(row)] for key, head in heads.items()}
+    candidates = [(key, row) for key, head in heads.items() for row in head]
     if not candidates:
         raise ValueError(f"{name} is empty.")
+    wanted = {fold(column) for column in named}
 
-    def fit(candidate: tuple[Any, Record]) -> tuple[int, int]:
-        cells = {fold(cell) for cell in candidate[1][1]} - {""}
-        return len(wanted & cells), len(cells)
+    def found(row: Record) -> set[str]:
+        return wanted.intersection(map(fold, row[1]))
 
-    key, header = max(candidates, key=fit)
-    if not fit((key, header))[0]:  # then any row might win, and the message should quote the header
-        widest = max(len(cells) for _, (_, cells) in candidates)
-        key, header = next(
-            c for c in candidates if 2 * sum(map(bool, c[1][1])) >= widest or c is candidates[-1]
-        )
-    present = {fold(cell) for cell in header[1]}
+    def regularity(key: Any) -> tuple[bool, int, int]:
+        widths = Counter(len(cells) for _, cells in heads[key] if len(cells) > 1)
+        return bool(heads[key]), max(widths.values(), default=0), max(widths, default=0)
+
+    key, header = max(candidates, key=lambda pair: (len(found(pair[1])), _filled(pair[1])))
+    if not found(header):
+        key = max(heads, key=regularity)
+        fullest = max(map(_filled, heads[key]))
+        # An index column, as pandas writes it, has no name.
+        header = next(row for row in heads[key] if _filled(row) + (not row[1][0]) >= 0.7 * fullest)
     for column in named:
-        if fold(column) not in present:
+        if fold(column) not in found(header):
             raise ValueError(no_such_column(name, column, [c.strip() for c in header[1] if c]))
     return key, header
 
 
-def _records(text: str, separator: str, name: str, strict: bool) -> Iterator[Record]:
-    lines = io.StringIO(text, newline=None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    number = 1
+def _filled(row: Record) -> int:
+    return sum(bool(cell.strip()) for cell in row[1])
+
+
+def _records(
+    lines: Iterable[str], separator: str, name: str, first: int | None
+) -> Iterator[Record]:
+    """Rows numbered from `first`. None only looks: from row 1, and forgiving misplaced quotes."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=first is not None)
+    number = start = first or 1
     try:
         for cells in reader:
             yield number, cells
-            number = reader.line_num + 1
+            number = start + reader.line_num
     except csv.Error as error:
-        if strict:
+        if first is not None:
             raise ValueError(
                 f"{name}, row {number}: a quotation mark is out of place ({error})."
             ) from error
 
 
-def _from_text(text: str, name: str, named: Sequence[str]) -> Table:
-    heads = {
-        separator: list(
-            islice(_records(text[: 2**20], separator, name, False), _HEADER_SEARCH_ROWS)
-        )
-        for separator in _SEPARATORS
-    }
-    separator, (header_row, header) = _find_header(name, named, heads)
+def text_chunks(
+    lines: Iterator[str], name: str, named: Sequence[str], rows_per_chunk: int
+) -> Iterator[Table]:
+    """Delimited text as at least one table, reading no further ahead than the chunk in hand."""
+    head = list(islice(lines, _HEADER_SEARCH_ROWS))
+    heads = {separator: list(_records(head, separator, name, None)) for separator in _SEPARATORS}
+    separator, (header_row, header) = find_header(name, named, heads)
     while not header[-1].strip():
         header.pop()
     # Lines above the header need not follow the rules of CSV.
-    lines = io.StringIO(text, newline=None)
-    text = "\n" * len(list(islice(lines, header_row - 1))) + lines.read()
-    records = islice(_records(text, separator, name, True), header_row, None)
+    records = _records(chain(head[header_row - 1 :], lines), separator, name, header_row)
+    rows = _full_rows(islice(records, 1, None), len(header), name)
     schema = {str(k): pl.String for k in range(len(header))}
-    chunks, numbers = [pl.DataFrame(schema=schema)], []
-    rows = _full_rows(records, len(header), name)
-    while chunk := list(islice(rows, _ROWS_PER_CHUNK)):
-        numbers += [number for number, _ in chunk]
-        chunks.append(pl.DataFrame([cells for _, cells in chunk], schema=schema, orient="row"))
-    return _with_header(
-        Table(name, pl.concat(chunks), np.array(numbers), separator=separator), header
+    chunk = list(islice(rows, rows_per_chunk))
+    while True:
+        frame = pl.DataFrame([cells for _, cells in chunk], schema=schema, orient="row")
+        numbers = np.array([number for number, _ in chunk], np.int64)
+        yield _with_header(Table(name, frame, numbers, separator=separator), header)
+        if not (chunk := list(islice(rows, rows_per_chunk))):
+            return
+
+
+def _from_text(text: str, name: str, named: Sequence[str]) -> Table:
+    chunks = list(text_chunks(io.StringIO(text, newline=None), name, named, _ROWS_PER_CHUNK))
+    return replace(
+        chunks[0],
+        frame=pl.concat(chunk.frame for chunk in chunks),
+        row_numbers=np.concatenate([chunk.row_numbers for chunk in chunks]),
+        notes=tuple(dict.fromkeys(note for chunk in chunks for note in chunk.notes)),
     )
 
 
@@ -187,7 +202,7 @@ def _from_workbook(content: bytes, name: str, named: Sequence[str]) -> Table:
             )
             for sheet in book.sheet_names
         }
-        sheet, (header_row, header) = _find_header(name, named, heads)
+        sheet, (header_row, header) = find_header(name, named, heads)
         text, numbers = load(sheet, "string")[header_row:], load(sheet, "float")[header_row:]
     except fastexcel.FastExcelError as error:
         reason = str(error).splitlines()[0]
@@ -221,7 +236,7 @@ def _with_header(table: Table, header: list[str]) -> Table:
     return replace(table, frame=pl.DataFrame(columns), notes=tuple(notes))
 
 
-def _tidy(table: Table) -> Table:
+def tidy(table: Table) -> Table:
     """Leave out rows that are not data: empty ones, and totals at the foot."""
     table = table.keep(
         table.frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy()

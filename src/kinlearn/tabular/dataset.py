@@ -48,7 +48,7 @@ def read_dataset(
     target = table.column(target).name
     task = table.column(task).name if task else None
     dropped, categories = (
-        {table.column(name).name for name in names} for names in (drop, categorical)
+        {table.column(name).name for name in given} for given in (drop, categorical)
     )
     if target == task or target in dropped or task in dropped:
         raise ValueError("The target, the task and the dropped columns must all be different.")
@@ -73,14 +73,14 @@ def read_dataset(
         )
     tasks = read_tasks(table, task, keep_case)
     notes = list(table.notes)
-    for name, column in [
+    for title, column in [
         (task, tasks),
         (target, values),
         *((v.column, v.values) for v in variables),
     ]:
         if isinstance(column, Levels) and column.respelled:
             notes.append(
-                f"In {name}, spellings of {listing(column.respelled, 3)} that differ by letter "
+                f"In {title}, spellings of {listing(column.respelled, 3)} that differ by letter "
                 "case were merged (--keep-case keeps them apart)."
             )
     for variable in variables:

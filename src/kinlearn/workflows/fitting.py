@@ -1,6 +1,5 @@
 """`kinlearn fit`: from a raw table to a tuned model and an honest comparison."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -15,10 +14,9 @@ from kinlearn.evaluation.progress import Listener, Progress
 from kinlearn.evaluation.splits import Splitter
 from kinlearn.evaluation.tuning import TUNING_ROWS, Choice, Tuner
 from kinlearn.kernels.functions import KERNELS
-from kinlearn.storage.atomic import PathLike, check_output
-from kinlearn.storage.models import save
+from kinlearn.storage.atomic import PathLike
+from kinlearn.storage.models import check_model_output, save
 from kinlearn.storage.read import read_table
-from kinlearn.storage.write import TABLE_SUFFIXES
 from kinlearn.tabular.dataset import Dataset, read_dataset
 from kinlearn.tabular.model import TableModel
 from kinlearn.tabular.recipe import Recipe
@@ -80,9 +78,7 @@ def fit(
     if split not in ("random", "new-tasks") and not (kind == "time" and time):
         raise ValueError(f"--split must be random, time:COLUMN or new-tasks, not {split!r}.")
     if output is not None:
-        check_output(output, [data])
-        if os.fspath(output).lower().endswith((*TABLE_SUFFIXES, ".xlsx")):
-            raise ValueError(f"{output} is a table's name: give the model one like model.npz.")
+        check_model_output(output, [data])
 
     drop, categorical = (
         [names] if isinstance(names, str) else list(names) for names in (drop, categorical)

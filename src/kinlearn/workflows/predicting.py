@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import polars as pl
 
@@ -12,19 +12,41 @@ from kinlearn.storage.models import load
 from kinlearn.storage.read import read_table
 from kinlearn.storage.write import check_table_name, write_table
 from kinlearn.tabular.model import TableModel
-from kinlearn.tabular.table import Dialect
+from kinlearn.tabular.table import Dialect, Table
 
 
-def open_model(model: Any) -> TableModel:
-    """A `TableModel`, from itself, a `FitResult` or a path."""
+@runtime_checkable
+class AppliesToTables(Protocol):
+    """A model that knows how to read a table's columns."""
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that it needs, which also identify the header."""
+
+    def apply(self, table: Table, coverage: float) -> pl.DataFrame:
+        """One row for each of the table's."""
+
+
+def open_model(model: Any) -> AppliesToTables:
+    """A model of tables, from itself, from the result of a command, or from a path."""
     source = model if isinstance(model, str | os.PathLike) else None
     model = load(source) if source is not None else getattr(model, "model", model)
-    if not isinstance(model, TableModel):
+    if not isinstance(model, AppliesToTables):
         raise ValueError(
             f"{source or 'The model'} is a bare {type(model).__name__}, with no recipe for a "
             "table's columns: use it from Python, or make a model with kinlearn fit."
         )
     return model
+
+
+def open_fitted(model: Any, action: str) -> TableModel:
+    """As `open_model`, for an `action` that needs a model made by `fit`."""
+    opened = open_model(model)
+    if not isinstance(opened, TableModel):
+        raise ValueError(
+            f"Only a model made by kinlearn fit can be {action}, not a {type(opened).__name__}."
+        )
+    return opened
 
 
 def predict(

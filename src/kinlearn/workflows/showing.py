@@ -8,7 +8,7 @@ import polars as pl
 from kinlearn.tabular.model import TableModel
 from kinlearn.tabular.table import listing
 from kinlearn.tabular.text import read_levels
-from kinlearn.workflows.predicting import open_model
+from kinlearn.workflows.predicting import open_fitted
 
 INTERCEPT = "(intercept)"
 _SETTINGS = ("kernel", "C", "loss", "sharing", "epsilon", "gamma")
@@ -46,7 +46,7 @@ def show(model: Any, task: object = None) -> dict[str, Any]:
     or of the one named, and the features by how much they `vary`: the spread of their coefficient
     over tasks, times the feature's standard deviation.
     """
-    fitted = open_model(model)
+    fitted = open_fitted(model, "shown")
     shown = list(range(len(fitted.tasks))) if task is None else [_position(fitted, str(task))]
     summary = overview(fitted) | {
         "task_rows": {fitted.tasks[t]: int(fitted.task_rows[t]) for t in shown}

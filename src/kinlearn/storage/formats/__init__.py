@@ -1,0 +1,30 @@
+"""What a model file may hold: the classes, and the fields of each.
+
+These tables are the file format. Changing a released entry needs a new FORMAT_VERSION, a migration
+from the old one, and a fixture. A class is imported when it is needed, from the path given here
+and never from one in the file.
+"""
+
+from importlib import import_module
+
+from kinlearn.storage.formats import multitask, tabular
+
+FORMAT_VERSION = 1
+OPTIONAL_FIELDS = frozenset({"feature_names_in_"})
+
+_ENTRIES = {
+    path.rpartition(".")[2]: (path.rpartition(".")[0], frozenset(fields.split()))
+    for family in (multitask, tabular)
+    for path, fields in family.FIELDS.items()
+}
+CLASS_NAMES = frozenset(_ENTRIES)
+
+
+def class_named(name: str) -> type:
+    return getattr(import_module(f"kinlearn.{_ENTRIES[name][0]}"), name)
+
+
+def fields_of(cls: type) -> frozenset[str] | None:
+    """None for a class that model files cannot hold."""
+    known = cls.__name__ in _ENTRIES and class_named(cls.__name__) is cls
+    return _ENTRIES[cls.__name__][1] if known else None
