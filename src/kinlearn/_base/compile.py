@@ -32,6 +32,11 @@ def compiled(loop: Loop) -> Loop:
         return numba.njit(**_OPTIONS)(loop)
 
 
+def helper(loop: Loop) -> Loop:
+    """For a loop that only other loops call. It is cached with them, and needs no way in from Python."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(loop)
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """In a compiled loop: start loading `array[index]` into the cache. Any index is safe."""

@@ -46,6 +46,7 @@ class ArrowDesign:
         sizes = np.diff(starts)
         self.lines = np.concatenate([[0], np.cumsum(np.minimum(sizes, d))])
         self._signs = np.repeat(np.where(sizes < d, 1.0, -1.0), np.diff(self.lines))[:, None]
+        self._has_tall, self._has_short = sizes.max() >= d, sizes.min() < d
         effort = np.cumsum(sizes + 3 * np.minimum(sizes, d) + 1)
         shares = np.linspace(0, effort[-1], workers.shares(n * d) + 1)
         cuts = np.unique(np.searchsorted(effort, shares, side="right"))
@@ -110,14 +111,18 @@ class ArrowDesign:
         def factor_span(first: int, last: int) -> np.ndarray:
             schur, gram, scales = np.zeros((d, d)), np.zeros((d + 3, d + 3)), np.empty(d)
             arrays = (self.columns, self.starts, lines, own, curvature, factors)
-            loops.factor_tasks(first, last, *arrays, schur, gram, scales)
+            # Each is compiled only if it is needed.
+            if self._has_tall:
+                loops.fill_tall_tasks(first, last, *arrays, schur, gram)
+            if self._has_short:
+                loops.fill_short_tasks(first, last, *arrays, scales)
+            loops.eliminate(first, last, lines, factors, scales)
             own_lines = slice(lines[first], lines[last])
             coupled = factors[own_lines, d:]
             return schur + coupled.T @ (self._signs[own_lines] * coupled)
 
         border = self.shared[:, None] * sum(self._per_span(factor_span)) * self.shared
-        border.flat[:: d + 1] += 1.0
-        loops.eliminate(border, 0, d, 0, np.empty(d))
+        loops.eliminate(0, 1, np.array([0, d]), border, np.empty(d))
 
         def step(pull: np.ndarray, weights: np.ndarray | float) -> np.ndarray:
             sides = self.weights(pull)

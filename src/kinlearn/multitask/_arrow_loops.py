@@ -14,7 +14,7 @@ from typing import Any
 
 from numpy import int64, ndarray
 
-from kinlearn._base.compile import compiled
+from kinlearn._base.compile import compiled, helper
 
 # Diagonals grow by this share, which keeps collinear columns' rounding errors from turning a
 # pivot negative. It damps the step and leaves the optimum where it is.
@@ -25,7 +25,7 @@ _BLOCK = 1024
 _TOP: Any = int64(0)
 
 
-@compiled
+@helper
 def _add_lines(out: ndarray, matrix: ndarray, scales: ndarray, top: int, left: int) -> None:
     """out += Σ_j scales[j] · matrix[top + j, left:], four lines at a time."""
     last = len(scales) - 1
@@ -41,7 +41,7 @@ def _add_lines(out: ndarray, matrix: ndarray, scales: ndarray, top: int, left: i
             out[i] += s0 * m0[i] + s1 * m1[i] + s2 * m2[i] + s3 * m3[i]
 
 
-@compiled
+@helper
 def _dot(left: ndarray, right: ndarray) -> float:
     total = 0.0
     for i in range(len(left)):
@@ -49,7 +49,15 @@ def _dot(left: ndarray, right: ndarray) -> float:
     return total
 
 
-@compiled
+@helper
+def _add_four(line: ndarray, at: int, s0: float, s1: float, s2: float, s3: float) -> None:
+    line[at] += s0
+    line[at + 1] += s1
+    line[at + 2] += s2
+    line[at + 3] += s3
+
+
+@helper
 def _add_gram(gram: ndarray, columns: ndarray, curvature: ndarray, start: int) -> None:
     """Add the upper triangle of ZᵀDZ in 4 × 4 tiles, whose sums stay in registers.
 
@@ -71,9 +79,10 @@ def _add_gram(gram: ndarray, columns: ndarray, curvature: ndarray, start: int) -
                 s10, s11, s12, s13 = s10 + x1 * y0, s11 + x1 * y1, s12 + x1 * y2, s13 + x1 * y3
                 s20, s21, s22, s23 = s20 + x2 * y0, s21 + x2 * y1, s22 + x2 * y2, s23 + x2 * y3
                 s30, s31, s32, s33 = s30 + x3 * y0, s31 + x3 * y1, s32 + x3 * y2, s33 + x3 * y3
-            tile = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
-            for cell in range(16):
-                gram[a + (cell >> 2), b + (cell & 3)] += tile[cell]
+            _add_four(gram[a], b, s00, s01, s02, s03)
+            _add_four(gram[a + 1], b, s10, s11, s12, s13)
+            _add_four(gram[a + 2], b, s20, s21, s22, s23)
+            _add_four(gram[a + 3], b, s30, s31, s32, s33)
 
 
 @compiled
@@ -96,23 +105,26 @@ def sum_rows(
 
 
 @compiled
-def eliminate(factors: ndarray, top: int, k: int, left: int, scales: ndarray) -> None:
-    """Turn lines [A | B] into [U | U⁻ᵀB], for A = UᵀU ⪰ I whose k columns start at `left`."""
-    for i in range(k):
-        line = factors[top + i, left + i :]
-        for j in range(i):
-            scales[j] = -factors[top + j, left + i]
-        floor = 1.0 + _DAMPING * line[0]
-        line[0] += floor - 1.0
-        _add_lines(line, factors, scales[:i], top, left + i)
-        line[0] = max(line[0], floor)
-        shrink = 1.0 / math.sqrt(line[0])
-        for j in range(len(line)):
-            line[j] *= shrink
+def eliminate(first: int, last: int, lines: ndarray, factors: ndarray, scales: ndarray) -> None:
+    """Turn each task's lines [A | B] into [U | U⁻ᵀB], where UᵀU = I + A."""
+    for t in range(first, last):
+        top, k = lines[t], lines[t + 1] - lines[t]
+        left = len(scales) - k
+        for i in range(k):
+            line = factors[top + i, left + i :]
+            for j in range(i):
+                scales[j] = -factors[top + j, left + i]
+            floor = 1.0 + _DAMPING * line[0]
+            line[0] += floor
+            _add_lines(line, factors, scales[:i], top, left + i)
+            line[0] = max(line[0], floor)
+            shrink = 1.0 / math.sqrt(line[0])
+            for j in range(len(line)):
+                line[j] *= shrink
 
 
 @compiled
-def factor_tasks(
+def fill_tall_tasks(
     first: int,
     last: int,
     columns: ndarray,
@@ -123,39 +135,50 @@ def factor_tasks(
     factors: ndarray,
     schur: ndarray,
     gram: ndarray,
-    scales: ndarray,
 ) -> None:
-    """Fill the tasks' lines of `factors`, zero on entry, and add each H to `schur`."""
+    """Write [OHO | OH] for the tasks with k = d, and add their H to `schur`."""
     d = len(columns)
     for t in range(first, last):
-        start, stop, top, k = starts[t], starts[t + 1], lines[t], lines[t + 1] - lines[t]
-        if k == d:
-            for a in range(d):
-                for b in range(a, d):
-                    gram[a, b] = 0.0
-            for block in range(start, stop, _BLOCK):
-                _add_gram(gram, columns, curvature[block : min(block + _BLOCK, stop)], block)
-            for a in range(d):
-                for b in range(a, d):
-                    h = gram[a, b]
-                    schur[a, b] += h
-                    factors[top + a, b] = own[a] * h * own[b]
-                    factors[top + a, d + b] = own[a] * h
-                    factors[top + b, d + a] = own[b] * h
-                factors[top + a, a] += 1.0
-                schur[a, a] += _DAMPING * gram[a, a]
-        else:
-            for i in range(k):
-                root = math.sqrt(curvature[start + i])
-                for j in range(d):
-                    factors[top + i, d + j] = root * columns[j, start + i]
-                    scales[j] = own[j] * own[j] * factors[top + i, d + j]
-                line = factors[top + i, d - k + i : d]
-                _add_lines(line, columns, scales, _TOP, start + i)
-                for j in range(k - i):
-                    line[j] *= math.sqrt(curvature[start + i + j])
-                line[0] += 1.0
-        eliminate(factors, top, k, d - k, scales)
+        if lines[t + 1] - lines[t] < d:
+            continue
+        for block in range(starts[t], starts[t + 1], _BLOCK):
+            _add_gram(gram, columns, curvature[block : min(block + _BLOCK, starts[t + 1])], block)
+        top = lines[t]
+        for a in range(d):
+            schur[a, a] += _DAMPING * gram[a, a]
+            for b in range(a, d):
+                h, gram[a, b] = gram[a, b], 0.0
+                schur[a, b] += h
+                factors[top + a, b] = own[a] * h * own[b]
+                factors[top + a, d + b] = own[a] * h
+                factors[top + b, d + a] = own[b] * h
+
+
+@compiled
+def fill_short_tasks(
+    first: int,
+    last: int,
+    columns: ndarray,
+    starts: ndarray,
+    lines: ndarray,
+    own: ndarray,
+    curvature: ndarray,
+    factors: ndarray,
+    scales: ndarray,
+) -> None:
+    """Write [√D ZO²Zᵀ √D | √D Z] for the tasks with k < d, into lines that are zero."""
+    d = len(columns)
+    for t in range(first, last):
+        start, top, k = starts[t], lines[t], lines[t + 1] - lines[t]
+        for i in range(k if k < d else 0):
+            root = math.sqrt(curvature[start + i])
+            for j in range(d):
+                factors[top + i, d + j] = root * columns[j, start + i]
+                scales[j] = own[j] * own[j] * factors[top + i, d + j]
+            line = factors[top + i, d - k + i : d]
+            _add_lines(line, columns, scales, _TOP, start + i)
+            for j in range(k - i):
+                line[j] *= math.sqrt(curvature[start + i + j])
 
 
 @compiled

@@ -6,19 +6,19 @@
 
 from numpy import ndarray, uint64
 
-from kinlearn._base.compile import compiled, prefetch
+from kinlearn._base.compile import compiled, helper, prefetch
 
 Rows = tuple[ndarray, ndarray, ndarray]
 
 
-@compiled
+@helper
 def _minimise(a: float, slope: float, bend: float, epsilon: float, lo: float, hi: float) -> float:
     """The best value of one multiplier: soft-threshold by ε, then clip."""
     point, reach = a - slope / bend, epsilon / bend
     return min(max(point - min(max(point, -reach), reach), lo), hi)
 
 
-@compiled
+@helper
 def _descent(a: float, slope: float, epsilon: float, lo: float, hi: float) -> float:
     """How fast the best feasible move lowers the dual. Negative: how firmly `a` is held."""
     up = -slope - (epsilon if a >= 0.0 else -epsilon) if a < hi else -1e300
@@ -26,7 +26,7 @@ def _descent(a: float, slope: float, epsilon: float, lo: float, hi: float) -> fl
     return max(up, down)
 
 
-@compiled
+@helper
 def _score(rows: Rows, i: int, constant: float, shared: ndarray, deviation: ndarray) -> float:
     values, columns, pointers = rows
     row = values[pointers[i] : pointers[i + 1]]

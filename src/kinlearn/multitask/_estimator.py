@@ -115,7 +115,9 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):
     def _labelled_set(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
         """As `_training_set`, with y as positions in `classes_` and class weights applied."""
         data = self._training_set(X, y, sample_weight)
-        check_classification_targets(data.y)
+        # Whole numbers need no checking, which would sort them twice more.
+        if data.y.dtype.kind not in "biu":
+            check_classification_targets(data.y)
         classes = np.unique(data.y)
         if len(classes) < 2:
             raise ValueError(

@@ -15,10 +15,10 @@ which is faster than storing them.
 
 from numpy import ndarray
 
-from kinlearn._base.compile import compiled
+from kinlearn._base.compile import compiled, helper
 
 
-@compiled
+@helper
 def _newton(
     share: float,
     above: float,

@@ -35,7 +35,7 @@ _NEWTON_SYSTEMS = 16
 # Below these many features, or rows of M, BLAS's threads cost more than they save.
 _WIDE_FOR_BLAS, _TALL_FOR_BLAS = 100, 1000
 # Coordinate descent is tried first when the interior point method would cost this many passes.
-# It needs far fewer where there are more features than rows, as with a kernel.
+# It needs far fewer where there are more coefficients than rows, as with a kernel.
 _WORTH_TRYING, _WORTH_TRYING_WIDE = 300, 30
 # Past this, a score's rounding error is no longer small beside the margin of 1.
 _LARGEST_KERNEL_VALUE = 1e13
@@ -134,7 +134,7 @@ class LinearProblem(Problem):
         super().__init__(features, tasks, n_tasks, options)
 
     def _is_wide(self) -> bool:
-        return self.features.shape[1] >= self.n
+        return self.features.shape[1] * self.n_tasks >= self.n
 
     def _arrow_cost(self) -> float:
         d, sizes = float(len(self.sharing)), np.diff(self.starts).astype(float)
