@@ -1,0 +1,158 @@
+"""Random feature maps: rows to features whose dot products approximate a kernel.
+
+A map is plain data. Its `values` are computed in the precision asked for, for any block of rows.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import row_norms
+
+from kinlearn._base.memory import require_memory
+from kinlearn._base.validation import dense
+from kinlearn.kernels.functions import Kernel
+
+# In units of gamma‖x − centre‖². Beyond the reach, float32 loses the distance between near rows.
+_FLOAT32_REACH = 100.0
+# Within this norm no exponent needs clipping. Products of tiny values are subnormal, and very slow.
+_SAFE_NORM = 10.0
+_LEAST_EXPONENT = {4: -40.0, 8: -300.0}
+
+
+@dataclass(eq=False, repr=False)
+class NystroemMap:
+    """Kernel values to `landmarks` (Williams and Seeger), times `whitening` if there is one.
+
+    Whitened, the features' dot products are K_xm K_mm⁺ K_my. A method that only needs moments
+    leaves the map unwhitened, and applies `inverse_root` once to the moments instead.
+
+    >>> rows = np.random.default_rng(0).normal(size=(30, 2))
+    >>> kernel = Kernel("poly", 1.0, 2, 1.0)
+    >>> features = NystroemMap.sample(kernel, rows, 10, np.random.default_rng(0)).whitened()
+    >>> Z = features.values(rows)
+    >>> Z.shape, np.allclose(Z @ Z.T, kernel.matrix(rows, rows))
+    ((30, 6), True)
+    """
+
+    kernel: tuple[str, float, int, float]  # a model file gives a `Kernel` back as a plain tuple
+    landmarks: Any
+    whitening: np.ndarray | None = None
+
+    @classmethod
+    def sample(cls, kernel: Kernel, rows: Any, count: int, random: Any) -> Self:
+        """`count` of the dense or CSR `rows` as landmarks, or all of them if there are fewer."""
+        chosen = sample_rows(rows, count, random).astype(np.float64)
+        return cls(kernel, sparse.csr_array(chosen) if sparse.issparse(chosen) else chosen)
+
+    @property
+    def size(self) -> int:
+        return self.landmarks.shape[0] if self.whitening is None else self.whitening.shape[1]
+
+    def gram(self) -> np.ndarray:
+        count = self.landmarks.shape[0]
+        require_memory(4.0 * count**2, f"A kernel of {count:,} landmarks", "lower n_features")
+        gram = Kernel(*self.kernel).matrix(self.landmarks, self.landmarks)
+        if not np.isfinite(gram).all():
+            raise ValueError("The kernel overflows: scale the features, or lower gamma or degree.")
+        return gram
+
+    def inverse_root(self, cutoff: float) -> np.ndarray:
+        """K_mm^(−1/2) up to a rotation, without eigenvalues below `cutoff` times the largest."""
+        values, vectors = np.linalg.eigh(self.gram())
+        kept = np.flatnonzero(values > cutoff * values[-1])[::-1]
+        if not len(kept):  # a kernel that is zero everywhere
+            return np.zeros((len(values), 1))
+        return vectors[:, kept] / np.sqrt(values[kept])
+
+    def whitened(self, cutoff: float = 1e-10) -> Self:
+        return replace(self, whitening=self.inverse_root(cutoff))
+
+    def values(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
+        kernel = Kernel(*self.kernel)
+        if kernel.name == "rbf" and not (sparse.issparse(rows) or sparse.issparse(self.landmarks)):
+            values = _dense_rbf(rows, self.landmarks, kernel.gamma, dtype)
+        else:
+            values = kernel.matrix(rows.astype(np.float64), self.landmarks)
+        if self.whitening is not None:
+            values = values @ self.whitening
+        return values.astype(dtype, copy=False)
+
+
+@dataclass(eq=False, repr=False)
+class FourierMap:
+    """√(2/m)·cos((x − centre)·W + b) for the Gaussian kernel (Rahimi and Recht)."""
+
+    centre: np.ndarray
+    frequencies: np.ndarray
+    phases: np.ndarray
+
+    @classmethod
+    def draw(cls, gamma: float, centre: np.ndarray, count: int, random: Any) -> Self:
+        what = f"A Fourier map from {len(centre):,} inputs to {count:,} features"
+        require_memory(2.0 * len(centre) * count, what, "use Nyström or Fastfood features")
+        frequencies = random.normal(0, np.sqrt(2 * gamma), (len(centre), count))
+        return cls(centre, frequencies, random.uniform(0, 2 * np.pi, count))
+
+    @property
+    def size(self) -> int:
+        return len(self.phases)
+
+    def values(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
+        if sparse.issparse(rows):
+            angles = (rows @ self.frequencies - self.centre @ self.frequencies).astype(dtype)
+        else:
+            angles = centred(rows, self.centre, dtype) @ self.frequencies.astype(dtype, copy=False)
+        return cosines(angles, self.phases)
+
+
+@dataclass(eq=False, repr=False)
+class LinearMap:
+    """The inputs themselves, standardised: the features of the linear kernel."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.centre)
+
+    def values(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
+        return ((dense(rows) - self.centre) / self.scale).astype(dtype, copy=False)
+
+
+def sample_rows(rows: Any, count: int, random: Any) -> Any:
+    """A copy of up to `count` rows, in their order."""
+    total = rows.shape[0]
+    return rows[np.sort(random.choice(total, min(count, total), replace=False))]
+
+
+def centred(rows: np.ndarray, centre: np.ndarray, dtype: Any) -> np.ndarray:
+    """Subtract first and round afterwards, so that rows far from the origin keep their digits."""
+    return np.subtract(rows, centre, out=np.empty(rows.shape, dtype), casting="same_kind")
+
+
+def cosines(angles: np.ndarray, phases: np.ndarray) -> np.ndarray:
+    """√(2/m)·cos(angles + phases), in place."""
+    angles += phases.astype(angles.dtype)
+    np.cos(angles, out=angles)
+    angles *= (2 / len(phases)) ** 0.5
+    return angles
+
+
+def _dense_rbf(rows: np.ndarray, landmarks: np.ndarray, gamma: float, dtype: Any) -> np.ndarray:
+    """Two extra columns carry the squared norms, so that one product gives the whole exponent."""
+    centre, root = np.median(landmarks[:: 1 + len(landmarks) // 16], axis=0), (2 * gamma) ** 0.5
+    sides = []
+    for side, points in enumerate((rows, landmarks)):
+        padded = np.ones((len(points), points.shape[1] + 2), dtype)
+        scaled = np.multiply(points - centre, root, out=padded[:, :-2], casting="same_kind")
+        padded[:, side - 2] = -0.5 * row_norms(scaled, squared=True)
+        sides.append(padded)
+    if dtype == np.float32 and sides[1][:, -1].min() < -_FLOAT32_REACH:
+        return _dense_rbf(rows, landmarks, gamma, np.float64)
+    exponent = sides[0] @ sides[1].T
+    if min(sides[0][:, -2].min(initial=0), sides[1][:, -1].min()) < -_SAFE_NORM:
+        np.clip(exponent, _LEAST_EXPONENT[exponent.itemsize], 0, out=exponent)
+    return np.exp(exponent, out=exponent)
