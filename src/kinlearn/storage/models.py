@@ -30,7 +30,7 @@ def check_model_output(path: PathLike, inputs: Iterable[object]) -> None:
         raise ValueError(f"{path} is a table's name: give the model one like model.npz.")
 
 
-def save(model: Any, path: PathLike) -> None:
+def save(model: Any, path: PathLike, *, compress: bool = True) -> None:
     """Write a fitted estimator or `TableModel` to `path`, which is replaced whole or not at all."""
     if fields_of(type(model)) is None:
         raise ValueError(f"Only kinlearn's own models can be saved, not a {type(model).__name__}.")
@@ -42,7 +42,7 @@ def save(model: Any, path: PathLike) -> None:
     }
     arrays[_ENTRY] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     with replacing(path) as file:
-        np.savez_compressed(file, **arrays)
+        (np.savez_compressed if compress else np.savez)(file, **arrays)
 
 
 def load(path: PathLike) -> Any:

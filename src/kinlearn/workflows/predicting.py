@@ -70,10 +70,14 @@ def predict(
         check_output(output, [model, data])
         check_table_name(output)
     fitted = open_model(model)
-    table = read_table(data, fitted.columns, Dialect(encoding, decimal, date_order))
-    for note in table.notes:
-        warnings.warn(note, stacklevel=2)
-    predictions = fitted.apply(table, coverage)
+    dialect = Dialect(encoding, decimal, date_order)
+    if hasattr(fitted, "apply_source"):  # it reads more than tables
+        predictions = fitted.apply_source(data, dialect)
+    else:
+        table = read_table(data, fitted.columns, dialect)
+        for note in table.notes:
+            warnings.warn(note, stacklevel=2)
+        predictions = fitted.apply(table, coverage)
     if output is not None:
         write_table(predictions, output)
     return predictions
