@@ -23,6 +23,7 @@ TITLES = {"npsvm": "MTNPSVM", "svm": "RMTL", "twin": "DMTSVM", "ridge": "multi-t
 COMPARISON_ROWS = 200_000
 FEWEST_ROWS = 20
 _FOLDS = 4
+_SLIGHT = 0.002  # a difference below this share of the model's loss counts as a tie
 # With more than these, one held-out quarter is evidence enough; with fewer, every row takes a turn.
 _AMPLE_ROWS, _AMPLE_TASKS = 2000, 100
 
@@ -132,7 +133,8 @@ def compare(
         entries.append(Entry(name, scores, None if name == MODEL else gains[name]))
     simple = [TASK_MEAN, *_structures(splitter)]
     rival = min(simple, key=lambda name: gains[name].mean)
-    doubted = [name for name in simple if not gains[name].low > 0]
+    slight = _SLIGHT * float(losses[MODEL].mean())
+    doubted = [name for name in simple if _outcome(gains[name], slight) <= 0]
     metric = "log loss" if data.classes else "R²"
     standing = rival if rival in doubted or not doubted else doubted[0]
     return Comparison(
@@ -143,34 +145,40 @@ def compare(
         entries=entries,
         rival=rival,
         sharing_helps=data.task is not None and not doubted,
-        boosting_does_better=gains[BOOSTING].high < 0,
-        verdict=_verdict(gains, standing, metric, data.task is not None),
+        boosting_does_better=_outcome(gains[BOOSTING], slight) < 0,
+        verdict=_verdict(gains, slight, standing, metric, data.task is not None),
         worse_tasks=_worse_tasks(losses[rival] - losses[MODEL], tasks, data.tasks.names)
         if data.task
         else [],
     )
 
 
-def _verdict(gains: dict[str, Difference], rival: str, metric: str, has_tasks: bool) -> list[str]:
+def _outcome(gain: Difference, slight: float) -> int:
+    """1 for a win and -1 for a loss, if it is both certain and worth having; otherwise 0."""
+    return int(gain.low > 0 and gain.mean > slight) - int(gain.high < 0 and gain.mean < -slight)
+
+
+def _verdict(
+    gains: dict[str, Difference], slight: float, rival: str, metric: str, has_tasks: bool
+) -> list[str]:
     def evidence(name: str) -> str:
         mean, low, high = gains[name]
         return f"gain in {metric} {mean:+.4f}, 95% interval {low:+.4f} to {high:+.4f}"
 
     gain, opening = gains[rival], "Sharing does not help" if has_tasks else "With no task column"
-    if gain.low > 0:
+    if _outcome(gain, slight) > 0:
         opening = "Sharing helps" if has_tasks else opening
         finding = f"this model beats the best simpler one, '{rival}'"
-    elif gain.high < 0:
+    elif _outcome(gain, slight) < 0:
         finding = f"the simpler model '{rival}' does better"
     else:
         finding = f"the simpler model '{rival}' is as good, as far as these rows can tell"
     verdict = [f"{opening}: {finding} ({evidence(rival)})."]
     for name, title in ((BOOSTING, "Boosting"), (LAST_VALUE, "Repeating the last value")):
         if name in gains:
-            low, high = gains[name][1:]
-            outcome = (
-                "does better" if high < 0 else "does worse" if low > 0 else "does about as well"
-            )
+            outcome = ["does better", "does about as well", "does worse"][
+                _outcome(gains[name], slight) + 1
+            ]
             verdict.append(f"{title} {outcome} ({evidence(name)}).")
     return verdict
 

@@ -29,7 +29,8 @@ class ArrowDesign:
     """Row i of Φ holds shared∘z_i for the shared plane, and own∘z_i for its task's deviation.
 
     θ has a line per task and a last line for the shared plane. A Newton system costs
-    O(nd² + Td³), and less where tasks have fewer rows than features.
+    O(nd² + Td³), and less where tasks have fewer rows than features, unless `by_features` gives
+    those the d × d form too, which is slower and loses fewer digits.
     """
 
     def __init__(
@@ -39,15 +40,17 @@ class ArrowDesign:
         shared: np.ndarray,
         own: np.ndarray,
         workers: Workers,
+        by_features: bool = False,
     ) -> None:
         self.columns, self.starts, self.shared, self.own = columns, starts, shared, own
         self.workers = workers
         d, n = columns.shape
         sizes = np.diff(starts)
-        self.lines = np.concatenate([[0], np.cumsum(np.minimum(sizes, d))])
-        self._signs = np.repeat(np.where(sizes < d, 1.0, -1.0), np.diff(self.lines))[:, None]
-        self._has_tall, self._has_short = sizes.max() >= d, sizes.min() < d
-        effort = np.cumsum(sizes + 3 * np.minimum(sizes, d) + 1)
+        heights = np.full(len(sizes), d) if by_features else np.minimum(sizes, d)
+        self.lines = np.concatenate([[0], np.cumsum(heights)])
+        self._signs = np.repeat(np.where(heights < d, 1.0, -1.0), heights)[:, None]
+        self._has_tall, self.has_short = heights.max() == d, heights.min() < d
+        effort = np.cumsum(sizes + 3 * heights + 1)
         shares = np.linspace(0, effort[-1], workers.shares(n * d) + 1)
         cuts = np.unique(np.searchsorted(effort, shares, side="right"))
         self._spans = list(pairwise(cuts.tolist()))
@@ -114,7 +117,7 @@ class ArrowDesign:
             # Each is compiled only if it is needed.
             if self._has_tall:
                 loops.fill_tall_tasks(first, last, *arrays, schur, gram)
-            if self._has_short:
+            if self.has_short:
                 loops.fill_short_tasks(first, last, *arrays, scales)
             loops.eliminate(first, last, lines, factors, scales)
             own_lines = slice(lines[first], lines[last])

@@ -1,7 +1,7 @@
 """Inner loops of the arrow solve. Each public one handles the tasks from `first` up to `last`.
 
 `columns` is features × rows with the rows sorted by task, so that every long loop is contiguous.
-Task t owns rows starts[t]:starts[t+1] and k = min(rows, features) lines of `factors`, from
+Task t owns rows starts[t]:starts[t+1] and k lines (at most d, the features) of `factors`, from
 lines[t]. Those lines hold [U | W]: U is a k × k Cholesky factor ending at column d, and W is k × d.
 With H = ZᵀDZ and O the diagonal scale of the deviations:
 

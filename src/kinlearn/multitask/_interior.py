@@ -33,7 +33,9 @@ class _Hinges:
             margin = np.where(cost > 0, 1.0, -1.0) * (scores - loss.target) + loss.epsilon
             above = np.maximum(margin, 0.0) + _START_OFFSET
             below = np.subtract(above, margin, out=margin)
-            self._states.append((cost, np.full(len(cost), 0.5), above, below))
+            self._states.append(
+                (cost, np.full(len(cost), 0.5), above, below, np.zeros(len(cost), np.int8))
+            )
             self.mass += 2 * float(np.abs(cost).sum())
             self.slack += inner(np.abs(cost), above + below) / 2
         self._workers = design.workers
@@ -70,12 +72,16 @@ def solve_interior_point(design: Design, loss: Loss, tol: float, max_iter: int |
     if hinges.mass == 0:
         return certify(design, loss, weights, np.zeros(len(loss.lo)), 0)
     best: Solution | None = None
-    snap_below = _FIRST_SNAP * tol
+    snap_below, lowest = _FIRST_SNAP * tol, np.inf
     last = max_iter or MAX_ITER
     for n_iter in range(1, last + 1):
         length = _advance(design, hinges, weights, len(loss.lo))
         estimate = hinges.slack / (hinges.loss + design.squared_norm(weights) / 2)
-        exhausted = n_iter == last or not (estimate > _ROUNDING and length > 1e-8)
+        lowest = min(lowest, hinges.slack)
+        # Past the reach of the arithmetic, steps vanish or the slack climbs again.
+        exhausted = n_iter == last or not (
+            estimate > _ROUNDING and hinges.slack < 1e3 * lowest and length > 1e-8
+        )
         if estimate > snap_below and not exhausted:
             continue
         solution = _snap(design, loss, hinges, weights, n_iter)

@@ -7,6 +7,7 @@ hinge of each row:
     share     α in (0, 1): the hinge adds cost·α to the row's multiplier
     above     z > 0, and
     below     ξ > 0, with z − ξ = margin
+    heading   −1 or +1 once α is clearly bound for 0 or 1, else 0
 
 The central path has αz = (1 − α)ξ = μ. Since c weighs the barrier as it weighs the loss, a row of
 weight 2 follows the same path as two copies of it. Steps are recomputed where they are needed,
@@ -53,6 +54,7 @@ def add_pull(
     share: ndarray,
     above: ndarray,
     below: ndarray,
+    heading: ndarray,
     predicted: ndarray,
     pull: ndarray,
     curvature: ndarray,
@@ -72,6 +74,7 @@ def measure_step(
     share: ndarray,
     above: ndarray,
     below: ndarray,
+    heading: ndarray,
     predicted: ndarray,
     change: ndarray,
     rates: ndarray,
@@ -96,6 +99,7 @@ def take_step(
     share: ndarray,
     above: ndarray,
     below: ndarray,
+    heading: ndarray,
     predicted: ndarray,
     change: ndarray,
     aim: float,
@@ -107,7 +111,11 @@ def take_step(
         a, z, xi, sign = share[i], above[i], below[i], 1.0 if cost[i] > 0.0 else -1.0
         da, dz, dxi = _newton(a, z, xi, sign * predicted[i], sign * change[i], aim, 1.0)
         stride = length if cost[i] != 0.0 else 0.0
+        # Small is not enough, since a large M_ii makes every α small: it must also shrink faster
+        # than its partner.
+        falls, rises = da * z < dz * a, -da * xi < dxi * (1.0 - a)
         a, z, xi = a + stride * da, z + stride * dz, xi + stride * dxi
+        heading[i] = -1 if falls & (a < z) else 1 if rises & (1.0 - a < xi) else 0
         share[i], above[i], below[i] = a, z, xi
         slack += sign * cost[i] * (a * z + (1.0 - a) * xi)
         loss += sign * cost[i] * max(xi - z, 0.0)
@@ -116,12 +124,18 @@ def take_step(
 
 @compiled
 def add_snapped_pull(
-    cost: ndarray, share: ndarray, above: ndarray, below: ndarray, pull: ndarray, curvature: ndarray
+    cost: ndarray,
+    share: ndarray,
+    above: ndarray,
+    below: ndarray,
+    heading: ndarray,
+    pull: ndarray,
+    curvature: ndarray,
 ) -> None:
     """As `add_pull`, with decided hinges put on their bounds and the rest left to make up for it."""
     for i in range(len(cost)):
         a, z, xi = share[i], above[i], below[i]
-        undecided = (a > z) & (1.0 - a > xi)
-        pull[i] += cost[i] * (a if undecided else 1.0 if xi > z else 0.0)
+        undecided = heading[i] == 0
+        pull[i] += cost[i] * (a if undecided else 1.0 if heading[i] > 0 else 0.0)
         bend = abs(cost[i]) * a * (1.0 - a) / (z * (1.0 - a) + xi * a)
         curvature[i] += bend if undecided else 0.0

@@ -32,6 +32,7 @@ _ARROW_PRODUCT, _ARROW_SCALAR, _BLAS_PRODUCT = 0.07, 0.25, 0.035
 _SPARSE_VALUE, _DENSE_VALUE, _CACHED_VALUE, _ROW_VISIT = 2.0, 0.5, 0.8, 30.0
 _PASS_OVERHEAD = 20_000.0
 _NEWTON_SYSTEMS = 16
+_WIDEST_RETRY = 1000
 # Below these many features, or rows of M, BLAS's threads cost more than they save.
 _WIDE_FOR_BLAS, _TALL_FOR_BLAS = 100, 1000
 # Coordinate descent is tried first when the interior point method would cost this many passes.
@@ -81,7 +82,7 @@ class Problem(ABC):
         design = self._design
         large_factor = isinstance(design, GramDesign) and self.n > _TALL_FOR_BLAS
         with blas_threads(None if large_factor else 1):
-            return self._finish(method(design, loss, tol, max_iter))
+            return self._finish(design, method(design, loss, tol, max_iter))
 
     @cached_property
     def _design(self) -> Design:
@@ -114,7 +115,7 @@ class Problem(ABC):
     def _is_wide(self) -> bool:
         return True
 
-    def _finish(self, solution: Solution) -> Solution:
+    def _finish(self, design: Design, solution: Solution) -> Solution:
         return solution
 
 
@@ -132,6 +133,20 @@ class LinearProblem(Problem):
     ) -> None:
         self.sharing, self.constant = sharing, constant
         super().__init__(features, tasks, n_tasks, options)
+
+    def solve(self, loss: Loss) -> Solution:
+        solution = super().solve(loss)
+        if solution.gap <= self.options.tol or self.solver != INTERIOR or self.options.max_iter:
+            return solution
+        # Products between rows lose their digits when features are large and unscaled.
+        by_rows = not isinstance(self._design, ArrowDesign) or self._design.has_short
+        d = len(self.sharing)
+        if not (
+            by_rows and d <= _WIDEST_RETRY and fits_in_memory(d * (3.0 * self.n_tasks * d + self.n))
+        ):
+            return solution
+        self._design = self._arrow(by_features=True)
+        return min(solution, super().solve(loss), key=lambda attempt: attempt.gap)
 
     def _is_wide(self) -> bool:
         return self.features.shape[1] * self.n_tasks >= self.n
@@ -165,9 +180,12 @@ class LinearProblem(Problem):
                 rows = self._sorted[start:stop]
                 matrix[start:stop, start:stop] += self._weighted_products(rows, 1 - self.sharing)
             return GramDesign(matrix)
+        return self._arrow(by_features=False)
+
+    def _arrow(self, by_features: bool) -> ArrowDesign:
         columns = feature_major(self.features, self.order, self.constant)
         scales = np.sqrt(self.sharing), np.sqrt(1 - self.sharing)
-        return ArrowDesign(columns, self.starts, *scales, self.options.workers)
+        return ArrowDesign(columns, self.starts, *scales, self.options.workers, by_features)
 
     def _weighted_products(self, rows: Any, weights: np.ndarray) -> np.ndarray:
         scaled = rows @ sparse.diags_array(np.sqrt(weights[:-1]))
@@ -175,9 +193,9 @@ class LinearProblem(Problem):
         products += weights[-1] * self.constant**2
         return products
 
-    def _finish(self, solution: Solution) -> Solution:
-        if isinstance(self._design, ArrowDesign):
-            return solution._replace(weights=self._design.planes(solution.weights))
+    def _finish(self, design: Design, solution: Solution) -> Solution:
+        if isinstance(design, ArrowDesign):
+            return solution._replace(weights=design.planes(solution.weights))
         shape = (self.n_tasks, self.n)
         by_task = sparse.csr_array((solution.weights, self.order, self.starts), shape=shape)
         planes = np.zeros((self.n_tasks + 1, len(self.sharing)))

@@ -171,10 +171,10 @@ def _warn_if_suspect(variable: Variable, y: np.ndarray) -> None:
         return
     if abs(np.corrcoef(values, y)[0, 1]) > 0.9999:
         doubt = "looks like a copy of the target; if so, leave it out with --drop"
-    elif (np.diff(values) == 1).mean() > 0.95:
-        doubt = "looks like a row number; if so, leave it out with --drop"
     elif "date" in name.casefold() and values.min() > 20_000 and values.max() < 60_000:
         doubt = "looks like a spreadsheet's date numbers, but is used as a plain number"
+    elif (np.diff(values) == 1).mean() > 0.95:
+        doubt = "looks like a row number; if so, leave it out with --drop"
     else:
         return
     warnings.warn(f"Column {name!r} {doubt}.", stacklevel=5)
