@@ -1,0 +1,24 @@
+"""Transfer Lasso: refresh a linear model with few changes."""
+
+from kinlearn.transfer._batch import TransferPath
+from kinlearn.transfer._inputs import LostFeatureWarning
+from kinlearn.transfer._linear import (
+    TransferLasso,
+    TransferLassoCV,
+    TransferLogisticRegression,
+    TransferLogisticRegressionCV,
+)
+from kinlearn.transfer._multitask import MultiTaskTransferLasso, MultiTaskTransferLogisticRegression
+from kinlearn.transfer._path import transfer_path
+
+__all__ = [
+    "LostFeatureWarning",
+    "MultiTaskTransferLasso",
+    "MultiTaskTransferLogisticRegression",
+    "TransferLasso",
+    "TransferLassoCV",
+    "TransferLogisticRegression",
+    "TransferLogisticRegressionCV",
+    "TransferPath",
+    "transfer_path",
+]

@@ -1,0 +1,291 @@
+"""Rows made ready for the solver once, to serve any number of paths."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg.lapack import dpstrf
+
+from kinlearn._base.memory import require_memory
+from kinlearn.transfer import _engine, _penalty
+from kinlearn.transfer._columns import Columns
+from kinlearn.transfer._gram_step import empty_gram
+from kinlearn.transfer._losses import Fit
+from kinlearn.transfer._sweep_step import empty_sweeps
+
+# Working sets up to these sizes are solved exactly, larger ones by coordinate descent.
+_GRAM_ALWAYS, _GRAM_SPARSE, _GRAM_RIDGE, _GRAM_DENSE = 400, 200, 100, 2500
+# Dense least squares with this many rows per column is first reduced to a square problem.
+_TALL = 3
+_BLOCK_ROWS = 1024
+_NO_ROWS = np.empty(0, np.uint32)
+
+
+class Spec(NamedTuple):
+    """What defines a problem, besides its rows, `alpha` and `transfer`. `source` is (planes, features)."""
+
+    logistic: bool
+    source: np.ndarray
+    source_intercept: np.ndarray
+    penalty_weights: np.ndarray
+    l1_ratio: float = 1.0
+    standardize: bool = False
+    fit_intercept: bool = True
+    intercept_penalty: float = 0.0
+    tol: float = 1e-6
+    max_iter: int = 200
+
+
+class TransferPath(NamedTuple):
+    """One entry per alpha, from the largest down.
+
+    `coefs` is (alphas, features), or (alphas, classes, features) for more than two classes.
+    `dual_gaps` are relative to the objective. `n_changes` counts the coefficients that differ from
+    the source, and `n_iter` the Newton steps.
+    """
+
+    alphas: np.ndarray
+    coefs: np.ndarray
+    intercepts: np.ndarray
+    dual_gaps: np.ndarray
+    n_changes: np.ndarray
+    n_iter: np.ndarray
+
+
+class Batch:
+    """X is a float64 array or sparse matrix, y holds numbers or class positions, weights are positive.
+
+    The solver sees centred columns, less those that say nothing, and scores that start at the source's.
+    """
+
+    def __init__(self, X: Any, y: np.ndarray, weights: np.ndarray, spec: Spec) -> None:
+        mass = weights.sum()
+        if spec.logistic and spec.fit_intercept and spec.intercept_penalty == 0:
+            # The likelihood has no maximum in the intercept of a class that never occurs.
+            n_present = np.count_nonzero(np.bincount(y))
+            if n_present == 1:
+                spec = spec._replace(fit_intercept=False)
+            elif n_present < len(spec.source):
+                spec = spec._replace(intercept_penalty=1 / mass)
+        self.spec, self.weights = spec, weights / mass
+        self.has_source = bool(spec.source.any())
+        self.scores = np.empty((len(spec.source), len(y)))
+        self.scores[:] = spec.source_intercept[:, None]
+        if self.has_source:
+            self.scores += (X @ spec.source.T).T
+        self.target, self.intercept = y.astype(np.float64), spec.source_intercept
+        self.floor = 1e-9
+        if not spec.logistic:
+            self._reduce_target()
+        means = self.weights @ X
+        self.means = means if spec.fit_intercept else np.zeros_like(means)
+        if sparse.issparse(X):
+            self._take_sparse(X, means)
+        elif spec.logistic or len(X) < max(_TALL * X.shape[1], 200):
+            self._take_dense(X, means)
+        else:
+            self._take_tall(X, means)
+
+    def _reduce_target(self) -> None:
+        """Least squares needs only the source's errors, and its intercept has a closed form."""
+        size = self.weights @ self.target**2
+        self.target -= self.scores[0]
+        self.scores[:] = 0
+        if self.spec.fit_intercept:
+            level = self.weights @ self.target
+            self.target -= level
+            self.intercept = self.intercept + level / (1 + self.spec.intercept_penalty)
+        spread = self.weights @ self.target**2
+        if not np.isfinite(size + spread):
+            raise ValueError("y or the source's predictions are too large to square: rescale them.")
+        if spread <= 1e-28 * size:  # only rounding is left to fit
+            self.target[:] = 0
+        self.floor = max(1e-9 * spread, 1e-20 * size, 1e-200)
+
+    def _choose_columns(self, means: np.ndarray, variances: np.ndarray) -> None:
+        """Set `places`, the columns to fit, and their `scales`. The others keep the source's value."""
+        if not np.isfinite(variances.sum() + means @ means):
+            raise ValueError("X has values too large to square: rescale it.")
+        useful = variances > 1e-24 * means**2
+        if not (self.spec.fit_intercept or self.spec.standardize):
+            useful |= means != 0
+        self.places = np.flatnonzero(useful)
+        self.scales = np.sqrt(variances[useful]) if self.spec.standardize else 1.0
+        self.means = self.means[useful]
+        if self.spec.logistic and self.spec.fit_intercept:
+            self.means = np.append(self.means, -1.0)
+
+    def _set_dense(self, columns: np.ndarray) -> None:
+        width, shift = len(self.means), np.zeros(len(self.means))
+        shift[len(columns) :] = -1
+        starts = np.minimum(np.arange(width + 1), len(columns)) * columns.shape[1]
+        self.columns = Columns(columns.ravel(), _NO_ROWS, starts, shift, True)
+
+    def _take_dense(self, X: np.ndarray, means: np.ndarray) -> None:
+        require_memory(X.size, "A centred copy of X", "use fewer rows, or a sparse matrix")
+        columns = np.subtract(X.T, means[:, None], order="C")
+        self._choose_columns(means, np.einsum("ji,ji,i->j", columns, columns, self.weights))
+        if not self.spec.fit_intercept:
+            columns[:] = X.T
+        self._set_dense(columns if len(self.places) == len(columns) else columns[self.places])
+
+    def _take_tall(self, X: np.ndarray, means: np.ndarray) -> None:
+        """Replace [X y] by a triangle with the same Gram matrix, and so the same loss everywhere."""
+        width = X.shape[1] + 1
+        require_memory(4 * width**2, "The Gram matrix of X", "use fewer features")
+        gram, buffer = np.zeros((width, width)), np.empty((min(len(X), _BLOCK_ROWS), width))
+        uniform = self.weights.min() == self.weights.max()
+        for start in range(0, len(X), _BLOCK_ROWS):
+            rows, block = slice(start, start + _BLOCK_ROWS), buffer[: len(X) - start]
+            np.subtract(X[rows], means, out=block[:, :-1])
+            block[:, -1] = self.target[rows]
+            if not uniform:
+                block *= np.sqrt(self.weights[rows, None])
+            gram += block.T @ block
+        if uniform:
+            gram /= len(X)
+        self._choose_columns(means, gram.diagonal()[:-1])
+        if not self.spec.fit_intercept:
+            level = self.weights @ self.target
+            gram[:-1, :-1] += np.outer(means, means)
+            gram[-1, :-1] = gram[:-1, -1] = gram[-1, :-1] + level * means
+        kept = np.append(self.places, width - 1)
+        norms = np.sqrt(np.maximum(gram.diagonal()[kept], 1e-300))
+        factor, pivots, rank, _ = dpstrf(gram[kept][:, kept] / norms / norms[:, None])
+        columns = np.empty((len(kept), rank))
+        columns[pivots - 1] = np.triu(factor[:rank]).T
+        columns *= norms[:, None]
+        self.target, self.weights, self.scores = columns[-1], np.ones(rank), np.zeros((1, rank))
+        self._set_dense(columns[:-1])
+
+    def _take_sparse(self, X: Any, means: np.ndarray) -> None:
+        X = X.tocsc()
+        counts, weights = np.diff(X.indptr), self.weights[X.indices]
+        owners, width = np.repeat(np.arange(len(counts)), counts), len(counts)
+        absent = np.where(counts < X.shape[0], 1 - np.bincount(owners, weights, width), 0)
+        present = np.bincount(owners, weights * (X.data - means[owners]) ** 2, width)
+        self._choose_columns(means, present + np.maximum(absent, 0) * means**2)
+        if counts[self.places].sum() < X.nnz:
+            X = X[:, self.places]
+        starts = np.zeros(len(self.means) + 1, np.int64)
+        starts[1 : len(self.places) + 1] = counts[self.places]
+        values = np.require(X.data, requirements=["C", "W"])
+        self.columns = Columns(
+            values, X.indices.astype(np.uint32), starts.cumsum(), self.means, False
+        )
+
+    def _limit(self, transfer: float, l1_ratio: float) -> tuple[np.ndarray, bool]:
+        """Where the coefficients tend as alpha grows, and whether a finite alpha gets there."""
+        source = self.spec.source[:, self.places]
+        if l1_ratio == 1:
+            limit = source if transfer >= 0.5 else np.zeros_like(source)
+        else:
+            lead = l1_ratio * (2 * transfer - 1) / ((1 - l1_ratio) * self.scales)
+            limit = np.sign(source) * np.clip(transfer * abs(source) + lead, 0, abs(source))
+        limit = np.where(self.spec.penalty_weights[self.places] > 0, limit, source)
+        return limit, l1_ratio > 0 and bool(((limit == 0) | (limit == source)).all())
+
+    def _capacity(self, n_coordinates: int, l1_ratio: float) -> int:
+        if l1_ratio < 1:  # the factor changes with alpha
+            few_rows = len(self.target) < n_coordinates
+            return min(n_coordinates, _GRAM_RIDGE if few_rows else _GRAM_ALWAYS)
+        if self.columns.dense or n_coordinates <= _GRAM_ALWAYS:
+            return min(n_coordinates, _GRAM_DENSE)
+        return _GRAM_SPARSE
+
+    def _trace(
+        self,
+        transfer: float,
+        l1_ratio: float,
+        alphas: np.ndarray,
+        relative: bool,
+        strength: float = 1,
+    ) -> tuple[float, TransferPath]:
+        spec, (n_planes, n_rows), width = self.spec, self.scores.shape, len(self.means)
+        size, n_kept = n_planes * width, len(self.places)
+        source, weights = spec.source[:, self.places], strength * spec.penalty_weights[self.places]
+        l1, l2 = l1_ratio * weights * self.scales, (1 - l1_ratio) * weights * self.scales**2
+        table = _penalty.tabulate(source, l1, l2, transfer, width)
+        table[:, n_kept:, _penalty.FIXED_RIDGE] = spec.intercept_penalty
+        is_free = np.full((n_planes, width), spec.intercept_penalty == 0)
+        is_free[:, :n_kept] = weights == 0
+        unpenalised, capacity = np.flatnonzero(is_free), self._capacity(size, l1_ratio)
+        require_memory(
+            len(alphas) * spec.source.size + 2 * len(unpenalised) ** 2 + 24 * size,
+            "The path",
+            "use fewer alphas, features or unpenalised features",
+        )
+        by_coordinate, by_row = np.zeros((5, size)), np.zeros((8, n_planes, n_rows))
+        by_row[0] = self.scores
+        if self.has_source:
+            limit = self._limit(transfer, l1_ratio)[0]
+            by_coordinate[0].reshape(n_planes, width)[:, :n_kept] = limit
+            if (limit != source).any():
+                by_row[0] += self._product(limit - source)
+        coef, earlier, pull, trial, spare = by_coordinate
+        scores, direction, residual, chances = by_row[:4]
+        fit = Fit(
+            spec.logistic, self.target, self.weights, scores, direction, residual, chances,
+            np.empty(n_planes), np.empty(2),
+        )  # fmt: skip
+        state = _engine.State(
+            table.reshape(size, 8), coef, earlier, pull, trial, spare, np.empty(size, np.int64),
+            np.zeros(size, bool), np.zeros(1, np.int64), unpenalised, by_row[4:6], by_row[6:],
+            np.zeros((4, n_rows)),
+        )  # fmt: skip
+        boxed = self.has_source and transfer == 0.5 and l1_ratio == 1
+        settings = _engine.Settings(
+            spec.tol, spec.max_iter, float(self.floor), bool(boxed), bool(l1_ratio < 1), relative
+        )
+        coefs, intercepts = (
+            np.zeros((len(alphas), *spec.source.shape)),
+            np.empty((len(alphas), n_planes)),
+        )
+        intercepts[:] = self.intercept
+        if self.has_source:
+            coefs[:] = spec.source
+        records = np.zeros((3, len(alphas)))
+        out = _engine.Output(
+            np.array(alphas, float), coefs, intercepts, records, self.places, self.means
+        )
+        grams = empty_gram(capacity), empty_gram(len(unpenalised))
+        sweeps = empty_sweeps(size, n_planes, n_rows)
+        top, _ = _engine.trace(self.columns, fit, state, *grams, sweeps, settings, out)
+        n_iter, n_changes = records[1:].astype(np.int64)
+        return top, TransferPath(out.alphas, coefs, intercepts, records[0], n_changes, n_iter)
+
+    def _product(self, coefs: np.ndarray) -> np.ndarray:
+        """The scores, (planes, rows), of coefficients on the solver's columns."""
+        X, shape = self.columns, (len(self.places), len(self.target))
+        if X.dense:
+            return coefs @ X.values.reshape(shape)
+        stored = sparse.csr_array(
+            (X.values, X.rows.astype(np.int64), X.starts[: shape[0] + 1]), shape
+        )
+        return coefs @ stored - (coefs @ X.shift[: shape[0]])[:, None]
+
+    def top(self, transfer: float) -> float:
+        """The alpha at which the path starts."""
+        ratio = self.spec.l1_ratio
+        if ratio == 1 or self._limit(transfer, ratio)[1]:
+            return self._trace(transfer, ratio, np.empty(0), False)[0]
+        return self._trace(transfer, 1.0, np.empty(0), False)[0] / max(ratio, 1e-3)
+
+    def shares(self, n_alphas: int, eps: float | None) -> np.ndarray:
+        """A grid of alphas as shares of the top."""
+        if eps is None:
+            eps = 1e-3 if len(self.target) > len(self.places) else 1e-2
+        return eps ** (np.arange(n_alphas) / max(n_alphas - 1, 1))
+
+    def path(self, transfer: float, alphas: np.ndarray, relative: bool = False) -> TransferPath:
+        """Solutions, with their plane axis, at falling alphas; if `relative`, at shares of the top."""
+        ratio = self.spec.l1_ratio
+        if relative and ratio < 1:
+            alphas, relative = alphas * self.top(transfer), False
+        if alphas[-1] > 0:
+            return self._trace(transfer, ratio, alphas, relative)[1]
+        # At alpha = 0 every coefficient is unpenalised.
+        parts = self._trace(transfer, ratio, alphas[alphas > 0], relative)[1]
+        rest = self._trace(1.0, 1.0, np.ones(np.sum(alphas == 0)), False, strength=0)[1]
+        joined = TransferPath(*map(np.concatenate, zip(parts, rest, strict=True)))
+        return joined._replace(alphas=alphas)

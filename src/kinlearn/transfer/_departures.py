@@ -1,0 +1,111 @@
+"""Each task's sparse departure from a pooled Lasso, and how strongly to hold it back."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from kinlearn.multitask._estimator import rows_by_task
+from kinlearn.transfer._batch import Batch, Spec, TransferPath
+from kinlearn.transfer._estimator import probabilities
+from kinlearn.transfer._search import Fold, Rows, summed_losses
+
+# Tuning looks at a sample of at most this many tasks, or at enough of them for this many rows.
+_TUNING_TASKS, _TUNING_ROWS = 300, 10_000
+_TUNING_TOL = 1e-4
+# The grid of task_alpha, as shares of the value at which the first task departs.
+_SHARES = np.geomspace(1, 1e-3, 22)
+# Tasks whose levels seem not to vary at all get a prior worth this many average tasks.
+_LARGEST_INTERCEPT_PENALTY = 1e4
+
+
+class Departures:
+    """The pooled fit of `batch`, which holds all `rows`, and the tasks' fits that start from it."""
+
+    def __init__(self, batch: Batch, rows: Rows, tasks: np.ndarray, alpha: float) -> None:
+        self.rows, self.tasks, self.alphas = rows, tasks, np.array([alpha])
+        self.members = [members for _, members in rows_by_task(tasks)]
+        self.mean_mass = rows.weights.sum() / len(self.members)
+        self.pooled_spec, self.pooled = batch.spec, batch.path(0.0, self.alphas)
+        self.scales = np.ones(rows.X.shape[1])
+        self.scales[batch.places] = batch.scales
+
+    def _spec(self, pooled: TransferPath, **changes: Any) -> Spec:
+        return self.pooled_spec._replace(
+            source=pooled.coefs[0],
+            source_intercept=pooled.intercepts[0],
+            penalty_weights=self.scales,
+            standardize=False,
+            **changes,
+        )
+
+    def _batch(self, members: np.ndarray, spec: Spec) -> tuple[Batch, float]:
+        """A task's rows, and the factor that turns the penalties into those of its mean loss."""
+        rows = self.rows.take(members)
+        factor = float(self.mean_mass / rows.weights.sum())
+        return Batch(
+            *rows, spec._replace(intercept_penalty=factor * spec.intercept_penalty)
+        ), factor
+
+    def estimate_intercept_penalty(self) -> float:
+        """Noise variance over the variance of the tasks' levels, by the method of moments."""
+        X, y, weights = self.rows
+        scores = X @ self.pooled.coefs[0].T + self.pooled.intercepts[0]
+        if self.pooled_spec.logistic:
+            n_planes = scores.shape[1]
+            chances = probabilities(scores[:, 0] if n_planes == 1 else scores)
+            errors = ((y[:, None] == np.arange(chances.shape[1])) - chances)[:, -n_planes:]
+            spreads = (chances * (1 - chances))[:, -n_planes:]
+        else:
+            errors, spreads = y[:, None] - scores, np.ones_like(scores)
+        pulls, masses = (
+            np.array([np.bincount(self.tasks, weights * column) for column in values.T])
+            for values in (errors, spreads + 1e-12)
+        )
+        noise = 1.0
+        if not self.pooled_spec.logistic:
+            within = errors[:, 0] - (pulls / masses)[0, self.tasks]
+            noise = weights @ within**2 / max(len(y) - len(self.members), 1)
+        # Weights say how rows compare, so the noise in a sum follows their squares.
+        squares = np.array([np.bincount(self.tasks, weights**2 * column) for column in spreads.T])
+        noise *= squares.sum() / masses.sum() if self.pooled_spec.logistic else 1.0
+        variance = (np.sum(pulls**2 / masses) - noise * pulls.size) / masses.sum()
+        if len(self.members) == 1 or variance <= 0 or len(y) == len(self.members):
+            return _LARGEST_INTERCEPT_PENALTY
+        return float(min(noise / variance / self.mean_mass, _LARGEST_INTERCEPT_PENALTY))
+
+    def tune(self, intercept_penalty: float, folds: list[Fold], random_state: Any) -> float:
+        """The task_alpha of least held-out loss. Each fold has a pooled fit of its own."""
+        if len(self.members) == 1:
+            return 0.0
+        count = max(_TUNING_TASKS, _TUNING_ROWS * len(self.members) // len(self.tasks))
+        chosen = check_random_state(random_state).permutation(len(self.members))[:count]
+        sample = [self.members[task] for task in chosen]
+        spec = self._spec(self.pooled, intercept_penalty=intercept_penalty)
+        batches = (self._batch(members, spec) for members in sample)
+        alphas = max(batch.top(1.0) / factor for batch, factor in batches) * _SHARES
+        losses, tol = np.zeros(len(alphas)), max(spec.tol, _TUNING_TOL)
+        for train, test in folds:
+            pooled = Batch(*self.rows.take(train), self.pooled_spec).path(0.0, self.alphas)
+            spec = self._spec(pooled, intercept_penalty=intercept_penalty, tol=tol)
+            trains, tests = np.zeros((2, len(self.tasks)), bool)
+            trains[train] = tests[test] = True
+            for members in sample:
+                if trains[members].any() and tests[members].any():
+                    batch, factor = self._batch(members[trains[members]], spec)
+                    held_out = self.rows.take(members[tests[members]])
+                    losses += summed_losses(
+                        batch.path(1.0, factor * alphas), held_out, spec.logistic
+                    )
+        return float(alphas[losses.argmin()])
+
+    def fit(self, task_alpha: float, intercept_penalty: float) -> tuple[np.ndarray, float, int]:
+        """The planes, with the shared one last, and the largest gap and number of steps."""
+        fits = [self.pooled] * (len(self.members) + 1)
+        spec = self._spec(self.pooled, intercept_penalty=intercept_penalty)
+        for task, members in enumerate(self.members if len(self.members) > 1 else []):
+            batch, factor = self._batch(members, spec)
+            fits[task] = batch.path(1.0, np.array([factor * task_alpha]))
+        planes = np.array([np.column_stack([fit.coefs[0], fit.intercepts[0]]) for fit in fits])
+        n_iter = max(1, *(int(fit.n_iter[0]) for fit in fits))
+        return planes, max(float(fit.dual_gaps[0]) for fit in fits), n_iter

@@ -1,0 +1,338 @@
+"""A whole path in one compiled call: proximal Newton on working sets, stopped by the duality gap.
+
+For each alpha the strong rule picks a working set. Each step minimises the loss's quadratic model on
+it, exactly while it is small and by coordinate descent beyond. One pass over the other columns then
+proves the fit, or finds what to add.
+"""
+
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinlearn._base.compile import compiled, helper
+from kinlearn.transfer._columns import Columns, add, combine, stored_dot
+from kinlearn.transfer._gram_step import (
+    BUILT,
+    Gram,
+    drop_factor,
+    drop_hessian,
+    extend_hessian,
+    gram_step,
+)
+from kinlearn.transfer._losses import Fit, evaluate, loss_gap, record_curvature
+from kinlearn.transfer._penalty import (
+    FIXED_RIDGE,
+    SOURCE,
+    fenchel_gap,
+    on_kink,
+    penalty_of,
+    rise,
+    slopes,
+    stop_at_kink,
+    value,
+    violation,
+)
+from kinlearn.transfer._sweep_step import Sweeps, sweep_step
+
+# An alpha that turns kinks into walls.
+_WALLS = 1e100
+# Alpha never falls faster than this. Stops added on the way are solved roughly.
+_LONGEST_STRIDE, _ROUGH_TOL = 0.6, 1e-2
+# The strong rule's margin is at most this share of alpha.
+_WIDEST_MARGIN = 0.1
+# A logistic Hessian is kept for as long as each step cuts the gap to this share.
+_STALE_PROGRESS = 0.2
+# How far coordinate descent solves a logistic model before the model is renewed.
+_NEWTON_REDUCTION = 0.03
+
+
+class State(NamedTuple):
+    """`coef`, `pull` (the negative gradient) and `is_member` go by coordinate. The first `size[0]`
+    of `members` are the working set; `trial` and `spare` go by their slots."""
+
+    table: np.ndarray
+    coef: np.ndarray
+    earlier_coef: np.ndarray
+    pull: np.ndarray
+    trial: np.ndarray
+    spare: np.ndarray
+    members: np.ndarray
+    is_member: np.ndarray
+    size: np.ndarray
+    unpenalised: np.ndarray
+    curvature: np.ndarray  # two sets: the working set's, then the unpenalised coordinates'
+    chances: np.ndarray
+    vectors: np.ndarray
+
+
+class Settings(NamedTuple):
+    tol: float
+    max_iter: int
+    floor: float  # a loss that counts as zero
+    boxed: bool  # the top of the path needs solving for
+    has_ridge: bool
+    relative: bool  # alphas come as shares of the top
+
+
+class Output(NamedTuple):
+    """`coefs` arrives filled with the source. Column j goes to `places[j]`, and a change in it moves
+    the intercept by -`means[j]`. `records` has rows for gaps, iterations and changes."""
+
+    alphas: np.ndarray
+    coefs: np.ndarray
+    intercepts: np.ndarray
+    records: np.ndarray
+    places: np.ndarray
+    means: np.ndarray
+
+
+@helper
+def _update_pulls(X: Columns, fit: Fit, state: State, members: np.ndarray) -> None:
+    for slot in range(len(members)):
+        c = members[slot]
+        plane, j = divmod(c, len(X.shift))
+        pull = stored_dot(X, j, fit.residual[plane]) - X.shift[j] * fit.residual_sums[plane]
+        state.pull[c] = state.spare[slot] = pull
+        state.trial[slot] = state.coef[c]
+
+
+@helper
+def _advance(X: Columns, fit: Fit, state: State, members: np.ndarray, alpha: float) -> float:
+    """Move toward `state.trial` for as far as the objective falls. Returns the share of the way."""
+    for slot in range(len(members)):
+        state.spare[slot] = state.trial[slot] - state.coef[members[slot]]
+    combine(X, members, state.spare, fit.residual_sums, fit.direction)
+    loss, length = fit.totals[0], 1.0
+    while length > 0:
+        change, rounding = evaluate(fit, length) - loss, 1e-13 * loss
+        for slot in range(len(members)):
+            p, old = penalty_of(state.table, members[slot], alpha), state.coef[members[slot]]
+            new = state.trial[slot] if length == 1 else old + length * state.spare[slot]
+            change += rise(p, old, new)
+            rounding += 1e-14 * abs(state.pull[members[slot]] * old)
+        if change <= rounding:
+            break
+        length = length / 2 if length > 1e-18 else 0.0
+    if length == 0:
+        evaluate(fit, length)
+    for slot in range(len(members)):
+        old = state.coef[members[slot]]
+        state.coef[members[slot]] = (
+            state.trial[slot] if length == 1 else old + length * state.spare[slot]
+        )
+    for plane in range(len(fit.scores)):
+        add(length, fit.direction[plane], fit.scores[plane])
+    return length
+
+
+@helper
+def _settle(X: Columns, fit: Fit, state: State, gram: Gram, floor: float) -> None:
+    """Fit the unpenalised coordinates to rounding, which makes the residual dual feasible in them."""
+    members, curvature, chances = state.unpenalised, state.curvature[1], state.chances[1]
+    for _ in range(60 if len(members) else 0):
+        _update_pulls(X, fit, state, members)
+        if fit.logistic or not gram.counts[BUILT]:
+            drop_hessian(gram)
+            record_curvature(fit, curvature, chances)
+            extend_hessian(X, members, curvature, chances, fit.weights, gram, state.vectors)
+        gram_step(state.table, 0.0, 0.0, members, gram, state.trial, state.spare)
+        decrement = 0.0
+        for slot in range(len(members)):
+            decrement += state.pull[members[slot]] * (state.trial[slot] - state.coef[members[slot]])
+        if fit.totals[0] < 1e-3 * floor or decrement <= 1e-20 * (fit.totals[0] + floor):
+            break
+        if _advance(X, fit, state, members, 0.0) == 0:
+            break
+
+
+@helper
+def _gap(fit: Fit, state: State, alpha: float, floor: float) -> tuple[float, float]:
+    """The relative duality gap on the working set, and the scale that makes the residual feasible."""
+    members, scale = state.members[: state.size[0]], 1.0
+    for c in members:
+        p = penalty_of(state.table, c, alpha)
+        if p.ridge == 0 and 0 < p.outer < scale * abs(state.pull[c]):
+            scale = p.outer / abs(state.pull[c])
+    gap, objective = loss_gap(fit, scale), fit.totals[0] + floor
+    for c in members:
+        p = penalty_of(state.table, c, alpha)
+        gap += fenchel_gap(p, state.coef[c], scale * state.pull[c])
+        if alpha < _WALLS:
+            objective += value(p, state.coef[c])
+    return max(gap, 0.0) / objective, scale
+
+
+@helper
+def _enlist(state: State, c: int) -> None:
+    state.members[state.size[0]], state.is_member[c] = c, True
+    state.size[0] += 1
+
+
+@helper
+def _enlist_violators(X: Columns, fit: Fit, state: State, alpha: float, scale: float) -> bool:
+    """The pass over all other columns. If it adds none, the working set's gap is the whole gap."""
+    before, width = state.size[0], len(X.shift)
+    for plane in range(len(fit.scores)):
+        residual, residual_sum = fit.residual[plane], fit.residual_sums[plane]
+        for j in range(width):
+            c = plane * width + j
+            if not state.is_member[c]:
+                state.pull[c] = pull = stored_dot(X, j, residual) - X.shift[j] * residual_sum
+                left, right = slopes(penalty_of(state.table, c, alpha), state.coef[c])
+                if min(pull, scale * pull) < left or max(pull, scale * pull) > right:
+                    _enlist(state, c)
+    return state.size[0] > before
+
+
+@helper
+def _screen(state: State, alpha: float, margin: float, afresh: bool) -> None:
+    """The strong rule: enlist what is off its kink, or is pulled nearly hard enough to leave it."""
+    if afresh:
+        for slot in range(state.size[0]):
+            state.is_member[state.members[slot]] = False
+        state.size[0] = 0
+    for c in range(len(state.coef)):
+        if not state.is_member[c]:
+            p, x = penalty_of(state.table, c, alpha), state.coef[c]
+            if not on_kink(p, x) or violation(p, x, state.pull[c]) > -margin * p.outer:
+                _enlist(state, c)
+
+
+@helper
+def _predict(X: Columns, fit: Fit, state: State, alpha: float, ratio: float) -> None:
+    """Continue the path's last segment by `ratio` of its length."""
+    members = state.members[: state.size[0]]
+    for slot in range(len(members)):
+        c = members[slot]
+        p, x = penalty_of(state.table, c, alpha), state.coef[c]
+        goal = x + ratio * (x - state.earlier_coef[c])
+        state.trial[slot] = x if on_kink(p, x) else stop_at_kink(p, x, goal)
+        state.earlier_coef[c] = x
+    if ratio > 0:
+        _advance(X, fit, state, members, alpha)
+
+
+@helper
+def _top(state: State) -> float:
+    """The least alpha at which every coefficient that is on a kink stays there."""
+    top = 0.0
+    for c in range(len(state.coef)):
+        p, pull = penalty_of(state.table, c, 1.0), state.pull[c]
+        left, right = slopes(p, state.coef[c])
+        if state.table[c, FIXED_RIDGE] == 0 and p.outer + p.ridge > 0:
+            hold = right if pull > 0 else -left
+            exists = on_kink(p, state.coef[c]) and hold > 1e-14 * p.outer
+            if exists or p.ridge > 0:  # with a ridge and no such alpha, any start will do
+                top = max(top, abs(pull) / (hold if exists else p.outer + p.ridge))
+    return top
+
+
+@helper
+def _write(state: State, out: Output, index: int) -> None:
+    n_planes, changes = out.intercepts.shape[1], 0
+    width = len(state.coef) // n_planes
+    for plane in range(n_planes):
+        for j in range(width):
+            c = plane * width + j
+            if state.coef[c] != state.table[c, SOURCE]:
+                out.intercepts[index, plane] -= out.means[j] * (
+                    state.coef[c] - state.table[c, SOURCE]
+                )
+                if j < len(out.places):
+                    out.coefs[index, plane, out.places[j]] = state.coef[c]
+                    changes += 1
+    out.records[2, index] = changes
+
+
+def _build(fingerprint: int) -> Any:
+    """Numba's cache sees no change in a callee's file, but it does key on a closure's contents."""
+
+    def trace(
+        X: Columns,
+        fit: Fit,
+        state: State,
+        gram: Gram,
+        unpenalised_gram: Gram,
+        sweeps: Sweeps,
+        settings: Settings,
+        out: Output,
+    ) -> tuple[float, int]:
+        """Solve for each of `out.alphas`, which fall. Returns the top of the path."""
+        curvature, chances, floor = state.curvature[0], state.chances[0], settings.floor
+        evaluate(fit, 0.0)
+        _settle(X, fit, state, unpenalised_gram, floor)
+        _enlist_violators(X, fit, state, _WALLS, 1.0)
+        # Index -1 finds the top of the path.
+        index, alpha, top, stride, steps, n_iter = -1, _WALLS, 0.0, 0.0, 0, 0
+        while index < len(out.alphas):
+            gap, tol, previous = 0.0, min(settings.tol, 1e-12), alpha
+            if index >= 0:
+                alpha, tol = out.alphas[index], settings.tol
+                if alpha < _LONGEST_STRIDE * previous and previous > 1e-12 * top:
+                    alpha, tol = _LONGEST_STRIDE * previous, max(tol, _ROUGH_TOL)
+            if settings.boxed if index < 0 else alpha < top or settings.has_ridge:
+                is_small = state.size[0] <= len(gram.hessian)
+                afresh = index <= 0 or not is_small or (fit.logistic and steps > 4)
+                if afresh:
+                    drop_hessian(gram)
+                elif settings.has_ridge:
+                    drop_factor(gram)
+                fall = max(previous - alpha, 0.0)
+                _screen(state, alpha, min(fall / alpha, _WIDEST_MARGIN), afresh)
+                if fit.logistic or not is_small:
+                    _predict(X, fit, state, alpha, min(fall / stride, 1.0) if stride else 0.0)
+                    stride = fall
+                slack = 0.01 * min(tol, 1e-6) if index >= 0 else 0.0
+                steps, last_gap, stuck = 0, 1e300, False
+                while True:
+                    members = state.members[: state.size[0]]
+                    _settle(X, fit, state, unpenalised_gram, floor)
+                    _update_pulls(X, fit, state, members)
+                    gap, scale = _gap(fit, state, alpha, floor)
+                    if gap <= tol or steps >= settings.max_iter or stuck:
+                        if not _enlist_violators(X, fit, state, alpha, scale):
+                            break
+                        last_gap = 1e300
+                        continue
+                    is_small = len(members) <= len(gram.hessian)
+                    if not is_small or (fit.logistic and gap > _STALE_PROGRESS * last_gap):
+                        drop_hessian(gram)
+                    if not gram.counts[BUILT]:
+                        record_curvature(fit, curvature, chances)
+                    is_fresh = not fit.logistic or not gram.counts[BUILT]
+                    if is_small:
+                        extend_hessian(
+                            X, members, curvature, chances, fit.weights, gram, state.vectors
+                        )
+                        gram_step(
+                            state.table, alpha, slack, members, gram, state.trial, state.spare
+                        )
+                    else:
+                        reduction = max(0.5 * tol / gap, _NEWTON_REDUCTION if fit.logistic else 0.0)
+                        sweep_step(
+                            X, state.table, alpha, slack, reduction, members, curvature,
+                            fit.residual, sweeps, state.trial,
+                        )  # fmt: skip
+                    stuck = _advance(X, fit, state, members, alpha) == 0 and is_fresh
+                    steps, last_gap = steps + 1, gap
+                n_iter += steps
+            if index < 0:
+                alpha = top = max(_top(state), 1e-100)
+                for i in range(len(out.alphas) if settings.relative else 0):
+                    out.alphas[i] *= top
+                index = 0
+            elif alpha == out.alphas[index]:
+                _write(state, out, index)
+                out.records[0, index], out.records[1, index] = gap, n_iter
+                index, n_iter, alpha = index + 1, 0, min(alpha, top)
+        return top, fingerprint
+
+    return compiled(trace)
+
+
+_CALLEES = ("_columns.py", "_gram_step.py", "_losses.py", "_penalty.py", "_sweep_step.py")
+trace = _build(
+    zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _CALLEES))
+)

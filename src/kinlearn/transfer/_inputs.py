@@ -1,0 +1,195 @@
+"""Checks on what users pass: data, the source, and the penalty's settings."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import assert_all_finite
+
+from kinlearn._base.validation import check_count, check_number, check_row_weights
+from kinlearn.transfer._batch import Spec
+
+
+class LostFeatureWarning(UserWarning):
+    """The source has coefficients for features that X lacks."""
+
+
+def check_features(X: Any) -> Any:
+    """Finite float64 features: an array, or a sparse array with each entry stored once."""
+    is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
+    if is_plain and np.isfinite(X.sum()):  # check_array costs more than a small path
+        return X
+    X = check_array(X, accept_sparse=["csr", "csc"], dtype=np.float64, input_name="X")
+    if sparse.issparse(X):
+        X = sparse.csr_array(X) if X.format == "csr" else sparse.csc_array(X)
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+    return X
+
+
+def check_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Any, np.ndarray, np.ndarray]:
+    """X, y and the weights of all rows."""
+    X = check_features(X)
+    if y is None:
+        raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
+        y = column_or_1d(y, warn=True)
+    if y.dtype.kind not in "biuf" or not np.isfinite(y).all():
+        assert_all_finite(y, input_name="y")
+    if len(y) != X.shape[0]:
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: {X.shape[0]} and {len(y)}."
+        )
+    weights = np.ones(len(y)) if sample_weight is None else check_row_weights(sample_weight, len(y))
+    return X, y, weights
+
+
+def weighted_rows(X: Any, y: np.ndarray, weights: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+    """The rows of positive weight."""
+    if weights.all():
+        return X, y, weights
+    rows = np.flatnonzero(weights)
+    return X[rows], y[rows], weights[rows]
+
+
+def as_numbers(name: str, values: Any) -> np.ndarray:
+    try:
+        numbers = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers only.") from error
+    if not np.isfinite(numbers).all():
+        raise ValueError(f"{name} contains NaN or infinity.")
+    return numbers
+
+
+def number_classes(y: np.ndarray, classes: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The classes, in the order given or else sorted, and each row's position among them."""
+    if y.dtype.kind not in "biuU":
+        check_classification_targets(y)
+    present, labels = np.unique(y, return_inverse=True)
+    if classes is None:
+        if len(present) < 2:
+            raise ValueError(
+                f"y has only one class, {present.tolist()[0]!r}: name all the classes in `classes`."
+            )
+        return present, labels
+    classes = np.asarray(classes)
+    places = {label: place for place, label in enumerate(classes.ravel().tolist())}
+    if classes.ndim != 1 or len(places) != len(classes) or len(classes) < 2:
+        raise ValueError(f"classes must list two or more distinct labels, not {classes.tolist()}.")
+    if unknown := [label for label in present.tolist() if label not in places]:
+        raise ValueError(f"y has the label {unknown[0]!r}, which is not among {classes.tolist()}.")
+    return classes, np.array([places[label] for label in present.tolist()])[labels]
+
+
+def _by_name(name: str, values: Any, names: Any) -> Mapping[Any, Any] | None:
+    """`values` as a mapping if they are keyed by feature, as a dict or a labelled series is."""
+    is_labelled = hasattr(values, "to_dict") and getattr(values, "ndim", 0) == 1
+    if is_labelled and names is not None and all(isinstance(key, str) for key in values.index):
+        values = values.to_dict()
+    if not isinstance(values, Mapping):
+        return None
+    if names is None:
+        raise ValueError(f"{name} goes by name, but X has no column names: pass a data frame.")
+    return values
+
+
+def align_source(coef: Any, names: Any, shape: tuple[int, int]) -> tuple[np.ndarray, list[str]]:
+    """The source as (planes, features), and the names of its non-zero features that X lacks."""
+    if coef is None:
+        return np.zeros(shape), []
+    lost = []
+    if (named := _by_name("source_coef", coef, names)) is not None:
+        columns = {key: as_numbers(f"source_coef[{key!r}]", v).ravel() for key, v in named.items()}
+        if wrong := [key for key, column in columns.items() if len(column) != shape[0]]:
+            raise ValueError(f"source_coef[{wrong[0]!r}] must have {shape[0]} value(s).")
+        known = set(names)
+        if columns and known.isdisjoint(columns):
+            raise ValueError(
+                f"X has none of source_coef's features, such as {next(iter(columns))!r}."
+            )
+        lost = [key for key, column in columns.items() if key not in known and column.any()]
+        coef = np.transpose([columns.get(name, np.zeros(shape[0])) for name in names])
+    source = as_numbers("source_coef", coef.toarray() if sparse.issparse(coef) else coef)
+    if np.atleast_2d(source).shape != shape:
+        raise ValueError(
+            f"source_coef has shape {source.shape}, but these features and classes need "
+            f"{shape[1:] if shape[0] == 1 else shape}; to match other columns, give it by name."
+        )
+    if lost:
+        warnings.warn(
+            f"X lacks {len(lost)} feature(s) that the source uses, which are dropped: "
+            + ", ".join(map(repr, lost[:5]))
+            + (", ..." if len(lost) > 5 else ""),
+            LostFeatureWarning,
+            stacklevel=4,
+        )
+    return source.reshape(shape), lost
+
+
+def check_penalty_weights(weights: Any, names: Any, n_features: int) -> np.ndarray:
+    if weights is None:
+        return np.ones(n_features)
+    if (named := _by_name("penalty_weights", weights, names)) is not None:
+        if unknown := sorted(set(named) - set(names), key=str):
+            raise ValueError(f"penalty_weights names {unknown[0]!r}, but X has no such column.")
+        weights = [named.get(name, 1.0) for name in names]
+    weights = as_numbers("penalty_weights", weights)
+    if weights.shape != (n_features,) or weights.min() < 0:
+        raise ValueError(
+            f"penalty_weights must be {n_features} non-negative numbers, one a feature."
+        )
+    return weights
+
+
+def check_spec(
+    settings: Mapping[str, Any], n_features: int, names: Any, classes: np.ndarray | None
+) -> tuple[Spec, list[str]]:
+    """The problem that the public parameters in `settings` state, and the source's lost features."""
+    n_planes = 1 if classes is None or len(classes) == 2 else len(classes)
+    source, lost = align_source(settings["source_coef"], names, (n_planes, n_features))
+    given = settings["source_intercept"]
+    intercept = as_numbers("source_intercept", 0.0 if given is None else given).ravel()
+    if len(intercept) not in (1, n_planes):
+        raise ValueError(f"source_intercept must have {n_planes} value(s), not {len(intercept)}.")
+    spec = Spec(
+        classes is not None,
+        source,
+        intercept + np.zeros(n_planes),
+        check_penalty_weights(settings["penalty_weights"], names, n_features),
+        check_number("l1_ratio", settings["l1_ratio"], 0, 1),
+        bool(settings["standardize"]),
+        bool(settings["fit_intercept"]),
+        check_number("intercept_penalty", settings["intercept_penalty"], 0),
+        check_number("tol", settings["tol"], 0, above=True),
+        check_count("max_iter", settings["max_iter"]),
+    )
+    return spec, lost
+
+
+def check_alphas(alphas: Any) -> np.ndarray:
+    """The alphas from the largest down."""
+    alphas = np.atleast_1d(as_numbers("alphas", alphas))
+    if alphas.ndim != 1 or not len(alphas) or alphas.min() < 0:
+        raise ValueError("alphas must be a list of one or more non-negative numbers.")
+    return -np.sort(-alphas)
+
+
+def check_eps(eps: Any) -> float | None:
+    return None if eps is None else check_number("eps", eps, 0, 1, above=True)
+
+
+def warn_if_short(gap: float, tol: float) -> None:
+    if not gap <= tol:
+        warnings.warn(
+            f"The fit stopped at a relative duality gap of {gap:.2g}, above tol={tol:g}: "
+            "raise max_iter, tol or alpha.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,91 @@
+"""The losses as functions of the scores, for compiled loops."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kinlearn._base.compile import helper
+from kinlearn.transfer._columns import total
+
+# Keeps a Newton step finite where probabilities have saturated.
+_LEAST_CURVATURE = 1e-14
+
+
+class Fit(NamedTuple):
+    """The current fit, row by row. Arrays are (planes, rows), but `target`, `weights` and `totals`.
+
+    `target` holds numbers or class positions. `residual` is the loss's negative gradient, and
+    `residual_sums` its sum per plane. `totals` holds the loss and its χ² bound.
+    """
+
+    logistic: bool
+    target: np.ndarray
+    weights: np.ndarray
+    scores: np.ndarray
+    direction: np.ndarray
+    residual: np.ndarray
+    chances: np.ndarray
+    residual_sums: np.ndarray
+    totals: np.ndarray
+
+
+@helper
+def evaluate(fit: Fit, length: float) -> float:
+    """The loss at scores + length * direction. Residuals and chances are left at that point."""
+    y, w, n_planes = fit.target, fit.weights, len(fit.scores)
+    scores, direction, residual = fit.scores[0], fit.direction[0], fit.residual[0]
+    loss = odds = 0.0
+    if not fit.logistic:
+        for i in range(len(y)):
+            error = y[i] - scores[i] - length * direction[i]
+            residual[i] = w[i] * error
+            loss += residual[i] * error / 2
+        odds = loss
+    elif n_planes == 1:
+        for i in range(len(y)):
+            sign = 2 * y[i] - 1
+            margin = sign * (scores[i] + length * direction[i])
+            small = np.exp(-min(abs(margin), 300.0))
+            wrong = (small if margin > 0 else 1.0) / (1 + small)
+            loss += w[i] * (np.log1p(small) + max(-margin, 0.0))
+            odds += w[i] * (small if margin > 0 else 1 / small)
+            residual[i], fit.chances[0, i] = w[i] * sign * wrong, wrong
+    else:
+        for i in range(len(y)):
+            label, top, mass = int(y[i]), -1e300, 0.0
+            for k in range(n_planes):
+                fit.chances[k, i] = fit.scores[k, i] + length * fit.direction[k, i]
+                top = max(top, fit.chances[k, i])
+            own = fit.chances[label, i] - top
+            for k in range(n_planes):
+                fit.chances[k, i] = np.exp(max(fit.chances[k, i] - top, -300.0))
+                mass += fit.chances[k, i]
+            loss += w[i] * (np.log(mass) - own)
+            odds += w[i] * (mass / fit.chances[label, i] - 1)
+            for k in range(n_planes):
+                fit.chances[k, i] /= mass
+                fit.residual[k, i] = w[i] * ((k == label) - fit.chances[k, i])
+    for k in range(n_planes):
+        fit.residual_sums[k] = total(fit.residual[k])
+    fit.totals[0], fit.totals[1] = loss, odds
+    return loss
+
+
+@helper
+def loss_gap(fit: Fit, scale: float) -> float:
+    """The loss's share of the duality gap at the dual point `scale` * residual.
+
+    It is exact for squared loss. For logistic loss it is a Kullback-Leibler divergence, which
+    convexity and χ² each bound from above without a logarithm per row.
+    """
+    return (1 - scale) * min(fit.totals[0], (1 - scale) * fit.totals[1])
+
+
+@helper
+def record_curvature(fit: Fit, curvature: np.ndarray, chances: np.ndarray) -> None:
+    """The loss's second derivative in each score, and the chances, which couple the planes."""
+    for k in range(len(curvature)):
+        for i in range(len(fit.weights)):
+            chances[k, i] = chance = fit.chances[k, i]
+            spread = max(chance * (1 - chance), _LEAST_CURVATURE) if fit.logistic else 1.0
+            curvature[k, i] = fit.weights[i] * spread

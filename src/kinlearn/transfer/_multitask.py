@@ -1,0 +1,217 @@
+"""A pooled Lasso, and a sparse departure from it for each task."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from kinlearn._base.memory import require_memory
+from kinlearn._base.threads import Workers
+from kinlearn._base.validation import check_count, check_number, check_row_weights
+from kinlearn.multitask._estimator import (
+    MultiTaskClassifier,
+    MultiTaskEstimator,
+    TrainingSet,
+    apply_planes,
+    is_auto,
+)
+from kinlearn.transfer import _inputs, _search
+from kinlearn.transfer._batch import Batch, Spec
+from kinlearn.transfer._departures import Departures
+from kinlearn.transfer._estimator import probabilities
+from kinlearn.transfer._search import Fold, Rows
+
+_N_ALPHAS = 40
+
+
+class _PooledThenTransferred(MultiTaskEstimator):
+    alpha: Any
+    task_alpha: Any
+    intercept_penalty: Any
+    standardize: bool
+    cv: Any
+    tol: float
+    max_iter: int
+    n_jobs: int | None
+    random_state: Any
+
+    def _pooled_alpha(self, batch: Batch, rows: Rows, folds: list[Fold]) -> float:
+        if not is_auto(self.alpha):
+            return check_number("alpha, unless it is 'auto',", self.alpha, 0)
+        alphas = batch.top(0.0) * batch.shares(_N_ALPHAS, None)
+        with Workers(self.n_jobs) as workers:
+            losses = _search.fold_losses(rows, batch.spec, folds, [0.0], alphas[None], workers)[0]
+        return float(alphas[np.argmin(losses @ [rows.weights[test].sum() for _, test in folds])])
+
+    def _fit(self, data: TrainingSet, n_classes: int, sample_weight: Any) -> Self:
+        """`n_classes` is zero for a regression."""
+        rows, n_features = Rows(data.features, data.y, data.weights), data.features.shape[1]
+        n_planes = n_classes if n_classes > 2 else 1
+        shape = (data.n_tasks + 1, n_planes, n_features + 1)
+        require_memory(np.prod(shape, dtype=float), "A model for each task", "use fewer features")
+        spec = Spec(
+            n_classes > 0,
+            np.zeros((n_planes, n_features)),
+            np.zeros(n_planes),
+            np.ones(n_features),
+            standardize=bool(self.standardize),
+            tol=check_number("tol", self.tol, 0, above=True),
+            max_iter=check_count("max_iter", self.max_iter),
+        )
+        given = (
+            data.weights
+            if data.rows is None
+            else check_row_weights(sample_weight, len(sample_weight))
+        )
+        strata = data.tasks * n_classes + data.y if n_classes else data.tasks
+        folds = _search.make_folds(self.cv, rows, given, strata, self.random_state)
+        batch = Batch(*rows, spec)
+        self.alpha_ = self._pooled_alpha(batch, rows, folds)
+        departures = Departures(batch, rows, data.tasks, self.alpha_)
+        if is_auto(self.intercept_penalty):
+            self.intercept_penalty_ = departures.estimate_intercept_penalty()
+        else:
+            name = "intercept_penalty, unless it is 'auto',"
+            self.intercept_penalty_ = check_number(name, self.intercept_penalty, 0)
+        if is_auto(self.task_alpha):
+            self.task_alpha_ = departures.tune(self.intercept_penalty_, folds, self.random_state)
+        else:
+            self.task_alpha_ = check_number("task_alpha, unless it is 'auto',", self.task_alpha, 0)
+        self.planes_, self.dual_gap_, self.n_iter_ = departures.fit(
+            self.task_alpha_, self.intercept_penalty_
+        )
+        self.solver_ = "working-set"
+        _inputs.warn_if_short(self.dual_gap_, spec.tol)
+        return self
+
+    @property
+    def n_changes_(self) -> np.ndarray:
+        """For each task, in how many coefficients it departs from the shared model."""
+        return (self.coef_ != self.shared_coef_).reshape(len(self.tasks_), -1).sum(axis=1)
+
+
+class MultiTaskTransferLasso(RegressorMixin, _PooledThenTransferred):
+    """A Lasso on all rows, then for each task a `TransferLasso` from it with `transfer=1`.
+
+    With shared coefficients b, and m rows in the average task, each task minimises
+
+        Σ_rows (y − xβ − β₀)² / (2m) + task_alpha ‖β − b‖₁ + intercept_penalty d² / 2
+
+    where d is the change in the prediction for the task's mean row. So a small task departs less
+    readily than a large one. A coefficient that does not depart equals the shared one to the bit.
+    With one task this is a Lasso. The method is Takada and Fujisawa's Transfer Lasso.
+
+    Parameters
+    ----------
+    task_column : str, int or None
+        The column of X that holds the task. None means one task.
+    alpha, task_alpha : float or "auto"
+        The penalties of the pooled Lasso and of the departures. "auto" cross-validates them in turn.
+    intercept_penalty : float or "auto"
+        "auto" takes it from how much the tasks' levels vary, beyond what noise explains.
+    standardize : bool
+        Weigh both penalties by each column's standard deviation over all rows.
+    cv, tol, max_iter, n_jobs, random_state
+        As in `TransferLassoCV`. A number of folds splits the rows of each task.
+
+    Attributes
+    ----------
+    tasks_, coef_, intercept_, shared_coef_, shared_intercept_
+    alpha_, task_alpha_, intercept_penalty_ : float
+        The values used.
+    n_changes_ : array, (tasks,)
+    dual_gap_, n_iter_
+        The largest of any fit.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> x, task = np.random.default_rng(0).normal(size=(1000, 2)), np.arange(1000) % 20
+    >>> y = x[:, 0] + 2 * x[:, 1] * (task == 3)
+    >>> model = MultiTaskTransferLasso(0, task_alpha=0.3).fit(np.column_stack([task, x]), y)
+    >>> np.argwhere(model.coef_ != model.shared_coef_).tolist()
+    [[3, 1]]
+    """
+
+    def __init__(
+        self,
+        task_column: str | int | None = None,
+        *,
+        alpha: float | str = "auto",
+        task_alpha: float | str = "auto",
+        intercept_penalty: float | str = "auto",
+        standardize: bool = False,
+        cv: Any = 5,
+        tol: float = 1e-6,
+        max_iter: int = 200,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.task_column = task_column
+        self.alpha = alpha
+        self.task_alpha = task_alpha
+        self.intercept_penalty = intercept_penalty
+        self.standardize = standardize
+        self.cv = cv
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        data = self._training_set(X, y, sample_weight)
+        return self._fit(data._replace(y=_inputs.as_numbers("y", data.y)), 0, sample_weight)
+
+    def predict(self, X: Any) -> np.ndarray:
+        features, tasks = self._query(X)
+        return apply_planes(self.planes_, features, tasks)[:, 0]
+
+
+class MultiTaskTransferLogisticRegression(MultiTaskClassifier, _PooledThenTransferred):
+    """`MultiTaskTransferLasso` with the log loss: binomial for two classes, multinomial for more.
+
+    It also takes `class_weight`: None, "balanced", or a dict keyed by class.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> x, task = np.random.default_rng(0).normal(size=(1000, 1)), np.arange(1000) % 5
+    >>> y = (x[:, 0] > 0) != (task == 3)
+    >>> model = MultiTaskTransferLogisticRegression(0).fit(np.column_stack([task, x]), y)
+    >>> np.sign(model.coef_[:, 0]).tolist()
+    [1.0, 1.0, 1.0, -1.0, 1.0]
+    """
+
+    def __init__(
+        self,
+        task_column: str | int | None = None,
+        *,
+        alpha: float | str = "auto",
+        task_alpha: float | str = "auto",
+        intercept_penalty: float | str = "auto",
+        standardize: bool = False,
+        cv: Any = 5,
+        class_weight: Any = None,
+        tol: float = 1e-6,
+        max_iter: int = 200,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.task_column = task_column
+        self.alpha = alpha
+        self.task_alpha = task_alpha
+        self.intercept_penalty = intercept_penalty
+        self.standardize = standardize
+        self.cv = cv
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        data = self._labelled_set(X, y, sample_weight)
+        return self._fit(data, len(self.classes_), sample_weight)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return probabilities(self.decision_function(X))

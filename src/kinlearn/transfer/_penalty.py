@@ -1,0 +1,118 @@
+"""One coefficient's penalty: a function with two kinks, plus a parabola.
+
+Its slope is -outer below the kink `low`, inner between the kinks, and +outer above `high`. The kinks
+are zero and the source. A coefficient that lands on one is assigned it, and so equals it to the bit.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kinlearn._base.compile import helper
+
+# The columns of a penalty table, which has a row per coordinate. The first three scale with alpha.
+OUTER, INNER, RIDGE, FIXED_RIDGE, CENTRE, LOW, HIGH, SOURCE = range(8)
+
+
+class Penalty(NamedTuple):
+    outer: float
+    inner: float
+    ridge: float
+    centre: float
+    low: float
+    high: float
+
+
+def tabulate(
+    source: np.ndarray, l1: np.ndarray, l2: np.ndarray, transfer: float, width: int
+) -> np.ndarray:
+    """The table, (planes, width, 8). Coordinates past the source's are left unpenalised."""
+    table = np.zeros((len(source), width, 8))
+    part = table[:, : source.shape[1]]
+    part[..., OUTER], part[..., RIDGE] = l1, l2
+    if source.any():
+        part[..., SOURCE], part[..., CENTRE] = source, transfer * source
+        if transfer == 1:
+            part[..., LOW] = part[..., HIGH] = source
+        elif transfer > 0:
+            part[..., LOW], part[..., HIGH] = np.minimum(source, 0), np.maximum(source, 0)
+            part[..., INNER] = np.sign(source) * (1 - 2 * transfer) * l1
+    return table
+
+
+@helper
+def penalty_of(table: np.ndarray, c: int, alpha: float) -> Penalty:
+    ridge = alpha * table[c, RIDGE] + table[c, FIXED_RIDGE]
+    outer, inner = alpha * table[c, OUTER], alpha * table[c, INNER]
+    return Penalty(outer, inner, ridge, table[c, CENTRE], table[c, LOW], table[c, HIGH])
+
+
+@helper
+def on_kink(p: Penalty, x: float) -> bool:
+    return p.outer > 0 and (x == p.low or x == p.high)
+
+
+@helper
+def slopes(p: Penalty, x: float) -> tuple[float, float]:
+    """The derivatives from the left and from the right."""
+    smooth = p.ridge * (x - p.centre)
+    left = -p.outer if x <= p.low else p.inner if x <= p.high else p.outer
+    right = -p.outer if x < p.low else p.inner if x < p.high else p.outer
+    return left + smooth, right + smooth
+
+
+@helper
+def violation(p: Penalty, x: float, pull: float) -> float:
+    """By how much `pull`, the loss's negative gradient, exceeds what holds x in place."""
+    left, right = slopes(p, x)
+    return max(left - pull, pull - right)
+
+
+@helper
+def minimiser(p: Penalty, curvature: float, linear: float) -> float:
+    """The x that minimises curvature x²/2 - linear x + penalty(x)."""
+    h, z = curvature + p.ridge, linear + p.ridge * p.centre
+    if z < h * p.low - p.outer:
+        return (z + p.outer) / h
+    if z <= h * p.low + p.inner:
+        return p.low
+    if z < h * p.high + p.inner:
+        return (z - p.inner) / h
+    return p.high if z <= h * p.high + p.outer else (z - p.outer) / h
+
+
+@helper
+def stop_at_kink(p: Penalty, x: float, goal: float) -> float:
+    """`goal`, or the first kink on the way to it from x."""
+    if p.outer == 0:
+        return goal
+    if x < p.low:
+        return min(goal, p.low)
+    return max(goal, p.high) if x > p.high else min(max(goal, p.low), p.high)
+
+
+@helper
+def value(p: Penalty, x: float) -> float:
+    kinks = (p.outer + p.inner) * abs(x - p.low) + (p.outer - p.inner) * abs(x - p.high)
+    return (kinks + p.ridge * (x - p.centre) ** 2) / 2
+
+
+@helper
+def rise(p: Penalty, old: float, new: float) -> float:
+    """value(new) - value(old), without the cancellation."""
+    inside = min(max(new, p.low), p.high) - min(max(old, p.low), p.high)
+    outside = max(p.low - new, new - p.high, 0.0) - max(p.low - old, old - p.high, 0.0)
+    return (
+        p.outer * outside + p.inner * inside + p.ridge * (new - old) * ((new + old) / 2 - p.centre)
+    )
+
+
+@helper
+def fenchel_gap(p: Penalty, x: float, pull: float) -> float:
+    """penalty(x) + conjugate(pull) - x pull, for a pull at which the conjugate is finite."""
+    if p.ridge > 0:
+        best = minimiser(p, 0.0, pull)
+        return pull * (best - x) - rise(p, x, best)
+    if p.outer == 0:
+        return 0.0
+    return max(pull * (p.low - x) - rise(p, x, p.low), pull * (p.high - x) - rise(p, x, p.high))

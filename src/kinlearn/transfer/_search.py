@@ -1,0 +1,118 @@
+"""Cross-validation over alpha and transfer."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+from sklearn.model_selection import check_cv
+from sklearn.utils import check_random_state
+
+from kinlearn._base.threads import Workers, blas_threads
+from kinlearn._base.validation import check_count
+from kinlearn.transfer._batch import Batch, Spec, TransferPath
+
+Fold = tuple[np.ndarray, np.ndarray]
+# Held-out rows are scored in blocks of about this many scores.
+_BLOCK = 2**20
+
+
+class Rows(NamedTuple):
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray
+
+    def take(self, rows: Any) -> "Rows":
+        return Rows(self.X[rows], self.y[rows], self.weights[rows])
+
+
+def make_folds(
+    cv: Any,
+    rows: Rows,
+    given_weights: np.ndarray,
+    strata: np.ndarray | None,
+    random_state: Any,
+    groups: Any = None,
+) -> list[Fold]:
+    """Training and held-out positions in `rows`, the rows whose given weight is positive.
+
+    A number of folds deals shuffled rows out stratum by stratum, however small the strata are.
+    A splitter, or a list of splits, speaks of all the rows given.
+    """
+    n_rows = len(rows.y)
+    if isinstance(cv, Integral):
+        if groups is not None:
+            raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold().")
+        order = check_random_state(random_state).permutation(n_rows)
+        if strata is not None:
+            order = order[np.argsort(strata[order], kind="stable")]
+        fold = np.empty(n_rows, int)
+        fold[order] = np.arange(n_rows) % check_count("cv", cv, 2)
+        folds = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
+    else:
+        kept = given_weights > 0
+        place, y = np.cumsum(kept) - 1, np.zeros(len(kept), rows.y.dtype)
+        y[kept] = rows.y
+        splits = check_cv(cv).split(np.empty((len(kept), 1)), y, groups)
+        folds = [(place[a][kept[a]], place[b][kept[b]]) for a, b in splits]
+    return [(train, test) for train, test in folds if len(train) and len(test)]
+
+
+def summed_losses(path: TransferPath, rows: Rows, logistic: bool) -> np.ndarray:
+    """Each solution's weighted sum of squared errors, or of log losses."""
+    n_alphas, n_planes, n_features = path.coefs.shape
+    coefs = np.ascontiguousarray(path.coefs.reshape(-1, n_features).T)
+    totals, step = np.zeros(n_alphas), max(_BLOCK // (n_alphas * n_planes), 1)
+    for start in range(0, len(rows.y), step):
+        X, y, weights = rows if len(rows.y) <= step else rows.take(slice(start, start + step))
+        scores = (X @ coefs).reshape(-1, n_alphas, n_planes) + path.intercepts
+        if not logistic:
+            losses = (scores[..., 0] - y[:, None]) ** 2
+        elif n_planes == 1:
+            losses = np.logaddexp(0, scores[..., 0] * (1 - 2 * y)[:, None])
+        else:
+            losses = logsumexp(scores, axis=2) - scores[np.arange(len(y)), :, y]
+        totals += weights @ losses
+    return totals
+
+
+def fold_losses(
+    rows: Rows,
+    spec: Spec,
+    folds: list[Fold],
+    transfers: Sequence[float],
+    alphas: np.ndarray,
+    workers: Workers,
+) -> np.ndarray:
+    """The mean held-out loss, (transfers, alphas, folds). `alphas` has a row per transfer."""
+
+    def score(fold: Fold) -> list[np.ndarray]:
+        batch, held_out = Batch(*rows.take(fold[0]), spec), rows.take(fold[1])
+        paths = map(batch.path, transfers, alphas)
+        return [summed_losses(p, held_out, spec.logistic) / held_out.weights.sum() for p in paths]
+
+    if not folds:
+        return np.empty((*alphas.shape, 0))
+    with blas_threads(1 if workers.count > 1 else None):
+        return np.moveaxis(np.array(workers.map(score, folds)), 0, -1)
+
+
+def choose(
+    losses: np.ndarray,
+    fold_weights: np.ndarray,
+    changes: np.ndarray,
+    allowed: np.ndarray,
+    one_se: bool,
+) -> tuple[int, int]:
+    """The place of the best allowed candidate, or of the one with the fewest changes that is within
+    a standard error of it. With no folds there is no evidence, and the fewest changes win."""
+    shares = fold_weights / fold_weights.sum() if len(fold_weights) else fold_weights
+    means = np.where(allowed, losses @ shares, np.inf)
+    best = np.unravel_index(means.argmin(), means.shape)
+    bar = means[best] * (1 + 1e-9)
+    if one_se and len(shares) > 1:
+        bar += np.sqrt(shares @ (losses[best] - means[best]) ** 2 / (len(shares) - 1))
+    transfer, alpha = np.nonzero(means <= bar)
+    first = np.lexsort((-transfer, alpha, changes[transfer, alpha]))[0]
+    return int(transfer[first]), int(alpha[first])
