@@ -1,0 +1,73 @@
+from typing import Annotated
+
+from typer import Option
+
+import kinlearn
+from kinlearn.cli import _shared
+
+
+def embed(
+    data: _shared.Data,
+    output: Annotated[
+        str, Option("--output", "-o", metavar="OUT", help="A .csv, .tsv or .parquet file to write.")
+    ],
+    components: Annotated[int, Option(metavar="K", help="How many components.")] = 2,
+    clusters: Annotated[
+        int | None, Option(metavar="K", help="Also divide the rows into this many clusters.")
+    ] = None,
+    width: Annotated[
+        float,
+        Option(
+            metavar="W",
+            help="The kernel's width, in median distances. Try 0.1 for thin or nested clusters.",
+        ),
+    ] = 1.0,
+    n_features: Annotated[
+        int, Option(metavar="M", help="Random features: more are slower and more exact.")
+    ] = 1000,
+    save_model: Annotated[
+        str | None, Option(metavar="MODEL", help="Write a model for 'kinlearn predict'.")
+    ] = None,
+    drop: Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leave out.")] = None,
+    categorical: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help="Columns of codes that only look like numbers or dates."),
+    ] = None,
+    keep_case: Annotated[
+        bool, Option("--keep-case", help="Keep values apart that differ only by letter case.")
+    ] = False,
+    encoding: _shared.Encoding = None,
+    decimal: _shared.Decimal = None,
+    date_order: _shared.DateOrder = None,
+    seed: _shared.Seed = 0,
+    as_json: _shared.Json = False,
+) -> None:
+    """Write nonlinear components, and optionally a cluster, for each row."""
+    from kinlearn.report import terminal
+    from kinlearn.report.components import print_embedding
+
+    with _shared.progress_bar() as progress:
+        result = kinlearn.embed(
+            data,
+            output=output,
+            components=components,
+            clusters=clusters,
+            width=width,
+            n_features=n_features,
+            drop=_shared.names(drop),
+            categorical=_shared.names(categorical),
+            keep_case=keep_case,
+            encoding=encoding,
+            decimal=decimal,
+            date_order=date_order,
+            seed=seed,
+            save_model=save_model,
+            progress=progress,
+        )
+    if as_json:
+        _shared.print_json(result.to_dict())
+        return
+    console = _shared.console()
+    print_embedding(console, result.to_dict())
+    terminal.say(console)
+    terminal.say(console, f"Wrote {output}" + (f" and {save_model}." if save_model else "."))

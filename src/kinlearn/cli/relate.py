@@ -1,0 +1,75 @@
+from typing import Annotated
+
+from typer import Option
+
+import kinlearn
+from kinlearn.cli import _shared
+
+
+def relate(
+    data: _shared.Data,
+    x: Annotated[
+        list[str] | None,
+        Option("--x", metavar="A,B", help="The first view's columns; * stands for any text."),
+    ] = None,
+    y: Annotated[
+        list[str] | None, Option("--y", metavar="A,B", help="The second view's columns.")
+    ] = None,
+    top: Annotated[int, Option(metavar="N", min=1, help="How many pairs to show.")] = 20,
+    components: Annotated[int, Option(metavar="K", help="How many components of two views.")] = 3,
+    refine: Annotated[
+        int, Option(metavar="N", help="Rounds of learning which columns of the views matter.")
+    ] = 0,
+    n_features: Annotated[
+        int, Option(metavar="M", help="Random features: more are slower and more exact.")
+    ] = 1000,
+    save_model: Annotated[
+        str | None, Option(metavar="MODEL", help="Write a model for 'kinlearn predict'.")
+    ] = None,
+    drop: Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leave out.")] = None,
+    categorical: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help="Columns of codes that only look like numbers or dates."),
+    ] = None,
+    keep_case: Annotated[
+        bool, Option("--keep-case", help="Keep values apart that differ only by letter case.")
+    ] = False,
+    encoding: _shared.Encoding = None,
+    decimal: _shared.Decimal = None,
+    date_order: _shared.DateOrder = None,
+    seed: _shared.Seed = 0,
+    as_json: _shared.Json = False,
+) -> None:
+    """Rank pairs of columns by dependence, or relate two groups of columns."""
+    from kinlearn.report import terminal
+    from kinlearn.report.components import print_pairs, print_views
+
+    with _shared.progress_bar() as progress:
+        result = kinlearn.relate(
+            data,
+            _shared.names(x),
+            _shared.names(y),
+            components=components,
+            refine=refine,
+            n_features=n_features,
+            drop=_shared.names(drop),
+            categorical=_shared.names(categorical),
+            keep_case=keep_case,
+            encoding=encoding,
+            decimal=decimal,
+            date_order=date_order,
+            seed=seed,
+            save_model=save_model,
+            progress=progress,
+        )
+    if as_json:
+        _shared.print_json(result.to_dict())
+        return
+    console = _shared.console()
+    if result.pairs is not None:
+        print_pairs(console, result.to_dict(), top)
+    else:
+        print_views(console, result.to_dict())
+    if save_model:
+        terminal.say(console)
+        terminal.say(console, f"Saved {save_model}.")

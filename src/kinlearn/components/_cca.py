@@ -1,0 +1,258 @@
+"""Kernel CCA on random features."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, MultiOutputMixin, TransformerMixin
+from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from kinlearn._base.validation import check_choice, check_count
+from kinlearn.components._canonical import CanonicalSearch, gradient_sample, projections
+from kinlearn.components._estimator import ROWS, FeatureEstimator, check_alpha
+from kinlearn.components._maps import FEATURES, MapSettings, generator, moments_of
+from kinlearn.components._solvers import Canonical, norm_matrix, solve_canonical
+from kinlearn.kernels.features import sample_rows
+from kinlearn.kernels.moments import Moments
+from kinlearn.kernels.projection import FeatureMap, Projection, apply_map
+
+# Prediction regresses on a few variates, for which a sample of the rows is plenty.
+_PREDICTION_ROWS, _PREDICTION_ROWS_PER_VARIATE = 2000, 50
+
+
+class RandomizedKernelCCA(
+    ClassNamePrefixFeaturesOutMixin, MultiOutputMixin, TransformerMixin, FeatureEstimator
+):
+    """Pairs of functions f(X), g(y) of two views of the same rows that correlate the most.
+
+    Each pair maximises Σfg / √((Σf² + alpha‖f‖²)(Σg² + alpha‖g‖²)) over centred functions, and is
+    orthogonal to the pairs before it. This is the RCCA of Lopez-Paz, Sra, Smola, Ghahramani and
+    Schölkopf (2014); their m is `n_features`, and their ridge γ is `alpha` over the rows.
+
+    Parameters
+    ----------
+    n_components : int
+        Those past the rank of either view are zero.
+    n_features, features, gamma, landmarks, random_state
+        As in `RandomFeatures`, for each view. `features="linear"` is plain CCA of the standardised
+        columns. `gamma` and `landmarks` may be tuples with an entry for each view.
+    alpha : "auto" or float
+        "auto" picks it on held-out rows.
+    refine : int
+        The most rounds of learning each view's metric from the variates' gradients, as in the
+        recursive feature machines of Radhakrishnan, Beaglehole, Pandit and Belkin.
+    depth : int
+        The most layers. Each further one is a CCA of the variates of the one before.
+        Rounds and layers stop when the held-out correlation stops rising.
+
+    Attributes
+    ----------
+    correlations_ : array of shape (n_components,)
+        On the training rows, so they flatter: see `correlations`.
+    held_out_scores_ : array
+        The summed held-out correlation before refining, and after each round and layer that was
+        kept. Empty if there were none to try.
+    alpha_ : float
+    n_samples_seen_ : int
+
+    Examples
+    --------
+    >>> random = np.random.default_rng(0)
+    >>> X = random.normal(size=(1500, 2))
+    >>> Y = np.column_stack([X[:, 0] ** 2, random.normal(size=1500)])
+    >>> model = RandomizedKernelCCA(1, n_features=200, random_state=0).fit(X[:1000], Y[:1000])
+    >>> bool(model.correlations(X[1000:], Y[1000:])[0] > 0.99)
+    True
+    >>> model.input_importances(X, Y)[0].round(1)
+    array([1., 0.])
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        n_features: int = 1000,
+        features: str = "nystroem",
+        gamma: Any = "median",
+        landmarks: Any = "random",
+        alpha: float | str = "auto",
+        refine: int = 0,
+        depth: int = 1,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_features = n_features
+        self.features = features
+        self.gamma = gamma
+        self.landmarks = landmarks
+        self.alpha = alpha
+        self.refine = refine
+        self.depth = depth
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """`y` is the second view, with one column or many."""
+        count, alpha = check_count("n_components", self.n_components), check_alpha(self.alpha)
+        refine, depth = check_count("refine", self.refine, 0), check_count("depth", self.depth)
+        check_choice("features", self.features, [*FEATURES, "linear"])
+        if self.features == "linear" and (refine or depth > 1):
+            raise ValueError('refine and depth need a kernel, and features="linear" has none.')
+        size = check_count("n_features", self.n_features)
+        choices = zip(_pair("gamma", self.gamma), _pair("landmarks", self.landmarks), strict=True)
+        settings = [MapSettings(self.features, size, *view) for view in choices]
+        views, self._random = self._views(X, y, reset=True), generator(self.random_state)
+        fit = CanonicalSearch(views, settings, count, alpha, self._random).fit(refine, depth)
+        self.held_out_scores_ = np.array(fit.held_out_scores)
+        self._sample = self._sample_of(views, self._sample_size())
+        return self._store(fit.maps, fit.moments, fit.solution)
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Add a batch. The first fixes the penalty and the features, refinement included."""
+        if (earlier := self._moments_so_far()) is None:
+            return self.fit(X, y)
+        views = self._views(X, y)
+        maps = [self.x_projection_.features, self.y_projection_.features]
+        moments = earlier.merge(moments_of(maps, views))
+        norms = [norm_matrix(features) for features in maps]
+        solution = solve_canonical(moments, norms, self.alpha_, self.x_projection_.size)
+        size = min(self._sample_size(), moments.n_rows)
+        fresh = int(self._random.hypergeometric(views[0].shape[0], earlier.n_rows, size))
+        parts = self._sample_of(self._sample, size - fresh), self._sample_of(views, fresh)
+        self._sample = [_stack(*view) for view in zip(*parts, strict=True)]
+        return self._store(maps, moments, solution)
+
+    def _sample_size(self) -> int:
+        return max(_PREDICTION_ROWS, _PREDICTION_ROWS_PER_VARIATE * self.n_components)
+
+    def _sample_of(self, views: list[Any], count: int) -> list[Any]:
+        seed = self._random.integers(2**63)
+        return [sample_rows(view, count, np.random.default_rng(seed)) for view in views]
+
+    def _store(self, maps: list[FeatureMap], moments: Moments, solution: Canonical) -> Self:
+        sides = projections(maps, solution.weights, moments)
+        self.x_projection_: Projection = sides[0]
+        self.y_projection_: Projection = sides[1]
+        self.correlations_, self.alpha_ = solution.correlations, solution.alpha
+        X, Y = self._sample
+        self.y_from_x_, self.x_from_y_ = _regression(sides[0], X, Y), _regression(sides[1], Y, X)
+        self._keep(moments)
+        return self
+
+    def _views(self, X: Any, y: Any, reset: bool = False) -> list[Any]:
+        if y is None:
+            raise ValueError("CCA requires y to be passed, but the target y is None.")
+        X = validate_data(self, X, **ROWS) if reset else self._new_rows(X)
+        Y = self._second_view(y, reset)
+        check_consistent_length(X, Y)
+        return [X, Y]
+
+    def _second_view(self, y: Any, reset: bool = False) -> Any:
+        names = [str(name) for name in y.columns] if hasattr(y, "columns") else None
+        Y = check_array(y, ensure_2d=False, input_name="y", **ROWS)
+        if reset:
+            self.y_shape_, self.y_names_ = Y.shape[1:], names
+        Y = Y.reshape(-1, 1) if Y.ndim == 1 else Y
+        if Y.shape[1] != (width := int(np.prod(self.y_shape_))):
+            raise ValueError(f"y has {Y.shape[1]} columns, but the model was fitted on {width}.")
+        if names and self.y_names_ and names != self.y_names_:
+            raise ValueError("y must have the columns that it had in fit, in the same order.")
+        return Y
+
+    def transform(self, X: Any, y: Any = None) -> Any:
+        """The variates of X, or with `y` those of both views. In training each has variance 1."""
+        if y is None:
+            X = self._new_rows(X)
+            return apply_map(self.x_projection_, X)
+        return self._variates(X, y)
+
+    def _variates(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        X, Y = self._views(X, y)
+        return apply_map(self.x_projection_, X), apply_map(self.y_projection_, Y)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The second view, by least squares on the variates of X."""
+        X = self._new_rows(X)
+        Y = apply_map(self.x_projection_, X, np.float64) @ self.y_from_x_[1:] + self.y_from_x_[0]
+        return Y.reshape(-1, *self.y_shape_)
+
+    def predict_x(self, y: Any) -> np.ndarray:
+        """The first view, by least squares on the variates of `y`."""
+        check_is_fitted(self)
+        variates = apply_map(self.y_projection_, self._second_view(y), np.float64)
+        return variates @ self.x_from_y_[1:] + self.x_from_y_[0]
+
+    def correlations(self, X: Any, y: Any) -> np.ndarray:
+        """Each pair's correlation on these rows, which should be held out. A constant scores 0."""
+        return np.einsum("ij,ij->j", *map(_unit_columns, self._variates(X, y)))
+
+    def score(self, X: Any, y: Any) -> float:
+        """The sum of `correlations`."""
+        return float(self.correlations(X, y).sum())
+
+    def permutation_test(
+        self, X: Any, y: Any, n_permutations: int = 999, random_state: Any = None
+    ) -> np.ndarray:
+        """Each pair's p-value against independent views. The rows must not have been used in `fit`."""
+        count, random = check_count("n_permutations", n_permutations), generator(random_state)
+        first, second = map(_unit_columns, self._variates(X, y))
+        observed = np.einsum("ij,ij->j", first, second) - 1e-12
+        reached = np.ones(len(observed))
+        for _ in range(count):
+            shuffled = second.take(random.permutation(len(second)), axis=0)
+            reached += np.einsum("ij,ij->j", first, shuffled) >= observed
+        return reached / (count + 1)
+
+    def input_importances(
+        self, X: Any, y: Any, component: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each view, its columns' shares of the variates' mean squared gradient on these rows.
+
+        Gradients are per standard deviation of a column. This is the diagonal of the metric that
+        `refine` learns. Pairs count by their correlation, or `component` picks one, from 0.
+        """
+        views, trust = self._views(X, y), self.correlations_
+        if component is not None and check_count("component", component, 0) >= len(trust):
+            raise ValueError(f"component must be below {len(trust)}, not {component}.")
+        chosen = slice(None) if component is None else [component]
+        shares = []
+        for side, view in zip((self.x_projection_, self.y_projection_), views, strict=True):
+            signal = Projection(side.features, (side.weights * trust)[:, chosen], np.zeros(1))
+            slopes, sample = gradient_sample(signal, view, np.random.default_rng(0))
+            effects = np.einsum("ij,ij->j", slopes, slopes) * sample.var(axis=0, dtype=np.float64)
+            shares.append(effects / (effects.sum() or 1.0))
+        return shares[0], shares[1]
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.x_projection_.size
+
+
+def _pair(name: str, value: Any) -> tuple[Any, ...]:
+    if isinstance(value, tuple) and len(value) != 2:
+        raise ValueError(f"{name}, as a tuple, needs one entry for each of the two views.")
+    return value if isinstance(value, tuple) else (value, value)
+
+
+def _stack(top: Any, bottom: Any) -> Any:
+    if sparse.issparse(top) or sparse.issparse(bottom):
+        return sparse.vstack([sparse.csr_array(top), sparse.csr_array(bottom)], format="csr")
+    return np.vstack([top, bottom])
+
+
+def _regression(side: Projection, rows: Any, targets: Any) -> np.ndarray:
+    """Intercepts in the first row, then a row of slopes for each variate."""
+    variates = apply_map(side, rows).astype(np.float64)
+    design = np.column_stack([np.ones(len(variates)), variates])
+    return np.linalg.pinv(design.T @ design, 1e-10, hermitian=True) @ (targets.T @ design).T
+
+
+def _unit_columns(variates: np.ndarray) -> np.ndarray:
+    centred = variates - variates.mean(axis=0, dtype=np.float64)
+    norms = np.linalg.norm(centred, axis=0)
+    return np.divide(centred, norms, out=np.zeros_like(centred), where=norms > 1e-9)

@@ -1,0 +1,82 @@
+"""Random features as a transformer."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import validate_data
+
+from kinlearn.components._estimator import ROWS, FeatureEstimator
+from kinlearn.components._maps import generator
+from kinlearn.kernels.features import NystroemMap
+from kinlearn.kernels.projection import apply_map
+
+
+class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureEstimator):
+    """Features z with z(x)·z(y) ≈ exp(−gamma‖x − y‖²), for dense or sparse rows.
+
+    Parameters
+    ----------
+    n_features : int
+        How many to draw: the m of Lopez-Paz, Sra, Smola, Ghahramani and Schölkopf (2014). Nyström
+        gives fewer if there are fewer rows, or if the landmarks' kernel has a lower rank.
+    features : "nystroem", "fourier" or "fastfood"
+        Kernel values to landmarks (Williams and Seeger), usually the most accurate; cosines of
+        random projections (Rahimi and Recht); or those projections by Walsh-Hadamard transforms
+        (Le, Sarlós and Smola), which is faster and smaller for wide rows.
+    gamma : "median" or float
+        "median" is 1 / the median squared distance between distinct rows.
+    landmarks : "random", "kmeans" or array of shape (landmarks, columns)
+        For Nyström. An array overrides `n_features`.
+    random_state : int, RandomState, Generator or None
+
+    Attributes
+    ----------
+    gamma_ : float
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> model = RandomFeatures(100, random_state=0).fit(X)
+    >>> Z = model.transform(X[:2])
+    >>> round(float(Z[0] @ Z[1] / np.exp(-model.gamma_ * np.sum((X[0] - X[1]) ** 2))), 2)
+    1.0
+    """
+
+    def __init__(
+        self,
+        n_features: int = 1000,
+        *,
+        features: str = "nystroem",
+        gamma: float | str = "median",
+        landmarks: Any = "random",
+        random_state: Any = None,
+    ) -> None:
+        self.n_features = n_features
+        self.features = features
+        self.gamma = gamma
+        self.landmarks = landmarks
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        X = validate_data(self, X, **ROWS)
+        features = self._draw(X, generator(self.random_state))
+        if isinstance(features, NystroemMap):
+            features = features.whitened(1e-6 if X.dtype == np.float32 else 1e-10)
+        self.map_ = features
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Fit on the first batch. Later ones are only checked, so that the features stay the same."""
+        if not hasattr(self, "map_"):
+            return self.fit(X)
+        self._new_rows(X)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        X = self._new_rows(X)
+        return apply_map(self.map_, X)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.map_.size

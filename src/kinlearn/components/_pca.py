@@ -1,0 +1,172 @@
+"""Kernel PCA on random features, and the autoencoder built on it."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from kinlearn._base.validation import check_count
+from kinlearn.components._estimator import ROWS, FeatureEstimator, centred_projection, check_alpha
+from kinlearn.components._maps import MapSettings, generator, identity, moments_of
+from kinlearn.components._solvers import norm_matrix, top_eigenpairs
+from kinlearn.components._supervised import ridge_projection
+from kinlearn.kernels.moments import Moments
+from kinlearn.kernels.projection import FeatureMap, apply_map
+
+
+class _PrincipalComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureEstimator):
+    n_components: int
+
+    def _solve(self, features: FeatureMap, moments: Moments) -> None:
+        norm = norm_matrix(features, moments.epsilon)
+        values, weights = top_eigenpairs(moments.scatter, self.n_components, norm)
+        self.projection_ = centred_projection(features, weights, moments.mean)
+        self.explained_variance_ = values / max(moments.n_rows - 1, 1)
+
+    def transform(self, X: Any) -> np.ndarray:
+        X = self._new_rows(X)
+        return apply_map(self.projection_, X)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.projection_.size
+
+
+class RandomizedKernelPCA(_PrincipalComponents):
+    """Kernel PCA in one pass: the directions of most variance in random features.
+
+    This is the RPCA of Lopez-Paz, Sra, Smola, Ghahramani and Schölkopf (2014). It takes
+    O(rows·m²) time and O(m²) memory, for m = `n_features`.
+
+    Parameters
+    ----------
+    n_components : int
+        Those past the rank of the features are zero, to rounding.
+    n_features, features, gamma, landmarks, random_state
+        As in `RandomFeatures`.
+
+    Attributes
+    ----------
+    explained_variance_ : array of shape (n_components,)
+    gamma_ : float
+    n_samples_seen_ : int
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_circles
+    >>> X, ring = make_circles(500, factor=0.2, noise=0.03, random_state=0)
+    >>> codes = RandomizedKernelPCA(3, n_features=100, gamma=2, random_state=0).fit_transform(X)
+    >>> bool(abs(np.corrcoef(codes[:, 0], ring)[0, 1]) > 0.99)
+    True
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        n_features: int = 1000,
+        features: str = "nystroem",
+        gamma: float | str = "median",
+        landmarks: Any = "random",
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_features = n_features
+        self.features = features
+        self.gamma = gamma
+        self.landmarks = landmarks
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        return self._add(X, None)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add a batch. The first fixes the width and the landmarks, so it should be typical."""
+        return self._add(X, self._moments_so_far())
+
+    def _add(self, X: Any, earlier: Moments | None) -> Self:
+        check_count("n_components", self.n_components)
+        X = validate_data(self, X, reset=earlier is None, **ROWS)
+        if earlier is None:
+            features = self._draw(X, generator(self.random_state))
+            moments = moments_of([features], [X])
+        else:
+            features = self.projection_.features
+            moments = earlier.merge(moments_of([features], [X]))
+        self._solve(features, moments)
+        self._keep(moments)
+        return self
+
+
+class RandomizedAutoencoder(_PrincipalComponents):
+    """Encode by `RandomizedKernelPCA`, and decode by `RandomFeatureRidge` from codes to inputs.
+
+    After Lopez-Paz, Sra, Smola, Ghahramani and Schölkopf (2014). Fitting takes two passes.
+
+    Parameters
+    ----------
+    n_components : int
+        The length of a code.
+    n_features, features, gamma, landmarks, random_state
+        As in `RandomFeatures`. The decoder takes its width and landmarks from the codes.
+    alpha : "auto" or float
+        The decoder's penalty, as in `RandomFeatureRidge`.
+
+    Attributes
+    ----------
+    explained_variance_ : array of shape (n_components,)
+    gamma_ : float
+
+    Examples
+    --------
+    >>> angle = np.linspace(0, 6, 300)
+    >>> X = 50 + np.column_stack([np.cos(angle), np.sin(angle), np.sin(2 * angle)])
+    >>> model = RandomizedAutoencoder(2, n_features=100, random_state=0).fit(X)
+    >>> bool(np.abs(model.inverse_transform(model.transform(X)) - X).mean() < 0.1)
+    True
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        n_features: int = 1000,
+        features: str = "nystroem",
+        gamma: float | str = "median",
+        landmarks: Any = "random",
+        alpha: float | str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_features = n_features
+        self.features = features
+        self.gamma = gamma
+        self.landmarks = landmarks
+        self.alpha = alpha
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        check_count("n_components", self.n_components)
+        alpha, random = check_alpha(self.alpha), generator(self.random_state)
+        X = validate_data(self, X, **ROWS)
+        features = self._draw(X, random)
+        self._solve(features, moments_of([features], [X]))
+        codes = apply_map(self.projection_, X)
+        decoding, _ = MapSettings(self.features, self.n_features, "median", "random").draw(
+            codes, random
+        )
+        moments = moments_of([decoding, identity(X.shape[1])], [codes, X], np.float64)
+        self.decoder_, _ = ridge_projection(decoding, moments, alpha)
+        return self
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """The rows that the codes `X` stand for."""
+        check_is_fitted(self)
+        codes = check_array(X, input_name="X")
+        if codes.shape[1] != self.projection_.size:
+            raise ValueError(
+                f"X has {codes.shape[1]} columns, but a code has {self.projection_.size}."
+            )
+        return apply_map(self.decoder_, codes, np.float64)

@@ -1,0 +1,244 @@
+"""Ridge regression and discriminant analysis on random features.
+
+Both work in float64: a good fit leans on directions too faint for float32 moments.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.base import (
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    MultiOutputMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from kinlearn._base.validation import check_count
+from kinlearn.components._estimator import ROWS, FeatureEstimator, centred_projection, check_alpha
+from kinlearn.components._maps import generator, identity, moments_of
+from kinlearn.components._solvers import norm_matrix, solve_ridge, top_eigenpairs
+from kinlearn.kernels.moments import Moments
+from kinlearn.kernels.projection import FeatureMap, Projection, apply_map
+
+
+def ridge_projection(
+    features: FeatureMap, moments: Moments, alpha: float | None
+) -> tuple[Projection, np.ndarray]:
+    """The fitted function and its penalties, from the joint moments of features and targets."""
+    weights, alphas = solve_ridge(moments, norm_matrix(features), alpha)
+    projection = centred_projection(features, weights, moments.mean[: features.size])
+    projection.offset += moments.mean[features.size :]
+    return projection, alphas
+
+
+class RandomFeatureRidge(MultiOutputMixin, RegressorMixin, FeatureEstimator):
+    """Kernel ridge regression in one pass: minimise Σ(y − f(x) − b)² + alpha‖f‖².
+
+    Parameters
+    ----------
+    alpha : "auto" or float
+        "auto" picks it for each target by generalised cross-validation (Golub, Heath and Wahba),
+        which needs no second look at the rows.
+    n_features, features, gamma, landmarks, random_state
+        As in `RandomFeatures`.
+
+    Attributes
+    ----------
+    alpha_ : float, or array of shape (targets,) for a two-dimensional y
+    gamma_ : float
+    n_samples_seen_ : int
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).uniform(-2, 2, (600, 2))
+    >>> y = np.sin(X[:, 0] * X[:, 1])
+    >>> model = RandomFeatureRidge(n_features=200, random_state=0).fit(X[:500], y[:500])
+    >>> round(model.score(X[500:], y[500:]), 2)
+    1.0
+    """
+
+    def __init__(
+        self,
+        alpha: float | str = "auto",
+        *,
+        n_features: int = 1000,
+        features: str = "nystroem",
+        gamma: float | str = "median",
+        landmarks: Any = "random",
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.n_features = n_features
+        self.features = features
+        self.gamma = gamma
+        self.landmarks = landmarks
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        return self._add(X, y, None)
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Add a batch. The first fixes the width and the landmarks, so it should be typical."""
+        return self._add(X, y, self._moments_so_far())
+
+    def _add(self, X: Any, y: Any, earlier: Moments | None) -> Self:
+        alpha, first = check_alpha(self.alpha), earlier is None
+        X, y = validate_data(self, X, y, reset=first, multi_output=True, y_numeric=True, **ROWS)
+        targets = y.astype(np.float64, copy=False).reshape(X.shape[0], -1)
+        if not first and targets.shape[1] != self.projection_.size:
+            raise ValueError(
+                f"y has {targets.shape[1]} columns, and earlier batches had {self.projection_.size}."
+            )
+        features = (
+            self._draw(X, generator(self.random_state)) if first else self.projection_.features
+        )
+        moments = moments_of([features, identity(targets.shape[1])], [X, targets], np.float64)
+        moments = moments if earlier is None else earlier.merge(moments)
+        self.projection_: Projection
+        self.projection_, alphas = ridge_projection(features, moments, alpha)
+        self.alpha_ = float(alphas[0]) if y.ndim == 1 else alphas
+        self._keep(moments)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        X = self._new_rows(X)
+        predictions = apply_map(self.projection_, X, np.float64)
+        return predictions if np.ndim(self.alpha_) else predictions[:, 0]
+
+
+class RandomizedKernelLDA(
+    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, FeatureEstimator
+):
+    """Kernel discriminant analysis in one pass: CCA of random features with the one-hot classes.
+
+    The components maximise the scatter between classes over the scatter within them plus
+    alpha‖f‖². A row goes to the nearest class mean, allowing for the classes' shares of the rows.
+
+    Parameters
+    ----------
+    n_components : int or None
+        How many `transform` returns; None is one fewer than the classes. Prediction uses them all.
+    alpha : "auto" or float
+        "auto" is generalised cross-validation of the regression on the one-hot classes.
+    n_features, features, gamma, landmarks, random_state
+        As in `RandomFeatures`.
+
+    Attributes
+    ----------
+    classes_, priors_ : arrays of shape (classes,)
+    centroids_ : array of shape (classes, classes − 1)
+    correlations_ : array of shape (classes − 1,)
+        Each component's canonical correlation with the classes.
+    alpha_, gamma_ : float
+    n_samples_seen_ : int
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_circles
+    >>> X, ring = make_circles(400, factor=0.4, noise=0.05, random_state=0)
+    >>> RandomizedKernelLDA(random_state=0).fit(X[:300], ring[:300]).score(X[300:], ring[300:])
+    1.0
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        n_features: int = 1000,
+        features: str = "nystroem",
+        gamma: float | str = "median",
+        landmarks: Any = "random",
+        alpha: float | str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_features = n_features
+        self.features = features
+        self.gamma = gamma
+        self.landmarks = landmarks
+        self.alpha = alpha
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        return self._add(X, y, None, None)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Add a batch. The first fixes the width, the landmarks and the `classes` (default: its own)."""
+        earlier = self._moments_so_far()
+        if earlier is None:
+            return self._add(X, y, None, classes)
+        if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise ValueError("classes differs from those of the first call to partial_fit.")
+        return self._add(X, y, earlier, self.classes_)
+
+    def _add(self, X: Any, y: Any, earlier: Moments | None, classes: Any) -> Self:
+        alpha, first = check_alpha(self.alpha), earlier is None
+        if self.n_components is not None:
+            check_count("n_components", self.n_components)
+        X, y = validate_data(self, X, y, reset=first, **ROWS)
+        check_classification_targets(y)
+        classes = np.unique(y if classes is None else classes)
+        if len(classes) < 2:
+            raise ValueError("y has only one class, and discriminant analysis needs two.")
+        if len(unknown := np.setdiff1d(y, classes)):
+            raise ValueError(
+                f"y has the label {unknown.tolist()[0]!r}: name every class in the first call to "
+                "partial_fit."
+            )
+        cells = (np.ones(len(y)), np.searchsorted(classes, y), np.arange(len(y) + 1))
+        one_hot = sparse.csr_array(cells, shape=(len(y), len(classes)))
+        features = (
+            self._draw(X, generator(self.random_state)) if first else self.projection_.features
+        )
+        moments = moments_of([features, identity(len(classes))], [X, one_hot], np.float64)
+        moments = moments if earlier is None else earlier.merge(moments)
+        self.classes_ = classes
+        self._solve(features, moments, alpha)
+        self._keep(moments)
+        return self
+
+    def _solve(self, features: FeatureMap, moments: Moments, alpha: float | None) -> None:
+        """Optimal scoring (Hastie, Buja and Tibshirani): a regression, then a small eigenproblem."""
+        size, n_rows = features.size, moments.n_rows
+        regression, alphas = solve_ridge(moments, norm_matrix(features), alpha, shared=True)
+        counts = np.round(moments.mean[size:] * n_rows)
+        roots = np.sqrt(np.maximum(counts, 1))
+        cross = moments.scatter[size:, :size] / roots[:, None]
+        squares, scores = top_eigenpairs(cross @ regression / roots, len(counts) - 1)
+        squares = np.minimum(squares, 1 - 1e-10)
+        # This gives each component a unit variance within classes, penalty included.
+        scales = np.sqrt(n_rows / (np.maximum(squares, 1e-10) * (1 - squares))) * (squares > 1e-10)
+        weights = (regression / roots) @ (scores * scales)
+        self.projection_: Projection = centred_projection(features, weights, moments.mean[:size])
+        self.centroids_ = cross @ weights / roots[:, None]
+        self.priors_, self.correlations_ = counts / n_rows, np.sqrt(squares)
+        self.alpha_ = float(alphas[0])
+
+    def transform(self, X: Any) -> np.ndarray:
+        X = self._new_rows(X)
+        return apply_map(self.projection_, X)[:, : self._n_features_out]
+
+    def _scores(self, X: Any) -> np.ndarray:
+        X = self._new_rows(X)
+        scores = apply_map(self.projection_, X, np.float64) @ self.centroids_.T
+        with np.errstate(divide="ignore"):  # a class that no batch has held yet
+            return scores + np.log(self.priors_) - 0.5 * (self.centroids_**2).sum(axis=1)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        scores = self._scores(X)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return special.softmax(self._scores(X), axis=1)
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self._scores(X).argmax(axis=1)
+        return self.classes_[best]
+
+    @property
+    def _n_features_out(self) -> int:
+        return min(self.n_components or self.projection_.size, self.projection_.size)

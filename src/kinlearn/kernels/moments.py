@@ -1,0 +1,66 @@
+"""The mean and scatter of features, added up over blocks of rows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+BLOCK_ROWS = 4096
+
+
+def row_blocks(n_rows: int) -> Iterator[slice]:
+    return (slice(start, start + BLOCK_ROWS) for start in range(0, n_rows, BLOCK_ROWS))
+
+
+class Moments(NamedTuple):
+    """Of `n_rows` rows z: their `mean`, and the `scatter` Σ(z − mean)(z − mean)ᵀ, in float64.
+
+    `epsilon` is the machine precision of the products. Moments of separate rows can be merged in
+    any order, so they can come from different batches, files or machines.
+
+    >>> rows = np.random.default_rng(0).normal(size=(10, 2))
+    >>> merged = Moments.of([[rows[:3]]]).merge(Moments.of([[rows[3:]]]))
+    >>> np.allclose(merged.scatter / 9, np.cov(rows.T))
+    True
+    """
+
+    n_rows: int
+    mean: np.ndarray
+    scatter: np.ndarray
+    epsilon: float
+
+    @classmethod
+    def of(cls, blocks: Iterable[Sequence[np.ndarray]], dtype: type = np.float64) -> "Moments":
+        """Each block is a list of arrays that lie side by side. Products are taken in `dtype`.
+
+        Subtracting the first block's mean keeps the products small, so that float32 is enough.
+        """
+        n_rows = 0
+        for parts in blocks:
+            if not n_rows:
+                shifts = [part.mean(axis=0) for part in parts]
+                edges = np.cumsum([0, *map(len, shifts)])
+                total, products = np.zeros(edges[-1]), np.zeros((edges[-1], edges[-1]))
+                room = np.empty((0, edges[-1]), dtype)
+                square = np.empty(products.shape, dtype)
+            if len(room) < len(parts[0]):
+                room = np.empty((len(parts[0]), edges[-1]), dtype)
+            block = room[: len(parts[0])]
+            for part, shift, start, stop in zip(parts, shifts, edges, edges[1:], strict=False):
+                np.subtract(part, shift, out=block[:, start:stop], casting="same_kind")
+            n_rows += len(block)
+            total += np.ones(len(block), dtype) @ block
+            products += np.matmul(block.T, block, out=square)
+        if not n_rows:
+            raise ValueError("Moments need at least one row.")
+        products -= np.outer(total, total / n_rows)
+        mean = np.concatenate(shifts) + total / n_rows
+        return cls(n_rows, mean, products, float(np.finfo(dtype).eps))
+
+    def merge(self, other: "Moments") -> "Moments":
+        n_rows, step = self.n_rows + other.n_rows, other.mean - self.mean
+        scatter = np.outer(step, step * (self.n_rows * other.n_rows / n_rows))
+        scatter += self.scatter
+        scatter += other.scatter
+        mean = self.mean + step * (other.n_rows / n_rows)
+        return Moments(n_rows, mean, scatter, max(self.epsilon, other.epsilon))

@@ -1,0 +1,95 @@
+"""Fitted linear functions of random features, maps built on them, and their gradients."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from kinlearn._base.memory import require_memory
+from kinlearn._base.validation import dense
+from kinlearn.kernels.fastfood import FastfoodMap
+from kinlearn.kernels.features import FourierMap, LinearMap, NystroemMap
+from kinlearn.kernels.moments import row_blocks
+
+
+class FeatureMap(Protocol):
+    @property
+    def size(self) -> int:
+        """The number of features."""
+
+    def values(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
+        """A new array with the features of a block of dense or CSR rows."""
+
+
+@dataclass(eq=False, repr=False)
+class Projection:
+    """features(x)·weights + offset."""
+
+    features: FeatureMap
+    weights: np.ndarray
+    offset: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return self.weights.shape[1]
+
+    def values(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
+        values = self.features.values(rows, dtype) @ self.weights.astype(dtype, copy=False)
+        values += self.offset
+        return values
+
+
+@dataclass(eq=False, repr=False)
+class ChainedMap:
+    """The features of a projection of the rows."""
+
+    first: Projection
+    second: FeatureMap
+
+    @property
+    def size(self) -> int:
+        return self.second.size
+
+    def values(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
+        return self.second.values(self.first.values(rows, dtype), dtype)
+
+
+def apply_map(features: FeatureMap, rows: Any, dtype: Any = None) -> np.ndarray:
+    """The values of any number of rows, a block at a time. By default float32 stays float32."""
+    dtype = dtype or (np.float32 if rows.dtype == np.float32 else np.float64)
+    shape = (rows.shape[0], features.size)
+    what = f"A result of {shape[0]:,} rows and {shape[1]:,} columns"
+    require_memory(shape[0] * shape[1] * np.dtype(dtype).itemsize / 8, what, "pass fewer rows")
+    result = np.empty(shape, dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for block in row_blocks(shape[0]):
+            result[block] = features.values(rows[block], dtype)
+            if not np.isfinite(result[block]).all():
+                raise ValueError("The features overflow: some rows have values that are too large.")
+    return result
+
+
+def gradients(features: FeatureMap, rows: Any, mixtures: np.ndarray) -> np.ndarray:
+    """For each row x and mixture c, the gradient of features(x)·c in x. Gaussian kernels only."""
+    match features:
+        case Projection():
+            return gradients(features.features, rows, mixtures @ features.weights.T)
+        case ChainedMap():
+            inner = gradients(features.second, features.first.values(rows), mixtures)
+            return gradients(features.first, rows, inner)
+        case LinearMap():
+            return mixtures / features.scale
+        case NystroemMap(kernel=("rbf", gamma, _, _), whitening=None):
+            pulls = 2 * gamma * features.values(rows) * mixtures
+            return pulls @ features.landmarks - pulls.sum(axis=1, keepdims=True) * dense(rows)
+        case FourierMap():
+            # A quarter turn of the phases gives each cosine's derivative.
+            turned = FourierMap(features.centre, features.frequencies, features.phases + np.pi / 2)
+            return (turned.values(rows) * mixtures) @ features.frequencies.T
+        case FastfoodMap():
+            inputs = len(features.centre)
+            require_memory(3.0 * inputs**2, f"A gradient in {inputs:,} inputs", "use Nyström")
+            frequencies = features.angles(np.eye(inputs) + features.centre)
+            explicit = FourierMap(features.centre, frequencies, features.phases)
+            return gradients(explicit, rows, mixtures)
+    raise TypeError(f"No gradient for {type(features).__name__}.")

@@ -1,0 +1,99 @@
+"""Ranking the pairs of a table's columns by dependence."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from kinlearn.components import rdc, rdc_matrix
+from kinlearn.evaluation.progress import Progress
+from kinlearn.tabular.recipe import CategoryEncoding
+from kinlearn.tabular.table import Table, listing
+from kinlearn.tabular.text import MISSING, Levels
+from kinlearn.tabular.variables import Variable
+
+MAX_PAIRED_COLUMNS = 1000
+_FEWEST_ROWS, _MOST_ROWS = 10, 50_000
+
+
+def rank_pairs(
+    table: Table, variables: list[Variable], seed: int, meter: Progress
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """Every pair, strongest first, and notes. Each is judged on the rows that have both values."""
+    n_rows, notes = table.frame.height, []
+    if n_rows < _FEWEST_ROWS:
+        raise ValueError(f"{table.name} has {n_rows} row(s); ranking pairs needs {_FEWEST_ROWS}.")
+    rows = np.random.default_rng(seed).choice(n_rows, min(n_rows, _MOST_ROWS), replace=False)
+    if len(rows) < n_rows:
+        notes.append(f"The ranking used a sample of {_MOST_ROWS:,} rows.")
+    read = {
+        v.column: _numbers(v, rows) for v in variables if v.part in ("number", "category", "days")
+    }
+    columns = {name: values for name, values in read.items() if values is not None}
+    if unused := [name for name in read if name not in columns]:
+        notes.append(
+            f"Left out, as constant, nearly empty or different in nearly every row: {listing(unused)}."
+        )
+    if not 2 <= len(columns) <= MAX_PAIRED_COLUMNS:
+        raise ValueError(
+            f"{table.name} has {len(columns):,} column(s) of numbers, dates or categories that "
+            f"vary; ranking pairs takes from 2 to {MAX_PAIRED_COLUMNS:,}."
+        )
+    categories = {v.column for v in variables if v.part == "category"}
+    complete = {name: values for name, values in columns.items() if not np.isnan(values).any()}
+    if len(complete) < len(columns):
+        notes.append(
+            f"A pair uses the rows that have both values, and is left out if under {_FEWEST_ROWS} do."
+        )
+
+    meter.begin("Relating complete columns")
+    places = {name: place for place, name in enumerate(complete)}
+    if len(complete) > 1:
+        X = np.column_stack(list(complete.values()))
+        together = (*rdc_matrix(X, random_state=seed), _pearson(X))
+    meter.begin("Relating the rest")
+    pairs: list[dict[str, Any]] = []
+    for a, b in combinations(columns, 2):
+        if a in places and b in places:
+            count, figures = len(rows), [matrix[places[a], places[b]] for matrix in together]
+        else:
+            both = np.column_stack([columns[a], columns[b]])
+            both = both[~np.isnan(both).any(axis=1)]
+            if (count := len(both)) < _FEWEST_ROWS:
+                continue
+            figures = [*rdc(*both.T, random_state=seed), _pearson(both)[0, 1]]
+        statistic, p_value, pearson = map(float, figures)
+        ordered = a not in categories and b not in categories
+        pairs.append(
+            {"x": a, "y": b, "rdc": statistic, "pearson": pearson if ordered else None}
+            | {"p_value": p_value, "n_rows": count}
+        )
+    adjusted = stats.false_discovery_control([pair["p_value"] for pair in pairs]) if pairs else []
+    for pair, q_value in zip(pairs, np.ravel(adjusted).tolist(), strict=True):
+        pair["q_value"] = q_value
+    meter.finish()
+    # A pair with few rows scores high by chance, so those that chance explains come last.
+    return sorted(pairs, key=lambda pair: (pair["q_value"] > 0.05, -pair["rdc"])), notes
+
+
+def _numbers(variable: Variable, rows: np.ndarray) -> np.ndarray | None:
+    """The values, with NaN for a gap and a code for a category; None if they can tell nothing."""
+    if isinstance(levels := variable.values, Levels):
+        if (encoding := CategoryEncoding.learn(variable, levels)) is None:
+            return None
+        codes = np.where(np.array(levels.keys) == MISSING, np.nan, encoding.places(levels))
+        values = codes[levels.codes[rows]]
+    else:
+        values = levels[rows]
+    known = values[~np.isnan(values)]
+    return values if len(known) >= _FEWEST_ROWS and known.min() < known.max() else None
+
+
+def _pearson(X: np.ndarray) -> np.ndarray:
+    """Zero where a column is constant."""
+    X = X - X[0]
+    X /= np.maximum(np.abs(X).max(axis=0), 1e-300)
+    X -= X.mean(axis=0)
+    X /= np.maximum(np.linalg.norm(X, axis=0), 1e-300)
+    return np.clip(X.T @ X, -1, 1)
