@@ -1,0 +1,112 @@
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import kinlearn
+from kinlearn.cli import _shared
+
+_INTERRUPTED = 130  # what a shell reports after Ctrl-C
+
+
+def stream(
+    data: Annotated[
+        str, Argument(metavar="DATA", help="A table or an svmlight file, or - for standard input.")
+    ],
+    output: Annotated[
+        str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+    ],
+    labels: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMNS",
+            help="0/1 columns (A,B or 'label_*'), or one column of lists. Leave out for svmlight.",
+        ),
+    ] = None,
+    text: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Columns of text, whose words are hashed.")
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        Option(
+            metavar="A,B", help="Other columns to learn from: by default all, or with --text none."
+        ),
+    ] = None,
+    drop: Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leave out.")] = None,
+    categorical: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help="Columns of codes that only look like numbers or dates."),
+    ] = None,
+    label_separator: Annotated[
+        str | None, Option(metavar="MARK", help="What divides a list of labels, if not , ; or |.")
+    ] = None,
+    norm: Annotated[
+        list[str] | None,
+        Option(
+            metavar="1,2,inf,3-max",
+            help="The norm of the shared loss (inf), or several to compare.",
+        ),
+    ] = None,
+    metric: Annotated[
+        str | None,
+        Option(
+            metavar="rows|labels|f1", help="Which norm to predict with: the best by this (rows)."
+        ),
+    ] = None,
+    update: Annotated[
+        str | None,
+        Option(metavar="NAME", help="implicit (the default), perceptron or infinite-horizon."),
+    ] = None,
+    C: Annotated[float | None, Option("-C", metavar="STEP", help="The largest step (1).")] = None,
+    average: Annotated[
+        bool, Option("--average", help="Predict with the mean of all weights so far.")
+    ] = False,
+    bits: Annotated[
+        int | None, Option(metavar="N", help="Hash words and categories to 2^N features (18).")
+    ] = None,
+    resume: Annotated[
+        str | None, Option(metavar="MODEL", help="Go on from this model, with its settings.")
+    ] = None,
+    checkpoint_every: Annotated[
+        int, Option(metavar="ROWS", help="How often to write the model.")
+    ] = 100_000,
+    encoding: _shared.Encoding = None,
+    decimal: _shared.Decimal = None,
+    date_order: _shared.DateOrder = None,
+    seed: _shared.Seed = 0,
+    as_json: _shared.Json = False,
+) -> None:
+    """Learn many labels at once from a stream, in one pass."""
+    from kinlearn.report import online, terminal
+
+    with online.running_error() as progress:
+        result = kinlearn.stream(
+            data,
+            _shared.names(labels),
+            text=_shared.names(text),
+            columns=_shared.names(columns),
+            drop=_shared.names(drop),
+            categorical=_shared.names(categorical),
+            label_separator=label_separator,
+            norm=_shared.names(norm),
+            metric=metric,
+            update=update,
+            C=C,
+            average=average or None,
+            bits=bits,
+            encoding=encoding,
+            decimal=decimal,
+            date_order=date_order,
+            resume=resume,
+            checkpoint_every=checkpoint_every,
+            output=output,
+            progress=progress,
+        )
+    if as_json:
+        _shared.print_json(result.to_dict() | {"output": output})
+    else:
+        console = _shared.console()
+        online.print_stream(console, result.to_dict())
+        advice = f" Interrupted: go on with --resume {output}." if result.interrupted else ""
+        terminal.say(console, f"Saved {output}.{advice}")
+    if result.interrupted:
+        raise Exit(_INTERRUPTED)

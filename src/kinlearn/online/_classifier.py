@@ -1,0 +1,214 @@
+"""Many yes-or-no tasks with one loss."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from kinlearn._base.validation import dense
+from kinlearn.online import _loops as loops
+from kinlearn.online._learner import SharedLossLearner
+
+
+def target_array(estimator: Any, y: Any) -> np.ndarray:
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
+        )
+    if type(y) is np.ndarray:
+        return y
+    if hasattr(y, "isna") and y.isna().to_numpy().any():  # pandas' NA is not a number
+        return y.to_numpy(dtype=object, na_value=np.nan)
+    return np.asarray(dense(y))
+
+
+def first_classes(y: np.ndarray, classes: Any) -> np.ndarray:
+    labels = check_array(
+        y if classes is None else classes, ensure_2d=False, dtype=None, input_name="y"
+    )
+    check_classification_targets(labels)
+    found = np.unique(labels)
+    if len(found) > 1:
+        return found
+    if found.dtype.kind in "biuf" and found[0] in (0, 1):
+        return np.array([0, 1], found.dtype)
+    raise ValueError("y has only one class: pass all of them to partial_fit as classes.")
+
+
+def class_places(y: np.ndarray, known: np.ndarray, classes: Any) -> np.ndarray:
+    if classes is not None and not np.array_equal(np.unique(classes), known):
+        raise ValueError(f"classes differs from the first call's, {known.tolist()}.")
+    places = {label: place for place, label in enumerate(known.tolist())}
+    try:
+        return np.array([places[label] for label in y.tolist()], np.intp)
+    except KeyError as error:
+        raise ValueError(
+            f"y has the new class {error.args[0]!r}: pass every class to the first partial_fit, "
+            "as classes."
+        ) from None
+
+
+def _signs(Y: np.ndarray) -> np.ndarray:
+    """+1, −1, or 0 for a dormant task."""
+    if Y.dtype.kind not in "biuf":
+        Y = Y.astype(np.float64)
+    signs = (Y == 1).view(np.int8) - (Y == 0).view(np.int8)
+    if (dormant := signs.size - np.count_nonzero(signs)) and dormant != np.count_nonzero(Y != Y):
+        row, task = np.argwhere((signs == 0) & (Y == Y))[0]
+        raise ValueError(
+            f"y has {Y[row, task]} in row {row}, column {task}: labels are 0 or 1, or NaN for a "
+            "dormant task."
+        )
+    return signs
+
+
+class SharedLossClassifier(ClassifierMixin, SharedLossLearner):
+    """Online linear classifiers that share one loss (Dekel, Long and Singer, 2007).
+
+    In each round task j suffers the hinge loss ℓ_j = (1 − y_j w_j·x_j)₊, and the round costs
+    ‖c∘ℓ‖. Under L∞ a round is as bad as its worst task, which suits rows that are right only when
+    all their labels are. Under L1 the tasks are independent. Every update is w_j += τ_j y_j x_j,
+    with the dual norm of τ at most C.
+
+    X is (rounds, features), dense or sparse, and shared by the tasks. For a row per task it is
+    (rounds, tasks, features), or a list with a sparse matrix per task. y is a 0/1 matrix of
+    (rounds, tasks), in which NaN marks a dormant task; a later batch may have more columns, which
+    adds tasks. A one-dimensional y holds classes: two are one task, and more are a task each.
+
+    Parameters
+    ----------
+    norm : a p ≥ 1, inf, "r-max" or an `AbsoluteNorm`
+        "r-max" is the sum of the `r` largest losses.
+    r : int, optional
+    update : "implicit", "perceptron" or "infinite-horizon"
+        "implicit" maximises Σ 2τ_jℓ_j − τ_j²‖x_j‖², and "perceptron" τ·ℓ. "infinite-horizon" is the
+        Perceptron with C lowered to ‖ℓ‖/(R²ρ²) where that is less; ρ is the dual norm's remoteness.
+    C : float
+        The largest step.
+    horizon : int, optional
+        The paper's T, the number of rounds to come. It replaces `C` by 1/(Rρ√T).
+    radius : float, optional
+        The paper's R, a bound on c_j‖x_j‖, the intercept's 1 included. By default the largest so far.
+    task_weight : array, optional
+        c. It may run on, for tasks still to come.
+    average : bool
+        Predict with the mean of each task's weights over its rounds.
+    fit_intercept : bool
+        Append a constant 1 to each row.
+
+    Attributes
+    ----------
+    coef_, intercept_ : arrays of (tasks, features) and (tasks,), in the precision of the first X
+    metrics_ : dict
+    task_rounds_ : how many rounds each task has been awake
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> model = SharedLossClassifier(norm=np.inf).fit(X, X > 0)
+    >>> model.predict([[1.0, -1.0, 1.0]])
+    array([[1, 0, 1]])
+    >>> model.metrics_["row_error"] < 0.1
+    True
+    """
+
+    classes_: np.ndarray
+    multilabel_: bool
+
+    def __init__(
+        self,
+        norm: Any = np.inf,
+        *,
+        r: int | None = None,
+        update: str = "implicit",
+        C: float = 1.0,
+        horizon: int | None = None,
+        radius: float | None = None,
+        task_weight: Any = None,
+        average: bool = False,
+        fit_intercept: bool = True,
+    ) -> None:
+        self.norm = norm
+        self.r = r
+        self.update = update
+        self.C = C
+        self.horizon = horizon
+        self.radius = radius
+        self.task_weight = task_weight
+        self.average = average
+        self.fit_intercept = fit_intercept
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Start from zero, and make one pass in the order given."""
+        return self._take(X, y, None, afresh=True)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Go on with more rounds. `classes` lists all the values of a one-dimensional y."""
+        return self._take(X, y, classes, afresh=False)
+
+    def _take(self, X: Any, y: Any, classes: Any, afresh: bool) -> Self:
+        with self._batch(X, afresh) as rows:
+            y, is_first = target_array(self, y), not self.__sklearn_is_fitted__()
+            if is_first:
+                self.multilabel_ = y.ndim == 2 and (
+                    y.shape[1] != 1 or all(v in (0, 1) or v != v for v in y[:, 0].tolist())
+                )
+            if self.multilabel_:
+                if y.ndim != 2:
+                    raise ValueError(f"y must be (rounds, tasks) as before, not {y.shape}.")
+                signs, self.classes_ = _signs(y), np.arange(max(y.shape[1], 2))
+            else:
+                y = y if y.ndim == 1 else column_or_1d(y, warn=True)
+                if is_first:
+                    self.classes_ = first_classes(y, classes)
+                tasks = np.arange(len(self.classes_) == 2, len(self.classes_))
+                signs = _signs(class_places(y, self.classes_, classes)[:, None] == tasks)
+            self._learn(rows, signs)
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """(rounds, tasks), positive for a yes; (rounds,) for two classes."""
+        scores = self._scores(X)
+        return scores if self.multilabel_ or scores.shape[1] > 1 else scores[:, 0]
+
+    def predict(self, X: Any) -> np.ndarray:
+        scores = self.decision_function(X)
+        if self.multilabel_:
+            return (scores > 0).astype(np.int64)
+        return self.classes_[scores.argmax(1) if scores.ndim == 2 else (scores > 0).astype(np.intp)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rounds with no wrong label. Dormant tasks do not count."""
+        predicted, y = self.predict(X), target_array(self, y)
+        if not self.multilabel_:
+            return super().score(X, y, sample_weight)
+        if y.shape != predicted.shape:
+            raise ValueError(f"y has shape {y.shape}, and the predictions {predicted.shape}.")
+        signs = _signs(y)
+        right = (signs * (2 * predicted - 1) >= 0).all(1)
+        weights = signs.any(1) * (1.0 if sample_weight is None else np.asarray(sample_weight))
+        return float(right @ weights / weights.sum())
+
+    @property
+    def metrics_(self) -> dict[str, float]:
+        """Tallies of predictions made before each round was learned.
+
+        `row_error` is the share of rounds with any wrong label, `label_error` the share of wrong
+        labels, `f1` is over all labels together, and `shared_loss` is the sum of the rounds' norms.
+        """
+        hits, wrong = self._total(loops.HITS), self._total(loops.WRONG)
+        return {
+            "n_rounds": int(self._total(loops.ROUNDS)),
+            "row_error": self._total(loops.WRONG_ROUNDS, loops.ROUNDS),
+            "label_error": self._total(loops.WRONG, loops.ANSWERS),
+            "f1": 2 * hits / max(2 * hits + wrong, 1),
+            "shared_loss": self._total(loops.SHARED_LOSS),
+        }

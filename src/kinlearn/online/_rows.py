@@ -1,0 +1,112 @@
+"""Checking a batch, and laying it out for the compiled pass."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_PLAIN = (np.ndarray, sparse.csr_array, sparse.csr_matrix)
+_LARGEST_SQUARE = 1e100
+
+
+class Rows(NamedTuple):
+    """Checked rows in CSR form. Where each task has its own, a round is `n_tasks` rows in a run.
+
+    Dense rows all use the one list of `columns`.
+    """
+
+    values: np.ndarray
+    columns: np.ndarray  # int32
+    starts: np.ndarray  # int64
+    n_features: int
+    dense: bool = False
+    n_tasks: int = 0
+
+    @property
+    def n_rounds(self) -> int:
+        return (len(self.starts) - 1) // max(self.n_tasks, 1)
+
+    def matrix(self) -> Any:
+        if self.dense:
+            return self.values.reshape(-1, self.n_features)
+        shape = (len(self.starts) - 1, self.n_features)
+        return sparse.csr_array((self.values, self.columns, self.starts), shape=shape)
+
+    def dense_part(self, first: int, last: int) -> "Rows":
+        each = max(self.n_tasks, 1)
+        part = self.matrix()[first * each : last * each]
+        return _lay_out(part if self.dense else part.toarray(), self.values.dtype, self.n_tasks)
+
+
+def check_rows(estimator: Any, X: Any, dtype: np.dtype | None) -> Rows:
+    """`dtype` is the fitted weights'. None starts afresh, and records X's columns."""
+    reset, n_tasks = dtype is None, 0
+    if isinstance(X, Rows):
+        if reset:
+            estimator.n_features_in_ = X.n_features
+        return X
+    if isinstance(X, list | tuple) and len(X) and sparse.issparse(X[0]):
+        X, n_tasks = _interleaved(X), len(X)
+    elif getattr(X, "ndim", 0) == 3 or (isinstance(X, list | tuple) and np.ndim(X[:1]) == 3):
+        X = check_array(X, allow_nd=True, dtype=FLOATS, input_name="X")
+        X, n_tasks = X.reshape(X.shape[0] * X.shape[1], X.shape[2]), X.shape[1]
+    # scikit-learn's validation costs far more than learning from one row does.
+    is_plain = (
+        not reset
+        and type(X) in _PLAIN
+        and X.dtype in FLOATS
+        and X.shape[1:] == (estimator.n_features_in_,)
+        and X.shape[0] > 0
+        and not hasattr(estimator, "feature_names_in_")
+    )
+    if not is_plain:
+        X = validate_data(
+            estimator, X, reset=reset, accept_sparse="csr", dtype=FLOATS, ensure_all_finite=False
+        )
+    return _lay_out(X, X.dtype if dtype is None else dtype, n_tasks)
+
+
+def _interleaved(matrices: Any) -> Any:
+    if len(shapes := {np.shape(matrix) for matrix in matrices}) > 1:
+        raise ValueError(f"The tasks' matrices must have one shape, not {sorted(shapes)}.")
+    stacked = sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
+    return stacked[np.arange(stacked.shape[0]).reshape(len(matrices), -1).T.ravel()]
+
+
+def _lay_out(X: Any, dtype: np.dtype, n_tasks: int) -> Rows:
+    n_rows, width = X.shape
+    if width >= 2**31:
+        raise ValueError(f"X has {width:,} features, and the limit is {2**31 - 1:,}.")
+    if isinstance(X, np.ndarray):
+        starts = np.arange(n_rows + 1, dtype=np.int64) * width
+        columns = np.arange(width, dtype=np.int32)
+        return Rows(check_values("X", X, dtype).ravel(), columns, starts, width, True, n_tasks)
+    if len(X.indices) and not 0 <= X.indices.min() <= X.indices.max() < width:
+        raise ValueError(
+            f"X is a damaged sparse matrix: it has entries outside its {width} columns."
+        )
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    columns, starts = _writable(X.indices, np.int32), _writable(X.indptr, np.int64)
+    return Rows(check_values("X", X.data, dtype), columns, starts, width, False, n_tasks)
+
+
+def _writable(array: np.ndarray, dtype: Any) -> np.ndarray:
+    """One compiled version then serves every array."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.writeable else array.copy()
+
+
+def check_values(name: str, given: np.ndarray, dtype: Any) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        values = _writable(given, dtype)
+        square = float(np.vdot(values, values))
+    if square < _LARGEST_SQUARE:
+        return values
+    if np.isnan(given).any():
+        raise ValueError(f"Input {name} contains NaN.")
+    raise ValueError(f"Input {name} contains infinity, or values too large to square: scale it.")

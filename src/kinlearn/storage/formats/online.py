@@ -1,0 +1,20 @@
+"""The saved fields of the shared-loss learners, and of the model that `stream` makes."""
+
+_LEARNER = (
+    "norm r update C horizon radius task_weight average "
+    "n_features_in_ weights_ lag_ task_rounds_ totals_"
+)
+
+FIELDS = {
+    "online.SharedLossClassifier": f"{_LEARNER} fit_intercept classes_ multilabel_",
+    "online.SharedLossRegressor": f"{_LEARNER} fit_intercept epsilon flat_",
+    "online.SharedLossOneClass": f"{_LEARNER} epsilon flat_",
+    "online.SharedLossCodeClassifier": (
+        f"{_LEARNER} fit_intercept code n_bits random_state classes_ code_ code_distance_ n_mistakes_"
+    ),
+    "workflows.stream_model.StreamModel": "settings learners metric labels feature_ids recipe bookmark",
+    "workflows.stream_model.Bookmark": "n_rows digest opening",
+    "tabular.stream_recipe.StreamRecipe": (
+        "label_columns label_separators text kinds centre scale bits decimal date_order notes"
+    ),
+}

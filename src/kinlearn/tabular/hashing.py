@@ -1,0 +1,87 @@
+"""Sparse rows whose features have ids: hashing words to ids, and numbering the ids that occur."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy import ndarray as Array
+
+from kinlearn._base.compile import compiled
+
+# Saved models depend on how words are split and hashed (32-bit FNV-1a, folded to `bits`).
+_FNV_START, _FNV_PRIME = 0x811C9DC5, 0x01000193
+_IN_WORD = np.array([byte >= 128 or chr(byte).isalnum() for byte in range(256)])
+_OTHER_GAPS = r"[^\x00-\x7f\p{L}\p{N}\p{M}]"
+
+
+class Entries(NamedTuple):
+    """Row i has the entries from starts[i] to starts[i + 1]."""
+
+    ids: Array  # int32
+    values: Array  # float32
+    starts: Array  # int64
+
+    def trimmed(self) -> "Entries":
+        used = slice(self.starts[0], self.starts[-1])
+        return Entries(self.ids[used], self.values[used], self.starts - self.starts[0])
+
+
+@compiled
+def _count_words(
+    text: Array, ends: Array, bits: int, places: Array, ids: Array, values: Array, starts: Array
+) -> None:
+    """Each text ends in a gap. `places` holds, plus one, where an id was last written."""
+    at, n = 0, 0
+    for row in range(len(ends)):
+        first, word, in_word = n, _FNV_START, False
+        while at < ends[row]:
+            byte = text[at]
+            at += 1
+            if _IN_WORD[byte]:
+                word, in_word = ((word ^ byte) * _FNV_PRIME) & 0xFFFFFFFF, True
+            elif in_word:
+                feature = (word ^ (word >> bits)) & ((1 << bits) - 1)
+                word, in_word = _FNV_START, False
+                if places[feature] > first:
+                    values[places[feature] - 1] += 1
+                else:
+                    ids[n], values[n], places[feature] = feature, 1, n + 1
+                    n += 1
+        square = 0.0
+        for e in range(first, n):
+            if values[e] > 1:
+                values[e] = 1 + np.log(values[e])
+            square += values[e] * values[e]
+        for e in range(first, n):
+            values[e] /= np.sqrt(square)
+        starts[row + 1] = n
+
+
+def hash_words(texts: pl.Series, bits: int) -> Entries:
+    """1 + log(count) for each lower-case run of letters and digits, scaled to rows of length 1."""
+    texts = texts.fill_null("") + " "
+    if texts.str.len_bytes().sum() != texts.str.len_chars().sum():
+        texts = texts.str.normalize("NFKC").str.replace_all(_OTHER_GAPS, " ")
+    texts = texts.str.to_lowercase()
+    text = np.frombuffer("".join(texts.to_list()).encode(), np.uint8)
+    ends = np.cumsum(texts.str.len_bytes().to_numpy(), dtype=np.int64)
+    room, starts = len(text) // 2, np.zeros(len(ends) + 1, np.int64)
+    entries = Entries(np.empty(room, np.int32), np.empty(room, np.float32), starts)
+    _count_words(text, ends, bits, np.zeros(1 << bits, np.int32), *entries)
+    return entries.trimmed()
+
+
+@compiled
+def number_ids(ids: Array, places: Array, n_known: int, columns: Array, new_ids: Array) -> int:
+    """Give each id a column, in order of first sight, and return how many are new.
+
+    `places` holds each id's column plus one, or 0.
+    """
+    n_new = 0
+    for e in range(len(ids)):
+        if not places[ids[e]]:
+            new_ids[n_new] = ids[e]
+            n_new += 1
+            places[ids[e]] = n_known + n_new
+        columns[e] = places[ids[e]] - 1
+    return n_new

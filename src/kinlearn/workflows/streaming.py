@@ -1,0 +1,248 @@
+"""`kinlearn stream`: learning many labels in one pass, in constant memory."""
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kinlearn._base.validation import check_choice, check_count, check_number
+from kinlearn.online import UPDATES, SharedLossClassifier
+from kinlearn.storage.atomic import PathLike
+from kinlearn.storage.chunks import source_name, table_chunks
+from kinlearn.storage.models import check_model_output, load, save
+from kinlearn.storage.svmlight import svmlight_chunks
+from kinlearn.tabular.hashing import Entries
+from kinlearn.tabular.labels import Tags
+from kinlearn.tabular.stream_recipe import StreamRecipe
+from kinlearn.tabular.table import Dialect
+from kinlearn.workflows.interrupts import Interrupts
+from kinlearn.workflows.stream_model import METRICS, Bookmark, StreamModel, with_warnings
+
+Names = str | Sequence[str] | None
+
+_DEFAULTS: dict[str, Any] = {
+    "labels": [],
+    "text": [],
+    "columns": [],
+    "drop": [],
+    "categorical": [],
+    "label_separator": None,
+    "norm": ["inf"],
+    "update": "implicit",
+    "C": 1.0,
+    "average": False,
+    "bits": 18,
+}
+_MOST_BITS = 24
+
+
+@dataclass
+class StreamResult:
+    model: StreamModel
+    n_rows: int  # learned in this run
+    n_skipped: int  # learned in the run that this one resumes
+    interrupted: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        model = self.model
+        return {
+            "n_rows": self.n_rows,
+            "n_skipped": self.n_skipped,
+            "interrupted": self.interrupted,
+            "labels": list(model.labels),
+            "n_features": len(model.feature_ids),
+            "metric": model.metric,
+            "norm": model.norm,
+            "norms": {norm: learner.metrics_ for norm, learner in model.learners.items()},
+            "notes": model.recipe.notes if model.recipe else [],
+        }
+
+
+def stream(
+    data: Any,
+    labels: Names = None,
+    *,
+    text: Names = None,
+    columns: Names = None,
+    drop: Names = None,
+    categorical: Names = None,
+    label_separator: str | None = None,
+    norm: float | str | Sequence[float | str] | None = None,
+    metric: str | None = None,
+    update: str | None = None,
+    C: float | None = None,
+    average: bool | None = None,
+    bits: int | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    resume: PathLike | None = None,
+    checkpoint_every: int = 100_000,
+    output: PathLike | None = None,
+    progress: Callable[[dict[str, Any]], None] | None = None,
+) -> StreamResult:
+    """Predict each row of `data` and then learn from it, with a `SharedLossClassifier`.
+
+    `data` is a path, "-" for standard input, or a data frame. `labels` names its 0/1 columns or its
+    one column of lists; without `labels` it is multilabel svmlight. `norm` is a p, "inf" (the
+    default), an r-max norm such as "3-max", or several of these, of which the best by `metric`
+    ("rows", "labels" or "f1") predicts.
+
+    `output` is written every `checkpoint_every` rows, at the end, and on Ctrl-C, after which the
+    result says `interrupted`. `resume` goes on from such a file, with its settings: if `data` begins
+    as its stream did, the rows already learned are skipped. `progress` is called with the result so
+    far, as a dict.
+    """
+    check_count("--checkpoint-every", checkpoint_every)
+    if output is not None:
+        check_model_output(output, [data])
+    names = {
+        "labels": labels,
+        "text": text,
+        "columns": columns,
+        "drop": drop,
+        "categorical": categorical,
+    }
+    given: dict[str, Any] = {
+        **{key: _listed(value) or None for key, value in names.items()},
+        "label_separator": label_separator or None,
+        "norm": list(dict.fromkeys(map(_norm_name, _listed(norm)))) or None,
+        "update": update,
+        "C": C,
+        "average": average,
+        "bits": bits,
+    }
+    given = {key: value for key, value in given.items() if value is not None}
+    model = _new_model(_DEFAULTS | given) if resume is None else _saved_model(resume, given)
+    model.metric = check_choice("--metric", metric or model.metric, METRICS)
+    result = StreamResult(model, 0, 0, interrupted=True)
+    batches: Any = _batches(result, data, Dialect(encoding, decimal, date_order))
+    n_saved = 0
+    with Interrupts() as interrupts:
+        with suppress(KeyboardInterrupt), closing(batches):
+            for entries, answers, marks in batches:
+                with interrupts.held():
+                    model.learn(entries, answers)
+                    model.bookmark.advance(marks)
+                    result.n_rows += len(marks)
+                    if output and model.labels and result.n_rows - n_saved >= checkpoint_every:
+                        save(model, output, compress=False)
+                        n_saved = result.n_rows
+                if progress is not None and model.labels:
+                    progress(result.to_dict())
+            interrupts.ignore()
+            result.interrupted = False
+        if not model.labels or not model.estimator.metrics_["n_rounds"]:
+            if result.interrupted:
+                raise KeyboardInterrupt
+            raise ValueError(f"{source_name(data)} has no row with a label.")
+        if output is not None and not n_saved == result.n_rows > 0:
+            save(model, output, compress=False)
+    return result
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else [value] if np.isscalar(value) else list(value)
+
+
+def _norm_name(norm: Any) -> str:
+    name = str(norm).strip().lower()
+    if re.fullmatch(r"[1-9]\d{0,8}-max", name):
+        return name
+    with suppress(ValueError):
+        if (power := float(name.removeprefix("l"))) >= 1:
+            return repr(power).removesuffix(".0")
+    raise ValueError(
+        f"--norm takes a number of at least 1, inf, or an r-max norm such as 3-max, not {norm!r}."
+    )
+
+
+def _new_model(settings: dict[str, Any]) -> StreamModel:
+    if check_count("--bits", settings["bits"]) > _MOST_BITS:
+        raise ValueError(f"--bits must be at most {_MOST_BITS}, not {settings['bits']}.")
+    for key in (
+        () if settings["labels"] else ("text", "columns", "drop", "categorical", "label_separator")
+    ):
+        if settings[key]:
+            raise ValueError(f"{_flag(key)} is for a table, and a table needs --labels.")
+    shared = {
+        "update": check_choice("--update", settings["update"], UPDATES),
+        "C": check_number("-C", settings["C"], 0, 1e15, above=True),
+        "average": settings["average"],
+    }
+    learners = {
+        name: SharedLossClassifier("r-max", r=int(name.removesuffix("-max")), **shared)
+        if name.endswith("-max")
+        else SharedLossClassifier(float(name), **shared)
+        for name in settings["norm"]
+    }
+    return StreamModel(settings, learners, "rows")
+
+
+def _saved_model(path: PathLike, given: dict[str, Any]) -> StreamModel:
+    model = load(path)
+    if not isinstance(model, StreamModel):
+        raise ValueError(
+            f"{os.fspath(path)} was not made by kinlearn stream, so it cannot be resumed."
+        )
+    for key, value in given.items():
+        if value != model.settings[key]:
+            raise ValueError(
+                f"{os.fspath(path)} was learned with {_flag(key)} {model.settings[key]!r}, not "
+                f"{value!r}: leave the option out, or start again without --resume."
+            )
+    return model
+
+
+def _flag(key: str) -> str:
+    return "-C" if key == "C" else "--" + key.replace("_", "-")
+
+
+def _batches(
+    result: StreamResult, data: Any, dialect: Dialect
+) -> Iterator[tuple[Entries, Tags | np.ndarray, np.ndarray]]:
+    """The features, labels and marks of the rows that the model has not learned yet."""
+    model, name = result.model, source_name(data)
+    passed = Bookmark()
+
+    def n_to_skip(marks: np.ndarray) -> int:
+        if not passed.n_rows and not result.n_rows and not model.bookmark.opens_with(marks):
+            message = f"{name} begins unlike the model's last stream, so all its rows count as new."
+            warnings.warn(message, stacklevel=2)
+            model.bookmark = Bookmark()
+        if result.n_rows:
+            return 0
+        count = min(model.bookmark.n_rows - passed.n_rows, len(marks))
+        passed.advance(marks[:count])
+        result.n_skipped = passed.n_rows
+        if passed.n_rows == model.bookmark.n_rows and passed != model.bookmark:
+            raise ValueError(
+                f"{name} begins as the model's stream did, but its first {passed.n_rows:,} rows are "
+                "not those that were learned: pass the unchanged stream, or only its new rows."
+            )
+        return count
+
+    if not model.settings["labels"]:
+        for chunk in svmlight_chunks(data):
+            if (skip := n_to_skip(chunk.marks)) < len(chunk.marks):
+                yield chunk.after(skip) if skip else chunk
+    else:
+        named = [
+            n for n in model.settings["labels"] + model.settings["text"] if not n.endswith("*")
+        ]
+        for table in with_warnings(table_chunks(data, named, dialect)):
+            recipe = model.recipe = model.recipe or StreamRecipe.learn(table, model.settings)
+            marks = recipe.marks(table)
+            if (skip := n_to_skip(marks)) < len(marks):
+                table = table.keep(np.arange(len(marks)) >= skip) if skip else table
+                yield recipe.features(table), recipe.labels(table), marks[skip:]
+    if not result.n_rows and passed.n_rows < model.bookmark.n_rows:
+        raise ValueError(
+            f"{name} begins as the model's stream did, but has only {passed.n_rows:,} of the "
+            f"{model.bookmark.n_rows:,} rows that were learned."
+        )
