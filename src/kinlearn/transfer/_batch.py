@@ -22,7 +22,7 @@ _NO_ROWS = np.empty(0, np.uint32)
 
 
 class Spec(NamedTuple):
-    """What defines a problem, besides its rows, `alpha` and `transfer`. `source` is (planes, features)."""
+    """A problem, but for its rows, `alpha` and `transfer`. `source` is (planes, features)."""
 
     logistic: bool
     source: np.ndarray
@@ -58,6 +58,7 @@ class Batch:
     The solver sees centred columns, less those that say nothing, and scores that start at the source's.
     """
 
+    @np.errstate(over="ignore", invalid="ignore")  # overflow is refused below, in words
     def __init__(self, X: Any, y: np.ndarray, weights: np.ndarray, spec: Spec) -> None:
         mass = weights.sum()
         if spec.logistic and spec.fit_intercept and spec.intercept_penalty == 0:
@@ -133,7 +134,8 @@ class Batch:
         """Replace [X y] by a triangle with the same Gram matrix, and so the same loss everywhere."""
         width = X.shape[1] + 1
         require_memory(4 * width**2, "The Gram matrix of X", "use fewer features")
-        gram, buffer = np.zeros((width, width)), np.empty((min(len(X), _BLOCK_ROWS), width))
+        gram = np.zeros((width, width))
+        buffer = np.empty_like(X, shape=(min(len(X), _BLOCK_ROWS), width))
         uniform = self.weights.min() == self.weights.max()
         for start in range(0, len(X), _BLOCK_ROWS):
             rows, block = slice(start, start + _BLOCK_ROWS), buffer[: len(X) - start]
@@ -223,6 +225,7 @@ class Batch:
             if (limit != source).any():
                 by_row[0] += self._product(limit - source)
         coef, earlier, pull, trial, spare = by_coordinate
+        earlier[:] = coef
         scores, direction, residual, chances = by_row[:4]
         fit = Fit(
             spec.logistic, self.target, self.weights, scores, direction, residual, chances,
@@ -251,6 +254,14 @@ class Batch:
         grams = empty_gram(capacity), empty_gram(len(unpenalised))
         sweeps = empty_sweeps(size, n_planes, n_rows)
         top, _ = _engine.trace(self.columns, fit, state, *grams, sweeps, settings, out)
+        if n_planes > 1 and len(unpenalised):
+            # What is added to every class changes nothing, so add nothing.
+            free = self.places[weights == 0]
+            drift = (coefs[..., free] - spec.source[:, free]).mean(axis=1, keepdims=True)
+            coefs[..., free] -= drift
+            intercepts += drift @ self.means[:n_kept][weights == 0]
+            if spec.fit_intercept and spec.intercept_penalty == 0:
+                intercepts -= (intercepts - self.intercept).mean(axis=1, keepdims=True)
         n_iter, n_changes = records[1:].astype(np.int64)
         return top, TransferPath(out.alphas, coefs, intercepts, records[0], n_changes, n_iter)
 

@@ -75,7 +75,10 @@ class Departures:
         return float(min(noise / variance / self.mean_mass, _LARGEST_INTERCEPT_PENALTY))
 
     def tune(self, intercept_penalty: float, folds: list[Fold], random_state: Any) -> float:
-        """The task_alpha of least held-out loss. Each fold has a pooled fit of its own."""
+        """The largest task_alpha whose held-out loss is within a standard error of the least.
+
+        The least itself lets in many small departures that are noise. Each fold has its own pooled fit.
+        """
         if len(self.members) == 1:
             return 0.0
         count = max(_TUNING_TASKS, _TUNING_ROWS * len(self.members) // len(self.tasks))
@@ -84,7 +87,7 @@ class Departures:
         spec = self._spec(self.pooled, intercept_penalty=intercept_penalty)
         batches = (self._batch(members, spec) for members in sample)
         alphas = max(batch.top(1.0) / factor for batch, factor in batches) * _SHARES
-        losses, tol = np.zeros(len(alphas)), max(spec.tol, _TUNING_TOL)
+        losses, tol = [], max(spec.tol, _TUNING_TOL)
         for train, test in folds:
             pooled = Batch(*self.rows.take(train), self.pooled_spec).path(0.0, self.alphas)
             spec = self._spec(pooled, intercept_penalty=intercept_penalty, tol=tol)
@@ -94,10 +97,15 @@ class Departures:
                 if trains[members].any() and tests[members].any():
                     batch, factor = self._batch(members[trains[members]], spec)
                     held_out = self.rows.take(members[tests[members]])
-                    losses += summed_losses(
-                        batch.path(1.0, factor * alphas), held_out, spec.logistic
-                    )
-        return float(alphas[losses.argmin()])
+                    path = batch.path(1.0, factor * alphas)
+                    losses.append(summed_losses(path, held_out, spec.logistic))
+        if not losses:  # no task has two rows
+            return float(alphas[0])
+        cells = np.array(losses)
+        excess = cells - cells[:, [cells.sum(axis=0).argmin()]]
+        return float(
+            alphas[np.argmax(excess.sum(axis=0) <= excess.std(axis=0) * len(cells) ** 0.5)]
+        )
 
     def fit(self, task_alpha: float, intercept_penalty: float) -> tuple[np.ndarray, float, int]:
         """The planes, with the shared one last, and the largest gap and number of steps."""

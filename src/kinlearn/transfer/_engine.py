@@ -34,7 +34,7 @@ from kinlearn.transfer._penalty import (
     value,
     violation,
 )
-from kinlearn.transfer._sweep_step import Sweeps, sweep_step
+from kinlearn.transfer._sweep_step import Model, Sweeps, sweep_step
 
 # An alpha that turns kinks into walls.
 _WALLS = 1e100
@@ -131,6 +131,7 @@ def _advance(X: Columns, fit: Fit, state: State, members: np.ndarray, alpha: flo
 def _settle(X: Columns, fit: Fit, state: State, gram: Gram, floor: float) -> None:
     """Fit the unpenalised coordinates to rounding, which makes the residual dual feasible in them."""
     members, curvature, chances = state.unpenalised, state.curvature[1], state.chances[1]
+    last_decrement = 1e300
     for _ in range(60 if len(members) else 0):
         _update_pulls(X, fit, state, members)
         if fit.logistic or not gram.counts[BUILT]:
@@ -143,8 +144,10 @@ def _settle(X: Columns, fit: Fit, state: State, gram: Gram, floor: float) -> Non
             decrement += state.pull[members[slot]] * (state.trial[slot] - state.coef[members[slot]])
         if fit.totals[0] < 1e-3 * floor or decrement <= 1e-20 * (fit.totals[0] + floor):
             break
-        if _advance(X, fit, state, members, 0.0) == 0:
-            break
+        length = _advance(X, fit, state, members, 0.0)
+        if length == 0 or last_decrement / 4 < decrement < 1e-13 * fit.totals[0]:
+            break  # rounding allows no better
+        last_decrement = decrement
 
 
 @helper
@@ -266,8 +269,9 @@ def _build(fingerprint: int) -> Any:
         _enlist_violators(X, fit, state, _WALLS, 1.0)
         # Index -1 finds the top of the path.
         index, alpha, top, stride, steps, n_iter = -1, _WALLS, 0.0, 0.0, 0, 0
+        top_gap, first_loss = 0.0, fit.totals[0]
         while index < len(out.alphas):
-            gap, tol, previous = 0.0, min(settings.tol, 1e-12), alpha
+            gap, tol, previous = top_gap, min(settings.tol, 1e-10), alpha
             if index >= 0:
                 alpha, tol = out.alphas[index], settings.tol
                 if alpha < _LONGEST_STRIDE * previous and previous > 1e-12 * top:
@@ -290,7 +294,7 @@ def _build(fingerprint: int) -> Any:
                     members = state.members[: state.size[0]]
                     _settle(X, fit, state, unpenalised_gram, floor)
                     _update_pulls(X, fit, state, members)
-                    gap, scale = _gap(fit, state, alpha, floor)
+                    gap, scale = _gap(fit, state, alpha, floor + first_loss * (index < 0))
                     if gap <= tol or steps >= settings.max_iter or stuck:
                         if not _enlist_violators(X, fit, state, alpha, scale):
                             break
@@ -312,8 +316,8 @@ def _build(fingerprint: int) -> Any:
                     else:
                         reduction = max(0.5 * tol / gap, _NEWTON_REDUCTION if fit.logistic else 0.0)
                         sweep_step(
-                            X, state.table, alpha, slack, reduction, members, curvature,
-                            fit.residual, sweeps, state.trial,
+                            X, state.table, alpha, slack, reduction, members,
+                            Model(fit.residual, curvature, chances, fit.weights), sweeps, state.trial,
                         )  # fmt: skip
                     stuck = _advance(X, fit, state, members, alpha) == 0 and is_fresh
                     steps, last_gap = steps + 1, gap
@@ -322,7 +326,7 @@ def _build(fingerprint: int) -> Any:
                 alpha = top = max(_top(state), 1e-100)
                 for i in range(len(out.alphas) if settings.relative else 0):
                     out.alphas[i] *= top
-                index = 0
+                index, top_gap = 0, gap
             elif alpha == out.alphas[index]:
                 _write(state, out, index)
                 out.records[0, index], out.records[1, index] = gap, n_iter

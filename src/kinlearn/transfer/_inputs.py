@@ -19,6 +19,7 @@ class LostFeatureWarning(UserWarning):
     """The source has coefficients for features that X lacks."""
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def check_features(X: Any) -> Any:
     """Finite float64 features: an array, or a sparse array with each entry stored once."""
     is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0

@@ -109,7 +109,7 @@ class TransferLogisticRegression(Classifier):
     >>> X = np.random.default_rng(0).normal(size=(200, 3))
     >>> model = TransferLogisticRegression(0.1, source_coef=[2.0, 0.0, 0.0], transfer=1)
     >>> model.fit(X, X[:, 0] + X[:, 1] > 0).coef_.round(1).tolist()
-    [[2.0, 0.9, 0.0]]
+    [[2.0, 1.3, 0.0]]
     """
 
     def __init__(

@@ -52,19 +52,21 @@ def evaluate(fit: Fit, length: float) -> float:
             residual[i], fit.chances[0, i] = w[i] * sign * wrong, wrong
     else:
         for i in range(len(y)):
-            label, top, mass = int(y[i]), -1e300, 0.0
+            label, top, others = int(y[i]), -1e300, 0.0
             for k in range(n_planes):
                 fit.chances[k, i] = fit.scores[k, i] + length * fit.direction[k, i]
                 top = max(top, fit.chances[k, i])
             own = fit.chances[label, i] - top
             for k in range(n_planes):
                 fit.chances[k, i] = np.exp(max(fit.chances[k, i] - top, -300.0))
-                mass += fit.chances[k, i]
-            loss += w[i] * (np.log(mass) - own)
-            odds += w[i] * (mass / fit.chances[label, i] - 1)
+                others += 0.0 if k == label else fit.chances[k, i]
+            # Summing the other classes apart keeps a confident row's small loss accurate.
+            mass = others + fit.chances[label, i]
+            loss += w[i] * (np.log1p(others) if own == 0 else np.log(mass) - own)
+            odds += w[i] * others / fit.chances[label, i]
             for k in range(n_planes):
                 fit.chances[k, i] /= mass
-                fit.residual[k, i] = w[i] * ((k == label) - fit.chances[k, i])
+                fit.residual[k, i] = w[i] * (others / mass if k == label else -fit.chances[k, i])
     for k in range(n_planes):
         fit.residual_sums[k] = total(fit.residual[k])
     fit.totals[0], fit.totals[1] = loss, odds
@@ -87,5 +89,5 @@ def record_curvature(fit: Fit, curvature: np.ndarray, chances: np.ndarray) -> No
     for k in range(len(curvature)):
         for i in range(len(fit.weights)):
             chances[k, i] = chance = fit.chances[k, i]
-            spread = max(chance * (1 - chance), _LEAST_CURVATURE) if fit.logistic else 1.0
+            spread = chance * (1 - chance) + _LEAST_CURVATURE if fit.logistic else 1.0
             curvature[k, i] = fit.weights[i] * spread

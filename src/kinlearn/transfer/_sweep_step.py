@@ -14,6 +14,8 @@ from kinlearn.transfer._columns import (
     add,
     combine,
     dot,
+    fill,
+    stored_add,
     stored_dot,
     total,
     weighted_add,
@@ -25,12 +27,22 @@ DEPTH = 5
 _MAX_CYCLES = 40
 
 
+class Model(NamedTuple):
+    """The loss's quadratic model in the scores. The chances and row weights couple the planes."""
+
+    residual: np.ndarray
+    curvature: np.ndarray
+    chances: np.ndarray
+    weights: np.ndarray
+
+
 class Sweeps(NamedTuple):
     """Scratch space. `slots` has rows for the latest moves, and three more."""
 
     slots: np.ndarray
     residual: np.ndarray
     scores: np.ndarray
+    saved: np.ndarray
     planes: np.ndarray
     system: np.ndarray
 
@@ -38,7 +50,7 @@ class Sweeps(NamedTuple):
 def empty_sweeps(n_coordinates: int, n_planes: int, n_rows: int) -> Sweeps:
     rows = np.empty((2, n_planes, n_rows))
     slots, system = np.empty((DEPTH + 3, n_coordinates)), np.empty((DEPTH, DEPTH + 1))
-    return Sweeps(slots, rows[0], rows[1], np.empty((4, n_planes)), system)
+    return Sweeps(slots, rows[0], rows[1], np.empty(n_rows), np.empty((2, n_planes)), system)
 
 
 @helper
@@ -70,7 +82,7 @@ def _extrapolate(
     table: np.ndarray,
     alpha: float,
     members: np.ndarray,
-    curvature: np.ndarray,
+    model: Model,
     work: Sweeps,
     x: np.ndarray,
 ) -> None:
@@ -87,18 +99,47 @@ def _extrapolate(
             goal = stop_at_kink(p, x[slot], goal)
             change += rise(p, x[slot], goal)
         goals[slot], jump[slot] = goal, goal - x[slot]
-    combine(X, members, jump, work.planes[3], work.scores)
-    for plane in range(len(curvature)):
-        scores, residual, h = work.scores[plane], work.residual[plane], curvature[plane]
-        for i in range(len(h)):
-            change += scores[i] * (h[i] * scores[i] / 2 - residual[i])
+    combine(X, members, jump, work.planes[1], work.scores)
+    mixed, n_planes = work.saved, len(work.scores)
+    fill(mixed, 0.0)
+    for plane in range(n_planes if n_planes > 1 else 0):
+        for i in range(len(mixed)):
+            mixed[i] += model.chances[plane, i] * work.scores[plane, i]
+    for plane in range(n_planes):
+        scores, residual = work.scores[plane], work.residual[plane]
+        for i in range(len(scores)):
+            drop = model.curvature[plane, i] * scores[i]
+            if n_planes > 1:
+                chance = model.chances[plane, i]
+                drop -= model.weights[i] * chance * (mixed[i] - chance * scores[i])
+            change += scores[i] * (drop / 2 - residual[i])
+            scores[i] = drop
     if change < 0:
         for slot in range(len(members)):
             x[slot] = goals[slot]
-        for plane in range(len(curvature)):
-            scores, residual, h = work.scores[plane], work.residual[plane], curvature[plane]
-            for i in range(len(h)):
-                residual[i] -= h[i] * scores[i]
+        for plane in range(n_planes):
+            add(-1.0, work.scores[plane], work.residual[plane])
+
+
+@helper
+def _open_plane(work: Sweeps, plane: int) -> float:
+    """Note the plane's residual before it moves, and return its sum."""
+    for i in range(len(work.saved)):
+        work.saved[i] = work.residual[plane, i]
+    return total(work.saved)
+
+
+@helper
+def _close_plane(model: Model, work: Sweeps, plane: int, owed: float) -> None:
+    """Bring the plane's residual up to date. What one class has gained, the others lose."""
+    residual, h, gain = work.residual[plane], model.curvature[plane], work.saved
+    add(owed, h, residual)
+    if len(work.residual) > 1:
+        for i in range(len(h)):
+            gain[i] = (residual[i] - gain[i]) * model.weights[i] * model.chances[plane, i] / h[i]
+        for other in range(len(work.residual)):
+            for i in range(len(h) if other != plane else 0):
+                work.residual[other, i] -= gain[i] * model.chances[other, i]
 
 
 @helper
@@ -109,31 +150,27 @@ def sweep_step(
     slack: float,
     reduction: float,
     members: np.ndarray,
-    curvature: np.ndarray,
-    residual: np.ndarray,
+    model: Model,
     work: Sweeps,
     x: np.ndarray,
 ) -> None:
-    """Descend until a sweep moves `reduction` times as far as the first. Planes are taken as
-    independent, which the caller's line search makes good."""
-    width, single = len(X.shift), len(curvature) == 1
-    diagonal, mass = work.slots[DEPTH + 1], work.slots[DEPTH + 2]
-    # Shifts touch every row, so they wait: the residual is work.residual + owed * curvature.
-    owed, sums, weight = work.planes[0], work.planes[1], work.planes[2]
+    """Descend from x until a sweep moves `reduction` times as far as the first."""
+    width, curvature, even = len(X.shift), model.curvature, True
+    diagonal, mass, weight = work.slots[DEPTH + 1], work.slots[DEPTH + 2], work.planes[0]
     for plane in range(len(curvature)):
         weight[plane] = total(curvature[plane])
-        for i in range(residual.shape[1]):
-            work.residual[plane, i] = residual[plane, i]
+        for i in range(curvature.shape[1]):
+            work.residual[plane, i] = model.residual[plane, i]
+            even &= curvature[plane, i] == curvature[0, 0]
     for slot in range(len(members)):
         plane, j = divmod(members[slot], width)
         mass[slot], square = weighted_moments(X, j, curvature[plane])
-        diagonal[slot] = max(
-            square - X.shift[j] * (2 * mass[slot] - X.shift[j] * weight[plane]), 1e-200
-        )
-    enough = -1.0
+        square -= X.shift[j] * (2 * mass[slot] - X.shift[j] * weight[plane])
+        diagonal[slot] = max(square, 1e-200)
+    enough, plane = -1.0, 0
     for _ in range(_MAX_CYCLES):
-        for plane in range(len(curvature)):
-            owed[plane], sums[plane] = 0.0, total(work.residual[plane])
+        # Shifts touch every row, so they wait: the open plane's residual lacks owed * curvature.
+        owed, residual_sum = 0.0, _open_plane(work, plane)
         for sweep in range(DEPTH):
             moves, moved = work.slots[sweep], 0.0
             for slot in range(len(members)):
@@ -141,21 +178,27 @@ def sweep_step(
                 resting = on_kink(p, old)
                 if resting and sweep:  # few of these ever move: once a cycle is enough
                     continue
-                plane, j = (0, members[slot]) if single else divmod(members[slot], width)
+                j = members[slot] - plane * width
+                if not 0 <= j < width:
+                    _close_plane(model, work, plane, owed)
+                    plane, j = divmod(members[slot], width)
+                    owed, residual_sum = 0.0, _open_plane(work, plane)
                 pull = stored_dot(X, j, work.residual[plane])
-                pull += owed[plane] * mass[slot] - X.shift[j] * sums[plane]
+                pull += owed * mass[slot] - X.shift[j] * residual_sum
                 if resting and violation(p, old, pull) <= slack * p.outer:
                     continue
                 x[slot] = minimiser(p, diagonal[slot], diagonal[slot] * old + pull)
                 moves[slot] = move = x[slot] - old
-                weighted_add(X, j, -move, curvature[plane], work.residual[plane])
-                owed[plane] += move * X.shift[j]
-                sums[plane] -= move * (mass[slot] - X.shift[j] * weight[plane])
+                if even:
+                    stored_add(X, j, -move * curvature[0, 0], work.residual[plane])
+                else:
+                    weighted_add(X, j, -move, curvature[plane], work.residual[plane])
+                owed += move * X.shift[j]
+                residual_sum -= move * (mass[slot] - X.shift[j] * weight[plane])
                 moved += diagonal[slot] * move**2
             if enough < 0:
                 enough = reduction**2 * moved
             if moved <= enough:
                 return
-        for plane in range(len(curvature)):
-            add(owed[plane], curvature[plane], work.residual[plane])
-        _extrapolate(X, table, alpha, members, curvature, work, x)
+        _close_plane(model, work, plane, owed)
+        _extrapolate(X, table, alpha, members, model, work, x)
