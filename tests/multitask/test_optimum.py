@@ -181,3 +181,23 @@ def test_thread_counts_agree(solver):
     one, three = (MultiTaskNPSVC(0, n_jobs=n, **settings).fit(X, y) for n in (1, 3))
     np.testing.assert_allclose(three.objective_, one.objective_, rtol=1e-7)
     np.testing.assert_allclose(three.coef_, one.coef_, atol=1e-5)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+@pytest.mark.parametrize("estimator", [MultiTaskSVC, MultiTaskNPSVC, MultiTaskTwinSVC])
+def test_random_features_approach_the_exact_kernel(estimator, kernel):
+    X, y = related_labels(n=200, d=3)
+    model = estimator(0, kernel=kernel, tol=1e-8, random_state=0, **KERNEL)
+    exact = model.fit(X, y).decision_function(X)
+    errors = [
+        np.abs(model.set_params(n_features=count).fit(X, y).decision_function(X) - exact).mean()
+        for count in (5, 60, 500)
+    ]
+    assert errors[0] > errors[1] and errors[2] < 1e-3
+
+
+def test_random_features_reach_rows_that_no_exact_kernel_could():
+    X, _ = related_labels(n=100_000, d=2)
+    y = X[:, 1] * X[:, 2] > 0
+    model = MultiTaskSVC(0, kernel="rbf", n_features=20, tol=1e-3, random_state=0)
+    assert model.fit(X, y).score(X, y) > 0.95

@@ -1,5 +1,6 @@
 """Model files come back whole, and damaged ones are refused."""
 
+import dataclasses
 import errno
 import json
 
@@ -16,12 +17,15 @@ MODELS = [
     kinlearn.MultiTaskNPSVC(0, C={"a": 1, "b": 2.0, "c": 3}, kernel="rbf", class_weight="balanced"),
     kinlearn.MultiTaskTwinSVC(0, kernel="poly", degree=2),
     kinlearn.MultiTaskRidgeClassifier(0, class_weight={"a": 2}, loss="logistic"),
+    kinlearn.MultiTaskSVC(0, kernel="rbf", n_features=10, random_state=0),
     kinlearn.MultiTaskRidge(0),
 ]
 
 
 def assert_same(left, right):
-    if isinstance(left, dict):
+    if dataclasses.is_dataclass(left):
+        assert_same(vars(left), vars(right))
+    elif isinstance(left, dict):
         assert left.keys() == right.keys()
         for key in left:
             assert_same(left[key], right[key])

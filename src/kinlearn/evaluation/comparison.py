@@ -78,11 +78,11 @@ def plan_folds(splitter: Splitter) -> list[Fold]:
 def _predict_fold(
     splitter: Splitter, fold: Fold, families: Sequence[str], kernel: str, progress: Progress
 ) -> dict[str, np.ndarray]:
-    data, tuner = splitter.data, Tuner(splitter, fold.train, progress.tick)
+    data, tuner = splitter.data, Tuner(splitter, fold.train, progress.tick, kernel)
     choices = {}
     for family in families:
         progress.begin(f"Comparing: {TITLES[family]}")
-        choices[TITLES[family]] = tuner.family(family, kernel)
+        choices[TITLES[family]] = tuner.family(family)
     winner = min(choices, key=lambda name: choices[name].loss)
     candidates = {name: choice.predict(fold) for name, choice in choices.items()}
     predictions = {MODEL: candidates[winner]} | (candidates if len(candidates) > 1 else {})

@@ -23,10 +23,10 @@ from kinlearn.multitask import (
 from kinlearn.tabular.calibration import Calibration, class_scores
 
 SVMS: dict[str, Any] = {"npsvm": MultiTaskNPSVC, "svm": MultiTaskSVC, "twin": MultiTaskTwinSVC}
-TUNING_ROWS = 40_000
+_EXACT_KERNEL_ROWS, _LANDMARKS = 3000, 300
 _SEARCH_TOL = 1e-3  # rankings settle long before the last digits of the objective
 _LOGISTIC_COEFFICIENTS = 600  # classes × features; beyond this the logistic loss takes minutes
-_POWERS = [10.0**k for k in range(-5, 4)]
+_POWERS = [10.0**k for k in range(-5, 3)]
 
 
 class Choice(NamedTuple):
@@ -39,6 +39,11 @@ class Choice(NamedTuple):
     def predict(self, fold: Fold) -> np.ndarray:
         scores = held_out_scores(self.estimator, fold)
         return scores if self.calibration is None else self.calibration.probabilities(scores)
+
+
+def tuning_rows(kernel: str) -> int:
+    """The most rows that a search looks at."""
+    return 40_000 if kernel == "linear" else _EXACT_KERNEL_ROWS
 
 
 @contextmanager
@@ -66,10 +71,17 @@ def held_out_scores(estimator: Any, fold: Fold) -> np.ndarray:
 class Tuner:
     """Validates estimators on the same folds of `rows`, split the way that the user asked."""
 
-    def __init__(self, splitter: Splitter, rows: np.ndarray, on_step: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        splitter: Splitter,
+        rows: np.ndarray,
+        on_step: Callable[[], None],
+        kernel: str = "linear",
+    ) -> None:
         self.data, self._on_step = splitter.data, on_step
-        rows = splitter.sample(rows, TUNING_ROWS)
-        count = 5 if len(rows) < 10_000 else 3
+        self._splitter, self._kernel = splitter, kernel
+        rows = splitter.sample(rows, tuning_rows(kernel))
+        count = 5 if len(rows) < 10_000 and kernel == "linear" else 3
         count += splitter.kind == "time"
         by_rows = Splitter(self.data, "random", splitter.seed)  # for a single task or moment
         self.folds = splitter.folds(rows, count) or by_rows.folds(rows, count)
@@ -106,19 +118,24 @@ class Tuner:
         return self.validate(build(self.walk(build, values, start)))
 
     def ridge(self) -> Choice:
-        if not self.data.classes:
-            return Choice(MultiTaskRidge(0))
-        cost = self.data.n_classes * self.folds[0].X_train.shape[1]
-        losses = ["squared"] + ["logistic"] * (cost <= _LOGISTIC_COEFFICIENTS)
-        choices = [self.validate(MultiTaskRidgeClassifier(0, loss=loss)) for loss in losses]
-        return min(choices, key=lambda choice: choice.loss)
+        models: list[Any] = [MultiTaskRidge(0)]
+        if self.data.classes:
+            cost = self.data.n_classes * self.folds[0].X_train.shape[1]
+            losses = ["squared"] + ["logistic"] * (cost <= _LOGISTIC_COEFFICIENTS)
+            models = [MultiTaskRidgeClassifier(0, loss=loss) for loss in losses]
+        if self._splitter.kind == "new-tasks":
+            # Slopes learned within tasks can mislead between them, as latitude's does for prices.
+            models += [clone(model).set_params(sharing=1.0) for model in models]
+        if len(models) == 1 and not self.data.classes:
+            return Choice(models[0])
+        return min(map(self.validate, models), key=lambda choice: choice.loss)
 
-    def svm(self, family: str, kernel: str) -> Choice:
+    def svm(self, family: str) -> Choice:
         """Search the freedom of the deviations, C(1 − s), and of the shared plane, C·s, in turn.
 
         In these two the loss is nearly separable, whereas good (C, s) lie along a narrow ridge.
         """
-        width = self.folds[0].X_train.shape[1]
+        width, kernel = self.folds[0].X_train.shape[1], self._kernel
         unit = 10.0 if family == "twin" or kernel == "rbf" else 10.0 / width
         variance = self.folds[0].X_train[:, 1:].var(axis=0).sum() or 1.0
         pooled = len(self.data.tasks.keys) == 1
@@ -127,6 +144,8 @@ class Tuner:
         def build(own: float, shared: float, gamma: float, epsilon: float) -> Any:
             settings = {"C": _rounded(unit * (own + shared)), "sharing": shared / (own + shared)}
             settings |= {"gamma": _rounded(gamma / variance)} if kernel != "linear" else {}
+            if kernel != "linear" and len(self.data.y) > _EXACT_KERNEL_ROWS:
+                settings |= {"n_features": _LANDMARKS, "random_state": self._splitter.seed}
             settings |= {"epsilon": epsilon} if family == "npsvm" else {}
             return SVMS[family](
                 0, kernel=kernel, class_weight="balanced", tol=_SEARCH_TOL, **settings
@@ -150,8 +169,8 @@ class Tuner:
             best = min(best, per_feature, key=lambda choice: choice.loss)
         return best
 
-    def family(self, name: str, kernel: str) -> Choice:
-        return self.ridge() if name == "ridge" else self.svm(name, kernel)
+    def family(self, name: str) -> Choice:
+        return self.ridge() if name == "ridge" else self.svm(name)
 
 
 def _rounded(value: float) -> float:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg.lapack import dpotri
 
 from kinlearn._base.threads import blas_threads
 from kinlearn.multitask._moments import Moments
@@ -53,7 +54,8 @@ def posterior(moments: Moments, shared_variance: np.ndarray, own_variance: np.nd
     precision = gram[:d, :d] * scale * scale[:, None]
     precision.flat[:: d + 1] += np.append(np.ones(d - 1), 0.0) + 1e-15 * precision.diagonal()
     factor = linalg.cho_factor(precision, check_finite=False)
-    covariance = scale[:, None] * linalg.cho_solve(factor, np.diag(scale), check_finite=False)
+    upper = np.triu(dpotri(factor[0])[0])
+    covariance = (upper + np.triu(upper, 1).T) * scale * scale[:, None]
     unit_shared = linalg.cho_solve(factor, scale[:, None] * gram[:d, d:], check_finite=False)
     shared = scale[:, None] * unit_shared
 

@@ -240,7 +240,7 @@ class KernelProblem(Problem):
             require_memory(
                 float(len(tasks)) ** 2,
                 f"An exact kernel on {len(tasks):,} rows",
-                f"use fewer rows or the linear kernel, or solver={COORDINATE!r}, which recomputes "
+                f"set n_features to approximate it, or use solver={COORDINATE!r}, which recomputes "
                 "what does not fit in cache_size",
             )
         self.sharing, self.kernel = sharing, kernel

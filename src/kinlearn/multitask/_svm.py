@@ -8,9 +8,10 @@ from scipy import sparse
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
+from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.functions import Kernel
 from kinlearn.multitask._dual import Loss, Solution
-from kinlearn.multitask._estimator import TrainingSet, apply_planes
+from kinlearn.multitask._estimator import TrainingSet
 from kinlearn.multitask._problems import Options
 from kinlearn.multitask._svm_base import MultiTaskSVM
 from kinlearn.multitask._twin import solve_twin_plane
@@ -39,6 +40,8 @@ class MultiTaskSVC(MultiTaskSVM):
         "scale" is 1 / (the sum of the features' variances).
     degree : int, default=3
     coef0 : float, default=1.0
+    n_features : int or None, default=None
+        Approximate the kernel by this many Nyström features, at a cost linear in rows. None is exact.
     solver : {"auto", "interior-point", "coordinate-descent", "admm"}, default="auto"
     tol : float, default=1e-6
         The relative duality gap to reach.
@@ -50,6 +53,8 @@ class MultiTaskSVC(MultiTaskSVM):
         Multiplies the weight of each class's rows.
     n_jobs : int or None, default=None
         Threads over tasks; None means all. Small problems use one.
+    random_state : int or None, default=None
+        Draws the Nyström landmarks. Nothing else is random.
 
     Attributes
     ----------
@@ -90,12 +95,14 @@ class MultiTaskSVC(MultiTaskSVM):
         gamma: Any = "scale",
         degree: int = 3,
         coef0: float = 1.0,
+        n_features: int | None = None,
         solver: str = "auto",
         tol: float = 1e-6,
         max_iter: int | None = None,
         cache_size: float = 1000,
         class_weight: Any = None,
         n_jobs: int | None = None,
+        random_state: Any = None,
     ) -> None:
         self._store(locals())
 
@@ -155,12 +162,14 @@ class MultiTaskNPSVC(MultiTaskSVM):
         gamma: Any = "scale",
         degree: int = 3,
         coef0: float = 1.0,
+        n_features: int | None = None,
         solver: str = "auto",
         tol: float = 1e-6,
         max_iter: int | None = None,
         cache_size: float = 1000,
         class_weight: Any = None,
         n_jobs: int | None = None,
+        random_state: Any = None,
     ) -> None:
         self._store(locals())
 
@@ -188,7 +197,7 @@ class MultiTaskTwinSVC(MultiTaskSVM):
 
     and the negative class's has (1 − f_i)₊. The paper's ρ is s/(1 − s), and its C is ours times s.
     A sharing per feature divides u_j by √s_j, and v_tj by √(1 − s_j), inside these products. With
-    a kernel, a row's features are its kernel values to all the training rows.
+    a kernel, a row's features are its kernel values to all the training rows, or to `n_features` of them.
 
     Parameters
     ----------
@@ -200,9 +209,9 @@ class MultiTaskTwinSVC(MultiTaskSVM):
 
     Attributes
     ----------
-    basis_ : array or None
-        With a kernel, the training rows, all of which prediction needs. The other attributes are
-        those of `MultiTaskNPSVC`; the support vectors are the other class's rows that bind.
+    support_, support_vectors_
+        The other class's rows that bind. With a kernel, prediction needs all the landmarks too. The
+        other attributes are those of `MultiTaskNPSVC`.
     """
 
     delta: Any
@@ -218,12 +227,14 @@ class MultiTaskTwinSVC(MultiTaskSVM):
         gamma: Any = "scale",
         degree: int = 3,
         coef0: float = 1.0,
+        n_features: int | None = None,
         solver: str = "auto",
         tol: float = 1e-6,
         max_iter: int | None = None,
         cache_size: float = 1000,
         class_weight: Any = None,
         n_jobs: int | None = None,
+        random_state: Any = None,
     ) -> None:
         self._store(locals())
 
@@ -232,7 +243,7 @@ class MultiTaskTwinSVC(MultiTaskSVM):
     ) -> Iterator[tuple[Solution, str]]:
         Cs = self._numbers("C", self.C, above=True)
         deltas = self._numbers("delta", self.delta, above=True)
-        rows, used = self._explicit_rows(data)
+        rows, used = _dense_rows(data.features)
         for plane, C, delta, sharing in zip(self._planes(), Cs, deltas, sharings, strict=True):
             is_own = (data.y == plane.positive) == (plane.own > 0)
             task_rows = (rows, data.tasks, data.n_tasks, is_own, data.weights)
@@ -242,27 +253,16 @@ class MultiTaskTwinSVC(MultiTaskSVM):
             planes[:, used] = solution.weights
             yield solution._replace(weights=planes), solver
 
-    def _explicit_rows(self, data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
-        """Dense rows that end with the constant, and which of the model's columns they hold."""
-        features, n = data.features, len(data.y)
-        linear = self.kernel == "linear"
-        used = np.ones((features.shape[1] if linear else n) + 1, bool)
-        if linear and sparse.issparse(features):
-            used[:-1] = np.bincount(features.indices, minlength=features.shape[1]) > 0
-            features = features[:, np.flatnonzero(used[:-1])]
-        require_memory(
-            8.0 * n * used.sum(),
-            f"A twin SVM on {n:,} rows" + ("" if linear else " with an exact kernel"),
-            "use fewer rows, or MultiTaskNPSVC",
-        )
-        self.basis_ = None if linear else features.copy()
-        values = dense(features) if linear else Kernel(**self.kernel_).matrix(features, features)
-        return np.column_stack([values, np.ones(n)]), used
+    def _feature_map(self, kernel: Kernel, data: TrainingSet) -> NystroemMap:
+        return self._landmarks(kernel, data)
 
-    def _kernel_basis(self) -> Any:
-        return self.basis_
 
-    def _kernel_values(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        return apply_planes(
-            self.planes_, Kernel(**self.kernel_).matrix(features, self.basis_), tasks
-        )
+def _dense_rows(features: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Dense rows that end with the constant, and which of the model's columns they hold."""
+    n, used = features.shape[0], np.ones(features.shape[1] + 1, bool)
+    if sparse.issparse(features):
+        used[:-1] = np.bincount(features.indices, minlength=features.shape[1]) > 0
+        features = features[:, np.flatnonzero(used[:-1])]
+    what = f"A twin SVM on {n:,} rows of {features.shape[1]:,} features"
+    require_memory(8.0 * n * used.sum(), what, "use fewer of either, or MultiTaskNPSVC")
+    return np.column_stack([dense(features), np.ones(n)]), used

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.threads import Workers, blas_threads
 from kinlearn._base.validation import check_choice, check_count, check_number, per_class
+from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.functions import Kernel, make_kernel
 from kinlearn.multitask import _problems
 from kinlearn.multitask._dual import Loss, Solution
@@ -44,6 +46,8 @@ class MultiTaskSVM(MultiTaskClassifier):
     gamma: Any
     degree: int
     coef0: float
+    n_features: int | None
+    random_state: Any
     solver: str
     tol: float
     max_iter: int | None
@@ -70,14 +74,17 @@ class MultiTaskSVM(MultiTaskClassifier):
         _problems.check_magnitude(kernel, data.features)
         self.kernel_ = kernel._asdict()
         sharings = self._sharings(data)
-        if kernel.name == "linear":
+        self.feature_map_ = None if kernel.name == "linear" else self._feature_map(kernel, data)
+        mapped = data if self.feature_map_ is None else self._mapped(data, self.feature_map_)
+        if self._is_explicit():
+            width = mapped.features.shape[1]
             require_memory(
-                2.0 * (data.n_tasks + 1) * sharings.size,
-                f"A plane for each of {data.n_tasks:,} tasks and {data.features.shape[1]:,} features",
+                2.0 * (data.n_tasks + 1) * len(sharings) * (width + 1),
+                f"A plane for each of {data.n_tasks:,} tasks and {width:,} features",
                 "use fewer features",
             )
         with options.workers, blas_threads(options.workers.count):
-            solutions, solvers = zip(*self._solve(data, sharings, options), strict=True)
+            solutions, solvers = zip(*self._solve(mapped, sharings, options), strict=True)
         self._keep(data, solutions, sharings)
         self.solver_ = solvers[-1] if len(set(solvers)) == 1 else _problems.INTERIOR
         if self.dual_gap_ > options.tol:
@@ -88,6 +95,31 @@ class MultiTaskSVM(MultiTaskClassifier):
                 stacklevel=2,
             )
         return self
+
+    def _feature_map(self, kernel: Kernel, data: TrainingSet) -> NystroemMap | None:
+        """The map to explicit features, or None where the kernel is used exactly."""
+        return None if self.n_features is None else self._landmarks(kernel, data).whitened()
+
+    def _landmarks(self, kernel: Kernel, data: TrainingSet) -> NystroemMap:
+        count = (
+            len(data.y) if self.n_features is None else check_count("n_features", self.n_features)
+        )
+        return NystroemMap.sample(
+            kernel, data.features, count, check_random_state(self.random_state)
+        )
+
+    def _mapped(self, data: TrainingSet, feature_map: NystroemMap) -> TrainingSet:
+        n, width = len(data.y), feature_map.size
+        require_memory(
+            3.0 * n * width,
+            f"A kernel of {n:,} rows by {width:,} features",
+            "set a lower n_features",
+        )
+        return data._replace(features=feature_map.values(data.features))
+
+    def _is_explicit(self) -> bool:
+        """Whether the model is a plane per task, on the features or on their map."""
+        return self.kernel_["name"] == "linear" or self.feature_map_ is not None
 
     def _planes(self) -> list[Plane]:
         binary = len(self.classes_) == 2
@@ -128,8 +160,10 @@ class MultiTaskSVM(MultiTaskClassifier):
         for index, (plane, sharing) in enumerate(zip(self._planes(), sharings, strict=True)):
             if index == 0 or (sharing != sharings[index - 1]).any():
                 problem: _problems.Problem = (
-                    _problems.LinearProblem(*rows, sharing, options)
-                    if self.kernel == "linear"
+                    _problems.LinearProblem(
+                        *rows, np.resize(sharing, data.features.shape[1] + 1), options
+                    )
+                    if self._is_explicit()
                     else _problems.KernelProblem(*rows, sharing[0], options, Kernel(**self.kernel_))
                 )
             order = problem.order
@@ -153,7 +187,7 @@ class MultiTaskSVM(MultiTaskClassifier):
         self.objective_ = np.array([solution.objective for solution in solutions]).reshape(axes)
         self.dual_gap_ = max(solution.gap for solution in solutions)
         self.n_iter_ = max(solution.n_iter for solution in solutions)
-        if solutions[0].weights.ndim == 1:  # the support vectors are the whole model
+        if not self._is_explicit():  # the support vectors are the whole model
             self.planes_ = np.empty((data.n_tasks + 1, len(solutions), 0))
         elif len(solutions) == 1:
             self.planes_ = solutions[0].weights[:, None]
@@ -172,17 +206,17 @@ class MultiTaskSVM(MultiTaskClassifier):
         if self.kernel_["name"] == "linear":
             values = apply_planes(self.planes_, features, tasks)
         else:
-            step = max(_KERNEL_BLOCK // max(self._kernel_basis().shape[0], 1), 1)
+            basis = self.feature_map_.landmarks if self.feature_map_ else self.support_vectors_
+            step = max(_KERNEL_BLOCK // max(basis.shape[0], 1), 1)
             blocks = (slice(start, start + step) for start in range(0, len(tasks), step))
             values = np.concatenate([self._kernel_values(features[b], tasks[b]) for b in blocks])
         if not np.isfinite(values).all():
             raise ValueError("X has values so large that the scores overflow.")
         return values if len(self._sides) == 1 else np.abs(values[:, ::2]) - np.abs(values[:, 1::2])
 
-    def _kernel_basis(self) -> Any:
-        return self.support_vectors_
-
     def _kernel_values(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        if self.feature_map_ is not None:
+            return apply_planes(self.planes_, self.feature_map_.values(features), tasks)
         similarity = Kernel(**self.kernel_).matrix(features, self.support_vectors_)
         similarity += 1.0
         sharing = self.sharing_.ravel()

@@ -12,7 +12,7 @@ from kinlearn.evaluation import comparison
 from kinlearn.evaluation.comparison import TITLES, Comparison
 from kinlearn.evaluation.progress import Listener, Progress
 from kinlearn.evaluation.splits import Splitter
-from kinlearn.evaluation.tuning import TUNING_ROWS, Choice, Tuner
+from kinlearn.evaluation.tuning import Choice, Tuner, tuning_rows
 from kinlearn.kernels.functions import KERNELS
 from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.models import check_model_output, save
@@ -111,8 +111,8 @@ def fit(
     estimator.fit(recipe.design(dataset.variables, rows, tasks.codes), dataset.y)
 
     notes = dataset.notes + recipe.describe(dataset.variables)
-    if len(rows) > TUNING_ROWS and dataset.classes:
-        notes.append(f"Tuning used a sample of up to {TUNING_ROWS:,} rows.")
+    if len(rows) > tuning_rows(kernel) and dataset.classes:
+        notes.append(f"Tuning used a sample of up to {tuning_rows(kernel):,} rows.")
     if folds and len(rows) > comparison.COMPARISON_ROWS:
         notes.append(f"The comparison used a sample of up to {comparison.COMPARISON_ROWS:,} rows.")
     if compare and not folds:
@@ -152,8 +152,8 @@ def _check_split(splitter: Splitter, name: str) -> None:
 
 
 def _tune(splitter: Splitter, families: list[str], kernel: str, meter: Progress) -> Choice:
-    tuner, choices = Tuner(splitter, np.arange(len(splitter.data.y)), meter.tick), []
+    tuner, choices = Tuner(splitter, np.arange(len(splitter.data.y)), meter.tick, kernel), []
     for family in families:
         meter.begin(f"Tuning {TITLES[family]}")
-        choices.append(tuner.family(family, kernel))
+        choices.append(tuner.family(family))
     return min(choices, key=lambda choice: choice.loss)

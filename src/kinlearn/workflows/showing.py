@@ -11,13 +11,13 @@ from kinlearn.tabular.text import read_levels
 from kinlearn.workflows.predicting import open_fitted
 
 INTERCEPT = "(intercept)"
-_SETTINGS = ("kernel", "C", "loss", "sharing", "epsilon", "gamma")
+_SETTINGS = ("kernel", "C", "loss", "sharing", "epsilon", "gamma", "n_features")
 
 
 def overview(model: TableModel) -> dict[str, Any]:
     estimator = model.estimator
     parameters = estimator.get_params()
-    settings = {name: parameters[name] for name in _SETTINGS if name in parameters}
+    settings = {name: parameters[name] for name in _SETTINGS if parameters.get(name) is not None}
     if settings.get("kernel") == "linear":
         del settings["gamma"]
     summary = {
