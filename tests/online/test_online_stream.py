@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -63,8 +64,9 @@ def test_svmlight_gives_the_estimators_model_and_predictions(tmp_path):
     model = kinlearn.stream(path, norm=2, output=tmp_path / "model.npz").model
     direct = kinlearn.SharedLossClassifier(2).fit(sparse.csr_array(X), Y)
     assert model.labels == ["0", "1", "2", "3"]
+    unit = 10.0**-model.feature_ids
     np.testing.assert_allclose(
-        model.estimator.coef_[:, :30], direct.coef_[:, model.feature_ids], rtol=2e-3, atol=1e-30
+        model.estimator.coef_[:, :30] / unit, direct.coef_[:, model.feature_ids] / unit, atol=1e-4
     )
     scores = kinlearn.predict(tmp_path / "model.npz", path).drop("prediction")
     np.testing.assert_allclose(scores.to_numpy(), direct.decision_function(X), atol=1e-4)
@@ -81,8 +83,23 @@ def test_svmlight_as_people_save_it(tmp_path):
 
 @pytest.mark.parametrize(
     "line",
-    ["1 2:x", "1 2:", "1 2:nan", "1 2:1,5", "1 3:1 3:1", "1 4:1 3:1", "1 2:1e99", "1 99999999999:1", "a,b", "1, 2:1", "1.5 2:1", "1 2 3:1", "q", "1 -2:1"],
-)  # fmt: skip
+    [
+        "1 2:x",
+        "1 2:",
+        "1 2:nan",
+        "1 2:1,5",
+        "1 3:1 3:1",
+        "1 4:1 3:1",
+        "1 2:1e99",
+        "1 99999999999:1",
+        "a,b",
+        "1, 2:1",
+        "1.5 2:1",
+        "1 2 3:1",
+        "q",
+        "1 -2:1",
+    ],
+)
 def test_bad_svmlight_names_its_row_and_writes_nothing(line, tmp_path):
     (tmp_path / "rows").write_text(f"1 1:1\n# note\n{line}\n")
     with pytest.raises(ValueError, match="row 3"):
@@ -101,10 +118,7 @@ def test_new_labels_and_features_do_not_depend_on_how_the_stream_is_cut(tmp_path
 
 def test_hashed_words():
     ids, values, starts = hash_words(pl.Series(["a b a", None, "B—A,a!", "É", "e\u0301"]), 20)
-    rows = [
-        dict(zip(ids[a:b], values[a:b], strict=True))
-        for a, b in zip(starts, starts[1:], strict=False)
-    ]
+    rows = [dict(zip(ids[a:b], values[a:b], strict=True)) for a, b in pairwise(starts)]
     weights = np.array([1 + np.log(2), 1])
     np.testing.assert_allclose(list(rows[0].values()), weights / np.linalg.norm(weights), rtol=1e-6)
     assert (rows[0], rows[1], rows[3]) == (rows[2], {}, rows[4])

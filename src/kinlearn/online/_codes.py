@@ -28,10 +28,8 @@ def code_distance(code: np.ndarray) -> int:
 def hadamard_code(n_classes: int, n_bits: int) -> np.ndarray:
     """Rows of Sylvester's matrix without its constant column, then their negatives if need be."""
     order = 1 << n_bits.bit_length()
-    if n_classes > 2 * order:
-        raise ValueError(
-            f"A Hadamard code of {n_bits} bits has too few words for {n_classes} classes: raise n_bits."
-        )
+    if n_bits < order - 1 or n_classes > 2 * order:  # negatives could then coincide with rows
+        order = max(order, 1 << (n_classes - 1).bit_length())
     # Powers of two first: these columns alone tell the rows apart.
     columns = np.array(sorted(range(1, order), key=lambda c: (c.bit_count() > 1, -c))[:n_bits])
     rows = np.arange(n_classes)[:, None]

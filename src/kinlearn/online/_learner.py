@@ -57,7 +57,7 @@ class SharedLossLearner(BaseEstimator):
         """Accept `count` more columns from now on, as if they had been zero so far."""
         check_is_fitted(self)
         self._grow(self.n_features_in_ + check_count("count", count, 0), len(self.task_rounds_))
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         return self
 
     def _in_use(self, rows: slice | int) -> np.ndarray:
@@ -79,11 +79,11 @@ class SharedLossLearner(BaseEstimator):
         before = vars(self).copy()
         try:
             if afresh:
-                vars(self).pop("weights_", None)
+                self.__dict__.pop("weights_", None)
             yield check_rows(self, X, self.weights_.dtype if "weights_" in vars(self) else None)
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _rank(self) -> int | None:

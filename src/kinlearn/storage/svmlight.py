@@ -52,13 +52,15 @@ def _byte(text: Array, at: int) -> int:
 def _digits(text: Array, at: int, number: int) -> tuple[int, int, int]:
     """Append digits to `number`. Returns it, where they end, and how many there was no room for."""
     spare = 0
-    while 0 <= (digit := _byte(text, at) - _ZERO) <= 9:
+    while True:
+        digit = _byte(text, at) - _ZERO
+        if digit < 0 or digit > 9:
+            return number, at, spare
         if number < 10**17:
             number = 10 * number + digit
         else:
             spare += 1
         at += 1
-    return number, at, spare
 
 
 @helper
@@ -143,7 +145,7 @@ def _parse(
                         break
                     at += 1
             byte, is_row = _byte(text, at), True
-            if not (is_sound and (_is_gap(byte) or byte == _NEWLINE or byte == _HASH)):
+            if not (is_sound and (_is_gap(byte) | (byte == _NEWLINE) | (byte == _HASH))):
                 return 0, 0, n_lines, _MALFORMED
             n_items += 1
         while _byte(text, at) != _NEWLINE:
