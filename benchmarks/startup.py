@@ -44,11 +44,18 @@ def report():
     rows = [
         ("`kinlearn --help`", shown, "`import sklearn`", imported, "above 1x"),
         (
+            "compilation for `fit`",
+            cold - warm,
+            "skglm's first Lasso",
+            peer_cold,
+            "above 1x",
+        ),
+        (
             "first `fit` ever, compilation and tuning included",
             cold,
             "skglm's first Lasso",
             peer_cold,
-            "above 1x",
+            "",
         ),
         ("first `fit` of a later process", warm, "skglm's first Lasso", peer_warm, ""),
     ]

@@ -102,7 +102,12 @@ def test_demo_prints_commands_that_repeat_it(command):
     columns = pl.read_csv("kinlearn-demo/january.csv").columns
     assert not {"arr_delay", "arr_time", "air_time"} & set(columns)
     commands = [shlex.split(line)[2:] for line in out.splitlines() if line.startswith("$ kinlearn")]
-    assert [arguments[0] for arguments in commands[:2]] == ["fit", "predict"]
+    assert [arguments[0] for arguments in commands] == ["fit", "predict", "update"]
+    assert (
+        0
+        < len(kinlearn.diff("kinlearn-demo/flights.npz", "kinlearn-demo/refreshed.npz").changes)
+        <= 10
+    )
     written = (path := Path("kinlearn-demo/predictions.csv")).read_bytes()
     path.unlink()
     assert command(*commands[1]).status == 0 and path.read_bytes() == written

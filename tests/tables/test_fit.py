@@ -190,7 +190,7 @@ def test_predict_matches_columns_by_name_and_flags_what_is_new():
         )
 
 
-@pytest.mark.parametrize("model", ["auto", "npsvm", "svm", "twin", "ridge"])
+@pytest.mark.parametrize("model", ["auto", "npsvm", "svm", "twin", "ridge", "lasso"])
 def test_untidy_labelled_table(model):
     """Gaps, a constant, a copy, free text, a one-row task, a one-class task and a class seen once."""
     frame = labelled(shops(90)).with_row_index("k")
@@ -216,9 +216,10 @@ def test_untidy_labelled_table(model):
 @pytest.mark.parametrize("n", [2, 3, 7, 21])
 @pytest.mark.parametrize("task", [None, "shop"])
 @pytest.mark.parametrize("target_type", ["number", "label"])
-def test_very_few_rows(n, task, target_type):
+@pytest.mark.parametrize("model", ["auto", "lasso"])
+def test_very_few_rows(n, task, target_type, model):
     frame = shops(n).with_columns(sales=np.arange(n) % 2).drop("day")
-    result = kinlearn.fit(frame, "sales", task, target_type=target_type)
+    result = kinlearn.fit(frame, "sales", task, target_type=target_type, model=model)
     assert (result.comparison is None) == (n < 20)
     assert kinlearn.predict(result, frame)["prediction"].is_between(-1, 2).all()
 

@@ -30,6 +30,29 @@ DateOrder = Annotated[
     Option(metavar="dmy|mdy|ymd", help="How to read 01/02/03, where the file leaves it open."),
 ]
 
+Target = Annotated[str, Option(metavar="COLUMN", help="The column to predict.")]
+Task = Annotated[
+    str | None, Option(metavar="COLUMN", help="The column that names each row's group.")
+]
+ModelOutput = Annotated[
+    str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+]
+Drop = Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leave out.")]
+Categorical = Annotated[
+    list[str] | None,
+    Option(metavar="A,B", help="Columns of codes that only look like numbers or dates."),
+]
+TargetType = Annotated[
+    str | None,
+    Option(metavar="number|label", help="By default, text and two-valued targets are labels."),
+]
+KeepCase = Annotated[
+    bool, Option("--keep-case", help="Keep values apart that differ only by letter case.")
+]
+MaxChanges = Annotated[
+    int | None, Option(metavar="N", help="Change at most N coefficients, over all tasks.")
+]
+
 _PIPED_WIDTH = 200  # so that a log's lines are not folded
 
 
@@ -47,6 +70,22 @@ def console() -> "Console":
     from rich.console import Console
 
     return Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+
+
+def print_result(
+    result: dict[str, Any],
+    layout: Callable[["Console", Any], None],
+    as_json: bool,
+    saved: str | None = None,
+) -> None:
+    from kinlearn.report.terminal import say
+
+    if as_json:
+        return print_json(result)
+    layout(screen := console(), result)
+    if saved:
+        say(screen)
+        say(screen, f"Saved {saved}.")
 
 
 def print_json(result: Any) -> None:

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -13,8 +13,8 @@ def demo(
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
-    """Run fit and predict on New York's flights."""
-    from kinlearn.report import terminal
+    """Run fit, predict and update on New York's flights."""
+    from kinlearn.report import changes, terminal
 
     console = _shared.console()
     console.quiet = as_json
@@ -27,23 +27,28 @@ def demo(
         terminal.say(console)
         terminal.say(console, f"$ {command}", "bold cyan")
 
+    def report(result: Any) -> None:
+        if isinstance(result, kinlearn.FitResult):
+            terminal.print_fit(console, result.to_dict())
+        elif isinstance(result, kinlearn.UpdateResult):
+            changes.print_update(console, result.to_dict())
+        else:
+            terminal.say(console, f"Wrote {len(result):,} predictions. The first:")
+            terminal.print_table(console, result.columns, result.head(5).rows())
+
     with _shared.progress_bar() as progress:
-        result = kinlearn.demo(
-            folder,
-            seed=seed,
-            progress=progress,
-            on_command=announce,
-            on_fit=lambda fitted: terminal.print_fit(console, fitted.to_dict()),
+        done = kinlearn.demo(
+            folder, seed=seed, progress=progress, on_command=announce, on_result=report
         )
-    rows = result.predictions
-    terminal.say(console, f"Wrote {len(rows):,} predictions. The first:")
-    terminal.print_table(console, rows.columns, rows.head(5).rows())
     terminal.say(console)
     terminal.say(
         console,
-        "Repeat these two commands on your own file; 'kinlearn show MODEL' lists the coefficients.",
+        "Repeat these commands on your own file; 'kinlearn show MODEL' lists the coefficients.",
     )
     if as_json:
-        _shared.print_json(
-            {"commands": result.commands, "fit": result.fit.to_dict(), "n_predictions": len(rows)}
-        )
+        results = {
+            "fit": done.fit.to_dict(),
+            "n_predictions": len(done.predictions),
+            "update": done.update.to_dict(),
+        }
+        _shared.print_json({"commands": done.commands} | results)

@@ -8,26 +8,19 @@ from kinlearn.cli import _shared
 
 def fit(
     data: _shared.Data,
-    target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
-    output: Annotated[
-        str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
-    ],
-    task: Annotated[
-        str | None, Option(metavar="COLUMN", help="The column that names each row's group.")
-    ] = None,
+    target: _shared.Target,
+    output: _shared.ModelOutput,
+    task: _shared.Task = None,
     model: Annotated[
         str,
         Option(
-            metavar="auto|npsvm|svm|twin|ridge",
+            metavar="auto|npsvm|svm|twin|ridge|lasso",
             help="auto is ridge for a number, and for labels the better of npsvm and ridge.",
         ),
     ] = "auto",
     kernel: Annotated[str, Option(metavar="linear|rbf|poly", help="The SVMs' kernel.")] = "linear",
-    drop: Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leave out.")] = None,
-    categorical: Annotated[
-        list[str] | None,
-        Option(metavar="A,B", help="Columns of codes that only look like numbers or dates."),
-    ] = None,
+    drop: _shared.Drop = None,
+    categorical: _shared.Categorical = None,
     split: Annotated[
         str,
         Option(
@@ -35,16 +28,11 @@ def fit(
             help="Which rows to hold out: those most like the ones you will predict.",
         ),
     ] = "random",
-    target_type: Annotated[
-        str | None,
-        Option(metavar="number|label", help="By default, text and two-valued targets are labels."),
-    ] = None,
+    target_type: _shared.TargetType = None,
     no_compare: Annotated[
         bool, Option("--no-compare", help="Skip the comparison with simpler models.")
     ] = False,
-    keep_case: Annotated[
-        bool, Option("--keep-case", help="Keep values apart that differ only by letter case.")
-    ] = False,
+    keep_case: _shared.KeepCase = False,
     encoding: _shared.Encoding = None,
     decimal: _shared.Decimal = None,
     date_order: _shared.DateOrder = None,
@@ -74,10 +62,4 @@ def fit(
             output=output,
             progress=progress,
         )
-    if as_json:
-        _shared.print_json(result.to_dict())
-    else:
-        console = _shared.console()
-        terminal.print_fit(console, result.to_dict())
-        terminal.say(console)
-        terminal.say(console, f"Saved {output}.")
+    _shared.print_result(result.to_dict(), terminal.print_fit, as_json, saved=output)

@@ -17,8 +17,4 @@ def show(
     """Show a model's shared and per-task coefficients."""
     from kinlearn.report import terminal
 
-    summary = kinlearn.show(model, task)
-    if as_json:
-        _shared.print_json(summary)
-    else:
-        terminal.print_model(_shared.console(), summary)
+    _shared.print_result(kinlearn.show(model, task), terminal.print_model, as_json)

@@ -9,7 +9,9 @@ from kinlearn.evaluation import baselines
 from kinlearn.evaluation.baselines import BOOSTING, DUMMIES, LAST_VALUE, POOLED, SEPARATE, TASK_MEAN
 from kinlearn.evaluation.metrics import (
     Difference,
+    loss_unit,
     mean_task_auc,
+    outcome,
     paired_difference,
     row_losses,
     summarise,
@@ -19,11 +21,16 @@ from kinlearn.evaluation.splits import Fold, Splitter
 from kinlearn.evaluation.tuning import Tuner
 
 MODEL = "this model"
-TITLES = {"npsvm": "MTNPSVM", "svm": "RMTL", "twin": "DMTSVM", "ridge": "multi-task ridge"}
+TITLES = {
+    "npsvm": "MTNPSVM",
+    "svm": "RMTL",
+    "twin": "DMTSVM",
+    "ridge": "multi-task ridge",
+    "lasso": "multi-task lasso",
+}
 COMPARISON_ROWS = 200_000
 FEWEST_ROWS = 20
 _FOLDS = 4
-_SLIGHT = 0.002  # a difference below this share of the model's loss counts as a tie
 # With more than these, one held-out quarter is evidence enough; with fewer, every row takes a turn.
 _AMPLE_ROWS, _AMPLE_TASKS = 2000, 100
 
@@ -116,8 +123,7 @@ def compare(
     predictions = {name: np.concatenate([part[name] for part in by_fold]) for name in by_fold[0]}
     rows = np.concatenate([fold.test for fold in folds])
     y, tasks, clusters = data.y[rows], data.tasks.codes[rows], splitter.clusters(rows)
-    # Squared errors over the target's variance are differences in R².
-    unit = 1.0 if data.classes else float(y.var() if np.ptp(y) else data.y.var())
+    metric, unit = loss_unit(data, rows)
     losses = {name: row_losses(y, values) / unit for name, values in predictions.items()}
     gains = {
         name: paired_difference(loss - losses[MODEL], clusters) for name, loss in losses.items()
@@ -133,9 +139,8 @@ def compare(
         entries.append(Entry(name, scores, None if name == MODEL else gains[name]))
     simple = [TASK_MEAN, *_structures(splitter)]
     rival = min(simple, key=lambda name: gains[name].mean)
-    slight = _SLIGHT * float(losses[MODEL].mean())
-    doubted = [name for name in simple if _outcome(gains[name], slight) <= 0]
-    metric = "log loss" if data.classes else "R²"
+    size = float(losses[MODEL].mean())
+    doubted = [name for name in simple if outcome(gains[name], size) <= 0]
     standing = rival if rival in doubted or not doubted else doubted[0]
     return Comparison(
         split=splitter.kind,
@@ -145,41 +150,32 @@ def compare(
         entries=entries,
         rival=rival,
         sharing_helps=data.task is not None and not doubted,
-        boosting_does_better=_outcome(gains[BOOSTING], slight) < 0,
-        verdict=_verdict(gains, slight, standing, metric, data.task is not None),
+        boosting_does_better=outcome(gains[BOOSTING], size) < 0,
+        verdict=_verdict(gains, size, standing, metric, data.task is not None),
         worse_tasks=_worse_tasks(losses[rival] - losses[MODEL], tasks, data.tasks.names)
         if data.task
         else [],
     )
 
 
-def _outcome(gain: Difference, slight: float) -> int:
-    """1 for a win and -1 for a loss, if it is both certain and worth having; otherwise 0."""
-    return int(gain.low > 0 and gain.mean > slight) - int(gain.high < 0 and gain.mean < -slight)
-
-
 def _verdict(
-    gains: dict[str, Difference], slight: float, rival: str, metric: str, has_tasks: bool
+    gains: dict[str, Difference], size: float, rival: str, metric: str, has_tasks: bool
 ) -> list[str]:
-    def evidence(name: str) -> str:
-        mean, low, high = gains[name]
-        return f"gain in {metric} {mean:+.4f}, 95% interval {low:+.4f} to {high:+.4f}"
-
     gain, opening = gains[rival], "Sharing does not help" if has_tasks else "With no task column"
-    if _outcome(gain, slight) > 0:
+    if outcome(gain, size) > 0:
         opening = "Sharing helps" if has_tasks else opening
         finding = f"this model beats the best simpler one, '{rival}'"
-    elif _outcome(gain, slight) < 0:
+    elif outcome(gain, size) < 0:
         finding = f"the simpler model '{rival}' does better"
     else:
         finding = f"the simpler model '{rival}' is as good, as far as these rows can tell"
-    verdict = [f"{opening}: {finding} ({evidence(rival)})."]
+    verdict = [f"{opening}: {finding} ({gain.described(metric)})."]
     for name, title in ((BOOSTING, "Boosting"), (LAST_VALUE, "Repeating the last value")):
         if name in gains:
-            outcome = ["does better", "does about as well", "does worse"][
-                _outcome(gains[name], slight) + 1
+            result = ["does better", "does about as well", "does worse"][
+                outcome(gains[name], size) + 1
             ]
-            verdict.append(f"{title} {outcome} ({evidence(name)}).")
+            verdict.append(f"{title} {result} ({gains[name].described(metric)}).")
     return verdict
 
 

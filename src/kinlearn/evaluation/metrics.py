@@ -6,6 +6,10 @@ import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
+from kinlearn.tabular.dataset import Dataset
+
+_SLIGHT = 0.002  # a difference below this share of the loss counts as a tie
+
 
 class Difference(NamedTuple):
     """A mean of paired differences, with its 95% interval."""
@@ -13,6 +17,11 @@ class Difference(NamedTuple):
     mean: float
     low: float
     high: float
+
+    def described(self, metric: str) -> str:
+        return (
+            f"gain in {metric} {self.mean:+.4f}, 95% interval {self.low:+.4f} to {self.high:+.4f}"
+        )
 
 
 def row_losses(y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
@@ -54,3 +63,16 @@ def paired_difference(differences: np.ndarray, clusters: np.ndarray) -> Differen
     error = np.sqrt((totals**2).sum() * count / (count - 1)) / len(differences)
     margin = float(stdtrit(count - 1, 0.975) * error)
     return Difference(mean, mean - margin, mean + margin)
+
+
+def outcome(gain: Difference, loss: float) -> int:
+    """1 for a win and -1 for a loss, if it is both certain and worth having beside `loss`; else 0."""
+    slight = _SLIGHT * loss
+    return int(gain.low > 0 and gain.mean > slight) - int(gain.high < 0 and gain.mean < -slight)
+
+
+def loss_unit(data: Dataset, rows: np.ndarray) -> tuple[str, float]:
+    """The metric of gains, and what to divide row losses by: the variance turns them into R²."""
+    if data.classes:
+        return "log loss", 1.0
+    return "R²", next((float(y.var()) for y in (data.y[rows], data.y) if np.ptp(y)), 1.0)

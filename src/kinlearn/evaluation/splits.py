@@ -1,14 +1,30 @@
 """Dividing rows into those that train and those that are held out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from kinlearn._base.validation import check_count
 from kinlearn.tabular.dataset import Dataset
 from kinlearn.tabular.recipe import Recipe
 
+TUNING_ROWS = 40_000
 _TIME_BLOCKS = 10
+
+
+def parse_split(split: str) -> tuple[str, str | None]:
+    """The kind of split, and its time column if it has one."""
+    kind, _, time = split.partition(":")
+    if split not in ("random", "new-tasks") and not (kind == "time" and time):
+        raise ValueError(f"--split must be random, time:COLUMN or new-tasks, not {split!r}.")
+    return kind, time or None
+
+
+def check_seed(seed: int) -> int:
+    if check_count("--seed", seed, 0) >= 2**32:
+        raise ValueError(f"--seed must be below {2**32}, not {seed}.")
+    return seed
 
 
 @dataclass(frozen=True)
@@ -18,10 +34,11 @@ class Fold:
     data: Dataset
     train: np.ndarray
     test: np.ndarray
+    given: Recipe | None = None  # a deployed model's recipe, learned from earlier rows
 
     @cached_property
     def recipe(self) -> Recipe:
-        return Recipe.learn(self.data.variables, self.train)
+        return self.given or Recipe.learn(self.data.variables, self.train)
 
     @cached_property
     def X_train(self) -> np.ndarray:
@@ -43,6 +60,7 @@ class Splitter:
     data: Dataset
     kind: str
     seed: int
+    recipe: Recipe | None = None
 
     def folds(self, rows: np.ndarray, count: int) -> list[Fold]:
         """Up to `count` folds that each hold out about 1/count of `rows`.
@@ -51,14 +69,24 @@ class Splitter:
         """
         parts = self._parts(rows, count)
         trains = [parts > k if self.kind == "time" else parts != k for k in range(count)]
-        folds = [Fold(self.data, rows[train], rows[parts == k]) for k, train in enumerate(trains)]
+        folds = [
+            Fold(self.data, rows[train], rows[parts == k], self.recipe)
+            for k, train in enumerate(trains)
+        ]
         return [fold for fold in folds if len(fold.train) and len(fold.test)]
+
+    def inner_folds(self, rows: np.ndarray, limit: int = TUNING_ROWS) -> list[Fold]:
+        """Folds for tuning within `rows`, of a sample if there are more than `limit`."""
+        rows = self.sample(rows, limit)
+        count = (5 if len(rows) < limit / 4 else 3) + (self.kind == "time")
+        # A single task or moment can only be split by rows.
+        return self.folds(rows, count) or replace(self, kind="random").folds(rows, count)
 
     def _parts(self, rows: np.ndarray, count: int) -> np.ndarray:
         rng = np.random.default_rng(self.seed)
         tasks = np.unique(self.data.tasks.codes[rows], return_inverse=True)[1]
         if self.kind == "time":
-            return count - 1 - self._time_blocks(rows, count)
+            return count - 1 - self.time_blocks(rows, count)
         places = rng.permutation(tasks.max() + 1)[tasks]
         if self.kind == "new-tasks":
             return places % count
@@ -67,7 +95,7 @@ class Splitter:
         order = np.lexsort((rng.random(len(rows)), labels, places))
         return np.argsort(order) % count
 
-    def _time_blocks(self, rows: np.ndarray, count: int) -> np.ndarray:
+    def time_blocks(self, rows: np.ndarray, count: int) -> np.ndarray:
         """Blocks of similar size, earliest first. Rows of the same time stay together."""
         assert self.data.time is not None
         _, moments, sizes = np.unique(self.data.time[rows], return_inverse=True, return_counts=True)
@@ -80,7 +108,7 @@ class Splitter:
             return self.data.tasks.codes[rows]
         if self.kind == "random":
             return rows
-        blocks = self._time_blocks(rows, _TIME_BLOCKS)
+        blocks = self.time_blocks(rows, _TIME_BLOCKS)
         return blocks if len(np.unique(blocks)) >= _TIME_BLOCKS / 2 else rows
 
     def sample(self, rows: np.ndarray, limit: int) -> np.ndarray:

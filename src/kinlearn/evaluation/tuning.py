@@ -9,9 +9,10 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
+import kinlearn
 from kinlearn._base.threads import blas_threads
 from kinlearn.evaluation.metrics import row_losses
-from kinlearn.evaluation.splits import Fold, Splitter
+from kinlearn.evaluation.splits import TUNING_ROWS, Fold, Splitter
 from kinlearn.multitask import (
     MultiTaskNPSVC,
     MultiTaskRidge,
@@ -43,7 +44,7 @@ class Choice(NamedTuple):
 
 def tuning_rows(kernel: str) -> int:
     """The most rows that a search looks at."""
-    return 40_000 if kernel == "linear" else _EXACT_KERNEL_ROWS
+    return TUNING_ROWS if kernel == "linear" else _EXACT_KERNEL_ROWS
 
 
 @contextmanager
@@ -80,11 +81,7 @@ class Tuner:
     ) -> None:
         self.data, self._on_step = splitter.data, on_step
         self._splitter, self._kernel = splitter, kernel
-        rows = splitter.sample(rows, tuning_rows(kernel))
-        count = 5 if len(rows) < 10_000 and kernel == "linear" else 3
-        count += splitter.kind == "time"
-        by_rows = Splitter(self.data, "random", splitter.seed)  # for a single task or moment
-        self.folds = splitter.folds(rows, count) or by_rows.folds(rows, count)
+        self.folds = splitter.inner_folds(rows, tuning_rows(kernel))
         self._y = self.data.y[np.concatenate([fold.test for fold in self.folds])]
         self._tried: dict[str, Choice] = {}
 
@@ -170,7 +167,21 @@ class Tuner:
         return best
 
     def family(self, name: str) -> Choice:
-        return self.ridge() if name == "ridge" else self.svm(name)
+        return self.svm(name) if name in SVMS else self.ridge() if name == "ridge" else self.lasso()
+
+    def lasso(self) -> Choice:
+        """It tunes itself, and its scores are log-odds already."""
+        settings: dict[str, Any] = {
+            "standardize": True,
+            "cv": len(self.folds) + (len(self.folds) < 2),
+            "random_state": self._splitter.seed,
+        }
+        if not self.data.classes:
+            return Choice(kinlearn.MultiTaskTransferLasso(0, **settings))
+        as_they_are = Calibration(1.0, np.zeros(self.data.n_classes))
+        return Choice(
+            kinlearn.MultiTaskTransferLogisticRegression(0, **settings), calibration=as_they_are
+        )
 
 
 def _rounded(value: float) -> float:

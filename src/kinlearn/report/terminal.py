@@ -48,13 +48,13 @@ def print_overview(console: Console, summary: dict[str, Any]) -> None:
         for name, value in summary["settings"].items()
     )
     tasks = f", {summary['n_tasks']:,} tasks by {summary['task']}" if summary["task"] else ""
-    say(console, f"{summary['estimator']} ({settings})", "bold")
+    say(console, summary["estimator"] + (f" ({settings})" if settings else ""), "bold")
     say(
         console,
         f"Predicts {summary['target']} from {summary['n_features']:,} features; "
         f"{summary['n_rows']:,} rows{tasks}.",
     )
-    if "solver" in summary:
+    if "n_support_vectors" in summary:
         share = summary["n_support_vectors"] / summary["n_rows"]
         say(
             console,
@@ -71,24 +71,24 @@ def print_fit(console: Console, result: dict[str, Any]) -> None:
         return
     say(console)
     say(console, f"On {comparison['test_rows']:,} held-out rows, {_HELD_OUT[comparison['split']]}:")
-    metrics = [name for name in _METRICS if name in comparison["entries"][0]["scores"]]
-    print_table(
-        console,
-        ["", *(_METRICS[name] for name in metrics), "this model's gain (95%)"],
-        (
-            [
-                entry["name"],
-                *(_score(name, entry["scores"][name]) for name in metrics),
-                _gain(entry["gain"]),
-            ]
-            for entry in comparison["entries"]
-        ),
-    )
+    print_scores(console, comparison["entries"], "this model's gain (95%)", {})
     say(console)
     for place, sentence in enumerate(comparison["verdict"]):
         say(console, sentence, "" if place else "bold")
     if result["task"]:
         _print_worse_tasks(console, comparison)
+
+
+def print_scores(
+    console: Console, entries: list[dict[str, Any]], gain_title: str, extra: dict[str, list[str]]
+) -> None:
+    """A row for each model: its scores, any `extra` columns, and a gain over it."""
+    columns = {"": [entry["name"] for entry in entries]}
+    for name, title in _METRICS.items():
+        if name in entries[0]["scores"]:
+            columns[title] = [_score(name, entry["scores"][name]) for entry in entries]
+    columns |= extra | {gain_title: [_gain(entry["gain"]) for entry in entries]}
+    print_table(console, list(columns), zip(*columns.values(), strict=True))
 
 
 def _score(name: str, value: float | None) -> str:
@@ -135,11 +135,24 @@ def print_model(console: Console, summary: dict[str, Any]) -> None:
                 f"The {_MOST_FEATURES} of {len(plane['shared']):,} that vary most; --json has all.",
             )
         _print_coefficients(console, plane, names, summary["task"] is not None)
+        if "departures" in plane and summary["task"]:
+            _print_departures(console, plane["departures"], len(plane["tasks"]))
         if summary["n_tasks"] > 1:
             varying = list(plane["vary"].items())[:_MOST_VARYING]
             say(console)
             say(console, "Varies most by task (spread of the effect of one standard deviation):")
             print_table(console, ["feature", "spread"], varying)
+
+
+def _print_departures(console: Console, departures: dict[str, list[str]], n_tasks: int) -> None:
+    say(console)
+    say(
+        console,
+        f"{len(departures):,} of {n_tasks:,} task(s) differ from the shared model in a coefficient.",
+    )
+    for task, names in list(departures.items())[:_MOST_FEATURES]:
+        more = f" and {len(names) - _MOST_VARYING:,} more" if len(names) > _MOST_VARYING else ""
+        say(console, f"  {task} differs in {', '.join(names[:_MOST_VARYING])}{more}.")
 
 
 def _print_coefficients(

@@ -39,7 +39,7 @@ class Calibration:
         start = np.append(0.5, np.log(counts + 1.0))
         bounds = [(1e-6, None)] + [(None, None)] * n_classes
         point = minimize(loss_and_gradient, start, jac=True, bounds=bounds, method="L-BFGS-B").x
-        return cls(float(point[0] / spread), point[1:])
+        return cls(float(point[0] / spread) or 1.0, point[1:])
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return np.exp(log_softmax(self.slope * scores + self.bias, axis=1))

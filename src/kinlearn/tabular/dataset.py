@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from kinlearn._base.validation import check_choice
 from kinlearn.tabular.dates import read_dates
 from kinlearn.tabular.numbers import read_numbers
 from kinlearn.tabular.table import Table, listing
@@ -45,6 +46,8 @@ def read_dataset(
     target_type: str | None,
     keep_case: bool,
 ) -> Dataset:
+    if target_type is not None:
+        check_choice("--target-type", target_type, ["number", "label"])
     target = table.column(target).name
     task = table.column(task).name if task else None
     dropped, categories = (
@@ -57,9 +60,9 @@ def read_dataset(
         raise ValueError(f"{table.name} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
 
     if task:
-        table = _without(table, _is_missing(read_tasks(table, task, keep_case)), task)
+        table = without_missing(table, read_tasks(table, task, keep_case), task)
     values = _read_target(table, target, target_type, keep_case)
-    table = _without(table, _is_missing(values), target)
+    table = without_missing(table, values, target)
     y, classes = _target_values(
         table, target, _read_target(table, target, target_type, keep_case), target_type
     )
@@ -85,7 +88,11 @@ def read_dataset(
             )
     for variable in variables:
         _warn_if_suspect(variable, y)
-    return Dataset(target, task, y, classes, tasks, _read_time(table, time), variables, notes)
+    return Dataset(target, task, y, classes, tasks, read_time(table, time), variables, notes)
+
+
+def as_names(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def read_tasks(table: Table, task: str | None, keep_case: bool) -> Levels:
@@ -101,7 +108,8 @@ def _is_missing(values: np.ndarray | Levels) -> np.ndarray:
     return np.isnan(values)
 
 
-def _without(table: Table, missing: np.ndarray, column: str) -> Table:
+def without_missing(table: Table, values: np.ndarray | Levels, column: str) -> Table:
+    missing = _is_missing(values)
     if missing.all():
         raise ValueError(f"{table.name}: column {column!r} has no values.")
     if missing.any():
@@ -149,7 +157,7 @@ def _target_values(
     return codes, classes
 
 
-def _read_time(table: Table, name: str | None) -> np.ndarray | None:
+def read_time(table: Table, name: str | None) -> np.ndarray | None:
     if name is None:
         return None
     column = table.column(name)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy.special import ndtri
 
 from kinlearn.multitask import UnseenTaskWarning
 from kinlearn.tabular.calibration import Calibration, class_scores
@@ -33,6 +34,7 @@ class TableModel:
     recipe: Recipe
     estimator: Any
     calibration: Calibration | None
+    noise: float | None  # validation RMSE, where the estimator has no intervals of its own
     notes: list[str]
 
     def __repr__(self) -> str:
@@ -74,8 +76,20 @@ class TableModel:
         return pl.DataFrame(columns)
 
     def _number_columns(self, X: np.ndarray, coverage: float) -> dict[str, Any]:
-        lower, upper = self.estimator.predict_interval(X, coverage).T
-        return {"prediction": self.estimator.predict(X), "lower": lower, "upper": upper}
+        prediction = self.estimator.predict(X)
+        if self.noise is None:
+            lower, upper = self.estimator.predict_interval(X, coverage).T
+        else:
+            planes, unseen = self.estimator.planes_[:, 0], X[:, 0] < 0
+            deviations, z = (
+                planes[:-1] - planes[-1],
+                np.column_stack([X[unseen, 1:], np.ones(unseen.sum())]),
+            )
+            variance = np.full(len(X), self.noise**2)
+            variance[unseen] += (z @ (deviations.T @ deviations / len(deviations)) * z).sum(axis=1)
+            margin = ndtri(0.5 + coverage / 2) * np.sqrt(variance)
+            lower, upper = prediction - margin, prediction + margin
+        return {"prediction": prediction, "lower": lower, "upper": upper}
 
     def _label_columns(self, X: np.ndarray) -> dict[str, Any]:
         assert self.classes is not None and self.calibration is not None

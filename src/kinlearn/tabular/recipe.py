@@ -92,6 +92,14 @@ class CategoryEncoding:
         out[places < 0] = np.nan
 
 
+class AddedLevels(CategoryEncoding):
+    """Indicators for levels that arrived after training. They start at zero, uncentred, and the
+    older indicators go on treating such a level as average, so adding them changes no prediction."""
+
+    def _skipped(self) -> int:
+        return 0
+
+
 @dataclass
 class Recipe:
     """Features are centred. Numbers are also scaled by their `spread`; indicators are not."""
@@ -122,6 +130,45 @@ class Recipe:
                 is_number += [isinstance(encoding, NumberEncoding)] + [False] * (block.shape[1] - 1)
         scale = np.where(np.array(is_number, bool) & (np.array(spread) > 0), spread, 1.0)
         return cls(encodings, np.array(centre), np.array(spread), scale)
+
+    def extended(self, variables: list[Variable], rows: np.ndarray) -> "Recipe":
+        """This recipe, followed by features for the new categories and unused columns of `rows`."""
+        used, known = self.kinds(), self._known_levels()
+        more = Recipe.learn(
+            [variable for variable in variables if variable.column not in used], rows
+        )
+        added: list[NumberEncoding | CategoryEncoding] = []
+        shares: list[float] = []
+        for variable in variables:
+            if (
+                variable.part == "category"
+                and variable.column in used
+                and isinstance(levels := variable.values, Levels)
+            ):
+                counts = np.bincount(levels.codes[rows], minlength=len(levels.keys))
+                new = [
+                    k
+                    for k in np.argsort(-counts, kind="stable")
+                    if counts[k] > 1 and levels.keys[k] not in known[variable.column]
+                ][:MAX_LEVELS]
+                if new:
+                    keys, labels = [levels.keys[k] for k in new], [levels.names[k] for k in new]
+                    added.append(AddedLevels(variable.column, variable.part, keys, labels, []))
+                    shares += (counts[new] / len(rows)).tolist()
+        share = np.array(shares)
+        return Recipe(
+            self.encodings + added + more.encodings,
+            np.concatenate([self.centre, 0 * share, more.centre]),
+            np.concatenate([self.spread, np.sqrt(share * (1 - share)), more.spread]),
+            np.concatenate([self.scale, np.ones(len(share)), more.scale]),
+        )
+
+    def _known_levels(self) -> dict[str, set[str]]:
+        known: dict[str, set[str]] = {}
+        for encoding in self.encodings:
+            if isinstance(encoding, CategoryEncoding) and encoding.part == "category":
+                known.setdefault(encoding.column, set()).update(encoding.keys, encoding.rare)
+        return known
 
     def names(self) -> list[str]:
         return [name for encoding in self.encodings for name in encoding.names()]
@@ -156,17 +203,20 @@ class Recipe:
         by_name, found = {variable[:2]: variable.values for variable in variables}, []
         for encoding in self.encodings:
             values = by_name[encoding.column, encoding.part]
-            if isinstance(encoding, NumberEncoding) and isinstance(values, np.ndarray):
-                if (gaps := int(np.isnan(values).sum())) and not encoding.flags_missing:
+            gaps = int(np.isnan(values).sum()) if isinstance(values, np.ndarray) else 0
+            if gaps and isinstance(encoding, NumberEncoding) and not encoding.flags_missing:
+                found.append(
+                    f"{encoding.column!r} is missing in {gaps:,} row(s), which get its median."
+                )
+        for column, known in self._known_levels().items():
+            if isinstance(levels := by_name[column, "category"], Levels):
+                new = levels.codes[
+                    np.array([key not in known for key in levels.keys])[levels.codes]
+                ]
+                if len(new):
                     found.append(
-                        f"{encoding.column!r} is missing in {gaps:,} row(s), which get its median."
-                    )
-            elif isinstance(encoding, CategoryEncoding) and isinstance(values, Levels):
-                new = values.codes[encoding.places(values)[values.codes] < 0]
-                if len(new) and encoding.part == "category":
-                    found.append(
-                        f"{encoding.column!r} has a value that training did not in {len(new):,} "
-                        f"row(s), such as {values.names[new[0]]!r}; they count as an average one."
+                        f"{column!r} has a value that training did not in {len(new):,} row(s), "
+                        f"such as {levels.names[new[0]]!r}; they count as an average one."
                     )
         return found
 

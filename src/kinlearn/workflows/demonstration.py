@@ -1,4 +1,4 @@
-"""`kinlearn demo`: the real `fit` and `predict`, on New York's flights of 2013."""
+"""`kinlearn demo`: the real `fit`, `predict` and `update`, on New York's flights of 2013."""
 
 import importlib.util
 import shlex
@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -14,8 +15,10 @@ from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.write import write_table
 from kinlearn.workflows.fitting import FitResult, fit
 from kinlearn.workflows.predicting import predict
+from kinlearn.workflows.updating import UpdateResult, update
 
 _LATE_MINUTES = 15
+_MAX_CHANGES = 10
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class DemoResult:
     commands: list[str]
     fit: FitResult
     predictions: pl.DataFrame
+    update: UpdateResult
 
 
 def flights() -> pl.DataFrame:
@@ -53,26 +57,67 @@ def demo(
     seed: int = 0,
     progress: Listener | None = None,
     on_command: Callable[[str], None] = lambda command: None,
-    on_fit: Callable[[FitResult], None] = lambda result: None,
+    on_result: Callable[[Any], None] = lambda result: None,
 ) -> DemoResult:
-    """Write January's flights to `folder`, fit a model per destination, and predict a February week.
+    """Fit January's flights by destination, predict February's, and refresh the model with them.
 
-    `on_command` is told each equivalent command as it starts, and `on_fit` the result of the fit.
+    The files go to `folder`. `on_command` is told each equivalent command as it starts, and
+    `on_result` what it returned.
     """
     Path(folder).mkdir(parents=True, exist_ok=True)
-    names = ("january.csv", "february_week.csv", "flights.npz", "predictions.csv")
-    january, week, model, output = (str(Path(folder) / name) for name in names)
-    table, date = flights(), pl.col("date").dt
-    write_table(table.filter(date.month() == 1), january)
-    write_table(table.filter(date.month() == 2, date.day() <= 7).drop("late"), week)
+    names = ("january.csv", "february.csv", "flights.npz", "predictions.csv", "refreshed.npz")
+    january, february, model, output, refreshed = (str(Path(folder) / name) for name in names)
+    table = flights()
+    for month, path in enumerate((january, february), 1):
+        write_table(table.filter(pl.col("date").dt.month() == month), path)
+    commands: list[str] = []
 
-    options = ["--target", "late", "--task", "dest", *(["--seed", str(seed)] if seed else [])]
-    commands = [
-        shlex.join(["kinlearn", "fit", january, *options, "-o", model]),
-        shlex.join(["kinlearn", "predict", model, week, "-o", output]),
-    ]
-    on_command(commands[0])
-    result = fit(january, "late", "dest", seed=seed, output=model, progress=progress)
-    on_fit(result)
-    on_command(commands[1])
-    return DemoResult(commands, result, predict(model, week, output=output))
+    def run(arguments: list[str], call: Callable[[], Any]) -> Any:
+        commands.append(
+            shlex.join(["kinlearn", *arguments, *(["--seed", str(seed)] if seed else [])])
+        )
+        on_command(commands[-1])
+        on_result(result := call())
+        return result
+
+    fitted = run(
+        ["fit", january, "--target", "late", "--task", "dest", "-o", model],
+        lambda: fit(january, "late", "dest", seed=seed, output=model, progress=progress),
+    )
+    predictions = run(
+        ["predict", model, february, "-o", output], lambda: predict(model, february, output=output)
+    )
+    if hasattr(
+        fitted.model.estimator, "support_"
+    ):  # an SVM won, and only a linear fit can be updated
+        model = str(Path(folder) / "ridge.npz")
+        run(
+            [
+                "fit",
+                january,
+                "--target",
+                "late",
+                "--task",
+                "dest",
+                "--model",
+                "ridge",
+                "--no-compare",
+                "-o",
+                model,
+            ],
+            lambda: fit(
+                january, "late", "dest", model="ridge", compare=False, seed=seed, output=model
+            ),
+        )
+    updated = run(
+        ["update", model, february, "--max-changes", str(_MAX_CHANGES), "-o", refreshed],
+        lambda: update(
+            model,
+            february,
+            max_changes=_MAX_CHANGES,
+            seed=seed,
+            output=refreshed,
+            progress=progress,
+        ),
+    )
+    return DemoResult(commands, fitted, predictions, updated)

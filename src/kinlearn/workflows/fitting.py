@@ -1,23 +1,24 @@
 """`kinlearn fit`: from a raw table to a tuned model and an honest comparison."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-from kinlearn._base.validation import check_choice, check_count
+from kinlearn._base.validation import check_choice
 from kinlearn.evaluation import comparison
 from kinlearn.evaluation.comparison import TITLES, Comparison
+from kinlearn.evaluation.metrics import Difference
 from kinlearn.evaluation.progress import Listener, Progress
-from kinlearn.evaluation.splits import Splitter
-from kinlearn.evaluation.tuning import Choice, Tuner, tuning_rows
+from kinlearn.evaluation.splits import Splitter, check_seed, parse_split
+from kinlearn.evaluation.tuning import SVMS, Choice, Tuner, tuning_rows
 from kinlearn.kernels.functions import KERNELS
 from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.models import check_model_output, save
 from kinlearn.storage.read import read_table
-from kinlearn.tabular.dataset import Dataset, read_dataset
+from kinlearn.tabular.dataset import Dataset, as_names, read_dataset
 from kinlearn.tabular.model import TableModel
 from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.table import Dialect
@@ -36,10 +37,15 @@ class FitResult:
 
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn fit --json` prints."""
-        compared = self.comparison and asdict(self.comparison)
-        for entry in compared["entries"] if compared else ():
-            entry["gain"] = entry["gain"] and entry["gain"]._asdict()
-        return overview(self.model) | {"comparison": compared}
+        return overview(self.model) | {"comparison": as_plain(self.comparison)}
+
+
+def as_plain(value: Any) -> Any:
+    """Results as the dicts and lists of JSON."""
+    if is_dataclass(value) or isinstance(value, Difference):
+        fields = value._asdict() if isinstance(value, Difference) else vars(value)
+        return {name: as_plain(item) for name, item in fields.items()}
+    return [as_plain(item) for item in value] if isinstance(value, list) else value
 
 
 def fit(
@@ -70,26 +76,16 @@ def fit(
     """
     check_choice("--model", model, ["auto", *TITLES])
     check_choice("--kernel", kernel, KERNELS)
-    if target_type is not None:
-        check_choice("--target-type", target_type, ["number", "label"])
-    if check_count("--seed", seed, 0) >= 2**32:
-        raise ValueError(f"--seed must be below {2**32}, not {seed}.")
-    kind, _, time = split.partition(":")
-    if split not in ("random", "new-tasks") and not (kind == "time" and time):
-        raise ValueError(f"--split must be random, time:COLUMN or new-tasks, not {split!r}.")
+    kind, time = parse_split(split)
     if output is not None:
         check_model_output(output, [data])
 
-    drop, categorical = (
-        [names] if isinstance(names, str) else list(names) for names in (drop, categorical)
-    )
+    drop, categorical = as_names(drop), as_names(categorical)
     named = [name for name in (target, task, time, *drop, *categorical) if name]
     table = read_table(data, named, Dialect(encoding, decimal, date_order))
-    dataset = read_dataset(
-        table, target, task, time or None, drop, categorical, target_type, keep_case
-    )
+    dataset = read_dataset(table, target, task, time, drop, categorical, target_type, keep_case)
     families = _families(dataset, model, kernel)
-    splitter = Splitter(dataset, kind, seed)
+    splitter = Splitter(dataset, kind, check_seed(seed))
     _check_split(splitter, table.name)
 
     rows = np.arange(len(dataset.y))
@@ -102,13 +98,21 @@ def fit(
     meter = Progress(
         progress, len(families) + 1 + comparison.count_stages(splitter, folds, families)
     )
-    choice = _tune(splitter, families, kernel, meter)
+    tuner = Tuner(splitter, rows, meter.tick, kernel)
+    choice = _tune(tuner, families, meter)
     meter.begin("Fitting on all rows")
     estimator = clone(choice.estimator)
-    if hasattr(estimator, "tol"):
+    if hasattr(estimator, "C"):
         estimator.set_params(tol=_FINAL_TOL)
     tasks = dataset.tasks
     estimator.fit(recipe.design(dataset.variables, rows, tasks.codes), dataset.y)
+    noise = None
+    if model == "lasso" and not dataset.classes:
+        tuned = {
+            name: getattr(estimator, f"{name}_")
+            for name in ("alpha", "task_alpha", "intercept_penalty")
+        }
+        noise = tuner.validate(clone(estimator).set_params(**tuned)).loss ** 0.5
 
     notes = dataset.notes + recipe.describe(dataset.variables)
     if len(rows) > tuning_rows(kernel) and dataset.classes:
@@ -119,7 +123,7 @@ def fit(
         notes.append(f"No comparison: it needs at least {comparison.FEWEST_ROWS} rows.")
     fitted = TableModel(
         dataset.target, dataset.task, tasks.names, tasks.keys, np.bincount(tasks.codes),
-        dataset.classes, keep_case, recipe, estimator, choice.calibration, notes,
+        dataset.classes, keep_case, recipe, estimator, choice.calibration, noise, notes,
     )  # fmt: skip
     compared = comparison.compare(splitter, folds, families, kernel, meter) if folds else None
     if output is not None:
@@ -129,13 +133,13 @@ def fit(
 
 
 def _families(dataset: Dataset, model: str, kernel: str) -> list[str]:
-    if not dataset.classes and (model not in ("auto", "ridge") or kernel != "linear"):
+    if not dataset.classes and (model in SVMS or kernel != "linear"):
         raise ValueError(
             f"The target {dataset.target!r} is a number, and the SVMs and their kernels are for "
-            "labels: use --model ridge, or --target-type label."
+            "labels: use --model ridge or lasso, or --target-type label."
         )
-    if model == "ridge" and kernel != "linear":
-        raise ValueError("--model ridge is linear: use --model npsvm with a kernel.")
+    if model in ("ridge", "lasso") and kernel != "linear":
+        raise ValueError(f"--model {model} is linear: use --model npsvm with a kernel.")
     if model != "auto":
         return [model]
     return ["ridge", "npsvm"] if dataset.classes else ["ridge"]
@@ -151,8 +155,8 @@ def _check_split(splitter: Splitter, name: str) -> None:
         raise ValueError(f"{name} cannot be split in time: all its rows have the same time.")
 
 
-def _tune(splitter: Splitter, families: list[str], kernel: str, meter: Progress) -> Choice:
-    tuner, choices = Tuner(splitter, np.arange(len(splitter.data.y)), meter.tick, kernel), []
+def _tune(tuner: Tuner, families: list[str], meter: Progress) -> Choice:
+    choices = []
     for family in families:
         meter.begin(f"Tuning {TITLES[family]}")
         choices.append(tuner.family(family))

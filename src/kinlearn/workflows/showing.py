@@ -11,13 +11,27 @@ from kinlearn.tabular.text import read_levels
 from kinlearn.workflows.predicting import open_fitted
 
 INTERCEPT = "(intercept)"
-_SETTINGS = ("kernel", "C", "loss", "sharing", "epsilon", "gamma", "n_features")
+_SETTINGS = (
+    "kernel",
+    "C",
+    "loss",
+    "sharing",
+    "epsilon",
+    "gamma",
+    "n_features",
+    "alpha_",
+    "task_alpha_",
+)
 
 
 def overview(model: TableModel) -> dict[str, Any]:
     estimator = model.estimator
-    parameters = estimator.get_params()
-    settings = {name: parameters[name] for name in _SETTINGS if parameters.get(name) is not None}
+    parameters = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    if hasattr(estimator, "task_alpha_"):
+        parameters = {"alpha_": estimator.alpha_, "task_alpha_": estimator.task_alpha_}
+    settings = {
+        name.rstrip("_"): parameters[name] for name in _SETTINGS if parameters.get(name) is not None
+    }
     if settings.get("kernel") == "linear":
         del settings["gamma"]
     summary = {
@@ -34,6 +48,7 @@ def overview(model: TableModel) -> dict[str, Any]:
     if hasattr(estimator, "dual_gap_"):
         summary["solver"] = estimator.solver_
         summary["dual_gap"] = estimator.dual_gap_
+    if hasattr(estimator, "support_"):
         summary["n_support_vectors"] = len(estimator.support_)
     return summary
 
@@ -44,7 +59,8 @@ def show(model: Any, task: object = None) -> dict[str, Any]:
     A coefficient is the change in the prediction (for labels, in the plane's value) per unit of
     the column as the user wrote it. Each plane has `shared` coefficients, those of all `tasks`
     or of the one named, and the features by how much they `vary`: the spread of their coefficient
-    over tasks, times the feature's standard deviation.
+    over tasks, times the feature's standard deviation. For a lasso,
+    `departures` lists the features in which each does not.
     """
     fitted = open_fitted(model, "shown")
     shown = list(range(len(fitted.tasks))) if task is None else [_position(fitted, str(task))]
@@ -54,28 +70,35 @@ def show(model: Any, task: object = None) -> dict[str, Any]:
     if getattr(fitted.estimator, "kernel", "linear") != "linear":
         return summary | {"planes": []}
     recipe, names = fitted.recipe, [*fitted.recipe.names(), INTERCEPT]
-    planes = []
-    for title, encoded in zip(
-        _plane_titles(fitted), fitted.estimator.planes_.swapaxes(0, 1), strict=True
-    ):
-        slopes = encoded[:, : len(recipe.scale)] / recipe.scale
-        values = np.column_stack([slopes, encoded[:, -1] - slopes @ recipe.centre])
+    planes, in_units = [], coefficients(fitted)
+    for k, title in enumerate(plane_titles(fitted)):
+        values = in_units[:, k]
         # The intercept's variation is measured at the average row, where it is free of the slopes'.
-        variation = np.append(slopes[:-1].std(axis=0) * recipe.spread, encoded[:-1, -1].std())
-        planes.append(
-            {
-                "name": title,
-                "shared": dict(zip(names, values[-1].tolist(), strict=True)),
-                "tasks": {
-                    fitted.tasks[t]: dict(zip(names, values[t].tolist(), strict=True))
-                    for t in shown
-                },
-                "vary": {
-                    names[j]: float(variation[j]) for j in np.argsort(-variation, kind="stable")
-                },
-            }
-        )
+        levels = fitted.estimator.planes_[:-1, k, -1]
+        variation = np.append(values[:-1, :-1].std(axis=0) * recipe.spread, levels.std())
+        plane = {
+            "name": title,
+            "shared": dict(zip(names, values[-1].tolist(), strict=True)),
+            "tasks": {
+                fitted.tasks[t]: dict(zip(names, values[t].tolist(), strict=True)) for t in shown
+            },
+            "vary": {names[j]: float(variation[j]) for j in np.argsort(-variation, kind="stable")},
+        }
+        differs = values[:-1, :-1] != values[-1, :-1]
+        if 2 * differs.sum() < differs.size or hasattr(fitted.estimator, "task_alpha_"):
+            lists = {fitted.tasks[t]: [names[j] for j in np.flatnonzero(differs[t])] for t in shown}
+            plane["departures"] = {task: found for task, found in lists.items() if found}
+        planes.append(plane)
     return summary | {"planes": planes}
+
+
+def coefficients(model: TableModel) -> np.ndarray:
+    """A linear model's (tasks + 1, planes, features + 1) in the user's units."""
+    encoded, recipe = model.estimator.planes_, model.recipe
+    slopes = encoded[..., : len(recipe.scale)] / recipe.scale
+    # Summed in one fixed order, so that equal planes give equal intercepts whatever was appended.
+    shifts = np.cumsum(slopes * recipe.centre, axis=-1)[..., -1:].sum(axis=-1)
+    return np.concatenate([slopes, (encoded[..., -1] - shifts)[..., None]], axis=-1)
 
 
 def _position(model: TableModel, task: str) -> int:
@@ -89,7 +112,7 @@ def _position(model: TableModel, task: str) -> int:
     return int(position)
 
 
-def _plane_titles(model: TableModel) -> list[str]:
+def plane_titles(model: TableModel) -> list[str]:
     classes, count = model.classes, model.estimator.planes_.shape[1]
     if classes is None:
         return [model.target]

@@ -1,0 +1,43 @@
+from typing import Annotated
+
+from typer import Option
+
+import kinlearn
+from kinlearn.cli import _shared
+
+
+def update(
+    model: _shared.Model,
+    data: _shared.Data,
+    output: _shared.ModelOutput,
+    max_changes: _shared.MaxChanges = None,
+    split: Annotated[
+        str, Option(metavar="random|time:COLUMN", help="Which new rows to hold out.")
+    ] = "random",
+    no_compare: Annotated[
+        bool, Option("--no-compare", help="Skip the comparison with refitting.")
+    ] = False,
+    encoding: _shared.Encoding = None,
+    decimal: _shared.Decimal = None,
+    date_order: _shared.DateOrder = None,
+    seed: _shared.Seed = 0,
+    as_json: _shared.Json = False,
+) -> None:
+    """Refresh a lasso or ridge model, changing few coefficients."""
+    from kinlearn.report.changes import print_update
+
+    with _shared.progress_bar() as progress:
+        result = kinlearn.update(
+            model,
+            data,
+            max_changes=max_changes,
+            split=split,
+            compare=not no_compare,
+            encoding=encoding,
+            decimal=decimal,
+            date_order=date_order,
+            seed=seed,
+            output=output,
+            progress=progress,
+        )
+    _shared.print_result(result.to_dict(), print_update, as_json, saved=output)

@@ -1,0 +1,186 @@
+"""Ways of dealing with new data, compared on rows that none of them saw: once, or through time."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kinlearn.evaluation import baselines
+from kinlearn.evaluation.metrics import (
+    Difference,
+    loss_unit,
+    mean_task_auc,
+    outcome,
+    paired_difference,
+    row_losses,
+    summarise,
+)
+from kinlearn.evaluation.progress import Progress
+from kinlearn.evaluation.refresh import KEEP, LASSO, REFRESH, RIDGE, Linear, fit_afresh, refresh
+from kinlearn.evaluation.splits import Fold, Splitter
+from kinlearn.tabular.recipe import Recipe
+
+ALL_DATA = "Lasso on all data"
+FRESH = {LASSO: "lasso", RIDGE: "ridge"}
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Held-out scores, the coefficients changed, and by how much the refresh beats this policy."""
+
+    name: str
+    scores: dict[str, float | None]
+    changes: float
+    gain: Difference | None
+
+
+@dataclass(frozen=True)
+class PolicyComparison:
+    """`stability_cost` is what the refresh loses, in `metric`, against the best refit."""
+
+    test_rows: int
+    metric: str
+    policies: list[Policy]
+    stability_cost: Difference
+    verdict: list[str]
+
+
+def _judge(
+    splitter: Splitter,
+    rows: np.ndarray,
+    clusters: np.ndarray,
+    predictions: dict[str, np.ndarray],
+    changes: dict[str, float],
+) -> PolicyComparison:
+    y, (metric, unit) = splitter.data.y[rows], loss_unit(splitter.data, rows)
+    losses = {name: row_losses(y, values) / unit for name, values in predictions.items()}
+    gains = {
+        name: paired_difference(loss - losses[REFRESH], clusters) for name, loss in losses.items()
+    }
+    policies = [
+        Policy(name, summarise(y, values), changes[name], None if name == REFRESH else gains[name])
+        for name, values in predictions.items()
+    ]
+    rival = min(
+        (name for name in gains if name not in (KEEP, REFRESH)), key=lambda n: gains[n].mean
+    )
+    size = float(losses[REFRESH].mean())
+    against_old = ["does worse than", "does about as well as", "beats"][
+        outcome(gains[KEEP], size) + 1
+    ]
+    price = [
+        "Stability has a price: '{}' does better",
+        "Stability costs nothing measurable: the best refit, '{}', does about as well",
+        "Stability costs nothing: the best refit, '{}', does worse",
+    ][outcome(gains[rival], size) + 1]
+    verdict = [
+        f"Refreshing {against_old} keeping the old model ({gains[KEEP].described(metric)}).",
+        f"{price.format(rival)} ({gains[rival].described(metric)}).",
+    ]
+    cost = paired_difference(losses[REFRESH] - losses[rival], clusters)
+    return PolicyComparison(len(rows), metric, policies, cost, verdict)
+
+
+def compare_once(
+    old: Linear,
+    refreshed: Linear,
+    splitter: Splitter,
+    folds: list[Fold],
+    max_changes: int | None,
+    progress: Progress,
+) -> tuple[PolicyComparison, bool]:
+    """The comparison, whose changes are those of fits to all rows, and whether `old` has broken down."""
+    parts: dict[str, list[np.ndarray]] = {name: [] for name in (KEEP, REFRESH, *FRESH)}
+    for fold in folds:
+        progress.begin("Comparing on held-out rows")
+        models = {
+            KEEP: old,
+            REFRESH: refresh(old, splitter, fold.train, max_changes, progress.tick).linear,
+        }
+        models |= {
+            name: fit_afresh(kind, splitter, fold.train, progress.tick)
+            for name, kind in FRESH.items()
+        }
+        for name, model in models.items():
+            parts[name].append(model.predict(fold.X_test))
+    progress.begin("Counting what a refit would change")
+    everything = np.arange(len(splitter.data.y))
+    final = {KEEP: old, REFRESH: refreshed}
+    final |= {
+        name: fit_afresh(kind, splitter, everything, progress.tick) for name, kind in FRESH.items()
+    }
+    changes: dict[str, float] = {name: model.changes_from(old) for name, model in final.items()}
+
+    rows = np.concatenate([fold.test for fold in folds])
+    predictions = {name: np.concatenate(values) for name, values in parts.items()}
+    y, clusters = splitter.data.y[rows], splitter.clusters(rows)
+    # Broken: clearly beaten, and left with under half of what a model can gain over the task mean.
+    plain = row_losses(y, np.concatenate([baselines.task_mean(fold) for fold in folds]))
+    kept = row_losses(y, predictions[KEEP])
+    best = min([plain, *(row_losses(y, values) for values in predictions.values())], key=np.mean)
+    beaten = outcome(paired_difference(kept - best, clusters), float(best.mean())) > 0
+    broken = beaten and bool(kept.mean() > (plain.mean() + best.mean()) / 2)
+    return _judge(splitter, rows, clusters, predictions, changes), broken
+
+
+def replay(
+    splitter: Splitter, batches: list[np.ndarray], max_changes: int | None, progress: Progress
+) -> tuple[PolicyComparison, list[dict[str, object]]]:
+    """Score each policy on every batch with what it learned from the earlier ones.
+
+    All start from one Lasso of the first batch, so they differ from the third batch on. Returns the
+    comparison, whose changes are per refresh, and each step's scores and changes.
+    """
+    data, n_tasks = splitter.data, len(splitter.data.tasks.keys)
+    recipe = Recipe.learn(data.variables, batches[0])
+    progress.begin("Replaying the batches")
+    first = fit_afresh("lasso", replace(splitter, recipe=recipe), batches[0], progress.tick)
+    models = dict.fromkeys((KEEP, REFRESH, *FRESH, ALL_DATA), first)
+    parts: dict[str, list[np.ndarray]] = {name: [] for name in models}
+    counts: dict[str, list[int]] = {name: [] for name in models}
+    steps: list[dict[str, object]] = []
+    for step in range(1, len(batches) - 1):
+        progress.begin("Replaying the batches")
+        latest, so_far, coming = (
+            batches[step],
+            np.concatenate(batches[: step + 1]),
+            batches[step + 1],
+        )
+        recipe = recipe.extended(data.variables, so_far)
+        now = replace(splitter, recipe=recipe)
+        before = {
+            n: m._replace(model=m.model.grown(n_tasks, len(recipe.centre)))
+            for n, m in models.items()
+        }
+        models = {
+            KEEP: before[KEEP],
+            REFRESH: refresh(before[REFRESH], now, latest, max_changes, progress.tick).linear,
+        }
+        models |= {
+            name: fit_afresh(kind, now, latest, progress.tick) for name, kind in FRESH.items()
+        }
+        models[ALL_DATA] = fit_afresh("lasso", now, so_far, progress.tick)
+        X, seen = (
+            recipe.design(data.variables, coming, data.tasks.codes),
+            np.unique(data.tasks.codes[so_far]),
+        )
+        for name, model in models.items():
+            parts[name].append(model.predict(X))
+            counts[name].append(model.changes_from(before[name], seen))
+            record = {
+                "batch": step + 2,
+                "rows": len(coming),
+                "policy": name,
+                "changes": counts[name][-1],
+            }
+            steps.append(record | summarise(data.y[coming], parts[name][-1]))
+
+    rows = np.concatenate(batches[2:])
+    batch_of = np.repeat(np.arange(len(batches) - 2), [len(batch) for batch in batches[2:]])
+    predictions = {name: np.concatenate(values) for name, values in parts.items()}
+    changes = {name: float(np.mean(values)) for name, values in counts.items()}
+    comparison = _judge(splitter, rows, batch_of, predictions, changes)
+    for policy in comparison.policies if data.n_classes == 2 else ():
+        policy.scores["auc"] = mean_task_auc(
+            data.y[rows] == 1, predictions[policy.name][:, 1], batch_of
+        )
+    return comparison, steps

@@ -1,0 +1,230 @@
+"""Refreshing a linear model task by task with the Transfer Lasso, and its fresh alternatives."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from kinlearn.evaluation.metrics import outcome, paired_difference, row_losses
+from kinlearn.evaluation.splits import Fold, Splitter
+from kinlearn.evaluation.tuning import Tuner, quietly
+from kinlearn.multitask._estimator import rows_by_task
+from kinlearn.tabular.calibration import Calibration, class_scores
+from kinlearn.tabular.planes import RefreshedModel
+from kinlearn.transfer import transfer_path
+
+KEEP, REFRESH, LASSO, RIDGE = "keep the old model", "refresh", "fresh Lasso", "fresh ridge"
+
+# From never giving up the old value, to mostly forgetting it. 1 always reaches zero changes.
+_TRANSFERS = (1.0, 0.75, 0.25)
+_N_STRENGTHS = 16
+_WEAKEST_SHARE = 1e-3
+_WEAKEST_FOR_LABELS = 0.1  # a gradient's noise is about 0.4 in these units
+_TOL = 1e-4
+_ABSENT = 10.0  # log-odds against a class that a batch lacks
+
+
+class Linear(NamedTuple):
+    """A plane for every task of the dataset, and for labels the calibration of its scores."""
+
+    model: RefreshedModel
+    calibration: Calibration | None
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.from_scores(self.model.predict(X))
+
+    def from_scores(self, scores: np.ndarray) -> np.ndarray:
+        if self.calibration is None:
+            return scores
+        classes = self.model.classes_
+        return self.calibration.probabilities(class_scores(scores, classes, len(classes)))
+
+    def changes_from(self, old: "Linear", tasks: np.ndarray | slice = slice(-1)) -> int:
+        """How many coefficients of these tasks, intercepts aside, are not equal to the bit."""
+        return int((self.model.planes_[tasks, :, :-1] != old.model.planes_[tasks, :, :-1]).sum())
+
+
+class Refresh(NamedTuple):
+    """`transfer` and `strength` are None if the old model is kept. `loss` is by validation."""
+
+    linear: Linear
+    transfer: float | None
+    strength: float | None
+    loss: float
+
+
+class _Batch:
+    """Training rows, and the Transfer Lasso of each of their tasks from its old plane.
+
+    A task of n rows has alpha = strength/√n, so one strength asks the same evidence of all.
+    Labels are fitted as the log-odds that the old calibration gives, which therefore still holds.
+    """
+
+    def __init__(self, old: Linear, fold: Fold) -> None:
+        self.old, self.y, X = old, fold.y_train, fold.X_train
+        self.groups = list(rows_by_task(X[:, 0].astype(np.intp)))
+        self.slope, self.offset = 1.0, np.zeros(1)
+        predictions = old.predict(X)
+        if old.calibration is None:
+            self.residuals = (self.y - predictions)[:, None]
+            self.curvatures = np.ones_like(self.residuals)
+        else:
+            bias, binary = old.calibration.bias, predictions.shape[1] == 2
+            self.slope, self.offset = old.calibration.slope, np.diff(bias) if binary else bias
+            self.residuals = (np.eye(len(bias))[self.y] - predictions)[:, int(binary) :]
+            self.curvatures = (predictions * (1 - predictions))[:, int(binary) :]
+        self.features = X[:, 1:] * self.slope
+        spread = np.resize(np.append(fold.recipe.spread / fold.recipe.scale, 1.0), X.shape[1] - 1)
+        self.weights = self.slope * np.where(spread > 0, spread, 1.0)
+        self.intercept_rows = self._intercept_prior()
+
+    def _intercept_prior(self) -> float:
+        """The curvature that holds an intercept back: noise over the variance of the tasks' shifts."""
+        pulls, masses = (
+            np.array([values[rows].sum(axis=0) for _, rows in self.groups])
+            for values in (self.residuals, self.curvatures)
+        )
+        noise, least = 1.0, 0.1  # a one-class task would otherwise run off to infinity
+        if self.old.calibration is None:
+            least = 1e-3
+            total, spare = float((self.residuals**2).sum()), len(self.y) - len(self.groups)
+            noise = (
+                (total - float((pulls**2 / masses).sum())) / spare if spare else total / len(self.y)
+            )
+        shifts = float((pulls**2 - noise * masses).sum() / max((masses**2).sum(), 1e-12))
+        return float(np.clip(noise / shifts, least, 1e4)) if shifts > 0 else 1e4
+
+    def strengths(self) -> np.ndarray:
+        """From where no coefficient moves, downward."""
+        top = 1e-12
+        for _, rows in self.groups:
+            centred = self.features[rows] - self.features[rows].mean(axis=0)
+            pulls = np.abs(self.residuals[rows].T @ centred) / self.weights
+            top = max(top, 1.05 * float(pulls.max()) / len(rows) ** 0.5)
+        bottom = top * _WEAKEST_SHARE
+        if self.old.calibration is not None:
+            top, bottom = max(top, 2 * _WEAKEST_FOR_LABELS), max(bottom, _WEAKEST_FOR_LABELS)
+        return np.geomspace(top, bottom, _N_STRENGTHS)
+
+    def paths(self, transfer: float, strengths: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """Each task with its planes at every strength: (strengths, planes, features + 1)."""
+        is_label = self.old.calibration is not None
+        for task, rows in self.groups:
+            source = self.old.model.planes_[task]
+            intercept = self.slope * source[:, -1] + self.offset
+            with quietly():
+                path = transfer_path(
+                    self.features[rows],
+                    self.y[rows],
+                    loss="logistic" if is_label else "squared",
+                    classes=self.old.model.classes_ if is_label else None,
+                    source_coef=source[:, :-1] if len(source) > 1 else source[0, :-1],
+                    source_intercept=intercept if len(source) > 1 else intercept[0],
+                    transfer=transfer,
+                    alphas=strengths / len(rows) ** 0.5,
+                    penalty_weights=self.weights,
+                    intercept_penalty=self.intercept_rows / len(rows),
+                    tol=_TOL,
+                )
+            planes = np.empty((len(strengths), *source.shape))
+            planes[..., :-1] = path.coefs.reshape(planes[..., :-1].shape)
+            moved = path.intercepts.reshape(len(strengths), -1) - intercept
+            planes[..., -1] = source[:, -1] + moved / self.slope
+            yield task, planes
+
+    def count_changes(self, transfer: float, strengths: np.ndarray) -> np.ndarray:
+        old, counts = self.old.model.planes_, np.zeros(len(strengths), int)
+        for task, planes in self.paths(transfer, strengths):
+            counts += (planes[..., :-1] != old[task, :, :-1]).sum(axis=(1, 2))
+        return counts
+
+    def held_out_losses(self, fold: Fold, transfer: float, strengths: np.ndarray) -> np.ndarray:
+        """(strengths, held-out rows). A task with no training rows keeps its old plane."""
+        X, y = fold.X_test, fold.data.y[fold.test]
+        held_out = dict(rows_by_task(X[:, 0].astype(np.intp)))
+        scores = np.repeat(self.old.model.predict(X)[None], len(strengths), axis=0)
+        for task, planes in self.paths(transfer, strengths):
+            if (rows := held_out.get(task)) is not None:
+                values = (planes[..., :-1] @ X[rows, 1:].T + planes[..., -1:]).mT
+                scores[:, rows] = values.reshape(len(strengths), len(rows), *scores.shape[2:])
+        return np.array([row_losses(y, self.old.from_scores(each)) for each in scores])
+
+
+def refresh(
+    old: Linear,
+    splitter: Splitter,
+    rows: np.ndarray,
+    max_changes: int | None,
+    on_step: Callable[[], None],
+) -> Refresh:
+    """The refresh with the fewest changes among those within a standard error of the best.
+
+    The old model stays unless the best clearly beats it.
+    """
+    whole = Fold(splitter.data, rows, rows[:0], splitter.recipe)
+    folds = splitter.inner_folds(rows)
+    if not folds:  # one row is no evidence
+        loss = row_losses(whole.y_train, old.predict(whole.X_train)).mean()
+        return Refresh(old, None, None, float(loss))
+    batch, cap = _Batch(old, whole), np.inf if max_changes is None else max_changes
+    strengths = batch.strengths()
+    if max_changes is not None and (over := batch.count_changes(1.0, strengths) > cap)[1:].any():
+        strengths = np.geomspace(strengths[0], strengths[1:][over[1:]][0], _N_STRENGTHS)
+
+    kept = np.concatenate([row_losses(f.data.y[f.test], old.predict(f.X_test)) for f in folds])
+    batches, options = [_Batch(old, fold) for fold in folds], []
+    for transfer in _TRANSFERS:
+        counts = batch.count_changes(transfer, strengths)
+        if len(allowed := np.flatnonzero(counts <= cap)):
+            pairs = zip(batches, folds, strict=True)
+            losses = np.hstack(
+                [b.held_out_losses(f, transfer, strengths[allowed]) for b, f in pairs]
+            )
+            options += [
+                (counts[k], each, transfer, k) for k, each in zip(allowed, losses, strict=True)
+            ]
+        on_step()
+    best = min((losses for _, losses, *_ in options), key=np.mean, default=kept)
+    if outcome(paired_difference(kept - best, np.arange(len(kept))), float(best.mean())) <= 0:
+        return Refresh(old, None, None, float(kept.mean()))
+    near = [o for o in options if (o[1] - best).mean() <= (o[1] - best).std() / len(best) ** 0.5]
+    _, losses, transfer, place = min(near, key=lambda option: (option[0], option[1].mean()))
+    planes = old.model.planes_.copy()
+    # Along the very path that was counted, so that the cap holds to the coefficient.
+    for task, path in batch.paths(transfer, strengths):
+        planes[task] = path[place]
+    if splitter.data.task is None:
+        planes[-1] = planes[0]
+    linear = Linear(RefreshedModel(planes), old.calibration)
+    return Refresh(linear, transfer, float(strengths[place]), float(losses.mean()))
+
+
+def fit_afresh(
+    family: str, splitter: Splitter, rows: np.ndarray, on_step: Callable[[], None]
+) -> Linear:
+    """A "lasso" or "ridge" model of these rows alone, laid out for all tasks and classes."""
+    data = splitter.data
+    whole, n_tasks, n_classes = (
+        Fold(data, rows, rows[:0], splitter.recipe),
+        len(data.tasks.keys),
+        data.n_classes,
+    )
+    X, y = whole.X_train, whole.y_train
+    planes = np.zeros((n_tasks + 1, n_classes if n_classes > 2 else 1, X.shape[1]))
+    if np.ptp(y) == 0:
+        planes[..., -1] = 0.0 if n_classes else y[0]
+        shares = np.log(np.bincount(y, minlength=n_classes) + 0.5) if n_classes else None
+        return Linear(RefreshedModel(planes), None if shares is None else Calibration(1.0, shares))
+    choice = Tuner(splitter, rows, on_step).family(family)
+    with quietly():
+        model = clone(choice.estimator).fit(X, y)
+    places = np.full(n_tasks + 1, -1)
+    places[model.tasks_] = np.arange(len(model.tasks_))
+    fitted = model.planes_[places]
+    if n_classes > 2 and choice.calibration is not None:
+        planes[..., -1] = -_ABSENT / choice.calibration.slope
+        planes[:, model.classes_] = fitted if fitted.shape[1] > 1 else fitted * [[-0.5], [0.5]]
+    else:
+        planes = fitted
+    return Linear(RefreshedModel(planes), choice.calibration)

@@ -1,0 +1,95 @@
+"""`kinlearn backtest`: replay a table in time order, under each way of keeping a model current."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from kinlearn._base.validation import check_count
+from kinlearn.evaluation.policies import PolicyComparison, replay
+from kinlearn.evaluation.progress import Listener, Progress
+from kinlearn.evaluation.splits import Splitter, check_seed
+from kinlearn.storage.read import read_table
+from kinlearn.tabular.dataset import as_names, read_dataset
+from kinlearn.tabular.table import Dialect
+from kinlearn.workflows.fitting import as_plain
+
+DEFAULT_BATCHES, FEWEST_BATCHES, MOST_BATCHES = 10, 4, 200
+
+
+@dataclass(frozen=True)
+class BacktestResult:
+    """`steps` has a row for each policy on each scored batch."""
+
+    n_batches: int
+    comparison: PolicyComparison
+    steps: pl.DataFrame
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `kinlearn backtest --json` prints."""
+        return {
+            "n_batches": self.n_batches,
+            "notes": self.notes,
+            "comparison": as_plain(self.comparison),
+            "steps": self.steps.to_dicts(),
+        }
+
+
+def backtest(
+    data: Any,
+    target: str,
+    task: str | None = None,
+    *,
+    time: str | None = None,
+    batch_size: int | None = None,
+    max_changes: int | None = None,
+    drop: str | Sequence[str] = (),
+    categorical: str | Sequence[str] = (),
+    target_type: str | None = None,
+    keep_case: bool = False,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    seed: int = 0,
+    progress: Listener | None = None,
+) -> BacktestResult:
+    """Compare keeping a model, refreshing it, and refitting it, by score and by churn.
+
+    Rows are ordered by the column `time`, which is not a feature, or else taken as they come. They
+    are cut into batches of `batch_size`, or else into ten. The other arguments are as in `fit`
+    and `update`.
+    """
+    if time is None and batch_size is None:
+        raise ValueError(
+            "Say how to cut the table into batches: pass --time COLUMN or --batch-size N."
+        )
+    for name, value, least in (("--batch-size", batch_size, 2), ("--max-changes", max_changes, 0)):
+        if value is not None:
+            check_count(name, value, least)
+    drop, categorical = [*as_names(drop), *([time] if time else [])], as_names(categorical)
+    named = [name for name in (target, task, *drop, *categorical) if name]
+    table = read_table(data, named, Dialect(encoding, decimal, date_order))
+    dataset = read_dataset(table, target, task, time, drop, categorical, target_type, keep_case)
+    splitter, rows = Splitter(dataset, "random", check_seed(seed)), np.arange(len(dataset.y))
+    if batch_size is None:
+        numbers = splitter.time_blocks(rows, DEFAULT_BATCHES)
+    else:
+        numbers = (
+            rows if dataset.time is None else np.argsort(np.argsort(dataset.time, kind="stable"))
+        ) // batch_size
+    count = len(np.unique(numbers))
+    if not FEWEST_BATCHES <= count <= MOST_BATCHES:
+        raise ValueError(
+            f"{table.name} gives {count:,} batch(es), and a backtest needs from {FEWEST_BATCHES} to "
+            f"{MOST_BATCHES}: choose another --batch-size."
+        )
+    batches = [rows[numbers == number] for number in np.unique(numbers)]
+    meter = Progress(progress, count - 1)
+    comparison, steps = replay(splitter, batches, max_changes, meter)
+    meter.finish()
+    return BacktestResult(
+        count, comparison, pl.DataFrame(steps, infer_schema_length=None), dataset.notes
+    )

@@ -1,0 +1,139 @@
+"""`kinlearn update`: refresh a deployed model on new data, changing few coefficients."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kinlearn._base.validation import check_count
+from kinlearn.evaluation.comparison import FEWEST_ROWS, plan_folds
+from kinlearn.evaluation.policies import PolicyComparison, compare_once
+from kinlearn.evaluation.progress import Listener, Progress
+from kinlearn.evaluation.refresh import Linear, refresh
+from kinlearn.evaluation.splits import Splitter, check_seed, parse_split
+from kinlearn.storage.atomic import PathLike
+from kinlearn.storage.models import check_model_output, save
+from kinlearn.storage.read import read_table
+from kinlearn.tabular.dataset import Dataset
+from kinlearn.tabular.model import TableModel
+from kinlearn.tabular.new_rows import read_new_rows
+from kinlearn.tabular.planes import RefreshedModel
+from kinlearn.tabular.table import Dialect
+from kinlearn.workflows.diffing import Diff, diff
+from kinlearn.workflows.fitting import as_plain
+from kinlearn.workflows.predicting import open_fitted
+
+
+@dataclass(frozen=True)
+class UpdateResult:
+    """The model to deploy, how it differs from the old one, and how the alternatives did."""
+
+    model: TableModel
+    kept: bool  # nothing needed to change
+    diff: Diff
+    comparison: PolicyComparison | None
+    broken_down: bool
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `kinlearn update --json` prints."""
+        own = {"kept": self.kept, "broken_down": self.broken_down, "notes": self.notes}
+        return own | self.diff.to_dict() | {"comparison": as_plain(self.comparison)}
+
+
+def update(
+    model: Any,
+    data: Any,
+    *,
+    max_changes: int | None = None,
+    split: str = "random",
+    compare: bool = True,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    seed: int = 0,
+    output: PathLike | None = None,
+    progress: Listener | None = None,
+) -> UpdateResult:
+    """Refresh a lasso or ridge model with the Transfer Lasso, task by task.
+
+    `model` is what `fit` or `update` returned, or a path; `data` has its columns and its target.
+    At most `max_changes` coefficients change over all tasks, intercepts aside. The other arguments
+    are as in `fit`.
+    """
+    if max_changes is not None:
+        check_count("--max-changes", max_changes, 0)
+    kind, time = parse_split(split)
+    if kind == "new-tasks":
+        raise ValueError(
+            "An update is judged on the tasks that it changes: use --split random or time:COLUMN."
+        )
+    if output is not None:
+        check_model_output(output, [model, data])
+    old = open_fitted(model, "updated")
+    if hasattr(old.estimator, "support_"):
+        raise ValueError(
+            f"Only lasso and ridge models can be updated, and this is a {type(old.estimator).__name__}: "
+            "run kinlearn fit on the old and new rows together, with --model lasso or --model ridge "
+            "if you will want to update it."
+        )
+    named = [old.target, *old.columns, *([time] if time else [])]
+    dataset = read_new_rows(
+        read_table(data, named, Dialect(encoding, decimal, date_order)), old, time
+    )
+    rows = np.arange(len(dataset.y))
+    recipe = old.recipe.extended(dataset.variables, rows)
+    for surprise in recipe.surprises(dataset.variables):
+        warnings.warn(surprise, stacklevel=2)
+    splitter = Splitter(dataset, kind, check_seed(seed), recipe)
+    planes = RefreshedModel(old.estimator.planes_).grown(
+        len(dataset.tasks.keys), len(recipe.centre)
+    )
+    source = Linear(planes, old.calibration)
+
+    folds = plan_folds(splitter) if compare else []
+    meter = Progress(progress, 1 + len(folds) + bool(folds))
+    meter.begin("Refreshing")
+    chosen = refresh(source, splitter, rows, max_changes, meter.tick)
+    kept, new = chosen.transfer is None, old
+    if not kept or len(dataset.tasks.keys) > len(old.tasks):
+        new = _successor(replace(old, recipe=recipe), dataset, chosen.linear.model, chosen.loss)
+    comparison, broken = None, False
+    if folds:
+        comparison, broken = compare_once(
+            source, chosen.linear, splitter, folds, max_changes, meter
+        )
+    if broken:
+        warnings.warn(
+            "The old model has broken down on these rows: it keeps under half of what a model can "
+            "gain over each task's mean. Check the data, and consider kinlearn fit.",
+            stacklevel=2,
+        )
+    notes = list(dataset.notes)
+    if idle := len(dataset.tasks.keys) - len(np.unique(dataset.tasks.codes)):
+        notes.append(f"{idle:,} task(s) have no new rows, and stay as they are.")
+    if compare and not folds:
+        notes.append(
+            f"No comparison: it needs at least {FEWEST_ROWS} rows, and in time two moments."
+        )
+    if output is not None:
+        save(new, output)
+    meter.finish()
+    return UpdateResult(new, kept, diff(old, new), comparison, broken, notes)
+
+
+def _successor(
+    old: TableModel, dataset: Dataset, estimator: RefreshedModel, loss: float
+) -> TableModel:
+    tasks = dataset.tasks
+    task_rows = np.bincount(tasks.codes, minlength=len(tasks.keys))
+    task_rows[: len(old.tasks)] += old.task_rows
+    return replace(
+        old,
+        tasks=tasks.names,
+        task_keys=tasks.keys,
+        task_rows=task_rows,
+        estimator=estimator,
+        noise=None if old.classes else loss**0.5,
+    )

@@ -1,0 +1,217 @@
+"""`update`, `diff` and `backtest`: few changes, the right ones, and an honest account of them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import kinlearn
+
+SLOPES = {"a": 2.0, "b": -1.0, "c": 0.0, "d": 0.0}
+
+
+def batch(seed, n=1200, stores=range(4), extra=None, labels=0, kinds=("x", "y", "z")):
+    """`extra` is an expression added to the target. The column a is in units of 100."""
+    rng = np.random.default_rng(seed)
+    frame = pl.DataFrame({name: rng.standard_normal(n) for name in SLOPES}).with_columns(
+        store=rng.choice([f"s{k}" for k in stores], n),
+        kind=rng.choice(kinds, n),
+        noise=rng.normal(0, 0.5, n),
+    )
+    y = sum(slope * pl.col(name) for name, slope in SLOPES.items()) + pl.col("noise")
+    y = y if extra is None else y + extra
+    if labels:
+        y = pl.format("class {}", sum((y > cut).cast(int) for cut in [[0], [-1, 1]][labels - 2]))
+    return frame.with_columns(y=y, a=100 * pl.col("a")).drop("noise")
+
+
+def fitted(model="lasso", task="store", **options):
+    frame = batch(0, 4000, **options)
+    return kinlearn.fit(
+        frame if task else frame.drop("store"), "y", task, model=model, compare=False
+    )
+
+
+DRIFT = 2 * pl.col("c") * (pl.col("store") == "s2")
+
+
+@pytest.mark.filterwarnings("ignore:The old model has broken")
+@pytest.mark.parametrize("labels", [0, 2, 3])
+@pytest.mark.parametrize("model", ["lasso", "ridge"])
+def test_a_drift_in_one_task_changes_that_task(model, labels):
+    old, new_rows = (
+        fitted(model, labels=labels),
+        batch(1, stores=range(3), extra=DRIFT, labels=labels),
+    )
+    result = kinlearn.update(old, new_rows, compare=labels != 3)
+    first = result.diff.changes[0]
+    assert (first.task, first.feature) == ("s2", "c") and not result.kept
+    assert len(result.diff.changes) <= result.diff.n_coefficients / 4
+    if not labels:
+        assert first.new == pytest.approx(2, abs=0.2)
+    if result.comparison:
+        keep, refresh, *fresh = result.comparison.policies
+        assert keep.gain.low > 0 and refresh.changes == len(result.diff.changes)
+        assert refresh.changes < min(policy.changes for policy in fresh)
+    idle = batch(2, stores=[3])
+    before, after = (kinlearn.predict(m, idle).drop("^(lower|upper)$") for m in (old, result))
+    assert before.equals(after)
+
+
+@pytest.mark.parametrize("labels", [0, 2])
+def test_nothing_needs_to_change(labels):
+    old = fitted("ridge", labels=labels)
+    result = kinlearn.update(old, batch(1, labels=labels))
+    assert result.kept and result.model is old.model and not result.broken_down
+    assert not result.diff.changes and not result.diff.intercepts
+
+
+@pytest.mark.filterwarnings("ignore:The old model has broken")
+@pytest.mark.parametrize("cap", [0, 1, 3, 7])
+@pytest.mark.parametrize("labels", [0, 2])
+def test_the_cap_is_hard(cap, labels):
+    new_rows = batch(1, extra=3 + pl.col("c") - pl.col("d") + DRIFT, labels=labels)
+    result = kinlearn.update(
+        fitted("ridge", labels=labels), new_rows, max_changes=cap, compare=False
+    )
+    assert cap / 2 <= len(result.diff.changes) <= cap and result.diff.intercepts
+
+
+def test_a_new_task_and_a_new_category():
+    old = fitted()
+    extra = 5 * (pl.col("kind") == "new") + 3 * (pl.col("store") == "s9")
+    options = {"stores": [0, 9], "extra": extra, "kinds": ("x", "y", "z", "new")}
+    result = kinlearn.update(old, batch(1, **options), compare=False)
+    assert (result.diff.new_tasks, result.diff.new_features) == (["s9"], ["kind = new"])
+    entered = {c.task: c.new for c in result.diff.changes if c.feature == "kind = new"}
+    assert entered == pytest.approx({"s0": 5, "s9": 5}, abs=0.4)
+    later = batch(2, **options)
+    predictions = kinlearn.predict(result, later)
+    assert (predictions["prediction"] - later["y"]).std() < 0.55 and not predictions[
+        "unseen_task"
+    ].any()
+    assert later["y"].is_between(
+        predictions["lower"], predictions["upper"]
+    ).mean() == pytest.approx(0.9, abs=0.04)
+    assert kinlearn.update(result, later, compare=False).kept
+
+
+def test_a_broken_model_is_reported_and_units_are_the_users():
+    with pytest.warns(UserWarning, match="broken down"):
+        result = kinlearn.update(fitted(task=None), batch(1, extra=-4 * pl.col("a")))
+    change = result.diff.changes[0]
+    assert result.broken_down and (change.task, change.feature, change.kind) == (
+        None,
+        "a",
+        "changed",
+    )
+    assert (change.old, change.new) == pytest.approx((0.02, -0.02), abs=0.002)
+
+
+@pytest.mark.filterwarnings("ignore:The old model has broken")
+@pytest.mark.parametrize("labels", [0, 2, 3])
+@pytest.mark.parametrize("n", [1, 2, 5, 24])
+def test_tiny_and_one_class_batches(n, labels):
+    rows = batch(1, n, extra=50.0 * bool(labels), labels=labels)
+    result = kinlearn.update(fitted("ridge", labels=labels), rows)
+    assert np.isfinite(result.model.estimator.planes_).all()
+
+
+def test_lasso_shows_in_what_a_task_differs():
+    result = fitted(extra=DRIFT)
+    assert "c" in kinlearn.show(result, "s2")["planes"][0]["departures"]["s2"]
+    rows = batch(1, stores=[0, 7], extra=DRIFT)
+    with pytest.warns(kinlearn.UnseenTaskWarning):
+        widths = (
+            kinlearn.predict(result, rows)
+            .group_by("unseen_task")
+            .agg((pl.col("upper") - pl.col("lower")).mean())
+        )
+    assert widths.sort("unseen_task")["upper"].is_sorted()
+
+
+def test_diff_aligns_features_and_tasks_by_name():
+    old = fitted("ridge")
+    rows = (
+        batch(1, stores=[1, 2, 5])
+        .rename({"d": "e"})
+        .select("y", "e", "c", "b", "a", "kind", "store")
+    )
+    result = kinlearn.diff(old, kinlearn.fit(rows, "y", "store", compare=False))
+    assert (result.new_features, result.lost_features) == (["e"], ["d"])
+    assert (result.new_tasks, result.lost_tasks) == (["s5"], ["s0", "s3"])
+    assert {(c.feature, c.kind) for c in result.changes if c.kind != "changed"} == {
+        ("e", "entered"),
+        ("d", "left"),
+    }
+    assert max(abs(c.new - c.old) for c in result.changes) < 0.1
+    assert not kinlearn.diff(old, old).changes
+
+
+def stream(labels=0):
+    drifts = [None] * 3 + [2 * pl.col("c")] * 3
+    parts = [
+        batch(k, 200, extra=extra, labels=labels).with_columns(week=k)
+        for k, extra in enumerate(drifts)
+    ]
+    return pl.concat(parts)
+
+
+@pytest.mark.parametrize("labels", [0, 2])
+def test_backtest_rewards_following_a_drift(labels):
+    frame = stream(labels)
+    result = kinlearn.backtest(frame.drop("store", "week"), "y", batch_size=200)
+    keep, refresh, lasso, ridge, everything = result.comparison.policies
+    assert (
+        keep.changes == 0 < refresh.changes < min(lasso.changes, ridge.changes, everything.changes)
+    )
+    assert keep.gain.mean > everything.gain.mean > 0
+    # No policy may know of the drift in the batch that brings it.
+    scores = result.steps.filter(batch=4)["log_loss" if labels else "rmse"]
+    assert scores.min() > (0.5 if labels else 1.8)
+    backward = frame.sort("week", descending=True, maintain_order=True).drop("store")
+    assert kinlearn.backtest(backward, "y", time="week").steps.equals(result.steps)
+
+
+def test_commands(command):
+    batch(0, 4000).write_csv("old.csv")
+    batch(1, extra=DRIFT).write_csv("new.csv")
+    stream().write_csv("stream.csv")
+    fit = ["fit", "old.csv", "--target", "y", "--task", "store", "--no-compare"]
+    assert command(*fit, "--model", "lasso", "-o", "old.npz").status == 0
+    assert "differ from the shared model" in command("show", "old.npz").out
+    status, out, _ = command("update", "old.npz", "new.csv", "--max-changes", 2, "-o", "new.npz")
+    assert status == 0 and all(
+        part in out for part in ("s2", "fresh Lasso", "fresh ridge", "Stability")
+    )
+    report = json.loads(command("diff", "old.npz", "new.npz", "--json").out)
+    assert 1 <= report["n_changes"] <= 2 and report["changes"][0]["feature"] == "c"
+    assert command("show", "new.npz").status == command("predict", "new.npz", "new.csv").status == 0
+    assert (
+        "Nothing needs to change"
+        in command("update", "old.npz", "old.csv", "--no-compare", "-o", "same.npz").out
+    )
+    assert (
+        "Lasso on all data"
+        in command(
+            "backtest", "stream.csv", "--target", "y", "--task", "store", "--time", "week"
+        ).out
+    )
+
+    batch(0, 100, labels=2).write_csv("old.csv")
+    batch(1, 100, labels=3).write_csv("new.csv")
+    command(*fit, "--model", "svm", "-o", "svm.npz")
+    command(*fit, "--model", "ridge", "-o", "ridge.npz")
+    for arguments, cause in [
+        (["update", "svm.npz", "old.csv", "-o", "x.npz"], "--model lasso"),
+        (["update", "ridge.npz", "new.csv", "-o", "x.npz"], "a new label needs"),
+        (["update", "ridge.npz", "old.csv", "-o", "ridge.npz"], "also an input"),
+        (["update", "ridge.npz", "old.csv", "--max-changes", -1, "-o", "x.npz"], "--max-changes"),
+        (["diff", "old.npz", "svm.npz"], "cannot be compared"),
+        (["backtest", "old.csv", "--target", "y"], "--batch-size"),
+        (["backtest", "old.csv", "--target", "y", "--batch-size", 50], "2 batch"),
+    ]:
+        status, _, err = command(*arguments)
+        assert status == 1 and cause in err and not Path("x.npz").exists()
