@@ -111,6 +111,11 @@ REFUSED = {
         CLEAN.replace(f",{ROWS[4][2]},", ",about 5,", 1),
         "row 6: column 'price' has 'about 5'",
     ),
+    "frequent word": (
+        text(price=lambda v: v if v and v < 10 else "unknown"),
+        "'price' has 'unknown'",
+    ),
+    "utf-16 with no mark": (CLEAN.replace("é", "e").encode("utf-16-le"), "--encoding"),
     "infinity": (CLEAN.replace(f",{ROWS[4][2]},", ",inf,", 1), "row 6: .* infinite"),
     "units": (text(price=lambda v: v and f"{v} kg"), "row 2: column 'price' .* not a number"),
     "bad date": (CLEAN.replace("2024-01-02", "2024-02-31", 1), "row 8: column 'day'"),

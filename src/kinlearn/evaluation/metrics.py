@@ -43,10 +43,15 @@ def mean_task_auc(is_positive: np.ndarray, scores: np.ndarray, tasks: np.ndarray
     return float(values.mean()) if len(values) else None
 
 
+def _varies(y: np.ndarray) -> bool:
+    """A constant's variance may round to a little above zero, and a tiny spread's to zero."""
+    return bool(np.ptp(y) and y.var())
+
+
 def summarise(y: np.ndarray, predictions: np.ndarray) -> dict[str, float | None]:
     loss = float(row_losses(y, predictions).mean())
     if predictions.ndim == 1:
-        return {"r2": 1 - loss / float(y.var()) if np.ptp(y) else None, "rmse": loss**0.5}
+        return {"r2": 1 - loss / float(y.var()) if _varies(y) else None, "rmse": loss**0.5}
     scores: dict[str, float | None] = {"log_loss": loss}
     if predictions.shape[1] == 2:
         scores["auc"] = mean_task_auc(y == 1, predictions[:, 1], np.zeros(len(y)))
@@ -75,4 +80,4 @@ def loss_unit(data: Dataset, rows: np.ndarray) -> tuple[str, float]:
     """The metric of gains, and what to divide row losses by: the variance turns them into R²."""
     if data.classes:
         return "log loss", 1.0
-    return "R²", next((float(y.var()) for y in (data.y[rows], data.y) if np.ptp(y)), 1.0)
+    return "R²", next((float(y.var()) for y in (data.y[rows], data.y) if _varies(y)), 1.0)

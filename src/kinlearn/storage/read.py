@@ -146,6 +146,8 @@ def text_chunks(
 ) -> Iterator[Table]:
     """Delimited text as at least one table, reading no further ahead than the chunk in hand."""
     head = list(islice(lines, _HEADER_SEARCH_ROWS))
+    if head and 4 * head[0].count("\0") > len(head[0]):
+        raise ValueError(f"{name} is not UTF-8 text: if it is UTF-16, pass --encoding utf-16-le.")
     heads = {separator: list(_records(head, separator, name, None)) for separator in _SEPARATORS}
     separator, (header_row, header) = find_header(name, named, heads)
     while not header[-1].strip():
@@ -224,6 +226,10 @@ def _from_workbook(content: bytes, name: str, named: Sequence[str]) -> Table:
 def _with_header(table: Table, header: list[str]) -> Table:
     names = [cell.strip() for cell in header]
     for column, count in Counter(filter(None, names)).items():
+        if column.startswith("^") and column.endswith("$"):  # Polars would take it for a pattern
+            raise ValueError(
+                f"{table.name}: the column {column!r} needs a name without ^ and $ round it."
+            )
         if count > 1:
             raise ValueError(f"{table.name} has {count} columns named {column!r}.")
     columns, notes = [], list(table.notes)

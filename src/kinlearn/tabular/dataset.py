@@ -174,7 +174,7 @@ def _warn_if_suspect(variable: Variable, y: np.ndarray) -> None:
         variable.part != "number"
         or isinstance(values, Levels)
         or len(y) < 20
-        or not np.ptp(values) > 0
+        or not min(values.std(), y.std()) > 0
     ):
         return
     if abs(np.corrcoef(values, y)[0, 1]) > 0.9999:

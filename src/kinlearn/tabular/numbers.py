@@ -94,7 +94,10 @@ def looks_numeric(sample: pl.Series) -> bool:
     """
     if sample.str.contains(r"^0\d+$").any() and sample.str.contains(r"^\d+$").all():
         return bool(sample.str.len_chars().max() == 2)  # but hours and months are often padded
+    distinct = sample.unique()
+    # One frequent word, such as "unknown", must not outvote many different numbers.
+    sample = distinct if len(distinct) > 20 else sample
     is_number = _parse(sample, ".").is_not_null() | _parse(sample, ",").is_not_null()
-    if sample.n_unique() > 20:
+    if len(distinct) > 20:
         is_number |= sample.str.contains(_WITH_UNIT)
     return is_number.sum() > len(sample) / 2

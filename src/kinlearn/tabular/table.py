@@ -58,7 +58,7 @@ class Table:
 
 
 def fold(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
 
 
 def listing(values: Sequence[str], most: int = 8) -> str:
@@ -67,7 +67,7 @@ def listing(values: Sequence[str], most: int = 8) -> str:
 
 
 def no_such_column(source: str, name: str, columns: Sequence[str]) -> str:
-    close = difflib.get_close_matches(name, columns, n=1)
+    close = difflib.get_close_matches(str(name), columns, n=1)
     hint = f"did you mean {close[0]!r}?" if close else f"it has {listing(columns, 12)}."
     return f"{source} has no column {name!r}; {hint}"
 
