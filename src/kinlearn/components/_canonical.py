@@ -14,6 +14,7 @@ from kinlearn.components._solvers import Canonical, norm_matrix, solve_canonical
 from kinlearn.kernels.features import LinearMap, sample_rows
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import ChainedMap, FeatureMap, Projection, apply_map, gradients
+from kinlearn.kernels.width import median_gamma
 
 _PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0)
 _UNTESTED_PENALTY = 0.1
@@ -22,6 +23,8 @@ _FEWEST_ROWS, _MOST_HELD_OUT = 20, 3000
 _PILOT_FEATURES, _PILOT_ROWS = 1000, 25_000
 _GRADIENT_ROWS, _GRADIENTS = 2000, 8000
 _METRIC_SHARE = 0.999
+# A learned metric leaves few dimensions, where a larger gamma than the median's does better.
+_REFINED_NARROWING = 1.5
 
 
 class CanonicalFit(NamedTuple):
@@ -90,7 +93,7 @@ class CanonicalSearch:
         stage = self._stage(maps, train, held)
         for _ in range(depth - 1):
             layer = [s._replace(landmarks="random") for s in small]
-            maps = self._draw(layer, stage.signals())
+            maps = self._draw(layer, stage.signals(), narrowing=1.0)
             deeper = self._stage(maps, *self._moments(maps, self.views, self.held_rows))
             if deeper.score <= stage.score:
                 break
@@ -107,17 +110,25 @@ class CanonicalSearch:
     def _without_search(
         self, maps: list[FeatureMap], train: Moments, held: Moments, scores: list[float]
     ) -> CanonicalFit | None:
-        """The least penalty will do if every correlation is far above what noise would reach."""
+        """The least penalty will do if every correlation is far above what noise would reach.
+
+        A variate that rests on a few outlying rows shows by its variance on the held-out ones.
+        """
         if self.alpha is not None:
             return self._finish(maps, train.merge(held), self.alpha, scores)
         noise = sum((features.size / self.n_rows) ** 0.5 for features in maps)
         if noise > 0.45:
             return None
         fit = self._finish(maps, train.merge(held), _PENALTIES[0], scores)
-        return fit if fit.solution.correlations.min() > 1.5 * noise else None
+        variances = fit.solution.variances_on(held)
+        is_even = 0.5 < variances.min() <= variances.max() < 2
+        return fit if is_even and fit.solution.correlations.min() > 1.5 * noise else None
 
     def _draw(
-        self, settings: list[MapSettings], inputs: list[Projection] | None
+        self,
+        settings: list[MapSettings],
+        inputs: list[Projection] | None,
+        narrowing: float = _REFINED_NARROWING,
     ) -> list[FeatureMap]:
         """A map of each view, or of the projection of it in `inputs`."""
         random = np.random.default_rng(self.seed)
@@ -131,7 +142,8 @@ class CanonicalSearch:
                 setting = setting._replace(landmarks=apply_map(first, given))
             wanted = setting.n_features * (10 if str(setting.landmarks) == "kmeans" else 1)
             sample = apply_map(first, sample_rows(view, max(wanted, 500), random))
-            second, _ = setting._replace(gamma="median").draw(sample, random)
+            gamma = narrowing * median_gamma(sample, random)
+            second, _ = setting._replace(gamma=gamma).draw(sample, random)
             maps.append(ChainedMap(first, second))
         return maps
 

@@ -28,15 +28,15 @@ class RandomizedKernelCCA(
 
     Each pair maximises Σfg / √((Σf² + alpha‖f‖²)(Σg² + alpha‖g‖²)) over centred functions, and is
     orthogonal to the pairs before it. This is the RCCA of Lopez-Paz, Sra, Smola, Ghahramani and
-    Schölkopf (2014); their m is `n_features`, and their ridge γ is `alpha` over the rows.
+    Schölkopf (2014); their m is `n_features`, and their ridge γ is `alpha`.
 
     Parameters
     ----------
     n_components : int
         Those past the rank of either view are zero.
     n_features, features, gamma, landmarks, random_state
-        As in `RandomFeatures`, for each view. `features="linear"` is plain CCA of the standardised
-        columns. `gamma` and `landmarks` may be tuples with an entry for each view.
+        As in `RandomFeatures`, for each view. `features="linear"` is plain CCA of the columns, scaled
+        to a range of 1. `gamma` and `landmarks` may be tuples with an entry for each view.
     alpha : "auto" or float
         "auto" picks it on held-out rows.
     refine : int

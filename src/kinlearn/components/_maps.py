@@ -42,7 +42,7 @@ class MapSettings(NamedTuple):
         """A map suited to `rows`, and its gamma."""
         count = check_count("n_features", self.n_features)
         if self.features == "linear":
-            return _standardising(rows), 0.0
+            return _rescaling(rows), 0.0
         if isinstance(self.gamma, str):
             check_choice("gamma, unless it is a number,", self.gamma, ["median"])
             gamma = median_gamma(rows, random)
@@ -67,7 +67,8 @@ class MapSettings(NamedTuple):
             return NystroemMap(kernel, sparse.csr_array(given) if sparse.issparse(given) else given)
         check_choice("landmarks, unless it is an array,", self.landmarks, ["random", "kmeans"])
         if self.landmarks == "random" or rows.shape[0] <= count:
-            return NystroemMap.sample(kernel, rows, count, random)
+            sampled = NystroemMap.sample(kernel, rows, count, random).landmarks
+            return NystroemMap(kernel, _distinct(sampled))
         require_memory(4.0 * count * rows.shape[1], "k-means", 'use landmarks="random"')
         sample = sample_rows(rows, _KMEANS_ROWS_PER_LANDMARK * count, random).astype(np.float64)
         if sparse.issparse(sample):  # k-means takes 32-bit indices only
@@ -80,17 +81,19 @@ class MapSettings(NamedTuple):
         return NystroemMap(kernel, kmeans.cluster_centers_)
 
 
-def _standardising(rows: Any) -> LinearMap:
-    count, width = rows.shape
+def _distinct(rows: Any) -> Any:
+    """Repeated landmarks add nothing, and their rounding errors add up into false components."""
+    mixture = np.random.default_rng(0).random(rows.shape[1])
+    keys = rows @ mixture if sparse.issparse(rows) else ((rows - rows[0]) * mixture).sum(axis=1)
+    return rows[np.sort(np.unique(keys, return_index=True)[1])]
+
+
+def _rescaling(rows: Any) -> LinearMap:
+    """Columns get a range of 1. At a variance of 1, a penalty could not tame a rarely used one."""
+    width = rows.shape[1]
     require_memory(3.0 * width**2, f"A linear view of {width:,} columns", "use random features")
-    origin = dense(rows[:1])[0].astype(np.float64)
-    total, squares = np.zeros((2, width))
-    for block in row_blocks(count):
-        values = dense(rows[block]) - origin
-        total += values.sum(axis=0)
-        squares += np.einsum("ij,ij->j", values, values)
-    spread = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
-    return LinearMap(origin + total / count, np.where(spread > 0, spread, 1.0))
+    low, high = (np.ravel(dense(end)).astype(np.float64) for end in (rows.min(0), rows.max(0)))
+    return LinearMap(low, np.where(high > low, high - low, 1.0))
 
 
 def identity(width: int) -> LinearMap:

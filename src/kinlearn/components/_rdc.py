@@ -1,5 +1,6 @@
 """The randomized dependence coefficient of Lopez-Paz, Hennig and Schölkopf (2013)."""
 
+from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ from kinlearn.kernels.moments import Moments, row_blocks
 
 _CUTOFF = 1e-6
 # Where the large-sample law is not to be trusted, a p-value that looks small is found by shuffling.
-_FEWEST_ROWS, _UNEVEN_LEVERAGE, _WORTH_SHUFFLING, _SHUFFLES = 40, 10.0, 0.2, 999
+_FEWEST_ROWS, _WORTH_SHUFFLING, _CLEAR = 40, 0.2, 1e-5
+_FIRST_SHUFFLES, _ENOUGH_REACHED, _BATCH_CELLS = 199, 20, 2**20
 # Chiani's shifted gamma approximation to the Tracy-Widom law.
 _TW_SHAPE, _TW_SCALE, _TW_SHIFT = 46.446, 0.186054, 9.84801
 
@@ -40,7 +42,6 @@ class _Basis:
         kept[: -max(1, self.n_rows // 4)] = False
         self.mean, self.whitening = moments.mean, vectors[:, kept] / np.sqrt(squares[kept])
         self.rank = int(kept.sum())
-        self._leverage: float | None = None
 
     def _sines(self, block: slice) -> np.ndarray:
         angles = np.einsum("ij,jk->ik", self.ranks[block], self.directions[:-1])
@@ -49,17 +50,10 @@ class _Basis:
     def values(self, block: slice = slice(None)) -> np.ndarray:
         return (self._sines(block) - self.mean) @ self.whitening
 
-    @property
+    @cached_property
     def leverage(self) -> float:
         """The largest share of a direction that one row holds."""
-        if self._leverage is None:
-            blocks = row_blocks(self.n_rows)
-            self._leverage = max((self.values(block) ** 2).sum(axis=1).max() for block in blocks)
-        return self._leverage
-
-    @property
-    def has_rare_values(self) -> bool:
-        return self.leverage * self.n_rows > _UNEVEN_LEVERAGE * self.rank
+        return max((self.values(block) ** 2).sum(axis=1).max() for block in row_blocks(self.n_rows))
 
 
 def rdc(
@@ -76,12 +70,12 @@ def rdc(
     The coefficient is the largest canonical correlation between `n_features` random sines of each
     side's ranks, with frequencies of standard deviation `scale` over the side's columns. Ties share
     a rank. Independent data scores about 0.2 at 1,000 rows, so read it with the p-value. That comes
-    from Johnstone's law for the largest root, or from shuffling when there are few rows or both
-    sides have rare values. `n_permutations` asks for that many shuffles in any case.
+    from Johnstone's law for the largest root, or from shuffling when few rows or rare values make
+    that law unsafe. `n_permutations` asks for that many shuffles in any case.
 
     >>> x = np.linspace(-1, 1, 500)
     >>> result = rdc(x, np.cos(6 * x), random_state=0)
-    >>> round(result.statistic, 2), result.pvalue < 1e-6
+    >>> round(result.statistic, 2), result.pvalue <= 0.001
     (1.0, True)
     """
     sides = [
@@ -134,10 +128,30 @@ def _all_pairs(
     ranks = np.array([basis.rank for basis in bases])
     statistic = _largest_correlations(bases)
     pvalue = _largest_root_tail(statistic**2, ranks, n_rows)
-    for i, j in combinations(np.flatnonzero(ranks), 2):
-        if shuffles or (pvalue[i, j] < _WORTH_SHUFFLING and _is_irregular(bases[i], bases[j])):
-            shuffled = _shuffled_tail(bases[i], bases[j], shuffles, random)
-            pvalue[i, j] = pvalue[j, i] = shuffled
+    pairs = list(combinations(np.flatnonzero(ranks), 2))
+
+    def shuffle(chosen: list[Any], most: int, enough: int) -> None:
+        for i, j in chosen:
+            pvalue[i, j] = pvalue[j, i] = _shuffled_tail(bases[i], bases[j], most, enough, random)
+
+    if shuffles:
+        shuffle(pairs, shuffles, shuffles + 1)
+    else:
+        small = [(i, j) for i, j in pairs if pvalue[i, j] < _WORTH_SHUFFLING]
+        doubtful = [(i, j) for i, j in small if _is_irregular(bases[i], bases[j])]
+        if doubtful:
+            # No shuffle is needed where the case is clear even without the three weightiest rows.
+            roots = np.sqrt([basis.leverage for basis in bases])
+            rest = np.maximum(statistic - 3 * np.outer(roots, roots), 0)
+            cautious = _largest_root_tail(rest**2, ranks, n_rows)
+            for i, j in doubtful:
+                pvalue[i, j] = pvalue[j, i] = cautious[i, j]
+            doubtful = [pair for pair in doubtful if cautious[pair] > _CLEAR]
+        shuffle(doubtful, _FIRST_SHUFFLES, _ENOUGH_REACHED)
+        # The smallest p-values must be fine enough to survive an adjustment for all the pairs.
+        smallest = [pair for pair in doubtful if pvalue[pair] < 0.01]
+        finer = max(999, 100 * len(pairs)) // max(len(smallest), 1)
+        shuffle(smallest if finer > _FIRST_SHUFFLES else [], finer, _ENOUGH_REACHED)
     np.fill_diagonal(statistic, ranks > 0)
     np.fill_diagonal(pvalue, ranks == 0)
     return Dependence(statistic, pvalue)
@@ -172,23 +186,25 @@ def _largest_root_tail(squares: np.ndarray, ranks: np.ndarray, n_rows: int) -> n
 
 
 def _is_irregular(first: _Basis, second: _Basis) -> bool:
-    """Whether a single row could make the two look dependent."""
-    return first.n_rows < _FEWEST_ROWS or (
-        first.has_rare_values
-        and second.has_rare_values
-        and first.n_rows * first.leverage * second.leverage > 0.2
-    )
+    """Whether one row, extreme on both sides, could make them look dependent.
+
+    For two indicators this is the usual rule of five expected rows in each cell of their table.
+    """
+    reach = first.n_rows * first.leverage * second.leverage
+    return first.n_rows < _FEWEST_ROWS or reach > 0.2 * (first.rank * second.rank) ** 0.8
 
 
 def _shuffled_tail(
-    first: _Basis, second: _Basis, shuffles: int | None, random: np.random.Generator
+    first: _Basis, second: _Basis, most: int, enough: int, random: np.random.Generator
 ) -> float:
-    """Unless their number is given, shuffles stop once 20 reach the statistic (Besag and Clifford)."""
-    left, right = first.values().T, second.values()
-    observed, reached, most = np.linalg.norm(left @ right, 2) - 1e-9, 0, shuffles or _SHUFFLES
-    for done in range(1, most + 1):
-        shuffled = right.take(random.permutation(len(right)), axis=0)
-        reached += bool(np.linalg.norm(left @ shuffled, 2) >= observed)
-        if shuffles is None and reached == 20:
-            return reached / done
+    """Shuffles stop early once `enough` have reached the statistic (Besag and Clifford)."""
+    wide, narrow = sorted((first.values(), second.values()), key=lambda side: -side.shape[1])
+    observed, reached = np.linalg.norm(wide.T @ narrow, 2) ** 2 - 1e-9, 0
+    batch = min(max(_BATCH_CELLS // narrow.size, 1), 100)
+    for done in range(0, most, batch):
+        orders = np.tile(np.arange(len(narrow)), (min(batch, most - done), 1))
+        cross = wide.T @ narrow.take(random.permuted(orders, axis=1), axis=0)
+        counts = reached + np.cumsum(np.linalg.eigvalsh(cross.mT @ cross)[:, -1] >= observed)
+        if (reached := int(counts[-1])) >= enough:
+            return enough / (done + 1 + int(np.searchsorted(counts, enough)))
     return (reached + 1) / (most + 1)

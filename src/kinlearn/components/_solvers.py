@@ -68,6 +68,9 @@ class Canonical(NamedTuple):
     correlations: np.ndarray
     alpha: float
 
+    def variances_on(self, moments: Moments) -> np.ndarray:
+        return np.array(_joint_scatter(moments, *self.weights)[1:]) / moments.n_rows
+
     def correlations_on(self, moments: Moments) -> np.ndarray:
         cross, first, second = _joint_scatter(moments, *self.weights)
         spread = np.sqrt(np.maximum(first, 0) * np.maximum(second, 0))
@@ -88,7 +91,7 @@ def solve_canonical(
 ) -> Canonical:
     """Whiten each view by a Cholesky factor, and take the cross-scatter's top singular vectors."""
     x, y = slice(len(norms[0])), slice(len(norms[0]), None)
-    first, second = (
+    (first, x_floor), (second, y_floor) = (
         _whitener(moments.scatter[view, view], alpha * norm, moments.epsilon)
         for view, norm in zip((x, y), norms, strict=True)
     )
@@ -107,7 +110,9 @@ def solve_canonical(
     ]
     shared, *own = _joint_scatter(moments, *weights)
     # Past the rank of either view there is only rounding, which must not be scaled up.
-    real = (squares > max(1e-10 * squares[0], 1e-20)) & (own[0] > 0) & (own[1] > 0)
+    real = squares > max(1e-10 * squares[0], 1e-20)
+    for scatter, floor, view in zip(own, (x_floor, y_floor), weights, strict=True):
+        real &= scatter > 0.3 * floor * (view**2).sum(axis=0)
     scales = [real / np.sqrt(np.where(real, scatter, 1.0)) for scatter in own]
     root = np.sqrt(moments.n_rows)
     return Canonical(
@@ -117,8 +122,11 @@ def solve_canonical(
     )
 
 
-def _whitener(scatter: np.ndarray, penalty: np.ndarray, epsilon: float) -> np.ndarray:
-    # A ridge that barely clears the rounding lets the factorisation pass, and yields false variates.
+def _whitener(scatter: np.ndarray, penalty: np.ndarray, epsilon: float) -> tuple[np.ndarray, float]:
+    """The Cholesky factor, and the floor that was added to the diagonal to cover rounding.
+
+    A floor that barely lets the factorisation pass is too low: it yields false variates.
+    """
     size = len(scatter)
     floor = max(3 * epsilon * size**0.5, 1e-11) * max(scatter.trace() / size, 1e-20)
     while True:
@@ -126,7 +134,7 @@ def _whitener(scatter: np.ndarray, penalty: np.ndarray, epsilon: float) -> np.nd
         matrix[np.diag_indices(size)] += floor
         factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
         if not failed:
-            return factor
+            return factor, floor
         floor *= 10
 
 

@@ -109,7 +109,7 @@ class FourierMap:
 
 @dataclass(eq=False, repr=False)
 class LinearMap:
-    """The inputs themselves, standardised: the features of the linear kernel."""
+    """The inputs themselves, shifted and scaled: the features of the linear kernel."""
 
     centre: np.ndarray
     scale: np.ndarray

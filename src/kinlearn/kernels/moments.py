@@ -42,7 +42,7 @@ class Moments(NamedTuple):
                 edges = np.cumsum([0, *map(len, shifts)])
                 total, products = np.zeros(edges[-1]), np.zeros((edges[-1], edges[-1]))
                 room = np.empty((0, edges[-1]), dtype)
-                square = np.empty(products.shape, dtype)
+                square: np.ndarray = np.empty(products.shape, dtype)
             if len(room) < len(parts[0]):
                 room = np.empty((len(parts[0]), edges[-1]), dtype)
             block = room[: len(parts[0])]
