@@ -144,6 +144,8 @@ def cosines(angles: np.ndarray, phases: np.ndarray) -> np.ndarray:
 def _dense_rbf(rows: np.ndarray, landmarks: np.ndarray, gamma: float, dtype: Any) -> np.ndarray:
     """Two extra columns carry the squared norms, so that one product gives the whole exponent."""
     centre, root = np.median(landmarks[:: 1 + len(landmarks) // 16], axis=0), (2 * gamma) ** 0.5
+    if rows.dtype == dtype:
+        centre = centre.astype(dtype)  # or each block would pass through float64
     sides = []
     for side, points in enumerate((rows, landmarks)):
         padded = np.ones((len(points), points.shape[1] + 2), dtype)
