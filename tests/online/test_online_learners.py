@@ -109,6 +109,13 @@ def test_a_task_added_in_mid_stream_was_dormant_until_then(norm, update):
     assert grown.metrics_ == model.metrics_
 
 
+def test_the_intercept_is_a_constant_feature():
+    X, Y = labelled()
+    model = SharedLossClassifier(2, intercept_scaling=0.3).fit(X, Y)
+    wider = SharedLossClassifier(2, fit_intercept=False).fit(np.c_[X, np.full(len(X), 0.3)], Y)
+    np.testing.assert_allclose(np.c_[model.coef_, model.intercept_ / 0.3], wider.coef_, atol=1e-12)
+
+
 def test_added_features_were_zero_until_then():
     X, Y = labelled()
     X[:60, 8:] = 0

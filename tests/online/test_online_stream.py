@@ -62,7 +62,9 @@ def assert_same(one, other):
 def test_svmlight_gives_the_estimators_model_and_predictions(tmp_path):
     X, Y = write_svmlight(path := tmp_path / "rows.svm")
     model = kinlearn.stream(path, norm=2, output=tmp_path / "model.npz").model
-    direct = kinlearn.SharedLossClassifier(2).fit(sparse.csr_array(X), Y)
+    direct = kinlearn.SharedLossClassifier(2, C=model.estimator.C, intercept_scaling=0.25).fit(
+        sparse.csr_array(X), Y
+    )
     assert model.labels == ["0", "1", "2", "3"]
     unit = 10.0**-model.feature_ids
     np.testing.assert_allclose(
@@ -171,6 +173,13 @@ def test_tables_as_people_save_them(tmp_path):
     assert (reordered["prediction"] == flat(frame)["tags"]).mean() > 0.95
 
 
+def test_labels_divided_by_spaces():
+    frame = pl.DataFrame({"x": [1, 2, 3], "tags": ["a  b", "b\tc", None]})
+    model = kinlearn.stream(frame, "tags", label_separator=" ").model
+    assert model.labels == ["a", "b", "c"]
+    assert model.estimator.task_rounds_.tolist() == [3, 3, 2]
+
+
 def test_the_first_rows_decimal_mark_holds_for_later_rows_and_predictions(tmp_path):
     (tmp_path / "a").write_text("x;y\n" + "0,5;0\n1,5;1\n" * 1000 + "1,250;1\n")
     (tmp_path / "b").write_text("x;y\n" + "0.5;0\n1.5;1\n" * 1000 + "1.25;1\n")
@@ -274,7 +283,7 @@ def test_a_stopped_command_resumes_to_the_unbroken_model(stop, kind, tmp_path):
 def test_ctrl_c_waits_until_every_learner_has_had_the_rows(monkeypatch, tmp_path):
     frame, path = stories(4500)[0], tmp_path / "model.npz"
     whole = kinlearn.stream(frame, "tags", text="text", norm=[1, 2]).model
-    learn = kinlearn.SharedLossClassifier.partial_fit
+    learn, handler = kinlearn.SharedLossClassifier.partial_fit, signal.getsignal(signal.SIGINT)
     with monkeypatch.context() as patch:
         patch.setattr(
             kinlearn.SharedLossClassifier,
@@ -282,7 +291,7 @@ def test_ctrl_c_waits_until_every_learner_has_had_the_rows(monkeypatch, tmp_path
             lambda *arguments: (learn(*arguments), signal.raise_signal(signal.SIGINT)),
         )
         assert kinlearn.stream(frame, "tags", text="text", norm=[1, 2], output=path).interrupted
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
     assert_same(kinlearn.stream(frame, resume=path).model, whole)
 
 

@@ -56,7 +56,7 @@ def stream(
         str | None,
         Option(metavar="NAME", help="implicit (the default), perceptron or infinite-horizon."),
     ] = None,
-    C: Annotated[float | None, Option("-C", metavar="STEP", help="The largest step (1).")] = None,
+    C: Annotated[float | None, Option("-C", metavar="STEP", help="The largest step (4).")] = None,
     average: Annotated[
         bool, Option("--average", help="Predict with the mean of all weights so far.")
     ] = False,

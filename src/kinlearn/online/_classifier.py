@@ -90,13 +90,16 @@ class SharedLossClassifier(ClassifierMixin, SharedLossLearner):
     horizon : int, optional
         The paper's T, the number of rounds to come. It replaces `C` by 1/(Rρ√T).
     radius : float, optional
-        The paper's R, a bound on c_j‖x_j‖, the intercept's 1 included. By default the largest so far.
+        The paper's R, a bound on c_j‖x_j‖ with the intercept's constant. By default the largest so far.
     task_weight : array, optional
         c. It may run on, for tasks still to come.
     average : bool
         Predict with the mean of each task's weights over its rounds.
     fit_intercept : bool
-        Append a constant 1 to each row.
+        Append a constant to each row.
+    intercept_scaling : float
+        That constant. Beside sparse rows of length 1, a constant of 1 takes half of every step:
+        0.25 learns much faster.
 
     Attributes
     ----------
@@ -130,6 +133,7 @@ class SharedLossClassifier(ClassifierMixin, SharedLossLearner):
         task_weight: Any = None,
         average: bool = False,
         fit_intercept: bool = True,
+        intercept_scaling: float = 1.0,
     ) -> None:
         self.norm = norm
         self.r = r
@@ -140,6 +144,7 @@ class SharedLossClassifier(ClassifierMixin, SharedLossLearner):
         self.task_weight = task_weight
         self.average = average
         self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

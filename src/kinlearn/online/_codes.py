@@ -100,6 +100,7 @@ class SharedLossCodeClassifier(ClassifierMixin, SharedLossLearner):
         task_weight: Any = None,
         average: bool = False,
         fit_intercept: bool = True,
+        intercept_scaling: float = 1.0,
         random_state: Any = 0,
     ) -> None:
         self.norm = norm
@@ -113,6 +114,7 @@ class SharedLossCodeClassifier(ClassifierMixin, SharedLossLearner):
         self.task_weight = task_weight
         self.average = average
         self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:

@@ -95,6 +95,7 @@ class SharedLossLearner(BaseEstimator):
         norm = power_and_rank(self.norm, self._rank())
         if self.horizon is not None and update == loops.INFINITE_HORIZON:
             raise ValueError("update='infinite-horizon' takes no horizon.")
+        constant = check_number("intercept_scaling", getattr(self, "intercept_scaling", 0), 0, 1e15)
         rule = [
             self._kind,
             update,
@@ -103,7 +104,7 @@ class SharedLossLearner(BaseEstimator):
             0 if self.horizon is None else check_count("horizon", self.horizon),
             0 if self.radius is None else check_number("radius", self.radius, 1e-50, 1e50),
             check_number("epsilon", getattr(self, "epsilon", 0), 0),
-            bool(getattr(self, "fit_intercept", False)),
+            constant**2 if getattr(self, "fit_intercept", False) else 0,
         ]
         return np.array(rule, np.float64), norm is not None
 

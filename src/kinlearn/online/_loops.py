@@ -87,15 +87,15 @@ def _implicit_rank(work: Array, m: int, rank: int, C: float) -> None:
     for j in range(m):
         inverse[j] = 1 / work[_SQUARE, j]
         high = max(high, loss[j])
-    while True:
+    for _ in range(1000):
         total, slope = 0.0, 0.0
         for j in range(m):
             free = (loss[j] - theta) * inverse[j]
             step[j] = min(max(free, 0.0), C)
             total += step[j]
             slope += inverse[j] if (free > 0) & (free < C) else 0.0
-        excess = total - budget
-        if last or abs(excess) <= 1e-13 * budget or (theta == 0 and excess < 0):
+        excess, rounding = total - budget, 1e-13 * budget + 4e-16 * theta * slope
+        if last or abs(excess) <= rounding or (theta == 0 and excess < 0):
             break
         low, high = (theta, high) if excess > 0 else (low, theta)
         theta += excess / slope if slope > 0 else 0.0

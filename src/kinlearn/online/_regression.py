@@ -66,6 +66,7 @@ class SharedLossRegressor(RegressorMixin, _WithTolerance):
         task_weight: Any = None,
         average: bool = False,
         fit_intercept: bool = True,
+        intercept_scaling: float = 1.0,
     ) -> None:
         self.norm = norm
         self.r = r
@@ -77,6 +78,7 @@ class SharedLossRegressor(RegressorMixin, _WithTolerance):
         self.task_weight = task_weight
         self.average = average
         self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

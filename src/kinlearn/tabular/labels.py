@@ -89,6 +89,7 @@ def _unescape(text: str) -> str:
 
 def read_tags(table: Table, column: pl.Series, separators: str) -> Tags:
     """A blank cell is a row with no labels."""
+    separators = " " if separators.isspace() else separators  # cells come with their gaps as spaces
     if isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested():
         lists = [[str(tag) for tag in cell or () if tag is not None] for cell in column.to_list()]
         codes = np.arange(len(lists))

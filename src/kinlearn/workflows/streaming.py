@@ -34,11 +34,14 @@ _DEFAULTS: dict[str, Any] = {
     "label_separator": None,
     "norm": ["inf"],
     "update": "implicit",
-    "C": 1.0,
+    "C": 4.0,
     "average": False,
     "bits": 18,
 }
 _MOST_BITS = 24
+_INTERCEPT_SCALING = (
+    0.25  # rows have a length near 1, and the intercept must not take half of each step
+)
 
 
 @dataclass
@@ -170,10 +173,13 @@ def _new_model(settings: dict[str, Any]) -> StreamModel:
     ):
         if settings[key]:
             raise ValueError(f"{_flag(key)} is for a table, and a table needs --labels.")
+    if len(mark := settings["label_separator"] or ",") > 1:
+        raise ValueError(f"--label-separator must be one character, not {mark!r}.")
     shared = {
         "update": check_choice("--update", settings["update"], UPDATES),
         "C": check_number("-C", settings["C"], 0, 1e15, above=True),
         "average": settings["average"],
+        "intercept_scaling": _INTERCEPT_SCALING,
     }
     learners = {
         name: SharedLossClassifier("r-max", r=int(name.removesuffix("-max")), **shared)

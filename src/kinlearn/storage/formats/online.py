@@ -6,11 +6,12 @@ _LEARNER = (
 )
 
 FIELDS = {
-    "online.SharedLossClassifier": f"{_LEARNER} fit_intercept classes_ multilabel_",
-    "online.SharedLossRegressor": f"{_LEARNER} fit_intercept epsilon flat_",
+    "online.SharedLossClassifier": f"{_LEARNER} fit_intercept intercept_scaling classes_ multilabel_",
+    "online.SharedLossRegressor": f"{_LEARNER} fit_intercept intercept_scaling epsilon flat_",
     "online.SharedLossOneClass": f"{_LEARNER} epsilon flat_",
     "online.SharedLossCodeClassifier": (
-        f"{_LEARNER} fit_intercept code n_bits random_state classes_ code_ code_distance_ n_mistakes_"
+        f"{_LEARNER} fit_intercept intercept_scaling code n_bits random_state "
+        "classes_ code_ code_distance_ n_mistakes_"
     ),
     "workflows.stream_model.StreamModel": "settings learners metric labels feature_ids recipe bookmark",
     "workflows.stream_model.Bookmark": "n_rows digest opening",
