@@ -14,7 +14,6 @@ from kinlearn.components._solvers import Canonical, norm_matrix, solve_canonical
 from kinlearn.kernels.features import LinearMap, sample_rows
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import ChainedMap, FeatureMap, Projection, apply_map, gradients
-from kinlearn.kernels.width import median_gamma
 
 _PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0)
 _UNTESTED_PENALTY = 0.1
@@ -23,8 +22,6 @@ _FEWEST_ROWS, _MOST_HELD_OUT = 20, 3000
 _PILOT_FEATURES, _PILOT_ROWS = 1000, 25_000
 _GRADIENT_ROWS, _GRADIENTS = 2000, 8000
 _METRIC_SHARE = 0.999
-# A learned metric leaves few dimensions, where a larger gamma than the median's does better.
-_REFINED_NARROWING = 1.5
 
 
 class CanonicalFit(NamedTuple):
@@ -93,7 +90,7 @@ class CanonicalSearch:
         stage = self._stage(maps, train, held)
         for _ in range(depth - 1):
             layer = [s._replace(landmarks="random") for s in small]
-            maps = self._draw(layer, stage.signals(), narrowing=1.0)
+            maps = self._draw(layer, stage.signals())
             deeper = self._stage(maps, *self._moments(maps, self.views, self.held_rows))
             if deeper.score <= stage.score:
                 break
@@ -125,10 +122,7 @@ class CanonicalSearch:
         return fit if is_even and fit.solution.correlations.min() > 1.5 * noise else None
 
     def _draw(
-        self,
-        settings: list[MapSettings],
-        inputs: list[Projection] | None,
-        narrowing: float = _REFINED_NARROWING,
+        self, settings: list[MapSettings], inputs: list[Projection] | None
     ) -> list[FeatureMap]:
         """A map of each view, or of the projection of it in `inputs`."""
         random = np.random.default_rng(self.seed)
@@ -142,8 +136,7 @@ class CanonicalSearch:
                 setting = setting._replace(landmarks=apply_map(first, given))
             wanted = setting.n_features * (10 if str(setting.landmarks) == "kmeans" else 1)
             sample = apply_map(first, sample_rows(view, max(wanted, 500), random))
-            gamma = narrowing * median_gamma(sample, random)
-            second, _ = setting._replace(gamma=gamma).draw(sample, random)
+            second, _ = setting._replace(gamma="median").draw(sample, random)
             maps.append(ChainedMap(first, second))
         return maps
 
