@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.linear_model import LassoCV, LogisticRegression, Ridge
 from sklearn.model_selection import GroupKFold, KFold, cross_val_score
+from sklearn.svm import SVC
 from transfer_cases import LOSSES, problem
 
 import kinlearn
@@ -83,6 +84,8 @@ def test_a_source_without_an_intercept_is_kept_whole(kind):
     np.testing.assert_allclose(new.predict_proba(X), old.predict_proba(X))
     with pytest.raises(ValueError, match="cannot be the source"):
         TransferLasso.from_model(old)
+    with pytest.raises(ValueError, match="per pair"):
+        TransferLogisticRegression.from_model(SVC(kernel="linear").fit(X, np.arange(len(y)) % 3))
     with pytest.raises(ValueError, match="unfitted"):
         TransferLasso.from_model(Ridge())
 

@@ -141,6 +141,16 @@ def test_a_working_set_that_outgrows_the_gram_matrix(kind):
     np.testing.assert_allclose(X @ thin.coefs[-1].T, X @ dense.coefs[-1].T, atol=2e-3)
 
 
+@pytest.mark.parametrize("transfer", [0.25, 0.5, 1])
+def test_a_shrunk_intercept_is_fitted_at_the_top_of_the_path(transfer):
+    X, y, source = problem("binary")
+    model = TransferLogisticRegression(100, source_coef=source, source_intercept=2.0)
+    model.set_params(transfer=transfer, intercept_penalty=0.2).fit(X, y)
+    level = model.intercept_[0] - 2 + X.mean(axis=0) @ (model.coef_[0] - source)
+    assert abs(level) > 0.1
+    assert np.mean(y - model.predict_proba(X)[:, 1]) == pytest.approx(0.2 * level)
+
+
 def test_stopping_short_warns():
     X, y, _ = problem("binary")
     with pytest.warns(ConvergenceWarning, match="duality gap"):

@@ -209,11 +209,14 @@ class Batch:
         l1, l2 = l1_ratio * weights * self.scales, (1 - l1_ratio) * weights * self.scales**2
         table = _penalty.tabulate(source, l1, l2, transfer, width)
         table[:, n_kept:, _penalty.FIXED_RIDGE] = spec.intercept_penalty
-        is_free = np.full((n_planes, width), spec.intercept_penalty == 0)
+        is_free = np.ones((n_planes, width), bool)
         is_free[:, :n_kept] = weights == 0
         unpenalised, capacity = np.flatnonzero(is_free), self._capacity(size, l1_ratio)
         require_memory(
-            len(alphas) * spec.source.size + 2 * len(unpenalised) ** 2 + 24 * size,
+            len(alphas) * spec.source.size
+            + 2 * len(unpenalised) ** 2
+            + 24 * size
+            + 12 * self.scores.size,
             "The path",
             "use fewer alphas, features or unpenalised features",
         )

@@ -129,7 +129,7 @@ def _advance(X: Columns, fit: Fit, state: State, members: np.ndarray, alpha: flo
 
 @helper
 def _settle(X: Columns, fit: Fit, state: State, gram: Gram, floor: float) -> None:
-    """Fit the unpenalised coordinates to rounding, which makes the residual dual feasible in them."""
+    """Fit what alpha does not penalise to rounding, which makes the residual dual feasible there."""
     members, curvature, chances = state.unpenalised, state.curvature[1], state.chances[1]
     last_decrement = 1e300
     for _ in range(60 if len(members) else 0):
@@ -141,7 +141,9 @@ def _settle(X: Columns, fit: Fit, state: State, gram: Gram, floor: float) -> Non
         gram_step(state.table, 0.0, 0.0, members, gram, state.trial, state.spare)
         decrement = 0.0
         for slot in range(len(members)):
-            decrement += state.pull[members[slot]] * (state.trial[slot] - state.coef[members[slot]])
+            c = members[slot]
+            pull = state.pull[c] - state.table[c, FIXED_RIDGE] * state.coef[c]
+            decrement += pull * (state.trial[slot] - state.coef[c])
         if fit.totals[0] < 1e-3 * floor or decrement <= 1e-20 * (fit.totals[0] + floor):
             break
         length = _advance(X, fit, state, members, 0.0)

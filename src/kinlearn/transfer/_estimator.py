@@ -51,6 +51,8 @@ class TransferEstimator(BaseEstimator):
             )
         if is_classifier(model) != issubclass(cls, ClassifierMixin):
             raise ValueError(f"A {type(model).__name__} cannot be the source of a {cls.__name__}.")
+        if hasattr(model, "decision_function_shape") and len(model.classes_) > 2:
+            raise ValueError("The source has coefficients per pair of classes, not per class.")
         coef = np.array(dense(model.coef_), dtype=np.float64)
         coef = coef[0] if coef.ndim == 2 and len(coef) == 1 else coef
         source = {
