@@ -29,7 +29,7 @@ def cases():
     X, Y = labelled()
     gaps = np.where(np.random.default_rng(1).random(Y.shape) < 0.2, np.nan, Y)
     return [
-        (SharedLossClassifier(), X, gaps),
+        (SharedLossClassifier(np.inf), X, gaps),
         (SharedLossClassifier(1.5, update="infinite-horizon", average=True), X, gaps),
         (SharedLossClassifier("r-max", r=3, update="perceptron", horizon=120), X, gaps),
         (SharedLossClassifier(2, average=True), X.astype(np.float32), gaps),

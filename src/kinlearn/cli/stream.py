@@ -43,7 +43,7 @@ def stream(
         list[str] | None,
         Option(
             metavar="1,2,inf,3-max",
-            help="The norm of the shared loss (inf), or several to compare.",
+            help="The norm of the shared loss (2), or several to compare.",
         ),
     ] = None,
     metric: Annotated[

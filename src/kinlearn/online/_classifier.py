@@ -123,7 +123,7 @@ class SharedLossClassifier(ClassifierMixin, SharedLossLearner):
 
     def __init__(
         self,
-        norm: Any = np.inf,
+        norm: Any = 2,
         *,
         r: int | None = None,
         update: str = "implicit",

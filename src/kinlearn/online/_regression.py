@@ -55,7 +55,7 @@ class SharedLossRegressor(RegressorMixin, _WithTolerance):
 
     def __init__(
         self,
-        norm: Any = np.inf,
+        norm: Any = 2,
         *,
         r: int | None = None,
         update: str = "implicit",
@@ -130,7 +130,7 @@ class SharedLossOneClass(OutlierMixin, _WithTolerance):
 
     def __init__(
         self,
-        norm: Any = np.inf,
+        norm: Any = 2,
         *,
         r: int | None = None,
         update: str = "implicit",

@@ -32,7 +32,7 @@ _DEFAULTS: dict[str, Any] = {
     "drop": [],
     "categorical": [],
     "label_separator": None,
-    "norm": ["inf"],
+    "norm": ["2"],
     "update": "implicit",
     "C": 4.0,
     "average": False,
@@ -92,8 +92,8 @@ def stream(
     """Predict each row of `data` and then learn from it, with a `SharedLossClassifier`.
 
     `data` is a path, "-" for standard input, or a data frame. `labels` names its 0/1 columns or its
-    one column of lists; without `labels` it is multilabel svmlight. `norm` is a p, "inf" (the
-    default), an r-max norm such as "3-max", or several of these, of which the best by `metric`
+    one column of lists; without `labels` it is multilabel svmlight. `norm` is a p (by default
+    2), "inf", an r-max norm such as "3-max", or several of these, of which the best by `metric`
     ("rows", "labels" or "f1") predicts.
 
     `output` is written every `checkpoint_every` rows, at the end, and on Ctrl-C, after which the
