@@ -7,20 +7,52 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kinlearn.components import PrivilegedFeatures as PrivilegedFeatures
+    from kinlearn.components import RandomFeatureRidge as RandomFeatureRidge
+    from kinlearn.components import RandomFeatures as RandomFeatures
+    from kinlearn.components import RandomizedAutoencoder as RandomizedAutoencoder
+    from kinlearn.components import RandomizedKernelCCA as RandomizedKernelCCA
+    from kinlearn.components import RandomizedKernelLDA as RandomizedKernelLDA
+    from kinlearn.components import RandomizedKernelPCA as RandomizedKernelPCA
+    from kinlearn.components import RandomizedSpectralClustering as RandomizedSpectralClustering
+    from kinlearn.components import rdc as rdc
+    from kinlearn.components import rdc_matrix as rdc_matrix
     from kinlearn.multitask import MultiTaskNPSVC as MultiTaskNPSVC
     from kinlearn.multitask import MultiTaskRidge as MultiTaskRidge
     from kinlearn.multitask import MultiTaskRidgeClassifier as MultiTaskRidgeClassifier
     from kinlearn.multitask import MultiTaskSVC as MultiTaskSVC
     from kinlearn.multitask import MultiTaskTwinSVC as MultiTaskTwinSVC
     from kinlearn.multitask import UnseenTaskWarning as UnseenTaskWarning
+    from kinlearn.online import AbsoluteNorm as AbsoluteNorm
+    from kinlearn.online import SharedLossClassifier as SharedLossClassifier
+    from kinlearn.online import SharedLossCodeClassifier as SharedLossCodeClassifier
+    from kinlearn.online import SharedLossOneClass as SharedLossOneClass
+    from kinlearn.online import SharedLossRegressor as SharedLossRegressor
     from kinlearn.storage.models import load as load
     from kinlearn.storage.models import save as save
     from kinlearn.tabular.model import TableModel as TableModel
+    from kinlearn.transfer import MultiTaskTransferLasso as MultiTaskTransferLasso
+    from kinlearn.transfer import (
+        MultiTaskTransferLogisticRegression as MultiTaskTransferLogisticRegression,
+    )
+    from kinlearn.transfer import TransferLasso as TransferLasso
+    from kinlearn.transfer import TransferLassoCV as TransferLassoCV
+    from kinlearn.transfer import TransferLogisticRegression as TransferLogisticRegression
+    from kinlearn.transfer import TransferLogisticRegressionCV as TransferLogisticRegressionCV
+    from kinlearn.transfer import transfer_path as transfer_path
+    from kinlearn.workflows.backtesting import BacktestResult as BacktestResult
+    from kinlearn.workflows.backtesting import backtest as backtest
     from kinlearn.workflows.demonstration import demo as demo
+    from kinlearn.workflows.diffing import diff as diff
+    from kinlearn.workflows.embedding import embed as embed
     from kinlearn.workflows.fitting import FitResult as FitResult
     from kinlearn.workflows.fitting import fit as fit
     from kinlearn.workflows.predicting import predict as predict
+    from kinlearn.workflows.relating import relate as relate
     from kinlearn.workflows.showing import show as show
+    from kinlearn.workflows.streaming import stream as stream
+    from kinlearn.workflows.updating import UpdateResult as UpdateResult
+    from kinlearn.workflows.updating import update as update
 
 __version__ = "0.1.0"
 
@@ -39,6 +71,36 @@ _HOMES = {
     "demo": "workflows.demonstration",
     "save": "storage.models",
     "load": "storage.models",
+    "TransferLasso": "transfer",
+    "TransferLassoCV": "transfer",
+    "TransferLogisticRegression": "transfer",
+    "TransferLogisticRegressionCV": "transfer",
+    "MultiTaskTransferLasso": "transfer",
+    "MultiTaskTransferLogisticRegression": "transfer",
+    "transfer_path": "transfer",
+    "RandomFeatures": "components",
+    "RandomizedKernelPCA": "components",
+    "RandomizedKernelCCA": "components",
+    "RandomizedKernelLDA": "components",
+    "RandomizedSpectralClustering": "components",
+    "RandomizedAutoencoder": "components",
+    "RandomFeatureRidge": "components",
+    "PrivilegedFeatures": "components",
+    "rdc": "components",
+    "rdc_matrix": "components",
+    "SharedLossClassifier": "online",
+    "SharedLossRegressor": "online",
+    "SharedLossOneClass": "online",
+    "SharedLossCodeClassifier": "online",
+    "AbsoluteNorm": "online",
+    "embed": "workflows.embedding",
+    "relate": "workflows.relating",
+    "stream": "workflows.streaming",
+    "update": "workflows.updating",
+    "UpdateResult": "workflows.updating",
+    "diff": "workflows.diffing",
+    "backtest": "workflows.backtesting",
+    "BacktestResult": "workflows.backtesting",
 }
 __all__ = list(_HOMES)
 

@@ -7,17 +7,28 @@ from typing import Annotated
 import typer
 
 import kinlearn
-from kinlearn.cli import demo, fit, predict, show
+from kinlearn.cli import backtest, demo, diff, embed, fit, predict, relate, show, stream, update
 
 app = typer.Typer(
-    help="Learn from related data: a model for each of many small groups, borrowing from the rest.",
+    help="Learn from related data: many small groups, a model to refresh, two views, or a stream.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (fit.fit, predict.predict, show.show, demo.demo):
+for _command in (
+    fit.fit,
+    predict.predict,
+    show.show,
+    update.update,
+    diff.diff,
+    backtest.backtest,
+    embed.embed,
+    relate.relate,
+    stream.stream,
+    demo.demo,
+):
     app.command()(_command)
 
 
@@ -44,9 +55,9 @@ def _complain(kind: str, message: object) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends it with one sentence and status 1."""
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")
+    for channel in (sys.stdout, sys.stderr):
+        if hasattr(channel, "reconfigure"):
+            channel.reconfigure(errors="replace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _complain("Warning", message)
         try:

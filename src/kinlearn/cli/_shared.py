@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Data = Annotated[
     str, Argument(metavar="DATA", help="A CSV, TSV, Parquet or xlsx file, or - for standard input.")
 ]
-Model = Annotated[str, Argument(metavar="MODEL", help="A model file from 'kinlearn fit'.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A model file that kinlearn wrote.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, Option(metavar="N", help="Seeds whatever is random.")]
 Encoding = Annotated[
@@ -51,6 +51,12 @@ KeepCase = Annotated[
 ]
 MaxChanges = Annotated[
     int | None, Option(metavar="N", help="Change at most N coefficients, over all tasks.")
+]
+NFeatures = Annotated[
+    int, Option(metavar="M", help="Random features: more are slower and more exact.")
+]
+SaveModel = Annotated[
+    str | None, Option(metavar="MODEL", help="Write a model for 'kinlearn predict'.")
 ]
 
 _PIPED_WIDTH = 200  # so that a log's lines are not folded

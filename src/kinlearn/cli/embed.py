@@ -22,20 +22,11 @@ def embed(
             help="The kernel's width, in median distances. Try 0.1 for thin or nested clusters.",
         ),
     ] = 1.0,
-    n_features: Annotated[
-        int, Option(metavar="M", help="Random features: more are slower and more exact.")
-    ] = 1000,
-    save_model: Annotated[
-        str | None, Option(metavar="MODEL", help="Write a model for 'kinlearn predict'.")
-    ] = None,
-    drop: Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leave out.")] = None,
-    categorical: Annotated[
-        list[str] | None,
-        Option(metavar="A,B", help="Columns of codes that only look like numbers or dates."),
-    ] = None,
-    keep_case: Annotated[
-        bool, Option("--keep-case", help="Keep values apart that differ only by letter case.")
-    ] = False,
+    n_features: _shared.NFeatures = 1000,
+    save_model: _shared.SaveModel = None,
+    drop: _shared.Drop = None,
+    categorical: _shared.Categorical = None,
+    keep_case: _shared.KeepCase = False,
     encoding: _shared.Encoding = None,
     decimal: _shared.Decimal = None,
     date_order: _shared.DateOrder = None,

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from kinlearn._base.validation import check_count
 from kinlearn.tabular.dataset import Dataset
 from kinlearn.tabular.recipe import Recipe
 
@@ -19,12 +18,6 @@ def parse_split(split: str) -> tuple[str, str | None]:
     if split not in ("random", "new-tasks") and not (kind == "time" and time):
         raise ValueError(f"--split must be random, time:COLUMN or new-tasks, not {split!r}.")
     return kind, time or None
-
-
-def check_seed(seed: int) -> int:
-    if check_count("--seed", seed, 0) >= 2**32:
-        raise ValueError(f"--seed must be below {2**32}, not {seed}.")
-    return seed
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Reading a file or standard input a piece at a time, in constant memory."""
 
-import csv
 import gzip
 import io
 import os
@@ -14,12 +13,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from kinlearn.storage.read import read_table, text_chunks, tidy
+from kinlearn.storage.read import LONGEST_LINE, read_table, text_chunks, tidy
 from kinlearn.tabular.table import Dialect, Table
 
 # Part of the model: what is decided from "the first rows" is decided from this many.
 ROWS_PER_CHUNK = 2000
-LONGEST_LINE = 2**24
 _PARQUET_ROWS = 25 * ROWS_PER_CHUNK
 _WHOLE_FILES = (b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -83,7 +81,6 @@ def _parquet(path: Any, name: str) -> Iterator[Table]:
 
 
 def _delimited(file: Any, name: str, named: Sequence[str], encoding: str | None) -> Iterator[Table]:
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # a cell may be a document
     for table in text_chunks(_lines(file, name, encoding), name, named, ROWS_PER_CHUNK):
         if len(table.frame) < ROWS_PER_CHUNK:  # the foot of the file, where totals may stand
             yield tidy(table)

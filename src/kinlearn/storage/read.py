@@ -21,6 +21,7 @@ import polars as pl
 from kinlearn._base.memory import available_bytes
 from kinlearn.tabular.table import Dialect, Table, fold, no_such_column
 
+LONGEST_LINE = 2**24
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_ROWS = 100
 _ROWS_PER_CHUNK = 20_000
@@ -145,6 +146,7 @@ def text_chunks(
     lines: Iterator[str], name: str, named: Sequence[str], rows_per_chunk: int
 ) -> Iterator[Table]:
     """Delimited text as at least one table, reading no further ahead than the chunk in hand."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # a cell may be a document
     head = list(islice(lines, _HEADER_SEARCH_ROWS))
     if head and 4 * head[0].count("\0") > len(head[0]):
         raise ValueError(f"{name} is not UTF-8 text: if it is UTF-16, pass --encoding utf-16-le.")

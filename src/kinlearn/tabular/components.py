@@ -1,18 +1,15 @@
 """Fitted components of a raw table: what `embed` and `relate` save, and `predict` applies."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from kinlearn.tabular.dataset import MAX_COLUMNS
 from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.table import Table, fold, listing
-from kinlearn.tabular.text import Levels
-from kinlearn.tabular.variables import Variable, infer_kind, read_variables
+from kinlearn.tabular.variables import Variable
 
 
 @dataclass(repr=False, eq=False)
@@ -71,34 +68,6 @@ class RelationModel:
         return pl.DataFrame(_numbered("x_component", first) | _numbered("y_component", second))
 
 
-def read_columns(
-    table: Table, names: Sequence[str], categorical: Sequence[str], keep_case: bool
-) -> tuple[list[Variable], list[str]]:
-    """The variables of the columns `names`, and notes on how they were read."""
-    if len(names) > MAX_COLUMNS:
-        raise ValueError(f"{table.name} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
-    categories = {table.column(name).name for name in categorical}
-    advice = "; correct it, or name the column in --categorical or --drop"
-    variables, notes = [], []
-    for name in names:
-        kind = infer_kind(table, table.column(name))
-        kind = "category" if name in categories else kind
-        variables += read_variables(table, name, kind, keep_case, advice)
-    for name, part, values in variables:
-        if isinstance(values, Levels):
-            if values.respelled:
-                notes.append(
-                    f"In {name}, spellings of {listing(values.respelled, 3)} that differ by letter "
-                    "case were merged (--keep-case keeps them apart)."
-                )
-        elif part == "number" and _counts_rows(values):
-            warnings.warn(
-                f"Column {name!r} looks like a row number; if so, leave it out with --drop.",
-                stacklevel=3,
-            )
-    return variables, notes
-
-
 def features_of(recipe: Recipe, variables: list[Variable], n_rows: int) -> np.ndarray:
     return recipe.design(variables, np.arange(n_rows), np.zeros(n_rows))[:, 1:]
 
@@ -112,8 +81,3 @@ def _new_features(recipe: Recipe, table: Table, keep_case: bool) -> np.ndarray:
 
 def _numbered(title: str, values: np.ndarray) -> dict[str, np.ndarray]:
     return {f"{title}_{number}": column for number, column in enumerate(values.T, 1)}
-
-
-def _counts_rows(values: np.ndarray) -> bool:
-    steps = np.diff(values)
-    return len(values) >= 20 and bool((steps > 0).all() and (steps == 1).mean() > 0.95)

@@ -12,10 +12,9 @@ from kinlearn.tabular.dates import read_dates
 from kinlearn.tabular.numbers import read_numbers
 from kinlearn.tabular.table import Table, listing
 from kinlearn.tabular.text import MISSING, Levels, read_levels
-from kinlearn.tabular.variables import Variable, infer_kind, read_variables
+from kinlearn.tabular.variables import Variable, case_notes, infer_kind, read_columns
 
 MAX_CLASSES = 100
-MAX_COLUMNS = 5000
 
 
 @dataclass(frozen=True)
@@ -50,14 +49,10 @@ def read_dataset(
         check_choice("--target-type", target_type, ["number", "label"])
     target = table.column(target).name
     task = table.column(task).name if task else None
-    dropped, categories = (
-        {table.column(name).name for name in given} for given in (drop, categorical)
-    )
+    dropped = {table.column(name).name for name in drop}
     if target == task or target in dropped or task in dropped:
         raise ValueError("The target, the task and the dropped columns must all be different.")
     names = [name for name in table.frame.columns if name not in {target, task, *dropped}]
-    if len(names) > MAX_COLUMNS:
-        raise ValueError(f"{table.name} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
 
     if task:
         table = without_missing(table, read_tasks(table, task, keep_case), task)
@@ -67,32 +62,12 @@ def read_dataset(
         table, target, _read_target(table, target, target_type, keep_case), target_type
     )
 
-    variables = []
-    for name in names:
-        kind = infer_kind(table, table.column(name))
-        advice = "; correct it, or name the column in --categorical or --drop"
-        variables += read_variables(
-            table, name, "category" if name in categories else kind, keep_case, advice
-        )
+    variables, column_notes = read_columns(table, names, categorical, keep_case)
     tasks = read_tasks(table, task, keep_case)
-    notes = list(table.notes)
-    for title, column in [
-        (task, tasks),
-        (target, values),
-        *((v.column, v.values) for v in variables),
-    ]:
-        if isinstance(column, Levels) and column.respelled:
-            notes.append(
-                f"In {title}, spellings of {listing(column.respelled, 3)} that differ by letter "
-                "case were merged (--keep-case keeps them apart)."
-            )
+    notes = [*table.notes, *case_notes(task, tasks), *case_notes(target, values), *column_notes]
     for variable in variables:
-        _warn_if_suspect(variable, y)
+        _warn_of_a_copy(variable, y)
     return Dataset(target, task, y, classes, tasks, read_time(table, time), variables, notes)
-
-
-def as_names(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
 
 
 def read_tasks(table: Table, task: str | None, keep_case: bool) -> Levels:
@@ -168,21 +143,10 @@ def read_time(table: Table, name: str | None) -> np.ndarray | None:
     return time
 
 
-def _warn_if_suspect(variable: Variable, y: np.ndarray) -> None:
-    values, name = variable.values, variable.column
-    if (
-        variable.part != "number"
-        or isinstance(values, Levels)
-        or len(y) < 20
-        or not min(values.std(), y.std()) > 0
-    ):
+def _warn_of_a_copy(variable: Variable, y: np.ndarray) -> None:
+    name, part, values = variable
+    if part != "number" or isinstance(values, Levels) or len(y) < 20:
         return
-    if abs(np.corrcoef(values, y)[0, 1]) > 0.9999:
+    if min(values.std(), y.std()) > 0 and abs(np.corrcoef(values, y)[0, 1]) > 0.9999:
         doubt = "looks like a copy of the target; if so, leave it out with --drop"
-    elif "date" in name.casefold() and values.min() > 20_000 and values.max() < 60_000:
-        doubt = "looks like a spreadsheet's date numbers, but is used as a plain number"
-    elif (np.diff(values) == 1).mean() > 0.95:
-        doubt = "looks like a row number; if so, leave it out with --drop"
-    else:
-        return
-    warnings.warn(f"Column {name!r} {doubt}.", stacklevel=5)
+        warnings.warn(f"Column {name!r} {doubt}.", stacklevel=4)

@@ -1,5 +1,7 @@
 """A table's columns as variables: what kind each is, and its values. Nothing here is learned."""
 
+import warnings
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -7,11 +9,12 @@ import polars as pl
 
 from kinlearn.tabular.dates import looks_like_dates, read_dates
 from kinlearn.tabular.numbers import looks_numeric, read_numbers
-from kinlearn.tabular.table import Table
+from kinlearn.tabular.table import Table, listing
 from kinlearn.tabular.text import MISSING, Levels, read_levels, value_text
 
 Kind = Literal["number", "category", "date"]
 
+MAX_COLUMNS = 5000
 _SAMPLE = 2000
 _CYCLES = {
     "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
@@ -72,3 +75,44 @@ def read_variables(
         levels = Levels(codes, [*names, MISSING], [*names, "(missing)"], [])
         variables.append(Variable(name, part, levels))
     return variables
+
+
+def read_columns(
+    table: Table, names: Sequence[str], categorical: Sequence[str], keep_case: bool
+) -> tuple[list[Variable], list[str]]:
+    """The variables of the columns `names`, and notes on how they were read."""
+    if len(names) > MAX_COLUMNS:
+        raise ValueError(f"{table.name} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
+    categories = {table.column(name).name for name in categorical}
+    advice = "; correct it, or name the column in --categorical or --drop"
+    variables, notes = [], []
+    for name in names:
+        kind = infer_kind(table, table.column(name))
+        variables += read_variables(
+            table, name, "category" if name in categories else kind, keep_case, advice
+        )
+    for name, part, values in variables:
+        notes += case_notes(name, values)
+        if part == "number" and isinstance(values, np.ndarray) and (doubt := _doubt(name, values)):
+            warnings.warn(f"Column {name!r} {doubt}.", stacklevel=4)
+    return variables, notes
+
+
+def case_notes(name: str | None, values: np.ndarray | Levels) -> list[str]:
+    if not (isinstance(values, Levels) and values.respelled):
+        return []
+    return [
+        f"In {name}, spellings of {listing(values.respelled, 3)} that differ by letter case were "
+        "merged (--keep-case keeps them apart)."
+    ]
+
+
+def _doubt(name: str, values: np.ndarray) -> str | None:
+    if len(values) < 20:
+        return None
+    if "date" in name.casefold() and values.min() > 20_000 and values.max() < 60_000:
+        return "looks like a spreadsheet's date numbers, but is used as a plain number"
+    steps = np.diff(values)
+    if (steps > 0).all() and (steps == 1).mean() > 0.95:
+        return "looks like a row number; if so, leave it out with --drop"
+    return None

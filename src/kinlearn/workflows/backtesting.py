@@ -10,10 +10,11 @@ import polars as pl
 from kinlearn._base.validation import check_count
 from kinlearn.evaluation.policies import PolicyComparison, replay
 from kinlearn.evaluation.progress import Listener, Progress
-from kinlearn.evaluation.splits import Splitter, check_seed
+from kinlearn.evaluation.splits import Splitter
 from kinlearn.storage.read import read_table
-from kinlearn.tabular.dataset import as_names, read_dataset
+from kinlearn.tabular.dataset import read_dataset
 from kinlearn.tabular.table import Dialect
+from kinlearn.workflows._options import as_list
 from kinlearn.workflows.fitting import as_plain
 
 DEFAULT_BATCHES, FEWEST_BATCHES, MOST_BATCHES = 10, 4, 200
@@ -69,11 +70,11 @@ def backtest(
     for name, value, least in (("--batch-size", batch_size, 2), ("--max-changes", max_changes, 0)):
         if value is not None:
             check_count(name, value, least)
-    drop, categorical = [*as_names(drop), *([time] if time else [])], as_names(categorical)
+    drop, categorical = [*as_list(drop), *([time] if time else [])], as_list(categorical)
     named = [name for name in (target, task, *drop, *categorical) if name]
     table = read_table(data, named, Dialect(encoding, decimal, date_order))
     dataset = read_dataset(table, target, task, time, drop, categorical, target_type, keep_case)
-    splitter, rows = Splitter(dataset, "random", check_seed(seed)), np.arange(len(dataset.y))
+    splitter, rows = Splitter(dataset, "random"(seed)), np.arange(len(dataset.y))
     if batch_size is None:
         numbers = splitter.time_blocks(rows, DEFAULT_BATCHES)
     else:

@@ -15,9 +15,10 @@ from kinlearn.storage.atomic import PathLike, check_output
 from kinlearn.storage.models import check_model_output, save
 from kinlearn.storage.read import read_table
 from kinlearn.storage.write import check_table_name, write_table
-from kinlearn.tabular.components import EmbeddingModel, features_of, read_columns
+from kinlearn.tabular.components import EmbeddingModel, features_of
 from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.table import Dialect
+from kinlearn.tabular.variables import read_columns
 from kinlearn.workflows._options import as_list, check_seed
 
 

@@ -12,16 +12,17 @@ from kinlearn.evaluation import comparison
 from kinlearn.evaluation.comparison import TITLES, Comparison
 from kinlearn.evaluation.metrics import Difference
 from kinlearn.evaluation.progress import Listener, Progress
-from kinlearn.evaluation.splits import Splitter, check_seed, parse_split
+from kinlearn.evaluation.splits import Splitter, parse_split
 from kinlearn.evaluation.tuning import SVMS, Choice, Tuner, tuning_rows
 from kinlearn.kernels.functions import KERNELS
 from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.models import check_model_output, save
 from kinlearn.storage.read import read_table
-from kinlearn.tabular.dataset import Dataset, as_names, read_dataset
+from kinlearn.tabular.dataset import Dataset, read_dataset
 from kinlearn.tabular.model import TableModel
 from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.table import Dialect
+from kinlearn.workflows._options import as_list
 from kinlearn.workflows.showing import overview
 
 _FINAL_TOL = 1e-5
@@ -80,12 +81,12 @@ def fit(
     if output is not None:
         check_model_output(output, [data])
 
-    drop, categorical = as_names(drop), as_names(categorical)
+    drop, categorical = as_list(drop), as_list(categorical)
     named = [name for name in (target, task, time, *drop, *categorical) if name]
     table = read_table(data, named, Dialect(encoding, decimal, date_order))
     dataset = read_dataset(table, target, task, time, drop, categorical, target_type, keep_case)
     families = _families(dataset, model, kernel)
-    splitter = Splitter(dataset, kind, check_seed(seed))
+    splitter = Splitter(dataset, kind(seed))
     _check_split(splitter, table.name)
 
     rows = np.arange(len(dataset.y))

@@ -13,10 +13,10 @@ from kinlearn.evaluation.progress import Listener, Progress
 from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.models import check_model_output, save
 from kinlearn.storage.read import read_table
-from kinlearn.tabular.components import RelationModel, features_of, read_columns
+from kinlearn.tabular.components import RelationModel, features_of
 from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.table import Dialect, Table, fold, listing
-from kinlearn.tabular.variables import Variable
+from kinlearn.tabular.variables import Variable, read_columns
 from kinlearn.workflows._options import as_list, check_seed
 from kinlearn.workflows.pairing import rank_pairs
 

@@ -39,9 +39,8 @@ _DEFAULTS: dict[str, Any] = {
     "bits": 18,
 }
 _MOST_BITS = 24
-_INTERCEPT_SCALING = (
-    0.25  # rows have a length near 1, and the intercept must not take half of each step
-)
+# Rows have a length near 1, and the intercept must not take half of each step.
+_INTERCEPT_SCALING = 0.25
 
 
 @dataclass

@@ -11,7 +11,7 @@ from kinlearn.evaluation.comparison import FEWEST_ROWS, plan_folds
 from kinlearn.evaluation.policies import PolicyComparison, compare_once
 from kinlearn.evaluation.progress import Listener, Progress
 from kinlearn.evaluation.refresh import Linear, refresh
-from kinlearn.evaluation.splits import Splitter, check_seed, parse_split
+from kinlearn.evaluation.splits import Splitter, parse_split
 from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.models import check_model_output, save
 from kinlearn.storage.read import read_table
@@ -86,7 +86,7 @@ def update(
     recipe = old.recipe.extended(dataset.variables, rows)
     for surprise in recipe.surprises(dataset.variables):
         warnings.warn(surprise, stacklevel=2)
-    splitter = Splitter(dataset, kind, check_seed(seed), recipe)
+    splitter = Splitter(dataset, kind(seed), recipe)
     planes = RefreshedModel(old.estimator.planes_).grown(
         len(dataset.tasks.keys), len(recipe.centre)
     )
