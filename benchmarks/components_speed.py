@@ -58,12 +58,21 @@ def cca():
     theirs, (maps, weights) = timed(lambda: numpy_cca(doubles, gammas), budget=6)
     A, B = (m.transform(v.astype(float)) @ w for m, v, w in zip(maps, tune, weights, strict=True))
     score = sum(np.corrcoef(a, b)[0, 1] for a, b in zip(A.T, B.T, strict=True))
-    bare, _ = timed(lambda: bare_products(views), budget=4)
+    # In turns, so that a change in the machine's load falls on both.
+    runs = (lambda: model.fit(*views), lambda: bare_products(views))
+    paired, bare = np.median([[timed(run, 1)[0] for run in runs] for _ in range(5)], axis=0)
     accuracy = f"correlation {model.score(*tune):.2f} against {score:.2f}"
     peer = f"`Nystroem` and NumPy: {duration(theirs)}"
     return [
         ["CCA", shown, peer, times(theirs / ours), "4x", accuracy],
-        ["CCA", "", f"bare products: {duration(bare)}", f"{bare / ours:.0%}", "70%", ""],
+        [
+            "CCA",
+            duration(paired),
+            f"bare products: {duration(bare)}",
+            f"{bare / paired:.0%}",
+            "70%",
+            "",
+        ],
     ]
 
 

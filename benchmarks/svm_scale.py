@@ -1,5 +1,6 @@
 """A million rows: time beside one XᵀX, memory beside the data, and growth with rows."""
 
+import numpy as np
 from common import duration, peak_memory, table, timed, times
 from svm_data import dense_tasks
 
@@ -16,10 +17,11 @@ def report():
     X, y = dense_tasks(1_000_000, 20, 1000)
     fit(X, y)
     memory = peak_memory() - after_imports
-    seconds, _ = timed(lambda: fit(X, y), 5, 20)
     features = X[:, 1:].copy()
-    product, _ = timed(lambda: features.T @ features, 21)
-    two_threads, _ = timed(lambda: fit(X, y, 2), 5)
+    # In turns, so that a change in the machine's load falls on all three.
+    runs = [(lambda: fit(X, y), 1), (lambda: features.T @ features, 11), (lambda: fit(X, y, 2), 1)]
+    turns = [[timed(*run)[0] for run in runs] for _ in range(7)]
+    seconds, product, two_threads = np.median(turns, axis=0)
     tenth, _ = timed(lambda: fit(X[:100_000], y[:100_000]))
     small = dense_tasks(100_000, 20, 100)
     few_tasks, _ = timed(lambda: fit(*small))

@@ -129,6 +129,7 @@ def moments_of(
                 yield [m.values(part, dtype) for m, part in zip(maps, parts, strict=True)]
 
     with np.errstate(over="ignore", invalid="ignore"):
+        np.setbufsize(256)  # or NumPy copies each row through its buffer; errstate restores it
         moments = Moments.of(blocks(), dtype)
     if not np.isfinite(moments.scatter.diagonal()).all():
         raise ValueError("The features overflow: scale the columns, or lower gamma.")

@@ -146,6 +146,8 @@ def _dense_rbf(rows: np.ndarray, landmarks: np.ndarray, gamma: float, dtype: Any
     centre, root = np.median(landmarks[:: 1 + len(landmarks) // 16], axis=0), (2 * gamma) ** 0.5
     if rows.dtype == dtype:
         centre = centre.astype(dtype)  # or each block would pass through float64
+    if rows.dtype == dtype == np.float32:  # any centre will do, and this one spares a conversion
+        centre = centre.astype(dtype)
     sides = []
     for side, points in enumerate((rows, landmarks)):
         padded = np.ones((len(points), points.shape[1] + 2), dtype)

@@ -48,6 +48,7 @@ class Moments(NamedTuple):
             block = room[: len(parts[0])]
             for part, shift, start, stop in zip(parts, shifts, edges, edges[1:], strict=False):
                 np.subtract(part, shift, out=block[:, start:stop], casting="same_kind")
+            del parts, part  # the next block then gets their memory, which is still in the cache
             n_rows += len(block)
             total += np.ones(len(block), dtype) @ block
             products += np.matmul(block.T, block, out=square)

@@ -15,7 +15,7 @@ _START_OFFSET = 0.5
 _MOST_CENTRING = 0.3
 _STEP_FRACTION = 0.99
 # Snapping removes most of the gap, so it is first tried this many times above the tolerance.
-_FIRST_SNAP = 30.0
+_FIRST_SNAP = 100.0
 _ROUNDING = 1e-15
 
 
@@ -23,21 +23,25 @@ class _Hinges:
     """The barrier's variables (see the loops), divided among threads by rows."""
 
     def __init__(self, design: Design, loss: Loss, scores: np.ndarray) -> None:
+        # Masks multiply instead of selecting: np.where is slow on rows in no order.
         rises = loss.hi > 0
-        costs = [np.where(rises, loss.hi, loss.lo)]
-        if (rises & (loss.lo < 0)).any():
-            costs.append(np.where(rises, loss.lo, 0.0))
+        second = loss.lo * rises
+        costs = [loss.hi + (loss.lo - second)] + [second] * bool(second.any())
         self.mass = self.slack = self.loss = 0.0
         self._states = []
+        scores -= loss.target
         for cost in costs:
-            margin = np.where(cost > 0, 1.0, -1.0) * (scores - loss.target) + loss.epsilon
-            above = np.maximum(margin, 0.0) + _START_OFFSET
+            margin, size = np.sign(cost), np.abs(cost)
+            margin *= scores
+            margin += loss.epsilon
+            above = np.maximum(margin, 0.0)
+            above += _START_OFFSET
             below = np.subtract(above, margin, out=margin)
             self._states.append(
                 (cost, np.full(len(cost), 0.5), above, below, np.zeros(len(cost), np.int8))
             )
-            self.mass += 2 * float(np.abs(cost).sum())
-            self.slack += inner(np.abs(cost), above + below) / 2
+            self.mass += 2 * float(size.sum())
+            self.slack += (inner(size, above) + inner(size, below)) / 2
         self._workers = design.workers
         cuts = np.linspace(0, len(scores), self._workers.shares(10 * len(scores)) + 1).astype(int)
         self._spans = [slice(*span) for span in pairwise(cuts)]

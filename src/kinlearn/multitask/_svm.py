@@ -179,12 +179,10 @@ class MultiTaskNPSVC(MultiTaskSVM):
         epsilon = self._numbers("epsilon", self.epsilon, above=False)[index]
         side = -self._planes()[index].own  # where the other class belongs
         is_own = is_positive == (side < 0)
-        return Loss(
-            np.where(is_own, 0.0, side),
-            np.where(is_own, epsilon, 0.0),
-            np.where(is_own, -C_own, min(side * C, 0.0)) * weights,
-            np.where(is_own, C_own, max(side * C, 0.0)) * weights,
-        )
+        own = weights * is_own
+        band, hinge = C_own * own, side * C * (weights - own)
+        lo, hi = (hinge - band, band) if side < 0 else (-band, hinge + band)
+        return Loss(float(side) * ~is_own, epsilon * is_own, lo, hi)
 
 
 class MultiTaskTwinSVC(MultiTaskSVM):

@@ -23,7 +23,7 @@ LOSS, SQUARE, SIGN, STEP, _LOSS, _SQUARE, _STEP, _LOG, _SHIFT, _LOG_STEP, _SLOPE
 WORK_ROWS = 11
 NO_LENGTH = 1e-100  # a row this short cannot move anything
 
-_AHEAD = 4  # entries between asking for a row of weights and using it
+_AHEAD = 12  # entries between asking for a row of weights and using it
 _SCATTER = 6  # fewer than one task in this many are moved one by one
 _HASTY_ROUNDS = 16
 
@@ -237,10 +237,18 @@ def _dot(weights: Array, values: Array, columns: Array, step: int, out: Array) -
     k, flat = len(out), len(columns) - 1
     for j in range(k):
         out[j] = weights[-1, j]
-    for e in range(len(values)):
-        ahead = np.int64(columns[min(e + _AHEAD, flat)]) * k
-        for j in range(0, k, step):
-            prefetch(weights, ahead + j)
+    whole = len(values) // 4 * 4
+    for e in range(0, whole, 4):  # four at a time: `out` is then read and written less often
+        for later in range(e + _AHEAD, e + _AHEAD + 4):
+            ahead = np.int64(columns[min(later, flat)]) * k
+            for j in range(0, k, step):
+                prefetch(weights, ahead + j)
+        v0, v1, v2, v3 = values[e], values[e + 1], values[e + 2], values[e + 3]
+        r0, r1 = weights[columns[e]], weights[columns[e + 1]]
+        r2, r3 = weights[columns[e + 2]], weights[columns[e + 3]]
+        for j in range(k):
+            out[j] += v0 * r0[j] + v1 * r1[j] + v2 * r2[j] + v3 * r3[j]
+    for e in range(whole, len(values)):
         value, row = values[e], weights[columns[e]]
         for j in range(k):
             out[j] += value * row[j]

@@ -14,7 +14,7 @@ from kinlearn.evaluation.splits import Splitter
 from kinlearn.storage.read import read_table
 from kinlearn.tabular.dataset import read_dataset
 from kinlearn.tabular.table import Dialect
-from kinlearn.workflows._options import as_list
+from kinlearn.workflows._options import as_list, check_seed
 from kinlearn.workflows.fitting import as_plain
 
 DEFAULT_BATCHES, FEWEST_BATCHES, MOST_BATCHES = 10, 4, 200
@@ -74,7 +74,7 @@ def backtest(
     named = [name for name in (target, task, *drop, *categorical) if name]
     table = read_table(data, named, Dialect(encoding, decimal, date_order))
     dataset = read_dataset(table, target, task, time, drop, categorical, target_type, keep_case)
-    splitter, rows = Splitter(dataset, "random"(seed)), np.arange(len(dataset.y))
+    splitter, rows = Splitter(dataset, "random", check_seed(seed)), np.arange(len(dataset.y))
     if batch_size is None:
         numbers = splitter.time_blocks(rows, DEFAULT_BATCHES)
     else:

@@ -22,7 +22,7 @@ from kinlearn.tabular.dataset import Dataset, read_dataset
 from kinlearn.tabular.model import TableModel
 from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.table import Dialect
-from kinlearn.workflows._options import as_list
+from kinlearn.workflows._options import as_list, check_seed
 from kinlearn.workflows.showing import overview
 
 _FINAL_TOL = 1e-5
@@ -86,7 +86,7 @@ def fit(
     table = read_table(data, named, Dialect(encoding, decimal, date_order))
     dataset = read_dataset(table, target, task, time, drop, categorical, target_type, keep_case)
     families = _families(dataset, model, kernel)
-    splitter = Splitter(dataset, kind(seed))
+    splitter = Splitter(dataset, kind, check_seed(seed))
     _check_split(splitter, table.name)
 
     rows = np.arange(len(dataset.y))

@@ -20,6 +20,7 @@ from kinlearn.tabular.model import TableModel
 from kinlearn.tabular.new_rows import read_new_rows
 from kinlearn.tabular.planes import RefreshedModel
 from kinlearn.tabular.table import Dialect
+from kinlearn.workflows._options import check_seed
 from kinlearn.workflows.diffing import Diff, diff
 from kinlearn.workflows.fitting import as_plain
 from kinlearn.workflows.predicting import open_fitted
@@ -86,7 +87,7 @@ def update(
     recipe = old.recipe.extended(dataset.variables, rows)
     for surprise in recipe.surprises(dataset.variables):
         warnings.warn(surprise, stacklevel=2)
-    splitter = Splitter(dataset, kind(seed), recipe)
+    splitter = Splitter(dataset, kind, check_seed(seed), recipe)
     planes = RefreshedModel(old.estimator.planes_).grown(
         len(dataset.tasks.keys), len(recipe.centre)
     )

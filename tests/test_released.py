@@ -1,0 +1,52 @@
+"""The two promises: released calls keep working, and released model files keep opening."""
+
+import inspect
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer
+from synthetic import related_labels, shops
+
+import kinlearn
+from kinlearn.cli import app
+from kinlearn.storage.formats import CLASS_NAMES
+
+FIXTURES = Path(__file__).parent / "fixtures"
+FOLDER = FIXTURES / "format1" / "multitask"
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+
+
+def interface():
+    """Each public name's parameters, in order, and each command's flags."""
+    found = {}
+    for name in kinlearn.__all__:
+        if not name.endswith(("Warning", "Result", "Model")):
+            found[name] = list(inspect.signature(getattr(kinlearn, name)).parameters)
+    for name, command in typer.main.get_command(app).commands.items():
+        flags = [flag for each in command.params for flag in each.opts if flag.startswith("-")]
+        found[f"kinlearn {name}"] = flags
+    return found
+
+
+def test_released_names_parameters_and_flags_remain():
+    today = interface()
+    for name, released in json.loads((FIXTURES / "interface.json").read_text()).items():
+        assert [each for each in today[name] if each in released] == released, name
+
+
+def outputs(model):
+    if isinstance(model, kinlearn.TableModel):
+        return kinlearn.predict(model, shops(6)).select("^(score|prob.*|lower|upper)$").to_numpy()
+    return getattr(model, "decision_function", model.predict)(related_labels(n=6, d=2)[0])
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_format_1_files_give_their_results(name):
+    np.testing.assert_allclose(outputs(kinlearn.load(FOLDER / name)), EXPECTED[name], atol=1e-9)
+
+
+def test_every_class_that_can_be_saved_is_in_a_fixture():
+    headers = b"".join(np.load(path)["kinlearn"].tobytes() for path in FIXTURES.rglob("*.npz"))
+    assert not [name for name in CLASS_NAMES if f'"class": "{name}"'.encode() not in headers]
