@@ -86,7 +86,9 @@ class Departures:
         sample = [self.members[task] for task in chosen]
         spec = self._spec(self.pooled, intercept_penalty=intercept_penalty)
         batches = (self._batch(members, spec) for members in sample)
-        alphas = max(batch.top(1.0) / factor for batch, factor in batches) * _SHARES
+        top = max(batch.top(1.0) / factor for batch, factor in batches)
+        # Where the target is constant within every task, that top is a rounding error.
+        alphas = (top if top > 1e-9 * self.alphas[0] else self.alphas[0]) * _SHARES
         losses, tol = [], max(spec.tol, _TUNING_TOL)
         for train, test in folds:
             pooled = Batch(*self.rows.take(train), self.pooled_spec).path(0.0, self.alphas)
