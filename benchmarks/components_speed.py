@@ -3,7 +3,7 @@
 import tracemalloc
 
 import numpy as np
-from common import duration, read, table, timed, times
+from common import duration, in_turns, read, table, timed, times
 from components_data import TRAIN, halves, mnist
 from sklearn.cluster import SpectralClustering
 from sklearn.decomposition import KernelPCA
@@ -58,9 +58,7 @@ def cca():
     theirs, (maps, weights) = timed(lambda: numpy_cca(doubles, gammas), budget=6)
     A, B = (m.transform(v.astype(float)) @ w for m, v, w in zip(maps, tune, weights, strict=True))
     score = sum(np.corrcoef(a, b)[0, 1] for a, b in zip(A.T, B.T, strict=True))
-    # In turns, so that a change in the machine's load falls on both.
-    runs = (lambda: model.fit(*views), lambda: bare_products(views))
-    paired, bare = np.median([[timed(run, 1)[0] for run in runs] for _ in range(5)], axis=0)
+    paired, bare = in_turns(lambda: model.fit(*views), lambda: bare_products(views))
     accuracy = f"correlation {model.score(*tune):.2f} against {score:.2f}"
     peer = f"`Nystroem` and NumPy: {duration(theirs)}"
     return [

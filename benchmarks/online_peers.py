@@ -3,7 +3,7 @@
 import time
 
 import numpy as np
-from common import duration, table, timed, times
+from common import duration, in_turns, table, timed, times
 from online_data import rcv1, reuters
 from river.linear_model import PAClassifier
 from sklearn.linear_model import SGDClassifier
@@ -62,12 +62,16 @@ def ours_per_row(X, Y):
 
 def measure(X, Y):
     first = timed(lambda: ours().fit(X, Y), repeats=1)[0]
-    own, model = timed(lambda: ours().fit(X, Y))
     single, columns = X.astype(np.float32), np.ascontiguousarray(Y.T)
     ours().fit(single, Y)
-    own_single = timed(lambda: ours().fit(single, Y))[0]
-    peer, weights = timed(lambda: scikit_learn(X, columns), budget=4)
-    peer_single = timed(lambda: scikit_learn(single, columns), budget=4)[0]
+    model, weights = ours().fit(X, Y), scikit_learn(X, columns)
+    own, own_single, peer, peer_single, *by_norm = in_turns(
+        lambda: ours().fit(X, Y),
+        lambda: ours().fit(single, Y),
+        lambda: scikit_learn(X, columns),
+        lambda: scikit_learn(single, columns),
+        *(lambda settings=settings: ours(**settings).fit(X, Y) for settings in NORMS.values()),
+    )
     river, row = river_per_row(X, Y[:, :100]), ours_per_row(X, Y[:, :100])
     river_pass = river * Y.size / 100
 
@@ -88,8 +92,7 @@ def measure(X, Y):
         ("a single row with 100 labels", ""): duration(row),
         ("river, a single row", "10x"): against(river, row),
     }
-    for name, settings in NORMS.items():
-        seconds = timed(lambda settings=settings: ours(**settings).fit(X, Y))[0]
+    for name, seconds in zip(NORMS, by_norm, strict=True):
         figures[f"one pass under {name}", "at most 2x L1"] = against(seconds, own)
     return figures
 

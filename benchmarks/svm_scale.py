@@ -1,7 +1,6 @@
 """A million rows: time beside one XᵀX, memory beside the data, and growth with rows."""
 
-import numpy as np
-from common import duration, peak_memory, table, timed, times
+from common import duration, in_turns, peak_memory, table, times
 from svm_data import dense_tasks
 
 from kinlearn import MultiTaskNPSVC
@@ -18,13 +17,14 @@ def report():
     fit(X, y)
     memory = peak_memory() - after_imports
     features = X[:, 1:].copy()
-    # In turns, so that a change in the machine's load falls on all three.
-    runs = [(lambda: fit(X, y), 1), (lambda: features.T @ features, 11), (lambda: fit(X, y, 2), 1)]
-    turns = [[timed(*run)[0] for run in runs] for _ in range(7)]
-    seconds, product, two_threads = np.median(turns, axis=0)
-    tenth, _ = timed(lambda: fit(X[:100_000], y[:100_000]))
     small = dense_tasks(100_000, 20, 100)
-    few_tasks, _ = timed(lambda: fit(*small))
+    seconds, product, two_threads, tenth, few_tasks = in_turns(
+        lambda: fit(X, y),
+        lambda: features.T @ features,
+        lambda: fit(X, y, 2),
+        lambda: fit(X[:100_000], y[:100_000]),
+        lambda: fit(*small),
+    )
     return table(
         ["measure", "kinlearn", "against", "ratio", "target"],
         [

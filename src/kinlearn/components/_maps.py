@@ -130,7 +130,7 @@ def moments_of(
 
     with np.errstate(over="ignore", invalid="ignore"):
         np.setbufsize(256)  # or NumPy copies each row through its buffer; errstate restores it
-        moments = Moments.of(blocks(), dtype)
+        moments = Moments.of(blocks(), dtype, overwrite=True)
     if not np.isfinite(moments.scatter.diagonal()).all():
         raise ValueError("The features overflow: scale the columns, or lower gamma.")
     return moments

@@ -1,6 +1,7 @@
 """The mean and scatter of features, added up over blocks of rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,11 @@ BLOCK_ROWS = 4096
 
 def row_blocks(n_rows: int) -> Iterator[slice]:
     return (slice(start, start + BLOCK_ROWS) for start in range(0, n_rows, BLOCK_ROWS))
+
+
+def _shifted(part: np.ndarray, shift: np.ndarray, dtype: type, overwrite: bool) -> np.ndarray:
+    out = part if overwrite and part.dtype == dtype else np.empty(part.shape, dtype)
+    return np.subtract(part, shift, out=out, casting="same_kind")
 
 
 class Moments(NamedTuple):
@@ -30,30 +36,35 @@ class Moments(NamedTuple):
     epsilon: float
 
     @classmethod
-    def of(cls, blocks: Iterable[Sequence[np.ndarray]], dtype: type = np.float64) -> "Moments":
+    def of(
+        cls,
+        blocks: Iterable[Sequence[np.ndarray]],
+        dtype: type = np.float64,
+        overwrite: bool = False,
+    ) -> "Moments":
         """Each block is a list of arrays that lie side by side. Products are taken in `dtype`.
 
-        Subtracting the first block's mean keeps the products small, so that float32 is enough.
+        Subtracting the first block's mean keeps the products small, so that float32 is enough. With
+        `overwrite`, arrays of that dtype are shifted in place, which saves a copy.
         """
         n_rows = 0
         for parts in blocks:
             if not n_rows:
                 shifts = [part.mean(axis=0) for part in parts]
                 edges = np.cumsum([0, *map(len, shifts)])
+                spans = [slice(*pair) for pair in pairwise(edges)]
                 total, products = np.zeros(edges[-1]), np.zeros((edges[-1], edges[-1]))
-                room = np.empty((0, edges[-1]), dtype)
-                square: np.ndarray = np.empty(products.shape, dtype)
-            if len(room) < len(parts[0]):
-                room = np.empty((len(parts[0]), edges[-1]), dtype)
-            block = room[: len(parts[0])]
-            for part, shift, start, stop in zip(parts, shifts, edges, edges[1:], strict=False):
-                np.subtract(part, shift, out=block[:, start:stop], casting="same_kind")
-            del parts, part  # the next block then gets their memory, which is still in the cache
-            n_rows += len(block)
-            total += np.ones(len(block), dtype) @ block
-            products += np.matmul(block.T, block, out=square)
+            parts = [_shifted(*pair, dtype, overwrite) for pair in zip(parts, shifts, strict=True)]
+            n_rows += len(parts[0])
+            for a, span in enumerate(spans):
+                total[span] += np.ones(len(parts[a]), dtype) @ parts[a]
+                for b in range(a + 1):
+                    products[span, spans[b]] += parts[a].T @ parts[b]
+            del parts  # the next block then gets their memory, which is still in the cache
         if not n_rows:
             raise ValueError("Moments need at least one row.")
+        for span in spans:
+            products[: span.start, span] = products[span, : span.start].T
         products -= np.outer(total, total / n_rows)
         mean = np.concatenate(shifts) + total / n_rows
         return cls(n_rows, mean, products, float(np.finfo(dtype).eps))

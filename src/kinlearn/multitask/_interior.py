@@ -42,6 +42,7 @@ class _Hinges:
             )
             self.mass += 2 * float(size.sum())
             self.slack += (inner(size, above) + inner(size, below)) / 2
+        self.pull, self.curvature, self.rates = np.zeros((3, len(scores)))  # scratch
         self._workers = design.workers
         cuts = np.linspace(0, len(scores), self._workers.shares(10 * len(scores)) + 1).astype(int)
         self._spans = [slice(*span) for span in pairwise(cuts)]
@@ -60,11 +61,19 @@ class _Hinges:
 
         return [result for part in self._workers.map(run_span, self._spans) for result in part]
 
+    def gather(self, loop: Callable[..., Any], *inputs: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The pull and curvature that `loop` adds up, valid until the next call."""
+        self.pull.fill(0.0)
+        self.curvature.fill(0.0)
+        self.run(loop, (*inputs[:1], self.pull, self.curvature), *inputs[1:])
+        return self.pull, self.curvature
+
     def longest_step(
         self, predicted: np.ndarray, change: np.ndarray, aim: float, keep: float
     ) -> tuple[float, float]:
         """The step that reaches a bound, and the step's second-order complementarity."""
-        rates = np.zeros(len(change))
+        rates = self.rates
+        rates.fill(0.0)
         second_order = sum(self.run(loops.measure_step, (predicted, change, rates), aim, keep))
         return 1.0 / max(float(rates.max()), _ROUNDING), second_order
 
@@ -79,7 +88,7 @@ def solve_interior_point(design: Design, loss: Loss, tol: float, max_iter: int |
     snap_below, lowest = _FIRST_SNAP * tol, np.inf
     last = max_iter or MAX_ITER
     for n_iter in range(1, last + 1):
-        length = _advance(design, hinges, weights, len(loss.lo))
+        length = _advance(design, hinges, weights)
         estimate = hinges.slack / (hinges.loss + design.squared_norm(weights) / 2)
         lowest = min(lowest, hinges.slack)
         # Past the reach of the arithmetic, steps vanish or the slack climbs again.
@@ -103,10 +112,10 @@ def _least_squares_start(design: Design, loss: Loss) -> np.ndarray:
     return design.factor(curvature)(curvature * loss.target, 0.0)
 
 
-def _advance(design: Design, hinges: _Hinges, weights: np.ndarray, n_rows: int) -> float:
+def _advance(design: Design, hinges: _Hinges, weights: np.ndarray) -> float:
     """One iteration, on `hinges` and `weights` in place. Returns the step's length."""
-    pull, curvature = np.zeros(n_rows), np.zeros(n_rows)
-    hinges.run(loops.add_pull, (np.zeros(n_rows), pull, curvature), 0.0, 0.0)
+    # With nothing kept of the predictor, any finite array can stand for it.
+    pull, curvature = hinges.gather(loops.add_pull, hinges.rates, 0.0, 0.0)
     solve = design.factor(curvature)
     predicted = design.scores(solve(pull, weights))
     length, second_order = hinges.longest_step(predicted, predicted, 0.0, 0.0)
@@ -114,10 +123,7 @@ def _advance(design: Design, hinges: _Hinges, weights: np.ndarray, n_rows: int) 
     remaining = max(1 - length + length**2 * second_order / hinges.slack, 0.0)
     aim = min(remaining**3, _MOST_CENTRING) * hinges.slack / hinges.mass
 
-    pull[:] = 0.0
-    hinges.run(loops.add_pull, (predicted, pull, curvature), aim, 1.0)
-    step = solve(pull, weights)
-    del pull, curvature, solve  # at millions of rows, these set the peak of memory
+    step = solve(hinges.gather(loops.add_pull, predicted, aim, 1.0)[0], weights)
     change = design.scores(step)
     length = min(_STEP_FRACTION * hinges.longest_step(predicted, change, aim, 1.0)[0], 1.0)
     sums = hinges.run(loops.take_step, (predicted, change), aim, length)
@@ -130,9 +136,7 @@ def _snap(
     design: Design, loss: Loss, hinges: _Hinges, weights: np.ndarray, n_iter: int
 ) -> Solution:
     """Put multipliers that are near a bound on it, and let one Newton step move the others."""
-    multipliers, curvature = np.zeros(len(loss.lo)), np.zeros(len(loss.lo))
-    hinges.run(loops.add_snapped_pull, (multipliers, curvature))
+    multipliers, curvature = hinges.gather(loops.add_snapped_pull)
     weights = design.rebalance(multipliers, curvature, weights)
-    del curvature
-    np.clip(multipliers, loss.lo, loss.hi, out=multipliers)
+    multipliers = np.clip(multipliers, loss.lo, loss.hi)
     return certify(design, loss, weights, multipliers, n_iter)
