@@ -28,7 +28,7 @@ def timed(run, repeats=7, budget=10.0):
 
 def in_turns(*runs, turns=7):
     """Each run's median seconds, alternating so that a change in the machine's load falls on all."""
-    return np.median([[timed(run, 5, 0.2)[0] for run in runs] for _ in range(turns)], axis=0)
+    return np.median([[timed(run, 5, 0.4)[0] for run in runs] for _ in range(turns)], axis=0)
 
 
 def duration(seconds):
