@@ -2,13 +2,21 @@
 
 from common import duration, in_turns, peak_memory, table, times
 from svm_data import dense_tasks
+from threadpoolctl import ThreadpoolController
 
 from kinlearn import MultiTaskNPSVC
+
+BLAS = ThreadpoolController()
 
 
 def fit(X, y, n_jobs=1):
     model = MultiTaskNPSVC(0, tol=1e-4, n_jobs=n_jobs).fit(X, y)
     assert model.dual_gap_ <= 1e-4
+
+
+def on_two_threads(run):
+    with BLAS.limit(limits=2):
+        run()
 
 
 def report():
@@ -18,10 +26,11 @@ def report():
     memory = peak_memory() - after_imports
     features = X[:, 1:].copy()
     small = dense_tasks(100_000, 20, 100)
-    seconds, product, two_threads, tenth, few_tasks = in_turns(
+    seconds, product, two_threads, two_thread_product, tenth, few_tasks = in_turns(
         lambda: fit(X, y),
         lambda: features.T @ features,
         lambda: fit(X, y, 2),
+        lambda: on_two_threads(lambda: features.T @ features),
         lambda: fit(X[:100_000], y[:100_000]),
         lambda: fit(*small),
     )
@@ -33,6 +42,13 @@ def report():
                 duration(seconds),
                 duration(product),
                 times(seconds / product),
+                "at most 100x",
+            ],
+            [
+                "the same, both on two threads",
+                duration(two_threads),
+                duration(two_thread_product),
+                times(two_threads / two_thread_product),
                 "at most 100x",
             ],
             [
