@@ -172,7 +172,7 @@ def _verdict(
     verdict = [f"{opening}: {finding} ({gain.described(metric)})."]
     for name, title in ((BOOSTING, "Boosting"), (LAST_VALUE, "Repeating the last value")):
         if name in gains:
-            result = ["does better", "does about as well", "does worse"][
+            result = ["does better", "is not clearly better or worse", "does worse"][
                 outcome(gains[name], size) + 1
             ]
             verdict.append(f"{title} {result} ({gains[name].described(metric)}).")

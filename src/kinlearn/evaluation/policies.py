@@ -64,12 +64,12 @@ def _judge(
         (name for name in gains if name not in (KEEP, REFRESH)), key=lambda n: gains[n].mean
     )
     size = float(losses[REFRESH].mean())
-    against_old = ["does worse than", "does about as well as", "beats"][
+    against_old = ["does worse than", "cannot be told apart from", "beats"][
         outcome(gains[KEEP], size) + 1
     ]
     price = [
         "Stability has a price: '{}' does better",
-        "Stability costs nothing measurable: the best refit, '{}', does about as well",
+        "Stability has no clear price: the best refit, '{}', cannot be told apart from it",
         "Stability costs nothing: the best refit, '{}', does worse",
     ][outcome(gains[rival], size) + 1]
     verdict = [

@@ -44,7 +44,8 @@ def open_fitted(model: Any, action: str) -> TableModel:
     opened = open_model(model)
     if not isinstance(opened, TableModel):
         raise ValueError(
-            f"Only a model made by kinlearn fit can be {action}, not a {type(opened).__name__}."
+            f"Only a model made by kinlearn fit can be {action}, and this is of the kind "
+            f"{type(opened).__name__}: for new data, run its own command again (stream has --resume)."
         )
     return opened
 
