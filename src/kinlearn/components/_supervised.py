@@ -6,7 +6,7 @@ Both work in float64: a good fit leans on directions too faint for float32 momen
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 from sklearn.base import (
     ClassifierMixin,
     ClassNamePrefixFeaturesOutMixin,
@@ -23,6 +23,16 @@ from kinlearn.components._maps import generator, identity, moments_of
 from kinlearn.components._solvers import norm_matrix, solve_ridge, top_eigenpairs
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import FeatureMap, Projection, apply_map
+
+
+class _Indicators:
+    """Labels as one-hot columns, made a block at a time like any other features."""
+
+    def __init__(self, classes: np.ndarray) -> None:
+        self.classes, self.size = classes, len(classes)
+
+    def values(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
+        return (rows[:, None] == self.classes).astype(dtype)
 
 
 def ridge_projection(
@@ -189,12 +199,10 @@ class RandomizedKernelLDA(
                 f"y has the label {unknown.tolist()[0]!r}: name every class in the first call to "
                 "partial_fit."
             )
-        cells = (np.ones(len(y)), np.searchsorted(classes, y), np.arange(len(y) + 1))
-        one_hot = sparse.csr_array(cells, shape=(len(y), len(classes)))
         features = (
             self._draw(X, generator(self.random_state)) if first else self.projection_.features
         )
-        moments = moments_of([features, identity(len(classes))], [X, one_hot], np.float64)
+        moments = moments_of([features, _Indicators(classes)], [X, y], np.float64)
         moments = moments if earlier is None else earlier.merge(moments)
         self.classes_ = classes
         self._solve(features, moments, alpha)
