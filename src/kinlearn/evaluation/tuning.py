@@ -28,7 +28,7 @@ _EXACT_KERNEL_ROWS, _LANDMARKS = 3000, 300
 _SEARCH_TOL = 1e-3  # rankings settle long before the last digits of the objective
 _LOGISTIC_COEFFICIENTS = 600  # classes × features; beyond this the logistic loss takes minutes
 # Past this many classes × features, one fold is validated if it holds out enough rows.
-_COSTLY_COEFFICIENTS, _AMPLE_HELD_OUT = 3000, 500
+COSTLY_COEFFICIENTS, _AMPLE_HELD_OUT = 3000, 500
 _POWERS = [10.0**k for k in range(-5, 3)]
 
 
@@ -85,7 +85,7 @@ class Tuner:
         self._splitter, self._kernel = splitter, kernel
         self.folds = splitter.inner_folds(rows, tuning_rows(kernel))
         first = self.folds[0]
-        costly = self.data.n_classes * len(first.recipe.centre) > _COSTLY_COEFFICIENTS
+        costly = self.data.n_classes * len(first.recipe.centre) > COSTLY_COEFFICIENTS
         if costly and len(first.test) >= _AMPLE_HELD_OUT:
             self.folds = [first]
         self._y = self.data.y[np.concatenate([fold.test for fold in self.folds])]

@@ -13,7 +13,7 @@ from kinlearn.evaluation.comparison import TITLES, Comparison
 from kinlearn.evaluation.metrics import Difference
 from kinlearn.evaluation.progress import Listener, Progress
 from kinlearn.evaluation.splits import Splitter, parse_split
-from kinlearn.evaluation.tuning import SVMS, Choice, Tuner, tuning_rows
+from kinlearn.evaluation.tuning import COSTLY_COEFFICIENTS, SVMS, Choice, Tuner, tuning_rows
 from kinlearn.kernels.functions import KERNELS
 from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.models import check_model_output, save
@@ -95,6 +95,13 @@ def fit(
         raise ValueError(
             f"{table.name} has no column that varies, besides the target, to learn from."
         )
+    notes = dataset.notes + recipe.describe(dataset.variables)
+    costly = dataset.n_classes > 2 and dataset.n_classes * len(recipe.centre) > COSTLY_COEFFICIENTS
+    if costly and model == "auto" and kernel == "linear":
+        families = ["ridge"]
+        notes.append(
+            "MTNPSVM was not tried, as so many classes and features make it slow: see --model npsvm."
+        )
     folds = comparison.plan_folds(splitter) if compare else []
     meter = Progress(
         progress, len(families) + 1 + comparison.count_stages(splitter, folds, families)
@@ -115,7 +122,6 @@ def fit(
         }
         noise = tuner.validate(clone(estimator).set_params(**tuned)).loss ** 0.5
 
-    notes = dataset.notes + recipe.describe(dataset.variables)
     if len(rows) > tuning_rows(kernel) and dataset.classes:
         notes.append(f"Tuning used a sample of up to {tuning_rows(kernel):,} rows.")
     if folds and len(rows) > comparison.COMPARISON_ROWS:
