@@ -22,3 +22,22 @@ def command(capsys, tmp_path, monkeypatch):
         return Outcome(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def shared_client():
+    from distributed import Client
+
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}
+    with Client(n_workers=2, threads_per_worker=1, processes=True, **settings) as client:
+        yield client
+
+
+@pytest.fixture
+def cluster(shared_client):
+    """Dask runs on two worker processes, which the tests share."""
+    import dask
+
+    shared_client.wait_for_workers(2, timeout=60)
+    with dask.config.set(scheduler=shared_client):
+        yield shared_client

@@ -15,8 +15,8 @@ LAYERS = [
     ["transfer"],
     ["tabular"],
     ["evaluation", "storage"],
-    ["workflows"],
     ["report"],
+    ["workflows"],
     ["cli"],
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kinlearn._base.threads import threads as threads
     from kinlearn.components import PrivilegedFeatures as PrivilegedFeatures
     from kinlearn.components import RandomFeatureRidge as RandomFeatureRidge
     from kinlearn.components import RandomFeatures as RandomFeatures
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "threads": "_base.threads",
     "MultiTaskNPSVC": "multitask",
     "MultiTaskRidge": "multitask",
     "MultiTaskRidgeClassifier": "multitask",

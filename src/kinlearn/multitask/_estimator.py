@@ -1,27 +1,19 @@
 """What all multi-task estimators share: reading X, and applying a plane per task."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_consistent_length, column_or_1d
+from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kinlearn._base.validation import check_number, check_row_weights, class_weights
-from kinlearn.multitask import _tasks
-
-
-class TrainingSet(NamedTuple):
-    """The rows of positive weight. `rows` are their positions in X, or None for all."""
-
-    features: Any
-    tasks: np.ndarray
-    n_tasks: int
-    y: np.ndarray
-    weights: np.ndarray
-    rows: np.ndarray | None
+from kinlearn._base.spread import is_spread, lazy, spread
+from kinlearn._base.validation import check_number, class_weights
+from kinlearn.multitask import _rows, _tasks
+from kinlearn.multitask._rows import TrainingSet
 
 
 class MultiTaskEstimator(BaseEstimator):
@@ -35,39 +27,45 @@ class MultiTaskEstimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def _task_index(self, X: Any, reset: bool) -> int | None:
+        """Check X's columns, and find the task's."""
+        if self.task_column is not None and len(X.shape) != 2:
+            raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        index, names = None, getattr(self, "feature_names_in_", None)
+        if self.task_column is not None:
+            index = _tasks.locate_column(self.task_column, names, X.shape[1])
+        if reset:
+            self.task_index_ = index
+        return index
+
     def _split(self, X: Any, reset: bool) -> tuple[Any, np.ndarray]:
         """The checked features and task ids of X."""
         if self.task_column is None:
-            features = _tasks.check_features(X)
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            index, ids = None, np.zeros(features.shape[0], np.int64)
-        else:
-            X = _tasks.as_table(X)
-            if len(X.shape) != 2:
-                raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            names = getattr(self, "feature_names_in_", None)
-            index = _tasks.locate_column(self.task_column, names, X.shape[1])
-            features, ids = _tasks.split_column(X, index)
-        if reset:
-            self.task_index_ = index
-        return features, ids
+            split = _tasks.split_column(X, None)
+            self._task_index(X, reset)
+            return split
+        X = _tasks.as_table(X)
+        return _tasks.split_column(X, self._task_index(X, reset))
 
-    def _training_set(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
-        features, ids = self._split(X, reset=True)
+    def _training_set(
+        self, X: Any, y: Any, sample_weight: Any, folds: tuple[int, int] | None = None
+    ) -> TrainingSet:
+        """`folds`, a count and a seed, keeps the stand-ins for partitioned rows apart by fold."""
+        split = None if is_spread(X) else self._split(X, reset=True)
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        y = column_or_1d(y, warn=True)
-        assert_all_finite(y, input_name="y")
-        check_consistent_length(features, y)
-        weights = check_row_weights(sample_weight, len(y))
-        rows = None if weights.all() else np.flatnonzero(weights)
-        if rows is not None:
-            features, ids, y, weights = features[rows], ids[rows], y[rows], weights[rows]
-        self.tasks_, tasks = _tasks.number_tasks(ids)
-        return TrainingSet(features, tasks, len(self.tasks_), y, weights, rows)
+        if split is None:
+            X, y, weights = spread(X, y, sample_weight)
+            index = self._task_index(X.like, reset=True)
+            data = _rows.condense(X, y, weights, index, is_classifier(self), folds)
+        else:
+            data = _rows.weighted_rows(*split, y, sample_weight)
+        self.tasks_, tasks = _tasks.number_tasks(data.tasks)
+        parts = None if data.parts is None else data.map_parts(partial(_numbered, self.tasks_))
+        return data._replace(tasks=tasks, n_tasks=len(self.tasks_), parts=parts)
 
     def _query(self, X: Any) -> tuple[Any, np.ndarray]:
         """The features of X and each row's task, which may be UNSEEN."""
@@ -124,8 +122,10 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):
                 f"y has only one class, {classes.tolist()[0]!r}; at least two are needed."
             )
         self.classes_, labels = classes, np.searchsorted(classes, data.y)
-        weights = class_weights(self.class_weight, classes, labels, data.weights)[labels]
-        return data._replace(y=labels, weights=weights * data.weights)
+        weights = class_weights(self.class_weight, classes, labels, data.weights)
+        if data.parts is None:
+            return data._replace(y=labels, weights=weights[labels] * data.weights)
+        return data.changed(partial(_labelled, classes, weights))
 
     def _contests(self) -> list[int]:
         """The positive class of each contest."""
@@ -141,16 +141,27 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):
     def _contest_scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
         return apply_planes(self.planes_, features, tasks)
 
+    @lazy(lambda self: np.empty((0, len(self.classes_)) if len(self.classes_) > 2 else 0))
     def decision_function(self, X: Any) -> np.ndarray:
         """A score per row, positive for `classes_[1]`; with more classes, a score per class."""
         scores = self._contest_scores(*self._query(X))
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
+    @lazy(lambda self: self.classes_[:0])
     def predict(self, X: Any) -> np.ndarray:
         scores = self.decision_function(X)
         return self.classes_[
             (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
         ]
+
+
+def _numbered(known: np.ndarray, part: TrainingSet) -> TrainingSet:
+    return part._replace(tasks=_tasks.match_tasks(known, part.tasks), n_tasks=len(known))
+
+
+def _labelled(classes: np.ndarray, weights: np.ndarray, part: TrainingSet) -> TrainingSet:
+    labels = np.searchsorted(classes, part.y)
+    return part._replace(y=labels, weights=weights[labels] * part.weights)
 
 
 def rows_by_task(tasks: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

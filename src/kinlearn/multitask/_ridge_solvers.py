@@ -1,5 +1,7 @@
 """The ridge models' fits, for squared and logistic loss, on arrays."""
 
+from functools import partial
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ from scipy.special import expit, logit
 from kinlearn.multitask._estimator import TrainingSet, apply_planes
 from kinlearn.multitask._evidence import Learn, Posterior, learn_variances
 from kinlearn.multitask._moments import Moments, Units, measure_units, task_moments
+from kinlearn.multitask._rows import stand_ins
 
 _MAX_NEWTON_STEPS = 50
 _STEPS_THAT_LEARN = 6  # later steps hold the variances, so that the iteration must converge
@@ -35,7 +38,7 @@ def fit_ridge(
     if sharing is None and alpha is not None:
         sharing = fit_ridge(data, targets, logistic=logistic).sharing
     # Weights count as repeats of a row. Ones that average below 1 cannot, and are scaled up.
-    boost = 1.0 if logistic else max(1 / data.weights.mean(), 1.0)
+    boost = 1.0 if logistic else max((data.n_rows or len(data.y)) / data.weights.sum(), 1.0)
     data = data._replace(weights=data.weights * boost)
     units = measure_units(data)
     squares = np.append(units.scale**2, 1.0)
@@ -51,7 +54,7 @@ def fit_ridge(
         shared, own = sharing * total, (1 - sharing) * total
 
     if logistic:
-        moments, fit = _reweight(data, targets[:, 0], units, shared, own, learn)
+        moments, fit = _reweight(data, data.y[targets.argmax()], units, shared, own, learn)
     else:
         moments = task_moments(data, targets, units)
         fit = _with_intercept(learn_variances(moments, shared, own, learn), moments)
@@ -70,9 +73,27 @@ def _planes(fit: Posterior, units: Units) -> np.ndarray:
     return np.ascontiguousarray(units.planes(stacked.mT))
 
 
+def _margins(positive: int, planes: np.ndarray, part: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's sign, and its score times that."""
+    signs = np.where(part.y == positive, 1.0, -1.0)
+    return signs, signs * apply_planes(planes, part.features, part.tasks)[:, 0]
+
+
+def _log_loss(positive: int, planes: np.ndarray, part: TrainingSet) -> float:
+    return float(part.weights @ np.logaddexp(0, -_margins(positive, planes, part)[1]))
+
+
+def _working_rows(positive: int, planes: np.ndarray, part: TrainingSet) -> TrainingSet:
+    """The least squares problem that approximates the log loss near `planes`."""
+    signs, margins = _margins(positive, planes, part)
+    miss = expit(-margins)
+    curvature = np.maximum(miss * (1 - miss), _LEAST_CURVATURE)
+    return part._replace(y=signs * (margins + miss / curvature), weights=part.weights * curvature)
+
+
 def _reweight(
     data: TrainingSet,
-    signs: np.ndarray,
+    positive: int,
     units: Units,
     shared: np.ndarray,
     own: np.ndarray,
@@ -80,31 +101,31 @@ def _reweight(
 ) -> tuple[Moments, Posterior]:
     """Newton's method, each step a weighted ridge fit whose evidence is Laplace's approximation."""
 
-    def evaluate(fit: Posterior) -> tuple[float, np.ndarray]:
-        scores = apply_planes(_planes(fit, units), data.features, data.tasks)[:, 0]
-        penalty = (fit.shared[:-1, 0] ** 2 / np.maximum(shared[:-1], 1e-300)).sum()
-        penalty += (fit.deviations[..., 0] ** 2 / np.maximum(own, 1e-300)).sum()
-        return float(data.weights @ np.logaddexp(0, -signs * scores) + penalty / 2), scores
+    def loss_of(fit: Posterior) -> float:
+        return data.map_parts(partial(_log_loss, positive, _planes(fit, units))).reduce(add)
 
-    scores = np.full(len(signs), logit(np.average(signs > 0, weights=data.weights)))
-    last, rounds = None, 0
+    def penalty(fit: Posterior) -> float:
+        squares = (fit.shared[:-1, 0] ** 2 / np.maximum(shared[:-1], 1e-300)).sum()
+        return float(squares + (fit.deviations[..., 0] ** 2 / np.maximum(own, 1e-300)).sum()) / 2
+
+    planes = np.zeros((data.n_tasks + 1, 1, len(shared)))
+    planes[..., -1] = logit(np.average(data.y == positive, weights=data.weights))
+    last, rounds, loss = None, 0, np.inf
     for step in range(_MAX_NEWTON_STEPS):
-        curvature = np.maximum(expit(scores) * expit(-scores), _LEAST_CURVATURE)
-        working = scores + signs * expit(-signs * scores) / curvature
-        moments = task_moments(
-            data._replace(weights=data.weights * curvature), working[:, None], units
-        )
+        parts = data.map_parts(partial(_working_rows, positive, planes))
+        working = parts.collect()[0] if data.parts is None else stand_ins(parts)
+        moments = task_moments(working._replace(n_tasks=data.n_tasks), working.y[:, None], units)
         moments = moments._replace(n_rows=float(data.weights.sum()), noise_is_one=True)
         learning = learn if step < _STEPS_THAT_LEARN else "nothing"
         fit = _with_intercept(learn_variances(moments, shared, own, learning), moments)
         shared, own, rounds = fit.shared_variance, fit.own_variance, rounds + fit.n_iter
-        before = np.inf if last is None else evaluate(last)[0]
-        objective, scores = evaluate(fit)
-        while last is not None and objective > before * (1 + _SETTLED):
+        before = np.inf if last is None else loss + penalty(last)
+        loss = loss_of(fit)
+        while last is not None and loss + penalty(fit) > before * (1 + _SETTLED):
             halfway = (fit.shared + last.shared) / 2, (fit.deviations + last.deviations) / 2
             fit = fit._replace(shared=halfway[0], deviations=halfway[1])
-            objective, scores = evaluate(fit)
-        last = fit
+            loss = loss_of(fit)
+        last, planes, objective = fit, _planes(fit, units), loss + penalty(fit)
         if learning == "nothing" and before - objective <= _SETTLED * objective:
             break
     return moments, fit._replace(n_iter=rounds)

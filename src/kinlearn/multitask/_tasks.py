@@ -58,8 +58,11 @@ def check_features(features: Any, min_features: int = 1) -> Any:
     return features
 
 
-def split_column(X: Any, index: int) -> tuple[Any, np.ndarray]:
-    """The checked features and task ids of a table."""
+def split_column(X: Any, index: int | None) -> tuple[Any, np.ndarray]:
+    """The checked features and task ids of a table. With no task column, every id is 0."""
+    if index is None:
+        features = check_features(X)
+        return features, np.zeros(features.shape[0], np.int64)
     width = X.shape[1]
     if width < 2:
         raise ValueError("X has 0 feature(s) besides the task column; at least 1 is required.")

@@ -29,6 +29,11 @@ class EmbedResult:
     model: EmbeddingModel
     embedding: pl.DataFrame
 
+    @property
+    def sample(self) -> pl.DataFrame:
+        """Up to 5,000 rows of the embedding."""
+        return self.embedding.sample(min(self.embedding.height, 5000), seed=0)
+
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn embed --json` prints."""
         estimator, clustering, sizes = self.model.estimator, self.model.clustering, None

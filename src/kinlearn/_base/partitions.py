@@ -1,0 +1,172 @@
+"""Data in parts that need not fit in memory together, and the work to be done on each.
+
+The same code runs here, one part at a time, or on Dask, which is imported only then. Functions
+given to `map` and `reduce` must leave their arguments unchanged, since Dask runs them again when a
+worker is lost. Their warnings stay on the worker, so they return what the caller should warn of.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+from uuid import uuid4
+
+from kinlearn._base.threads import blas_threads, single_threaded
+
+Part = TypeVar("Part")
+Result = TypeVar("Result")
+
+_FAN_IN = 4
+_watcher: ContextVar[Callable[[float], None]] = ContextVar("watcher", default=lambda share: None)
+
+
+@contextmanager
+def watching(listener: Callable[[float], None]) -> Iterator[None]:
+    """Within this, each pass over parts tells `listener` the share that is done."""
+    token = _watcher.set(listener)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+class _Call(NamedTuple):
+    function: Callable[..., Any]
+    inputs: tuple["_Call", ...] = ()
+
+    def result(self, known: dict[int, Any]) -> Any:
+        """`known` lets two inputs share what they both come from, such as a piece of a file."""
+        if id(self) not in known:
+            known[id(self)] = self.function(*(call.result(known) for call in self.inputs))
+        return known[id(self)]
+
+
+class Partitions(Generic[Part]):
+    """A lazy list of parts: Dask's delayed objects or futures if `on_dask`, else calls to make here.
+
+    >>> Partitions.of([[1, 2], [], [3]]).map(sum).reduce(lambda a, b: a + b)
+    6
+    """
+
+    def __init__(self, parts: Sequence[Any], on_dask: bool) -> None:
+        self.parts, self.on_dask = list(parts), on_dask
+
+    @classmethod
+    def of(cls, values: Iterable[Part], on_dask: bool = False) -> "Partitions[Part]":
+        """Small values, such as where each part is to be read from."""
+        return cls([_defer(partial(_same, value), (), on_dask) for value in values], on_dask)
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def map(self, function: Callable[..., Result], *others: Any) -> "Partitions[Result]":
+        """function(part, *others' parts). Each other is `Partitions`, or a list of small values."""
+        sources = [
+            (other if isinstance(other, Partitions) else Partitions.of(other, self.on_dask)).parts
+            for other in others
+        ]
+        aligned = zip(self.parts, *sources, strict=True)
+        return Partitions([_defer(function, each, self.on_dask) for each in aligned], self.on_dask)
+
+    def select(self, places: Iterable[int]) -> "Partitions[Part]":
+        return Partitions([self.parts[place] for place in places], self.on_dask)
+
+    def persist(self) -> "Partitions[Part]":
+        """Compute the parts once, and keep them on Dask's workers. Here, they are made anew each time."""
+        if not self.on_dask:
+            return self
+        import dask
+
+        with blas_threads(1):
+            return Partitions(dask.persist(*self.parts), True)
+
+    def reduce(self, merge: Callable[[Any, Any], Any]) -> Any:
+        """Merge neighbours in order, by a tree on Dask. Parts that are None are left out."""
+        if not self.on_dask:
+            return _merged(merge, self)
+        level = self.parts
+        while len(level) > 1:
+            groups = (level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN))
+            level = [_defer(partial(_merged_arguments, merge), group, True) for group in groups]
+        return _compute(level, self.parts)[0]
+
+    def collect(self) -> list[Part]:
+        """All the parts at once, so they should be small."""
+        return _compute(self.parts, self.parts) if self.on_dask else list(self)
+
+    def __iter__(self) -> Iterator[Part]:
+        """The parts in order, holding few at a time."""
+        step, listener = 4 * _dask_threads() if self.on_dask else 1, _watcher.get()
+        for first in range(0, len(self), step):
+            window = self.parts[first : first + step]
+            yield from _compute(window, []) if self.on_dask else [window[0].result({})]
+            listener((first + len(window)) / len(self))
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _merged(merge: Callable[[Any, Any], Any], values: Iterable[Any]) -> Any:
+    total = None
+    for value in values:
+        if value is not None:
+            total = value if total is None else merge(total, value)
+    return total
+
+
+def _merged_arguments(merge: Callable[[Any, Any], Any], *values: Any) -> Any:
+    return _merged(merge, values)
+
+
+class _Task:
+    """Hides a function's bound arguments from Dask, which would search and hash them."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *inputs: Any) -> Any:
+        with single_threaded():  # Dask has a thread on each core already
+            return self.function(*inputs)
+
+
+def _defer(function: Callable[..., Any], inputs: Sequence[Any], on_dask: bool) -> Any:
+    if not on_dask:
+        return _Call(function, tuple(inputs))
+    import dask
+
+    # Dask estimates a task's duration from others of its name.
+    name = getattr(getattr(function, "func", function), "__name__", "part").strip("_<>")
+    key = f"{name}-{uuid4().hex}"
+    return dask.delayed(_Task(function), name=key, traverse=False)(*inputs, dask_key_name=key)
+
+
+def _client() -> Any:
+    """The distributed client in use, or None where Dask runs in this process."""
+    from dask.base import get_scheduler
+
+    return getattr(get_scheduler(), "__self__", None)
+
+
+def _dask_threads() -> int:
+    from dask.system import CPU_COUNT
+
+    return max(sum(_client().nthreads().values()), 1) if _client() else CPU_COUNT
+
+
+def _compute(wanted: list[Any], watched: list[Any]) -> list[Any]:
+    import dask
+
+    listener = _watcher.get(None)
+    if (client := _client()) is None or listener is None or not watched:
+        with blas_threads(1):
+            return list(dask.compute(*wanted))
+    from distributed import as_completed
+
+    # Futures of the parts themselves would keep them all in the workers' memory.
+    futures = client.compute([*wanted, *(_defer(type, [part], True) for part in watched)])
+    for done, marker in enumerate(as_completed(futures[len(wanted) :], loop=client.loop), 1):
+        marker.result()  # an error ends the pass at once
+        listener(done / len(watched))
+    return client.gather(futures[: len(wanted)])

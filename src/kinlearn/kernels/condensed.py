@@ -1,0 +1,113 @@
+"""Any number of rows as a few weighted ones, on which every least squares problem is the same.
+
+A group of rows has a weight, a mean and a scatter matrix, and these add up over partitions. If the
+scatter is RᵀR with k rows in R, then the 2k rows mean ± √(k/weight)·R_j, sharing the weight
+equally, have them too. (These are the sigma points of Julier and Uhlmann's unscented transform.)
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinlearn._base.memory import require_memory
+from kinlearn._base.validation import dense
+
+_ROUNDING = 1e-14
+
+
+class GroupMoments(NamedTuple):
+    """`keys` are arrays that together name each group. The other arrays have a line per group.
+
+    >>> X, group = np.random.default_rng(0).normal(size=(1000, 2)), np.arange(1000) % 3
+    >>> halves = (GroupMoments.of([group[k::2]], [X[k::2]], np.ones(500)) for k in (0, 1))
+    >>> _, rows, weights = GroupMoments.merge(*halves).stand_ins()
+    >>> len(rows), np.allclose(rows.T * weights @ rows, X.T @ X)
+    (12, True)
+    """
+
+    keys: list[np.ndarray]
+    n_rows: int
+    weight: np.ndarray
+    mean: np.ndarray
+    scatter: np.ndarray
+
+    @classmethod
+    @np.errstate(over="ignore", invalid="ignore")  # overflow is refused in `stand_ins`
+    def of(
+        cls, keys: Sequence[np.ndarray], columns: Sequence[Any], weights: np.ndarray
+    ) -> "GroupMoments":
+        """`columns` are arrays that lie side by side, and `weights` are positive."""
+        firsts, groups = _number(keys)
+        width = sum(np.prod(block.shape[1:], dtype=int) for block in columns)
+        _require_room(len(firsts), width, 3.0 * len(weights) * width)
+        table = np.column_stack([dense(block) for block in columns]).astype(float, copy=False)
+        sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
+        starts, weight = np.cumsum(sizes) - sizes, np.bincount(groups, weights)
+        mean, scatter = table[firsts], np.empty((len(sizes), width, width))
+        # Groups of similar size are padded and stacked, so that NumPy can treat them at once.
+        bands = (np.log(sizes) / np.log(1.3)).astype(int)
+        for band in np.unique(bands):
+            members = np.flatnonzero(bands == band)
+            steps, size = np.arange(sizes[members].max()), sizes[members, None]
+            rows = order[starts[members, None] + np.minimum(steps, size - 1)]
+            shares, stack = weights[rows] * (steps < size), table[rows]
+            stack -= mean[members, None]  # so a constant column has exactly no scatter
+            offset = (shares / weight[members, None])[:, None] @ stack
+            stack -= offset
+            stack *= np.sqrt(shares)[..., None]
+            mean[members] += offset[:, 0]
+            scatter[members] = stack.mT @ stack
+        return cls([key[firsts] for key in keys], len(weights), weight, mean, scatter)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def merge(self, other: "GroupMoments") -> "GroupMoments":
+        keys = [np.concatenate(pair) for pair in zip(self.keys, other.keys, strict=True)]
+        firsts, groups = _number(keys)
+        width, (ours, theirs) = self.mean.shape[1], np.split(groups, [len(self.weight)])
+        _require_room(len(firsts), width)
+        weight = np.bincount(groups, np.concatenate([self.weight, other.weight]))
+        mean = np.concatenate([self.mean, other.mean])[firsts]
+        scatter = np.zeros((len(firsts), width, width))
+        scatter[ours] = self.scatter
+        step, share = other.mean - mean[theirs], other.weight / weight[theirs]
+        mean[theirs] += step * share[:, None]
+        step *= np.sqrt(share * (weight[theirs] - other.weight))[:, None]
+        scatter[theirs] += other.scatter + step[:, :, None] * step[:, None]
+        n_rows = self.n_rows + other.n_rows
+        return GroupMoments([key[firsts] for key in keys], n_rows, weight, mean, scatter)
+
+    def stand_ins(self) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+        """The keys, values and weights of rows that have these moments."""
+        if not np.isfinite(self.scatter).all():
+            raise ValueError("X or y has values too large to square: rescale them.")
+        norms = np.sqrt(np.einsum("gii->gi", self.scatter))
+        units = np.where(norms > 0, norms, 1.0)
+        squares, axes = np.linalg.eigh(self.scatter / units[:, None] / units[..., None])
+        squares[squares < _ROUNDING * squares.shape[1]] = 0.0
+        kept = squares > 0
+        kept[:, -1] = True  # a group of equal rows is its mean
+        groups, ranks = np.nonzero(kept)[0], kept.sum(axis=1)
+        lengths = np.sqrt(squares[kept] * (ranks / self.weight)[groups])
+        steps = axes.mT[kept] * lengths[:, None] * norms[groups]
+        rows = np.stack([steps, -steps], axis=1).reshape(-1, steps.shape[1])
+        groups = np.repeat(groups, 2)
+        rows += self.mean[groups]
+        return [key[groups] for key in self.keys], rows, (self.weight / (2 * ranks))[groups]
+
+
+def _number(keys: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The first position of each distinct combination of keys, and each position's combination."""
+    joint = keys[0]
+    for key in keys[1:]:
+        distinct, codes = np.unique(key, return_inverse=True)
+        joint = np.unique(joint, return_inverse=True)[1] * len(distinct) + codes
+    _, firsts, groups = np.unique(joint, return_index=True, return_inverse=True)
+    return firsts, groups
+
+
+def _require_room(n_groups: int, width: int, more: float = 0.0) -> None:
+    what = f"Summing {width:,} columns in {n_groups:,} groups of rows"
+    require_memory(
+        6.0 * n_groups * width**2 + more, what, "use fewer features or smaller partitions"
+    )

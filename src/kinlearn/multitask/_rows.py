@@ -1,0 +1,112 @@
+"""Training rows, checked: all in memory, or in partitions with stand-ins for them in memory."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils.validation import assert_all_finite
+
+from kinlearn._base.partitions import Partitions
+from kinlearn._base.spread import Spread, row_draws
+from kinlearn._base.validation import check_row_weights
+from kinlearn.kernels.condensed import GroupMoments
+from kinlearn.multitask import _tasks
+
+
+class TrainingSet(NamedTuple):
+    """The rows of positive weight. `rows` are their positions in X, or None for all.
+
+    Of partitioned data these are weighted stand-ins (see `kernels.condensed`), with the moments of
+    each task, or of each task's classes. The `n_rows` real rows are then in `parts`, each of which
+    is a `TrainingSet` with tasks and labels numbered as here, or None if it has no rows.
+    """
+
+    features: Any
+    tasks: np.ndarray
+    n_tasks: int
+    y: np.ndarray
+    weights: np.ndarray
+    rows: np.ndarray | None
+    parts: Partitions[Any] | None = None
+    n_rows: int | None = None
+    folds: np.ndarray | None = None  # of stand-ins that were kept apart for cross-validation
+
+    def map_parts(self, function: Callable[["TrainingSet"], Any]) -> Partitions[Any]:
+        """`function` of the real rows, part by part, wherever they are."""
+        parts = Partitions.of([self]) if self.parts is None else self.parts
+        return parts.map(partial(_unless_none, function))
+
+    def changed(self, function: Callable[["TrainingSet"], "TrainingSet"]) -> "TrainingSet":
+        """The same change to these rows and to their parts."""
+        parts = None if self.parts is None else self.map_parts(function)
+        return function(self)._replace(parts=parts)
+
+
+def _unless_none(function: Callable[[Any], Any], part: Any) -> Any:
+    return None if part is None else function(part)
+
+
+def weighted_rows(features: Any, ids: np.ndarray, y: Any, sample_weight: Any) -> TrainingSet:
+    """Checked rows, whose `tasks` are still their ids."""
+    y = column_or_1d(y, warn=True)
+    assert_all_finite(y, input_name="y")
+    check_consistent_length(features, y)
+    weights = check_row_weights(sample_weight, len(y))
+    if weights.all():
+        return TrainingSet(features, ids, 0, y, weights, None)
+    rows = np.flatnonzero(weights)
+    return TrainingSet(features[rows], ids[rows], 0, y[rows], weights[rows], rows)
+
+
+def condense(
+    X: Spread,
+    y: Spread,
+    weights: Spread | None,
+    task_index: int | None,
+    by_label: bool,
+    folds: tuple[int, int] | None,
+) -> TrainingSet:
+    """As `weighted_rows`, for partitioned rows. `folds` is their count and a seed."""
+    others = [y] if weights is None else [y, weights]
+    parts = X.map(partial(_read_part, task_index, by_label), None, *others).parts
+    if folds is not None:
+        parts = parts.map(partial(_in_folds, *folds), X.starts)
+    return stand_ins(parts, by_label)
+
+
+def _read_part(
+    task_index: int | None, by_label: bool, X: Any, y: Any, weights: Any = None
+) -> TrainingSet | None:
+    if weights is not None and not np.any(weights := np.asarray(weights)):
+        return None
+    part = weighted_rows(*_tasks.split_column(X, task_index), y, weights)
+    if by_label and part.y.dtype.kind == "f" and (part.y != part.y.round()).any():
+        raise ValueError("Unknown label type: y is continuous, and a classifier needs classes.")
+    return part
+
+
+def _moments_of(part: TrainingSet, by_label: bool = False) -> GroupMoments:
+    """Of the features within each task's classes, or of the features and y within each task."""
+    keys = [part.tasks] + [part.y] * by_label + ([] if part.folds is None else [part.folds])
+    return GroupMoments.of(keys, [part.features] + [part.y] * (not by_label), part.weights)
+
+
+def stand_ins(parts: Partitions[Any], by_label: bool = False) -> TrainingSet:
+    """One pass over parts that are each a `TrainingSet` or None."""
+    summarise = partial(_unless_none, partial(_moments_of, by_label=by_label))
+    if (moments := parts.map(summarise).reduce(GroupMoments.merge)) is None:
+        raise ValueError("X has no rows, or sample_weight is zero for every row.")
+    (tasks, *keys), table, weights = moments.stand_ins()
+    features, y = (table, keys.pop(0)) if by_label else (table[:, :-1], table[:, -1])
+    return TrainingSet(features, tasks, 0, y, weights, None, parts, moments.n_rows, *keys)
+
+
+def _in_folds(n_folds: int, seed: int, part: TrainingSet | None, start: int) -> TrainingSet | None:
+    """A random fold for each row, which depends on its position and not on the partitioning."""
+    if part is None:
+        return None
+    rows = np.arange(len(part.y)) if part.rows is None else part.rows
+    draws = row_draws(seed, start, rows[-1] + 1)[rows]
+    return part._replace(folds=(draws * n_folds).astype(int))
