@@ -25,6 +25,7 @@ def backtest(
     encoding: _shared.Encoding = None,
     decimal: _shared.Decimal = None,
     date_order: _shared.DateOrder = None,
+    report: _shared.Report = None,
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
@@ -47,6 +48,7 @@ def backtest(
             decimal=decimal,
             date_order=date_order,
             seed=seed,
+            report=report,
             progress=progress,
         )
-    _shared.print_result(result.to_dict(), print_backtest, as_json)
+    _shared.print_result(result.to_dict(), print_backtest, as_json, saved=report)

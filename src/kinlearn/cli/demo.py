@@ -41,6 +41,7 @@ def demo(
             folder, seed=seed, progress=progress, on_command=announce, on_result=report
         )
     terminal.say(console)
+    terminal.say(console, f"Open {' and '.join(done.reports)} in a browser for the plots.", "bold")
     terminal.say(
         console,
         "Repeat these commands on your own file; 'kinlearn show MODEL' lists the coefficients.",
@@ -51,4 +52,4 @@ def demo(
             "n_predictions": len(done.predictions),
             "update": done.update.to_dict(),
         }
-        _shared.print_json({"commands": done.commands} | results)
+        _shared.print_json({"commands": done.commands, "reports": done.reports} | results)

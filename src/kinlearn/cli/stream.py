@@ -72,6 +72,7 @@ def stream(
     encoding: _shared.Encoding = None,
     decimal: _shared.Decimal = None,
     date_order: _shared.DateOrder = None,
+    report: _shared.Report = None,
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
@@ -99,6 +100,7 @@ def stream(
             resume=resume,
             checkpoint_every=checkpoint_every,
             output=output,
+            report=report,
             progress=progress,
         )
     if as_json:
@@ -107,6 +109,7 @@ def stream(
         console = _shared.console()
         online.print_stream(console, result.to_dict())
         advice = f" Interrupted: go on with --resume {output}." if result.interrupted else ""
-        terminal.say(console, f"Saved {output}.{advice}")
+        saved = f"{output} and {report}" if report else output
+        terminal.say(console, f"Saved {saved}.{advice}")
     if result.interrupted:
         raise Exit(_INTERRUPTED)

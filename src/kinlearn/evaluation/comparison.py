@@ -1,11 +1,11 @@
 """The whole procedure, tuning included, against its baselines on rows that none of them saw."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from kinlearn.evaluation import baselines
+from kinlearn.evaluation import baselines, sharing
 from kinlearn.evaluation.baselines import BOOSTING, DUMMIES, LAST_VALUE, POOLED, SEPARATE, TASK_MEAN
 from kinlearn.evaluation.metrics import (
     Difference,
@@ -18,7 +18,7 @@ from kinlearn.evaluation.metrics import (
 )
 from kinlearn.evaluation.progress import Progress
 from kinlearn.evaluation.splits import Fold, Splitter
-from kinlearn.evaluation.tuning import Tuner
+from kinlearn.evaluation.tuning import Choice, Tuner
 
 MODEL = "this model"
 TITLES = {
@@ -37,11 +37,15 @@ _AMPLE_ROWS, _AMPLE_TASKS = 2000, 100
 
 @dataclass(frozen=True)
 class Entry:
-    """One model's held-out scores, and by how much "this model" beats it in the main metric."""
+    """One model's held-out scores, and by how much "this model" beats it in the main metric.
+
+    `outcome` is 1 if "this model" clearly does, -1 if it clearly loses, and otherwise 0.
+    """
 
     name: str
     scores: dict[str, float | None]
     gain: Difference | None
+    outcome: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,9 +58,19 @@ class WorseTask:
     clear: bool
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _PerTask:
+    """What grows with the tasks is kept in a slot, which `vars`, and so --json, leaves out."""
+
+    task_gains: dict[str, float] = field(default_factory=dict, repr=False)
+
+
 @dataclass(frozen=True)
-class Comparison:
-    """`rival` is the best model that shares nothing or everything, and `metric` the gains' unit."""
+class Comparison(_PerTask):
+    """`rival` is the best model that shares nothing or everything, and `metric` the gains' unit.
+
+    `task_gains` has each held-out task's gain over the rival.
+    """
 
     split: str
     test_rows: int
@@ -68,6 +82,7 @@ class Comparison:
     boosting_does_better: bool
     verdict: list[str]
     worse_tasks: list[WorseTask]
+    sharing_curve: sharing.SharingCurve | None = None
 
 
 def plan_folds(splitter: Splitter) -> list[Fold]:
@@ -84,12 +99,13 @@ def plan_folds(splitter: Splitter) -> list[Fold]:
 
 def _predict_fold(
     splitter: Splitter, fold: Fold, families: Sequence[str], kernel: str, progress: Progress
-) -> dict[str, np.ndarray]:
+) -> tuple[dict[str, np.ndarray], Choice]:
+    """Each model's predictions, and the settings that "this model" was tuned to."""
     data, tuner = splitter.data, Tuner(splitter, fold.train, progress.tick, kernel)
     choices = {}
     for family in families:
         progress.begin(f"Comparing: {TITLES[family]}")
-        choices[TITLES[family]] = tuner.family(family)
+        choices[TITLES[family]] = sharing.settled(tuner.family(family), fold)
     winner = min(choices, key=lambda name: choices[name].loss)
     candidates = {name: choice.predict(fold) for name, choice in choices.items()}
     predictions = {MODEL: candidates[winner]} | (candidates if len(candidates) > 1 else {})
@@ -104,7 +120,7 @@ def _predict_fold(
     predictions[BOOSTING] = baselines.boosting(fold, splitter.seed, use_task)
     if splitter.kind == "time":
         predictions[LAST_VALUE] = baselines.last_value(fold)
-    return predictions
+    return predictions, choices[winner]
 
 
 def _structures(splitter: Splitter) -> list[str]:
@@ -112,14 +128,17 @@ def _structures(splitter: Splitter) -> list[str]:
 
 
 def count_stages(splitter: Splitter, folds: list[Fold], families: Sequence[str]) -> int:
-    return len(folds) * (len(families) + len(_structures(splitter)) + 1)
+    each = len(families) + len(_structures(splitter)) + 1
+    return len(folds) * (each + (len(splitter.data.tasks.keys) > 1))
 
 
 def compare(
     splitter: Splitter, folds: list[Fold], families: Sequence[str], kernel: str, progress: Progress
 ) -> Comparison:
     data = splitter.data
-    by_fold = [_predict_fold(splitter, fold, families, kernel, progress) for fold in folds]
+    by_fold, winners = zip(
+        *(_predict_fold(splitter, fold, families, kernel, progress) for fold in folds), strict=True
+    )
     predictions = {name: np.concatenate([part[name] for part in by_fold]) for name in by_fold[0]}
     rows = np.concatenate([fold.test for fold in folds])
     y, tasks, clusters = data.y[rows], data.tasks.codes[rows], splitter.clusters(rows)
@@ -129,19 +148,22 @@ def compare(
         name: paired_difference(loss - losses[MODEL], clusters) for name, loss in losses.items()
     }
 
-    entries = []
+    entries, size = [], float(losses[MODEL].mean())
     for name, values in predictions.items():
         scores = summarise(y, values)
         if data.n_classes == 2 and data.task:
             # Within a fold: each has its own calibration, which would scramble a joint ranking.
             turns = np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
             scores["task_auc"] = mean_task_auc(y == 1, values[:, 1], tasks * len(folds) + turns)
-        entries.append(Entry(name, scores, None if name == MODEL else gains[name]))
+        gain = None if name == MODEL else gains[name]
+        entries.append(Entry(name, scores, gain, outcome(gains[name], size)))
     simple = [TASK_MEAN, *_structures(splitter)]
     rival = min(simple, key=lambda name: gains[name].mean)
-    size = float(losses[MODEL].mean())
     doubted = [name for name in simple if outcome(gains[name], size) <= 0]
     standing = rival if rival in doubted or not doubted else doubted[0]
+    over_rival, counts = losses[rival] - losses[MODEL], np.bincount(tasks)
+    totals = np.bincount(tasks, over_rival)
+    by_task = {data.tasks.names[t]: float(totals[t] / counts[t]) for t in np.flatnonzero(counts)}
     return Comparison(
         split=splitter.kind,
         test_rows=len(rows),
@@ -152,9 +174,9 @@ def compare(
         sharing_helps=data.task is not None and not doubted,
         boosting_does_better=outcome(gains[BOOSTING], size) < 0,
         verdict=_verdict(gains, size, standing, metric, data.task is not None),
-        worse_tasks=_worse_tasks(losses[rival] - losses[MODEL], tasks, data.tasks.names)
-        if data.task
-        else [],
+        worse_tasks=_worse_tasks(over_rival, tasks, data.tasks.names) if data.task else [],
+        sharing_curve=sharing.sweep(folds, winners, progress) if len(data.tasks.keys) > 1 else None,
+        task_gains=by_task if data.task else {},
     )
 
 

@@ -1,6 +1,6 @@
 """Ways of dealing with new data, compared on rows that none of them saw: once, or through time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,7 +15,16 @@ from kinlearn.evaluation.metrics import (
     summarise,
 )
 from kinlearn.evaluation.progress import Progress
-from kinlearn.evaluation.refresh import KEEP, LASSO, REFRESH, RIDGE, Linear, fit_afresh, refresh
+from kinlearn.evaluation.refresh import (
+    KEEP,
+    LASSO,
+    REFRESH,
+    RIDGE,
+    Linear,
+    _Batch,
+    fit_afresh,
+    refresh,
+)
 from kinlearn.evaluation.splits import Fold, Splitter
 from kinlearn.tabular.recipe import Recipe
 
@@ -35,13 +44,33 @@ class Policy:
 
 @dataclass(frozen=True)
 class PolicyComparison:
-    """`stability_cost` is what the refresh loses, in `metric`, against the best refit."""
+    """`stability_cost` is what the refresh loses, in `metric`, against the best refit.
+
+    After an update, `path` has the `changes` and the held-out `score` in `metric` of ever freer
+    refreshes. It is for display, and plays no part in choosing one.
+    """
 
     test_rows: int
     metric: str
     policies: list[Policy]
     stability_cost: Difference
     verdict: list[str]
+    path: list[dict[str, float]] = field(default_factory=list)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class History:
+    """Slopes in the user's units through a backtest. The last axes are (planes, features).
+
+    `means` has each policy's mean over tasks, after each batch that it learned. `first` and `last`
+    are each task's at the start and after the last refresh.
+    """
+
+    features: list[str]
+    spread: np.ndarray
+    means: dict[str, np.ndarray]
+    first: np.ndarray
+    last: np.ndarray
 
 
 def _judge(
@@ -119,16 +148,40 @@ def compare_once(
     best = min([plain, *(row_losses(y, values) for values in predictions.values())], key=np.mean)
     beaten = outcome(paired_difference(kept - best, clusters), float(best.mean())) > 0
     broken = beaten and bool(kept.mean() > (plain.mean() + best.mean()) / 2)
-    return _judge(splitter, rows, clusters, predictions, changes), broken
+    judged = _judge(splitter, rows, clusters, predictions, changes)
+    return replace(judged, path=_path(old, splitter, folds)), broken
+
+
+def _path(old: Linear, splitter: Splitter, folds: list[Fold]) -> list[dict[str, float]]:
+    """Refreshes with transfer=1, which reaches zero changes. Those are counted on all rows."""
+    data, rows = splitter.data, np.arange(len(splitter.data.y))
+    whole = _Batch(old, Fold(data, rows, rows[:0], splitter.recipe))
+    strengths = whole.strengths()
+    losses = np.hstack([_Batch(old, fold).held_out_losses(fold, 1.0, strengths) for fold in folds])
+    _, unit = loss_unit(data, np.concatenate([fold.test for fold in folds]))
+    scores = losses.mean(axis=1) if data.classes else 1 - losses.mean(axis=1) / unit
+    points = zip(whole.count_changes(1.0, strengths).tolist(), scores.tolist(), strict=True)
+    return [{"changes": changes, "score": score} for changes, score in points]
+
+
+def _slopes(model: Linear, recipe: Recipe) -> np.ndarray:
+    """For labels, in log-odds."""
+    slopes = model.model.planes_[:-1, :, : len(recipe.scale)] / recipe.scale
+    return slopes * (model.calibration.slope if model.calibration else 1.0)
+
+
+def _widened(slopes: np.ndarray, width: int) -> np.ndarray:
+    """A feature that had not yet appeared had a slope of zero."""
+    return np.pad(slopes, [(0, 0)] * (slopes.ndim - 1) + [(0, width - slopes.shape[-1])])
 
 
 def replay(
     splitter: Splitter, batches: list[np.ndarray], max_changes: int | None, progress: Progress
-) -> tuple[PolicyComparison, list[dict[str, object]]]:
+) -> tuple[PolicyComparison, list[dict[str, object]], History]:
     """Score each policy on every batch with what it learned from the earlier ones.
 
     All start from one Lasso of the first batch, so they differ from the third batch on. Returns the
-    comparison, whose changes are per refresh, and each step's scores and changes.
+    comparison, whose changes are per refresh, each step's scores and changes, and the coefficients.
     """
     data, n_tasks = splitter.data, len(splitter.data.tasks.keys)
     recipe = Recipe.learn(data.variables, batches[0])
@@ -138,6 +191,8 @@ def replay(
     parts: dict[str, list[np.ndarray]] = {name: [] for name in models}
     counts: dict[str, list[int]] = {name: [] for name in models}
     steps: list[dict[str, object]] = []
+    start = _slopes(first, recipe)
+    means = {name: [start.mean(axis=0)] for name in models}
     for step in range(1, len(batches) - 1):
         progress.begin("Replaying the batches")
         latest, so_far, coming = (
@@ -165,6 +220,7 @@ def replay(
         )
         for name, model in models.items():
             parts[name].append(model.predict(X))
+            means[name].append(_slopes(model, recipe).mean(axis=0))
             counts[name].append(model.changes_from(before[name], seen))
             record = {
                 "batch": step + 2,
@@ -183,4 +239,12 @@ def replay(
         policy.scores["auc"] = mean_task_auc(
             data.y[rows] == 1, predictions[policy.name][:, 1], batch_of
         )
-    return comparison, steps
+    width = len(recipe.scale)
+    history = History(
+        recipe.names(),
+        recipe.spread,
+        {name: np.array([_widened(m, width) for m in values]) for name, values in means.items()},
+        _widened(start, width),
+        _slopes(models[REFRESH], recipe),
+    )
+    return comparison, steps, history

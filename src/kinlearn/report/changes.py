@@ -1,11 +1,11 @@
-"""Differences between models, and comparisons of ways to refresh one, as terminal text."""
+"""What `diff`, `update` and `backtest` say."""
 
 from collections import Counter
 from typing import Any
 
-from rich.console import Console
-
-from kinlearn.report.terminal import print_scores, print_table, say
+from kinlearn.report.blocks import Blocks, Grid, Line, first_few, notes, verdict
+from kinlearn.report.models import scores_grid
+from kinlearn.report.terminal import printer
 
 _MOST_CHANGES, _MOST_NAMES = 30, 8
 _LISTS = {
@@ -16,68 +16,63 @@ _LISTS = {
 }
 
 
-def print_diff(console: Console, result: dict[str, Any]) -> None:
+def describe_diff(result: dict[str, Any]) -> Blocks:
     changes = result["changes"]
     if changes:
         kinds = ", ".join(
             f"{n:,} {kind}" for kind, n in sorted(Counter(c["kind"] for c in changes).items())
         )
-        say(
-            console,
+        yield Line(
             f"{len(changes):,} of {result['n_coefficients']:,} coefficients differ: {kinds}.",
-            "bold",
+            "headline",
         )
         # A column that would say the same in every row is left out.
         has_tasks = any(change["task"] for change in changes)
         columns = ["task"] * has_tasks + ["plane"] * (len({c["plane"] for c in changes}) > 1)
         columns += ["feature", "kind", "old", "new"]
-        print_table(
-            console, columns, ([change[c] for c in columns] for change in changes[:_MOST_CHANGES])
-        )
+        yield Grid(columns, ([change[c] for c in columns] for change in changes[:_MOST_CHANGES]))
         if len(changes) > _MOST_CHANGES:
-            say(console, f"Those are the {_MOST_CHANGES} with the largest effect; --json has all.")
+            yield Line(f"Those are the {_MOST_CHANGES} with the largest effect; --json has all.")
     else:
-        say(console, "No coefficient differs.", "bold")
+        yield Line("No coefficient differs.", "headline")
     if result["intercepts"]:
-        say(
-            console,
-            f"{len(result['intercepts']):,} intercept(s) moved; they do not count as changes.",
+        yield Line(
+            f"{len(result['intercepts']):,} intercept(s) moved; they do not count as changes."
         )
     for key, title in _LISTS.items():
-        if names := result[key]:
-            more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-            say(console, f"{title}: {', '.join(names[:_MOST_NAMES])}{more}.")
+        if result[key]:
+            yield Line(f"{title}: {first_few(result[key], _MOST_NAMES)}.")
 
 
-def _print_policies(console: Console, comparison: dict[str, Any], changes_title: str) -> None:
+def _policies(comparison: dict[str, Any], changes_title: str) -> Blocks:
     policies = comparison["policies"]
     changes = [f"{policy['changes']:,.1f}".removesuffix(".0") for policy in policies]
-    print_scores(console, policies, "refresh's gain (95%)", {changes_title: changes})
-    say(console)
-    for sentence in comparison["verdict"]:
-        say(console, sentence)
+    yield scores_grid(policies, "refresh's gain (95%)", {changes_title: changes})
+    yield Line()
+    yield from verdict(comparison["verdict"])
 
 
-def print_update(console: Console, result: dict[str, Any]) -> None:
+def describe_update(result: dict[str, Any]) -> Blocks:
     if result["kept"]:
-        say(console, "Nothing needs to change: no refresh clearly beat the old model.", "bold")
+        yield Line("Nothing needs to change: no refresh clearly beat the old model.", "headline")
     if not result["kept"] or result["new_tasks"]:
-        print_diff(console, result)
-    for note in result["notes"]:
-        say(console, note)
+        yield from describe_diff(result)
+    yield from notes(result["notes"])
     if comparison := result["comparison"]:
-        say(console)
-        say(console, f"On {comparison['test_rows']:,} held-out new rows:")
-        _print_policies(console, comparison, "changes")
+        yield Line()
+        yield Line(f"On {comparison['test_rows']:,} held-out new rows:")
+        yield from _policies(comparison, "changes")
 
 
-def print_backtest(console: Console, result: dict[str, Any]) -> None:
-    for note in result["notes"]:
-        say(console, note)
+def describe_backtest(result: dict[str, Any]) -> Blocks:
+    yield from notes(result["notes"])
     comparison = result["comparison"]
-    say(
-        console,
+    yield Line(
         f"{result['n_batches']} batches. Each from the third on is predicted from the earlier ones "
-        f"({comparison['test_rows']:,} rows):",
+        f"({comparison['test_rows']:,} rows):"
     )
-    _print_policies(console, comparison, "changes a batch")
+    yield from _policies(comparison, "changes a batch")
+
+
+print_diff, print_update = printer(describe_diff), printer(describe_update)
+print_backtest = printer(describe_backtest)

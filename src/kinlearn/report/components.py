@@ -1,40 +1,41 @@
-"""The results of `embed` and `relate` as terminal text."""
+"""What `embed` and `relate` say."""
 
 from typing import Any
 
-from rich.console import Console
+from kinlearn.report.blocks import Blocks, Grid, Line, notes
+from kinlearn.report.terminal import printer
 
-from kinlearn.report.terminal import print_table, say
+LEVEL = 0.05
+_MOST_DRIVERS, _LEAST_SHARE = 4, 0.05
 
-_LEVEL, _MOST_DRIVERS, _LEAST_SHARE = 0.05, 4, 0.05
+
+def _opening(headline: str, result: dict[str, Any]) -> Blocks:
+    yield Line(headline, "headline")
+    yield from notes(result["notes"])
+    yield Line()
 
 
-def print_embedding(console: Console, result: dict[str, Any]) -> None:
-    variances = result["explained_variance"]
-    say(
-        console,
-        f"Embedded {result['n_rows']:,} rows of {len(result['columns']):,} columns.",
-        "bold",
+def describe_embedding(result: dict[str, Any]) -> Blocks:
+    yield from _opening(
+        f"Embedded {result['n_rows']:,} rows of {len(result['columns']):,} columns.", result
     )
-    _print_notes(console, result)
-    print_table(console, ["component", "variance"], enumerate(variances, 1))
+    yield Grid(["component", "variance"], enumerate(result["explained_variance"], 1))
     if sizes := result["cluster_sizes"]:
-        say(console)
-        print_table(console, ["cluster", "rows"], ([k, f"{n:,}"] for k, n in enumerate(sizes, 1)))
+        yield Line()
+        yield Grid(["cluster", "rows"], ([k, f"{n:,}"] for k, n in enumerate(sizes, 1)))
 
 
-def print_pairs(console: Console, result: dict[str, Any], most: int) -> None:
+def describe_pairs(result: dict[str, Any], most: int) -> Blocks:
     pairs = result["pairs"]
-    found = sum(pair["q_value"] <= _LEVEL for pair in pairs)
-    say(
-        console,
+    found = sum(pair["q_value"] <= LEVEL for pair in pairs)
+    yield from _opening(
         f"{found:,} of {len(pairs):,} pairs of columns are dependent, at a false discovery rate "
-        f"of {_LEVEL:.0%}.",
-        "bold",
+        f"of {LEVEL:.0%}.",
+        result,
     )
-    _print_notes(console, result)
-    print_table(
-        console,
+    if len(pairs) > most:
+        yield Line(f"The first {most:,}:")
+    yield Grid(
         ["column", "with", "RDC", "Pearson", "q-value", "rows"],
         (
             [
@@ -49,31 +50,41 @@ def print_pairs(console: Console, result: dict[str, Any], most: int) -> None:
         ),
     )
     if len(pairs) > most:
-        say(console, f"The first {most:,}; --top shows more, and --json has all.")
+        yield Line("--top shows more, and --json has all.", "hint")
 
 
-def print_views(console: Console, result: dict[str, Any]) -> None:
+def holding_up(components: list[dict[str, Any]]) -> list[int]:
+    """The numbers of the components that chance does not explain, by Bonferroni's rule."""
+    return [k for k, c in enumerate(components, 1) if c["p_value"] * len(components) <= LEVEL]
+
+
+def describe_views(result: dict[str, Any]) -> Blocks:
     components = result["components"]
-    real = [c["p_value"] * len(components) <= _LEVEL for c in components]
-    say(
-        console,
-        f"{sum(real)} of {len(components)} components hold up on {result['n_held_out']:,} "
+    real = holding_up(components)
+    yield from _opening(
+        f"{len(real)} of {len(components)} components hold up on {result['n_held_out']:,} "
         f"held-out rows, of {result['n_rows']:,}.",
-        "bold",
+        result,
     )
-    _print_notes(console, result)
     figures = ("correlation", "p_value", "training_correlation", "linear_correlation")
-    print_table(
-        console,
+    yield Grid(
         ["component", "held-out correlation", "p-value", "in training", "linear CCA, held out"],
         ([k, *(f"{c[name]:.3f}" for name in figures)] for k, c in enumerate(components, 1)),
     )
-    for number, (component, holds) in enumerate(zip(components, real, strict=True), 1):
-        if holds:
-            say(console)
-            say(console, f"Component {number} is driven by")
-            for side in "xy":
-                say(console, f"  {side}: {_drivers(component[f'{side}_columns'])}")
+    if real:
+        ours, linear = (components[0][name] for name in ("correlation", "linear_correlation"))
+        finding = "is as good here" if linear >= ours - 0.02 else "finds less"
+        yield Line()
+        yield Line(
+            f"Linear CCA {finding}: its first component's correlation is {linear:.3f}, against "
+            f"{ours:.3f}.",
+            "verdict",
+        )
+    for number in real:
+        yield Line()
+        yield Line(f"Component {number} is driven by")
+        for side in "xy":
+            yield Line(f"  {side}: {_drivers(components[number - 1][f'{side}_columns'])}")
 
 
 def _drivers(shares: dict[str, float]) -> str:
@@ -82,7 +93,5 @@ def _drivers(shares: dict[str, float]) -> str:
     return ", ".join(f"{name} ({share:.0%})" for name, share in largest if share >= least)
 
 
-def _print_notes(console: Console, result: dict[str, Any]) -> None:
-    for note in result["notes"]:
-        say(console, f"  {note}")
-    say(console)
+print_embedding, print_pairs = printer(describe_embedding), printer(describe_pairs)
+print_views = printer(describe_views)

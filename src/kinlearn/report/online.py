@@ -1,4 +1,4 @@
-"""A stream's running error and result, as terminal text."""
+"""What `stream` says, as it runs and at the end."""
 
 import sys
 import time
@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rich.console import Console
+from kinlearn.report.blocks import Blocks, Grid, Line, notes
+from kinlearn.report.terminal import printer
 
-from kinlearn.report.terminal import print_table, say
-
+SCORES = {"row_error": "rows with a wrong label", "label_error": "wrong labels", "f1": "F1"}
 _AIMS = {
     "rows": "the fewest rows with a wrong label",
     "labels": "the fewest wrong labels",
@@ -18,7 +18,7 @@ _AIMS = {
 _SECONDS_PER_REDRAW = 0.2
 
 
-def _status(result: dict[str, Any]) -> str:
+def status(result: dict[str, Any]) -> str:
     best = result["norms"][result["norm"]]
     return (
         f"{result['n_skipped'] + result['n_rows']:,} rows, norm {result['norm']}: "
@@ -36,10 +36,10 @@ def running_error() -> Iterator[Callable[[dict[str, Any]], None]]:
         nonlocal due
         if is_live and time.monotonic() >= due:
             due = time.monotonic() + _SECONDS_PER_REDRAW
-            print(f"\x1b[K{_status(result)}", end="\r", file=sys.stderr, flush=True)
+            print(f"\x1b[K{status(result)}", end="\r", file=sys.stderr, flush=True)
         elif not is_live and result["n_rows"] >= due:
             due = 2 * result["n_rows"]
-            print(_status(result), file=sys.stderr, flush=True)
+            print(status(result), file=sys.stderr, flush=True)
 
     try:
         yield update
@@ -48,27 +48,27 @@ def running_error() -> Iterator[Callable[[dict[str, Any]], None]]:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def print_stream(console: Console, result: dict[str, Any]) -> None:
+def describe_stream(result: dict[str, Any]) -> Blocks:
     skipped = f", after the {result['n_skipped']:,} already learned" if result["n_skipped"] else ""
-    say(
-        console,
+    yield Line(
         f"Learned {len(result['labels']):,} label(s) and {result['n_features']:,} features from "
         f"{result['n_rows']:,} rows{skipped}.",
-        "bold",
+        "heading",
     )
-    for note in result["notes"]:
-        say(console, f"  {note}")
-    say(console)
-    say(console, "Each row was predicted before it was learned:")
-    print_table(
-        console,
-        ["norm", "rows with a wrong label", "wrong labels", "F1"],
+    yield from notes(result["notes"])
+    yield Line()
+    yield Line("Each row was predicted before it was learned:")
+    yield Grid(
+        ["norm", *SCORES.values()],
         (
             [norm, f"{m['row_error']:.2%}", f"{m['label_error']:.3%}", f"{m['f1']:.4f}"]
             for norm, m in result["norms"].items()
         ),
     )
-    say(console)
+    yield Line()
     if len(result["norms"]) > 1:
         aim = _AIMS[result["metric"]]
-        say(console, f"Norm {result['norm']} has {aim}, so the model predicts with it.", "bold")
+        yield Line(f"Norm {result['norm']} has {aim}, so the model predicts with it.", "headline")
+
+
+print_stream = printer(describe_stream)

@@ -8,26 +8,32 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.validation import check_count
-from kinlearn.evaluation.policies import PolicyComparison, replay
+from kinlearn.evaluation.policies import History, PolicyComparison, replay
 from kinlearn.evaluation.progress import Listener, Progress
 from kinlearn.evaluation.splits import Splitter
+from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.read import read_table
 from kinlearn.tabular.dataset import read_dataset
 from kinlearn.tabular.table import Dialect
 from kinlearn.workflows._options import as_list, check_seed
 from kinlearn.workflows.fitting import as_plain
+from kinlearn.workflows.reporting import check_report, write_report
 
 DEFAULT_BATCHES, FEWEST_BATCHES, MOST_BATCHES = 10, 4, 200
 
 
 @dataclass(frozen=True)
 class BacktestResult:
-    """`steps` has a row for each policy on each scored batch."""
+    """`steps` has a row for each policy on each scored batch, and `history` the coefficients."""
 
     n_batches: int
     comparison: PolicyComparison
     steps: pl.DataFrame
     notes: list[str]
+    history: History
+    target: str
+    classes: list[str] | None
+    tasks: list[str]
 
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn backtest --json` prints."""
@@ -55,6 +61,7 @@ def backtest(
     decimal: str | None = None,
     date_order: str | None = None,
     seed: int = 0,
+    report: PathLike | None = None,
     progress: Listener | None = None,
 ) -> BacktestResult:
     """Compare keeping a model, refreshing it, and refitting it, by score and by churn.
@@ -70,6 +77,7 @@ def backtest(
     for name, value, least in (("--batch-size", batch_size, 2), ("--max-changes", max_changes, 0)):
         if value is not None:
             check_count(name, value, least)
+    check_report(report, [data])
     drop, categorical = [*as_list(drop), *([time] if time else [])], as_list(categorical)
     named = [name for name in (target, task, *drop, *categorical) if name]
     table = read_table(data, named, Dialect(encoding, decimal, date_order))
@@ -89,8 +97,11 @@ def backtest(
         )
     batches = [rows[numbers == number] for number in np.unique(numbers)]
     meter = Progress(progress, count - 1)
-    comparison, steps = replay(splitter, batches, max_changes, meter)
+    comparison, steps, history = replay(splitter, batches, max_changes, meter)
+    frame = pl.DataFrame(steps, infer_schema_length=None)
+    names = dataset.target, dataset.classes, dataset.tasks.names
+    result = BacktestResult(count, comparison, frame, dataset.notes, history, *names)
+    if report is not None:
+        write_report(result, report)
     meter.finish()
-    return BacktestResult(
-        count, comparison, pl.DataFrame(steps, infer_schema_length=None), dataset.notes
-    )
+    return result

@@ -15,6 +15,7 @@ from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.write import write_table
 from kinlearn.workflows.fitting import FitResult, fit
 from kinlearn.workflows.predicting import predict
+from kinlearn.workflows.reporting import write_report
 from kinlearn.workflows.updating import UpdateResult, update
 
 _LATE_MINUTES = 15
@@ -27,6 +28,7 @@ class DemoResult:
     fit: FitResult
     predictions: pl.DataFrame
     update: UpdateResult
+    reports: list[str]
 
 
 def flights() -> pl.DataFrame:
@@ -61,8 +63,8 @@ def demo(
 ) -> DemoResult:
     """Fit January's flights by destination, predict February's, and refresh the model with them.
 
-    The files go to `folder`. `on_command` is told each equivalent command as it starts, and
-    `on_result` what it returned.
+    The files and two reports go to `folder`. `on_command` is told each equivalent command as it
+    starts, and `on_result` what it returned.
     """
     Path(folder).mkdir(parents=True, exist_ok=True)
     names = ("january.csv", "february.csv", "flights.npz", "predictions.csv", "refreshed.npz")
@@ -71,18 +73,25 @@ def demo(
     for month, path in enumerate((january, february), 1):
         write_table(table.filter(pl.col("date").dt.month() == month), path)
     commands: list[str] = []
+    reports: list[str] = []
 
-    def run(arguments: list[str], call: Callable[[], Any]) -> Any:
+    def run(arguments: list[str], call: Callable[[], Any], page: str | None = None) -> Any:
+        if page:
+            reports.append(str(Path(folder) / page))
+            arguments = [*arguments, "--report", reports[-1]]
         commands.append(
             shlex.join(["kinlearn", *arguments, *(["--seed", str(seed)] if seed else [])])
         )
         on_command(commands[-1])
         on_result(result := call())
+        if page:
+            write_report(result, reports[-1])
         return result
 
     fitted = run(
         ["fit", january, "--target", "late", "--task", "dest", "-o", model],
         lambda: fit(january, "late", "dest", seed=seed, output=model, progress=progress),
+        "fit.html",
     )
     predictions = run(
         ["predict", model, february, "-o", output], lambda: predict(model, february, output=output)
@@ -119,5 +128,6 @@ def demo(
             output=refreshed,
             progress=progress,
         ),
+        "update.html",
     )
-    return DemoResult(commands, fitted, predictions, updated)
+    return DemoResult(commands, fitted, predictions, updated, reports)

@@ -7,7 +7,7 @@ import numpy as np
 
 from kinlearn.tabular.model import TableModel
 from kinlearn.workflows.predicting import open_fitted
-from kinlearn.workflows.showing import coefficients, plane_titles
+from kinlearn.workflows.showing import coefficients, is_linear, plane_titles
 
 SHARED = "(shared)"
 
@@ -47,7 +47,7 @@ class Diff:
 def diff(old: Any, new: Any) -> Diff:
     """Compare two linear models of the same target, given as objects or as paths."""
     before, after = open_fitted(old, "compared"), open_fitted(new, "compared")
-    if any(getattr(model.estimator, "kernel", "linear") != "linear" for model in (before, after)):
+    if not (is_linear(before) and is_linear(after)):
         raise ValueError("A kernel model has no coefficients to compare: compare its predictions.")
     titles = plane_titles(after)
     if before.target != after.target or plane_titles(before) != titles:
@@ -87,6 +87,19 @@ def diff(old: Any, new: Any) -> Diff:
         new_features=[name for name in new_names if name not in old_names],
         lost_features=[name for name in old_names if name not in new_names],
     )
+
+
+def before_changes(model: TableModel, changes: list[Change]) -> np.ndarray:
+    """`coefficients(model)` with the changes to its tasks undone."""
+    values = coefficients(model)
+    tasks, planes, features = (
+        {name: place for place, name in enumerate(names)}
+        for names in (model.tasks, plane_titles(model), _features(model))
+    )
+    for change in changes:
+        if (task := 0 if change.task is None else tasks.get(change.task)) is not None:
+            values[task, planes[change.plane], features[change.feature]] = change.old
+    return values
 
 
 def _features(model: TableModel) -> list[str]:

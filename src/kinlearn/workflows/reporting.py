@@ -24,12 +24,25 @@ def check_report(path: PathLike | None, inputs: Iterable[object] = ()) -> None:
 
 
 def write_report(result: Any, path: PathLike) -> None:
-    """Write the result of `fit`, `update`, `backtest`, `embed`, `relate` or `stream` as a page."""
+    """Write the result of `fit`, `update`, `backtest`, `embed`, `relate` or `stream` as a page.
+
+    It is what `--report` writes: the verdict, plots and tables, in one file that stands alone.
+    """
     check_report(path)
+    from matplotlib import style
+
+    from kinlearn.report.page import render
+    from kinlearn.workflows.pages import page_of
+
+    title, blocks, drawn = page_of(result)
+    with style.context("default"):  # a notebook's dark theme would not suit the page
+        text = render(f"kinlearn {title}", blocks, drawn)
     with replacing(path) as file:
-        file.write(b"<!doctype html>")
+        file.write(text.encode())
 
 
 def plots(result: Any) -> dict[str, "Figure"]:
-    """The plots of `write_report`, by name."""
-    return {}
+    """The plots of `write_report` by name, as Matplotlib figures that pyplot does not hold."""
+    from kinlearn.workflows.pages import page_of
+
+    return {plot.name: plot.figure for plot in page_of(result).plots}

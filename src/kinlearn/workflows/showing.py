@@ -1,5 +1,6 @@
 """`kinlearn show`: a model's coefficients in the user's units."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -67,29 +68,38 @@ def show(model: Any, task: object = None) -> dict[str, Any]:
     summary = overview(fitted) | {
         "task_rows": {fitted.tasks[t]: int(fitted.task_rows[t]) for t in shown}
     }
-    if getattr(fitted.estimator, "kernel", "linear") != "linear":
-        return summary | {"planes": []}
+    return summary | {"planes": list(plane_summaries(fitted, shown))}
+
+
+def is_linear(model: TableModel) -> bool:
+    return getattr(model.estimator, "kernel", "linear") == "linear"
+
+
+def plane_summaries(fitted: TableModel, shown: list[int]) -> Iterator[dict[str, Any]]:
+    """The planes of `show`, for the tasks at these positions."""
+    if not is_linear(fitted):
+        return
     recipe, names = fitted.recipe, [*fitted.recipe.names(), INTERCEPT]
-    planes, in_units = [], coefficients(fitted)
+    in_units = coefficients(fitted)
     for k, title in enumerate(plane_titles(fitted)):
         values = in_units[:, k]
         # The intercept's variation is measured at the average row, where it is free of the slopes'.
         levels = fitted.estimator.planes_[:-1, k, -1]
         variation = np.append(values[:-1, :-1].std(axis=0) * recipe.spread, levels.std())
+        weight = np.append(np.abs(values[0, :-1]) * recipe.spread, np.inf)  # settles ties
         plane = {
             "name": title,
             "shared": dict(zip(names, values[-1].tolist(), strict=True)),
             "tasks": {
                 fitted.tasks[t]: dict(zip(names, values[t].tolist(), strict=True)) for t in shown
             },
-            "vary": {names[j]: float(variation[j]) for j in np.argsort(-variation, kind="stable")},
+            "vary": {names[j]: float(variation[j]) for j in np.lexsort((-weight, -variation))},
         }
         differs = values[:-1, :-1] != values[-1, :-1]
         if 2 * differs.sum() < differs.size or hasattr(fitted.estimator, "task_alpha_"):
             lists = {fitted.tasks[t]: [names[j] for j in np.flatnonzero(differs[t])] for t in shown}
             plane["departures"] = {task: found for task, found in lists.items() if found}
-        planes.append(plane)
-    return summary | {"planes": planes}
+        yield plane
 
 
 def coefficients(model: TableModel) -> np.ndarray:

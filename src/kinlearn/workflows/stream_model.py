@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ METRICS = {"rows": "row_error", "labels": "label_error", "f1": "f1"}
 MOST_LABELS = 10_000
 _LABEL_CELLS = 2**22  # how much of the label matrix is made at once
 _OPENING_ROWS = 20
+# Each point of a curve is a tenth further on than the last, so no stream has 400 of them.
+_CURVE_ROWS = np.geomspace(10, 1e17, 387).round().astype(np.int64)
 
 
 @dataclass
@@ -41,6 +44,28 @@ class Bookmark:
 
     def opens_with(self, marks: np.ndarray) -> bool:
         return marks[: len(self.opening)].tolist() == self.opening[: len(marks)]
+
+
+@dataclass
+class Curves:
+    """Each norm's `metrics_` at ever wider intervals of one run. They are not saved."""
+
+    n_rows: int = 0
+    points: list[dict[str, Any]] = field(default_factory=list)
+
+    def stops(self, n_rows: int) -> list[int]:
+        """Where a point is due within the next `n_rows`."""
+        ahead = _CURVE_ROWS - self.n_rows
+        return ahead[(ahead > 0) & (ahead < n_rows)].tolist()
+
+    def advance(self, n_rows: int, learners: dict[str, SharedLossClassifier]) -> None:
+        self.n_rows += n_rows
+        if self.n_rows in _CURVE_ROWS:
+            self.points += tallies(learners)
+
+
+def tallies(learners: dict[str, SharedLossClassifier]) -> list[dict[str, Any]]:
+    return [{"norm": norm} | learner.metrics_ for norm, learner in learners.items()]
 
 
 @dataclass
@@ -79,7 +104,7 @@ class StreamModel:
         places[self.feature_ids] = 1 + np.arange(len(self.feature_ids))
         return places
 
-    def learn(self, entries: Entries, labels: Tags | np.ndarray) -> None:
+    def learn(self, entries: Entries, labels: Tags | np.ndarray, curves: Curves) -> None:
         columns, new_ids = np.empty((2, len(entries.ids)), np.int32)
         n_new = number_ids(entries.ids, self._places, len(self.feature_ids), columns, new_ids)
         self.feature_ids = np.concatenate([self.feature_ids, new_ids[:n_new]])
@@ -90,9 +115,12 @@ class StreamModel:
             if learner.n_features_in_ < width:
                 learner.add_features(width - learner.n_features_in_)
         for first, Y in self._matrices(labels, n_rows):
-            rows = Rows(entries.values, columns, entries.starts[first : first + len(Y) + 1], width)
-            for learner in self.learners.values():
-                learner.partial_fit(rows, Y)
+            for start, stop in pairwise([0, *curves.stops(len(Y)), len(Y)]):
+                starts = entries.starts[first + start : first + stop + 1]
+                rows = Rows(entries.values, columns, starts, width)
+                for learner in self.learners.values():
+                    learner.partial_fit(rows, Y[start:stop])
+                curves.advance(stop - start, self.learners)
 
     def _matrices(self, labels: Tags | np.ndarray, n_rows: int) -> Iterator[tuple[int, np.ndarray]]:
         """Runs of rows as 0/1 matrices. A label is dormant until the row where it first occurs."""

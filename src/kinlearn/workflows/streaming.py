@@ -5,10 +5,11 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from kinlearn._base.validation import check_choice, check_count, check_number
 from kinlearn.online import UPDATES, SharedLossClassifier
@@ -21,7 +22,15 @@ from kinlearn.tabular.labels import Tags
 from kinlearn.tabular.stream_recipe import StreamRecipe
 from kinlearn.tabular.table import Dialect
 from kinlearn.workflows.interrupts import Interrupts
-from kinlearn.workflows.stream_model import METRICS, Bookmark, StreamModel, with_warnings
+from kinlearn.workflows.reporting import check_report, write_report
+from kinlearn.workflows.stream_model import (
+    METRICS,
+    Bookmark,
+    Curves,
+    StreamModel,
+    tallies,
+    with_warnings,
+)
 
 Names = str | Sequence[str] | None
 
@@ -49,6 +58,15 @@ class StreamResult:
     n_rows: int  # learned in this run
     n_skipped: int  # learned in the run that this one resumes
     interrupted: bool
+    _curves: Curves = field(default_factory=Curves, repr=False)
+
+    @property
+    def curves(self) -> pl.DataFrame:
+        """Each `norm`'s `metrics_` at intervals of this run, and at its end."""
+        frame = pl.DataFrame(self._curves.points + tallies(self.model.learners))
+        return frame.filter(pl.col("n_rounds") > 0).unique(
+            ["norm", "n_rounds"], maintain_order=True
+        )
 
     def to_dict(self) -> dict[str, Any]:
         model = self.model
@@ -86,6 +104,7 @@ def stream(
     resume: PathLike | None = None,
     checkpoint_every: int = 100_000,
     output: PathLike | None = None,
+    report: PathLike | None = None,
     progress: Callable[[dict[str, Any]], None] | None = None,
 ) -> StreamResult:
     """Predict each row of `data` and then learn from it, with a `SharedLossClassifier`.
@@ -98,11 +117,12 @@ def stream(
     `output` is written every `checkpoint_every` rows, at the end, and on Ctrl-C, after which the
     result says `interrupted`. `resume` goes on from such a file, with its settings: if `data` begins
     as its stream did, the rows already learned are skipped. `progress` is called with the result so
-    far, as a dict.
+    far, as a dict. `report` is an HTML page to write at the end.
     """
     check_count("--checkpoint-every", checkpoint_every)
     if output is not None:
         check_model_output(output, [data])
+    check_report(report, [data, output, resume])
     names = {
         "labels": labels,
         "text": text,
@@ -129,7 +149,7 @@ def stream(
         with suppress(KeyboardInterrupt), closing(batches):
             for entries, answers, marks in batches:
                 with interrupts.held():
-                    model.learn(entries, answers)
+                    model.learn(entries, answers, result._curves)
                     model.bookmark.advance(marks)
                     result.n_rows += len(marks)
                     if output and model.labels and result.n_rows - n_saved >= checkpoint_every:
@@ -145,6 +165,8 @@ def stream(
             raise ValueError(f"{source_name(data)} has no row with a label.")
         if output is not None and not n_saved == result.n_rows > 0:
             save(model, output, compress=False)
+    if report is not None:
+        write_report(result, report)
     return result
 
 

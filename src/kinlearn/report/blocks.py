@@ -1,0 +1,41 @@
+"""What a result says, as lines and tables. The terminal and the page each lay out the same ones."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+
+class Line(NamedTuple):
+    """A page begins with the "headline" and each "verdict", ends with each "note", and has no "hint"."""
+
+    text: str = ""
+    role: Literal["text", "headline", "verdict", "heading", "note", "hint"] = "text"
+
+
+class Grid(NamedTuple):
+    header: Sequence[str]
+    rows: Iterable[Sequence[object]]
+
+    def cells(self) -> Iterator[list[str]]:
+        for row in self.rows:
+            yield [f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row]
+
+
+Blocks = Iterator[Line | Grid]
+
+
+def printable(value: object) -> str:
+    """Text with control characters spelled out, so that a cell cannot steer what displays it."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+
+
+def notes(texts: Iterable[str]) -> Blocks:
+    return (Line(text, "note") for text in texts)
+
+
+def verdict(sentences: Sequence[str]) -> Blocks:
+    return (Line(text, "verdict" if k else "headline") for k, text in enumerate(sentences))
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -1,0 +1,146 @@
+"""What `fit` and `show` say."""
+
+from typing import Any
+
+from kinlearn.report.blocks import Blocks, Grid, Line, first_few, notes, verdict
+
+METRICS = {
+    "r2": "R²",
+    "rmse": "RMSE",
+    "log_loss": "log loss",
+    "auc": "AUC",
+    "task_auc": "task AUC",
+    "accuracy": "accuracy",
+}
+_HELD_OUT = {
+    "random": "drawn at random within each task",
+    "time": "the latest in time",
+    "new-tasks": "from tasks that training never saw",
+}
+_MOST_TASKS, _MOST_VARYING, _MOST_FEATURES = 5, 5, 40
+
+
+def _overview(summary: dict[str, Any]) -> Blocks:
+    settings = ", ".join(
+        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in summary["settings"].items()
+    )
+    tasks = f", {summary['n_tasks']:,} tasks by {summary['task']}" if summary["task"] else ""
+    yield Line(summary["estimator"] + (f" ({settings})" if settings else ""), "heading")
+    yield Line(
+        f"Predicts {summary['target']} from {summary['n_features']:,} features; "
+        f"{summary['n_rows']:,} rows{tasks}."
+    )
+    if "n_support_vectors" in summary:
+        share = summary["n_support_vectors"] / summary["n_rows"]
+        yield Line(
+            f"Solver {summary['solver']}, duality gap {summary['dual_gap']:.0e}, "
+            f"{share:.0%} support vectors."
+        )
+    yield from notes(summary["notes"])
+
+
+def describe_fit(result: dict[str, Any]) -> Blocks:
+    yield from _overview(result)
+    if (comparison := result["comparison"]) is None:
+        return
+    yield Line()
+    yield Line(f"On {comparison['test_rows']:,} held-out rows, {_HELD_OUT[comparison['split']]}:")
+    yield scores_grid(comparison["entries"], "this model's gain (95%)", {})
+    yield Line()
+    yield from verdict(comparison["verdict"])
+    if result["task"]:
+        yield from _worse_tasks(comparison)
+
+
+def scores_grid(
+    entries: list[dict[str, Any]], gain_title: str, extra: dict[str, list[str]]
+) -> Grid:
+    """A row for each model: its scores, any `extra` columns, and a gain over it."""
+    columns = {"": [entry["name"] for entry in entries]}
+    for name, title in METRICS.items():
+        if name in entries[0]["scores"]:
+            columns[title] = [_score(name, entry["scores"][name]) for entry in entries]
+    columns |= extra | {gain_title: [gain_text(entry["gain"]) for entry in entries]}
+    return Grid(list(columns), zip(*columns.values(), strict=True))
+
+
+def _score(name: str, value: float | None) -> str:
+    return "" if value is None else f"{value:.5g}" if name == "rmse" else f"{value:.4f}"
+
+
+def gain_text(gain: dict[str, float] | None) -> str:
+    return f"{gain['mean']:+.4f} ± {gain['high'] - gain['mean']:.4f}" if gain else ""
+
+
+def _worse_tasks(comparison: dict[str, Any]) -> Blocks:
+    worse = comparison["worse_tasks"]
+    yield Line()
+    yield Line(
+        f"{len(worse):,} of {comparison['test_tasks']:,} tasks did worse than under "
+        f"'{comparison['rival']}', {sum(task['clear'] for task in worse):,} of them clearly"
+        + (". The costliest:" if worse else ".")
+    )
+    if worse:
+        yield Grid(
+            ["task", "held-out rows", f"gain in {comparison['metric']}", "clear"],
+            (
+                [t["task"], t["rows"], f"{t['gain']:+.4f}", "yes" if t["clear"] else "no"]
+                for t in worse[:_MOST_TASKS]
+            ),
+        )
+
+
+def describe_model(summary: dict[str, Any]) -> Blocks:
+    yield from _overview(summary)
+    yield from describe_planes(summary)
+
+
+def describe_planes(summary: dict[str, Any]) -> Blocks:
+    if not summary["planes"]:
+        yield Line("A kernel model has no coefficients to show.")
+    for plane in summary["planes"]:
+        yield Line()
+        yield Line(f"Coefficients, per unit of each column: {plane['name']}", "heading")
+        names = list(plane["shared"])
+        if len(names) > _MOST_FEATURES:
+            names = list(plane["vary"])[:_MOST_FEATURES]
+            which = "vary" if summary["n_tasks"] > 1 else "weigh"
+            yield Line(
+                f"The {_MOST_FEATURES} of {len(plane['shared']):,} that {which} most; "
+                "kinlearn show --json has all."
+            )
+        yield _coefficients(plane, names, summary["task"] is not None)
+        if "departures" in plane and summary["task"]:
+            yield from _departures(plane["departures"], len(plane["tasks"]))
+        if summary["n_tasks"] > 1:
+            yield Line()
+            yield Line("Varies most by task (spread of the effect of one standard deviation):")
+            yield Grid(["feature", "spread"], list(plane["vary"].items())[:_MOST_VARYING])
+
+
+def _departures(departures: dict[str, list[str]], n_tasks: int) -> Blocks:
+    yield Line()
+    yield Line(
+        f"{len(departures):,} of {n_tasks:,} task(s) differ from the shared model in a coefficient."
+    )
+    for task, names in list(departures.items())[:_MOST_FEATURES]:
+        yield Line(f"  {task} differs in {first_few(names, _MOST_VARYING)}.")
+
+
+def _coefficients(plane: dict[str, Any], names: list[str], has_tasks: bool) -> Grid:
+    shared, tasks = plane["shared"], plane["tasks"]
+    rows: list[list[object]] = []
+    if not has_tasks:
+        header, (only,) = ["coefficient"], tasks.values()
+        rows = [[name, only[name]] for name in names]
+    elif len(tasks) == 1:
+        ((task, own),) = tasks.items()
+        header = ["shared", task, "difference"]
+        rows = [[name, shared[name], own[name], own[name] - shared[name]] for name in names]
+    else:
+        header = ["shared", "lowest", "in", "highest", "in"]
+        for name in names:
+            values = [(own[name], task) for task, own in tasks.items()]
+            rows.append([name, shared[name], *min(values), *max(values)])
+    return Grid(["feature", *header], rows)

@@ -1,0 +1,1 @@
+"""Plots of results, a module for each family. Importing one loads Matplotlib."""
