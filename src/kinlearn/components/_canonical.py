@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from kinlearn._base.arrays import to_numpy
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
 from kinlearn.components._estimator import centred_projection
 from kinlearn.components._maps import MapSettings, moments_of, working_dtype
 from kinlearn.components._solvers import Canonical, norm_matrix, solve_canonical
-from kinlearn.kernels.features import LinearMap, sample_rows
+from kinlearn.kernels.features import LinearMap
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import ChainedMap, FeatureMap, Projection, apply_map, gradients
+from kinlearn.kernels.rows import foresee, prefetch, rows_at, sample_positions, sample_rows
 
 _PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0)
 _UNTESTED_PENALTY = 0.1
@@ -74,15 +76,24 @@ class CanonicalSearch:
         # Every stage draws alike, so that stages differ by their metric and not by their luck.
         self.seed = int(random.integers(2**63))
         held = min(self.n_rows // 5, _MOST_HELD_OUT)
-        self.held_rows = np.sort(random.choice(self.n_rows, held, replace=False))
+        self.held_rows = sample_positions(self.n_rows, held, random)
 
-    def fit(self, refine: int, depth: int) -> CanonicalFit:
+    def fit(self, refine: int, depth: int, also_fetch: np.ndarray) -> CanonicalFit:
+        """The pass that samples partitioned views brings the rows `also_fetch` too."""
         if self.n_rows < _FEWEST_ROWS or (self.alpha is not None and not refine and depth == 1):
+            self._prefetch(self.settings, also_fetch)
             maps = self._draw(self.settings, None)
             alpha = _UNTESTED_PENALTY if self.alpha is None else self.alpha
             return self._finish(maps, moments_of(maps, self.views), alpha, [])
         small = [s._replace(n_features=min(s.n_features, _PILOT_FEATURES)) for s in self.settings]
-        metrics, scores = self._refine(small, refine) if refine else (None, [])
+        if refine:
+            drawn = min(self.n_rows, _PILOT_ROWS + len(self.held_rows))
+            pilot = np.setdiff1d(sample_positions(self.n_rows, drawn, self.random), self.held_rows)
+            self._prefetch(small, also_fetch, self.held_rows, pilot)
+            metrics, scores = self._refine(small, refine, pilot)
+        else:
+            self._prefetch(self.settings, also_fetch, self.held_rows)
+            metrics, scores = None, []
         maps = self._draw(self.settings, metrics)
         train, held = self._moments(maps, self.views, self.held_rows)
         if depth == 1 and (plain := self._without_search(maps, train, held, scores)):
@@ -96,6 +107,12 @@ class CanonicalSearch:
                 break
             scores, stage = [*(scores or [stage.score]), deeper.score], deeper
         return self._finish(stage.maps, stage.train.merge(stage.held), stage.solution.alpha, scores)
+
+    def _prefetch(self, settings: list[MapSettings], *samples: np.ndarray) -> None:
+        """These rows, and those that `_draw` will want. A wrong guess of them only costs a pass."""
+        sizes = [size for setting in settings for size in setting.sample_sizes()]
+        foreseen = foresee(self.n_rows, sizes, np.random.default_rng(self.seed))
+        prefetch(self.views, [*samples, *foreseen])
 
     def _finish(
         self, maps: list[FeatureMap], moments: Moments, alpha: float, scores: list[float]
@@ -132,7 +149,11 @@ class CanonicalSearch:
         for setting, view, first in zip(settings, self.views, inputs, strict=True):
             if not isinstance(setting.landmarks, str):
                 given = setting.landmarks
-                given = sparse.csr_array(given) if sparse.issparse(given) else np.asarray(given)
+                given = (
+                    sparse.csr_array(given)
+                    if sparse.issparse(given)
+                    else np.asarray(to_numpy(given))
+                )
                 setting = setting._replace(landmarks=apply_map(first, given))
             wanted = setting.n_features * (10 if str(setting.landmarks) == "kmeans" else 1)
             sample = apply_map(first, sample_rows(view, max(wanted, 500), random))
@@ -146,7 +167,7 @@ class CanonicalSearch:
         size = sum(features.size for features in maps)
         require_memory(7.0 * size**2, f"CCA on {size:,} features", "lower n_features")
         dtype = working_dtype(self.n_rows, size)
-        held = [view[self.held_rows] for view in self.views]
+        held = [rows_at(view, self.held_rows) for view in self.views]
         return moments_of(maps, views, dtype, skip), moments_of(maps, held, dtype)
 
     def _stage(self, maps: list[FeatureMap], train: Moments, held: Moments) -> _Stage:
@@ -159,12 +180,10 @@ class CanonicalSearch:
         return max(stages, key=lambda stage: stage.score)
 
     def _refine(
-        self, settings: list[MapSettings], rounds: int
+        self, settings: list[MapSettings], rounds: int, rows: np.ndarray
     ) -> tuple[list[Projection] | None, list[float]]:
         """Each view's metric, if any helps, and the held-out score before and after each round."""
-        drawn = min(self.n_rows, _PILOT_ROWS + len(self.held_rows))
-        rows = np.setdiff1d(self.random.choice(self.n_rows, drawn, replace=False), self.held_rows)
-        pilot = [view[rows] for view in self.views]
+        pilot = [rows_at(view, rows) for view in self.views]
 
         def attempt(metrics: list[Projection] | None) -> _Stage:
             maps = self._draw(settings, metrics)

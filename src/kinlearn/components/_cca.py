@@ -1,29 +1,37 @@
 """Kernel CCA on random features."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, MultiOutputMixin, TransformerMixin
-from sklearn.utils import check_array, check_consistent_length
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import MultiOutputMixin
+from sklearn.utils.validation import check_is_fitted
 
+from kinlearn._base.arrays import namespace, to_numpy
+from kinlearn._base.spread import is_spread, refuse_spread
 from kinlearn._base.validation import check_choice, check_count
 from kinlearn.components._canonical import CanonicalSearch, gradient_sample, projections
-from kinlearn.components._estimator import ROWS, FeatureEstimator, check_alpha
-from kinlearn.components._maps import FEATURES, MapSettings, generator, moments_of
+from kinlearn.components._estimator import FeatureTransformer, check_alpha
+from kinlearn.components._inputs import (
+    aligned,
+    apply_checked,
+    check_same_height,
+    checked,
+    header,
+    in_turn,
+)
+from kinlearn.components._maps import FEATURES, MapSettings, generator, identity, moments_of
 from kinlearn.components._solvers import Canonical, norm_matrix, solve_canonical
-from kinlearn.kernels.features import sample_rows
 from kinlearn.kernels.moments import Moments
-from kinlearn.kernels.projection import FeatureMap, Projection, apply_map
+from kinlearn.kernels.projection import FeatureMap, Projection, apply_map, predictions
+from kinlearn.kernels.rows import map_parts, prefetch, rows_at, sample_positions, stack
 
 # Prediction regresses on a few variates, for which a sample of the rows is plenty.
 _PREDICTION_ROWS, _PREDICTION_ROWS_PER_VARIATE = 2000, 50
+_LEAST_NORM = 1e-9
 
 
-class RandomizedKernelCCA(
-    ClassNamePrefixFeaturesOutMixin, MultiOutputMixin, TransformerMixin, FeatureEstimator
-):
+class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
     """Pairs of functions f(X), g(y) of two views of the same rows that correlate the most.
 
     Each pair maximises Σfg / √((Σf² + alpha‖f‖²)(Σg² + alpha‖g‖²)) over centred functions, and is
@@ -107,9 +115,12 @@ class RandomizedKernelCCA(
         choices = zip(_pair("gamma", self.gamma), _pair("landmarks", self.landmarks), strict=True)
         settings = [MapSettings(self.features, size, *view) for view in choices]
         views, self._random = self._views(X, y, reset=True), generator(self.random_state)
-        fit = CanonicalSearch(views, settings, count, alpha, self._random).fit(refine, depth)
+        search = CanonicalSearch(views, settings, count, alpha, self._random)
+        sampler = np.random.default_rng([search.seed, 1])
+        kept = sample_positions(search.n_rows, self._sample_size(), sampler)
+        fit = search.fit(refine, depth, kept)
         self.held_out_scores_ = np.array(fit.held_out_scores)
-        self._sample = self._sample_of(views, self._sample_size())
+        self._sample = [rows_at(view, kept) for view in views]
         return self._store(fit.maps, fit.moments, fit.solution)
 
     def partial_fit(self, X: Any, y: Any) -> Self:
@@ -122,17 +133,18 @@ class RandomizedKernelCCA(
         norms = [norm_matrix(features) for features in maps]
         solution = solve_canonical(moments, norms, self.alpha_, self.x_projection_.size)
         size = min(self._sample_size(), moments.n_rows)
-        fresh = int(self._random.hypergeometric(views[0].shape[0], earlier.n_rows, size))
+        fresh = int((sample_positions(moments.n_rows, size, self._random) >= earlier.n_rows).sum())
         parts = self._sample_of(self._sample, size - fresh), self._sample_of(views, fresh)
-        self._sample = [_stack(*view) for view in zip(*parts, strict=True)]
+        self._sample = [stack(view) for view in zip(*parts, strict=True)]
         return self._store(maps, moments, solution)
 
     def _sample_size(self) -> int:
         return max(_PREDICTION_ROWS, _PREDICTION_ROWS_PER_VARIATE * self.n_components)
 
     def _sample_of(self, views: list[Any], count: int) -> list[Any]:
-        seed = self._random.integers(2**63)
-        return [sample_rows(view, count, np.random.default_rng(seed)) for view in views]
+        positions = sample_positions(views[0].shape[0], count, self._random)
+        prefetch(views, [positions])
+        return [rows_at(view, positions) for view in views]
 
     def _store(self, maps: list[FeatureMap], moments: Moments, solution: Canonical) -> Self:
         sides = projections(maps, solution.weights, moments)
@@ -147,49 +159,62 @@ class RandomizedKernelCCA(
     def _views(self, X: Any, y: Any, reset: bool = False) -> list[Any]:
         if y is None:
             raise ValueError("CCA requires y to be passed, but the target y is None.")
-        X = validate_data(self, X, **ROWS) if reset else self._new_rows(X)
-        Y = self._second_view(y, reset)
-        check_consistent_length(X, Y)
+        if not reset:
+            check_is_fitted(self)
+        X, y = aligned(X, y)
+        X, Y = self._rows(X, reset), checked(y, "y", ensure_2d=False)
+        if reset:
+            self.y_shape_, self.y_names_ = tuple(Y.shape[1:]), _names(y)
+        Y = map_parts(self._second_view(y), Y)
+        check_same_height(X, Y)
         return [X, Y]
 
-    def _second_view(self, y: Any, reset: bool = False) -> Any:
-        names = [str(name) for name in y.columns] if hasattr(y, "columns") else None
-        Y = check_array(y, ensure_2d=False, input_name="y", **ROWS)
-        if reset:
-            self.y_shape_, self.y_names_ = Y.shape[1:], names
-        Y = Y.reshape(-1, 1) if Y.ndim == 1 else Y
-        if Y.shape[1] != (width := int(np.prod(self.y_shape_))):
-            raise ValueError(f"y has {Y.shape[1]} columns, but the model was fitted on {width}.")
-        if names and self.y_names_ and names != self.y_names_:
+    def _second_view(self, y: Any) -> Any:
+        """The function that makes a matrix of checked rows of `y`."""
+        if (names := _names(y)) and self.y_names_ and names != self.y_names_:
             raise ValueError("y must have the columns that it had in fit, in the same order.")
-        return Y
+        return partial(_as_matrix, int(np.prod(self.y_shape_)))
+
+    def _apply_to_y(self, function: Any, y: Any) -> Any:
+        composed = partial(in_turn, self._second_view(y), function)
+        return apply_checked(composed, y, "y", ensure_2d=False)
 
     def transform(self, X: Any, y: Any = None) -> Any:
         """The variates of X, or with `y` those of both views. In training each has variance 1."""
+        check_is_fitted(self)
+        first = self._apply(partial(apply_map, self.x_projection_), X)
         if y is None:
-            X = self._new_rows(X)
-            return apply_map(self.x_projection_, X)
-        return self._variates(X, y)
+            return first
+        second = self._apply_to_y(partial(apply_map, self.y_projection_), y)
+        if not (is_spread(X) or is_spread(y)):  # counting partitioned rows could take a pass
+            check_same_height(first, second)
+        return first, second
 
-    def _variates(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        X, Y = self._views(X, y)
-        return apply_map(self.x_projection_, X), apply_map(self.y_projection_, Y)
+    def _variates(self, X: Any, y: Any) -> list[Any]:
+        views, sides = self._views(X, y), (self.x_projection_, self.y_projection_)
+        pairs = zip(sides, views, strict=True)
+        return [map_parts(partial(apply_map, side), view) for side, view in pairs]
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any) -> Any:
         """The second view, by least squares on the variates of X."""
-        X = self._new_rows(X)
-        Y = apply_map(self.x_projection_, X, np.float64) @ self.y_from_x_[1:] + self.y_from_x_[0]
-        return Y.reshape(-1, *self.y_shape_)
+        check_is_fitted(self)
+        fitted = Projection(self.x_projection_, self.y_from_x_[1:], self.y_from_x_[0])
+        return self._apply(partial(predictions, fitted, not self.y_shape_), X)
 
-    def predict_x(self, y: Any) -> np.ndarray:
+    def predict_x(self, y: Any) -> Any:
         """The first view, by least squares on the variates of `y`."""
         check_is_fitted(self)
-        variates = apply_map(self.y_projection_, self._second_view(y), np.float64)
-        return variates @ self.x_from_y_[1:] + self.x_from_y_[0]
+        fitted = Projection(self.y_projection_, self.x_from_y_[1:], self.x_from_y_[0])
+        return self._apply_to_y(partial(predictions, fitted, False), y)
 
     def correlations(self, X: Any, y: Any) -> np.ndarray:
         """Each pair's correlation on these rows, which should be held out. A constant scores 0."""
-        return np.einsum("ij,ij->j", *map(_unit_columns, self._variates(X, y)))
+        variates = self._variates(X, y)
+        count = self.x_projection_.size
+        scatter = moments_of([identity(count)] * 2, variates, np.float64).scatter
+        norms = np.sqrt(np.maximum(scatter.diagonal(), 0)).reshape(2, count)
+        varies = norms.min(axis=0) > _LEAST_NORM
+        return np.divide(scatter.diagonal(count), norms.prod(0), out=np.zeros(count), where=varies)
 
     def score(self, X: Any, y: Any) -> float:
         """The sum of `correlations`."""
@@ -199,6 +224,7 @@ class RandomizedKernelCCA(
         self, X: Any, y: Any, n_permutations: int = 999, random_state: Any = None
     ) -> np.ndarray:
         """Each pair's p-value against independent views. The rows must not have been used in `fit`."""
+        refuse_spread("permutation_test", "pass a sample of held-out rows in memory", X, y)
         count, random = check_count("n_permutations", n_permutations), generator(random_state)
         first, second = map(_unit_columns, self._variates(X, y))
         observed = np.einsum("ij,ij->j", first, second) - 1e-12
@@ -239,10 +265,16 @@ def _pair(name: str, value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value, value)
 
 
-def _stack(top: Any, bottom: Any) -> Any:
-    if sparse.issparse(top) or sparse.issparse(bottom):
-        return sparse.vstack([sparse.csr_array(top), sparse.csr_array(bottom)], format="csr")
-    return np.vstack([top, bottom])
+def _names(y: Any) -> list[str] | None:
+    y = header(y)
+    return [str(name) for name in y.columns] if hasattr(y, "columns") else None
+
+
+def _as_matrix(width: int, Y: Any) -> Any:
+    Y = namespace(Y).reshape(Y, (Y.shape[0], 1)) if Y.ndim == 1 else Y
+    if Y.shape[1] != width:
+        raise ValueError(f"y has {Y.shape[1]} columns, but the model was fitted on {width}.")
+    return Y
 
 
 def _regression(side: Projection, rows: Any, targets: Any) -> np.ndarray:
@@ -252,7 +284,8 @@ def _regression(side: Projection, rows: Any, targets: Any) -> np.ndarray:
     return np.linalg.pinv(design.T @ design, 1e-10, hermitian=True) @ (targets.T @ design).T
 
 
-def _unit_columns(variates: np.ndarray) -> np.ndarray:
+def _unit_columns(variates: Any) -> np.ndarray:
+    variates = to_numpy(variates)
     centred = variates - variates.mean(axis=0, dtype=np.float64)
     norms = np.linalg.norm(centred, axis=0)
-    return np.divide(centred, norms, out=np.zeros_like(centred), where=norms > 1e-9)
+    return np.divide(centred, norms, out=np.zeros_like(centred), where=norms > _LEAST_NORM)

@@ -1,18 +1,20 @@
 """What the estimators on random features have in common."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import validate_data
 
+from kinlearn._base.arrays import is_foreign
+from kinlearn._base.spread import is_spread
 from kinlearn._base.validation import check_choice, check_number
+from kinlearn.components._inputs import ROWS, aligned, checked, header, lazily, part_check
 from kinlearn.components._maps import FEATURES, MapSettings
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import FeatureMap, Projection
-
-# Integers stay as they are, so that a large array of pixels is converted a block at a time.
-ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": "numeric"}
 
 
 class FeatureEstimator(BaseEstimator):
@@ -34,9 +36,21 @@ class FeatureEstimator(BaseEstimator):
         features, self.gamma_ = settings.draw(X, random)
         return features
 
-    def _new_rows(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False, **ROWS)
+    def _rows(self, X: Any, reset: bool, **options: Any) -> Any:
+        """Checked rows. Partitioned ones become a `Spread`, whose parts are checked when read."""
+        if not (is_spread(X) or is_foreign(X)):
+            return validate_data(self, X, reset=reset, **ROWS, **options)
+        (X,) = aligned(X)
+        rows = checked(X, **options)
+        validate_data(self, header(X), reset=reset, skip_check_array=True)
+        return rows
+
+    def _apply(self, function: Callable[[Any], Any], X: Any, **options: Any) -> Any:
+        """`function` of new rows, lazily if they are partitioned. It alone goes to the workers."""
+        if not is_spread(X):
+            return function(self._rows(X, False, **options))
+        self._rows(header(X), False, ensure_min_samples=0, **options)
+        return lazily(function, X, part_check(**options))
 
     def _moments_so_far(self) -> Moments | None:
         """What `partial_fit` adds to, or None before the first batch."""
@@ -49,6 +63,33 @@ class FeatureEstimator(BaseEstimator):
 
     def _keep(self, moments: Moments) -> None:
         self._moments, self.n_samples_seen_ = moments, moments.n_rows
+
+
+class _LazyOutput:
+    """Keeps lazy results from `set_output`, which would gather them into one data frame."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        plain = vars(cls).get("transform")
+        super().__init_subclass__(**options)
+        if plain is None:
+            return
+        wrapped = vars(cls)["transform"]
+
+        @wraps(plain)
+        def transform(self: Any, X: Any, *more: Any, **named: Any) -> Any:
+            return (plain if is_spread(X) else wrapped)(self, X, *more, **named)
+
+        cls.transform = transform  # type: ignore[attr-defined]
+
+    def fit_transform(self: Any, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """Fit, and then transform X."""
+        return self.fit(X, y, **fit_params).transform(X)
+
+
+class FeatureTransformer(
+    _LazyOutput, ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureEstimator
+):
+    pass
 
 
 def centred_projection(features: FeatureMap, weights: np.ndarray, mean: np.ndarray) -> Projection:

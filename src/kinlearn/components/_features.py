@@ -1,18 +1,20 @@
 """Random features as a transformer."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from kinlearn.components._estimator import ROWS, FeatureEstimator
+from kinlearn._base.arrays import precision
+from kinlearn.components._estimator import FeatureTransformer
 from kinlearn.components._maps import generator
 from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.projection import apply_map
+from kinlearn.kernels.rows import specimen
 
 
-class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureEstimator):
+class RandomFeatures(FeatureTransformer):
     """Features z with z(x)·z(y) ≈ exp(−gamma‖x − y‖²), for dense or sparse rows.
 
     Parameters
@@ -59,10 +61,10 @@ class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureE
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        X = validate_data(self, X, **ROWS)
+        X = self._rows(X, reset=True)
         features = self._draw(X, generator(self.random_state))
         if isinstance(features, NystroemMap):
-            features = features.whitened(1e-6 if X.dtype == np.float32 else 1e-10)
+            features = features.whitened(1e-6 if precision(specimen(X)) == np.float32 else 1e-10)
         self.map_ = features
         return self
 
@@ -70,12 +72,12 @@ class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureE
         """Fit on the first batch. Later ones are only checked, so that the features stay the same."""
         if not hasattr(self, "map_"):
             return self.fit(X)
-        self._new_rows(X)
+        self._rows(X, reset=False)
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
-        X = self._new_rows(X)
-        return apply_map(self.map_, X)
+    def transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._apply(partial(apply_map, self.map_), X)
 
     @property
     def _n_features_out(self) -> int:

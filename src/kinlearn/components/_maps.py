@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,19 +11,22 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 
+from kinlearn._base.arrays import beside, is_foreign, namespace, take, to_numpy
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import check_choice, check_count, check_number, dense
 from kinlearn.kernels.fastfood import FastfoodMap
-from kinlearn.kernels.features import FourierMap, LinearMap, NystroemMap, sample_rows
+from kinlearn.kernels.features import FourierMap, LinearMap, NystroemMap
 from kinlearn.kernels.functions import Kernel
 from kinlearn.kernels.moments import BLOCK_ROWS, Moments, row_blocks
-from kinlearn.kernels.projection import FeatureMap
-from kinlearn.kernels.width import median_gamma
+from kinlearn.kernels.projection import FeatureMap, placed
+from kinlearn.kernels.rows import Sampled, block_of, foresee, prefetch, reduce_parts, sample_rows
+from kinlearn.kernels.width import MEDIAN_ROWS, median_gamma
 
 FEATURES = ("nystroem", "fourier", "fastfood")
 # Below this many multiply-adds, float32 would save no time worth its rounding.
 _SMALL_WORK = 2**28
 _KMEANS_ROWS_PER_LANDMARK, _KMEANS_ROUNDS = 10, 5
+_CENTRE_ROWS = 256
 
 
 def generator(random_state: Any) -> np.random.Generator:
@@ -38,11 +42,25 @@ class MapSettings(NamedTuple):
     gamma: Any
     landmarks: Any
 
+    def sample_sizes(self) -> list[int]:
+        """Of the samples that `draw` takes, in order, so that one pass can fetch them beforehand."""
+        if self.features == "linear":
+            return []
+        sizes = [MEDIAN_ROWS] if isinstance(self.gamma, str) else []
+        if self.features != "nystroem":
+            return [*sizes, _CENTRE_ROWS]
+        if not isinstance(self.landmarks, str):
+            return sizes
+        each = _KMEANS_ROWS_PER_LANDMARK if self.landmarks == "kmeans" else 1
+        return [*sizes, each * self.n_features]
+
     def draw(self, rows: Any, random: np.random.Generator) -> tuple[FeatureMap, float]:
         """A map suited to `rows`, and its gamma."""
         count = check_count("n_features", self.n_features)
         if self.features == "linear":
             return _rescaling(rows), 0.0
+        if isinstance(rows, Sampled):
+            prefetch([rows], foresee(rows.shape[0], self.sample_sizes(), random))
         if isinstance(self.gamma, str):
             check_choice("gamma, unless it is a number,", self.gamma, ["median"])
             gamma = median_gamma(rows, random)
@@ -51,14 +69,14 @@ class MapSettings(NamedTuple):
         if self.features == "nystroem":
             return self._nystroem(Kernel("rbf", gamma, 1, 0.0), rows, count, random), gamma
         require_memory(3.0 * BLOCK_ROWS * count, f"A map of {count:,} features", "lower n_features")
-        centre = np.ravel(sample_rows(rows, 256, random).astype(np.float64).mean(axis=0))
+        centre = np.ravel(sample_rows(rows, _CENTRE_ROWS, random).astype(np.float64).mean(axis=0))
         kind = FourierMap if self.features == "fourier" else FastfoodMap
         return kind.draw(gamma, centre, count, random), gamma
 
     def _nystroem(self, kernel: Kernel, rows: Any, count: int, random: Any) -> NystroemMap:
         if not isinstance(self.landmarks, str):
             given = check_array(
-                self.landmarks, "csr", dtype=np.float64, copy=True, input_name="landmarks"
+                to_numpy(self.landmarks), "csr", dtype=np.float64, copy=True, input_name="landmarks"
             )
             if given.shape[1] != rows.shape[1]:
                 raise ValueError(
@@ -92,8 +110,21 @@ def _rescaling(rows: Any) -> LinearMap:
     """Columns get a range of 1. At a variance of 1, a penalty could not tame a rarely used one."""
     width = rows.shape[1]
     require_memory(3.0 * width**2, f"A linear view of {width:,} columns", "use random features")
-    low, high = (np.ravel(dense(end)).astype(np.float64) for end in (rows.min(0), rows.max(0)))
+    low, high = reduce_parts(_extremes, _outer_extremes, [rows])
     return LinearMap(low, np.where(high > low, high - low, 1.0))
+
+
+def _extremes(rows: Any, start: int) -> np.ndarray:
+    if is_foreign(rows):
+        xp, rows = namespace(rows), block_of(rows, slice(None))
+        ends = xp.min(rows, axis=0), xp.max(rows, axis=0)
+    else:
+        ends = rows.min(0), rows.max(0)
+    return np.array([np.ravel(dense(to_numpy(end))) for end in ends], np.float64)
+
+
+def _outer_extremes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.array([np.minimum(first[0], second[0]), np.maximum(first[1], second[1])])
 
 
 def identity(width: int) -> LinearMap:
@@ -114,23 +145,36 @@ def moments_of(
     skip: np.ndarray | None = None,
 ) -> Moments:
     """The joint moments of each view's features, without the rows at the sorted positions `skip`."""
-    n_rows = views[0].shape[0]
-    usual = working_dtype(n_rows, sum(features.size for features in maps))
-    dtype = dtype or usual
-
-    def blocks() -> Iterator[list[np.ndarray]]:
-        for block in row_blocks(n_rows):
-            parts = [view[block] for view in views]
-            if skip is not None:
-                kept = np.ones(parts[0].shape[0], bool)
-                kept[skip[(skip >= block.start) & (skip < block.stop)] - block.start] = False
-                parts = [part[kept] for part in parts]
-            if parts[0].shape[0]:
-                yield [m.values(part, dtype) for m, part in zip(maps, parts, strict=True)]
-
-    with np.errstate(over="ignore", invalid="ignore"):
-        np.setbufsize(256)  # or NumPy copies each row through its buffer; errstate restores it
-        moments = Moments.of(blocks(), dtype, overwrite=True)
+    usual = working_dtype(views[0].shape[0], sum(features.size for features in maps))
+    moments = reduce_parts(partial(_part_moments, maps, dtype or usual, skip), Moments.merge, views)
     if not np.isfinite(moments.scatter.diagonal()).all():
         raise ValueError("The features overflow: scale the columns, or lower gamma.")
     return moments
+
+
+def _part_moments(
+    maps: Sequence[FeatureMap], dtype: type, skip: np.ndarray | None, *views_and_start: Any
+) -> Moments | None:
+    *views, start = views_and_start
+    n_rows, skipped = views[0].shape[0], np.empty(0, np.int64) if skip is None else skip - start
+    if len(_within(skipped, slice(0, n_rows))) == n_rows:
+        return None
+    maps = [placed(*pair) for pair in zip(maps, views, strict=True)]
+
+    def blocks() -> Iterator[list[Any]]:
+        for block in row_blocks(n_rows):
+            parts = [block_of(view, block) for view in views]
+            if len(left_out := _within(skipped, block)):
+                kept = np.delete(np.arange(parts[0].shape[0]), left_out)
+                parts = [take(part, kept) for part in parts]
+            if parts[0].shape[0]:
+                pairs = zip(maps, parts, strict=True)
+                yield [beside(features.values(part, dtype), views[0]) for features, part in pairs]
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        np.setbufsize(256)  # or NumPy copies each row through its buffer; errstate restores it
+        return Moments.of(blocks(), dtype, overwrite=True)
+
+
+def _within(positions: np.ndarray, block: slice) -> np.ndarray:
+    return positions[(positions >= block.start) & (positions < block.stop)] - block.start

@@ -1,22 +1,23 @@
 """Kernel PCA on random features, and the autoencoder built on it."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.validation import check_count
-from kinlearn.components._estimator import ROWS, FeatureEstimator, centred_projection, check_alpha
+from kinlearn.components._estimator import FeatureTransformer, centred_projection, check_alpha
+from kinlearn.components._inputs import apply_checked
 from kinlearn.components._maps import MapSettings, generator, identity, moments_of
 from kinlearn.components._solvers import norm_matrix, top_eigenpairs
 from kinlearn.components._supervised import ridge_projection
 from kinlearn.kernels.moments import Moments
-from kinlearn.kernels.projection import FeatureMap, apply_map
+from kinlearn.kernels.projection import FeatureMap, Projection, apply_map
+from kinlearn.kernels.rows import map_parts
 
 
-class _PrincipalComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureEstimator):
+class _PrincipalComponents(FeatureTransformer):
     n_components: int
 
     def _solve(self, features: FeatureMap, moments: Moments) -> None:
@@ -25,9 +26,9 @@ class _PrincipalComponents(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Fe
         self.projection_ = centred_projection(features, weights, moments.mean)
         self.explained_variance_ = values / max(moments.n_rows - 1, 1)
 
-    def transform(self, X: Any) -> np.ndarray:
-        X = self._new_rows(X)
-        return apply_map(self.projection_, X)
+    def transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._apply(partial(apply_map, self.projection_), X)
 
     @property
     def _n_features_out(self) -> int:
@@ -88,7 +89,7 @@ class RandomizedKernelPCA(_PrincipalComponents):
 
     def _add(self, X: Any, earlier: Moments | None) -> Self:
         check_count("n_components", self.n_components)
-        X = validate_data(self, X, reset=earlier is None, **ROWS)
+        X = self._rows(X, reset=earlier is None)
         if earlier is None:
             features = self._draw(X, generator(self.random_state))
             moments = moments_of([features], [X])
@@ -150,10 +151,10 @@ class RandomizedAutoencoder(_PrincipalComponents):
     def fit(self, X: Any, y: Any = None) -> Self:
         check_count("n_components", self.n_components)
         alpha, random = check_alpha(self.alpha), generator(self.random_state)
-        X = validate_data(self, X, **ROWS)
+        X = self._rows(X, reset=True)
         features = self._draw(X, random)
         self._solve(features, moments_of([features], [X]))
-        codes = apply_map(self.projection_, X)
+        codes = map_parts(partial(apply_map, self.projection_), X)
         decoding, _ = MapSettings(self.features, self.n_features, "median", "random").draw(
             codes, random
         )
@@ -161,12 +162,14 @@ class RandomizedAutoencoder(_PrincipalComponents):
         self.decoder_, _ = ridge_projection(decoding, moments, alpha)
         return self
 
-    def inverse_transform(self, X: Any) -> np.ndarray:
+    def inverse_transform(self, X: Any) -> Any:
         """The rows that the codes `X` stand for."""
         check_is_fitted(self)
-        codes = check_array(X, input_name="X")
-        if codes.shape[1] != self.projection_.size:
-            raise ValueError(
-                f"X has {codes.shape[1]} columns, but a code has {self.projection_.size}."
-            )
-        return apply_map(self.decoder_, codes, np.float64)
+        decode = partial(_decoded, self.decoder_, self.projection_.size)
+        return apply_checked(decode, X, "X", accept_sparse=False)
+
+
+def _decoded(decoder: Projection, length: int, codes: Any) -> Any:
+    if codes.shape[1] != length:
+        raise ValueError(f"X has {codes.shape[1]} columns, but a code has {length}.")
+    return apply_map(decoder, codes, np.float64)

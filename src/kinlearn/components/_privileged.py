@@ -1,20 +1,22 @@
 """Learning from columns that exist only at training time."""
 
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
 import narwhals as nw
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import assert_all_finite, check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
+from kinlearn._base.arrays import take
 from kinlearn.components._cca import RandomizedKernelCCA
-from kinlearn.components._estimator import ROWS, FeatureEstimator
-from kinlearn.kernels.projection import apply_map
+from kinlearn.components._estimator import FeatureTransformer
+from kinlearn.components._inputs import apply_checked, checked, header
+from kinlearn.kernels.projection import Projection, apply_map
+from kinlearn.kernels.rows import map_parts
 
 
-class PrivilegedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FeatureEstimator):
+class PrivilegedFeatures(FeatureTransformer):
     """The functions of the ordinary columns that correlate most with the privileged ones.
 
     This is the use of RCCA for Vapnik and Vashist's privileged information by Lopez-Paz, Sra,
@@ -67,7 +69,7 @@ class PrivilegedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Feat
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        X = validate_data(self, X, ensure_min_features=2, **ROWS)
+        X = self._rows(X, reset=True, ensure_min_features=2)
         privileged = np.zeros(X.shape[1], bool)
         for column in np.ravel(np.array(self.privileged_columns, dtype=object)):
             privileged[self._position(column)] = True
@@ -75,7 +77,8 @@ class PrivilegedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Feat
             raise ValueError("privileged_columns must name some of the columns of X, and not all.")
         settings = self.get_params()
         del settings["privileged_columns"]
-        cca = RandomizedKernelCCA(**settings).fit(X[:, ~privileged], X[:, privileged])
+        views = (map_parts(partial(_columns, mask), X) for mask in (~privileged, privileged))
+        cca = RandomizedKernelCCA(**settings).fit(*views)
         self.privileged_, self.correlations_ = privileged, cca.correlations_
         self.projection_ = cca.x_projection_
         return self
@@ -89,18 +92,24 @@ class PrivilegedFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Feat
             return int(column)
         raise ValueError(f"privileged_columns has {column!r}, which is not a column of X.")
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Any) -> Any:
         check_is_fitted(self)
-        frame = nw.from_native(X, eager_only=True, pass_through=True)
+        frame = nw.from_native(header(X), eager_only=True, pass_through=True)
         names = getattr(self, "feature_names_in_", None)
         ordinary = None if names is None else list(names[~self.privileged_])
         if isinstance(frame, nw.DataFrame) and frame.columns == ordinary:
-            return apply_map(self.projection_, check_array(X, input_name="X", **ROWS))
-        X = validate_data(self, X, reset=False, ensure_all_finite=False, **ROWS)
-        X = X[:, ~self.privileged_]
-        assert_all_finite(X, input_name="X")
-        return apply_map(self.projection_, X)
+            return apply_checked(partial(apply_map, self.projection_), X, "X")
+        project = partial(_of_columns, self.projection_, ~self.privileged_)
+        return self._apply(project, X, ensure_all_finite=False)
 
     @property
     def _n_features_out(self) -> int:
         return self.projection_.size
+
+
+def _columns(mask: np.ndarray, rows: Any) -> Any:
+    return take(rows, np.flatnonzero(mask), axis=1)
+
+
+def _of_columns(projection: Projection, mask: np.ndarray, rows: Any) -> Any:
+    return apply_map(projection, checked(_columns(mask, rows), ensure_min_samples=0))

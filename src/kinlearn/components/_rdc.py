@@ -9,10 +9,12 @@ from scipy import special, stats
 from sklearn.utils import check_array, check_consistent_length
 
 from kinlearn._base.memory import require_memory
+from kinlearn._base.spread import refuse_spread
 from kinlearn._base.validation import check_count, check_number
 from kinlearn.components._maps import generator
 from kinlearn.kernels.moments import Moments, row_blocks
 
+_IN_MEMORY = "it ranks all the rows together, so pass a sample of them in memory"
 _CUTOFF = 1e-6
 # Where the large-sample law is not to be trusted, a p-value that looks small is found by shuffling.
 _FEWEST_ROWS, _WORTH_SHUFFLING, _CLEAR = 40, 0.2, 1e-5
@@ -78,6 +80,7 @@ def rdc(
     >>> round(result.statistic, 2), result.pvalue <= 0.001
     (1.0, True)
     """
+    refuse_spread("rdc", _IN_MEMORY, x, y)
     sides = [
         check_array(side, ensure_2d=False, ensure_min_samples=4, input_name=name)
         for name, side in (("x", x), ("y", y))
@@ -105,6 +108,7 @@ def rdc_matrix(
     >>> (rdc_matrix(X, random_state=0).statistic[0] > 0.9).tolist()
     [True, False, True]
     """
+    refuse_spread("rdc_matrix", _IN_MEMORY, X)
     X = check_array(X, ensure_min_samples=4, input_name="X")
     columns = [X[:, [j]] for j in range(X.shape[1])]
     return _all_pairs(columns, n_features, scale, n_permutations, random_state)

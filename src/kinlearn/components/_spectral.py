@@ -1,36 +1,45 @@
 """Spectral clustering on random features."""
 
+import operator
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from scipy import linalg
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import ClusterMixin
 from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances_argmin
-from sklearn.preprocessing import normalize
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted
 
+from kinlearn._base.arrays import beside, cast, namespace, supported, to_numpy
+from kinlearn._base.spread import Spread, is_spread
 from kinlearn._base.validation import check_count
-from kinlearn.components._estimator import ROWS, FeatureEstimator
+from kinlearn.components._estimator import FeatureTransformer
 from kinlearn.components._maps import generator, working_dtype
 from kinlearn.components._solvers import norm_matrix, top_eigenpairs
-from kinlearn.kernels.features import sample_rows
-from kinlearn.kernels.moments import Moments, row_blocks
-from kinlearn.kernels.projection import FeatureMap, Projection, apply_map
+from kinlearn.kernels.moments import Moments, accumulator, column_sums, row_blocks
+from kinlearn.kernels.projection import FeatureMap, Projection, apply_map, placed
+from kinlearn.kernels.rows import (
+    block_of,
+    gather,
+    reduce_parts,
+    sample_positions,
+    sample_rows,
+    specimen,
+)
 
 # An isolated row is a component of the graph, and would take a cluster. A floor on degrees stops it.
 _LEAST_DEGREE_SHARE = 0.05
-_START_ROWS_PER_CLUSTER = 200
+_START_ROWS_PER_CLUSTER, _KMEANS_ROWS = 200, 100_000
 
 
-class RandomizedSpectralClustering(
-    ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, FeatureEstimator
-):
+class RandomizedSpectralClustering(ClusterMixin, FeatureTransformer):
     """Ng, Jordan and Weiss's spectral clustering, with the affinities ZZᵀ of random features Z.
 
     Rows are embedded by the top singular vectors of D^(−1/2)Z, with D the degrees, scaled to unit
     length, and clustered by k-means. The embedding is a function, so new rows have one too.
+    Of more than 100,000 rows, k-means sees a sample of that many.
 
     Parameters
     ----------
@@ -43,6 +52,7 @@ class RandomizedSpectralClustering(
     Attributes
     ----------
     labels_ : array of shape (rows,)
+        Empty after a fit on partitioned rows, for which `predict` and `fit_predict` are lazy.
     cluster_centers_ : array of shape (n_clusters, n_clusters), in the embedding
     gamma_ : float
 
@@ -77,57 +87,108 @@ class RandomizedSpectralClustering(
     def fit(self, X: Any, y: Any = None) -> Self:
         clusters = check_count("n_clusters", self.n_clusters)
         check_count("n_init", self.n_init)
-        X, random = validate_data(self, X, **ROWS), generator(self.random_state)
+        X, random = self._rows(X, reset=True), generator(self.random_state)
         if X.shape[0] < clusters:
             raise ValueError(f"X has n_samples={X.shape[0]}, too few for {clusters} clusters.")
         self.projection_ = _spectral_projection(self._draw(X, random), X, clusters)
-        embedding = self._embed(X)
-        sample = sample_rows(embedding, _START_ROWS_PER_CLUSTER * clusters, random)
-        seed = int(random.integers(2**31))
-        kmeans = KMeans(clusters, n_init=self.n_init, random_state=seed).fit(sample)
-        if len(sample) < len(embedding):
-            kmeans = KMeans(clusters, init=kmeans.cluster_centers_, n_init=1).fit(embedding)
-        self.cluster_centers_, self.labels_ = kmeans.cluster_centers_, kmeans.labels_
+        n_rows, most = X.shape[0], max(_KMEANS_ROWS, _START_ROWS_PER_CLUSTER * clusters)
+        chosen = np.arange(n_rows) if n_rows <= most else sample_positions(n_rows, most, random)
+        embed = partial(_embedding_on_host, self.projection_)
+        if isinstance(X, Spread):
+            (sample,) = gather([X], chosen, embed)
+            embedding = sample[:0]
+        else:
+            embedding = embed(X)
+            sample = embedding[chosen]
+        self.cluster_centers_ = _centres(sample, clusters, self.n_init, random)
+        self.labels_ = _nearest(self.cluster_centers_, embedding)
         return self
 
-    def _embed(self, X: Any) -> np.ndarray:
-        # A row's degree only scales its embedding, so unit length makes it unnecessary.
-        return normalize(apply_map(self.projection_, X), copy=False)
+    def fit_predict(self, X: Any, y: Any = None) -> Any:
+        self.fit(X)
+        return self.predict(X) if is_spread(X) else self.labels_
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Any) -> Any:
         """The embedding. A row far from all the training rows may be at the origin."""
-        return self._embed(self._new_rows(X))
+        check_is_fitted(self)
+        return self._apply(partial(_embedding, self.projection_), X)
 
-    def predict(self, X: Any) -> np.ndarray:
-        embedding = self._embed(self._new_rows(X))
-        centres = self.cluster_centers_.astype(embedding.dtype)
-        return pairwise_distances_argmin(embedding, centres).astype(np.int32)
+    def predict(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._apply(partial(_clusters, self.projection_, self.cluster_centers_), X)
 
     @property
     def _n_features_out(self) -> int:
         return self.projection_.size
 
 
+def _embedding(projection: Projection, rows: Any) -> Any:
+    # A row's degree only scales its embedding, so unit length makes it unnecessary.
+    xp, values = namespace(rows), apply_map(projection, rows)
+    lengths = xp.linalg.vector_norm(values, axis=1, keepdims=True)
+    values /= xp.where(lengths < 10 * xp.finfo(values.dtype).eps, xp.ones_like(lengths), lengths)
+    return values
+
+
+def _embedding_on_host(projection: Projection, rows: Any) -> np.ndarray:
+    return to_numpy(_embedding(projection, rows))
+
+
+def _centres(points: np.ndarray, count: int, n_init: int, random: Any) -> np.ndarray:
+    few = sample_rows(points, _START_ROWS_PER_CLUSTER * count, random)
+    kmeans = KMeans(count, n_init=n_init, random_state=int(random.integers(2**31))).fit(few)
+    if len(few) < len(points):
+        kmeans = KMeans(count, init=kmeans.cluster_centers_, n_init=1).fit(points)
+    return kmeans.cluster_centers_
+
+
+def _nearest(centres: np.ndarray, points: np.ndarray) -> np.ndarray:
+    if not len(points):
+        return np.empty(0, np.int32)
+    return pairwise_distances_argmin(points, centres.astype(points.dtype)).astype(np.int32)
+
+
+def _clusters(projection: Projection, centres: np.ndarray, rows: Any) -> np.ndarray:
+    return _nearest(centres, _embedding_on_host(projection, rows))
+
+
+def _feature_blocks(features: FeatureMap, dtype: type, rows: Any) -> Iterator[Any]:
+    features = placed(features, rows)
+    return (features.values(block_of(rows, block), dtype) for block in row_blocks(rows.shape[0]))
+
+
+def _feature_sums(features: FeatureMap, dtype: type, rows: Any, start: int) -> np.ndarray:
+    total = accumulator((features.size,), rows)
+    for values in _feature_blocks(features, dtype, rows):
+        total += beside(column_sums(values, dtype), total)
+    return to_numpy(total)
+
+
+def _scaled_moments(
+    features: FeatureMap, dtype: type, to_degree: np.ndarray, least: float, rows: Any, start: int
+) -> Moments:
+    """Of the features over the root of each row's degree."""
+    xp, weights = namespace(rows), cast(beside(to_degree, rows), dtype)
+
+    def scaled(values: Any) -> list[Any]:
+        values *= xp.clip(values @ weights, least, None)[:, None] ** -0.5
+        return [values]
+
+    return Moments.of(map(scaled, _feature_blocks(features, dtype, rows)), dtype, overwrite=True)
+
+
 def _spectral_projection(features: FeatureMap, X: Any, count: int) -> Projection:
     n_rows = X.shape[0]
-    dtype = working_dtype(n_rows, features.size)
-    norm, total = norm_matrix(features, float(np.finfo(dtype).eps)), np.zeros(features.size)
-    for block in row_blocks(n_rows):
-        values = features.values(X[block], dtype)
-        total += np.ones(len(values), dtype) @ values
+    dtype = supported(working_dtype(n_rows, features.size), specimen(X))
+    norm = norm_matrix(features, float(np.finfo(dtype).eps))
+    total = reduce_parts(partial(_feature_sums, features, dtype), operator.add, [X])
     if not np.isfinite(total).all():
         raise ValueError("The features overflow: scale the columns, or lower gamma.")
     to_degree = linalg.cho_solve(linalg.cho_factor(norm), total)
     # Approximate degrees can be negative; a true one includes the row's own affinity of 1.
     least = max(1.0, _LEAST_DEGREE_SHARE * float(total @ to_degree) / n_rows)
-
-    def scaled_blocks() -> Iterator[list[np.ndarray]]:
-        for block in row_blocks(n_rows):
-            values = features.values(X[block], dtype)
-            values *= np.maximum(values @ to_degree.astype(dtype), least)[:, None] ** -0.5
-            yield [values]
-
-    moments = Moments.of(scaled_blocks(), dtype)
+    scaled = partial(_scaled_moments, features, dtype, to_degree, least)
+    moments = reduce_parts(scaled, Moments.merge, [X])
     products = moments.scatter + np.outer(moments.mean, n_rows * moments.mean)
     squares, weights = top_eigenpairs(products, count, norm)
     scales = (squares > 1e-7) / np.sqrt(np.maximum(squares, 1e-7))

@@ -3,26 +3,62 @@
 Both work in float64: a good fit leans on directions too faint for float32 moments.
 """
 
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import special
-from sklearn.base import (
-    ClassifierMixin,
-    ClassNamePrefixFeaturesOutMixin,
-    MultiOutputMixin,
-    RegressorMixin,
-    TransformerMixin,
-)
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
+from kinlearn._base.arrays import beside, is_foreign, to_numpy
+from kinlearn._base.spread import is_spread, refuse_spread
 from kinlearn._base.validation import check_count
-from kinlearn.components._estimator import ROWS, FeatureEstimator, centred_projection, check_alpha
+from kinlearn.components._estimator import (
+    FeatureEstimator,
+    FeatureTransformer,
+    centred_projection,
+    check_alpha,
+)
+from kinlearn.components._inputs import ROWS, aligned, check_same_height
 from kinlearn.components._maps import generator, identity, moments_of
 from kinlearn.components._solvers import norm_matrix, solve_ridge, top_eigenpairs
 from kinlearn.kernels.moments import Moments
-from kinlearn.kernels.projection import FeatureMap, Projection, apply_map
+from kinlearn.kernels.projection import FeatureMap, Projection, apply_map, predictions
+from kinlearn.kernels.rows import map_parts, reduce_parts
+
+_SCORE_ADVICE = "score a sample in memory, or compare the lazy predictions with y"
+
+
+def _rows_and_targets(
+    estimator: FeatureEstimator, X: Any, y: Any, reset: bool, numbers: bool
+) -> tuple[Any, Any]:
+    """y is `numbers` in any count of columns, or else labels. It is kept on the host."""
+    if y is None or not (is_spread(X) or is_spread(y) or is_foreign(X)):
+        options = {"multi_output": numbers, "y_numeric": numbers, **ROWS}
+        return validate_data(estimator, X, to_numpy(y), reset=reset, **options)
+    X, y = aligned(X, to_numpy(y))
+    X, y = estimator._rows(X, reset), map_parts(partial(_checked_targets, numbers), y)
+    check_same_height(X, y)
+    return X, y
+
+
+def _checked_targets(numbers: bool, y: Any) -> np.ndarray:
+    dtype = np.float64 if numbers else None
+    y = check_array(to_numpy(y), dtype=dtype, ensure_2d=False, ensure_min_samples=0, input_name="y")
+    return y if numbers else column_or_1d(y, warn=True)
+
+
+def _as_columns(y: np.ndarray) -> np.ndarray:
+    return (y[:, None] if y.ndim == 1 else y).astype(np.float64, copy=False)
+
+
+def _distinct_labels(y: np.ndarray, start: int) -> np.ndarray:
+    check_classification_targets(y)
+    return np.unique(y)
 
 
 class _Indicators:
@@ -39,7 +75,7 @@ def ridge_projection(
     features: FeatureMap, moments: Moments, alpha: float | None
 ) -> tuple[Projection, np.ndarray]:
     """The fitted function and its penalties, from the joint moments of features and targets."""
-    weights, alphas = solve_ridge(moments, norm_matrix(features), alpha)
+    weights, alphas = solve_ridge(moments, norm_matrix(features, moments.epsilon), alpha)
     projection = centred_projection(features, weights, moments.mean[: features.size])
     projection.offset += moments.mean[features.size :]
     return projection, alphas
@@ -97,8 +133,8 @@ class RandomFeatureRidge(MultiOutputMixin, RegressorMixin, FeatureEstimator):
 
     def _add(self, X: Any, y: Any, earlier: Moments | None) -> Self:
         alpha, first = check_alpha(self.alpha), earlier is None
-        X, y = validate_data(self, X, y, reset=first, multi_output=True, y_numeric=True, **ROWS)
-        targets = y.astype(np.float64, copy=False).reshape(X.shape[0], -1)
+        X, y = _rows_and_targets(self, X, y, first, numbers=True)
+        targets = map_parts(_as_columns, y)
         if not first and targets.shape[1] != self.projection_.size:
             raise ValueError(
                 f"y has {targets.shape[1]} columns, and earlier batches had {self.projection_.size}."
@@ -110,19 +146,22 @@ class RandomFeatureRidge(MultiOutputMixin, RegressorMixin, FeatureEstimator):
         moments = moments if earlier is None else earlier.merge(moments)
         self.projection_: Projection
         self.projection_, alphas = ridge_projection(features, moments, alpha)
-        self.alpha_ = float(alphas[0]) if y.ndim == 1 else alphas
+        self.alpha_ = float(alphas[0]) if len(y.shape) == 1 else alphas
         self._keep(moments)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        X = self._new_rows(X)
-        predictions = apply_map(self.projection_, X, np.float64)
-        return predictions if np.ndim(self.alpha_) else predictions[:, 0]
+    def predict(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._apply(partial(predictions, self.projection_, not np.ndim(self.alpha_)), X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        refuse_spread("score", _SCORE_ADVICE, X, y, sample_weight)
+        predicted = to_numpy(self.predict(X))
+        return r2_score(to_numpy(y), predicted, sample_weight=to_numpy(sample_weight))
 
 
-class RandomizedKernelLDA(
-    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, FeatureEstimator
-):
+class RandomizedKernelLDA(ClassifierMixin, FeatureTransformer):
     """Kernel discriminant analysis in one pass: CCA of random features with the one-hot classes.
 
     The components maximise the scatter between classes over the scatter within them plus
@@ -181,7 +220,7 @@ class RandomizedKernelLDA(
         earlier = self._moments_so_far()
         if earlier is None:
             return self._add(X, y, None, classes)
-        if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+        if classes is not None and not np.array_equal(np.unique(to_numpy(classes)), self.classes_):
             raise ValueError("classes differs from those of the first call to partial_fit.")
         return self._add(X, y, earlier, self.classes_)
 
@@ -189,12 +228,12 @@ class RandomizedKernelLDA(
         alpha, first = check_alpha(self.alpha), earlier is None
         if self.n_components is not None:
             check_count("n_components", self.n_components)
-        X, y = validate_data(self, X, y, reset=first, **ROWS)
-        check_classification_targets(y)
-        classes = np.unique(y if classes is None else classes)
+        X, y = _rows_and_targets(self, X, y, first, numbers=False)
+        labels = reduce_parts(_distinct_labels, np.union1d, [y])
+        classes = labels if classes is None else np.unique(to_numpy(classes))
         if len(classes) < 2:
             raise ValueError("y has only one class, and discriminant analysis needs two.")
-        if len(unknown := np.setdiff1d(y, classes)):
+        if len(unknown := np.setdiff1d(labels, classes)):
             raise ValueError(
                 f"y has the label {unknown.tolist()[0]!r}: name every class in the first call to "
                 "partial_fit."
@@ -212,7 +251,8 @@ class RandomizedKernelLDA(
     def _solve(self, features: FeatureMap, moments: Moments, alpha: float | None) -> None:
         """Optimal scoring (Hastie, Buja and Tibshirani): a regression, then a small eigenproblem."""
         size, n_rows = features.size, moments.n_rows
-        regression, alphas = solve_ridge(moments, norm_matrix(features), alpha, shared=True)
+        norm = norm_matrix(features, moments.epsilon)
+        regression, alphas = solve_ridge(moments, norm, alpha, shared=True)
         counts = np.round(moments.mean[size:] * n_rows)
         roots = np.sqrt(np.maximum(counts, 1))
         cross = moments.scatter[size:, :size] / roots[:, None]
@@ -226,27 +266,54 @@ class RandomizedKernelLDA(
         self.priors_, self.correlations_ = counts / n_rows, np.sqrt(squares)
         self.alpha_ = float(alphas[0])
 
-    def transform(self, X: Any) -> np.ndarray:
-        X = self._new_rows(X)
-        return apply_map(self.projection_, X)[:, : self._n_features_out]
+    def transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        whole, kept = self.projection_, slice(self._n_features_out)
+        leading = Projection(whole.features, whole.weights[:, kept], whole.offset[kept])
+        return self._apply(partial(apply_map, leading), X)
 
-    def _scores(self, X: Any) -> np.ndarray:
-        X = self._new_rows(X)
-        scores = apply_map(self.projection_, X, np.float64) @ self.centroids_.T
+    def _discriminant(self) -> "_Discriminant":
+        check_is_fitted(self)
         with np.errstate(divide="ignore"):  # a class that no batch has held yet
-            return scores + np.log(self.priors_) - 0.5 * (self.centroids_**2).sum(axis=1)
+            offsets = np.log(self.priors_) - 0.5 * (self.centroids_**2).sum(axis=1)
+        products = Projection(self.projection_, self.centroids_.T, np.zeros(len(offsets)))
+        return _Discriminant(products, offsets, self.classes_)
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        scores = self._scores(X)
-        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+    def decision_function(self, X: Any) -> Any:
+        return self._apply(self._discriminant().decisions, X)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return special.softmax(self._scores(X), axis=1)
+    def predict_proba(self, X: Any) -> Any:
+        return self._apply(self._discriminant().probabilities, X)
 
-    def predict(self, X: Any) -> np.ndarray:
-        best = self._scores(X).argmax(axis=1)
-        return self.classes_[best]
+    def predict(self, X: Any) -> Any:
+        return self._apply(self._discriminant().labels, X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of right predictions."""
+        refuse_spread("score", _SCORE_ADVICE, X, y, sample_weight)
+        return super().score(X, to_numpy(y), to_numpy(sample_weight))
 
     @property
     def _n_features_out(self) -> int:
         return min(self.n_components or self.projection_.size, self.projection_.size)
+
+
+class _Discriminant(NamedTuple):
+    """All that a worker needs to classify rows."""
+
+    products: Projection
+    offsets: np.ndarray
+    classes: np.ndarray
+
+    def scores(self, rows: Any) -> Any:
+        return apply_map(self.products, rows, np.float64) + beside(self.offsets, rows)
+
+    def decisions(self, rows: Any) -> Any:
+        scores = self.scores(rows)
+        return scores[:, 1] - scores[:, 0] if len(self.classes) == 2 else scores
+
+    def probabilities(self, rows: Any) -> Any:
+        return beside(special.softmax(to_numpy(self.scores(rows)), axis=1), rows)
+
+    def labels(self, rows: Any) -> np.ndarray:
+        return self.classes[to_numpy(self.scores(rows)).argmax(axis=1)]

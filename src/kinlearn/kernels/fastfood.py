@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from kinlearn._base.arrays import cast, create, is_foreign, namespace
 from kinlearn._base.compile import compiled, helper
 from kinlearn._base.validation import dense
 from kinlearn.kernels.features import centred, cosines
@@ -42,23 +43,25 @@ class FastfoodMap:
 
     @property
     def size(self) -> int:
-        return len(self.phases)
+        return self.phases.shape[0]
 
-    def values(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
+    def values(self, rows: Any, dtype: Any = np.float64) -> Any:
         return cosines(self.angles(rows, dtype), self.phases)
 
-    def angles(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
+    def angles(self, rows: Any, dtype: Any = np.float64) -> Any:
         """(rows − centre) times the frequencies."""
-        blocks, padded = self.signs.shape
+        xp, (blocks, padded) = namespace(rows), self.signs.shape
         # The loop checks no index, and these arrays may have come from a file.
         if not (
             self.signs.shape == self.order.shape == self.gaussians.shape == self.scales.shape
             and padded.bit_count() == 1
             and rows.shape[1] <= padded
             and self.size <= blocks * padded
-            and 0 <= self.order.min() <= self.order.max() < padded
+            and 0 <= int(xp.min(self.order)) <= int(xp.max(self.order)) < padded
         ):
             raise ValueError("The Fastfood map's arrays do not fit together: it is damaged.")
+        if is_foreign(rows):
+            return self._angles_on_device(rows, dtype)
         signs, gaussians, scales = (
             np.array(diagonal, dtype, order="C")
             for diagonal in (self.signs, self.gaussians, self.scales)
@@ -72,6 +75,26 @@ class FastfoodMap:
             out = angles[start : start + step]
             _project(chunk, signs, order, gaussians, scales, first, second, out)
         return angles
+
+    def _angles_on_device(self, rows: Any, dtype: Any) -> Any:
+        """The steps of `_project`, each on whole arrays."""
+        xp, (count, width), (blocks, padded) = namespace(rows), rows.shape, self.signs.shape
+        inputs = create("zeros", (count, 1, padded), dtype, rows)
+        inputs[:, 0, :width] = centred(rows, self.centre, dtype)
+        mixed = _butterflies(inputs * cast(self.signs, dtype))
+        shuffled = xp.take_along_axis(mixed, xp.broadcast_to(self.order, mixed.shape), axis=2)
+        angles = _butterflies(shuffled * cast(self.gaussians, dtype)) * cast(self.scales, dtype)
+        return xp.reshape(angles, (count, blocks * padded))[:, : self.size]
+
+
+def _butterflies(values: Any) -> Any:
+    """The Walsh-Hadamard transform along the last axis."""
+    xp, shape = namespace(values), values.shape
+    for level in range(shape[-1].bit_length() - 1):
+        pairs = xp.reshape(values, (-1, 2, 1 << level))
+        low, high = pairs[:, 0, :], pairs[:, 1, :]
+        values = xp.stack([low + high, low - high], axis=1)
+    return xp.reshape(values, shape)
 
 
 @helper

@@ -1,6 +1,7 @@
 """Random feature maps: rows to features whose dot products approximate a kernel.
 
-A map is plain data. Its `values` are computed in the precision asked for, for any block of rows.
+A map is plain data. Its `values` are computed in the precision asked for, for any block of rows,
+on the device that holds the rows: `projection.placed` moves a map's own arrays there.
 """
 
 from dataclasses import dataclass, replace
@@ -10,15 +11,17 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
+from kinlearn._base.arrays import cast, create, elementwise, is_foreign, namespace, precision
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
 from kinlearn.kernels.functions import Kernel
+from kinlearn.kernels.rows import sample_rows
 
 # In units of gamma‖x − centre‖². Beyond the reach, float32 loses the distance between near rows.
 _FLOAT32_REACH = 100.0
 # Within this norm no exponent needs clipping. Products of tiny values are subnormal, and very slow.
 _SAFE_NORM = 10.0
-_LEAST_EXPONENT = {4: -40.0, 8: -300.0}
+_LEAST_EXPONENT: dict[Any, float] = {np.float32: -40.0, np.float64: -300.0}
 
 
 @dataclass(eq=False, repr=False)
@@ -69,15 +72,15 @@ class NystroemMap:
     def whitened(self, cutoff: float = 1e-10) -> Self:
         return replace(self, whitening=self.inverse_root(cutoff))
 
-    def values(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
+    def values(self, rows: Any, dtype: Any = np.float64) -> Any:
         kernel = Kernel(*self.kernel)
         if kernel.name == "rbf" and not (sparse.issparse(rows) or sparse.issparse(self.landmarks)):
             values = _dense_rbf(rows, self.landmarks, kernel.gamma, dtype)
         else:
             values = kernel.matrix(rows.astype(np.float64), self.landmarks)
         if self.whitening is not None:
-            values = values @ self.whitening
-        return values.astype(dtype, copy=False)
+            values = cast(values, np.float64) @ self.whitening
+        return cast(values, dtype)
 
 
 @dataclass(eq=False, repr=False)
@@ -97,13 +100,13 @@ class FourierMap:
 
     @property
     def size(self) -> int:
-        return len(self.phases)
+        return self.phases.shape[0]
 
-    def values(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
+    def values(self, rows: Any, dtype: Any = np.float64) -> Any:
         if sparse.issparse(rows):
             angles = (rows @ self.frequencies - self.centre @ self.frequencies).astype(dtype)
         else:
-            angles = centred(rows, self.centre, dtype) @ self.frequencies.astype(dtype, copy=False)
+            angles = centred(rows, self.centre, dtype) @ cast(self.frequencies, dtype)
         return cosines(angles, self.phases)
 
 
@@ -116,47 +119,43 @@ class LinearMap:
 
     @property
     def size(self) -> int:
-        return len(self.centre)
+        return self.centre.shape[0]
 
-    def values(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
-        return ((dense(rows) - self.centre) / self.scale).astype(dtype, copy=False)
-
-
-def sample_rows(rows: Any, count: int, random: Any) -> Any:
-    """A copy of up to `count` rows, in their order."""
-    total = rows.shape[0]
-    return rows[np.sort(random.choice(total, min(count, total), replace=False))]
+    def values(self, rows: Any, dtype: Any = np.float64) -> Any:
+        return cast((dense(rows) - self.centre) / self.scale, dtype)
 
 
-def centred(rows: np.ndarray, centre: np.ndarray, dtype: Any) -> np.ndarray:
+def centred(rows: Any, centre: Any, dtype: Any) -> Any:
     """Subtract first and round afterwards, so that rows far from the origin keep their digits."""
-    return np.subtract(rows, centre, out=np.empty(rows.shape, dtype), casting="same_kind")
+    return elementwise("subtract", rows, centre, out=create("empty", rows.shape, dtype, rows))
 
 
-def cosines(angles: np.ndarray, phases: np.ndarray) -> np.ndarray:
+def cosines(angles: Any, phases: Any) -> Any:
     """√(2/m)·cos(angles + phases), in place."""
-    angles += phases.astype(angles.dtype)
-    np.cos(angles, out=angles)
-    angles *= (2 / len(phases)) ** 0.5
+    angles += cast(phases, precision(angles))
+    elementwise("cos", angles, out=angles)
+    angles *= (2 / phases.shape[0]) ** 0.5
     return angles
 
 
-def _dense_rbf(rows: np.ndarray, landmarks: np.ndarray, gamma: float, dtype: Any) -> np.ndarray:
+def _dense_rbf(rows: Any, landmarks: Any, gamma: float, dtype: Any) -> Any:
     """Two extra columns carry the squared norms, so that one product gives the whole exponent."""
-    centre, root = np.median(landmarks[:: 1 + len(landmarks) // 16], axis=0), (2 * gamma) ** 0.5
-    if rows.dtype == dtype:
-        centre = centre.astype(dtype)  # or each block would pass through float64
-    if rows.dtype == dtype == np.float32:  # any centre will do, and this one spares a conversion
-        centre = centre.astype(dtype)
-    sides = []
+    xp, root = namespace(rows), float(2 * gamma) ** 0.5
+    some = xp.sort(landmarks[:: 1 + landmarks.shape[0] // 16, :], axis=0)
+    centre = some[some.shape[0] // 2, :]
+    if precision(rows) == dtype:  # any centre will do, and this one spares a conversion
+        centre = cast(centre, dtype)
+    sides, reaches = [], []
     for side, points in enumerate((rows, landmarks)):
-        padded = np.ones((len(points), points.shape[1] + 2), dtype)
-        scaled = np.multiply(points - centre, root, out=padded[:, :-2], casting="same_kind")
-        padded[:, side - 2] = -0.5 * row_norms(scaled, squared=True)
+        padded = create("ones", (points.shape[0], points.shape[1] + 2), dtype, rows)
+        scaled = elementwise("multiply", points - centre, root, out=padded[:, :-2])
+        squares = xp.vecdot(scaled, scaled) if is_foreign(rows) else row_norms(scaled, squared=True)
+        padded[:, side - 2] = -0.5 * squares
         sides.append(padded)
-    if dtype == np.float32 and sides[1][:, -1].min() < -_FLOAT32_REACH:
+        reaches.append(0.5 * float(xp.max(squares)) if points.shape[0] else 0.0)
+    if dtype == np.float32 and reaches[1] > _FLOAT32_REACH:
         return _dense_rbf(rows, landmarks, gamma, np.float64)
     exponent = sides[0] @ sides[1].T
-    if min(sides[0][:, -2].min(initial=0), sides[1][:, -1].min()) < -_SAFE_NORM:
-        np.clip(exponent, _LEAST_EXPONENT[exponent.itemsize], 0, out=exponent)
-    return np.exp(exponent, out=exponent)
+    if max(reaches) > _SAFE_NORM:
+        elementwise("clip", exponent, _LEAST_EXPONENT[precision(exponent)], 0.0, out=exponent)
+    return elementwise("exp", exponent, out=exponent)

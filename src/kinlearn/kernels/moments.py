@@ -2,20 +2,35 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from kinlearn._base.arrays import beside, create, elementwise, namespace, supported, to_numpy
 
 BLOCK_ROWS = 4096
 
 
 def row_blocks(n_rows: int) -> Iterator[slice]:
-    return (slice(start, start + BLOCK_ROWS) for start in range(0, n_rows, BLOCK_ROWS))
+    starts = range(0, n_rows, BLOCK_ROWS)
+    return (slice(start, min(start + BLOCK_ROWS, n_rows)) for start in starts)
 
 
-def _shifted(part: np.ndarray, shift: np.ndarray, dtype: type, overwrite: bool) -> np.ndarray:
-    out = part if overwrite and part.dtype == dtype else np.empty(part.shape, dtype)
-    return np.subtract(part, shift, out=out, casting="same_kind")
+def _shifted(part: Any, shift: Any, dtype: type, overwrite: bool) -> Any:
+    in_place = overwrite and part.dtype == getattr(namespace(part), dtype.__name__)
+    out = part if in_place else create("empty", part.shape, dtype, part)
+    return elementwise("subtract", part, shift, out=out)
+
+
+def column_sums(rows: Any, dtype: type) -> Any:
+    """By a product, which is faster than a sum."""
+    return create("ones", rows.shape[:1], dtype, rows) @ rows
+
+
+def accumulator(shape: tuple[int, ...], like: Any) -> Any:
+    """Zeros in float64: on the device of `like`, or on the host if the device has no float64."""
+    is_wide = supported(np.float64, like) == np.float64
+    return create("zeros", shape, np.float64, like if is_wide else None)
 
 
 class Moments(NamedTuple):
@@ -38,35 +53,38 @@ class Moments(NamedTuple):
     @classmethod
     def of(
         cls,
-        blocks: Iterable[Sequence[np.ndarray]],
+        blocks: Iterable[Sequence[Any]],
         dtype: type = np.float64,
         overwrite: bool = False,
     ) -> "Moments":
         """Each block is a list of arrays that lie side by side. Products are taken in `dtype`.
 
         Subtracting the first block's mean keeps the products small, so that float32 is enough. With
-        `overwrite`, arrays of that dtype are shifted in place, which saves a copy.
+        `overwrite`, arrays of that dtype are shifted in place, which saves a copy. The arrays may
+        be another library's, all on one device, and then only the result comes to the host.
         """
         n_rows = 0
         for parts in blocks:
             if not n_rows:
-                shifts = [part.mean(axis=0) for part in parts]
-                edges = np.cumsum([0, *map(len, shifts)])
-                spans = [slice(*pair) for pair in pairwise(edges)]
-                total, products = np.zeros(edges[-1]), np.zeros((edges[-1], edges[-1]))
+                xp, dtype = namespace(parts[0]), supported(dtype, parts[0])
+                shifts = [xp.mean(part, axis=0) for part in parts]
+                edges = np.cumsum([0, *(part.shape[1] for part in parts)]).tolist()
+                spans, size = [slice(*pair) for pair in pairwise(edges)], edges[-1]
+                total, products = (accumulator((size,) * ndim, parts[0]) for ndim in (1, 2))
             parts = [_shifted(*pair, dtype, overwrite) for pair in zip(parts, shifts, strict=True)]
-            n_rows += len(parts[0])
+            n_rows += parts[0].shape[0]
             for a, span in enumerate(spans):
-                total[span] += np.ones(len(parts[a]), dtype) @ parts[a]
+                total[span] += beside(column_sums(parts[a], dtype), total)
                 for b in range(a + 1):
-                    products[span, spans[b]] += parts[a].T @ parts[b]
+                    products[span, spans[b]] += beside(parts[a].T @ parts[b], products)
             del parts  # the next block then gets their memory, which is still in the cache
         if not n_rows:
             raise ValueError("Moments need at least one row.")
+        total, products = to_numpy(total), to_numpy(products)
         for span in spans:
             products[: span.start, span] = products[span, : span.start].T
         products -= np.outer(total, total / n_rows)
-        mean = np.concatenate(shifts) + total / n_rows
+        mean = to_numpy(xp.concat(shifts)) + total / n_rows
         return cls(n_rows, mean, products, float(np.finfo(dtype).eps))
 
     def merge(self, other: "Moments") -> "Moments":

@@ -1,15 +1,18 @@
 """Fitted linear functions of random features, maps built on them, and their gradients."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 
+from kinlearn._base.arrays import all_finite, beside, cast, create, is_foreign, precision
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
 from kinlearn.kernels.fastfood import FastfoodMap
 from kinlearn.kernels.features import FourierMap, LinearMap, NystroemMap
 from kinlearn.kernels.moments import row_blocks
+from kinlearn.kernels.rows import block_of
 
 
 class FeatureMap(Protocol):
@@ -17,7 +20,7 @@ class FeatureMap(Protocol):
     def size(self) -> int:
         """The number of features."""
 
-    def values(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
+    def values(self, rows: Any, dtype: Any = np.float64) -> Any:
         """A new array with the features of a block of dense or CSR rows."""
 
 
@@ -33,9 +36,9 @@ class Projection:
     def size(self) -> int:
         return self.weights.shape[1]
 
-    def values(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
-        values = self.features.values(rows, dtype) @ self.weights.astype(dtype, copy=False)
-        values += self.offset
+    def values(self, rows: Any, dtype: Any = np.float64) -> Any:
+        values = self.features.values(rows, dtype) @ cast(self.weights, dtype)
+        values += cast(self.offset, dtype)
         return values
 
 
@@ -50,23 +53,41 @@ class ChainedMap:
     def size(self) -> int:
         return self.second.size
 
-    def values(self, rows: Any, dtype: Any = np.float64) -> np.ndarray:
+    def values(self, rows: Any, dtype: Any = np.float64) -> Any:
         return self.second.values(self.first.values(rows, dtype), dtype)
 
 
-def apply_map(features: FeatureMap, rows: Any, dtype: Any = None) -> np.ndarray:
+def placed(value: Any, rows: Any) -> Any:
+    """A map, or a field of one, with its arrays on the device of `rows`."""
+    if not is_foreign(rows):
+        return value
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{name: placed(field, rows) for name, field in vars(value).items()})
+    if sparse.issparse(value):
+        require_memory(2.0 * np.prod(value.shape), "Making the landmarks dense", "pass sparse rows")
+        value = value.toarray()
+    return beside(value, rows) if isinstance(value, np.ndarray) else value
+
+
+def apply_map(features: FeatureMap, rows: Any, dtype: Any = None) -> Any:
     """The values of any number of rows, a block at a time. By default float32 stays float32."""
-    dtype = dtype or (np.float32 if rows.dtype == np.float32 else np.float64)
-    shape = (rows.shape[0], features.size)
-    what = f"A result of {shape[0]:,} rows and {shape[1]:,} columns"
-    require_memory(shape[0] * shape[1] * np.dtype(dtype).itemsize / 8, what, "pass fewer rows")
-    result = np.empty(shape, dtype)
+    dtype, shape = dtype or precision(rows), (rows.shape[0], features.size)
+    if not is_foreign(rows):
+        what = f"A result of {shape[0]:,} rows and {shape[1]:,} columns"
+        require_memory(shape[0] * shape[1] * np.dtype(dtype).itemsize / 8, what, "pass fewer rows")
+    result, features = create("empty", shape, dtype, rows), placed(features, rows)
     with np.errstate(over="ignore", invalid="ignore"):
         for block in row_blocks(shape[0]):
-            result[block] = features.values(rows[block], dtype)
-            if not np.isfinite(result[block]).all():
+            result[block, :] = features.values(block_of(rows, block), dtype)
+            if not all_finite(result[block, :]):
                 raise ValueError("The features overflow: some rows have values that are too large.")
     return result
+
+
+def predictions(projection: Projection, flat: bool, rows: Any) -> Any:
+    """In float64, and as a vector if the target was `flat`."""
+    values = apply_map(projection, rows, np.float64)
+    return values[:, 0] if flat else values
 
 
 def gradients(features: FeatureMap, rows: Any, mixtures: np.ndarray) -> np.ndarray:

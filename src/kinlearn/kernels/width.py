@@ -6,14 +6,14 @@ import numpy as np
 from scipy import sparse
 
 from kinlearn._base.validation import dense
-from kinlearn.kernels.features import sample_rows
+from kinlearn.kernels.rows import sample_rows
 
-_SAMPLE = 500
+MEDIAN_ROWS = 500
 
 
 def median_gamma(rows: Any, random: np.random.Generator) -> float:
     """1 / the median non-zero squared distance in a sample of rows, or 1 if they are all equal."""
-    sample = sample_rows(rows, _SAMPLE, random).astype(np.float64)
+    sample = sample_rows(rows, MEDIAN_ROWS, random).astype(np.float64)
     if not sparse.issparse(sample):
         sample = sample - sample[0]
     with np.errstate(over="ignore", invalid="ignore"):

@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from kinlearn._base.validation import dense
 from kinlearn.online import _loops as loops
 from kinlearn.online._learner import SharedLossLearner
+from kinlearn.online._rows import refuse_partitions
 
 
 def target_array(estimator: Any, y: Any) -> np.ndarray:
@@ -19,6 +20,7 @@ def target_array(estimator: Any, y: Any) -> np.ndarray:
         )
     if type(y) is np.ndarray:
         return y
+    refuse_partitions(estimator, y)
     if hasattr(y, "isna") and y.isna().to_numpy().any():  # pandas' NA is not a number
         return y.to_numpy(dtype=object, na_value=np.nan)
     return np.asarray(dense(y))

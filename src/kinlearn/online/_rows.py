@@ -7,6 +7,8 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from kinlearn._base.spread import refuse_spread
+
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _PLAIN = (np.ndarray, sparse.csr_array, sparse.csr_matrix)
 _LARGEST_SQUARE = 1e100
@@ -41,6 +43,11 @@ class Rows(NamedTuple):
         return _lay_out(part if self.dense else part.toarray(), self.values.dtype, self.n_tasks)
 
 
+def refuse_partitions(estimator: Any, *values: Any) -> None:
+    advice = "it takes rows one after another, so pass it each partition in memory, in order"
+    refuse_spread(type(estimator).__name__, advice, *values)
+
+
 def check_rows(estimator: Any, X: Any, dtype: np.dtype | None) -> Rows:
     """`dtype` is the fitted weights'. None starts afresh, and records X's columns."""
     reset, n_tasks = dtype is None, 0
@@ -48,6 +55,8 @@ def check_rows(estimator: Any, X: Any, dtype: np.dtype | None) -> Rows:
         if reset:
             estimator.n_features_in_ = X.n_features
         return X
+    if type(X) not in _PLAIN:
+        refuse_partitions(estimator, X)
     if isinstance(X, list | tuple) and len(X) and sparse.issparse(X[0]):
         X, n_tasks = _interleaved(X), len(X)
     elif getattr(X, "ndim", 0) == 3 or (isinstance(X, list | tuple) and np.ndim(X[:1]) == 3):
