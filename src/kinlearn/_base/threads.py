@@ -1,12 +1,15 @@
 """Threads for compiled loops, which release the GIL."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache
+from itertools import pairwise
 from numbers import Integral
-from typing import Self, TypeVar
+from threading import Lock
+from typing import Any, Self, TypeVar
 
 import numba
 from threadpoolctl import ThreadpoolController, threadpool_limits
@@ -20,15 +23,45 @@ _cap: ContextVar[int | None] = ContextVar("cap", default=None)
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> list[Any]:
+    import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which must be loaded to be found)
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def blas_threads(most: int | None) -> AbstractContextManager[object]:
+class _BlasCaps:
+    """BLAS has one count for the process: the lowest cap holds, and the last to end restores it."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._caps: list[int] = []
+        self._original: list[int] = []
+
+    @contextmanager
+    def hold(self, most: int) -> Iterator[None]:
+        self._change(self._caps.append, most)
+        try:
+            yield
+        finally:
+            self._change(self._caps.remove, most)
+
+    def _change(self, edit: Callable[[int], None], most: int) -> None:
+        with self._lock:
+            counts = [library.num_threads for library in _blas()]
+            if not self._caps:
+                self._original = counts
+            edit(most)
+            for library, count, original in zip(_blas(), counts, self._original, strict=True):
+                if (wanted := min([original, *self._caps])) != count:
+                    library.set_num_threads(wanted)
+
+
+_blas_caps = _BlasCaps()
+
+
+def blas_threads(most: int | None) -> AbstractContextManager[None]:
     """Cap BLAS's threads. Idle ones spin, which slows small products and our own threads."""
-    if most is None or all(library.num_threads <= most for library in _blas().lib_controllers):
-        return nullcontext()
-    return _blas().limit(limits=most)
+    return nullcontext() if most is None else _blas_caps.hold(most)
 
 
 @contextmanager
@@ -41,7 +74,7 @@ def _capped(count: int) -> Iterator[None]:
 
 
 def single_threaded() -> AbstractContextManager[None]:
-    """For work that already has a thread on each core: within it, "all" threads means one."""
+    """For work that already has a thread on each core: within it, kinlearn starts no threads."""
     return _capped(1)
 
 
@@ -49,26 +82,46 @@ def single_threaded() -> AbstractContextManager[None]:
 def threads(n_jobs: int | None) -> Iterator[None]:
     """Within this `with` block, use at most `n_jobs` threads, in kinlearn, BLAS and OpenMP alike.
 
-    As everywhere in kinlearn, None and -1 mean all, -2 all but one, and so on.
+    As everywhere in kinlearn, None and -1 mean all, -2 all but one, and so on. An estimator's own
+    `n_jobs` can lower the count further, and cannot raise it.
     """
-    count = Workers(n_jobs).count
-    with _capped(count), nullcontext() if n_jobs is None else threadpool_limits(count):
+    if n_jobs is None:
         yield
+        return
+    count = Workers(n_jobs).count
+    with _capped(count), threadpool_limits(count, "openmp"), blas_threads(count):
+        yield
+
+
+def _in_foreign_pool() -> bool:
+    """Whether this is a task of joblib or of a Dask worker. Neither can be, unless it is imported."""
+    if (joblib := sys.modules.get("joblib.parallel")) and (
+        joblib.get_active_backend()[0].nesting_level
+    ):
+        return True
+    if get_worker := getattr(sys.modules.get("distributed"), "get_worker", None):
+        with suppress(ValueError):
+            return get_worker() is not None
+    return False
 
 
 class Workers:
     """The threads of one fit. `n_jobs=None` and -1 mean all, -2 all but one, and so on.
 
-    "All" is Numba's count, which follows the process's CPU affinity and NUMBA_NUM_THREADS.
-    Joblib lowers it in its worker processes, so a parallel search does not oversubscribe.
+    "All" is Numba's count, which follows the process's CPU affinity and NUMBA_NUM_THREADS. In a task
+    of joblib or of a Dask worker it is one, so a parallel search does not oversubscribe. Inside these
+    threads, BLAS and any further `Workers` have one thread each.
     """
 
     def __init__(self, n_jobs: int | None = 1) -> None:
         n_jobs = -1 if n_jobs is None else n_jobs
         if not isinstance(n_jobs, Integral) or n_jobs == 0:
             raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
-        available = _cap.get() or numba.config.NUMBA_NUM_THREADS
-        self.count: int = int(n_jobs if n_jobs > 0 else max(available + 1 + n_jobs, 1))
+        cap = _cap.get()
+        if n_jobs < 0:
+            available = cap or (1 if _in_foreign_pool() else numba.config.NUMBA_NUM_THREADS)
+            n_jobs = max(available + 1 + n_jobs, 1)
+        self.count: int = int(min(n_jobs, cap or n_jobs))
         self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:
@@ -87,5 +140,12 @@ class Workers:
         if self.count == 1 or len(items) == 1:
             return [function(item) for item in items]
         if self._pool is None:
-            self._pool = ThreadPoolExecutor(self.count)
-        return list(self._pool.map(function, items))
+            self._pool = ThreadPoolExecutor(self.count, initializer=_cap.set, initargs=(1,))
+        with blas_threads(1):
+            return list(self._pool.map(function, items))
+
+    def map_rows(self, function: Callable[[slice], Result], n: int, width: int) -> list[Result]:
+        """`function` of equal slices of `n` rows, each of which costs `width` multiply-adds."""
+        shares = max(min(self.shares(n * width), n), 1)
+        cuts = (n * share // shares for share in range(shares + 1))
+        return self.map(function, [slice(*span) for span in pairwise(cuts)])

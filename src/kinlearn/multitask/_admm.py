@@ -3,7 +3,7 @@
 import numpy as np
 
 from kinlearn._base.compile import compiled
-from kinlearn.multitask._dual import Design, Loss, Solution, certify
+from kinlearn.multitask._dual import Design, Loss, Solution, certificate
 
 MAX_ITER = 20_000
 _CHECK_EVERY = 20
@@ -51,11 +51,11 @@ def solve_admm(design: Design, loss: Loss, tol: float, max_iter: int | None) -> 
     best: Solution | None = None
     last = max_iter or MAX_ITER
     for n_iter in range(1, last + 1):
-        weights = solve(pull, 0.0)
+        weights = solve(design.weights(pull))
         primal, dual = _box_step(*loss, curvature, design.scores(weights), multipliers, pull)
         if n_iter % _CHECK_EVERY and n_iter < last:
             continue
-        solution = certify(design, loss, weights, multipliers.copy(), n_iter)
+        solution = _certify(design, loss, weights, multipliers.copy(), n_iter)
         if best is None or solution.gap < best.gap:
             best = solution
         if best.gap <= tol:
@@ -69,3 +69,12 @@ def solve_admm(design: Design, loss: Loss, tol: float, max_iter: int | None) -> 
                 solve = design.factor(curvature)
     assert best is not None
     return best._replace(n_iter=n_iter)
+
+
+def _certify(
+    design: Design, loss: Loss, weights: np.ndarray, multipliers: np.ndarray, n_iter: int
+) -> Solution:
+    weights = multipliers if design.by_rows else weights
+    primal = weights, loss.total(design.scores(weights))
+    dual = design.weights(multipliers), loss.gain(multipliers)
+    return Solution(weights, multipliers, *certificate(design, *primal, *dual), n_iter)

@@ -1,4 +1,4 @@
-"""Inner loops of the arrow solve. Each public one handles the tasks from `first` up to `last`.
+"""Inner loops of the arrow solve. Some handle only the tasks from `first` up to `last`.
 
 `columns` is features × rows with the rows sorted by task, so that every long loop is contiguous.
 Task t owns rows starts[t]:starts[t+1] and k lines (at most d, the features) of `factors`, from
@@ -86,22 +86,42 @@ def _add_gram(gram: ndarray, columns: ndarray, curvature: ndarray, start: int) -
 
 
 @compiled
-def project(
-    first: int, last: int, columns: ndarray, starts: ndarray, planes: ndarray, scores: ndarray
-) -> None:
+def project(columns: ndarray, starts: ndarray, planes: ndarray, scores: ndarray) -> None:
     """Add z_i · planes[t] to each row's score."""
-    for t in range(first, last):
+    for t in range(len(starts) - 1):
         _add_lines(scores[starts[t] : starts[t + 1]], columns, planes[t], _TOP, starts[t])
 
 
 @compiled
-def sum_rows(
-    first: int, last: int, columns: ndarray, starts: ndarray, scales: ndarray, sums: ndarray
-) -> None:
+def sum_rows(columns: ndarray, starts: ndarray, scales: ndarray, sums: ndarray) -> None:
     """sums[t] = Σ scales[i] · z_i over the task's rows."""
-    for t in range(first, last):
+    for t in range(len(sums)):
         for j in range(len(columns)):
             sums[t, j] = _dot(scales[starts[t] : starts[t + 1]], columns[j, starts[t] :])
+
+
+@compiled
+def sum_blocks(
+    columns: ndarray,
+    starts: ndarray,
+    lines: ndarray,
+    curvature: ndarray,
+    blocks: ndarray,
+    gram: ndarray,
+) -> None:
+    """Write the upper triangle of H, line after line, for each of the tasks with k = d."""
+    d, slot = len(columns), 0
+    for t in range(len(starts) - 1):
+        if lines[t + 1] - lines[t] < d:
+            continue
+        for block in range(starts[t], starts[t + 1], _BLOCK):
+            _add_gram(gram, columns, curvature[block : min(block + _BLOCK, starts[t + 1])], block)
+        at = 0
+        for a in range(d):
+            for b in range(a, d):
+                blocks[slot, at], gram[a, b] = gram[a, b], 0.0
+                at += 1
+        slot += 1
 
 
 @compiled
@@ -127,37 +147,32 @@ def eliminate(first: int, last: int, lines: ndarray, factors: ndarray, scales: n
 def fill_tall_tasks(
     first: int,
     last: int,
-    columns: ndarray,
-    starts: ndarray,
     lines: ndarray,
     own: ndarray,
-    curvature: ndarray,
+    blocks: ndarray,
     factors: ndarray,
     schur: ndarray,
-    gram: ndarray,
 ) -> None:
-    """Write [OHO | OH] for the tasks with k = d, and add their H to `schur`."""
-    d = len(columns)
+    """Write [OHO | OH] for the tasks with k = d, and add their H, from `blocks`, to `schur`."""
+    d, slot = len(own), 0
     for t in range(first, last):
         if lines[t + 1] - lines[t] < d:
             continue
-        for block in range(starts[t], starts[t + 1], _BLOCK):
-            _add_gram(gram, columns, curvature[block : min(block + _BLOCK, starts[t + 1])], block)
-        top = lines[t]
+        top, at = lines[t], 0
         for a in range(d):
-            schur[a, a] += _DAMPING * gram[a, a]
+            schur[a, a] += _DAMPING * blocks[slot, at]
             for b in range(a, d):
-                h, gram[a, b] = gram[a, b], 0.0
+                h = blocks[slot, at]
                 schur[a, b] += h
                 factors[top + a, b] = own[a] * h * own[b]
                 factors[top + a, d + b] = own[a] * h
                 factors[top + b, d + a] = own[b] * h
+                at += 1
+        slot += 1
 
 
 @compiled
 def fill_short_tasks(
-    first: int,
-    last: int,
     columns: ndarray,
     starts: ndarray,
     lines: ndarray,
@@ -168,7 +183,7 @@ def fill_short_tasks(
 ) -> None:
     """Write [√D ZO²Zᵀ √D | √D Z] for the tasks with k < d, into lines that are zero."""
     d = len(columns)
-    for t in range(first, last):
+    for t in range(len(starts) - 1):
         start, top, k = starts[t], lines[t], lines[t + 1] - lines[t]
         for i in range(k if k < d else 0):
             root = math.sqrt(curvature[start + i])

@@ -42,14 +42,46 @@ class Solution(NamedTuple):
     n_iter: int
 
 
-# Maps (pull, θ) to the Δ that solves (I + ΦᵀDΦ)Δ = Φᵀpull − θ.
-NewtonStep = Callable[[np.ndarray, np.ndarray | float], np.ndarray]
+# Maps b, which it may overwrite, to the Δ that solves (I + ΦᵀDΦ)Δ = b.
+Solve = Callable[[np.ndarray], np.ndarray]
 
 
-class Design(Protocol):
-    """Φ, as the interior point method and ADMM need it. The design picks θ's representation."""
+class Terms(NamedTuple):
+    """What a pass finds in some rows. `pulls` and `curvature`, D's diagonal, have a value per row."""
+
+    totals: tuple[float, ...] = ()
+    rate: float = 0.0  # 1 / the longest step that these rows allow
+    pulls: tuple[np.ndarray, ...] = ()
+    curvature: np.ndarray = np.empty(0)
+
+
+class Found(NamedTuple):
+    """The `Terms` of all the rows: totals added, the highest rate, each Φᵀpull, and D factored."""
+
+    totals: list[float]
+    rate: float
+    pulls: list[np.ndarray]
+    solve: Solve = np.copy  # for D = 0
+
+
+class Norm(Protocol):
+    """θ's representation: coefficients or, `by_rows`, the β of θ = Φᵀβ.
+
+    By rows, a fitted model keeps the multipliers, since its support vectors are all that it has.
+    Otherwise it keeps the solver's θ: Φᵀa loses digits when C or the features are large.
+    """
+
+    by_rows: bool
+
+    def squared_norm(self, weights: np.ndarray) -> float:
+        """‖θ‖²."""
+
+
+class Design(Norm, Protocol):
+    """Φ in memory, as the interior point method and ADMM need it. `spans` divide its rows."""
 
     workers: Workers
+    spans: list[slice]
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
         """Φθ."""
@@ -57,19 +89,11 @@ class Design(Protocol):
     def weights(self, multipliers: np.ndarray) -> np.ndarray:
         """Φᵀa."""
 
-    def squared_norm(self, weights: np.ndarray) -> float:
-        """‖θ‖²."""
-
-    def factor(self, curvature: np.ndarray) -> NewtonStep:
+    def factor(self, curvature: np.ndarray) -> Solve:
         """Factor I + ΦᵀDΦ for D = diag(curvature) ≥ 0, which the caller may then overwrite."""
 
-    def rebalance(
-        self, multipliers: np.ndarray, curvature: np.ndarray, weights: np.ndarray
-    ) -> np.ndarray:
-        """One Newton step to θ = Φᵀa. Returns θ, and moves `multipliers` in place by −D·Δf."""
-
-    def model_weights(self, weights: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
-        """The θ that a fitted model keeps, given a solver's θ and a."""
+    def sweep(self, visit: Callable[..., Terms], weights: np.ndarray | None, factor: bool) -> Found:
+        """All three in one pass: visit(k), or visit(k, its scores), for the span at each place k."""
 
 
 def inner(left: np.ndarray, right: np.ndarray) -> float:
@@ -81,12 +105,10 @@ def relative_gap(primal: float, dual: float) -> float:
     return max(primal - dual, 0.0) / primal if primal > 0 else 0.0
 
 
-def certify(
-    design: Design, loss: Loss, weights: np.ndarray, multipliers: np.ndarray, n_iter: int
-) -> Solution:
-    """Measure the duality gap of θ and a feasible a afresh, trusting no solver's bookkeeping."""
-    weights = design.model_weights(weights, multipliers)
-    primal = design.squared_norm(weights) / 2 + loss.total(design.scores(weights))
-    dual = loss.gain(multipliers) - design.squared_norm(design.weights(multipliers)) / 2
-    gap = relative_gap(primal, dual) if np.isfinite(primal - dual) else np.inf
-    return Solution(weights, multipliers, primal, gap, n_iter)
+def certificate(
+    design: Norm, weights: np.ndarray, loss: float, combined: np.ndarray, gain: float
+) -> tuple[float, float]:
+    """The primal objective and the gap, from θ with its loss, and a feasible a's Φᵀa with its gain."""
+    primal = design.squared_norm(weights) / 2 + loss
+    dual = gain - design.squared_norm(combined) / 2
+    return primal, relative_gap(primal, dual) if np.isfinite(primal - dual) else np.inf

@@ -1,18 +1,22 @@
 """The design given by its matrix M alone: for exact kernels, and for more features than rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg.blas import dsymv
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from kinlearn._base.threads import Workers
-from kinlearn.multitask._dual import NewtonStep, inner
+from kinlearn.multitask._dual import Found, Solve, Terms, inner
 
 
 class GramDesign:
     """θ = Φᵀβ is carried as β, a value per row. A Newton system costs O(n³)."""
 
+    by_rows = True
+
     def __init__(self, matrix: np.ndarray) -> None:
-        self.matrix = matrix
+        self.matrix, self.spans = matrix, [slice(None)]
         self.workers = Workers(1)  # BLAS does the threading here
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
@@ -25,25 +29,19 @@ class GramDesign:
     def squared_norm(self, weights: np.ndarray) -> float:
         return inner(weights, self.scores(weights))
 
-    def rebalance(
-        self, multipliers: np.ndarray, curvature: np.ndarray, weights: np.ndarray
-    ) -> np.ndarray:
-        weights = weights + self.factor(curvature)(multipliers, weights)
-        np.copyto(multipliers, weights, where=curvature > 0)
-        return weights
+    def sweep(self, visit: Callable[..., Terms], weights: np.ndarray | None, factor: bool) -> Found:
+        terms = visit(0) if weights is None else visit(0, self.scores(weights))
+        found = Found(list(terms.totals), terms.rate, list(terms.pulls))
+        return found._replace(solve=self.factor(terms.curvature)) if factor else found
 
-    def model_weights(self, weights: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
-        # A kernel model keeps its support vectors only, so that is the model to certify.
-        return multipliers
-
-    def factor(self, curvature: np.ndarray) -> NewtonStep:
+    def factor(self, curvature: np.ndarray) -> Solve:
         live = curvature > 1e-200
         rows = np.flatnonzero(live)
         ridge = 1.0 / curvature[rows]
         factor = self._cholesky(rows, ridge) if len(rows) else None
 
-        def step(pull: np.ndarray, weights: np.ndarray | float) -> np.ndarray:
-            change = pull - weights
+        def step(sides: np.ndarray) -> np.ndarray:
+            change = sides.copy()
             if factor is not None:
                 side = change[rows] * ridge
                 if len(rows) < len(live):

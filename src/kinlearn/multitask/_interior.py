@@ -1,17 +1,20 @@
-"""Mehrotra's predictor-corrector interior point method for one plane."""
+"""Mehrotra's predictor-corrector interior point method for one plane.
+
+It sees the rows only through passes over them, three to an iteration, so the same steps serve
+rows in memory and rows on Dask's workers.
+"""
 
 from collections.abc import Callable
-from itertools import pairwise
-from typing import Any
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 
-from kinlearn.multitask import _interior_loops as loops
-from kinlearn.multitask._dual import Design, Loss, Solution, certify, inner
+from kinlearn.multitask._dual import Design, Found, Loss, Norm, Solution, Terms, certificate
+from kinlearn.multitask._hinges import Hinges
 
 MAX_ITER = 200
-# These three took the fewest iterations over balanced, imbalanced, tall and many-task problems.
-_START_OFFSET = 0.5
+# These took the fewest iterations over balanced, imbalanced, tall and many-task problems.
 _MOST_CENTRING = 0.3
 _STEP_FRACTION = 0.99
 # Snapping removes most of the gap, so it is first tried this many times above the tolerance.
@@ -19,85 +22,78 @@ _FIRST_SNAP = 100.0
 _ROUNDING = 1e-15
 
 
-class _Hinges:
-    """The barrier's variables (see the loops), divided among threads by rows."""
+class Rows(Protocol):
+    """A plane's rows with their `Hinges`, wherever they are."""
 
-    def __init__(self, design: Design, loss: Loss, scores: np.ndarray) -> None:
-        # Masks multiply instead of selecting: np.where is slow on rows in no order.
-        rises = loss.hi > 0
-        second = loss.lo * rises
-        costs = [loss.hi + (loss.lo - second)] + [second] * bool(second.any())
-        self.mass = self.slack = self.loss = 0.0
-        self._states = []
-        scores -= loss.target
-        for cost in costs:
-            margin, size = np.sign(cost), np.abs(cost)
-            margin *= scores
-            margin += loss.epsilon
-            above = np.maximum(margin, 0.0)
-            above += _START_OFFSET
-            below = np.subtract(above, margin, out=margin)
-            self._states.append(
-                (cost, np.full(len(cost), 0.5), above, below, np.zeros(len(cost), np.int8))
-            )
-            self.mass += 2 * float(size.sum())
-            self.slack += (inner(size, above) + inner(size, below)) / 2
-        self.pull, self.curvature, self.rates = np.zeros((3, len(scores)))  # scratch
-        self._workers = design.workers
-        cuts = np.linspace(0, len(scores), self._workers.shares(10 * len(scores)) + 1).astype(int)
-        self._spans = [slice(*span) for span in pairwise(cuts)]
+    @property
+    def design(self) -> Norm: ...
 
-    def run(
-        self, loop: Callable[..., Any], per_row: tuple[np.ndarray, ...], *scalars: float
-    ) -> list[Any]:
-        if len(self._spans) == 1:
-            return [loop(*state, *per_row, *scalars) for state in self._states]
+    def sweep(
+        self, visit: Callable[..., Terms], weights: np.ndarray | None = None, factor: bool = False
+    ) -> Found:
+        """visit(hinges), or visit(hinges, Φ·weights). With `factor`, its curvature is factored."""
 
-        def run_span(span: slice) -> list[Any]:
-            return [
-                loop(*[array[span] for array in state + per_row], *scalars)
-                for state in self._states
-            ]
-
-        return [result for part in self._workers.map(run_span, self._spans) for result in part]
-
-    def gather(self, loop: Callable[..., Any], *inputs: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The pull and curvature that `loop` adds up, valid until the next call."""
-        self.pull.fill(0.0)
-        self.curvature.fill(0.0)
-        self.run(loop, (*inputs[:1], self.pull, self.curvature), *inputs[1:])
-        return self.pull, self.curvature
-
-    def longest_step(
-        self, predicted: np.ndarray, change: np.ndarray, aim: float, keep: float
-    ) -> tuple[float, float]:
-        """The step that reaches a bound, and the step's second-order complementarity."""
-        rates = self.rates
-        rates.fill(0.0)
-        second_order = sum(self.run(loops.measure_step, (predicted, change, rates), aim, keep))
-        return 1.0 / max(float(rates.max()), _ROUNDING), second_order
+    def multipliers(self) -> np.ndarray:
+        """Those of the last snap, or none where rows are not to be gathered."""
 
 
-def solve_interior_point(design: Design, loss: Loss, tol: float, max_iter: int | None) -> Solution:
+class RowsInMemory:
+    """The design has the rows in `order`. `loss_of` gives the loss of the rows at some positions."""
+
+    def __init__(
+        self, design: Design, order: np.ndarray, loss_of: Callable[[np.ndarray], Loss]
+    ) -> None:
+        self.design, self._order = design, order
+        self._hinges = design.workers.map(lambda rows: Hinges(loss_of(order[rows])), design.spans)
+
+    def sweep(
+        self, visit: Callable[..., Terms], weights: np.ndarray | None = None, factor: bool = False
+    ) -> Found:
+        return self.design.sweep(lambda k, *f: visit(self._hinges[k], *f), weights, factor)
+
+    def multipliers(self) -> np.ndarray:
+        spans, multipliers = self.design.spans, np.empty(len(self._order))
+        self.design.workers.map(
+            lambda k: np.put(multipliers, self._order[spans[k]], self._hinges[k].multipliers),
+            range(len(spans)),
+        )
+        return multipliers
+
+
+def solve_interior_point(rows: Rows, tol: float, max_iter: int | None) -> Solution:
     """Solve to a relative duality gap of `tol`, or return the best point reached."""
-    weights = _least_squares_start(design, loss)
-    hinges = _Hinges(design, loss, design.scores(weights))
-    if hinges.mass == 0:
-        return certify(design, loss, weights, np.zeros(len(loss.lo)), 0)
+    found = rows.sweep(Hinges.least_squares, factor=True)
+    weights = found.solve(found.pulls[0])
+    del found  # a factor may be most of the memory, so only one is held at a time
+    found = rows.sweep(Hinges.start, weights, factor=True)
+    mass, slack = found.totals
+    if mass == 0:
+        return _snap(rows, weights, 0)
     best: Solution | None = None
-    snap_below, lowest = _FIRST_SNAP * tol, np.inf
+    snap_below, lowest, objective = _FIRST_SNAP * tol, np.inf, slack
     last = max_iter or MAX_ITER
     for n_iter in range(1, last + 1):
-        length = _advance(design, hinges, weights)
-        estimate = hinges.slack / (hinges.loss + design.squared_norm(weights) / 2)
-        lowest = min(lowest, hinges.slack)
+        if not found.pulls:
+            found = rows.sweep(Hinges.linearise, factor=True)
+        step, aim, length = _direction(rows, found, weights, mass, slack)
+        weights += length * step
+        # The next system comes with the same pass, unless this step looks like the last.
+        going_on = (1 - length) * slack + length * aim * mass > snap_below * objective
+        del found
+        found = rows.sweep(
+            partial(Hinges.move, aim=aim, length=length, linearise=going_on), factor=going_on
+        )
+        slack, loss = found.totals
+        objective = loss + rows.design.squared_norm(weights) / 2
+        estimate, lowest = slack / objective, min(lowest, slack)
         # Past the reach of the arithmetic, steps vanish or the slack climbs again.
         exhausted = n_iter == last or not (
-            estimate > _ROUNDING and hinges.slack < 1e3 * lowest and length > 1e-8
+            estimate > _ROUNDING and slack < 1e3 * lowest and length > 1e-8
         )
         if estimate > snap_below and not exhausted:
             continue
-        solution = _snap(design, loss, hinges, weights, n_iter)
+        found = Found([], 0.0, [])
+        solution = _snap(rows, weights, n_iter)
         if best is None or solution.gap < best.gap:
             best = solution
         if best.gap <= tol or exhausted:
@@ -107,36 +103,32 @@ def solve_interior_point(design: Design, loss: Loss, tol: float, max_iter: int |
     return best._replace(n_iter=n_iter)
 
 
-def _least_squares_start(design: Design, loss: Loss) -> np.ndarray:
-    curvature = (loss.hi - loss.lo) / (8 * _START_OFFSET)
-    return design.factor(curvature)(curvature * loss.target, 0.0)
+def _direction(
+    rows: Rows, system: Found, weights: np.ndarray, mass: float, slack: float
+) -> tuple[np.ndarray, float, float]:
+    """The corrected step of θ, the complementarity per hinge that it aims for, and its length."""
+    predictor = rows.sweep(Hinges.predict, system.solve(system.pulls[0] - weights))
+    length, (second_order,) = 1.0 / max(predictor.rate, 1.0), predictor.totals
+    remaining = max(1 - length + length**2 * second_order / slack, 0.0)
+    aim = min(remaining**3, _MOST_CENTRING) * slack / mass
+    pull, slope = predictor.pulls
+    step = system.solve(pull + aim * slope - weights)
+    rate = rows.sweep(partial(Hinges.correct, aim=aim), step).rate
+    return step, aim, _STEP_FRACTION / max(rate, _STEP_FRACTION)
 
 
-def _advance(design: Design, hinges: _Hinges, weights: np.ndarray) -> float:
-    """One iteration, on `hinges` and `weights` in place. Returns the step's length."""
-    # With nothing kept of the predictor, any finite array can stand for it.
-    pull, curvature = hinges.gather(loops.add_pull, hinges.rates, 0.0, 0.0)
-    solve = design.factor(curvature)
-    predicted = design.scores(solve(pull, weights))
-    length, second_order = hinges.longest_step(predicted, predicted, 0.0, 0.0)
-    length = min(length, 1.0)
-    remaining = max(1 - length + length**2 * second_order / hinges.slack, 0.0)
-    aim = min(remaining**3, _MOST_CENTRING) * hinges.slack / hinges.mass
-
-    step = solve(hinges.gather(loops.add_pull, predicted, aim, 1.0)[0], weights)
-    change = design.scores(step)
-    length = min(_STEP_FRACTION * hinges.longest_step(predicted, change, aim, 1.0)[0], 1.0)
-    sums = hinges.run(loops.take_step, (predicted, change), aim, length)
-    hinges.slack, hinges.loss = map(sum, zip(*sums, strict=True))
-    weights += length * step
-    return length
-
-
-def _snap(
-    design: Design, loss: Loss, hinges: _Hinges, weights: np.ndarray, n_iter: int
-) -> Solution:
-    """Put multipliers that are near a bound on it, and let one Newton step move the others."""
-    multipliers, curvature = hinges.gather(loops.add_snapped_pull)
-    weights = design.rebalance(multipliers, curvature, weights)
-    multipliers = np.clip(multipliers, loss.lo, loss.hi)
-    return certify(design, loss, weights, multipliers, n_iter)
+def _snap(rows: Rows, weights: np.ndarray, n_iter: int) -> Solution:
+    """Put multipliers that are near a bound on it, and let a Newton step to θ = Φᵀa move the others."""
+    found = system = rows.sweep(Hinges.snap, factor=True)
+    if rows.design.by_rows:
+        weights = weights + system.solve(found.pulls[0] - weights)
+        found = rows.sweep(partial(Hinges.adopt, weights=weights))
+        weights = found.pulls[0]
+    else:
+        for last in (False, True):  # large curvatures magnify rounding, which a second step removes
+            step = system.solve(found.pulls[0] - weights)
+            found = rows.sweep(partial(Hinges.rebalance, last=last), step)
+            weights = weights + step
+    loss, gain = rows.sweep(Hinges.judge, weights).totals
+    objective, gap = certificate(rows.design, weights, loss, found.pulls[0], gain)
+    return Solution(weights, rows.multipliers(), objective, gap, n_iter)

@@ -55,17 +55,33 @@ def add_pull(
     above: ndarray,
     below: ndarray,
     heading: ndarray,
-    predicted: ndarray,
     pull: ndarray,
     curvature: ndarray,
-    aim: float,
-    keep: float,
 ) -> None:
-    """Add the terms of pull − curvature·Δf, the row's multiplier after a full step."""
+    """Add the terms of pull − curvature·Δf, the row's multiplier after the predictor's full step."""
+    for i in range(len(cost)):
+        a, z, xi = share[i], above[i], below[i]
+        bend = a * (1.0 - a) / (z * (1.0 - a) + xi * a)
+        pull[i] += cost[i] * (a + bend * (xi - z))
+        curvature[i] += abs(cost[i]) * bend
+
+
+@compiled
+def add_corrected_pull(
+    cost: ndarray,
+    share: ndarray,
+    above: ndarray,
+    below: ndarray,
+    heading: ndarray,
+    predicted: ndarray,
+    pull: ndarray,
+    slope: ndarray,
+) -> None:
+    """Add the corrector's pull for an aim of 0, and its slope in the aim."""
     for i in range(len(cost)):
         a, z, xi, sign = share[i], above[i], below[i], 1.0 if cost[i] > 0.0 else -1.0
-        pull[i] += cost[i] * (a + _newton(a, z, xi, sign * predicted[i], 0.0, aim, keep)[0])
-        curvature[i] += sign * cost[i] * a * (1.0 - a) / (z * (1.0 - a) + xi * a)
+        pull[i] += cost[i] * (a + _newton(a, z, xi, sign * predicted[i], 0.0, 0.0, 1.0)[0])
+        slope[i] += cost[i] * (1.0 - 2.0 * a) / (z * (1.0 - a) + xi * a)
 
 
 @compiled

@@ -1,7 +1,7 @@
 """A training set as the solvers see it, and the choice among them.
 
-A problem holds the rows and their sharing. It solves any number of planes, each given by a loss
-whose rows are in the problem's `order`, and builds what they have in common once.
+A problem holds the rows and their sharing. It solves any number of planes, each given by its loss,
+and builds what they have in common once. Multipliers come back in the rows' own order.
 """
 
 from abc import ABC, abstractmethod
@@ -18,10 +18,12 @@ from kinlearn._base.validation import dense
 from kinlearn.kernels.functions import Kernel
 from kinlearn.multitask import _coordinate
 from kinlearn.multitask._admm import solve_admm
-from kinlearn.multitask._arrow import ArrowDesign, feature_major
+from kinlearn.multitask._arrow import ArrowDesign
 from kinlearn.multitask._dual import Design, Loss, Solution
 from kinlearn.multitask._gram import GramDesign
-from kinlearn.multitask._interior import solve_interior_point
+from kinlearn.multitask._interior import RowsInMemory, solve_interior_point
+from kinlearn.multitask._losses import PlaneLoss
+from kinlearn.multitask._rows import TrainingSet
 from kinlearn.multitask._tasks import sort_by_task
 
 INTERIOR, COORDINATE, ADMM = "interior-point", "coordinate-descent", "admm"
@@ -53,10 +55,10 @@ class Options(NamedTuple):
 class Problem(ABC):
     """`solver` is the one in use: under "auto" it changes when coordinate descent proves slow."""
 
-    def __init__(self, features: Any, tasks: np.ndarray, n_tasks: int, options: Options) -> None:
-        self.features, self.tasks, self.n_tasks, self.options = features, tasks, n_tasks, options
-        self.order, self.starts = sort_by_task(tasks, n_tasks)
-        self.n = len(tasks)
+    def __init__(self, data: TrainingSet, options: Options) -> None:
+        self.features, self.tasks, self.n_tasks = data.features, data.tasks, data.n_tasks
+        self._data, self.options, self.n = data, options, len(data.tasks)
+        self.order, self.starts = sort_by_task(self.tasks, self.n_tasks)
         self.solver = options.solver
         self._patience = float(options.max_iter or _coordinate.MAX_PASSES)
         self._may_switch = False
@@ -70,19 +72,31 @@ class Problem(ABC):
                 # the other method's cost bounds the loss at a factor of two.
                 self._patience, self._may_switch = min(self._patience, passes), True
 
-    def solve(self, loss: Loss) -> Solution:
+    def solve(self, loss: PlaneLoss) -> Solution:
         tol, max_iter = self.options.tol, self.options.max_iter
+
+        def loss_of(rows: np.ndarray) -> Loss:
+            return loss(self._data.y[rows], self._data.weights[rows])
+
         if self.solver == COORDINATE:
             with blas_threads(1 if self.features.shape[1] < _WIDE_FOR_BLAS else None):
                 solution = self._descend(loss, self._patience)
             if solution.gap <= tol or not self._may_switch:
                 return solution
             self.solver = INTERIOR
-        method = solve_admm if self.solver == ADMM else solve_interior_point
         design = self._design
-        large_factor = isinstance(design, GramDesign) and self.n > _TALL_FOR_BLAS
-        with blas_threads(None if large_factor else 1):
-            return self._finish(design, method(design, loss, tol, max_iter))
+        with blas_threads(None if design.by_rows and self.n > _TALL_FOR_BLAS else 1):
+            if self.solver == ADMM:
+                solution = self._unsorted(solve_admm(design, loss_of(self.order), tol, max_iter))
+            else:
+                rows = RowsInMemory(design, self.order, loss_of)
+                solution = solve_interior_point(rows, tol, max_iter)
+            return self._finish(design, solution)
+
+    def _unsorted(self, solution: Solution) -> Solution:
+        multipliers = np.empty(self.n)
+        multipliers[self.order] = solution.multipliers
+        return solution._replace(multipliers=multipliers)
 
     @cached_property
     def _design(self) -> Design:
@@ -110,7 +124,7 @@ class Problem(ABC):
     @abstractmethod
     def _make_design(self) -> Design: ...
     @abstractmethod
-    def _descend(self, loss: Loss, max_passes: float) -> Solution: ...
+    def _descend(self, loss: PlaneLoss, max_passes: float) -> Solution: ...
 
     def _is_wide(self) -> bool:
         return True
@@ -123,18 +137,12 @@ class LinearProblem(Problem):
     """Rows z = (features, constant). A solution's weights are each task's plane, then u."""
 
     def __init__(
-        self,
-        features: Any,
-        tasks: np.ndarray,
-        n_tasks: int,
-        sharing: np.ndarray,
-        options: Options,
-        constant: float = 1.0,
+        self, data: TrainingSet, sharing: np.ndarray, options: Options, constant: float = 1.0
     ) -> None:
         self.sharing, self.constant = sharing, constant
-        super().__init__(features, tasks, n_tasks, options)
+        super().__init__(data, options)
 
-    def solve(self, loss: Loss) -> Solution:
+    def solve(self, loss: PlaneLoss) -> Solution:
         solution = super().solve(loss)
         if solution.gap <= self.options.tol or self.solver != INTERIOR or self.options.max_iter:
             return solution
@@ -142,7 +150,7 @@ class LinearProblem(Problem):
         by_rows = not isinstance(self._design, ArrowDesign) or self._design.has_short
         d = len(self.sharing)
         if not (
-            by_rows and d <= _WIDEST_RETRY and fits_in_memory(d * (3.0 * self.n_tasks * d + self.n))
+            by_rows and d <= _WIDEST_RETRY and fits_in_memory(d * (4.0 * self.n_tasks * d + self.n))
         ):
             return solution
         self._design = self._arrow(by_features=True)
@@ -167,7 +175,7 @@ class LinearProblem(Problem):
         if self._gram_cost() < self._arrow_cost():
             return 3.0 * self.n**2
         lines = np.minimum(np.diff(self.starts), d).sum()
-        return float(self.n * (d + 20) + 2 * d * (lines + 3 * d + 3 * self.n_tasks))
+        return float(self.n * (d + 20) + 3 * d * (lines + 2 * d + 2 * self.n_tasks))
 
     def _pass_cost(self) -> float:
         per_value = _SPARSE_VALUE if sparse.issparse(self.features) else _DENSE_VALUE
@@ -183,9 +191,8 @@ class LinearProblem(Problem):
         return self._arrow(by_features=False)
 
     def _arrow(self, by_features: bool) -> ArrowDesign:
-        columns = feature_major(self.features, self.order, self.constant)
-        scales = np.sqrt(self.sharing), np.sqrt(1 - self.sharing)
-        return ArrowDesign(columns, self.starts, *scales, self.options.workers, by_features)
+        rows = (self.features, self.order, self.starts, self.constant)
+        return ArrowDesign(*rows, self.sharing, self.options.workers, by_features)
 
     def _weighted_products(self, rows: Any, weights: np.ndarray) -> np.ndarray:
         scaled = rows @ sparse.diags_array(np.sqrt(weights[:-1]))
@@ -212,39 +219,28 @@ class LinearProblem(Problem):
             self.features
         )
 
-    def _descend(self, loss: Loss, max_passes: float) -> Solution:
+    def _descend(self, loss: PlaneLoss, max_passes: float) -> Solution:
         rows, norms = self._packed
         # Rows of zeros without a constant are possible in a twin model; they have no curvature.
         diagonal = np.maximum(norms + self.constant**2, 1e-100)
-        rank = np.empty_like(self.order)
-        rank[self.order] = np.arange(self.n)
         model = (rows, self.tasks, self.n_tasks, self.constant, self.sharing, diagonal)
-        unsorted = Loss(*(field[rank] for field in loss))
-        solution = _coordinate.solve_linear(*model, unsorted, self.options.tol, max_passes)
-        return solution._replace(multipliers=solution.multipliers[self.order])
+        unsorted = loss(self._data.y, self._data.weights)
+        return _coordinate.solve_linear(*model, unsorted, self.options.tol, max_passes)
 
 
 class KernelProblem(Problem):
-    """M = (K + 1)∘(s + (1 − s)[same task]). A solution's weights are its multipliers."""
+    """M = (K + 1)∘(s + (1 − s)[same task]). A solution's multipliers are the whole model."""
 
-    def __init__(
-        self,
-        features: Any,
-        tasks: np.ndarray,
-        n_tasks: int,
-        sharing: float,
-        options: Options,
-        kernel: Kernel,
-    ) -> None:
+    def __init__(self, data: TrainingSet, sharing: float, options: Options, kernel: Kernel) -> None:
         if options.solver != COORDINATE:
             require_memory(
-                float(len(tasks)) ** 2,
-                f"An exact kernel on {len(tasks):,} rows",
+                float(len(data.tasks)) ** 2,
+                f"An exact kernel on {len(data.tasks):,} rows",
                 f"set n_features to approximate it, or use solver={COORDINATE!r}, which recomputes "
                 "what does not fit in cache_size",
             )
         self.sharing, self.kernel = sharing, kernel
-        super().__init__(features, tasks, n_tasks, options)
+        super().__init__(data, options)
 
     def _newton_cost(self) -> float:
         return self._gram_cost()
@@ -271,17 +267,29 @@ class KernelProblem(Problem):
         require_memory(float(capacity) * self.n, "The kernel cache", "lower cache_size")
         return _coordinate.RowCache(self._rows_of_matrix, self.n, capacity)
 
-    def _descend(self, loss: Loss, max_passes: float) -> Solution:
+    def _descend(self, loss: PlaneLoss, max_passes: float) -> Solution:
         diagonal = self.kernel.diagonal(self._sorted) + 1.0
-        return _coordinate.solve_kernel(self._cache, diagonal, loss, self.options.tol, max_passes)
+        rows = loss(self._data.y[self.order], self._data.weights[self.order])
+        return self._unsorted(
+            _coordinate.solve_kernel(self._cache, diagonal, rows, self.options.tol, max_passes)
+        )
 
 
-def check_magnitude(kernel: Kernel, features: Any) -> None:
+def check_magnitude(
+    kernel: Kernel, data: TrainingSet, workers: Workers | None = None
+) -> TrainingSet:
     """Refuse features so large that no solver could tell a margin from a rounding error."""
-    largest = kernel.diagonal(features).max()
+    features = data.features
+    if workers is None or sparse.issparse(features):  # whose slices would be copies
+        largest = kernel.diagonal(features).max()
+    else:
+        largest = np.max(
+            workers.map_rows(lambda rows: kernel.diagonal(features[rows]).max(), *features.shape)
+        )
     # The arrow solve carries the weights themselves, so a linear model copes with far more.
     if not largest < (1e40 if kernel.name == "linear" else _LARGEST_KERNEL_VALUE):
         raise ValueError(
             f"The {kernel.name} kernel reaches {largest:.1e} on these rows, which is too large to "
             "solve accurately: scale the features, for example with StandardScaler."
         )
+    return data

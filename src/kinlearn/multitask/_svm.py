@@ -1,20 +1,23 @@
 """The multi-task support vector classifiers."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from kinlearn._base.memory import require_memory
-from kinlearn._base.validation import dense
 from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.functions import Kernel
-from kinlearn.multitask._dual import Loss, Solution
+from kinlearn.multitask._distributed import held
+from kinlearn.multitask._dual import Solution
 from kinlearn.multitask._estimator import TrainingSet
+from kinlearn.multitask._losses import PlaneLoss, band_loss, hinge_loss
 from kinlearn.multitask._problems import Options
+from kinlearn.multitask._rows import stand_ins
 from kinlearn.multitask._svm_base import MultiTaskSVM
-from kinlearn.multitask._twin import solve_twin_plane
+from kinlearn.multitask._twin import TwinCoordinates, solve_spread_twin_plane, solve_twin_plane
 
 
 class MultiTaskSVC(MultiTaskSVM):
@@ -52,7 +55,7 @@ class MultiTaskSVC(MultiTaskSVM):
     class_weight : dict, "balanced" or None, default=None
         Multiplies the weight of each class's rows.
     n_jobs : int or None, default=None
-        Threads over tasks; None means all. Small problems use one.
+        Threads; None and -1 mean all, -2 all but one. Small problems use one.
     random_state : int or None, default=None
         Draws the Nyström landmarks. Nothing else is random.
 
@@ -64,7 +67,7 @@ class MultiTaskSVC(MultiTaskSVM):
     shared_coef_, shared_intercept_ : the model that an unseen task gets
     support_, support_vectors_, support_tasks_, dual_coef_
         The rows of X with a non-zero multiplier: their positions, features, places in `tasks_`
-        and multipliers.
+        and multipliers. Empty after a fit on a Dask collection, whose rows stay on the workers.
     sharing_ : array
         The sharing used by each plane, for each feature and then the intercept.
     objective_ : array
@@ -111,10 +114,9 @@ class MultiTaskSVC(MultiTaskSVM):
             raise ValueError(f"{name} cannot be a dict, as there is one plane; see class_weight.")
         return super()._per_plane(name, value)
 
-    def _loss(self, index: int, is_positive: np.ndarray, weights: np.ndarray) -> Loss:
-        signs = np.where(is_positive, 1.0, -1.0)
-        bound = self._numbers("C", self.C, above=True)[index] * weights * signs
-        return Loss(signs, np.zeros(len(signs)), np.minimum(bound, 0), np.maximum(bound, 0))
+    def _loss(self, index: int) -> PlaneLoss:
+        C = self._numbers("C", self.C, above=True)[index]
+        return partial(hinge_loss, self._planes()[index].positive, C)
 
 
 class MultiTaskNPSVC(MultiTaskSVM):
@@ -173,16 +175,12 @@ class MultiTaskNPSVC(MultiTaskSVM):
     ) -> None:
         self._store(locals())
 
-    def _loss(self, index: int, is_positive: np.ndarray, weights: np.ndarray) -> Loss:
+    def _loss(self, index: int) -> PlaneLoss:
         C = self._numbers("C", self.C, above=True)[index]
         C_own = C if self.C_own is None else self._numbers("C_own", self.C_own, above=False)[index]
         epsilon = self._numbers("epsilon", self.epsilon, above=False)[index]
-        side = -self._planes()[index].own  # where the other class belongs
-        is_own = is_positive == (side < 0)
-        own = weights * is_own
-        band, hinge = C_own * own, side * C * (weights - own)
-        lo, hi = (hinge - band, band) if side < 0 else (-band, hinge + band)
-        return Loss(float(side) * ~is_own, epsilon * is_own, lo, hi)
+        plane = self._planes()[index]
+        return partial(band_loss, plane.positive, -plane.own, C, C_own, epsilon)
 
 
 class MultiTaskTwinSVC(MultiTaskSVM):
@@ -241,12 +239,19 @@ class MultiTaskTwinSVC(MultiTaskSVM):
     ) -> Iterator[tuple[Solution, str]]:
         Cs = self._numbers("C", self.C, above=True)
         deltas = self._numbers("delta", self.delta, above=True)
-        rows, used = _dense_rows(data.features)
+        if data.parts is None:
+            data, used = _without_empty_columns(data)
+            solve = partial(solve_twin_plane, data)
+        else:
+            parts, tasks = held(data.parts)
+            if self.feature_map_ is not None:  # the old stand-ins lack the new features' moments
+                data = stand_ins(parts, by_label=True)._replace(n_tasks=data.n_tasks)
+            used = np.ones(data.features.shape[1] + 1, bool)
+            solve = partial(solve_spread_twin_plane, parts, tasks)
         for plane, C, delta, sharing in zip(self._planes(), Cs, deltas, sharings, strict=True):
-            is_own = (data.y == plane.positive) == (plane.own > 0)
-            task_rows = (rows, data.tasks, data.n_tasks, is_own, data.weights)
             sharing = np.broadcast_to(sharing, used.shape)[used]
-            solution, solver = solve_twin_plane(*task_rows, -plane.own, C, sharing, delta, options)
+            twin = TwinCoordinates(data, plane.positive, plane.own > 0, sharing, delta)
+            solution, solver = solve(twin, C, options)
             planes = np.zeros((data.n_tasks + 1, len(used)))
             planes[:, used] = solution.weights
             yield solution._replace(weights=planes), solver
@@ -255,12 +260,13 @@ class MultiTaskTwinSVC(MultiTaskSVM):
         return self._landmarks(kernel, data)
 
 
-def _dense_rows(features: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Dense rows that end with the constant, and which of the model's columns they hold."""
+def _without_empty_columns(data: TrainingSet) -> tuple[TrainingSet, np.ndarray]:
+    """Rows that can be made dense, and which of the model's columns, the constant too, they hold."""
+    features = data.features
     n, used = features.shape[0], np.ones(features.shape[1] + 1, bool)
     if sparse.issparse(features):
         used[:-1] = np.bincount(features.indices, minlength=features.shape[1]) > 0
         features = features[:, np.flatnonzero(used[:-1])]
     what = f"A twin SVM on {n:,} rows of {features.shape[1]:,} features"
     require_memory(8.0 * n * used.sum(), what, "use fewer of either, or MultiTaskNPSVC")
-    return np.column_stack([dense(features), np.ones(n)]), used
+    return data._replace(features=features), used

@@ -2,19 +2,23 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from kinlearn._base.memory import require_memory
+from kinlearn._base.spread import Spread, is_spread
 from kinlearn._base.threads import Workers, blas_threads
 from kinlearn._base.validation import check_choice, check_count, check_number, per_class
 from kinlearn.kernels.features import NystroemMap
-from kinlearn.kernels.functions import Kernel, make_kernel
+from kinlearn.kernels.functions import KERNELS, Kernel, make_kernel
 from kinlearn.multitask import _problems
-from kinlearn.multitask._dual import Loss, Solution
+from kinlearn.multitask._distributed import SpreadProblem
+from kinlearn.multitask._dual import Solution
 from kinlearn.multitask._estimator import (
     MultiTaskClassifier,
     TrainingSet,
@@ -22,9 +26,11 @@ from kinlearn.multitask._estimator import (
     check_sharing,
     is_auto,
 )
+from kinlearn.multitask._losses import PlaneLoss
 from kinlearn.multitask._ridge_solvers import fit_ridge
 
 _KERNEL_BLOCK = 2**22  # kernel values held at a time while predicting
+_COPY_BLOCK = 2**16  # values of support vectors copied at a time
 
 
 class Plane(NamedTuple):
@@ -67,26 +73,11 @@ class MultiTaskSVM(MultiTaskClassifier):
             check_number("cache_size", self.cache_size, 0, above=True),
             Workers(self.n_jobs),
         )
+        if is_spread(X):
+            self._check_distributable(X)
         data = self._labelled_set(X, y, sample_weight)
-        kernel = make_kernel(
-            self.kernel, self.gamma, self.degree, self.coef0, data.features, data.weights
-        )
-        _problems.check_magnitude(kernel, data.features)
-        self.kernel_ = kernel._asdict()
-        sharings = self._sharings(data)
-        self.feature_map_ = None if kernel.name == "linear" else self._feature_map(kernel, data)
-        mapped = data if self.feature_map_ is None else self._mapped(data, self.feature_map_)
-        if self._is_explicit():
-            width = mapped.features.shape[1]
-            require_memory(
-                2.0 * (data.n_tasks + 1) * len(sharings) * (width + 1),
-                f"A plane for each of {data.n_tasks:,} tasks and {width:,} features",
-                "use fewer features",
-            )
         with options.workers, blas_threads(options.workers.count):
-            solutions, solvers = zip(*self._solve(mapped, sharings, options), strict=True)
-        self._keep(data, solutions, sharings)
-        self.solver_ = solvers[-1] if len(set(solvers)) == 1 else _problems.INTERIOR
+            self._fit(data, options)
         if self.dual_gap_ > options.tol:
             warnings.warn(
                 f"The {self.solver_} solver stopped at a duality gap of {self.dual_gap_:.1e}, above "
@@ -96,6 +87,48 @@ class MultiTaskSVM(MultiTaskClassifier):
             )
         return self
 
+    def _check_distributable(self, X: Any) -> None:
+        if isinstance(X, Spread) and not X.parts.on_dask:
+            raise ValueError(
+                f"{type(self).__name__} keeps a multiplier for every row, so it cannot stream a "
+                "file: hold the rows in memory or on Dask's workers, or use a ridge model."
+            )
+        if check_choice("kernel", self.kernel, KERNELS) != "linear" and self.n_features is None:
+            raise ValueError(
+                "An exact kernel compares every pair of rows, so it cannot work on Dask "
+                "collections: set n_features to approximate it."
+            )
+        if self.solver not in ("auto", _problems.INTERIOR):
+            raise ValueError(
+                f"solver={self.solver!r} cannot work on Dask collections: use 'auto' or "
+                f"{_problems.INTERIOR!r}."
+            )
+
+    def _fit(self, data: TrainingSet, options: _problems.Options) -> None:
+        kernel = make_kernel(
+            self.kernel, self.gamma, self.degree, self.coef0, data.features, data.weights
+        )
+        if data.parts is None:
+            _problems.check_magnitude(kernel, data, options.workers)
+        else:
+            data = data._replace(parts=data.map_parts(partial(_problems.check_magnitude, kernel)))
+        self.kernel_ = kernel._asdict()
+        sharings = self._sharings(data)
+        self.feature_map_ = None if kernel.name == "linear" else self._feature_map(kernel, data)
+        mapped = data
+        if self.feature_map_ is not None:
+            mapped = data.changed(partial(_mapped, self.feature_map_))
+        if self._is_explicit():
+            width = mapped.features.shape[1]
+            require_memory(
+                2.0 * (data.n_tasks + 1) * len(sharings) * (width + 1),
+                f"A plane for each of {data.n_tasks:,} tasks and {width:,} features",
+                "use fewer features",
+            )
+        solutions, solvers = zip(*self._solve(mapped, sharings, options), strict=True)
+        self._keep(data, solutions, sharings, options.workers)
+        self.solver_ = solvers[-1] if len(set(solvers)) == 1 else _problems.INTERIOR
+
     def _feature_map(self, kernel: Kernel, data: TrainingSet) -> NystroemMap | None:
         """The map to explicit features, or None where the kernel is used exactly."""
         return None if self.n_features is None else self._landmarks(kernel, data).whitened()
@@ -104,18 +137,11 @@ class MultiTaskSVM(MultiTaskClassifier):
         count = (
             len(data.y) if self.n_features is None else check_count("n_features", self.n_features)
         )
-        return NystroemMap.sample(
-            kernel, data.features, count, check_random_state(self.random_state)
-        )
-
-    def _mapped(self, data: TrainingSet, feature_map: NystroemMap) -> TrainingSet:
-        n, width = len(data.y), feature_map.size
-        require_memory(
-            3.0 * n * width,
-            f"A kernel of {n:,} rows by {width:,} features",
-            "set a lower n_features",
-        )
-        return data._replace(features=feature_map.values(data.features))
+        rows = data.features
+        if data.parts is not None:
+            like = np.empty((0, rows.shape[1]))
+            rows = Spread(data.parts.map(partial(_features_or, like)), like)
+        return NystroemMap.sample(kernel, rows, count, check_random_state(self.random_state))
 
     def _is_explicit(self) -> bool:
         """Whether the model is a plane per task, on the features or on their map."""
@@ -148,41 +174,42 @@ class MultiTaskSVM(MultiTaskClassifier):
             values = [learned if is_auto(value) else value for value in values]
         return np.array([check_sharing(value, data.features.shape[1]) for value in values])
 
-    def _loss(self, index: int, is_positive: np.ndarray, weights: np.ndarray) -> Loss:
-        """The loss of the plane at `index`, for these rows."""
+    def _loss(self, index: int) -> PlaneLoss:
+        """The loss of the plane at `index`."""
         raise NotImplementedError
 
     def _solve(
         self, data: TrainingSet, sharings: np.ndarray, options: _problems.Options
     ) -> Iterator[tuple[Solution, str]]:
-        """Each plane's solution, with multipliers in the rows' own order, and its solver."""
-        rows = (data.features, data.tasks, data.n_tasks)
-        for index, (plane, sharing) in enumerate(zip(self._planes(), sharings, strict=True)):
+        """Each plane's solution and its solver."""
+        losses, d = list(map(self._loss, range(len(sharings)))), data.features.shape[1] + 1
+        if data.parts is not None:
+            spread = SpreadProblem(data.parts, data.n_tasks, options)
+            for loss, sharing in zip(losses, sharings, strict=True):
+                yield spread.solve(loss, np.resize(sharing, d)), _problems.INTERIOR
+            return
+        for index, (loss, sharing) in enumerate(zip(losses, sharings, strict=True)):
             if index == 0 or (sharing != sharings[index - 1]).any():
                 problem: _problems.Problem = (
-                    _problems.LinearProblem(
-                        *rows, np.resize(sharing, data.features.shape[1] + 1), options
-                    )
+                    _problems.LinearProblem(data, np.resize(sharing, d), options)
                     if self._is_explicit()
-                    else _problems.KernelProblem(*rows, sharing[0], options, Kernel(**self.kernel_))
+                    else _problems.KernelProblem(data, sharing[0], options, Kernel(**self.kernel_))
                 )
-            order = problem.order
-            solution = problem.solve(
-                self._loss(index, (data.y == plane.positive)[order], data.weights[order])
-            )
-            solution.multipliers[order] = solution.multipliers.copy()
-            yield solution, problem.solver
+            yield problem.solve(loss), problem.solver
 
     def _keep(
-        self, data: TrainingSet, solutions: tuple[Solution, ...], sharings: np.ndarray
+        self,
+        data: TrainingSet,
+        solutions: tuple[Solution, ...],
+        sharings: np.ndarray,
+        workers: Workers,
     ) -> None:
-        axes = self._plane_axes()
-        multipliers = np.array([solution.multipliers for solution in solutions])
-        support = np.flatnonzero(multipliers.any(axis=0))
+        axes, multipliers = self._plane_axes(), [solution.multipliers for solution in solutions]
+        support = np.flatnonzero(np.logical_or.reduce([each != 0 for each in multipliers]))
         self.support_ = support if data.rows is None else data.rows[support]
-        self.support_vectors_ = data.features[support]
+        self.support_vectors_ = _rows_at(data.features, support, workers)
         self.support_tasks_ = data.tasks[support]
-        self.dual_coef_ = multipliers[:, support].reshape(*axes, len(support))
+        self.dual_coef_ = np.reshape([each[support] for each in multipliers], (*axes, len(support)))
         self.sharing_ = sharings.reshape(*axes, -1)
         self.objective_ = np.array([solution.objective for solution in solutions]).reshape(axes)
         self.dual_gap_ = max(solution.gap for solution in solutions)
@@ -224,3 +251,31 @@ class MultiTaskSVM(MultiTaskClassifier):
         values = sharing * (similarity @ multipliers)
         similarity *= tasks[:, None] == self.support_tasks_
         return values + (1 - sharing) * (similarity @ multipliers)
+
+
+def _features_or(like: np.ndarray, part: TrainingSet | None) -> Any:
+    return like if part is None else part.features
+
+
+def _mapped(feature_map: NystroemMap, data: TrainingSet) -> TrainingSet:
+    n, width = len(data.y), feature_map.size
+    require_memory(
+        3.0 * n * width, f"A kernel of {n:,} rows by {width:,} features", "set a lower n_features"
+    )
+    return data._replace(features=feature_map.values(data.features))
+
+
+def _rows_at(features: Any, positions: np.ndarray, workers: Workers) -> Any:
+    """features[positions], in threads."""
+    if sparse.issparse(features):
+        return features[positions]
+    rows = np.empty((len(positions), features.shape[1]))
+    step = max(_COPY_BLOCK // features.shape[1], 1)
+
+    def copy(share: slice) -> None:
+        out, places = rows[share], positions[share]
+        for start in range(0, len(out), step):
+            out[start : start + step] = features[places[start : start + step]]
+
+    workers.map_rows(copy, *rows.shape)
+    return rows

@@ -1,11 +1,20 @@
 """A twin SVM's plane, solved as an ordinary one in coordinates that whiten its penalty."""
 
+from copy import copy
+from functools import partial
 from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 
-from kinlearn.multitask._dual import Loss, Solution
-from kinlearn.multitask._problems import LinearProblem, Options
+from kinlearn._base.partitions import Partitions
+from kinlearn._base.validation import dense
+from kinlearn.multitask._distributed import SpreadProblem, map_each
+from kinlearn.multitask._dual import Solution
+from kinlearn.multitask._estimator import rows_by_task
+from kinlearn.multitask._losses import hinge_loss
+from kinlearn.multitask._problems import INTERIOR, LinearProblem, Options
+from kinlearn.multitask._rows import TrainingSet
 from kinlearn.multitask._tasks import sort_by_task
 
 
@@ -34,48 +43,85 @@ class _Whitener:
         return self._times(weights, self.inverse.T)
 
 
+class TwinCoordinates:
+    """For the plane near the class `positive` or, unless `near_positive`, near all the others.
+
+    A row's new features are two whitened copies of it: the left one is wholly shared, and the right
+    one not at all. They need only the own rows' moments, so `data` may be stand-ins.
+    """
+
+    def __init__(
+        self, data: TrainingSet, positive: int, near_positive: bool, sharing: Any, delta: float
+    ) -> None:
+        self.positive, self._near_positive, self.n_tasks = positive, near_positive, data.n_tasks
+        self._shared_scale, self._own_scale = np.sqrt(sharing), np.sqrt(1 - sharing)
+        self.halves = (np.arange(2 * len(sharing) + 1) < len(sharing)).astype(float)
+        own = np.flatnonzero(self._is_own(data))
+        order, starts = sort_by_task(data.tasks[own], data.n_tasks)
+        own = own[order]
+        rows = _with_constant(data.features[own]) * np.sqrt(data.weights[own, None])
+        self._shared = _Whitener(rows, delta)
+        self._tasks = {t: _Whitener(rows[a:b], delta) for t, (a, b) in enumerate(pairwise(starts))}
+
+    def _is_own(self, data: TrainingSet) -> np.ndarray:
+        return (data.y == self.positive) == self._near_positive
+
+    def only(self, tasks: np.ndarray) -> Self:
+        """All that rows of these tasks need."""
+        subset = copy(self)
+        subset._tasks = {task: self._tasks[task] for task in tasks.tolist()}
+        return subset
+
+    def others(self, data: TrainingSet) -> TrainingSet | None:
+        """The other class's rows in these coordinates, if any. `rows` are their places in `data`."""
+        if not len(places := np.flatnonzero(~self._is_own(data))):
+            return None
+        rows, tasks = _with_constant(data.features[places]), data.tasks[places]
+        d = rows.shape[1]
+        features = np.empty((len(rows), 2 * d))
+        features[:, :d] = self._shared.features(rows * self._shared_scale)
+        for task, members in rows_by_task(tasks):
+            features[members, d:] = self._tasks[task].features(rows[members] * self._own_scale)
+        labels, weights = data.y[places], data.weights[places]
+        return TrainingSet(features, tasks, data.n_tasks, labels, weights, places)
+
+    def planes(self, weights: np.ndarray) -> np.ndarray:
+        """Each task's plane and then the shared one, from those in these coordinates."""
+        d = len(self._own_scale)
+        shared = self._shared_scale * self._shared.plane(weights[-1, :d])
+        planes = np.tile(shared, (self.n_tasks + 1, 1))
+        for task, whitener in self._tasks.items():
+            planes[task] += self._own_scale * whitener.plane(weights[task, d:-1])
+        return planes
+
+
+def _with_constant(features: Any) -> np.ndarray:
+    return np.column_stack([dense(features), np.ones(features.shape[0])])
+
+
 def solve_twin_plane(
-    rows: np.ndarray,
-    tasks: np.ndarray,
-    n_tasks: int,
-    is_own: np.ndarray,
-    weights: np.ndarray,
-    side: float,
+    data: TrainingSet, twin: TwinCoordinates, C: float, options: Options
+) -> tuple[Solution, str]:
+    """The plane, with a multiplier for every row, and its solver."""
+    others = twin.others(data)
+    assert others is not None  # there are at least two classes
+    problem = LinearProblem(others, twin.halves, options, constant=0.0)
+    solution = problem.solve(partial(hinge_loss, twin.positive, C))
+    multipliers = np.zeros(len(data.y))
+    multipliers[others.rows] = solution.multipliers
+    planes = twin.planes(solution.weights)
+    return solution._replace(weights=planes, multipliers=multipliers), problem.solver
+
+
+def solve_spread_twin_plane(
+    parts: Partitions[TrainingSet],
+    tasks: list[np.ndarray],
+    twin: TwinCoordinates,
     C: float,
-    sharing: np.ndarray,
-    delta: float,
     options: Options,
 ) -> tuple[Solution, str]:
-    """The plane near the own class, with the other class at `side` (±1) or beyond, and its solver.
-
-    `rows` end with the constant. The solution has each task's plane, then the shared one, and a
-    multiplier for every row.
-    """
-    d = rows.shape[1]
-    order, starts = sort_by_task(tasks, n_tasks)
-    shared_scale, own_scale = np.sqrt(sharing), np.sqrt(1 - sharing)
-
-    def whitener(members: np.ndarray) -> _Whitener:
-        members = members[is_own[members]]
-        return _Whitener(rows[members] * np.sqrt(weights[members, None]), delta)
-
-    others = order[~is_own[order]]
-    other_starts = np.searchsorted(tasks[others], np.arange(n_tasks + 1))
-    shared_root = whitener(order)
-    task_roots = [whitener(order[start:stop]) for start, stop in pairwise(starts)]
-    # The left half of the features is wholly shared, and the right half not at all.
-    features = np.empty((len(others), 2 * d))
-    features[:, :d] = shared_root.features(rows[others] * shared_scale)
-    for root, (start, stop) in zip(task_roots, pairwise(other_starts), strict=True):
-        features[start:stop, d:] = root.features(rows[others[start:stop]] * own_scale)
-    halves = (np.arange(2 * d + 1) < d).astype(float)
-    problem = LinearProblem(features, tasks[others], n_tasks, halves, options, constant=0.0)
-
-    bound, zero = side * C * weights[others], np.zeros(len(others))
-    solution = problem.solve(Loss(zero + side, zero, np.minimum(bound, 0), np.maximum(bound, 0)))
-    planes = np.tile(shared_scale * shared_root.plane(solution.weights[-1, :d]), (n_tasks + 1, 1))
-    for task, root in enumerate(task_roots):
-        planes[task] += own_scale * root.plane(solution.weights[task, d:-1])
-    multipliers = np.zeros(len(rows))
-    multipliers[others] = solution.multipliers
-    return solution._replace(weights=planes, multipliers=multipliers), problem.solver
+    """The same, with no multipliers, for `parts` on Dask's workers that have these `tasks`."""
+    others = map_each((twin.only(each).others for each in tasks), parts)
+    problem = SpreadProblem(others, twin.n_tasks, options, constant=0.0)
+    solution = problem.solve(partial(hinge_loss, twin.positive, C), twin.halves)
+    return solution._replace(weights=twin.planes(solution.weights)), INTERIOR
