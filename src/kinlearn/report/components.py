@@ -22,10 +22,14 @@ def describe_embedding(result: dict[str, Any]) -> Blocks:
     yield Grid(["component", "variance"], enumerate(result["explained_variance"], 1))
     if sizes := result["cluster_sizes"]:
         yield Line()
+        yield Line(
+            f"The {len(sizes):,} clusters have from {min(sizes):,} to {max(sizes):,} rows.",
+            "verdict",
+        )
         yield Grid(["cluster", "rows"], ([k, f"{n:,}"] for k, n in enumerate(sizes, 1)))
 
 
-def describe_pairs(result: dict[str, Any], most: int) -> Blocks:
+def describe_pairs(result: dict[str, Any], top: int) -> Blocks:
     pairs = result["pairs"]
     found = sum(pair["q_value"] <= LEVEL for pair in pairs)
     yield from _opening(
@@ -33,8 +37,8 @@ def describe_pairs(result: dict[str, Any], most: int) -> Blocks:
         f"of {LEVEL:.0%}.",
         result,
     )
-    if len(pairs) > most:
-        yield Line(f"The first {most:,}:")
+    if len(pairs) > top:
+        yield Line(f"The first {top:,}:")
     yield Grid(
         ["column", "with", "RDC", "Pearson", "q-value", "rows"],
         (
@@ -46,10 +50,10 @@ def describe_pairs(result: dict[str, Any], most: int) -> Blocks:
                 "<0.001" if pair["q_value"] < 0.001 else f"{pair['q_value']:.3f}",
                 f"{pair['n_rows']:,}",
             ]
-            for pair in pairs[:most]
+            for pair in pairs[:top]
         ),
     )
-    if len(pairs) > most:
+    if len(pairs) > top:
         yield Line("--top shows more, and --json has all.", "hint")
 
 

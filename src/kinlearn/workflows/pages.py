@@ -79,9 +79,9 @@ def _fit(result: "FitResult") -> Page:
     return Page(f"fit: {model.target}" + f" by {model.task}" * bool(model.task), blocks(), plots())
 
 
-def _moves(names: Slopes, old: np.ndarray, new: np.ndarray) -> Iterator[Plot]:
+def _moves(names: Slopes, old: np.ndarray, new: np.ndarray, when: str) -> Iterator[Plot]:
     if new.size:
-        yield changes.old_and_new(names, old, new)
+        yield changes.old_and_new(names, old, new, when)
     if ((new - old) * names.spread).any():
         yield changes.largest_changes(names, old, new)
 
@@ -101,7 +101,7 @@ def _update(result: "UpdateResult") -> Page:
 
     def plots() -> Iterator[Plot]:
         old, new = before_changes(model, result.diff.changes), coefficients(model)
-        yield from _moves(_names(model), old[:-1, :, :-1], new[:-1, :, :-1])
+        yield from _moves(_names(model), old[:-1, :, :-1], new[:-1, :, :-1], "before and after")
         if result.comparison is not None:
             yield changes.trade_off(summary["comparison"], "coefficients changed")
 
@@ -118,7 +118,9 @@ def _backtest(result: "BacktestResult") -> Page:
         yield changes.scores_over_time(result.steps, result.comparison.metric)
         if any((means * names.spread).any() for means in history.means.values()):
             yield changes.coefficients_over_time(names, history.means)
-        yield from _moves(names, history.first, history.last)
+        yield from _moves(
+            names, history.first, history.last, "in the first model and after the last refresh"
+        )
 
     return Page(f"backtest: {result.target}", describe_backtest(summary), plots())
 
@@ -141,8 +143,8 @@ def _relate(result: "RelateResult") -> Page:
                 yield components.nonlinearity(ordered)
         if result.components:
             yield components.correlations(result.components)
-            if (variates := getattr(result, "variates", None)) is not None:
-                yield components.variates(variates, len(result.components))
+            if result.variates is not None:
+                yield components.variates(result.variates, len(result.components))
             if real := holding_up(result.components):
                 yield components.drivers(result.components, real)
 

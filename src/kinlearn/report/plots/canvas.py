@@ -68,6 +68,10 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value + 0.0:.{digits}g}"
 
 
+def percent(share: float, _: object) -> str:
+    return f"{100 * share:.4g}%"
+
+
 def label(name: object, width: int = 26) -> str:
     """At most `width` letters wide. The middle goes, since names often differ only at an end."""
     text = printable(name)
@@ -100,7 +104,9 @@ def count_axis(axis: Axis, values: Any) -> None:
     """Whole numbers, on a log scale if they span over a factor of 20."""
     low, high = np.min(values), np.max(values)
     if high <= 20 * max(low, 1):
-        return axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        return axis.set_major_locator(
+            MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
+        )
     scale = getattr(axis.axes, f"set_{axis.axis_name}scale")  # type: ignore[attr-defined]
     if low > 0:
         scale("log")
@@ -114,13 +120,15 @@ def count_axis(axis: Axis, values: Any) -> None:
 def dots(axes: Axes, x: Any, y: Any, crowd: int | None = None, **options: Any) -> Any:
     """The more dots in the `crowd`, the smaller and fainter. Many become a bitmap, which is small."""
     crowd = max(len(x) if crowd is None else crowd, 1)
-    look = {"s": np.clip(260 / crowd**0.5, 6, 40), "alpha": np.clip(12 / crowd**0.4, 0.45, 0.85)}
+    look = {"s": np.clip(400 / crowd**0.5, 7, 40), "alpha": np.clip(12 / crowd**0.4, 0.5, 0.85)}
     return axes.scatter(x, y, linewidths=0, rasterized=len(x) > _MOST_VECTORS, **look | options)
 
 
 def colours(count: int) -> list[Any]:
     if count <= len(COLOURS):
         return COLOURS[:count]
+    if count <= 10:
+        return list(colormaps["tab10"](range(count)))
     return list(colormaps["turbo"](np.linspace(0.03, 0.97, count)))
 
 

@@ -16,7 +16,7 @@ _MARKERS = "sD^vP"
 _COLOURS = [GREY, BLUE, canvas.ORANGE, canvas.GREEN, canvas.COLOURS[3]]  # keep, refresh, the refits
 
 
-def old_and_new(names: Slopes, old: np.ndarray, new: np.ndarray) -> Plot:
+def old_and_new(names: Slopes, old: np.ndarray, new: np.ndarray, when: str) -> Plot:
     figure, (axes,) = canvas.panels(3.9)
     x, y, moved = (old * names.spread).ravel(), (new * names.spread).ravel(), (old != new).ravel()
     marks = {}
@@ -29,12 +29,11 @@ def old_and_new(names: Slopes, old: np.ndarray, new: np.ndarray) -> Plot:
             marks[canvas.dots(axes, x[places], y[places], color=colour)] = (
                 f"{count:,} {kind}{which}"
             )
-    axes.axline((x[0], x[0]), slope=1, color=INK, lw=0.7, zorder=0.9)
+    ends = [min(x.min(), y.min()), max(x.max(), y.max())]
+    axes.plot(ends, ends, color=INK, lw=0.7, zorder=0.9)
     axes.set(xlabel="old effect of one standard deviation", ylabel="new effect")
     canvas.legend(figure, marks, 2 if len(x) <= _MOST_DOTS else 1)
-    caption = (
-        "Each dot is one coefficient of one task: the further from the line, the more it moved."
-    )
+    caption = f"Each dot is a coefficient, {when}: the further from the line, the more it moved."
     return finished("old_and_new", "Old against new coefficients", caption, figure)
 
 
@@ -76,7 +75,10 @@ def trade_off(comparison: dict[str, Any], changes_title: str) -> Plot:
     axes.autoscale_view()
     axes.set(xlabel=changes_title, ylabel=f"held-out {metric}")
     canvas.legend(figure, marks, 3)
-    caption = f"Further left changes fewer coefficients, and {_BETTER[metric]} predicts better."
+    caption = (
+        "Further left changes fewer coefficients (intercepts move freely, and do not count), and "
+        f"{_BETTER[metric]} predicts better."
+    )
     return finished("trade_off", "Accuracy against the number of changes", caption, figure)
 
 
@@ -99,8 +101,8 @@ def coefficients_over_time(names: Slopes, means: dict[str, np.ndarray]) -> Plot:
     weights = np.abs(np.array(list(means.values()))).mean(axis=(0, 1)) * names.spread
     chosen = canvas.largest(weights, _MOST_PANELS)
     n_rows, n_columns = (len(chosen) + 1) // 2, min(len(chosen), 2)
-    figure, grid = canvas.panels(1 + 1.7 * n_rows, n_rows, n_columns)
-    marks = {}
+    figure, grid = canvas.panels(1 + 1.7 * n_rows, n_rows, n_columns, gridspec_kw={"hspace": 0.1})
+    marks: dict[Any, str] = {}
     for axes, (plane, feature) in zip(grid, chosen, strict=False):
         marks = {}
         for (policy, values), colour in zip(means.items(), _COLOURS, strict=True):

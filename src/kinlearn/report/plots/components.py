@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 from matplotlib import colormaps
-from matplotlib.ticker import PercentFormatter
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
@@ -136,7 +135,9 @@ def variates(frame: pl.DataFrame, count: int) -> Plot:
 def drivers(components: list[dict[str, Any]], numbers: list[int]) -> Plot:
     numbers = numbers[:_MOST_COMPONENTS]
     n_bars = min(max(len(components[0][f"{side}_columns"]) for side in "xy"), _MOST_DRIVERS)
-    figure, grid = canvas.panels((0.65 + 0.22 * n_bars) * len(numbers), len(numbers), 2)
+    figure, grid = canvas.panels(
+        (0.65 + 0.22 * n_bars) * len(numbers), len(numbers), 2, gridspec_kw={"hspace": 0.1}
+    )
     for axes, (k, side) in zip(grid, ((k, side) for k in numbers for side in "xy"), strict=True):
         shares = dict(list(components[k - 1][f"{side}_columns"].items())[:n_bars])
         axes.barh(
@@ -146,6 +147,6 @@ def drivers(components: list[dict[str, Any]], numbers: list[int]) -> Plot:
         axes.set_ylim(n_bars - 0.5, -0.5)
         axes.set_title(f"component {k}, {side}", fontsize=10)
         axes.locator_params(axis="x", nbins=3)
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(canvas.percent)
     caption = "Each bar is a column's share of its view's influence on a component that holds up."
     return finished("drivers", "What drives each component", caption, figure)

@@ -26,6 +26,11 @@ class Slopes(NamedTuple):
         below = f"\n{label(self.planes[plane], width)}" if len(self.planes) > 1 else ""
         return label(self.features[feature], width) + below
 
+    @property
+    def outcome(self) -> str:
+        """What the slopes are slopes of, unless that differs between them."""
+        return f" ({label(self.planes[0], 20)})" if len(self.planes) == 1 else ""
+
 
 def draw_gains(axes: Axes, entries: list[dict[str, Any]]) -> None:
     """A row for each entry: its gain and the interval, or an arrow if that is far off the scale."""
@@ -129,7 +134,7 @@ def coefficients(names: Slopes, values: np.ndarray, shared: np.ndarray) -> Plot:
     """A strip for each weighty feature, on its own scale, since each has its own unit."""
     chosen = canvas.largest(np.sqrt((values**2).mean(axis=0)) * names.spread, _MOST_FEATURES)
     is_named, n_tasks = len(values) <= _MOST_NAMED, len(values)
-    figure, strips = canvas.panels(0.6 + 0.62 * len(chosen), len(chosen))
+    figure, strips = canvas.panels(0.9 + 0.62 * len(chosen), len(chosen))
     rng = np.random.default_rng(0)
     heights = np.linspace(-0.25, 0.25, n_tasks) if is_named else rng.uniform(-0.3, 0.3, n_tasks)
     for axes, (plane, feature) in zip(strips, chosen, strict=True):
@@ -144,9 +149,10 @@ def coefficients(names: Slopes, values: np.ndarray, shared: np.ndarray) -> Plot:
         canvas.name_rows(axes, [names.name(plane, feature)])
         axes.tick_params(axis="x", labelsize=8.5, pad=1)
         axes.grid(False)
+    strips[-1].set_xlabel(f"per unit of the column{names.outcome}")
     canvas.legend(figure, marks, 4 if max(map(len, marks.values())) < 14 else 2)
     caption = (
-        f"{_how_many(len(chosen), shared.size)}, each per unit of its column and on its own scale: "
+        f"{_how_many(len(chosen), shared.size)}, each on its own scale: "
         "the wider the dots spread, the more the tasks differ."
     )
     return finished("coefficients", "Coefficients by task", caption, figure)
@@ -159,7 +165,7 @@ def effects(names: Slopes, values: np.ndarray) -> Plot:
     sizes = np.array([values[place] * names.spread[place[1]] for place in chosen])
     axes.barh(range(len(chosen)), sizes, 0.65, color=np.where(sizes < 0, RED, BLUE))
     axes.axvline(0, color=INK, lw=1)
-    axes.set_xlabel("effect of one standard deviation")
+    axes.set_xlabel(f"effect of one standard deviation{names.outcome}")
     canvas.name_rows(axes, [names.name(*place) for place in chosen])
     canvas.write_beside(axes, [number(values[place]) for place in chosen])
     caption = (

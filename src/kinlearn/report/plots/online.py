@@ -25,7 +25,7 @@ def curves(frame: pl.DataFrame, best: str) -> Iterator[Plot]:
             marks[line] = f"norm {label(norm)}"
         canvas.count_axis(axes.xaxis, frame["n_rounds"].to_numpy())
         if key != "f1":
-            axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:.4g}%")
+            axes.yaxis.set_major_formatter(canvas.percent)
         axes.set(xlabel="rows learned", ylabel=title)
         canvas.legend(figure, marks, 5)
         caption = (
