@@ -10,8 +10,9 @@ from kinlearn._base.arrays import to_numpy
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
 from kinlearn.components._estimator import centred_projection
-from kinlearn.components._maps import MapSettings, moments_of, working_dtype
+from kinlearn.components._maps import MapSettings
 from kinlearn.components._solvers import Canonical, norm_matrix, solve_canonical
+from kinlearn.components._sums import moments_of, working_dtype
 from kinlearn.kernels.features import LinearMap
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import ChainedMap, FeatureMap, Projection, apply_map, gradients

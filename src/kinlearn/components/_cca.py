@@ -20,8 +20,9 @@ from kinlearn.components._inputs import (
     header,
     in_turn,
 )
-from kinlearn.components._maps import FEATURES, MapSettings, generator, identity, moments_of
+from kinlearn.components._maps import FEATURES, MapSettings, generator, identity
 from kinlearn.components._solvers import Canonical, norm_matrix, solve_canonical
+from kinlearn.components._sums import moments_of
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import FeatureMap, Projection, apply_map, predictions
 from kinlearn.kernels.rows import map_parts, prefetch, rows_at, sample_positions, stack

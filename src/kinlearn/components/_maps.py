@@ -1,8 +1,6 @@
-"""Drawing a feature map from an estimator's settings, and taking the moments of its features."""
+"""Drawing a feature map from an estimator's settings."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,20 +9,18 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 
-from kinlearn._base.arrays import beside, is_foreign, namespace, take, to_numpy
+from kinlearn._base.arrays import is_foreign, namespace, to_numpy
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import check_choice, check_count, check_number, dense
 from kinlearn.kernels.fastfood import FastfoodMap
 from kinlearn.kernels.features import FourierMap, LinearMap, NystroemMap
 from kinlearn.kernels.functions import Kernel
-from kinlearn.kernels.moments import BLOCK_ROWS, Moments, row_blocks
-from kinlearn.kernels.projection import FeatureMap, placed
+from kinlearn.kernels.moments import BLOCK_ROWS
+from kinlearn.kernels.projection import FeatureMap
 from kinlearn.kernels.rows import Sampled, block_of, foresee, prefetch, reduce_parts, sample_rows
 from kinlearn.kernels.width import MEDIAN_ROWS, median_gamma
 
 FEATURES = ("nystroem", "fourier", "fastfood")
-# Below this many multiply-adds, float32 would save no time worth its rounding.
-_SMALL_WORK = 2**28
 _KMEANS_ROWS_PER_LANDMARK, _KMEANS_ROUNDS = 10, 5
 _CENTRE_ROWS = 256
 
@@ -129,52 +125,3 @@ def _outer_extremes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def identity(width: int) -> LinearMap:
     return LinearMap(np.zeros(width), np.ones(width))
-
-
-def working_dtype(n_rows: int, size: int) -> type:
-    """The precision for moments of `size` features, once it is sure that they fit in memory."""
-    floats = 5.0 * size**2 + 2.0 * min(n_rows, BLOCK_ROWS) * size
-    require_memory(floats, f"The covariance of {size:,} features", "lower n_features")
-    return np.float32 if n_rows * size**2 > _SMALL_WORK else np.float64
-
-
-def moments_of(
-    maps: Sequence[FeatureMap],
-    views: Sequence[Any],
-    dtype: type | None = None,
-    skip: np.ndarray | None = None,
-) -> Moments:
-    """The joint moments of each view's features, without the rows at the sorted positions `skip`."""
-    usual = working_dtype(views[0].shape[0], sum(features.size for features in maps))
-    moments = reduce_parts(partial(_part_moments, maps, dtype or usual, skip), Moments.merge, views)
-    if not np.isfinite(moments.scatter.diagonal()).all():
-        raise ValueError("The features overflow: scale the columns, or lower gamma.")
-    return moments
-
-
-def _part_moments(
-    maps: Sequence[FeatureMap], dtype: type, skip: np.ndarray | None, *views_and_start: Any
-) -> Moments | None:
-    *views, start = views_and_start
-    n_rows, skipped = views[0].shape[0], np.empty(0, np.int64) if skip is None else skip - start
-    if len(_within(skipped, slice(0, n_rows))) == n_rows:
-        return None
-    maps = [placed(*pair) for pair in zip(maps, views, strict=True)]
-
-    def blocks() -> Iterator[list[Any]]:
-        for block in row_blocks(n_rows):
-            parts = [block_of(view, block) for view in views]
-            if len(left_out := _within(skipped, block)):
-                kept = np.delete(np.arange(parts[0].shape[0]), left_out)
-                parts = [take(part, kept) for part in parts]
-            if parts[0].shape[0]:
-                pairs = zip(maps, parts, strict=True)
-                yield [beside(features.values(part, dtype), views[0]) for features, part in pairs]
-
-    with np.errstate(over="ignore", invalid="ignore"):
-        np.setbufsize(256)  # or NumPy copies each row through its buffer; errstate restores it
-        return Moments.of(blocks(), dtype, overwrite=True)
-
-
-def _within(positions: np.ndarray, block: slice) -> np.ndarray:
-    return positions[(positions >= block.start) & (positions < block.stop)] - block.start

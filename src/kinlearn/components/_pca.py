@@ -9,8 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 from kinlearn._base.validation import check_count
 from kinlearn.components._estimator import FeatureTransformer, centred_projection, check_alpha
 from kinlearn.components._inputs import apply_checked
-from kinlearn.components._maps import MapSettings, generator, identity, moments_of
+from kinlearn.components._maps import MapSettings, generator, identity
 from kinlearn.components._solvers import norm_matrix, top_eigenpairs
+from kinlearn.components._sums import moments_of
 from kinlearn.components._supervised import ridge_projection
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import FeatureMap, Projection, apply_map

@@ -1,7 +1,7 @@
 """Spectral clustering on random features."""
 
 import operator
-from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -16,9 +16,10 @@ from kinlearn._base.arrays import beside, cast, namespace, supported, to_numpy
 from kinlearn._base.spread import Spread, is_spread
 from kinlearn._base.validation import check_count
 from kinlearn.components._estimator import FeatureTransformer
-from kinlearn.components._maps import generator, working_dtype
+from kinlearn.components._maps import generator
 from kinlearn.components._solvers import norm_matrix, top_eigenpairs
-from kinlearn.kernels.moments import Moments, accumulator, column_sums, row_blocks
+from kinlearn.components._sums import moments_of, working_dtype
+from kinlearn.kernels.moments import accumulator, column_sums, row_blocks
 from kinlearn.kernels.projection import FeatureMap, Projection, apply_map, placed
 from kinlearn.kernels.rows import (
     block_of,
@@ -152,29 +153,30 @@ def _clusters(projection: Projection, centres: np.ndarray, rows: Any) -> np.ndar
     return _nearest(centres, _embedding_on_host(projection, rows))
 
 
-def _feature_blocks(features: FeatureMap, dtype: type, rows: Any) -> Iterator[Any]:
-    features = placed(features, rows)
-    return (features.values(block_of(rows, block), dtype) for block in row_blocks(rows.shape[0]))
-
-
 def _feature_sums(features: FeatureMap, dtype: type, rows: Any, start: int) -> np.ndarray:
-    total = accumulator((features.size,), rows)
-    for values in _feature_blocks(features, dtype, rows):
-        total += beside(column_sums(values, dtype), total)
+    features, total = placed(features, rows), accumulator((features.size,), rows)
+    for block in row_blocks(rows.shape[0]):
+        total += beside(column_sums(features.values(block_of(rows, block), dtype), dtype), total)
     return to_numpy(total)
 
 
-def _scaled_moments(
-    features: FeatureMap, dtype: type, to_degree: np.ndarray, least: float, rows: Any, start: int
-) -> Moments:
-    """Of the features over the root of each row's degree."""
-    xp, weights = namespace(rows), cast(beside(to_degree, rows), dtype)
+@dataclass
+class _OverRootDegree:
+    """A row's degree is its features times `to_degree`, or `least` if that is more."""
 
-    def scaled(values: Any) -> list[Any]:
-        values *= xp.clip(values @ weights, least, None)[:, None] ** -0.5
-        return [values]
+    features: FeatureMap
+    to_degree: np.ndarray
+    least: float
 
-    return Moments.of(map(scaled, _feature_blocks(features, dtype, rows)), dtype, overwrite=True)
+    @property
+    def size(self) -> int:
+        return self.features.size
+
+    def values(self, rows: Any, dtype: Any = np.float64) -> Any:
+        values = self.features.values(rows, dtype)
+        degrees = namespace(values).clip(values @ cast(self.to_degree, dtype), self.least, None)
+        values *= degrees[:, None] ** -0.5
+        return values
 
 
 def _spectral_projection(features: FeatureMap, X: Any, count: int) -> Projection:
@@ -187,8 +189,7 @@ def _spectral_projection(features: FeatureMap, X: Any, count: int) -> Projection
     to_degree = linalg.cho_solve(linalg.cho_factor(norm), total)
     # Approximate degrees can be negative; a true one includes the row's own affinity of 1.
     least = max(1.0, _LEAST_DEGREE_SHARE * float(total @ to_degree) / n_rows)
-    scaled = partial(_scaled_moments, features, dtype, to_degree, least)
-    moments = reduce_parts(scaled, Moments.merge, [X])
+    moments = moments_of([_OverRootDegree(features, to_degree, least)], [X], dtype)
     products = moments.scatter + np.outer(moments.mean, n_rows * moments.mean)
     squares, weights = top_eigenpairs(products, count, norm)
     scales = (squares > 1e-7) / np.sqrt(np.maximum(squares, 1e-7))

@@ -24,8 +24,9 @@ from kinlearn.components._estimator import (
     check_alpha,
 )
 from kinlearn.components._inputs import ROWS, aligned, check_same_height
-from kinlearn.components._maps import generator, identity, moments_of
+from kinlearn.components._maps import generator, identity
 from kinlearn.components._solvers import norm_matrix, solve_ridge, top_eigenpairs
+from kinlearn.components._sums import moments_of
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import FeatureMap, Projection, apply_map, predictions
 from kinlearn.kernels.rows import map_parts, reduce_parts

@@ -11,9 +11,8 @@ from kinlearn._base.arrays import beside, create, elementwise, namespace, suppor
 BLOCK_ROWS = 4096
 
 
-def row_blocks(n_rows: int) -> Iterator[slice]:
-    starts = range(0, n_rows, BLOCK_ROWS)
-    return (slice(start, min(start + BLOCK_ROWS, n_rows)) for start in starts)
+def row_blocks(stop: int, first: int = 0) -> Iterator[slice]:
+    return (slice(start, min(start + BLOCK_ROWS, stop)) for start in range(first, stop, BLOCK_ROWS))
 
 
 def _shifted(part: Any, shift: Any, dtype: type, overwrite: bool) -> Any:
@@ -56,22 +55,24 @@ class Moments(NamedTuple):
         blocks: Iterable[Sequence[Any]],
         dtype: type = np.float64,
         overwrite: bool = False,
+        shifts: Sequence[Any] | None = None,
     ) -> "Moments":
         """Each block is a list of arrays that lie side by side. Products are taken in `dtype`.
 
-        Subtracting the first block's mean keeps the products small, so that float32 is enough. With
-        `overwrite`, arrays of that dtype are shifted in place, which saves a copy. The arrays may
-        be another library's, all on one device, and then only the result comes to the host.
+        Subtracting `shifts`, by default the first block's means, keeps the products small, so that
+        float32 is enough. With `overwrite`, arrays of that dtype are shifted in place, which saves a
+        copy. The arrays may be another library's, and then only the result comes to the host.
         """
         n_rows = 0
         for parts in blocks:
             if not n_rows:
                 xp, dtype = namespace(parts[0]), supported(dtype, parts[0])
-                shifts = [xp.mean(part, axis=0) for part in parts]
+                means = shifts or [xp.mean(part, axis=0) for part in parts]
+                means = [beside(mean, parts[0]) for mean in means]
                 edges = np.cumsum([0, *(part.shape[1] for part in parts)]).tolist()
                 spans, size = [slice(*pair) for pair in pairwise(edges)], edges[-1]
                 total, products = (accumulator((size,) * ndim, parts[0]) for ndim in (1, 2))
-            parts = [_shifted(*pair, dtype, overwrite) for pair in zip(parts, shifts, strict=True)]
+            parts = [_shifted(*pair, dtype, overwrite) for pair in zip(parts, means, strict=True)]
             n_rows += parts[0].shape[0]
             for a, span in enumerate(spans):
                 total[span] += beside(column_sums(parts[a], dtype), total)
@@ -84,7 +85,7 @@ class Moments(NamedTuple):
         for span in spans:
             products[: span.start, span] = products[span, : span.start].T
         products -= np.outer(total, total / n_rows)
-        mean = to_numpy(xp.concat(shifts)) + total / n_rows
+        mean = to_numpy(xp.concat(means)) + total / n_rows
         return cls(n_rows, mean, products, float(np.finfo(dtype).eps))
 
     def merge(self, other: "Moments") -> "Moments":

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kinlearn._base.arrays import cast, is_foreign, precision, take, to_numpy
+from kinlearn._base.arrays import cast, is_foreign, namespace, precision, take, to_numpy
 from kinlearn._base.spread import Spread
 
 
@@ -55,7 +55,7 @@ def _pick(function: Callable[[Any], Any], *parts_and_positions: Any) -> list[Any
 def stack(blocks: Sequence[Any]) -> Any:
     if any(map(sparse.issparse, blocks)):
         return sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
-    return np.concatenate(blocks)
+    return namespace(blocks[0]).concat(blocks)
 
 
 def rows_at(rows: Any, positions: np.ndarray) -> Any:
@@ -63,6 +63,13 @@ def rows_at(rows: Any, positions: np.ndarray) -> Any:
     if isinstance(rows, Spread) and not isinstance(rows, Sampled):
         rows = Sampled(rows)
     return to_numpy(take(rows, positions))
+
+
+def first_rows(views: Sequence[Any], count: int) -> list[Any]:
+    """Of partitioned views, only the parts that hold them are read."""
+    if isinstance(views[0], Spread):
+        return gather(views, np.arange(count))
+    return [rows_at(view, np.arange(count)) for view in views]
 
 
 def sample_positions(total: int, count: int, random: Any) -> np.ndarray:
