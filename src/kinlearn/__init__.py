@@ -49,7 +49,10 @@ if TYPE_CHECKING:
     from kinlearn.workflows.fitting import FitResult as FitResult
     from kinlearn.workflows.fitting import fit as fit
     from kinlearn.workflows.predicting import predict as predict
+    from kinlearn.workflows.predicting import write_predictions as write_predictions
     from kinlearn.workflows.relating import relate as relate
+    from kinlearn.workflows.reporting import plots as plots
+    from kinlearn.workflows.reporting import write_report as write_report
     from kinlearn.workflows.showing import show as show
     from kinlearn.workflows.streaming import stream as stream
     from kinlearn.workflows.updating import UpdateResult as UpdateResult
@@ -69,6 +72,9 @@ _HOMES = {
     "FitResult": "workflows.fitting",
     "fit": "workflows.fitting",
     "predict": "workflows.predicting",
+    "write_predictions": "workflows.predicting",
+    "plots": "workflows.reporting",
+    "write_report": "workflows.reporting",
     "show": "workflows.showing",
     "demo": "workflows.demonstration",
     "save": "storage.models",

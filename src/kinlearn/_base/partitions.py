@@ -31,6 +31,11 @@ def watching(listener: Callable[[float], None]) -> Iterator[None]:
         _watcher.reset(token)
 
 
+def report_share(share: float) -> None:
+    """Tell whoever is `watching` how far a pass has come."""
+    _watcher.get()(share)
+
+
 class _Call(NamedTuple):
     function: Callable[..., Any]
     inputs: tuple["_Call", ...] = ()
@@ -97,11 +102,11 @@ class Partitions(Generic[Part]):
 
     def __iter__(self) -> Iterator[Part]:
         """The parts in order, holding few at a time."""
-        step, listener = 4 * _dask_threads() if self.on_dask else 1, _watcher.get()
+        step = 4 * _dask_threads() if self.on_dask else 1
         for first in range(0, len(self), step):
             window = self.parts[first : first + step]
             yield from _compute(window, []) if self.on_dask else [window[0].result({})]
-            listener((first + len(window)) / len(self))
+            report_share((first + len(window)) / len(self))
 
 
 def _same(value: Any) -> Any:

@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
+from math import inf
 from numbers import Integral
-from threading import Lock
+from threading import Event, Lock
 from typing import Any, Self, TypeVar
 
 import numba
@@ -47,13 +48,14 @@ class _BlasCaps:
 
     def _change(self, edit: Callable[[int], None], most: int) -> None:
         with self._lock:
-            counts = [library.num_threads for library in _blas()]
             if not self._caps:
-                self._original = counts
+                self._original = [library.num_threads for library in _blas()]
+            before = min(self._caps, default=inf)
             edit(most)
-            for library, count, original in zip(_blas(), counts, self._original, strict=True):
-                if (wanted := min([original, *self._caps])) != count:
-                    library.set_num_threads(wanted)
+            after = min(self._caps, default=inf)
+            for library, original in zip(_blas(), self._original, strict=True):
+                if min(original, after) != min(original, before):
+                    library.set_num_threads(min(original, after))
 
 
 _blas_caps = _BlasCaps()
@@ -141,8 +143,21 @@ class Workers:
             return [function(item) for item in items]
         if self._pool is None:
             self._pool = ThreadPoolExecutor(self.count, initializer=_cap.set, initargs=(1,))
+        waiting, over = iter(range(len(items))), Event()  # a range's iterator is atomic
+        results: list[Any] = [None] * len(items)
+
+        def work() -> None:  # a future for each item would keep waking the caller
+            for place in waiting:
+                if not over.is_set():
+                    results[place] = function(items[place])
+
         with blas_threads(1):
-            return list(self._pool.map(function, items))
+            try:
+                for thread in as_completed([self._pool.submit(work) for _ in range(self.count)]):
+                    thread.result()
+            finally:
+                over.set()  # after an error or Ctrl-C, no further item starts
+        return results
 
     def map_rows(self, function: Callable[[slice], Result], n: int, width: int) -> list[Result]:
         """`function` of equal slices of `n` rows, each of which costs `width` multiply-adds."""

@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,8 +14,20 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     from rich.console import Console
 
+
+def _limit_polars(n_jobs: int | None) -> int | None:
+    """Polars fixes its threads when it is imported, which in a command has not happened yet."""
+    if n_jobs is not None and n_jobs > 0 and "polars" not in sys.modules:
+        os.environ["POLARS_MAX_THREADS"] = str(n_jobs)
+    return n_jobs
+
+
 Data = Annotated[
-    str, Argument(metavar="DATA", help="A CSV, TSV, Parquet or xlsx file, or - for standard input.")
+    str,
+    Argument(
+        metavar="DATA",
+        help="A CSV, TSV, Parquet or xlsx file, a folder of Parquet, or - for standard input.",
+    ),
 ]
 Model = Annotated[str, Argument(metavar="MODEL", help="A model file that kinlearn wrote.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
@@ -52,6 +65,35 @@ KeepCase = Annotated[
 MaxChanges = Annotated[
     int | None, Option(metavar="N", help="Change at most N coefficients, over all tasks.")
 ]
+Report = Annotated[
+    str | None, Option(metavar="FILE.html", help="Also write a page with the verdict and plots.")
+]
+OutOfCore = Annotated[
+    bool | None,
+    Option(
+        "--out-of-core/--in-memory",
+        help="Read the table in pieces, or whole. By default, large ones are read in pieces.",
+        show_default=False,
+    ),
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Work on the cluster of this Dask scheduler.")
+]
+Workers = Annotated[
+    int | None, Option(metavar="N", help="Work on N processes of this machine, through Dask.")
+]
+NJobs = Annotated[
+    int | None,
+    Option(
+        metavar="N",
+        callback=_limit_polars,
+        help="Use N threads. By default all; -2 is all but one.",
+    ),
+]
+Device = Annotated[
+    str | None,
+    Option(metavar="cpu|cuda|...", help="Compute the features there, with PyTorch or CuPy."),
+]
 NFeatures = Annotated[
     int, Option(metavar="M", help="Random features: more are slower and more exact.")
 ]
@@ -82,6 +124,7 @@ def print_result(
     result: dict[str, Any],
     layout: Callable[["Console", Any], None],
     as_json: bool,
+    *files: str | None,
     saved: str | None = None,
 ) -> None:
     from kinlearn.report.terminal import say
@@ -89,9 +132,9 @@ def print_result(
     if as_json:
         return print_json(result)
     layout(screen := console(), result)
-    if saved:
+    if written := [file for file in (saved, *files) if file]:
         say(screen)
-        say(screen, f"Saved {saved}.")
+        say(screen, f"Saved {' and '.join(written)}.")
 
 
 def print_json(result: Any) -> None:

@@ -9,7 +9,10 @@ from kinlearn.cli import _shared
 def embed(
     data: _shared.Data,
     output: Annotated[
-        str, Option("--output", "-o", metavar="OUT", help="A .csv, .tsv or .parquet file to write.")
+        str,
+        Option(
+            "--output", "-o", metavar="OUT", help="A .csv, .tsv, .parquet or .xlsx file to write."
+        ),
     ],
     components: Annotated[int, Option(metavar="K", help="How many components.")] = 2,
     clusters: Annotated[
@@ -30,11 +33,16 @@ def embed(
     encoding: _shared.Encoding = None,
     decimal: _shared.Decimal = None,
     date_order: _shared.DateOrder = None,
+    report: _shared.Report = None,
+    out_of_core: _shared.OutOfCore = None,
+    scheduler: _shared.Scheduler = None,
+    workers: _shared.Workers = None,
+    n_jobs: _shared.NJobs = None,
+    device: _shared.Device = None,
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
     """Write nonlinear components, and optionally a cluster, for each row."""
-    from kinlearn.report import terminal
     from kinlearn.report.components import print_embedding
 
     with _shared.progress_bar() as progress:
@@ -53,12 +61,12 @@ def embed(
             date_order=date_order,
             seed=seed,
             save_model=save_model,
+            report=report,
+            out_of_core=out_of_core,
+            scheduler=scheduler,
+            workers=workers,
+            n_jobs=n_jobs,
+            device=device,
             progress=progress,
         )
-    if as_json:
-        _shared.print_json(result.to_dict())
-        return
-    console = _shared.console()
-    print_embedding(console, result.to_dict())
-    terminal.say(console)
-    terminal.say(console, f"Wrote {output}" + (f" and {save_model}." if save_model else "."))
+    _shared.print_result(result.to_dict(), print_embedding, as_json, output, save_model, report)

@@ -1,5 +1,5 @@
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -16,7 +16,7 @@ def predict(
             "--output",
             "-o",
             metavar="OUT",
-            help="A .csv, .tsv or .parquet file, or - for standard output.",
+            help="A .csv, .tsv, .parquet or .xlsx file, or - for standard output.",
         ),
     ] = "-",
     coverage: Annotated[
@@ -25,30 +25,36 @@ def predict(
     encoding: _shared.Encoding = None,
     decimal: _shared.Decimal = None,
     date_order: _shared.DateOrder = None,
+    out_of_core: _shared.OutOfCore = None,
+    scheduler: _shared.Scheduler = None,
+    workers: _shared.Workers = None,
+    n_jobs: _shared.NJobs = None,
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
     """Predict each row of a table, and flag unseen tasks."""
     from kinlearn.report import terminal
-    from kinlearn.storage.write import csv_bytes
+    from kinlearn.workflows.predicting import count_predictions
 
-    path = None if output == "-" else output
-    predictions = kinlearn.predict(
-        model,
-        data,
-        coverage=coverage,
-        encoding=encoding,
-        decimal=decimal,
-        date_order=date_order,
-        output=path,
-    )
+    options: dict[str, Any] = {
+        "coverage": coverage,
+        "encoding": encoding,
+        "decimal": decimal,
+        "date_order": date_order,
+        "out_of_core": out_of_core,
+        "scheduler": scheduler,
+        "workers": workers,
+        "n_jobs": n_jobs,
+    }
+    with _shared.progress_bar() as progress:
+        if output == "-" and as_json:
+            frame = kinlearn.predict(model, data, progress=progress, **options)
+            result: dict[str, Any] = {**count_predictions(frame), "predictions": frame.to_dicts()}
+        else:
+            file: Any = sys.stdout.buffer if output == "-" else output
+            counts = kinlearn.write_predictions(model, data, file, progress=progress, **options)
+            result = {**counts, "output": output}
     if as_json:
-        unseen = (
-            int(predictions["unseen_task"].sum()) if "unseen_task" in predictions.columns else 0
-        )
-        result = {"output": path} if path else {"predictions": predictions.to_dicts()}
-        _shared.print_json({"n_rows": len(predictions), "n_unseen_task_rows": unseen} | result)
-    elif path:
-        terminal.say(_shared.console(), f"Wrote {len(predictions):,} predictions to {path}.")
-    else:
-        sys.stdout.buffer.write(csv_bytes(predictions))
+        _shared.print_json(result)
+    elif output != "-":
+        terminal.say(_shared.console(), f"Wrote {result['n_rows']:,} predictions to {output}.")

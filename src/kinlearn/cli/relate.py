@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Annotated
 
 from typer import Option
@@ -28,11 +29,16 @@ def relate(
     encoding: _shared.Encoding = None,
     decimal: _shared.Decimal = None,
     date_order: _shared.DateOrder = None,
+    report: _shared.Report = None,
+    out_of_core: _shared.OutOfCore = None,
+    scheduler: _shared.Scheduler = None,
+    workers: _shared.Workers = None,
+    n_jobs: _shared.NJobs = None,
+    device: _shared.Device = None,
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
     """Rank pairs of columns by dependence, or relate two groups of columns."""
-    from kinlearn.report import terminal
     from kinlearn.report.components import print_pairs, print_views
 
     with _shared.progress_bar() as progress:
@@ -51,16 +57,13 @@ def relate(
             date_order=date_order,
             seed=seed,
             save_model=save_model,
+            report=report,
+            out_of_core=out_of_core,
+            scheduler=scheduler,
+            workers=workers,
+            n_jobs=n_jobs,
+            device=device,
             progress=progress,
         )
-    if as_json:
-        _shared.print_json(result.to_dict())
-        return
-    console = _shared.console()
-    if result.pairs is not None:
-        print_pairs(console, result.to_dict(), top)
-    else:
-        print_views(console, result.to_dict())
-    if save_model:
-        terminal.say(console)
-        terminal.say(console, f"Saved {save_model}.")
+    layout = print_views if result.pairs is None else partial(print_pairs, top=top)
+    _shared.print_result(result.to_dict(), layout, as_json, save_model, report)

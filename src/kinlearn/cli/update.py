@@ -20,6 +20,11 @@ def update(
     encoding: _shared.Encoding = None,
     decimal: _shared.Decimal = None,
     date_order: _shared.DateOrder = None,
+    report: _shared.Report = None,
+    out_of_core: _shared.OutOfCore = None,
+    scheduler: _shared.Scheduler = None,
+    workers: _shared.Workers = None,
+    n_jobs: _shared.NJobs = None,
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
@@ -38,6 +43,11 @@ def update(
             date_order=date_order,
             seed=seed,
             output=output,
+            report=report,
+            out_of_core=out_of_core,
+            scheduler=scheduler,
+            workers=workers,
+            n_jobs=n_jobs,
             progress=progress,
         )
-    _shared.print_result(result.to_dict(), print_update, as_json, saved=output)
+    _shared.print_result(result.to_dict(), print_update, as_json, output, report)

@@ -4,13 +4,20 @@ from collections.abc import Callable
 
 Listener = Callable[[str, float], None]  # what is being done, and the share done so far
 
+_TICKS_PER_PASS = 5
+
 
 class Progress:
-    """A known number of stages, each of an unknown number of ticks."""
+    """A known number of stages, each of an unknown number of ticks and passes over the data."""
 
     def __init__(self, listener: Listener | None, stages: int) -> None:
         self._listener, self._stages = listener, stages
         self._stage, self._ticks, self._title = -1, 0, ""
+        self._start = self._share = 0.0
+
+    def plan(self, stages: int) -> None:
+        """Divide what is left among this many stages."""
+        self._start, self._stage, self._stages = self._share, -1, stages
 
     def begin(self, title: str) -> None:
         self._stage, self._ticks, self._title = self._stage + 1, -1, title
@@ -22,5 +29,15 @@ class Progress:
 
     def tick(self) -> None:
         self._ticks += 1
-        if self._listener:
-            self._listener(self._title, (self._stage + 1 - 0.85**self._ticks) / self._stages)
+        self._tell(self._ticks)
+
+    def advance(self, share: float) -> None:
+        """A pass over the data has come this far."""
+        self._tell(self._ticks + _TICKS_PER_PASS * share)
+        self._ticks += _TICKS_PER_PASS * (share >= 1)
+
+    def _tell(self, ticks: float) -> None:
+        if self._listener and self._stage >= 0:
+            done = (self._stage + 1 - 0.85**ticks) / self._stages
+            self._share = max(self._share, self._start + (1 - self._start) * done)
+            self._listener(self._title, self._share)

@@ -1,18 +1,21 @@
 """Refreshing a linear model task by task with the Transfer Lasso, and its fresh alternatives."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 
+from kinlearn._base.spread import is_spread
 from kinlearn.evaluation.metrics import outcome, paired_difference, row_losses
 from kinlearn.evaluation.splits import Fold, Splitter
 from kinlearn.evaluation.tuning import Tuner, quietly
 from kinlearn.multitask._estimator import rows_by_task
+from kinlearn.multitask._rows import condense
 from kinlearn.tabular.calibration import Calibration, class_scores
 from kinlearn.tabular.planes import RefreshedModel
 from kinlearn.transfer import transfer_path
+from kinlearn.transfer._departures import intercept_prior
 
 KEEP, REFRESH, LASSO, RIDGE = "keep the old model", "refresh", "fresh Lasso", "fresh ridge"
 
@@ -54,6 +57,22 @@ class Refresh(NamedTuple):
     loss: float
 
 
+class Rows(NamedTuple):
+    """A design and its target. `counts` says for how many rows each stands."""
+
+    X: np.ndarray
+    y: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, X: Any, y: Any) -> "Rows":
+        """Partitioned rows, which must have a number for a target, become stand-ins."""
+        if not is_spread(X):
+            return cls(X, y, np.ones(len(y)))
+        data = condense(X, y, None, 0, False, None)
+        return cls(np.column_stack([data.tasks, data.features]), data.y, data.weights)
+
+
 class _Batch:
     """Training rows, and the Transfer Lasso of each of their tasks from its old plane.
 
@@ -61,47 +80,37 @@ class _Batch:
     Labels are fitted as the log-odds that the old calibration gives, which therefore still holds.
     """
 
-    def __init__(self, old: Linear, fold: Fold) -> None:
-        self.old, self.y, X = old, fold.y_train, fold.X_train
-        self.groups = list(rows_by_task(X[:, 0].astype(np.intp)))
+    def __init__(self, old: Linear, fold: Fold, whole: Rows | None = None) -> None:
+        X, self.y, self.counts = whole or Rows.of(fold.X_train, fold.y_train)
+        self.old, self.tasks = old, X[:, 0].astype(np.intp)
+        self.groups = list(rows_by_task(self.tasks))
+        self.sizes = np.bincount(self.tasks, self.counts)
         self.slope, self.offset = 1.0, np.zeros(1)
         predictions = old.predict(X)
         if old.calibration is None:
             self.residuals = (self.y - predictions)[:, None]
-            self.curvatures = np.ones_like(self.residuals)
+            curvatures = np.ones_like(self.residuals)
         else:
             bias, binary = old.calibration.bias, predictions.shape[1] == 2
             self.slope, self.offset = old.calibration.slope, np.diff(bias) if binary else bias
             self.residuals = (np.eye(len(bias))[self.y] - predictions)[:, int(binary) :]
-            self.curvatures = (predictions * (1 - predictions))[:, int(binary) :]
+            curvatures = (predictions * (1 - predictions))[:, int(binary) :]
         self.features = X[:, 1:] * self.slope
         spread = np.resize(np.append(fold.recipe.spread / fold.recipe.scale, 1.0), X.shape[1] - 1)
         self.weights = self.slope * np.where(spread > 0, spread, 1.0)
-        self.intercept_rows = self._intercept_prior()
-
-    def _intercept_prior(self) -> float:
-        """The curvature that holds an intercept back: noise over the variance of the tasks' shifts."""
-        pulls, masses = (
-            np.array([values[rows].sum(axis=0) for _, rows in self.groups])
-            for values in (self.residuals, self.curvatures)
-        )
-        noise, least = 1.0, 0.1  # a one-class task would otherwise run off to infinity
-        if self.old.calibration is None:
-            least = 1e-3
-            total, spare = float((self.residuals**2).sum()), len(self.y) - len(self.groups)
-            noise = (
-                (total - float((pulls**2 / masses).sum())) / spare if spare else total / len(self.y)
-            )
-        shifts = float((pulls**2 - noise * masses).sum() / max((masses**2).sum(), 1e-12))
-        return float(np.clip(noise / shifts, least, 1e4)) if shifts > 0 else 1e4
+        is_label = old.calibration is not None
+        prior = intercept_prior(self.tasks, self.counts, self.residuals, curvatures, is_label)
+        # A one-class task would otherwise run off to infinity.
+        self.intercept_rows = float(np.clip(prior, 0.1 if is_label else 1e-3, 1e4))
 
     def strengths(self) -> np.ndarray:
         """From where no coefficient moves, downward."""
         top = 1e-12
-        for _, rows in self.groups:
-            centred = self.features[rows] - self.features[rows].mean(axis=0)
-            pulls = np.abs(self.residuals[rows].T @ centred) / self.weights
-            top = max(top, 1.05 * float(pulls.max()) / len(rows) ** 0.5)
+        for task, rows in self.groups:
+            counts, size = self.counts[rows], self.sizes[task]
+            centred = self.features[rows] - counts @ self.features[rows] / size
+            pulls = np.abs(self.residuals[rows].T * counts @ centred) / self.weights
+            top = max(top, 1.05 * float(pulls.max()) / size**0.5)
         bottom = top * _WEAKEST_SHARE
         if self.old.calibration is not None:
             top, bottom = max(top, 2 * _WEAKEST_FOR_LABELS), max(bottom, _WEAKEST_FOR_LABELS)
@@ -122,9 +131,10 @@ class _Batch:
                     source_coef=source[:, :-1] if len(source) > 1 else source[0, :-1],
                     source_intercept=intercept if len(source) > 1 else intercept[0],
                     transfer=transfer,
-                    alphas=strengths / len(rows) ** 0.5,
+                    sample_weight=self.counts[rows],
+                    alphas=strengths / self.sizes[task] ** 0.5,
                     penalty_weights=self.weights,
-                    intercept_penalty=self.intercept_rows / len(rows),
+                    intercept_penalty=self.intercept_rows / self.sizes[task],
                     tol=_TOL,
                 )
             planes = np.empty((len(strengths), *source.shape))
@@ -157,17 +167,19 @@ def refresh(
     rows: np.ndarray,
     max_changes: int | None,
     on_step: Callable[[], None],
+    whole: Rows | None = None,
 ) -> Refresh:
     """The refresh with the fewest changes among those within a standard error of the best.
 
-    The old model stays unless the best clearly beats it.
+    The old model stays unless the best clearly beats it. If `rows` are only a sample to validate
+    on, `whole` has those to refresh on.
     """
-    whole = Fold(splitter.data, rows, rows[:0], splitter.recipe)
+    given = Fold(splitter.data, rows, rows[:0], splitter.recipe)
     folds = splitter.inner_folds(rows)
     if not folds:  # one row is no evidence
-        loss = row_losses(whole.y_train, old.predict(whole.X_train)).mean()
+        loss = row_losses(given.y_train, old.predict(given.X_train)).mean()
         return Refresh(old, None, None, float(loss))
-    batch, cap = _Batch(old, whole), np.inf if max_changes is None else max_changes
+    batch, cap = _Batch(old, given, whole), np.inf if max_changes is None else max_changes
     strengths = batch.strengths()
     if max_changes is not None and (over := batch.count_changes(1.0, strengths) > cap)[1:].any():
         strengths = np.geomspace(strengths[0], strengths[1:][over[1:]][0], _N_STRENGTHS)

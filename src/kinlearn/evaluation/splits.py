@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kinlearn.tabular.dataset import Dataset
+from kinlearn.tabular.dataset import Dataset, whole_tasks
 from kinlearn.tabular.recipe import Recipe
 
 TUNING_ROWS = 40_000
@@ -105,13 +105,9 @@ class Splitter:
         return blocks if len(np.unique(blocks)) >= _TIME_BLOCKS / 2 else rows
 
     def sample(self, rows: np.ndarray, limit: int) -> np.ndarray:
-        """About `limit` of the rows. Whole tasks where enough remain, since what sharing is worth
-        depends on a task's size."""
+        """About `limit` of the rows, in whole tasks where enough remain."""
         if len(rows) <= limit:
             return rows
         rng, tasks = np.random.default_rng(self.seed), self.data.tasks.codes[rows]
-        sizes = np.bincount(tasks)
-        shuffled = rng.permutation(np.flatnonzero(sizes))
-        chosen = shuffled[: max(int(np.searchsorted(np.cumsum(sizes[shuffled]), limit)), 20)]
-        rows = rows[np.isin(tasks, chosen)]
+        rows = rows[np.isin(tasks, whole_tasks(np.bincount(tasks), limit, rng))]
         return np.sort(rng.permutation(rows)[:limit])

@@ -3,11 +3,13 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import ThreadpoolController
 
 import kinlearn
 from kinlearn._base.threads import blas_threads
@@ -22,13 +24,14 @@ from kinlearn.multitask import (
     UnseenTaskWarning,
 )
 from kinlearn.tabular.calibration import Calibration, class_scores
+from kinlearn.tabular.recipe import Recipe
 
 SVMS: dict[str, Any] = {"npsvm": MultiTaskNPSVC, "svm": MultiTaskSVC, "twin": MultiTaskTwinSVC}
 _EXACT_KERNEL_ROWS, _LANDMARKS = 3000, 300
 _SEARCH_TOL = 1e-3  # rankings settle long before the last digits of the objective
 _LOGISTIC_COEFFICIENTS = 600  # classes × features; beyond this the logistic loss takes minutes
 # Past this many classes × features, one fold is validated if it holds out enough rows.
-COSTLY_COEFFICIENTS, _AMPLE_HELD_OUT = 3000, 500
+_COSTLY_COEFFICIENTS, _AMPLE_HELD_OUT = 3000, 500
 _POWERS = [10.0**k for k in range(-5, 3)]
 
 
@@ -44,15 +47,31 @@ class Choice(NamedTuple):
         return scores if self.calibration is None else self.calibration.probabilities(scores)
 
 
+def is_costly(n_classes: int, recipe: Recipe) -> bool:
+    return n_classes * len(recipe.centre) > _COSTLY_COEFFICIENTS
+
+
 def tuning_rows(kernel: str) -> int:
     """The most rows that a search looks at."""
     return TUNING_ROWS if kernel == "linear" else _EXACT_KERNEL_ROWS
 
 
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
+
+
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Folds lack tasks and classes, and searches visit poor settings: neither is news."""
-    with warnings.catch_warnings(), blas_threads(1):
+def quietly(is_large: bool = False) -> Iterator[None]:
+    """Folds lack tasks and classes, and searches visit poor settings: neither is news.
+
+    On a busy machine OpenMP's threads wait for each other, and small fits take a hundred times as long.
+    """
+    with (
+        warnings.catch_warnings(),
+        blas_threads(1),
+        _openmp().limit(limits=None if is_large else 1),
+    ):
         warnings.simplefilter("ignore", UnseenTaskWarning)
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
@@ -85,8 +104,7 @@ class Tuner:
         self._splitter, self._kernel = splitter, kernel
         self.folds = splitter.inner_folds(rows, tuning_rows(kernel))
         first = self.folds[0]
-        costly = self.data.n_classes * len(first.recipe.centre) > COSTLY_COEFFICIENTS
-        if costly and len(first.test) >= _AMPLE_HELD_OUT:
+        if is_costly(self.data.n_classes, first.recipe) and len(first.test) >= _AMPLE_HELD_OUT:
             self.folds = [first]
         self._y = self.data.y[np.concatenate([fold.test for fold in self.folds])]
         self._tried: dict[str, Choice] = {}

@@ -4,7 +4,7 @@ Rows come in `Piece`s, each of which sums what it has of each task. `Arrow` need
 so it does not matter whether the pieces are with threads or on other machines.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -17,7 +17,7 @@ from kinlearn.multitask import _arrow_loops as loops
 from kinlearn.multitask._dual import Found, Solve, Terms, inner
 
 _COPY_BLOCK = 2**16  # values transposed at a time, so that both layouts stay in cache
-_PIECE = 2**19  # about this many values, which stay in cache through all the steps of a pass
+_PIECE = 2**20  # about this many values, which stay in cache through all the steps of a pass
 _ROW_STATE = 20  # the values that the interior point method holds for a row
 
 
@@ -84,6 +84,8 @@ class Arrow:
         self._groups = list(pairwise(np.unique(np.searchsorted(effort, shares, "right")).tolist()))
 
     def _per_group(self, run: Callable[[int, int], Any]) -> list[Any]:
+        if len(self._groups) == 1:
+            return [run(*self._groups[0])]
         return self.workers.map(lambda group: run(*group), self._groups)
 
     def planes(self, weights: np.ndarray) -> np.ndarray:
@@ -187,9 +189,11 @@ class ArrowDesign(Arrow):
         self._tall = [slice(self._slots[t.start], self._slots[t.stop]) for t in self._tasks]
 
     def _per_piece(self, run: Callable[[int, Piece], Any]) -> list[Any]:
+        if len(self._pieces) == 1:
+            return [run(0, self._pieces[0])]
         return self.workers.map(lambda k: run(k, self._pieces[k]), range(len(self._pieces)))
 
-    def _combined(self, sums: list[np.ndarray]) -> np.ndarray:
+    def _combined(self, sums: Sequence[np.ndarray]) -> np.ndarray:
         return self.combined(added(sums, self._tasks, len(self.lines) - 1))
 
     def _blocks(self, piece: Piece, curvature: np.ndarray, factors: np.ndarray) -> np.ndarray:
@@ -223,9 +227,9 @@ class ArrowDesign(Arrow):
             blocks = self._blocks(piece, terms.curvature, factors) if factor else None
             return terms.totals, terms.rate, blocks, *map(piece.sums, terms.pulls)
 
-        totals, rates, blocks, *pulls = map(list, zip(*self._per_piece(run), strict=True))
-        found = Found(list(map(sum, zip(*totals, strict=True))), max(rates), [])
-        found.pulls.extend(map(self._combined, pulls))
+        totals, rates, blocks, *pulls = zip(*self._per_piece(run), strict=True)
+        summed = [sum(each) for each in zip(*totals, strict=True)]
+        found = Found(summed, max(rates), [self._combined(sums) for sums in pulls])
         if not factor:
             return found
         whole = added(blocks, self._tall, self._slots[-1])
@@ -233,7 +237,7 @@ class ArrowDesign(Arrow):
         return found._replace(solve=self.eliminate(whole, factors))
 
 
-def added(parts: list[np.ndarray], places: list[Any], height: int) -> np.ndarray:
+def added(parts: Sequence[np.ndarray], places: list[Any], height: int) -> np.ndarray:
     """The sum of tables that each have some `places` of `height` lines."""
     if len(parts) == 1 and len(parts[0]) == height:
         return parts[0]

@@ -93,7 +93,7 @@ class _Report(NamedTuple):
         tasks = np.union1d(self.tasks, other.tasks)
         places = [np.searchsorted(tasks, each.tasks) for each in (self, other)]
         pairs = zip(self.tables, other.tables, strict=True)
-        tables = [added(list(pair), places, len(tasks)) for pair in pairs]
+        tables = [added(pair, places, len(tasks)) for pair in pairs]
         return _Report(self.totals + other.totals, max(self.rate, other.rate), tasks, tables)
 
 

@@ -1,6 +1,6 @@
 """What the interior point method holds for some rows, and what it does with them in each pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import copy
 from typing import Any, Self
 
@@ -16,10 +16,14 @@ class Hinges:
     """The barrier's variables (see the loops). Each public method is one pass, in order of use.
 
     A pass that takes an array is given the rows' scores, of θ or of a step, and may keep it.
+    What lasts through all the passes is kept in `room`, of N_LASTING lines, if there is one.
     """
 
-    def __init__(self, loss: Loss) -> None:
-        self._loss = loss
+    N_LASTING = 12
+
+    def __init__(self, loss: Loss, room: Iterable[np.ndarray] = ()) -> None:
+        self._room = list(room)
+        self._loss = Loss(*map(self._lasting, loss))
         self._states: list[tuple[np.ndarray, ...]] = []
         self._predicted = self._change = self._curvature = self.multipliers = np.empty(0)
         self._borrowed = False
@@ -33,6 +37,13 @@ class Hinges:
     def __sizeof__(self) -> int:
         held = [self._predicted, self._change, self._curvature, self.multipliers, *self._loss]
         return sum(array.nbytes for arrays in [held, *self._states] for array in arrays)
+
+    def _lasting(self, values: np.ndarray) -> np.ndarray:
+        if not self._room:
+            return values
+        line = self._room.pop(0)
+        line[:] = values
+        return line
 
     def _run(self, loop: Callable[..., Any], *arguments: Any) -> list[Any]:
         return [loop(*state, *arguments) for state in self._states]
@@ -67,9 +78,8 @@ class Hinges:
             above = np.maximum(margin, 0.0)
             above += _START_OFFSET
             below = np.subtract(above, margin, out=margin)
-            self._states.append(
-                (cost, np.full(len(cost), 0.5), above, below, np.zeros(len(cost), np.int8))
-            )
+            variables = map(self._lasting, (cost, np.full(len(cost), 0.5), above, below))
+            self._states.append((*variables, np.zeros(len(cost), np.int8)))
             mass += 2 * float(size.sum())
             slack += (inner(size, above) + inner(size, below)) / 2
         return self.linearise()._replace(totals=(mass, slack))

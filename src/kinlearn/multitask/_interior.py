@@ -44,7 +44,11 @@ class RowsInMemory:
         self, design: Design, order: np.ndarray, loss_of: Callable[[np.ndarray], Loss]
     ) -> None:
         self.design, self._order = design, order
-        self._hinges = design.workers.map(lambda rows: Hinges(loss_of(order[rows])), design.spans)
+        # The system takes one large allocation back afterwards, where threads' small ones linger.
+        room = np.empty((Hinges.N_LASTING, len(order)))
+        self._hinges = design.workers.map(
+            lambda rows: Hinges(loss_of(order[rows]), room[:, rows]), design.spans
+        )
 
     def sweep(
         self, visit: Callable[..., Terms], weights: np.ndarray | None = None, factor: bool = False

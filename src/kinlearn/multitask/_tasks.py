@@ -106,6 +106,7 @@ def _check_ids(ids: np.ndarray) -> np.ndarray:
         return ids
     if ids.dtype.kind != "f":
         return ids.astype(str)
+    ids = np.ascontiguousarray(ids)  # each pass over a column of X would load all of X
     if not np.isfinite(ids).all():
         raise ValueError("The task column has missing values (NaN) or infinity.")
     inexact = (ids != np.round(ids)) | (np.abs(ids) > 2.0 ** (np.finfo(ids.dtype).nmant + 1))

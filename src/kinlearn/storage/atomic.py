@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
+DRAFT_PREFIX = ".kinlearn-"
 
 
 def check_output(path: PathLike, inputs: Iterable[object] = ()) -> None:
@@ -24,6 +25,12 @@ def check_output(path: PathLike, inputs: Iterable[object] = ()) -> None:
         is_file = isinstance(source, str | os.PathLike) and os.path.exists(source)
         if is_file and target.exists() and target.samefile(str(source)):
             raise ValueError(f"Cannot write {path}: it is also an input, which would be lost.")
+        if (
+            is_file
+            and target.suffix.lower() == ".parquet"
+            and Path(str(source)).resolve() in target.parents
+        ):
+            raise ValueError(f"Cannot write {path}: it would become part of the table {source}.")
 
 
 @contextmanager
@@ -31,7 +38,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Write beside `path`, and take its place only once everything is on disk."""
     check_output(path)
     target = Path(path).resolve()
-    draft = target.with_name(f".kinlearn-{uuid.uuid4().hex[:12]}.part")
+    draft = target.with_name(f"{DRAFT_PREFIX}{uuid.uuid4().hex[:12]}.part")
     try:
         with open(draft, "xb") as file:
             yield file
@@ -41,6 +48,8 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             shutil.copymode(target, draft)
         os.replace(draft, target)
     except OSError as error:
+        if isinstance(error, ConnectionError) or error.filename not in (None, str(draft)):
+            raise  # it came from making the contents
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         draft.unlink(missing_ok=True)

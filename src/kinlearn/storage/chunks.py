@@ -1,44 +1,27 @@
-"""Reading a file or standard input a piece at a time, in constant memory."""
+"""Reading a file or a live pipe once, a few rows at a time, in constant memory."""
 
-import gzip
-import io
-import os
-import sys
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
-import numpy as np
-import polars as pl
-
-from kinlearn.storage.read import LONGEST_LINE, read_table, text_chunks, tidy
+from kinlearn.storage.delimited import Layout
+from kinlearn.storage.header import HEADER_SEARCH_ROWS, tidy
+from kinlearn.storage.parquet import parquet_files
+from kinlearn.storage.read import is_parquet, read_table
+from kinlearn.storage.sources import (
+    PARQUET,
+    WORKBOOKS,
+    is_path,
+    open_bytes,
+    source_name,
+    text_blocks,
+)
 from kinlearn.tabular.table import Dialect, Table
 
 # Part of the model: what is decided from "the first rows" is decided from this many.
 ROWS_PER_CHUNK = 2000
 _PARQUET_ROWS = 25 * ROWS_PER_CHUNK
-_WHOLE_FILES = (b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-
-
-def source_name(source: Any) -> str:
-    if not isinstance(source, str | os.PathLike):
-        return "the data frame"
-    return "standard input" if source == "-" else os.fspath(source)
-
-
-@contextmanager
-def open_bytes(source: Any) -> Iterator[Any]:
-    """The bytes of a path or of "-", unpacked if they are gzipped."""
-    with ExitStack() as stack:
-        file: Any = sys.stdin.buffer if source == "-" else stack.enter_context(open(source, "rb"))
-        if file.peek(2).startswith(b"\x1f\x8b"):
-            file = stack.enter_context(gzip.open(file))
-        try:
-            yield file
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise ValueError(f"{source_name(source)} is a damaged gzip file ({error}).") from error
 
 
 def table_chunks(source: Any, named: Sequence[str], dialect: Dialect) -> Iterator[Table]:
@@ -53,61 +36,22 @@ def table_chunks(source: Any, named: Sequence[str], dialect: Dialect) -> Iterato
 
 
 def _tables(source: Any, name: str, named: Sequence[str], dialect: Dialect) -> Iterator[Table]:
-    if isinstance(source, str | os.PathLike):
-        with open_bytes(source) as file:
-            if not (start := file.peek(4)).startswith(_WHOLE_FILES):
-                yield from _delimited(file, name, named, dialect.encoding)
+    if is_parquet(source):
+        for file in parquet_files(source):
+            for first in range(0, file.n_rows, _PARQUET_ROWS):
+                yield from file.read(first, _PARQUET_ROWS).cut(ROWS_PER_CHUNK)
+        return
+    if is_path(source):
+        with open_bytes(source) as stream:
+            if not stream.peek(4).startswith((PARQUET, *WORKBOOKS)):
+                yield from _delimited(text_blocks(stream, name, dialect.encoding), name, named)
                 return
-        if start.startswith(b"PAR1") and source != "-":
-            yield from _parquet(source, name)
-            return
-    yield from _cut(read_table(source, named, dialect))
+    yield from read_table(source, named, dialect).cut(ROWS_PER_CHUNK)
 
 
-def _cut(table: Table) -> Iterator[Table]:
-    for first in range(0, len(table.frame), ROWS_PER_CHUNK):
-        part = slice(first, first + ROWS_PER_CHUNK)
-        yield replace(table, frame=table.frame[part], row_numbers=table.row_numbers[part])
-
-
-def _parquet(path: Any, name: str) -> Iterator[Table]:
-    try:
-        scan = pl.scan_parquet(os.path.abspath(path), glob=False)
-        for first in range(0, scan.select(pl.len()).collect().item(), _PARQUET_ROWS):
-            frame = scan.slice(first, _PARQUET_ROWS).collect()
-            yield from _cut(Table(name, frame, first + 1 + np.arange(len(frame))))
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise ValueError(f"{name} is a damaged Parquet file.") from error
-
-
-def _delimited(file: Any, name: str, named: Sequence[str], encoding: str | None) -> Iterator[Table]:
-    for table in text_chunks(_lines(file, name, encoding), name, named, ROWS_PER_CHUNK):
-        if len(table.frame) < ROWS_PER_CHUNK:  # the foot of the file, where totals may stand
-            yield tidy(table)
-        else:
-            filled = table.frame.select(pl.any_horizontal(pl.all().is_not_null()))
-            yield table.keep(filled.to_series().to_numpy())
-
-
-def _lines(file: Any, name: str, encoding: str | None) -> Iterator[str]:
-    try:
-        text = io.TextIOWrapper(file, encoding or "utf-8")
-    except LookupError as error:
-        raise ValueError(f"--encoding {encoding} is not a known text encoding.") from error
-    number = 1
-    try:
-        while line := text.readline(LONGEST_LINE):
-            if len(line) == LONGEST_LINE:
-                raise ValueError(f"{name}, row {number}: it has over {LONGEST_LINE:,} characters.")
-            yield line.removeprefix("\ufeff") if number == 1 else line
-            number += 1
-    except UnicodeError as error:
-        if isinstance(error, UnicodeDecodeError):
-            number += error.object.count(b"\n", 0, error.start)
-        raise ValueError(
-            f"{name}, row {number}: the text is not {encoding or 'UTF-8'}; pass its encoding, such "
-            "as --encoding cp1252 or --encoding utf-16."
-        ) from error
-    finally:
-        if not text.closed:
-            text.detach()  # or it would close standard input
+def _delimited(lines: Iterator[str], name: str, named: Sequence[str]) -> Iterator[Table]:
+    head = list(islice(lines, HEADER_SEARCH_ROWS))
+    layout = Layout.find(head, name, named)
+    body = chain(head[layout.skipped :], lines)
+    for table in layout.tables(body, layout.skipped + 1, ROWS_PER_CHUNK):
+        yield tidy(table, is_last=len(table.frame) < ROWS_PER_CHUNK)

@@ -26,7 +26,7 @@ _DAMAGE = (
 def check_model_output(path: PathLike, inputs: Iterable[object]) -> None:
     """As `check_output`, and a slip of the hand must not put a model in a table's place."""
     check_output(path, inputs)
-    if os.fspath(path).lower().endswith((*TABLE_SUFFIXES, ".xlsx")):
+    if os.fspath(path).lower().endswith(TABLE_SUFFIXES):
         raise ValueError(f"{path} is a table's name: give the model one like model.npz.")
 
 

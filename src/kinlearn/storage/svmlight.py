@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from kinlearn._base.compile import compiled, helper
-from kinlearn.storage.chunks import LONGEST_LINE, open_bytes, source_name
+from kinlearn.storage.sources import LONGEST_LINE, open_bytes, source_name
 from kinlearn.tabular.hashing import Entries
 from kinlearn.tabular.labels import Tags
 

@@ -1,13 +1,18 @@
-"""Writing result tables."""
+"""Writing result tables, a piece at a time."""
 
 import gzip
 import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import polars as pl
 
-from kinlearn.storage.atomic import PathLike, replacing
+from kinlearn.storage.atomic import DRAFT_PREFIX, PathLike, replacing
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
+_SHEET_ROWS = 2**20 - 1
 # A spreadsheet would run such text as a formula. A signed number or a lone sign is harmless.
 _FORMULA = r"^[\s]*[=+\-@].|^[\t\r]"
 _SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?$"
@@ -20,24 +25,63 @@ def check_table_name(path: PathLike) -> None:
         )
 
 
-def csv_bytes(frame: pl.DataFrame, separator: str = ",") -> bytes:
+def write_csv(frames: Iterable[pl.DataFrame], file: Any, separator: str = ",") -> None:
     """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-    guarded = [
-        pl.when(text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER))
-        .then("'" + text)
-        .otherwise(text)
-        .alias(text.name)
-        for text in frame.select(pl.col(pl.String))
-    ]
-    return frame.with_columns(guarded).write_csv(separator=separator).encode()
+    for place, frame in enumerate(frames):
+        guarded = [
+            pl.when(text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER))
+            .then("'" + text)
+            .otherwise(text)
+            .alias(text.name)
+            for text in frame.select(pl.col(pl.String))
+        ]
+        text = frame.with_columns(guarded).write_csv(separator=separator, include_header=not place)
+        file.write(text.encode())
 
 
-def write_table(frame: pl.DataFrame, path: PathLike) -> None:
+def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: PathLike) -> None:
+    """One frame, or pieces with the same columns, in the format that the name's ending says."""
     check_table_name(path)
     name = os.fspath(path).lower()
+    pieces = [frames] if isinstance(frames, pl.DataFrame) else frames
+    separator = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
     with replacing(path) as file:
         if name.endswith(".parquet"):
-            frame.write_parquet(file)
+            _write_parquet(pieces, file, Path(path).resolve().parent)
+        elif name.endswith(".xlsx"):
+            _write_sheet(pieces, file, path)
+        elif name.endswith(".gz"):
+            with gzip.GzipFile("", "wb", 6, file) as packed:
+                write_csv(pieces, packed, separator)
         else:
-            content = csv_bytes(frame, "\t" if name.endswith((".tsv", ".tsv.gz")) else ",")
-            file.write(gzip.compress(content) if name.endswith(".gz") else content)
+            write_csv(pieces, file, separator)
+
+
+def _write_parquet(frames: Iterable[pl.DataFrame], file: BinaryIO, folder: Path) -> None:
+    """Polars cannot append to a file, so the pieces wait beside it, where there must be room."""
+    with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=folder) as waiting:
+        paths: list[Path] = []
+        try:
+            for frame in frames:
+                paths.append(Path(waiting, str(len(paths))))
+                frame.write_parquet(paths[-1], compression="lz4")
+            pl.scan_parquet(paths, glob=False, hive_partitioning=False).sink_parquet(file)
+        except pl.exceptions.ComputeError as error:  # as it reports a full disk
+            raise OSError(str(error).splitlines()[0]) from error
+
+
+def _write_sheet(frames: Iterable[pl.DataFrame], file: BinaryIO, path: PathLike) -> None:
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(file, {"constant_memory": True, "nan_inf_to_errors": True}) as book:
+        sheet, row = book.add_worksheet(), 0
+        sheet.add_write_handler(str, type(sheet).write_string)  # never a formula or a link
+        for frame in frames:
+            if row + len(frame) > _SHEET_ROWS:
+                raise ValueError(
+                    f"Cannot write {path}: a sheet holds {_SHEET_ROWS:,} rows; use .csv or .parquet."
+                )
+            if not row:
+                sheet.write_row(0, 0, frame.columns)
+            for cells in frame.iter_rows():
+                sheet.write_row(row := row + 1, 0, cells)

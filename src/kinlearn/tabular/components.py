@@ -1,19 +1,21 @@
 """Fitted components of a raw table: what `embed` and `relate` save, and `predict` applies."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from kinlearn._base.arrays import to_numpy
 from kinlearn.tabular.recipe import Recipe
+from kinlearn.tabular.remarks import Remark
+from kinlearn.tabular.row_model import RowModel
 from kinlearn.tabular.table import Table, fold, listing
-from kinlearn.tabular.variables import Variable
+from kinlearn.tabular.variables import Kinds
 
 
 @dataclass(repr=False, eq=False)
-class EmbeddingModel:
+class EmbeddingModel(RowModel):
     """`estimator` gives components of the recipe's features, and `clustering`, if any, clusters."""
 
     recipe: Recipe
@@ -22,23 +24,23 @@ class EmbeddingModel:
     clustering: Any
     notes: list[str]
 
-    @property
-    def columns(self) -> list[str]:
-        return list(self.recipe.kinds())
+    def kinds(self, table: Table | None = None) -> Kinds:
+        return self.recipe.kinds()
 
-    def apply(self, table: Table, coverage: float) -> pl.DataFrame:
-        return self.describe_rows(_new_features(self.recipe, table, self.keep_case))
+    def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Remark]]:
+        X, remarks = _new_features(self.recipe, table, self.keep_case)
+        return self.describe_rows(X), remarks
 
-    def describe_rows(self, X: np.ndarray) -> pl.DataFrame:
+    def describe_rows(self, X: Any) -> pl.DataFrame:
         """`component_1` and so on, then `cluster`, counted from 1."""
         columns = _numbered("component", self.estimator.transform(X))
         if self.clustering is not None:
-            columns["cluster"] = self.clustering.predict(X) + 1
+            columns["cluster"] = to_numpy(self.clustering.predict(X)) + 1
         return pl.DataFrame(columns)
 
 
 @dataclass(repr=False, eq=False)
-class RelationModel:
+class RelationModel(RowModel):
     """`estimator` is the CCA of the two recipes' features."""
 
     x_recipe: Recipe
@@ -47,37 +49,35 @@ class RelationModel:
     estimator: Any
     notes: list[str]
 
-    @property
-    def columns(self) -> list[str]:
+    def kinds(self, table: Table | None = None) -> Kinds:
         """The first view's. The second view is optional."""
-        return list(self.x_recipe.kinds())
+        kinds = self.x_recipe.kinds()
+        if table is not None:
+            present = set(map(fold, table.frame.columns))
+            kinds |= {k: v for k, v in self.y_recipe.kinds().items() if fold(k) in present}
+        return kinds
 
-    def apply(self, table: Table, coverage: float) -> pl.DataFrame:
+    def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Remark]]:
         """`x_component_1` and so on; then `y_component_1` and so on, if the table has that view."""
-        X = _new_features(self.x_recipe, table, self.keep_case)
-        wanted, present = list(self.y_recipe.kinds()), set(map(fold, table.frame.columns))
-        if absent := [name for name in wanted if fold(name) not in present]:
+        X, remarks = _new_features(self.x_recipe, table, self.keep_case)
+        wanted, present = self.y_recipe.kinds(), self.kinds(table)
+        if absent := [name for name in wanted if name not in present]:
             if len(absent) < len(wanted):
-                warnings.warn(
-                    f"{table.name} lacks {listing(absent)}, so it gets no y components.",
-                    stacklevel=3,
-                )
-            return pl.DataFrame(_numbered("x_component", self.estimator.transform(X)))
-        Y = _new_features(self.y_recipe, table, self.keep_case)
+                before = f"{table.name} lacks {listing(absent)}, so its "
+                remarks.append(Remark(("view",), before, len(X), " get no y components."))
+            return pl.DataFrame(_numbered("x_component", self.estimator.transform(X))), remarks
+        Y, more = _new_features(self.y_recipe, table, self.keep_case)
+        return self.describe_rows(X, Y), remarks + more
+
+    def describe_rows(self, X: Any, Y: Any) -> pl.DataFrame:
         first, second = self.estimator.transform(X, Y)
         return pl.DataFrame(_numbered("x_component", first) | _numbered("y_component", second))
 
 
-def features_of(recipe: Recipe, variables: list[Variable], n_rows: int) -> np.ndarray:
-    return recipe.design(variables, np.arange(n_rows), np.zeros(n_rows))[:, 1:]
-
-
-def _new_features(recipe: Recipe, table: Table, keep_case: bool) -> np.ndarray:
+def _new_features(recipe: Recipe, table: Table, keep_case: bool) -> tuple[np.ndarray, list[Remark]]:
     variables = recipe.read(table, keep_case)
-    for surprise in recipe.surprises(variables):
-        warnings.warn(surprise, stacklevel=4)
-    return features_of(recipe, variables, table.frame.height)
+    return recipe.features_of(variables, len(table.frame)), recipe.surprises(variables)
 
 
-def _numbered(title: str, values: np.ndarray) -> dict[str, np.ndarray]:
-    return {f"{title}_{number}": column for number, column in enumerate(values.T, 1)}
+def _numbered(title: str, values: Any) -> dict[str, np.ndarray]:
+    return {f"{title}_{number}": column for number, column in enumerate(to_numpy(values).T, 1)}

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,10 @@ import polars as pl
 from kinlearn._base.validation import check_choice
 from kinlearn.tabular.dates import read_dates
 from kinlearn.tabular.numbers import read_numbers
+from kinlearn.tabular.recipe import Recipe
+from kinlearn.tabular.remarks import Remark, warn_of
 from kinlearn.tabular.table import Table, listing
+from kinlearn.tabular.tallies import MAX_DISTINCT, Tally, tallies_of
 from kinlearn.tabular.text import MISSING, Levels, read_levels
 from kinlearn.tabular.variables import Variable, case_notes, infer_kind, read_columns
 
@@ -34,6 +38,18 @@ class Dataset:
     def n_classes(self) -> int:
         return len(self.classes or ())
 
+    @property
+    def task_rows(self) -> np.ndarray:
+        return np.bincount(self.tasks.codes, minlength=len(self.tasks.keys))
+
+    @property
+    def tallies(self) -> list[Tally]:
+        return tallies_of(self.variables)
+
+    def design(self, recipe: Recipe) -> tuple[Any, Any]:
+        """The estimators' X and y."""
+        return recipe.design(self.variables, np.arange(len(self.y)), self.tasks.codes), self.y
+
 
 def read_dataset(
     table: Table,
@@ -45,29 +61,61 @@ def read_dataset(
     target_type: str | None,
     keep_case: bool,
 ) -> Dataset:
-    if target_type is not None:
-        check_choice("--target-type", target_type, ["number", "label"])
+    target, task, names = assign_roles(table, target, task, drop)
+    is_number = has_numeric_target(table, target, target_type)
+    advice = target_advice(target_type)
+    table, remarks = complete_rows(table, task, target, is_number, keep_case, advice)
+    require_rows(table.name, len(table.frame), remarks)
+    values = read_target(table, target, is_number, keep_case, advice)
+    if isinstance(values, Levels):
+        classes, order = name_classes(table.name, target, values.keys, values.names)
+        y = np.argsort(order)[values.codes]
+    else:
+        distinct, codes = np.unique(values, return_inverse=True)
+        classes = numeric_classes(table.name, target, distinct, target_type)
+        y = values if classes is None else codes
+
+    variables, column_notes = read_columns(table, names, categorical, keep_case)
+    tasks = read_tasks(table, task, keep_case)
+    check_task_count(table.name, task, len(tasks.keys) > MAX_DISTINCT)
+    notes = [*table.notes, *case_notes(task, tasks), *case_notes(target, values), *column_notes]
+    warn_of_copies(variables, y)
+    return Dataset(target, task, y, classes, tasks, read_time(table, time), variables, notes)
+
+
+def assign_roles(
+    table: Table, target: str, task: str | None, drop: Sequence[str]
+) -> tuple[str, str | None, list[str]]:
+    """The target and the task as the table spells them, and the columns that are left."""
     target = table.column(target).name
     task = table.column(task).name if task else None
     dropped = {table.column(name).name for name in drop}
     if target == task or target in dropped or task in dropped:
         raise ValueError("The target, the task and the dropped columns must all be different.")
-    names = [name for name in table.frame.columns if name not in {target, task, *dropped}]
+    return target, task, [c for c in table.frame.columns if c not in {target, task, *dropped}]
 
-    if task:
-        table = without_missing(table, read_tasks(table, task, keep_case), task)
-    values = _read_target(table, target, target_type, keep_case)
-    table = without_missing(table, values, target)
-    y, classes = _target_values(
-        table, target, _read_target(table, target, target_type, keep_case), target_type
-    )
 
-    variables, column_notes = read_columns(table, names, categorical, keep_case)
-    tasks = read_tasks(table, task, keep_case)
-    notes = [*table.notes, *case_notes(task, tasks), *case_notes(target, values), *column_notes]
-    for variable in variables:
-        _warn_of_a_copy(variable, y)
-    return Dataset(target, task, y, classes, tasks, read_time(table, time), variables, notes)
+def has_numeric_target(table: Table, target: str, target_type: str | None) -> bool:
+    if target_type is not None:
+        check_choice("--target-type", target_type, ["number", "label"])
+    kind = infer_kind(table, table.column(target))
+    return target_type == "number" or (target_type is None and kind == "number")
+
+
+def target_advice(target_type: str | None) -> str:
+    return "" if target_type else "; correct it, or pass --target-type label"
+
+
+def whole_tasks(sizes: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
+    """Random tasks with about `limit` rows in all, but not too few tasks. A sample keeps them whole
+    if it can, since what sharing is worth depends on a task's size."""
+    shuffled = rng.permutation(np.flatnonzero(sizes))
+    return shuffled[: max(int(np.searchsorted(np.cumsum(sizes[shuffled]), limit)), 20)]
+
+
+def check_task_count(name: str, task: str | None, too_many: bool) -> None:
+    if too_many:
+        raise ValueError(f"{name}: {task!r} names over {MAX_DISTINCT:,} tasks, which is the limit.")
 
 
 def read_tasks(table: Table, task: str | None, keep_case: bool) -> Levels:
@@ -77,59 +125,80 @@ def read_tasks(table: Table, task: str | None, keep_case: bool) -> Levels:
     return read_levels(table.column(task), keep_case, is_id=True)
 
 
+def task_positions(known: list[str], keys: list[str]) -> np.ndarray:
+    """Positions in `known`, with -1 for a task that is not there."""
+    places = {key: position for position, key in enumerate(known)}
+    return np.array([places.get(key, -1) for key in keys], int)
+
+
 def _is_missing(values: np.ndarray | Levels) -> np.ndarray:
     if isinstance(values, Levels):
         return np.array([key == MISSING for key in values.keys])[values.codes]
     return np.isnan(values)
 
 
-def without_missing(table: Table, values: np.ndarray | Levels, column: str) -> Table:
-    missing = _is_missing(values)
-    if missing.all():
-        raise ValueError(f"{table.name}: column {column!r} has no values.")
-    if missing.any():
-        warnings.warn(
-            f"{table.name}: {missing.sum():,} row(s) with no {column!r} were left out, the first "
-            f"being row {table.row_numbers[missing][0]}.",
-            stacklevel=5,
-        )
-    return table.keep(~missing)
+def complete_rows(
+    table: Table, task: str | None, target: str, is_number: bool, keep_case: bool, advice: str = ""
+) -> tuple[Table, list[Remark]]:
+    """The rows that have a task and a target, and a remark on each kind that does not."""
+    remarks = []
+    for column in filter(None, [task, target]):
+        if table.frame.is_empty():
+            break
+        if column == task:
+            missing = _is_missing(read_tasks(table, task, keep_case))
+        else:
+            missing = _is_missing(read_target(table, target, is_number, keep_case, advice))
+        if missing.any():
+            first = table.row_numbers[missing][0]
+            after = f" with no {column!r} were left out, the first being row {first}."
+            remarks.append(Remark(("no", column), f"{table.name}: ", int(missing.sum()), after))
+            table = table.keep(~missing)
+    return table, remarks
 
 
-def _read_target(
-    table: Table, name: str, target_type: str | None, keep_case: bool
+def require_rows(name: str, n_rows: int, remarks: list[Remark]) -> None:
+    """Of what `complete_rows` gave: refuse a table with no rows left, or else pass the remarks on."""
+    if not n_rows:
+        raise ValueError(f"{name}: column {remarks[-1].topic[1]!r} has no values.")
+    warn_of(remarks)
+
+
+def read_target(
+    table: Table, name: str, is_number: bool, keep_case: bool, advice: str = ""
 ) -> np.ndarray | Levels:
     column = table.column(name)
-    kind = infer_kind(table, column)
-    if target_type == "number" or (target_type is None and kind == "number"):
-        advice = "" if target_type else "; correct it, or pass --target-type label"
-        return read_numbers(table, column, advice)
-    return read_levels(column, keep_case)
+    return read_numbers(table, column, advice) if is_number else read_levels(column, keep_case)
 
 
-def _target_values(
-    table: Table, name: str, values: np.ndarray | Levels, target_type: str | None
-) -> tuple[np.ndarray, list[str] | None]:
-    if isinstance(values, np.ndarray):
-        distinct, codes = np.unique(values, return_inverse=True)
-        if len(distinct) > 2 or (len(distinct) == 2 and target_type == "number"):
-            return values, None
-        classes = [f"{value:.15g}" for value in distinct]
-    else:
-        numbers = pl.Series(values.keys).cast(pl.Float64, strict=False)
-        order = np.arange(len(numbers)) if numbers.has_nulls() else numbers.arg_sort().to_numpy()
-        classes, codes = [values.names[k] for k in order], np.argsort(order)[values.codes]
+def numeric_classes(
+    name: str, target: str, distinct: np.ndarray, target_type: str | None
+) -> list[str] | None:
+    """Two different numbers are labels, unless the user says otherwise."""
+    if len(distinct) > 2 or (len(distinct) == 2 and target_type == "number"):
+        return None
+    labels = [f"{value:.15g}" for value in distinct]
+    return name_classes(name, target, labels, labels)[0]
+
+
+def name_classes(
+    name: str, target: str, keys: list[str], names: list[str]
+) -> tuple[list[str] | None, np.ndarray]:
+    """The classes, in numerical order if they are numbers, and the level that each is."""
+    numbers = pl.Series(keys).cast(pl.Float64, strict=False)
+    order = np.arange(len(numbers)) if numbers.has_nulls() else numbers.arg_sort().to_numpy()
+    classes = [names[k] for k in order]
     if len(classes) < 2:
         raise ValueError(
-            f"{table.name}: the target {name!r} is {classes[0]!r} in every row, so there is "
+            f"{name}: the target {target!r} is {classes[0]!r} in every row, so there is "
             "nothing to learn."
         )
     if len(classes) > MAX_CLASSES:
         raise ValueError(
-            f"{table.name}: the target {name!r} has {len(classes):,} different labels, such as "
+            f"{name}: the target {target!r} has {len(classes):,} different labels, such as "
             f"{listing(classes[:3])}; the limit is {MAX_CLASSES}."
         )
-    return codes, classes
+    return classes, order
 
 
 def read_time(table: Table, name: str | None) -> np.ndarray | None:
@@ -143,10 +212,10 @@ def read_time(table: Table, name: str | None) -> np.ndarray | None:
     return time
 
 
-def _warn_of_a_copy(variable: Variable, y: np.ndarray) -> None:
-    name, part, values = variable
-    if part != "number" or isinstance(values, Levels) or len(y) < 20:
-        return
-    if min(values.std(), y.std()) > 0 and abs(np.corrcoef(values, y)[0, 1]) > 0.9999:
-        doubt = "looks like a copy of the target; if so, leave it out with --drop"
-        warnings.warn(f"Column {name!r} {doubt}.", stacklevel=4)
+def warn_of_copies(variables: list[Variable], y: np.ndarray) -> None:
+    for name, part, values in variables:
+        if part != "number" or isinstance(values, Levels) or len(y) < 20:
+            continue
+        if min(values.std(), y.std()) > 0 and abs(np.corrcoef(values, y)[0, 1]) > 0.9999:
+            doubt = "looks like a copy of the target; if so, leave it out with --drop"
+            warnings.warn(f"Column {name!r} {doubt}.", stacklevel=4)

@@ -65,21 +65,33 @@ def read_dates(table: Table, column: pl.Series, advice: str = "") -> np.ndarray:
     if column.dtype in (pl.Date, pl.Datetime):
         return (column.dt.epoch("us") / 1e6).to_numpy()
     text = value_text(column)
-    given = table.dialect.date_order
-    readings = [_calendar_days(text, order) for order in ([given] if given else _BY_ORDER)]
-    days = min(readings, key=pl.Series.null_count)
+    days = _best_reading(table, column, text, advice)[0]
+    return days.cast(pl.Float64).to_numpy() * _SECONDS_PER_DAY + _seconds_into_day(text)
+
+
+def date_order(table: Table, column: pl.Series) -> str | None:
+    """The order that `read_dates` takes a column of text to have, or None if any would do."""
+    return _best_reading(table, column, value_text(column), "")[1]
+
+
+def _best_reading(
+    table: Table, column: pl.Series, text: pl.Series, advice: str
+) -> tuple[pl.Series, str | None]:
+    given = table.dialect.date_order_of(column.name)
+    readings = {order: _calendar_days(text, order) for order in ([given] if given else _BY_ORDER)}
+    days = min(readings.values(), key=pl.Series.null_count)
     if (stray := days.is_null() & text.is_not_null()).any():
         raise table.fault(column, stray, f"which is not a date like the others{advice}")
-    for other in readings:
-        if (
-            other.null_count() == days.null_count()
-            and (differs := (other != days).fill_null(False)).any()
-        ):
+    fitting = [
+        order for order, other in readings.items() if other.null_count() == days.null_count()
+    ]
+    for order in fitting:
+        if (differs := (readings[order] != days).fill_null(False)).any():
             problem = (
                 "whose day and month could be either way round: pass --date-order dmy, mdy or ymd"
             )
             raise table.fault(column, differs, problem)
-    return days.cast(pl.Float64).to_numpy() * _SECONDS_PER_DAY + _seconds_into_day(text)
+    return days, fitting[0] if len(fitting) == 1 else None
 
 
 def looks_like_dates(sample: pl.Series) -> bool:

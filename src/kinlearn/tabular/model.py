@@ -11,13 +11,16 @@ from scipy.special import ndtri
 
 from kinlearn.multitask import UnseenTaskWarning
 from kinlearn.tabular.calibration import Calibration, class_scores
-from kinlearn.tabular.dataset import read_tasks
+from kinlearn.tabular.dataset import read_tasks, task_positions
 from kinlearn.tabular.recipe import Recipe
+from kinlearn.tabular.remarks import Remark
+from kinlearn.tabular.row_model import RowModel
 from kinlearn.tabular.table import Table, listing
+from kinlearn.tabular.variables import Kinds
 
 
 @dataclass(repr=False, eq=False)
-class TableModel:
+class TableModel(RowModel):
     """What `kinlearn.fit` learns, and `kinlearn.predict` and `kinlearn.show` take.
 
     `estimator` was fitted on the recipe's features, with positions in `tasks` as its task ids
@@ -42,18 +45,15 @@ class TableModel:
             f"TableModel(target={self.target!r}, task={self.task!r}, estimator={self.estimator!r})"
         )
 
-    @property
-    def columns(self) -> list[str]:
-        """The columns that prediction needs."""
-        return ([self.task] if self.task else []) + list(self.recipe.kinds())
+    def kinds(self, table: Table | None = None) -> Kinds:
+        task: Kinds = {self.task: "category"} if self.task else {}
+        return task | self.recipe.kinds()
 
     def task_positions(self, keys: list[str]) -> np.ndarray:
         """Positions in `tasks`, with -1 for a task that training did not have."""
-        known = {key: position for position, key in enumerate(self.task_keys)}
-        return np.array([known.get(key, -1) for key in keys])
+        return task_positions(self.task_keys, keys)
 
-    def apply(self, table: Table, coverage: float) -> pl.DataFrame:
-        """The predictions for a table that has been read; see `kinlearn.predict`."""
+    def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Remark]]:
         levels = read_tasks(table, self.task, self.keep_case)
         tasks = self.task_positions(levels.keys)[levels.codes]
         variables = self.recipe.read(table, self.keep_case)
@@ -61,19 +61,19 @@ class TableModel:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UnseenTaskWarning)  # it would name positions, not tasks
             columns = self._label_columns(X) if self.classes else self._number_columns(X, coverage)
-        for surprise in self.recipe.surprises(variables):
-            warnings.warn(surprise, stacklevel=3)
+        remarks = self.recipe.surprises(variables)
         if self.task:
             columns["task"] = table.column(self.task).cast(pl.String).str.strip_chars()
             columns["unseen_task"] = tasks < 0
             if unseen := [levels.names[code] for code in np.unique(levels.codes[tasks < 0])]:
-                warnings.warn(
-                    f"{(tasks < 0).sum():,} row(s) belong to tasks that training did not have, and "
-                    f"get the shared model: {listing(unseen, 5)}.",
-                    UnseenTaskWarning,
-                    stacklevel=3,
+                after = (
+                    " belong to tasks that training did not have, and get the shared model, such as "
+                    f"{listing(unseen[:5])}."
                 )
-        return pl.DataFrame(columns)
+                remarks.append(
+                    Remark(("unseen",), "", int((tasks < 0).sum()), after, UnseenTaskWarning)
+                )
+        return pl.DataFrame(columns), remarks
 
     def _number_columns(self, X: np.ndarray, coverage: float) -> dict[str, Any]:
         prediction = self.estimator.predict(X)

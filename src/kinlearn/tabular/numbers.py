@@ -38,21 +38,25 @@ def _marks_in_use(table: Table) -> set[str]:
     return marks
 
 
-def _best_reading(table: Table, column: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """The numbers, and where a cell is neither a number nor missing."""
-    given = table.dialect.decimal
+def _best_reading(table: Table, column: pl.Series) -> tuple[pl.Series, pl.Series, str | None]:
+    """The numbers, where a cell is neither a number nor missing, and the mark, if any shows."""
+    given = table.dialect.decimal_of(column.name)
     plain = column.cast(pl.Float64, strict=False).fill_nan(None)
+    odd = plain.is_null() & column.is_not_null()
     # The usual case, quickly: every cell is a number, and no point could be a thousands mark.
-    if plain.null_count() == column.null_count() and (
+    if (
         table.separator is None or given == "." or (given is None and not _could_be_grouped(column))
-    ):
-        return plain, pl.repeat(False, len(plain), eager=True)
+    ) and (value_text(column.filter(odd)).is_null().all()):
+        pointed = column.filter(~odd).str.contains(".", literal=True).any()
+        return plain, pl.repeat(False, len(plain), eager=True), "." if pointed else None
     text = value_text(column)
     readings = {mark: _parse(text, mark) for mark in given or ".,"}
     mark = min(readings, key=lambda mark: readings[mark].null_count())
     if not given and readings["."].null_count() == readings[","].null_count():
         differs = (readings["."] != readings[","]).fill_null(False)
-        if differs.any() and readings["."].null_count() == text.null_count():
+        if not differs.any():
+            return readings[mark], readings[mark].is_null() & text.is_not_null(), None
+        if readings["."].null_count() == text.null_count():
             marks = _marks_in_use(table)
             if not marks and table.separator != ";" and not text.str.contains(",").any():
                 marks = {"."}
@@ -62,7 +66,12 @@ def _best_reading(table: Table, column: pl.Series) -> tuple[pl.Series, pl.Series
                 )
                 raise table.fault(column, differs, problem + " to say which")
             (mark,) = marks
-    return readings[mark], readings[mark].is_null() & text.is_not_null()
+    return readings[mark], readings[mark].is_null() & text.is_not_null(), mark
+
+
+def decimal_mark(table: Table, column: pl.Series) -> str | None:
+    """The mark that `read_numbers` takes a column of text to have, or None if it shows none."""
+    return _best_reading(table, column)[2]
 
 
 def _could_be_grouped(column: pl.Series) -> bool:
@@ -77,7 +86,7 @@ def read_numbers(table: Table, column: pl.Series, advice: str = "") -> np.ndarra
     elif column.dtype == pl.Duration:
         values = column.dt.total_microseconds() / 1e6
     else:
-        values, stray = _best_reading(table, column.cast(pl.String))
+        values, stray, _ = _best_reading(table, column.cast(pl.String))
         if stray.any():
             raise table.fault(column, stray, f"which is not a number{advice}")
     numbers = values.to_numpy()

@@ -1,14 +1,18 @@
 """How variables become features. A recipe is learned from training rows and saved with the model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import polars as pl
 
 from kinlearn._base.memory import require_memory
-from kinlearn.tabular.table import Table
+from kinlearn.tabular.remarks import Remark
+from kinlearn.tabular.table import Table, listing
+from kinlearn.tabular.tallies import MAX_DISTINCT, LevelTally, NumberTally, Tally, tallies_of
 from kinlearn.tabular.text import MISSING, Levels
-from kinlearn.tabular.variables import Kind, Variable, read_variables
+from kinlearn.tabular.variables import Kind, Variable, variables_of
 
 MAX_LEVELS = 100
 # A cycle is told apart from the trend only once the dates span it twice.
@@ -26,13 +30,20 @@ class NumberEncoding:
     flags_missing: bool
 
     @classmethod
-    def learn(cls, variable: Variable, values: np.ndarray) -> Self | None:
-        known = values[~np.isnan(values)]
-        has_gaps = len(known) < len(values)
-        if not len(known) or (known.min() == known.max() and not has_gaps):
+    def learn(cls, tally: NumberTally) -> Self | None:
+        has_gaps = tally.n_known < tally.n_rows
+        if not tally.n_known or (tally.low == tally.high and not has_gaps):
             return None
-        origin = float(np.floor(known.min())) if variable.part == "days" else 0.0
-        return cls(variable.column, variable.part, float(np.median(known)), origin, has_gaps)
+        origin = float(np.floor(tally.low)) if tally.part == "days" else 0.0
+        return cls(tally.column, tally.part, tally.median, origin, has_gaps)
+
+    def moments(self, tally: NumberTally) -> tuple[list[float], list[float]]:
+        """The mean and standard deviation of each feature over the tallied rows."""
+        gaps, step = 1 - tally.n_known / tally.n_rows, self.fill - tally.mean
+        variance = tally.squares / tally.n_rows + gaps * (1 - gaps) * step**2
+        means = [tally.mean + gaps * step - self.origin, gaps]
+        spreads = [variance**0.5 * (tally.low < tally.high), (gaps * (1 - gaps)) ** 0.5]
+        return means[: 1 + self.flags_missing], spreads[: 1 + self.flags_missing]
 
     def names(self) -> list[str]:
         since = (
@@ -60,16 +71,26 @@ class CategoryEncoding:
     rare: list[str]
 
     @classmethod
-    def learn(cls, variable: Variable, levels: Levels) -> Self | None:
-        counts = np.bincount(levels.codes, minlength=len(levels.keys))
+    def learn(cls, tally: LevelTally) -> Self | None:
+        counts = tally.counts
         common = np.sort(np.argsort(-counts, kind="stable")[:MAX_LEVELS])
         common = common[counts[common] > 1]
         # Mostly distinct values are ids or free text.
-        if np.count_nonzero(counts) < 2 or counts[common].sum() < 0.1 * len(levels.codes):
+        if np.count_nonzero(counts) < 2 or counts[common].sum() < 0.1 * tally.n_rows:
             return None
-        rare = np.setdiff1d(np.flatnonzero(counts), common)
-        keys, labels = [levels.keys[k] for k in common], [levels.names[k] for k in common]
-        return cls(variable.column, variable.part, keys, labels, [levels.keys[k] for k in rare])
+        if tally.overflowed:
+            raise ValueError(
+                f"Column {tally.column!r} has over {MAX_DISTINCT:,} different values, which is the "
+                "limit for a category: leave it out with --drop."
+            )
+        keys, labels = tally.levels[common].select("key", "name")
+        rare = tally.levels["key"].gather(np.setdiff1d(np.flatnonzero(counts), common))
+        return cls(tally.column, tally.part, keys.to_list(), labels.to_list(), rare.to_list())
+
+    def moments(self, tally: LevelTally) -> tuple[list[float], list[float]]:
+        counts = np.bincount(self.places(tally.keys) + 1, tally.counts, len(self.keys) + 2)
+        shares = counts[1 + self._skipped() :][: len(self.names())] / tally.n_rows
+        return shares.tolist(), np.sqrt(shares * (1 - shares)).tolist()
 
     def _skipped(self) -> int:
         return int(len(self.keys) + bool(self.rare) == 2)
@@ -79,15 +100,15 @@ class CategoryEncoding:
         labels = self.labels + ["(rare)"] * bool(self.rare)
         return [f"{title} = {label}" for label in labels[self._skipped() :]]
 
-    def places(self, levels: Levels) -> np.ndarray:
-        """The indicator of each of the `levels`, or -1 for a new one."""
+    def places(self, keys: list[str]) -> np.ndarray:
+        """The indicator of each of these levels, or -1 for a new one."""
         known = dict.fromkeys(self.rare, len(self.keys)) | {
             key: k for k, key in enumerate(self.keys)
         }
-        return np.array([known.get(key, -1) for key in levels.keys])
+        return np.array([known.get(key, -1) for key in keys])
 
     def write(self, levels: Levels, out: np.ndarray) -> None:
-        places = self.places(levels)[levels.codes]
+        places = self.places(levels.keys)[levels.codes]
         out[:] = places[:, None] == np.arange(out.shape[1]) + self._skipped()
         out[places < 0] = np.nan
 
@@ -111,50 +132,47 @@ class Recipe:
 
     @classmethod
     def learn(cls, variables: list[Variable], rows: np.ndarray) -> "Recipe":
+        return cls.from_tallies(tallies_of(variables, rows))
+
+    @classmethod
+    def from_tallies(cls, tallies: list[Tally]) -> "Recipe":
         encodings: list[NumberEncoding | CategoryEncoding] = []
         centre, spread, is_number, span = [], [], [], 0.0
-        for variable in variables:
-            values = _take(variable, rows)
-            encoding: NumberEncoding | CategoryEncoding | None = None
-            if isinstance(values, np.ndarray):
-                encoding = NumberEncoding.learn(variable, values)
-                span = float(np.nanmax(values) - np.nanmin(values)) if encoding else 0.0
-            elif variable.part == "category" or span >= _SHORTEST_SPAN[variable.part]:
-                encoding = CategoryEncoding.learn(variable, values)
+        for tally in tallies:
+            encoding: Any = None
+            if isinstance(tally, NumberTally):
+                encoding = NumberEncoding.learn(tally)
+                span = tally.high - tally.low if encoding else 0.0
+            elif tally.part == "category" or span >= _SHORTEST_SPAN[tally.part]:
+                encoding = CategoryEncoding.learn(tally)
             if encoding is not None:
-                block = np.empty((len(rows), len(encoding.names())), order="F")
-                encoding.write(values, block)  # type: ignore[arg-type]
+                means, spreads = encoding.moments(tally)
                 encodings.append(encoding)
-                centre += block.mean(axis=0).tolist()
-                spread += np.where(np.ptp(block, axis=0) > 0, block.std(axis=0), 0.0).tolist()
-                is_number += [isinstance(encoding, NumberEncoding)] + [False] * (block.shape[1] - 1)
+                centre += means
+                spread += spreads
+                is_number += [isinstance(tally, NumberTally)] + [False] * (len(means) - 1)
         scale = np.where(np.array(is_number, bool) & (np.array(spread) > 0), spread, 1.0)
         return cls(encodings, np.array(centre), np.array(spread), scale)
 
     def extended(self, variables: list[Variable], rows: np.ndarray) -> "Recipe":
-        """This recipe, followed by features for the new categories and unused columns of `rows`."""
+        return self.extended_by(tallies_of(variables, rows))
+
+    def extended_by(self, tallies: list[Tally]) -> "Recipe":
+        """This recipe, followed by features for new categories and for columns that it did not use."""
         used, known = self.kinds(), self._known_levels()
-        more = Recipe.learn(
-            [variable for variable in variables if variable.column not in used], rows
-        )
+        more = Recipe.from_tallies([tally for tally in tallies if tally.column not in used])
         added: list[NumberEncoding | CategoryEncoding] = []
         shares: list[float] = []
-        for variable in variables:
-            if (
-                variable.part == "category"
-                and variable.column in used
-                and isinstance(levels := variable.values, Levels)
-            ):
-                counts = np.bincount(levels.codes[rows], minlength=len(levels.keys))
-                new = [
-                    k
-                    for k in np.argsort(-counts, kind="stable")
-                    if counts[k] > 1 and levels.keys[k] not in known[variable.column]
-                ][:MAX_LEVELS]
-                if new:
-                    keys, labels = [levels.keys[k] for k in new], [levels.names[k] for k in new]
-                    added.append(AddedLevels(variable.column, variable.part, keys, labels, []))
-                    shares += (counts[new] / len(rows)).tolist()
+        for tally in tallies:
+            if tally.part == "category" and tally.column in used and isinstance(tally, LevelTally):
+                is_new = ~pl.col("key").is_in(known[tally.column]) & (pl.col("count") > 1)
+                new = tally.levels.filter(is_new).sort(
+                    "count", descending=True, maintain_order=True
+                )
+                keys, labels, counts = (column.to_list() for column in new.head(MAX_LEVELS))
+                if keys:
+                    added.append(AddedLevels(tally.column, tally.part, keys, labels, []))
+                    shares += [count / tally.n_rows for count in counts]
         share = np.array(shares)
         return Recipe(
             self.encodings + added + more.encodings,
@@ -180,47 +198,58 @@ class Recipe:
 
     def read(self, table: Table, keep_case: bool) -> list[Variable]:
         """Read a new table's columns as the kinds that they were in training."""
-        kinds = self.kinds().items()
-        return [v for name, kind in kinds for v in read_variables(table, name, kind, keep_case)]
+        return variables_of(table, self.kinds(), keep_case)
 
     def design(self, variables: list[Variable], rows: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         """The estimators' X for `rows`: the task, then the features (a zero, if there are none)."""
         width = 1 + max(len(self.centre), 1)
         what = f"A table of {len(rows):,} rows and {width - 1:,} features"
-        require_memory(1.0 * len(rows) * width, what, "leave columns out with --drop")
-        X, start = np.zeros((len(rows), width)), 0
+        require_memory(2.0 * len(rows) * width, what, "leave columns out with --drop")
+        # Filled a feature at a time, and turned only at the end.
+        X, start = np.zeros((len(rows), width), order="F"), 0
         X[:, 0] = tasks[rows]
         by_name = {variable[:2]: variable for variable in variables}
         for encoding in self.encodings:
             span = slice(start, start := start + len(encoding.names()))
-            block = np.empty((len(rows), span.stop - span.start), order="F")
+            block = X[:, 1:][:, span]
             encoding.write(_take(by_name[encoding.column, encoding.part], rows), block)  # type: ignore[arg-type]
-            X[:, 1:][:, span] = np.nan_to_num((block - self.centre[span]) / self.scale[span])
-        return X
+            block -= self.centre[span]
+            block /= self.scale[span]
+            block[np.isnan(block)] = 0.0
+        return np.ascontiguousarray(X)
 
-    def surprises(self, variables: list[Variable]) -> list[str]:
+    def features(self, table: Table, keep_case: bool) -> np.ndarray:
+        """The design of a table with no tasks."""
+        return self.features_of(self.read(table, keep_case), len(table.frame))
+
+    def features_of(self, variables: list[Variable], n_rows: int) -> np.ndarray:
+        return self.design(variables, np.arange(n_rows), np.zeros(n_rows))[:, 1:]
+
+    def surprises(self, variables: list[Variable]) -> list[Remark]:
+        return self.surprises_in(tallies_of(variables, with_median=False))
+
+    def surprises_in(self, tallies: list[Tally]) -> list[Remark]:
         """What new rows hold that training did not."""
-        by_name, found = {variable[:2]: variable.values for variable in variables}, []
+        by_name, found = {tally[:2]: tally for tally in tallies}, []
         for encoding in self.encodings:
-            values = by_name[encoding.column, encoding.part]
-            gaps = int(np.isnan(values).sum()) if isinstance(values, np.ndarray) else 0
+            name, tally = encoding.column, by_name[encoding.column, encoding.part]
+            gaps = tally.n_rows - tally.n_known if isinstance(tally, NumberTally) else 0
             if gaps and isinstance(encoding, NumberEncoding) and not encoding.flags_missing:
                 found.append(
-                    f"{encoding.column!r} is missing in {gaps:,} row(s), which get its median."
-                )
-        for column, known in self._known_levels().items():
-            if isinstance(levels := by_name[column, "category"], Levels):
-                new = levels.codes[
-                    np.array([key not in known for key in levels.keys])[levels.codes]
-                ]
-                if len(new):
-                    found.append(
-                        f"{column!r} has a value that training did not in {len(new):,} row(s), "
-                        f"such as {levels.names[new[0]]!r}; they count as an average one."
+                    Remark(
+                        ("gaps", name), f"{name!r} is missing in ", gaps, ", which get its median."
                     )
+                )
+        for name, known in self._known_levels().items():
+            if isinstance(tally := by_name[name, "category"], LevelTally):
+                new = tally.levels.filter(~pl.col("key").is_in(known), pl.col("count") > 0)
+                if len(new):
+                    before = f"{name!r} has a value that training did not in "
+                    after = f", such as {new['name'][0]!r}; they count as an average one."
+                    found.append(Remark(("levels", name), before, int(new["count"].sum()), after))
         return found
 
-    def describe(self, variables: list[Variable]) -> list[str]:
+    def describe(self, columns: Iterable[str]) -> list[str]:
         """A sentence for each thing that was done to the training columns."""
         groups: dict[str, list[str]] = {}
         dates: dict[str, list[str]] = {}
@@ -242,17 +271,11 @@ class Recipe:
                 groups.setdefault("Gaps filled with the median, and flagged", []).append(name)
         groups["Dates"] = [f"{name} ({', '.join(parts)})" for name, parts in dates.items()]
         used = self.kinds()
-        unused = dict.fromkeys(v.column for v in variables if v.column not in used)
+        unused = dict.fromkeys(name for name in columns if name not in used)
         groups["Left out, as constant, empty or different in nearly every row"] = list(unused)
-        return [f"{title}: {_some(names)}." for title, names in groups.items() if names]
+        return [f"{title}: {listing(names, 20, str)}." for title, names in groups.items() if names]
 
 
 def _take(variable: Variable, rows: np.ndarray) -> np.ndarray | Levels:
     values = variable.values
     return values._replace(codes=values.codes[rows]) if isinstance(values, Levels) else values[rows]
-
-
-def _some(names: list[str], most: int = 20) -> str:
-    return ", ".join(names[:most]) + (
-        f" and {len(names) - most:,} more" if len(names) > most else ""
-    )

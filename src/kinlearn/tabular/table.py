@@ -2,13 +2,15 @@
 
 import difflib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
 from kinlearn._base.validation import check_choice
+
+_MARKS, _ORDERS = [".", ","], ["dmy", "mdy", "ymd"]
 
 
 @dataclass(frozen=True)
@@ -18,12 +20,22 @@ class Dialect:
     encoding: str | None = None
     decimal: str | None = None
     date_order: str | None = None
+    # Columns' own marks and orders, where other pieces of the file have shown them.
+    settled: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.decimal is not None:
-            check_choice("--decimal", self.decimal, [".", ","])
+            check_choice("--decimal", self.decimal, _MARKS)
         if self.date_order is not None:
-            check_choice("--date-order", self.date_order, ["dmy", "mdy", "ymd"])
+            check_choice("--date-order", self.date_order, _ORDERS)
+
+    def decimal_of(self, column: str) -> str | None:
+        own = self.settled.get(column)
+        return self.decimal or (own if own in _MARKS else None)
+
+    def date_order_of(self, column: str) -> str | None:
+        own = self.settled.get(column)
+        return self.date_order or (own if own in _ORDERS else None)
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,33 @@ class Table:
     separator: str | None = None  # None where the source stores numbers as numbers
     notes: tuple[str, ...] = ()
 
+    @property
+    def preview(self) -> "Table":
+        """The rows from which to tell what the columns are: here, all."""
+        return self
+
+    @classmethod
+    def stacked(cls, tables: Sequence["Table"]) -> "Table":
+        """The rows of tables that have the same columns, in types that hold them all."""
+        try:
+            frame = pl.concat((table.frame for table in tables), how="vertical_relaxed")
+        except pl.exceptions.PolarsError as error:
+            reason = str(error).splitlines()[0]
+            raise ValueError(
+                f"{tables[0].name} and the files beside it have clashing types ({reason})."
+            ) from error
+        return replace(
+            tables[0],
+            frame=frame,
+            row_numbers=np.concatenate([table.row_numbers for table in tables]),
+            notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
+        )
+
+    def cut(self, n_rows: int) -> Iterator["Table"]:
+        for first in range(0, len(self.frame), n_rows):
+            part = slice(first, first + n_rows)
+            yield replace(self, frame=self.frame[part], row_numbers=self.row_numbers[part])
+
     def column(self, name: str) -> pl.Series:
         """The column of this name, or else the only one that differs by case or spacing."""
         if name in self.frame.columns:
@@ -45,6 +84,11 @@ class Table:
         if not matches:
             raise ValueError(no_such_column(self.name, name, self.frame.columns))
         return self.frame[matches[0]]
+
+    def others(self, names: Sequence[str]) -> list[str]:
+        """The columns besides these."""
+        named = {self.column(name).name for name in names}
+        return [name for name in self.frame.columns if name not in named]
 
     def keep(self, wanted: np.ndarray) -> "Table":
         return replace(self, frame=self.frame.filter(wanted), row_numbers=self.row_numbers[wanted])
@@ -61,16 +105,16 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
 
 
-def listing(values: Sequence[str], most: int = 8) -> str:
+def _short(text: str) -> str:
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def listing(values: Sequence[str], most: int = 8, show: Callable[[str], str] = _short) -> str:
     more = f" and {len(values) - most:,} more" if len(values) > most else ""
-    return ", ".join(map(_short, values[:most])) + more
+    return ", ".join(map(show, values[:most])) + more
 
 
 def no_such_column(source: str, name: str, columns: Sequence[str]) -> str:
     close = difflib.get_close_matches(str(name), columns, n=1)
     hint = f"did you mean {close[0]!r}?" if close else f"it has {listing(columns, 12)}."
     return f"{source} has no column {name!r}; {hint}"
-
-
-def _short(text: str) -> str:
-    return repr(text if len(text) <= 40 else text[:37] + "...")

@@ -13,7 +13,9 @@ from kinlearn.tabular.table import Table, listing
 from kinlearn.tabular.text import MISSING, Levels, read_levels, value_text
 
 Kind = Literal["number", "category", "date"]
+Kinds = dict[str, Kind]
 
+ADVICE = "; correct it, or name the column in --categorical or --drop"
 MAX_COLUMNS = 5000
 _SAMPLE = 2000
 _CYCLES = {
@@ -77,32 +79,40 @@ def read_variables(
     return variables
 
 
+def variables_of(table: Table, kinds: Kinds, keep_case: bool, advice: str = "") -> list[Variable]:
+    pairs = kinds.items()
+    return [v for name, kind in pairs for v in read_variables(table, name, kind, keep_case, advice)]
+
+
+def infer_kinds(table: Table, names: Sequence[str], categorical: Sequence[str]) -> Kinds:
+    if len(names) > MAX_COLUMNS:
+        raise ValueError(f"{table.name} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
+    categories = {table.column(name).name for name in categorical}
+    kinds = {name: infer_kind(table, table.column(name)) for name in names}
+    return {name: "category" if name in categories else kind for name, kind in kinds.items()}
+
+
 def read_columns(
     table: Table, names: Sequence[str], categorical: Sequence[str], keep_case: bool
 ) -> tuple[list[Variable], list[str]]:
     """The variables of the columns `names`, and notes on how they were read."""
-    if len(names) > MAX_COLUMNS:
-        raise ValueError(f"{table.name} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
-    categories = {table.column(name).name for name in categorical}
-    advice = "; correct it, or name the column in --categorical or --drop"
-    variables, notes = [], []
-    for name in names:
-        kind = infer_kind(table, table.column(name))
-        variables += read_variables(
-            table, name, "category" if name in categories else kind, keep_case, advice
-        )
+    variables = variables_of(table, infer_kinds(table, names, categorical), keep_case, ADVICE)
+    warn_of_doubts(variables)
+    return variables, [note for name, _, values in variables for note in case_notes(name, values)]
+
+
+def warn_of_doubts(variables: list[Variable]) -> None:
     for name, part, values in variables:
-        notes += case_notes(name, values)
         if part == "number" and isinstance(values, np.ndarray) and (doubt := _doubt(name, values)):
-            warnings.warn(f"Column {name!r} {doubt}.", stacklevel=4)
-    return variables, notes
+            warnings.warn(f"Column {name!r} {doubt}.", stacklevel=5)
 
 
-def case_notes(name: str | None, values: np.ndarray | Levels) -> list[str]:
-    if not (isinstance(values, Levels) and values.respelled):
+def case_notes(name: str | None, values: object) -> list[str]:
+    """Of a column's values, or of their tally."""
+    if not (respelled := getattr(values, "respelled", None)):
         return []
     return [
-        f"In {name}, spellings of {listing(values.respelled, 3)} that differ by letter case were "
+        f"In {name}, spellings of {listing(respelled, 3)} that differ by letter case were "
         "merged (--keep-case keeps them apart)."
     ]
 

@@ -19,6 +19,35 @@ _SHARES = np.geomspace(1, 1e-3, 22)
 _LARGEST_INTERCEPT_PENALTY = 1e4
 
 
+def intercept_prior(
+    tasks: np.ndarray,
+    weights: np.ndarray,
+    errors: np.ndarray,
+    curvatures: np.ndarray,
+    logistic: bool,
+    n_rows: float | None = None,
+) -> float:
+    """Noise variance over the variance of the tasks' shifts, by the method of moments.
+
+    That is for how many rows the prior on a shift counts; infinite if the tasks show no shift.
+    `errors` and `curvatures` are (rows, planes). `n_rows` is the sum of the weights, by default.
+    """
+    tasks = np.unique(tasks, return_inverse=True)[1]
+    pulls, masses = (
+        np.array([np.bincount(tasks, weights * column) for column in values.T])
+        for values in (errors, curvatures + 1e-12)
+    )
+    spare = (n_rows or round(weights.sum())) - pulls.shape[1]
+    if logistic:  # weights say how rows compare, so the noise in a sum follows their squares
+        noise = (weights**2 @ curvatures).sum() / masses.sum()
+    elif spare > 0:
+        noise = weights @ (errors[:, 0] - (pulls / masses)[0, tasks]) ** 2 / spare
+    else:
+        return np.inf
+    variance = (np.sum(pulls**2 / masses) - noise * pulls.size) / masses.sum()
+    return float(noise / variance) if variance > 0 else np.inf
+
+
 class Departures:
     """The pooled fit of `batch`, which holds all `rows`, and the tasks' fits that start from it."""
 
@@ -47,8 +76,7 @@ class Departures:
             *rows, spec._replace(intercept_penalty=factor * spec.intercept_penalty)
         ), factor
 
-    def estimate_intercept_penalty(self) -> float:
-        """Noise variance over the variance of the tasks' levels, by the method of moments."""
+    def estimate_intercept_penalty(self, n_rows: int) -> float:
         X, y, weights = self.rows
         scores = X @ self.pooled.coefs[0].T + self.pooled.intercepts[0]
         if self.pooled_spec.logistic:
@@ -58,21 +86,10 @@ class Departures:
             spreads = (chances * (1 - chances))[:, -n_planes:]
         else:
             errors, spreads = y[:, None] - scores, np.ones_like(scores)
-        pulls, masses = (
-            np.array([np.bincount(self.tasks, weights * column) for column in values.T])
-            for values in (errors, spreads + 1e-12)
-        )
-        noise = 1.0
-        if not self.pooled_spec.logistic:
-            within = errors[:, 0] - (pulls / masses)[0, self.tasks]
-            noise = weights @ within**2 / max(len(y) - len(self.members), 1)
-        # Weights say how rows compare, so the noise in a sum follows their squares.
-        squares = np.array([np.bincount(self.tasks, weights**2 * column) for column in spreads.T])
-        noise *= squares.sum() / masses.sum() if self.pooled_spec.logistic else 1.0
-        variance = (np.sum(pulls**2 / masses) - noise * pulls.size) / masses.sum()
-        if len(self.members) == 1 or variance <= 0 or len(y) == len(self.members):
-            return _LARGEST_INTERCEPT_PENALTY
-        return float(min(noise / variance / self.mean_mass, _LARGEST_INTERCEPT_PENALTY))
+        logistic = self.pooled_spec.logistic
+        prior = intercept_prior(self.tasks, weights, errors, spreads, logistic, n_rows)
+        prior = prior / self.mean_mass if 1 < len(self.members) < n_rows else np.inf
+        return min(prior, _LARGEST_INTERCEPT_PENALTY)
 
     def tune(self, intercept_penalty: float, folds: list[Fold], random_state: Any) -> float:
         """The largest task_alpha whose held-out loss is within a standard error of the least.

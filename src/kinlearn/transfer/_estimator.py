@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_clas
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from kinlearn._base.spread import is_spread, lazy
 from kinlearn._base.threads import Workers
 from kinlearn._base.validation import check_choice, check_count, check_number, dense
 from kinlearn.transfer import _inputs, _search
@@ -18,6 +19,10 @@ from kinlearn.transfer._search import Rows
 
 def probabilities(scores: np.ndarray) -> np.ndarray:
     return expit(np.outer(scores, [-1, 1])) if scores.ndim == 1 else softmax(scores, axis=1)
+
+
+def per_class(classifier: Any) -> np.ndarray:
+    return np.empty((0, len(classifier.classes_)))
 
 
 class TransferEstimator(BaseEstimator):
@@ -70,9 +75,21 @@ class TransferEstimator(BaseEstimator):
         """The classes, if any, and y as the solver takes it."""
         return None, _inputs.as_numbers("y", y)
 
-    def _problem(self, X: Any, y: Any, sample_weight: Any) -> tuple[Rows, Spec, np.ndarray]:
-        """The rows of positive weight, what to solve on them, and all rows' weights."""
-        features, y, all_weights = _inputs.check_rows(X, y, sample_weight)
+    def _problem(
+        self, X: Any, y: Any, sample_weight: Any, folds: tuple[int, int] | None = None
+    ) -> tuple[Rows, Spec, Any]:
+        """The rows of positive weight, what to solve on them, and all rows' weights.
+
+        For partitioned rows these are stand-ins, and the last result is the fold of each.
+        """
+        if is_spread(X):
+            if is_classifier(self):
+                _inputs.refuse_logistic(X)
+            X, data = _inputs.condensed(X, y, sample_weight, folds)
+            features, y, all_weights, extra = data.features, data.y, data.weights, data.folds
+        else:
+            features, y, all_weights = _inputs.check_rows(X, y, sample_weight)
+            extra = all_weights
         validate_data(self, X, skip_check_array=True)
         features, y, weights = _inputs.weighted_rows(features, y, all_weights)
         classes, y = self._encode(y)
@@ -80,7 +97,7 @@ class TransferEstimator(BaseEstimator):
         spec, self.lost_features_ = _inputs.check_spec(
             vars(self), features.shape[1], names, classes
         )
-        return Rows(features, y, weights), spec, all_weights
+        return Rows(features, y, weights), spec, extra
 
     def _keep_last(self, path: TransferPath, spec: Spec) -> Self:
         plane = slice(None) if spec.logistic else 0
@@ -105,6 +122,7 @@ class TransferEstimator(BaseEstimator):
 
 
 class Regressor(RegressorMixin, TransferEstimator):
+    @lazy(lambda self: np.empty(0))
     def predict(self, X: Any) -> np.ndarray:
         return self._scores(X)
 
@@ -116,18 +134,22 @@ class Classifier(ClassifierMixin, TransferEstimator):
         self.classes_, labels = _inputs.number_classes(y, self.classes)
         return self.classes_, labels
 
+    @lazy(lambda self: per_class(self) if len(self.classes_) > 2 else np.empty(0))
     def decision_function(self, X: Any) -> np.ndarray:
         """The log odds of `classes_[1]`; with more classes, a score per class."""
         scores = self._scores(X)
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
+    @lazy(per_class)
     def predict_proba(self, X: Any) -> np.ndarray:
         return probabilities(self.decision_function(X))
 
+    @lazy(per_class)
     def predict_log_proba(self, X: Any) -> np.ndarray:
         scores = self.decision_function(X)
         return log_softmax(np.outer(scores, [0, 1]) if scores.ndim == 1 else scores, axis=1)
 
+    @lazy(lambda self: self.classes_[:0])
     def predict(self, X: Any) -> np.ndarray:
         scores = self.decision_function(X)
         return self.classes_[
@@ -169,9 +191,14 @@ class Searching(TransferEstimator):
         cap = (
             np.inf if self.max_changes is None else check_count("max_changes", self.max_changes, 0)
         )
-        rows, spec, all_weights = self._problem(X, y, sample_weight)
-        strata = rows.y if spec.logistic else None
-        folds = _search.make_folds(self.cv, rows, all_weights, strata, self.random_state, groups)
+        if is_spread(X):
+            plan = _search.plan_folds(self.cv if groups is None else None, self.random_state)
+            rows, spec, numbers = self._problem(X, y, sample_weight, plan)
+            folds = _search.folds_by_number(numbers)
+        else:
+            rows, spec, given = self._problem(X, y, sample_weight)
+            strata = rows.y if spec.logistic else None
+            folds = _search.make_folds(self.cv, rows, given, strata, self.random_state, groups)
         batch = Batch(*rows, spec)
         transfers, alphas = self._grid(batch)
         with Workers(self.n_jobs) as workers:

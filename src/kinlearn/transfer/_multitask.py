@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from kinlearn._base.memory import require_memory
+from kinlearn._base.spread import is_spread, lazy
 from kinlearn._base.threads import Workers
 from kinlearn._base.validation import check_count, check_number, check_row_weights
 from kinlearn.multitask._estimator import (
@@ -18,7 +19,7 @@ from kinlearn.multitask._estimator import (
 from kinlearn.transfer import _inputs, _search
 from kinlearn.transfer._batch import Batch, Spec
 from kinlearn.transfer._departures import Departures
-from kinlearn.transfer._estimator import probabilities
+from kinlearn.transfer._estimator import per_class, probabilities
 from kinlearn.transfer._search import Fold, Rows
 
 _N_ALPHAS = 40
@@ -43,6 +44,15 @@ class _PooledThenTransferred(MultiTaskEstimator):
             losses = _search.fold_losses(rows, batch.spec, folds, [0.0], alphas[None], workers)[0]
         return float(alphas[np.argmin(losses @ [rows.weights[test].sum() for _, test in folds])])
 
+    def _folds(self, data: TrainingSet, n_classes: int, sample_weight: Any) -> list[Fold]:
+        if data.folds is not None:
+            return _search.folds_by_number(data.folds)
+        rows, given = Rows(data.features, data.y, data.weights), data.weights
+        if data.rows is not None:
+            given = check_row_weights(sample_weight, len(sample_weight))
+        strata = data.tasks * n_classes + data.y if n_classes else data.tasks
+        return _search.make_folds(self.cv, rows, given, strata, self.random_state)
+
     def _fit(self, data: TrainingSet, n_classes: int, sample_weight: Any) -> Self:
         """`n_classes` is zero for a regression."""
         rows, n_features = Rows(data.features, data.y, data.weights), data.features.shape[1]
@@ -58,18 +68,14 @@ class _PooledThenTransferred(MultiTaskEstimator):
             tol=check_number("tol", self.tol, 0, above=True),
             max_iter=check_count("max_iter", self.max_iter),
         )
-        given = (
-            data.weights
-            if data.rows is None
-            else check_row_weights(sample_weight, len(sample_weight))
-        )
-        strata = data.tasks * n_classes + data.y if n_classes else data.tasks
-        folds = _search.make_folds(self.cv, rows, given, strata, self.random_state)
+        folds = self._folds(data, n_classes, sample_weight)
         batch = Batch(*rows, spec)
         self.alpha_ = self._pooled_alpha(batch, rows, folds)
         departures = Departures(batch, rows, data.tasks, self.alpha_)
         if is_auto(self.intercept_penalty):
-            self.intercept_penalty_ = departures.estimate_intercept_penalty()
+            self.intercept_penalty_ = departures.estimate_intercept_penalty(
+                data.n_rows or len(data.y)
+            )
         else:
             name = "intercept_penalty, unless it is 'auto',"
             self.intercept_penalty_ = check_number(name, self.intercept_penalty, 0)
@@ -159,9 +165,11 @@ class MultiTaskTransferLasso(RegressorMixin, _PooledThenTransferred):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        data = self._training_set(X, y, sample_weight)
+        folds = _search.plan_folds(self.cv, self.random_state) if is_spread(X) else None
+        data = self._training_set(X, y, sample_weight, folds)
         return self._fit(data._replace(y=_inputs.as_numbers("y", data.y)), 0, sample_weight)
 
+    @lazy(lambda self: np.empty(0))
     def predict(self, X: Any) -> np.ndarray:
         features, tasks = self._query(X)
         return apply_planes(self.planes_, features, tasks)[:, 0]
@@ -210,8 +218,10 @@ class MultiTaskTransferLogisticRegression(MultiTaskClassifier, _PooledThenTransf
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        _inputs.refuse_logistic(X)
         data = self._labelled_set(X, y, sample_weight)
         return self._fit(data, len(self.classes_), sample_weight)
 
+    @lazy(per_class)
     def predict_proba(self, X: Any) -> np.ndarray:
         return probabilities(self.decision_function(X))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kinlearn._base.spread import is_spread
 from kinlearn._base.validation import check_choice, check_count, check_number
 from kinlearn.transfer import _inputs
 from kinlearn.transfer._batch import Batch, TransferPath
@@ -57,6 +58,11 @@ def transfer_path(
     """
     settings = dict(locals())
     names = list(X.columns) if hasattr(X, "columns") else None
+    if is_spread(X):
+        if loss != "squared":
+            _inputs.refuse_logistic(X)
+        data = _inputs.condensed(X, y, sample_weight)[1]
+        X, y, sample_weight = data.features, data.y, data.weights
     X, y, weights = _inputs.weighted_rows(*_inputs.check_rows(X, y, sample_weight))
     if check_choice("loss", loss, ["squared", "logistic"]) == "logistic":
         classes, y = _inputs.number_classes(y, classes)

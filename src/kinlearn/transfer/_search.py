@@ -49,14 +49,25 @@ def make_folds(
             order = order[np.argsort(strata[order], kind="stable")]
         fold = np.empty(n_rows, int)
         fold[order] = np.arange(n_rows) % check_count("cv", cv, 2)
-        folds = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
-    else:
-        kept = given_weights > 0
-        place, y = np.cumsum(kept) - 1, np.zeros(len(kept), rows.y.dtype)
-        y[kept] = rows.y
-        splits = check_cv(cv).split(np.empty((len(kept), 1)), y, groups)
-        folds = [(place[a][kept[a]], place[b][kept[b]]) for a, b in splits]
+        return folds_by_number(fold)
+    kept = given_weights > 0
+    place, y = np.cumsum(kept) - 1, np.zeros(len(kept), rows.y.dtype)
+    y[kept] = rows.y
+    splits = check_cv(cv).split(np.empty((len(kept), 1)), y, groups)
+    folds = [(place[a][kept[a]], place[b][kept[b]]) for a, b in splits]
     return [(train, test) for train, test in folds if len(train) and len(test)]
+
+
+def plan_folds(cv: Any, random_state: Any) -> tuple[int, int]:
+    """The number of folds and a seed, for partitioned rows, which a splitter cannot see."""
+    if not isinstance(cv, Integral):
+        raise ValueError("With a Dask collection, cv must be a number of folds.")
+    return check_count("cv", cv, 2), int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def folds_by_number(fold: np.ndarray) -> list[Fold]:
+    folds = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
+    return folds if len(folds) > 1 else []
 
 
 def summed_losses(path: TransferPath, rows: Rows, logistic: bool) -> np.ndarray:

@@ -1,8 +1,13 @@
 """Checks on options that several commands take."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
+from kinlearn._base import arrays
+from kinlearn._base.spread import Spread
 from kinlearn._base.validation import check_count
+from kinlearn.workflows.resources import Resources
 
 
 def as_list(names: str | Sequence[str]) -> list[str]:
@@ -13,3 +18,16 @@ def check_seed(seed: int) -> int:
     if check_count("--seed", seed, 0) >= 2**32:
         raise ValueError(f"--seed must be below {2**32}, not {seed}.")
     return seed
+
+
+def check_device(device: str | None, resources: Resources) -> None:
+    """A scheduler's workers may have devices that this machine lacks."""
+    if device is not None and resources.scheduler is None:
+        arrays.check_device(device)
+
+
+def on_device(X: Any, device: str | None) -> Any:
+    if device is None:
+        return X
+    move = partial(arrays.to_device, device=device)
+    return X.map(move, move(X.like)) if isinstance(X, Spread) else move(X)

@@ -1,51 +1,56 @@
 """`kinlearn embed`: nonlinear components, and optionally clusters, for each row of a table."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from kinlearn._base.partitions import Partitions
+from kinlearn._base.spread import Spread, row_draws
 from kinlearn._base.validation import check_count, check_number
 from kinlearn.components import RandomizedKernelPCA, RandomizedSpectralClustering
 from kinlearn.evaluation.progress import Listener, Progress
 from kinlearn.kernels.width import median_gamma
 from kinlearn.storage.atomic import PathLike, check_output
 from kinlearn.storage.models import check_model_output, save
-from kinlearn.storage.read import read_table
 from kinlearn.storage.write import check_table_name, write_table
-from kinlearn.tabular.components import EmbeddingModel, features_of
-from kinlearn.tabular.recipe import Recipe
+from kinlearn.tabular.columns import Columns
+from kinlearn.tabular.components import EmbeddingModel
 from kinlearn.tabular.table import Dialect
-from kinlearn.tabular.variables import read_columns
-from kinlearn.workflows._options import as_list, check_seed
+from kinlearn.workflows._options import as_list, check_device, check_seed, on_device
+from kinlearn.workflows.predicting import predict
+from kinlearn.workflows.reporting import check_report, write_report
+from kinlearn.workflows.resources import Resources
+
+_SAMPLE_ROWS = 5000
 
 
 @dataclass(frozen=True)
 class EmbedResult:
-    """The model, and an `embedding` with one row for each of the table's."""
+    """The model, and a `sample` of about 5,000 rows of the `embedding`, or all if there are fewer."""
 
     model: EmbeddingModel
-    embedding: pl.DataFrame
+    n_rows: int
+    cluster_sizes: list[int] | None
+    sample: pl.DataFrame
+    _all_rows: Callable[[], pl.DataFrame] = field(repr=False)
 
-    @property
-    def sample(self) -> pl.DataFrame:
-        """Up to 5,000 rows of the embedding."""
-        return self.embedding.sample(min(self.embedding.height, 5000), seed=0)
+    @cached_property
+    def embedding(self) -> pl.DataFrame:
+        """One row for each of the table's. A large table's are not kept, but computed again."""
+        return self._all_rows()
 
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn embed --json` prints."""
-        estimator, clustering, sizes = self.model.estimator, self.model.clustering, None
-        if clustering is not None:
-            clusters = self.embedding["cluster"].to_numpy()
-            sizes = np.bincount(clusters - 1, minlength=clustering.n_clusters).tolist()
         return {
-            "n_rows": self.embedding.height,
+            "n_rows": self.n_rows,
             "columns": self.model.columns,
-            "gamma": estimator.gamma_,
-            "explained_variance": estimator.explained_variance_.tolist(),
-            "cluster_sizes": sizes,
+            "gamma": self.model.estimator.gamma_,
+            "explained_variance": self.model.estimator.explained_variance_.tolist(),
+            "cluster_sizes": self.cluster_sizes,
             "notes": self.model.notes,
         }
 
@@ -66,6 +71,12 @@ def embed(
     seed: int = 0,
     output: PathLike | None = None,
     save_model: PathLike | None = None,
+    report: PathLike | None = None,
+    out_of_core: bool | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    n_jobs: int | None = None,
+    device: str | None = None,
     progress: Listener | None = None,
 ) -> EmbedResult:
     """Kernel PCA of a table's columns, and spectral clustering if `clusters` is given.
@@ -81,35 +92,76 @@ def embed(
     check_number("--width", width, 1e-6, 1e6)
     check_seed(seed)
     _check_outputs(data, output, save_model)
+    check_report(report, [data, output, save_model])
+    resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 4)
+    check_device(device, resources)
     drop, categorical = as_list(drop), as_list(categorical)
-    table = read_table(data, [*drop, *categorical], Dialect(encoding, decimal, date_order))
-    dropped, n_rows = {table.column(name).name for name in drop}, table.frame.height
-    names = [name for name in table.frame.columns if name not in dropped]
-    variables, notes = read_columns(table, names, categorical, keep_case)
-    recipe = Recipe.learn(variables, np.arange(n_rows))
-    if not recipe.encodings:
-        raise ValueError(f"{table.name} has no column of numbers, dates or categories that varies.")
-    if clusters is not None and clusters > n_rows:
-        raise ValueError(f"{table.name} has {n_rows:,} rows, too few for {clusters:,} clusters.")
+    dialect = Dialect(encoding, decimal, date_order)
+    with resources.running(data, meter):
+        meter.begin("Reading the table")
+        source = resources.open(data, [*drop, *categorical], dialect)
+        columns = Columns.read(source, source.preview.others(drop), categorical, keep_case, seed)
+        recipe, n_rows = columns.recipe(list(columns.kinds)), columns.n_rows
+        if not recipe.encodings:
+            raise ValueError(
+                f"{source.name} has no column of numbers, dates or categories that varies."
+            )
+        if clusters is not None and clusters > n_rows:
+            raise ValueError(
+                f"{source.name} has {n_rows:,} rows, too few for {clusters:,} clusters."
+            )
 
-    X, meter = features_of(recipe, variables, n_rows), Progress(progress, 2 + bool(clusters))
-    gamma = median_gamma(X, np.random.default_rng(seed)) / width**2
-    settings: dict[str, Any] = {"n_features": n_features, "gamma": gamma, "random_state": seed}
-    meter.begin("Finding components")
-    estimator, clustering = RandomizedKernelPCA(components, **settings).fit(X), None
-    if clusters is not None:
-        meter.begin("Finding clusters")
-        clustering = RandomizedSpectralClustering(clusters, **settings).fit(X)
-    meter.begin("Embedding the rows")
-    notes = [*table.notes, *notes, *recipe.describe(variables)]
-    model = EmbeddingModel(recipe, keep_case, estimator, clustering, notes)
-    result = EmbedResult(model, model.describe_rows(X))
-    if output is not None:
-        write_table(result.embedding, output)
+        meter.plan(2 + bool(clusters))
+        meter.begin("Finding components")
+        X = columns.features(recipe)
+        gamma = median_gamma(X, np.random.default_rng(seed)) / width**2
+        settings: dict[str, Any] = {"n_features": n_features, "gamma": gamma, "random_state": seed}
+        X = on_device(X, device)
+        estimator, clustering = RandomizedKernelPCA(components, **settings).fit(X), None
+        if clusters is not None:
+            meter.begin("Finding clusters")
+            clustering = RandomizedSpectralClustering(clusters, **settings).fit(X)
+        meter.begin("Embedding the rows")
+        notes = [*columns.notes, *recipe.describe(columns.kinds), *columns.reading_notes(recipe)]
+        model = EmbeddingModel(recipe, keep_case, estimator, clustering, notes)
+        again = partial(
+            predict, model, data, encoding=encoding, decimal=decimal, date_order=date_order
+        )
+        result = _embed_rows(model, X, output, again)
     if save_model is not None:
         save(model, save_model)
+    if report is not None:
+        write_report(result, report)
     meter.finish()
     return result
+
+
+def _embed_rows(
+    model: EmbeddingModel, X: Any, output: PathLike | None, again: Callable[[], pl.DataFrame]
+) -> EmbedResult:
+    is_large, n_rows = isinstance(X, Spread), X.shape[0]
+    parts = (
+        X.map(model.describe_rows, None).parts
+        if is_large
+        else Partitions.of([X]).map(model.describe_rows)
+    )
+    sizes, samples = np.zeros(model.clustering.n_clusters if model.clustering else 0, int), []
+
+    def frames() -> Iterator[pl.DataFrame]:
+        start = 0
+        for frame in (frame for frame in parts if frame is not None):
+            if len(sizes):
+                sizes[:] += np.bincount(frame["cluster"].to_numpy() - 1, minlength=len(sizes))
+            draws = row_draws(0, start, len(frame))
+            samples.append(frame.filter(draws < _SAMPLE_ROWS / n_rows))
+            start += len(frame)
+            yield frame
+
+    held = None if is_large and output is not None else pl.concat(frames())
+    if output is not None:
+        write_table(frames() if held is None else held, output)
+    all_rows = again if held is None else held.clone
+    return EmbedResult(model, n_rows, sizes.tolist() or None, pl.concat(samples), all_rows)
 
 
 def _check_outputs(data: Any, output: PathLike | None, save_model: PathLike | None) -> None:

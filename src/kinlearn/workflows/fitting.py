@@ -1,8 +1,8 @@
 """`kinlearn fit`: from a raw table to a tuned model and an honest comparison."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, is_dataclass
-from typing import Any
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
@@ -13,16 +13,21 @@ from kinlearn.evaluation.comparison import TITLES, Comparison
 from kinlearn.evaluation.metrics import Difference
 from kinlearn.evaluation.progress import Listener, Progress
 from kinlearn.evaluation.splits import Splitter, parse_split
-from kinlearn.evaluation.tuning import COSTLY_COEFFICIENTS, SVMS, Choice, Tuner, tuning_rows
+from kinlearn.evaluation.tuning import SVMS, Choice, Tuner, is_costly, tuning_rows
 from kinlearn.kernels.functions import KERNELS
 from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.models import check_model_output, save
 from kinlearn.storage.read import read_table
-from kinlearn.tabular.dataset import Dataset, read_dataset
+from kinlearn.tabular.dataset import Dataset, has_numeric_target, read_dataset
+from kinlearn.tabular.large import LargeTable
+from kinlearn.tabular.large_dataset import LargeDataset, read_large_dataset
 from kinlearn.tabular.model import TableModel
 from kinlearn.tabular.recipe import Recipe
-from kinlearn.tabular.table import Dialect
+from kinlearn.tabular.table import Dialect, Table
+from kinlearn.tabular.text import Levels
 from kinlearn.workflows._options import as_list, check_seed
+from kinlearn.workflows.reporting import check_report, write_report
+from kinlearn.workflows.resources import Resources
 from kinlearn.workflows.showing import overview
 
 _FINAL_TOL = 1e-5
@@ -67,76 +72,167 @@ def fit(
     date_order: str | None = None,
     seed: int = 0,
     output: PathLike | None = None,
+    report: PathLike | None = None,
+    out_of_core: bool | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    n_jobs: int | None = None,
     progress: Listener | None = None,
 ) -> FitResult:
     """Tune and fit a model for each task of a table, and compare it with simpler ones.
 
-    `data` is a path (CSV, TSV, Parquet or xlsx) or a pandas or Polars data frame. The other
-    arguments are the options of `kinlearn fit`. The model is saved if `output` is given, and
-    `progress` is called with what is being done and the share done so far.
+    `data` is a path (CSV, TSV, Parquet, a folder of Parquet, or xlsx) or a pandas or Polars data
+    frame. The other arguments are the options of `kinlearn fit`. The model is saved if `output` is
+    given, and `progress` is called with what is being done and the share done so far.
     """
     check_choice("--model", model, ["auto", *TITLES])
     check_choice("--kernel", kernel, KERNELS)
     kind, time = parse_split(split)
+    check_seed(seed)
     if output is not None:
         check_model_output(output, [data])
-
+    check_report(report, [data, output])
+    resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 2)
     drop, categorical = as_list(drop), as_list(categorical)
     named = [name for name in (target, task, time, *drop, *categorical) if name]
-    table = read_table(data, named, Dialect(encoding, decimal, date_order))
-    dataset = read_dataset(table, target, task, time, drop, categorical, target_type, keep_case)
-    families = _families(dataset, model, kernel)
-    splitter = Splitter(dataset, kind, check_seed(seed))
-    _check_split(splitter, table.name)
+    dialect = Dialect(encoding, decimal, date_order)
+    reading = (target, task, time, drop, categorical, target_type, keep_case)
+    with resources.running(data, meter):
+        source = resources.open(data, named, dialect)
+        rows: Dataset | LargeDataset | None = None
+        if isinstance(source, LargeTable):
+            meter.begin("Reading the table in pieces")
+            # A numeric target may yet turn out to have two values, which only the census can tell.
+            is_number = has_numeric_target(source.preview, target, target_type)
+            if not _needs_memory(not is_number, model, kernel, resources, data):
+                rows = read_large_dataset(source, *reading, seed)
+            if rows is None or _needs_memory(bool(rows.classes), model, kernel, resources, data):
+                source, rows = read_table(data, named, dialect), None
+        if rows is None:
+            assert isinstance(source, Table)
+            rows = read_dataset(source, *reading)
+        settings = _Settings(model, kernel, kind, compare, keep_case, seed, resources.on_dask)
+        result = _fit(rows, source.name, settings, meter)
+    if output is not None:
+        save(result.model, output)
+    if report is not None:
+        write_report(result, report)
+    meter.finish()
+    return result
 
-    rows = np.arange(len(dataset.y))
-    recipe = Recipe.learn(dataset.variables, rows)
-    if not recipe.encodings and task is None:
+
+class _Settings(NamedTuple):
+    model: str
+    kernel: str
+    split: str
+    compare: bool
+    keep_case: bool
+    seed: int
+    on_dask: bool
+
+
+def _needs_memory(
+    has_labels: bool, model: str, kernel: str, resources: Resources, data: Any
+) -> bool:
+    """Whether to read a large table whole after all, as this model needs more than sums over rows."""
+    if kernel == "linear" and (model == "ridge" or (model in ("auto", "lasso") and not has_labels)):
+        return False
+    if resources.may_hold(data):
+        return True
+    if kernel != "linear":
         raise ValueError(
-            f"{table.name} has no column that varies, besides the target, to learn from."
+            f"--kernel {kernel} needs all the rows in one machine's memory: use the linear kernel, "
+            "or fewer rows with --in-memory."
         )
-    notes = dataset.notes + recipe.describe(dataset.variables)
-    costly = dataset.n_classes > 2 and dataset.n_classes * len(recipe.centre) > COSTLY_COEFFICIENTS
-    if costly and model == "auto" and kernel == "linear":
-        families = ["ridge"]
-        notes.append(
-            "MTNPSVM was not tried, as so many classes and features make it slow: see --model npsvm."
+    if model == "lasso":
+        raise ValueError(
+            "--model lasso with labels needs all the rows in one machine's memory: use --model "
+            "ridge, or fewer rows with --in-memory."
         )
+    if model in SVMS and not resources.on_dask:
+        raise ValueError(
+            f"--model {model} keeps its rows in memory, here or on Dask's workers: use --in-memory, "
+            "--workers, --scheduler or --model ridge."
+        )
+    return False
+
+
+def _fit(
+    rows: Dataset | LargeDataset, name: str, settings: _Settings, meter: Progress
+) -> FitResult:
+    """The model of all `rows`. Of a large table, tuning and the comparison see a sample."""
+    model, kernel, kind, compare, keep_case, seed, _ = settings
+    tallies, task_rows = rows.tallies, rows.task_rows
+    recipe = Recipe.from_tallies(tallies)
+    notes = rows.notes + recipe.describe(each.column for each in tallies)
+    sample = rows if isinstance(rows, Dataset) else _sample(rows, settings)
+    families = _families(sample, model, kernel)
+    if model == "auto" and kernel == "linear" and sample.classes:
+        if sample.n_classes > 2 and is_costly(sample.n_classes, recipe):
+            families = ["ridge"]
+            notes.append(
+                "MTNPSVM was not tried, as so many classes and features make it slow: see --model npsvm."
+            )
+        elif sample is not rows and not settings.on_dask:
+            families = ["ridge"]
+            notes.append(
+                "MTNPSVM was not tried, as it needs --in-memory, --workers or --scheduler."
+            )
+    splitter = Splitter(sample, kind, seed)
+    _check_split(splitter, name)
+    if not recipe.encodings and sample.task is None:
+        raise ValueError(f"{name} has no column that varies, besides the target, to learn from.")
+
     folds = comparison.plan_folds(splitter) if compare else []
-    meter = Progress(
-        progress, len(families) + 1 + comparison.count_stages(splitter, folds, families)
-    )
-    tuner = Tuner(splitter, rows, meter.tick, kernel)
+    meter.plan(len(families) + 1 + comparison.count_stages(splitter, folds, families))
+    tuner = Tuner(splitter, np.arange(len(sample.y)), meter.tick, kernel)
     choice = _tune(tuner, families, meter)
     meter.begin("Fitting on all rows")
     estimator = clone(choice.estimator)
     if hasattr(estimator, "C"):
         estimator.set_params(tol=_FINAL_TOL)
-    tasks = dataset.tasks
-    estimator.fit(recipe.design(dataset.variables, rows, tasks.codes), dataset.y)
+    estimator.fit(*rows.design(recipe))
     noise = None
-    if model == "lasso" and not dataset.classes:
+    if model == "lasso" and not sample.classes:
         tuned = {
             name: getattr(estimator, f"{name}_")
             for name in ("alpha", "task_alpha", "intercept_penalty")
         }
         noise = tuner.validate(clone(estimator).set_params(**tuned)).loss ** 0.5
 
-    if len(rows) > tuning_rows(kernel) and dataset.classes:
-        notes.append(f"Tuning used a sample of up to {tuning_rows(kernel):,} rows.")
-    if folds and len(rows) > comparison.COMPARISON_ROWS:
-        notes.append(f"The comparison used a sample of up to {comparison.COMPARISON_ROWS:,} rows.")
+    n_rows, n_sampled = int(task_rows.sum()), len(sample.y)
+    if n_rows > (most := min(tuning_rows(kernel), n_sampled)) and sample.classes:
+        notes.append(f"Tuning used a sample of up to {most:,} rows.")
+    if folds and n_rows > (most := min(comparison.COMPARISON_ROWS, n_sampled)):
+        notes.append(f"The comparison used a sample of up to {most:,} rows.")
+    if n_rows > n_sampled and folds and kind == "time":
+        notes.append("The last value is that of the latest sampled row, which may be older.")
     if compare and not folds:
         notes.append(f"No comparison: it needs at least {comparison.FEWEST_ROWS} rows.")
+    if isinstance(rows, LargeDataset):
+        notes += rows.census.notes(recipe)
     fitted = TableModel(
-        dataset.target, dataset.task, tasks.names, tasks.keys, np.bincount(tasks.codes),
-        dataset.classes, keep_case, recipe, estimator, choice.calibration, noise, notes,
+        sample.target, sample.task, rows.tasks.names, rows.tasks.keys, task_rows,
+        sample.classes, keep_case, recipe, estimator, choice.calibration, noise, notes,
     )  # fmt: skip
     compared = comparison.compare(splitter, folds, families, kernel, meter) if folds else None
-    if output is not None:
-        save(fitted, output)
-    meter.finish()
     return FitResult(fitted, compared)
+
+
+def _sample(rows: LargeDataset, settings: _Settings) -> Dataset:
+    """With only the tasks that it has, so that the baselines need no room for the others."""
+    if (
+        settings.compare
+        or rows.classes
+        or settings.model == "lasso"
+        or settings.split == "new-tasks"
+    ):
+        sample = rows.whole_tasks(comparison.COMPARISON_ROWS, settings.seed)
+    else:  # there is nothing to tune
+        sample = rows.uniform_sample()
+    present, codes = np.unique(sample.tasks.codes, return_inverse=True)
+    keys, names = ([values[k] for k in present] for values in sample.tasks[1:3])
+    return replace(sample, tasks=Levels(codes, keys, names, []))
 
 
 def _families(dataset: Dataset, model: str, kernel: str) -> list[str]:

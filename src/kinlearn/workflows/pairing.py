@@ -8,25 +8,28 @@ from scipy import stats
 
 from kinlearn.components import rdc, rdc_matrix
 from kinlearn.evaluation.progress import Progress
+from kinlearn.tabular.columns import Columns
 from kinlearn.tabular.recipe import CategoryEncoding
-from kinlearn.tabular.table import Table, listing
+from kinlearn.tabular.table import listing
+from kinlearn.tabular.tallies import level_tally
 from kinlearn.tabular.text import MISSING, Levels
-from kinlearn.tabular.variables import Variable
+from kinlearn.tabular.variables import Variable, variables_of
 
 MAX_PAIRED_COLUMNS = 1000
 _FEWEST_ROWS, _MOST_ROWS = 10, 50_000
 
 
 def rank_pairs(
-    table: Table, variables: list[Variable], seed: int, meter: Progress
+    source: Columns, seed: int, meter: Progress
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """Every pair, strongest first, and notes. Each is judged on the rows that have both values."""
+    table, variables = source.sample, variables_of(source.sample, source.kinds, source.keep_case)
     n_rows, notes = table.frame.height, []
     if n_rows < _FEWEST_ROWS:
         raise ValueError(f"{table.name} has {n_rows} row(s); ranking pairs needs {_FEWEST_ROWS}.")
     rows = np.random.default_rng(seed).choice(n_rows, min(n_rows, _MOST_ROWS), replace=False)
-    if len(rows) < n_rows:
-        notes.append(f"The ranking used a sample of {_MOST_ROWS:,} rows.")
+    if len(rows) < source.n_rows:
+        notes.append(f"The ranking used a sample of {len(rows):,} rows.")
     read = {
         v.column: _numbers(v, rows) for v in variables if v.part in ("number", "category", "days")
     }
@@ -72,7 +75,6 @@ def rank_pairs(
     adjusted = stats.false_discovery_control([pair["p_value"] for pair in pairs]) if pairs else []
     for pair, q_value in zip(pairs, np.ravel(adjusted).tolist(), strict=True):
         pair["q_value"] = q_value
-    meter.finish()
     # A pair with few rows scores high by chance, so those that chance explains come last.
     return sorted(pairs, key=lambda pair: (pair["q_value"] > 0.05, -pair["rdc"])), notes
 
@@ -80,9 +82,9 @@ def rank_pairs(
 def _numbers(variable: Variable, rows: np.ndarray) -> np.ndarray | None:
     """The values, with NaN for a gap and a code for a category; None if they can tell nothing."""
     if isinstance(levels := variable.values, Levels):
-        if (encoding := CategoryEncoding.learn(variable, levels)) is None:
+        if (encoding := CategoryEncoding.learn(level_tally(*variable[:2], levels))) is None:
             return None
-        codes = np.where(np.array(levels.keys) == MISSING, np.nan, encoding.places(levels))
+        codes = np.where(np.array(levels.keys) == MISSING, np.nan, encoding.places(levels.keys))
         values = codes[levels.codes[rows]]
     else:
         values = levels[rows]

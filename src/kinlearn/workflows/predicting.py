@@ -1,37 +1,39 @@
 """`kinlearn predict`: applying a model to new rows."""
 
-import os
 import warnings
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, BinaryIO, Protocol, runtime_checkable
 
 import polars as pl
 
+from kinlearn._base.partitions import Partitions
 from kinlearn._base.validation import check_number
+from kinlearn.evaluation.progress import Listener, Progress
 from kinlearn.storage.atomic import PathLike, check_output
 from kinlearn.storage.models import load
-from kinlearn.storage.read import read_table
-from kinlearn.storage.write import check_table_name, write_table
+from kinlearn.storage.sources import is_path
+from kinlearn.storage.write import check_table_name, write_csv, write_table
 from kinlearn.tabular.model import TableModel
+from kinlearn.tabular.remarks import Remark, merge_remarks, warn_of
+from kinlearn.tabular.row_model import RowModel
 from kinlearn.tabular.table import Dialect, Table
+from kinlearn.workflows.resources import Resources
 
 
 @runtime_checkable
-class AppliesToTables(Protocol):
-    """A model that knows how to read a table's columns."""
+class ReadsSources(Protocol):
+    """A model that reads its own input, in order, as it did when it learned."""
 
-    @property
-    def columns(self) -> list[str]:
-        """The columns that it needs, which also identify the header."""
-
-    def apply(self, table: Table, coverage: float) -> pl.DataFrame:
-        """One row for each of the table's."""
+    def apply_source(self, source: Any, dialect: Dialect) -> pl.DataFrame: ...
 
 
-def open_model(model: Any) -> AppliesToTables:
+def open_model(model: Any) -> Any:
     """A model of tables, from itself, from the result of a command, or from a path."""
-    source = model if isinstance(model, str | os.PathLike) else None
-    model = load(source) if source is not None else getattr(model, "model", model)
-    if not isinstance(model, AppliesToTables):
+    source = model if is_path(model) else None
+    model = load(model) if source is not None else getattr(model, "model", model)
+    if not isinstance(model, RowModel | ReadsSources):
         raise ValueError(
             f"{source or 'The model'} is a bare {type(model).__name__}, with no recipe for a "
             "table's columns: use it from Python, or make a model with kinlearn fit."
@@ -59,26 +61,116 @@ def predict(
     decimal: str | None = None,
     date_order: str | None = None,
     output: PathLike | None = None,
+    out_of_core: bool | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    n_jobs: int | None = None,
+    progress: Listener | None = None,
 ) -> pl.DataFrame:
     """One row for each row of `data`, in order, also written to `output` if that is given.
 
     `model` is what `fit` returned, its `model`, or the path of a model file. The columns are
     `prediction`; then `lower` and `upper` (holding a number with probability `coverage`), or
     `score` and a `probability_<label>` for each label; then `task` and `unseen_task`.
+    For more predictions than memory holds, use `write_predictions`.
     """
-    check_number("--coverage", coverage, 0, 0.999999, above=True)
     if output is not None:
-        check_output(output, [model, data])
-        check_table_name(output)
-    fitted = open_model(model)
+        _check_output(output, model, data)
+    resources = Resources(out_of_core, scheduler, workers, n_jobs)
     dialect = Dialect(encoding, decimal, date_order)
-    if hasattr(fitted, "apply_source"):  # it reads more than tables
-        predictions = fitted.apply_source(data, dialect)
-    else:
-        table = read_table(data, fitted.columns, dialect)
-        for note in table.notes:
-            warnings.warn(note, stacklevel=2)
-        predictions = fitted.apply(table, coverage)
+    with _predictions(model, data, coverage, dialect, resources, progress) as frames:
+        predictions = pl.concat(frames)
     if output is not None:
         write_table(predictions, output)
     return predictions
+
+
+def write_predictions(
+    model: Any,
+    data: Any,
+    output: PathLike | BinaryIO,
+    *,
+    coverage: float = 0.9,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    out_of_core: bool | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    n_jobs: int | None = None,
+    progress: Listener | None = None,
+) -> dict[str, int]:
+    """As `predict`, in memory that does not grow with the rows. An open binary file gets CSV.
+
+    Returns `n_rows` and `n_unseen_task_rows`.
+    """
+    if is_path(output):
+        _check_output(output, model, data)
+    resources = Resources(out_of_core, scheduler, workers, n_jobs)
+    dialect, totals = Dialect(encoding, decimal, date_order), count_predictions(pl.DataFrame())
+
+    def counted(frame: pl.DataFrame) -> pl.DataFrame:
+        for name, count in count_predictions(frame).items():
+            totals[name] += count
+        return frame
+
+    write: Any = write_table if is_path(output) else write_csv
+    with _predictions(model, data, coverage, dialect, resources, progress) as frames:
+        write(map(counted, frames), output)
+    return totals
+
+
+def count_predictions(frame: pl.DataFrame) -> dict[str, int]:
+    unseen = frame["unseen_task"].sum() if "unseen_task" in frame.columns else 0
+    return {"n_rows": len(frame), "n_unseen_task_rows": int(unseen)}
+
+
+def _check_output(output: Any, model: Any, data: Any) -> None:
+    check_output(output, [model, data])
+    check_table_name(output)
+
+
+@contextmanager
+def _predictions(
+    model: Any,
+    data: Any,
+    coverage: float,
+    dialect: Dialect,
+    resources: Resources,
+    progress: Listener | None,
+) -> Iterator[Iterator[pl.DataFrame]]:
+    check_number("--coverage", coverage, 0, 0.999999, above=True)
+    fitted, meter = open_model(model), Progress(progress, 1)
+    if isinstance(fitted, ReadsSources) and resources.on_dask:
+        raise ValueError(
+            "A stream's model reads its rows in order: leave out --workers and --scheduler."
+        )
+    with resources.running(data, meter):
+        if isinstance(fitted, ReadsSources):
+            yield iter([fitted.apply_source(data, dialect)])
+        elif isinstance(source := resources.open(data, fitted.columns, dialect), Table):
+            yield _outputs(fitted, coverage, Partitions.of([source]))
+        else:
+            meter.begin("Predicting")
+            yield _outputs(fitted, coverage, source.typed(fitted.kinds(source.preview)))
+    meter.finish()
+
+
+def _outputs(model: RowModel, coverage: float, tables: Partitions[Table]) -> Iterator[pl.DataFrame]:
+    """The pieces' outputs in order, and after the last, each warning once."""
+    notes: dict[str, None] = {}
+    remarks: list[Remark] = []
+    for frame, more_remarks, more_notes in tables.map(partial(_apply, model, coverage)):
+        remarks, notes = merge_remarks(remarks, more_remarks), notes | dict.fromkeys(more_notes)
+        if frame is not None:
+            yield frame
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    warn_of(remarks)
+
+
+def _apply(
+    model: RowModel, coverage: float, table: Table
+) -> tuple[pl.DataFrame | None, list[Remark], tuple[str, ...]]:
+    frame, remarks = model.outputs(table, coverage) if len(table.frame) else (None, [])
+    return frame, remarks, table.notes

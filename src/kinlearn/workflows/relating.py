@@ -6,21 +6,23 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from kinlearn._base.validation import check_count
 from kinlearn.components import RandomizedKernelCCA
 from kinlearn.evaluation.progress import Listener, Progress
 from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.models import check_model_output, save
-from kinlearn.storage.read import read_table
-from kinlearn.tabular.components import RelationModel, features_of
+from kinlearn.tabular.columns import Columns
+from kinlearn.tabular.components import RelationModel
 from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.table import Dialect, Table, fold, listing
-from kinlearn.tabular.variables import Variable, read_columns
-from kinlearn.workflows._options import as_list, check_seed
+from kinlearn.workflows._options import as_list, check_device, check_seed, on_device
 from kinlearn.workflows.pairing import rank_pairs
+from kinlearn.workflows.reporting import check_report, write_report
+from kinlearn.workflows.resources import Resources
 
-_FEWEST_ROWS, _MOST_HELD_OUT = 30, 10_000
+_FEWEST_ROWS, _MOST_HELD_OUT, _MOST_VARIATES = 30, 10_000, 5000
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,13 @@ class RelateResult:
     components: list[dict[str, Any]] | None = None
     n_held_out: int | None = None
     model: RelationModel | None = None
+    variates: pl.DataFrame | None = None  # of some held-out rows
 
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn relate --json` prints."""
-        return {name: value for name, value in vars(self).items() if name != "model"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("model", "variates")
+        }
 
 
 def relate(
@@ -55,6 +60,12 @@ def relate(
     date_order: str | None = None,
     seed: int = 0,
     save_model: PathLike | None = None,
+    report: PathLike | None = None,
+    out_of_core: bool | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    n_jobs: int | None = None,
+    device: str | None = None,
     progress: Listener | None = None,
 ) -> RelateResult:
     """Rank all pairs of a table's columns by `rdc`, or fit CCA between the columns `x` and `y`.
@@ -75,31 +86,38 @@ def relate(
         if not x:
             raise ValueError("--save-model needs --x and --y: a ranking of pairs is not a model.")
         check_model_output(save_model, [data])
-    named = [name for name in (*x, *y) if "*" not in name] + drop + categorical
-    table = read_table(data, named, Dialect(encoding, decimal, date_order))
-    dropped, n_rows = {table.column(name).name for name in drop}, table.frame.height
-    names = [name for name in table.frame.columns if name not in dropped]
-    if not x:
-        variables, notes = read_columns(table, names, categorical, keep_case)
-        pairs, more = rank_pairs(table, variables, seed, Progress(progress, 2))
-        return RelateResult(n_rows, [*table.notes, *notes, *more], pairs)
-
-    x, y = (_matching(table, names, option, given) for option, given in (("--x", x), ("--y", y)))
-    if both := [name for name in x if name in y]:
-        raise ValueError(f"--x and --y both have {listing(both)}, which would match itself.")
-    if n_rows < _FEWEST_ROWS:
+    check_report(report, [data, save_model])
+    resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 3)
+    if device is not None and not x:
         raise ValueError(
-            f"{table.name} has {n_rows} rows; relating two views needs {_FEWEST_ROWS}."
+            "--device needs --x and --y: pairs are ranked on a sample, by the processor."
         )
-    variables, notes = read_columns(table, x + y, categorical, keep_case)
-    views = [[v for v in variables if v.column in side] for side in map(set, (x, y))]
-    estimator = RandomizedKernelCCA(
-        components, n_features=n_features, refine=refine, random_state=seed
-    )
-    meter = Progress(progress, 2)
-    result = _relate_views(table, views, estimator, keep_case, [*table.notes, *notes], meter)
+    check_device(device, resources)
+    named = [name for name in (*x, *y) if "*" not in name] + drop + categorical
+    with resources.running(data, meter):
+        meter.begin("Reading the table")
+        source = resources.open(data, named, Dialect(encoding, decimal, date_order))
+        names = source.preview.others(drop)
+        if x:
+            x, y = (_matching(source.preview, names, *view) for view in (("--x", x), ("--y", y)))
+            if both := [name for name in x if name in y]:
+                raise ValueError(
+                    f"--x and --y both have {listing(both)}, which would match itself."
+                )
+        columns = Columns.read(source, x + y or names, categorical, keep_case, seed)
+        meter.plan(2)
+        if x:
+            estimator = RandomizedKernelCCA(
+                components, n_features=n_features, refine=refine, random_state=seed
+            )
+            result = _relate_views(columns, [x, y], estimator, device, meter)
+        else:
+            pairs, more = rank_pairs(columns, seed, meter)
+            result = RelateResult(columns.n_rows, [*columns.notes, *more], pairs)
     if save_model is not None:
         save(result.model, save_model)
+    if report is not None:
+        write_report(result, report)
     meter.finish()
     return result
 
@@ -119,30 +137,36 @@ def _matching(table: Table, names: list[str], option: str, patterns: list[str]) 
 
 
 def _relate_views(
-    table: Table,
-    views: list[list[Variable]],
+    columns: Columns,
+    views: list[list[str]],
     estimator: RandomizedKernelCCA,
-    keep_case: bool,
-    notes: list[str],
+    device: str | None,
     meter: Progress,
 ) -> RelateResult:
-    n_rows, seed = table.frame.height, estimator.random_state
-    order = np.random.default_rng(seed).permutation(n_rows)
-    held, train = map(np.sort, np.split(order, [min(n_rows // 4, _MOST_HELD_OUT)]))
-    recipes = [Recipe.learn(variables, train) for variables in views]
-    for option, recipe, variables in zip(("--x", "--y"), recipes, views, strict=True):
+    name, n_rows, seed = columns.sample.name, columns.n_rows, estimator.random_state
+    if n_rows < _FEWEST_ROWS:
+        raise ValueError(f"{name} has {n_rows} rows; relating two views needs {_FEWEST_ROWS}.")
+    meter.begin("Fitting the two views")
+    n_held_out = min(n_rows // 4, _MOST_HELD_OUT)
+    positions = np.random.default_rng(seed).choice(n_rows, n_held_out, replace=False)
+    train, held = columns.hold_out(positions, seed)
+    recipes, notes = [train.recipe(names) for names in views], columns.notes
+    for option, recipe, names in zip(("--x", "--y"), recipes, views, strict=True):
         if not recipe.encodings:
             raise ValueError(
-                f"{table.name}: {option} has no column of numbers, dates or categories that varies."
+                f"{name}: {option} has no column of numbers, dates or categories that varies."
             )
-        notes = notes + [f"{option}: {note}" for note in recipe.describe(variables)]
-    X, Y = (features_of(*view, n_rows) for view in zip(recipes, views, strict=True))
-    meter.begin("Fitting the two views")
-    estimator.fit(X[train], Y[train])
+        notes += [f"{option}: {note}" for note in recipe.describe(names)]
+    notes += columns.reading_notes(*recipes)
+    X, Y = (on_device(train.features(recipe), device) for recipe in recipes)
+    estimator.fit(X, Y)
     linear = RandomizedKernelCCA(estimator.n_components, features="linear", random_state=seed)
-    linear.fit(X[train], Y[train])
+    linear.fit(X, Y)
     meter.begin("Testing on held-out rows")
-    tested = X[held], Y[held]
+    tested = (
+        recipes[0].features(held, columns.keep_case),
+        recipes[1].features(held, columns.keep_case),
+    )
     figures = {
         "correlation": estimator.correlations(*tested),
         "p_value": estimator.permutation_test(*tested, random_state=seed),
@@ -154,8 +178,9 @@ def _relate_views(
         shares = estimator.input_importances(*tested, component=k)
         drivers = zip(("x_columns", "y_columns"), map(_by_column, recipes, shares), strict=True)
         components.append({name: float(v[k]) for name, v in figures.items()} | dict(drivers))
-    model = RelationModel(recipes[0], recipes[1], keep_case, estimator, notes)
-    return RelateResult(n_rows, notes, None, components, len(held), model)
+    model = RelationModel(recipes[0], recipes[1], columns.keep_case, estimator, notes)
+    variates = model.describe_rows(*tested).gather_every(-(-n_held_out // _MOST_VARIATES))
+    return RelateResult(n_rows, notes, None, components, n_held_out, model, variates)
 
 
 def _by_column(recipe: Recipe, shares: np.ndarray) -> dict[str, float]:

@@ -7,23 +7,28 @@ from typing import Any
 import numpy as np
 
 from kinlearn._base.validation import check_count
-from kinlearn.evaluation.comparison import FEWEST_ROWS, plan_folds
+from kinlearn.evaluation.comparison import COMPARISON_ROWS, FEWEST_ROWS, plan_folds
 from kinlearn.evaluation.policies import PolicyComparison, compare_once
 from kinlearn.evaluation.progress import Listener, Progress
-from kinlearn.evaluation.refresh import Linear, refresh
+from kinlearn.evaluation.refresh import Linear, Rows, refresh
 from kinlearn.evaluation.splits import Splitter, parse_split
 from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.models import check_model_output, save
-from kinlearn.storage.read import read_table
 from kinlearn.tabular.dataset import Dataset
+from kinlearn.tabular.large_dataset import LargeDataset, read_large_new_rows
 from kinlearn.tabular.model import TableModel
 from kinlearn.tabular.new_rows import read_new_rows
 from kinlearn.tabular.planes import RefreshedModel
-from kinlearn.tabular.table import Dialect
+from kinlearn.tabular.remarks import warn_of
+from kinlearn.tabular.table import Dialect, Table
 from kinlearn.workflows._options import check_seed
 from kinlearn.workflows.diffing import Diff, diff
 from kinlearn.workflows.fitting import as_plain
 from kinlearn.workflows.predicting import open_fitted
+from kinlearn.workflows.reporting import check_report, write_report
+from kinlearn.workflows.resources import Resources
+
+_MOST_LABELLED_ROWS = 500_000
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,11 @@ def update(
     date_order: str | None = None,
     seed: int = 0,
     output: PathLike | None = None,
+    report: PathLike | None = None,
+    out_of_core: bool | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    n_jobs: int | None = None,
     progress: Listener | None = None,
 ) -> UpdateResult:
     """Refresh a lasso or ridge model with the Transfer Lasso, task by task.
@@ -72,6 +82,8 @@ def update(
         )
     if output is not None:
         check_model_output(output, [model, data])
+    check_report(report, [model, data, output])
+    check_seed(seed)
     old = open_fitted(model, "updated")
     if hasattr(old.estimator, "support_"):
         raise ValueError(
@@ -80,26 +92,62 @@ def update(
             "if you will want to update it."
         )
     named = [old.target, *old.columns, *([time] if time else [])]
-    dataset = read_new_rows(
-        read_table(data, named, Dialect(encoding, decimal, date_order)), old, time
-    )
-    rows = np.arange(len(dataset.y))
-    recipe = old.recipe.extended(dataset.variables, rows)
-    for surprise in recipe.surprises(dataset.variables):
-        warnings.warn(surprise, stacklevel=2)
-    splitter = Splitter(dataset, kind, check_seed(seed), recipe)
+    resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 2)
+    if old.classes and resources.may_hold(data):  # the log loss needs more than sums over rows
+        resources = replace(resources, out_of_core=False)
+    with resources.running(data, meter):
+        source = resources.open(data, named, Dialect(encoding, decimal, date_order))
+        if isinstance(source, Table):
+            rows: Dataset | LargeDataset = read_new_rows(source, old, time)
+        else:
+            meter.begin("Reading the table in pieces")
+            rows = read_large_new_rows(source, old, time, seed)
+        result = _update(old, rows, max_changes, kind, compare, seed, meter)
+    if output is not None:
+        save(result.model, output)
+    if report is not None:
+        write_report(result, report)
+    meter.finish()
+    return result
+
+
+def _update(
+    old: TableModel,
+    rows: Dataset | LargeDataset,
+    max_changes: int | None,
+    kind: str,
+    compare: bool,
+    seed: int,
+    meter: Progress,
+) -> UpdateResult:
+    tallies, notes, whole = rows.tallies, list(rows.notes), None
+    recipe = old.recipe.extended_by(tallies)
+    warn_of(recipe.surprises_in(tallies))
+    if isinstance(rows, Dataset):
+        dataset = rows
+    else:
+        notes += rows.census.notes()
+        if old.classes:
+            dataset = rows.even_sample(_MOST_LABELLED_ROWS, seed)
+        else:
+            dataset = rows.whole_tasks(COMPARISON_ROWS, seed)
+            whole = Rows.of(*rows.design(recipe))
+        if len(dataset.y) < rows.census.n_rows:
+            users = "The refresh" if old.classes else "Tuning and the comparison"
+            notes.append(f"{users} used a sample of {len(dataset.y):,} rows.")
+    splitter = Splitter(dataset, kind, seed, recipe)
     planes = RefreshedModel(old.estimator.planes_).grown(
         len(dataset.tasks.keys), len(recipe.centre)
     )
     source = Linear(planes, old.calibration)
 
     folds = plan_folds(splitter) if compare else []
-    meter = Progress(progress, 1 + len(folds) + bool(folds))
+    meter.plan(1 + len(folds) + bool(folds))
     meter.begin("Refreshing")
-    chosen = refresh(source, splitter, rows, max_changes, meter.tick)
+    chosen = refresh(source, splitter, np.arange(len(dataset.y)), max_changes, meter.tick, whole)
     kept, new = chosen.transfer is None, old
     if not kept or len(dataset.tasks.keys) > len(old.tasks):
-        new = _successor(replace(old, recipe=recipe), dataset, chosen.linear.model, chosen.loss)
+        new = _successor(replace(old, recipe=recipe), rows, chosen.linear.model, chosen.loss)
     comparison, broken = None, False
     if folds:
         comparison, broken = compare_once(
@@ -109,26 +157,21 @@ def update(
         warnings.warn(
             "The old model has broken down on these rows: it keeps under half of what a model can "
             "gain over each task's mean. Check the data, and consider kinlearn fit.",
-            stacklevel=2,
+            stacklevel=3,
         )
-    notes = list(dataset.notes)
-    if idle := len(dataset.tasks.keys) - len(np.unique(dataset.tasks.codes)):
+    if idle := int((rows.task_rows == 0).sum()):
         notes.append(f"{idle:,} task(s) have no new rows, and stay as they are.")
     if compare and not folds:
         notes.append(
             f"No comparison: it needs at least {FEWEST_ROWS} rows, and in time two moments."
         )
-    if output is not None:
-        save(new, output)
-    meter.finish()
     return UpdateResult(new, kept, diff(old, new), comparison, broken, notes)
 
 
 def _successor(
-    old: TableModel, dataset: Dataset, estimator: RefreshedModel, loss: float
+    old: TableModel, rows: Dataset | LargeDataset, estimator: RefreshedModel, loss: float
 ) -> TableModel:
-    tasks = dataset.tasks
-    task_rows = np.bincount(tasks.codes, minlength=len(tasks.keys))
+    tasks, task_rows = rows.tasks, rows.task_rows.copy()
     task_rows[: len(old.tasks)] += old.task_rows
     return replace(
         old,

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
@@ -139,6 +140,9 @@ def legend(figure: Figure, handles: dict[Any, str], columns: int = 4, **options:
     box = figure.legend(
         handles, blanks, loc="outside lower center", ncols=columns, **look | options
     )
+    for handle in box.legend_handles:
+        if isinstance(handle, PathCollection):
+            handle.set(sizes=[30], alpha=1)
     for text, name in zip(box.get_texts(), handles.values(), strict=True):
         text.set_text(name)
 

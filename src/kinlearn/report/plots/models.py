@@ -11,6 +11,7 @@ from kinlearn.report.plots import canvas
 from kinlearn.report.plots.canvas import BLUE, GREY, INK, RED, Plot, finished, label, number
 
 _MOST_FEATURES, _MOST_BARS, _MOST_NAMED = 10, 15, 6
+_FEWEST_FOR_MEANS, _CROWD = 30, 300
 _DWARFS = 6  # a gain this many times the others' would squeeze their intervals to nothing
 
 
@@ -30,6 +31,12 @@ class Slopes(NamedTuple):
     def outcome(self) -> str:
         """What the slopes are slopes of, unless that differs between them."""
         return f" ({label(self.planes[0], 20)})" if len(self.planes) == 1 else ""
+
+
+def rivals(comparison: dict[str, Any]) -> list[dict[str, Any]]:
+    """The entries, less this model and the family that it turned out to be."""
+    others = comparison["entries"][1:]
+    return [entry for entry in others if any(entry["gain"].values())] or others
 
 
 def draw_gains(axes: Axes, entries: list[dict[str, Any]]) -> None:
@@ -56,7 +63,7 @@ def draw_gains(axes: Axes, entries: list[dict[str, Any]]) -> None:
 
 
 def baselines(comparison: dict[str, Any]) -> Plot:
-    entries = [entry for entry in comparison["entries"] if entry["gain"]]
+    entries = rivals(comparison)
     figure, (axes,) = canvas.panels(0.8 + 0.38 * len(entries))
     draw_gains(axes, entries)
     axes.set_xlabel(f"this model's gain in {comparison['metric']}")
@@ -68,9 +75,14 @@ def baselines(comparison: dict[str, Any]) -> Plot:
 
 
 def draw_task_gains(axes: Axes, sizes: np.ndarray, gains: np.ndarray) -> None:
-    canvas.dots(axes, sizes, gains, c=np.where(gains < 0, RED, BLUE))
+    # Among many tasks, a few with one unlucky row would flatten all the rest.
+    low, high = np.quantile(gains, [0.01, 0.99] if len(gains) >= _CROWD else [0, 1])
+    shown, colours = gains.clip(low, high), np.where(gains < 0, RED, BLUE)
+    for marker, chosen in (("o", gains == shown), ("^", gains > high), ("v", gains < low)):
+        look = {"c": colours[chosen], "marker": marker}
+        canvas.dots(axes, sizes[chosen], shown[chosen], **look)
     axes.axhline(0, color=GREY, lw=1)
-    if len(sizes) >= 30:
+    if len(sizes) >= _FEWEST_FOR_MEANS:
         edges = np.quantile(sizes, np.linspace(0, 1, 7)[1:-1])
         bins = np.searchsorted(edges, sizes)
         means = [[v[bins == b].mean() for b in np.unique(bins)] for v in (sizes, gains)]
@@ -91,7 +103,9 @@ def task_gains(comparison: dict[str, Any], gains: dict[str, float], rows: dict[s
     caption = (
         f"Each dot is a task, above zero where this model beat '{comparison['rival']}' on its "
         "held-out rows"
-        + ("; the black line is the mean among tasks of like size." if len(gains) >= 30 else ".")
+        + "; the black line is the mean by size" * (len(gains) >= _FEWEST_FOR_MEANS)
+        + ", and triangles are off the scale" * (len(gains) >= _CROWD)
+        + "."
     )
     return finished("task_gains", "Gain per task, against its size", caption, figure)
 
