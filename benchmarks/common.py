@@ -4,6 +4,7 @@ import os
 import statistics
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -29,6 +30,19 @@ def timed(run, repeats=7, budget=10.0):
 def in_turns(*runs, turns=7):
     """Each run's median seconds, alternating so that a change in the machine's load falls on all."""
     return np.median([[timed(run, 5, 0.4)[0] for run in runs] for _ in range(turns)], axis=0)
+
+
+class Timing(NamedTuple):
+    first: float
+    later: float
+    result: object
+
+
+def first_and_later(*runs, turns):
+    """Each long run's first seconds and result, and its median over later `turns`, alternating."""
+    first, *later = ([timed(run, 1) for run in runs] for _ in range(1 + turns))
+    medians = np.median([[seconds for seconds, _ in turn] for turn in later], axis=0)
+    return [Timing(once, rest, result) for (once, result), rest in zip(first, medians, strict=True)]
 
 
 def duration(seconds):

@@ -1,3 +1,3 @@
-from kinlearn.cli import main
+from kinlearn.cli import run
 
-main()
+run()

@@ -51,7 +51,8 @@ def test_fixed_settings_with_weights(cluster, chunks):
     )
     np.testing.assert_allclose(spread.coef_, whole.coef_, atol=1e-7)
     assert spread.n_changes_ == whole.n_changes_ and spread.dual_gap_ < 1e-10
-    assert isinstance(lazy := spread.predict(rows), da.Array)
+    lazy = spread.predict(rows)
+    assert isinstance(lazy, da.Array)
     np.testing.assert_allclose(lazy.compute(), whole.predict(X), atol=1e-6)
     paths = (kinlearn.transfer_path(each, y, n_alphas=5, **SOURCE).coefs for each in (rows, X))
     np.testing.assert_allclose(*paths, atol=1e-7)

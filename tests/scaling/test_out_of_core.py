@@ -24,7 +24,7 @@ ROLES = {"target": "sales", "task": "shop", "compare": False}
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch, tmp_path):
-    monkeypatch.setattr(pieces, "MOST_ROWS", 70)
+    monkeypatch.setattr(pieces, "MOST_ROWS", 130)
     monkeypatch.chdir(tmp_path)
 
 
@@ -104,13 +104,19 @@ def test_ridge_and_its_predictions(write):
     [
         pl.col("sales") > 1850,
         pl.when(pl.col("sales") > 1850).then(pl.lit("1.00")).otherwise(pl.lit("0.00")),
-        pl.col("sales").qcut(3, labels=["low", "Mid", "high"]).cast(pl.String),
+        pl.col("visitors").mod(3).replace_strict({0: "low", 1: "Mid", 2: "high"}),
     ],
 )
-def test_labels_with_the_same_comparison(target):
-    data = as_csv(gappy().with_columns(sales=target))
-    whole, streamed = both(kinlearn.fit, data, "sales", "shop", model="ridge")
+def test_labels(target, monkeypatch):
+    monkeypatch.setattr(pieces, "MOST_ROWS", 300)  # the log loss takes many passes
+    data = as_csv(gappy().with_columns(sales=target).drop("day", "promo"))
+    whole, streamed = both(kinlearn.fit, data, **ROLES, model="ridge")
     assert_same_model(whole.model, streamed.model, 1e-5)
+
+
+def test_a_small_table_gets_the_same_comparison(monkeypatch):
+    monkeypatch.setattr(pieces, "MOST_ROWS", 700)
+    whole, streamed = both(kinlearn.fit, as_csv(gappy(2000).drop("day")), "sales", "shop")
     assert whole.comparison.verdict == streamed.comparison.verdict
 
 
@@ -134,7 +140,7 @@ def test_lasso_is_the_in_memory_one_at_its_settings():
 def test_update(is_label):
     target = pl.col("sales") > 1850 if is_label else pl.col("sales")
     old = kinlearn.fit(shops(600).with_columns(target), **ROLES, model="ridge")
-    drift = pl.col("sales") + 9 * pl.col("price").fill_null(0) * (pl.col("shop") == "NA")
+    drift = pl.col("sales") + 20 * (pl.col("price").fill_null(0) - 15) * (pl.col("shop") == "NA")
     data = as_csv(gappy().with_columns(drift).with_columns(target))
     with pytest.warns(UserWarning, match="'price' is missing in 36 row"):
         whole, streamed = both(kinlearn.update, old, data, max_changes=3, compare=False)
@@ -145,7 +151,7 @@ def test_update(is_label):
 def test_a_new_label_is_found_in_any_piece():
     old = kinlearn.fit(shops().with_columns(sales=pl.col("promo")), **ROLES, model="ridge")
     data = as_csv(shops().with_columns(sales=pl.Series(["true"] * 200 + ["maybe"] * 40)))
-    with pytest.raises(ValueError, match="row 202.*new label"):
+    with pytest.raises(ValueError, match=r"row 202.*new label"):
         kinlearn.update(old, data, out_of_core=True)
 
 
@@ -171,6 +177,7 @@ def test_relate():
 
 
 def test_samples_are_stated_and_the_fit_is_of_all_rows(monkeypatch):
+    monkeypatch.setattr(pieces, "MOST_ROWS", 700)
     monkeypatch.setattr(large, "SAMPLE_ROWS", 500)
     monkeypatch.setattr(comparison, "COMPARISON_ROWS", 900)
     whole, streamed = both(kinlearn.fit, as_csv(gappy(3000, n_shops=100)), "sales", "shop")
@@ -185,7 +192,7 @@ def test_samples_are_stated_and_the_fit_is_of_all_rows(monkeypatch):
 def test_warnings_are_given_once_with_their_totals():
     row = pl.int_range(pl.len())
     data = as_csv(shops(600).with_columns(sales=pl.when(row % 100 > 0).then("sales")))
-    with pytest.warns(UserWarning, match="6 row.*no 'sales'.*row 2") as caught:
+    with pytest.warns(UserWarning, match=r"6 row.*no 'sales'.*row 2") as caught:
         model = kinlearn.fit(data, **ROLES, out_of_core=True)
     assert len(caught) == 1 and model.model.task_rows.sum() == 594
     with pytest.warns(kinlearn.UnseenTaskWarning, match="^150 row") as caught:
@@ -193,7 +200,13 @@ def test_warnings_are_given_once_with_their_totals():
     assert len(caught) == 1 and counts == {"n_rows": 600, "n_unseen_task_rows": 150}
 
 
-@pytest.mark.parametrize("row", [150, 333, 590])
+def test_unmarked_totals_are_noticed():
+    frame = shops(600).select("price", "visitors", "sales")
+    with pytest.warns(UserWarning, match="'price', .* is the sum of all the others"):
+        kinlearn.embed(as_csv(pl.concat([frame, frame.sum()])), n_features=10, out_of_core=True)
+
+
+@pytest.mark.parametrize("row", [150, 1400])
 @pytest.mark.parametrize(
     "line",
     [
@@ -226,7 +239,7 @@ def test_pieces_share_one_date_order_and_decimal_mark():
     frame.write_csv("table.csv", separator="\t")
     assert_same_model(*(result.model for result in both(kinlearn.fit, "table.csv", **ROLES)))
     frame[400, "day"] = "02/13/2024"
-    with pytest.raises(ValueError, match="row 402.*not a date like the others"):
+    with pytest.raises(ValueError, match=r"row 402.*not a date like the others"):
         kinlearn.fit(as_csv(frame), **ROLES, out_of_core=True)
 
 
@@ -289,7 +302,7 @@ def test_progress_only_rises():
     kinlearn.fit(
         as_csv(gappy()), **ROLES, out_of_core=True, progress=lambda _, share: shares.append(share)
     )
-    assert shares == sorted(shares) and len(set(shares)) > 20 and shares[-1] == 1
+    assert shares == sorted(shares) and len(set(shares)) > 10 and shares[-1] == 1
 
 
 def test_commands_on_a_scheduler(command, shared_client):

@@ -7,6 +7,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from damage import damaged, seeded
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import sparse
 from synthetic import related_labels
 
@@ -75,9 +78,10 @@ def test_a_newer_format_is_refused(saved):
     [
         (lambda header: header["model"].update({"class": "os.system"}), {}),
         (lambda header: header["model"]["state"].pop("planes_"), {}),
+        (lambda header: header["model"]["state"].update(C={"array": "array0"}), {}),
         (lambda header: None, {"array0": np.array([print], object)}),
     ],
-    ids=["foreign class", "missing field", "pickle"],
+    ids=["foreign class", "missing field", "an array twice", "pickle"],
 )
 def test_foreign_content_is_refused(saved, change, extra):
     rewrite(saved, change, **extra)
@@ -85,20 +89,66 @@ def test_foreign_content_is_refused(saved, change, extra):
         kinlearn.load(saved)
 
 
-def test_damage_is_refused_or_harmless(saved):
-    whole, expected, rng = saved.read_bytes(), vars(kinlearn.load(saved)), np.random.default_rng(0)
-    refused = 0
-    for trial in range(300):
-        content, place = bytearray(whole), rng.integers(len(whole))
-        content[place] ^= 1 << rng.integers(8)
-        saved.write_bytes(content if trial % 5 else content[:place])
+@pytest.mark.parametrize("compress", [True, False])
+def test_damage_is_refused_or_harmless(compress, tmp_path):
+    """Some arrays are long enough that a reader could stop short of their checksums."""
+    model, path = kinlearn.MultiTaskSVC(0).fit(*related_labels(n=900)), tmp_path / "model.npz"
+    kinlearn.save(model, path, compress=compress)
+    whole, refusals = path.read_bytes(), []
+
+    @seeded(300)
+    @given(damaged(whole, near=[b"PK", b"NUMPY", b"shape"]))
+    def check(content):
+        path.write_bytes(content)
         try:
-            loaded = kinlearn.load(saved)
+            loaded = kinlearn.load(path)
         except ValueError as error:
-            refused += "damaged" in str(error)
+            refusals.append(str(error))
         else:
-            assert_same(vars(loaded), expected)
-    assert refused > 150
+            assert_same(vars(loaded), vars(model))
+
+    check()
+    assert len(refusals) > 100 and all("damaged" in message for message in refusals)
+
+
+def test_a_shape_that_has_shrunk_is_refused(tmp_path):
+    model, path = kinlearn.MultiTaskSVC(0).fit(*related_labels(n=3000)), tmp_path / "model.npz"
+    kinlearn.save(model, path, compress=False)
+    shape = str(model.support_vectors_.shape).encode()
+    path.write_bytes(path.read_bytes().replace(shape, shape.replace(b"4)", b"1)")))
+    with pytest.raises(ValueError, match="damaged"):
+        kinlearn.load(path)
+
+
+JSON = st.recursive(
+    st.none() | st.integers(-1, 3) | st.sampled_from(["array0", "Recipe", "kinlearn", ""]),
+    lambda inner: (
+        st.lists(inner, max_size=4)
+        | st.dictionaries(
+            st.sampled_from(["array", "tuple", "dict", "objects", "csr", "class", "state"]), inner
+        )
+    ),
+    max_leaves=6,
+)
+
+
+def test_any_header_gives_a_model_or_a_refusal(saved):
+    whole = saved.read_bytes()
+
+    @seeded(150)
+    @given(st.sampled_from(["format", "model", "planes_", "C"]), JSON)
+    def check(field, value):
+        def change(header):
+            (header if field in header else header["model"]["state"])[field] = value
+
+        saved.write_bytes(whole)
+        rewrite(saved, change)
+        try:
+            assert isinstance(kinlearn.load(saved), kinlearn.MultiTaskSVC)
+        except ValueError as error:
+            assert "damaged" in str(error) or "upgrade" in str(error)
+
+    check()
 
 
 def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import unicodedata
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,9 @@ import xlsxwriter
 from synthetic import shops
 
 import kinlearn
+from kinlearn.storage import chunks
+from kinlearn.storage.read import from_bytes
+from kinlearn.tabular.table import Dialect
 
 FRAME = shops(120).with_columns(price=pl.when(pl.int_range(120) != 7).then("price"))
 HEADER, ROWS = FRAME.columns, FRAME.rows()
@@ -54,6 +58,8 @@ SAME = {
     "title": '"Sales" by shop, 2024\nExported by:,someone\n\n' + CLEAN,
     "blank rows": CLEAN.replace("\n", "\n\n  \n,,,,,,\n", 3),
     "totals": CLEAN + "Total,,1,,,2,3\n",
+    "totals in German": CLEAN + "Summe,,,,,,3\n",
+    "totals with no mark": CLEAN + f"All shops,,,,,{FRAME['visitors'].sum()},9\n",
     "header case": text(header=[f" {name.upper()} " for name in HEADER]),
     "spaces": text(shop=" {} ".format, sales=" {} ".format),
     "trailing separator": CLEAN.replace("\n", ",\n"),
@@ -73,7 +79,7 @@ def test_same_result(name, tmp_path, expected):
     (path := tmp_path / "data.csv").write_bytes(SAME[name].encode())
     with (
         pytest.warns(UserWarning, match="left out")
-        if name in ("totals", "index column")
+        if name.startswith(("totals", "index column"))
         else np.errstate()
     ):
         np.testing.assert_allclose(predictions(path), expected)
@@ -102,6 +108,13 @@ def test_workbook_with_a_cover_sheet_a_title_and_tiny_numbers(tmp_path, expected
         for number, row in enumerate([HEADER, *tiny], 2):
             sheet.write_row(number, 1, row)
     np.testing.assert_allclose(predictions(tmp_path / "a.xlsx"), expected)
+
+
+def test_a_workbook_whose_numbers_are_european_text(tmp_path, expected):
+    text = pl.col("price", "sales", "visitors").map_elements(european, pl.String)
+    FRAME.with_columns(text).write_excel(tmp_path / "a.xlsx")
+    for options in ({}, {"decimal": ","}):
+        np.testing.assert_allclose(predictions(tmp_path / "a.xlsx", **options), expected)
 
 
 EARLY = "".join(text(day="{:%d/%m/%Y}".format).splitlines(True)[:60])
@@ -161,3 +174,52 @@ def test_ids_stay_text():
     assert merged.tasks == ["007", "7", "AB", "Café", "NA"]
     assert any("letter case were merged" in note for note in merged.notes)
     assert len(kinlearn.fit(frame, "sales", "shop", compare=False, keep_case=True).model.tasks) == 6
+
+
+@pytest.mark.parametrize("last", [10**6, FRAME["visitors"].max() + FRAME["visitors"].min()])
+def test_a_large_last_value_is_not_a_total(last):
+    content = f"{CLEAN}007,2024-02-01,3,True,Fruit,{last},1900\n".encode()
+    assert len(from_bytes(content, "data.csv", [], None).frame) == 121
+
+
+@pytest.mark.parametrize("n_rows", [4, 5, 6, 10])
+def test_totals_end_a_stream_wherever_its_chunks_end(n_rows, tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "ROWS_PER_CHUNK", 5)
+    (path := tmp_path / "data.csv").write_text("a,b\n" + "x,1\n" * n_rows + "Total,9\n\n")
+    with pytest.warns(UserWarning, match=f"Row {n_rows + 2} holds totals"):
+        tables = list(chunks.table_chunks(path, [], Dialect()))
+    assert pl.concat(table.frame for table in tables).rows() == [("x", "1")] * n_rows
+
+
+ROW = pl.int_range(pl.len())
+HIGH = pl.col("sales") > 1850
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "doubt"),
+    [
+        ("n", ROW + 1, "row number"),
+        ("n", ROW.shuffle(0), "row number"),
+        ("orderId", ROW.shuffle(0) ** 2, "an id"),
+        ("cents", pl.when(ROW > 5).then(100 * pl.col("sales") + 3), "copy of the target"),
+        ("week", ROW % 9 * 7 + 45_000, "date numbers"),
+        ("kind", (ROW % 3).replace_strict({0: "Tea", 1: "Tea.", 2: "Jam"}), "'Tea', 'Tea.'"),
+        ("paid", ROW.shuffle(0) ** 2, None),
+        ("region_id", ROW % 9, None),
+    ],
+)
+def test_doubtful_columns(name, column, doubt):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        kinlearn.fit(FRAME.with_columns(column.alias(name)), "sales", "shop", compare=False)
+    assert [doubt in str(each.message) for each in caught] == [True] * bool(doubt)
+
+
+def test_a_label_under_other_names_is_a_copy():
+    frame = FRAME.with_columns(grade=HIGH.replace_strict({True: "A", False: "B"}), sales=HIGH)
+    with pytest.warns(UserWarning, match="'grade' looks like a copy"):
+        kinlearn.fit(frame, "sales", model="ridge", compare=False)
+
+
+def test_a_target_that_is_a_sum_of_columns_is_doubted():
+    frame = shops().with_columns(sales=100 * pl.col("price") + pl.col("visitors"))
+    assert "all but exact" in kinlearn.fit(frame, "sales", "shop").comparison.verdict[-1]

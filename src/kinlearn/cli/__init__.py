@@ -1,5 +1,6 @@
 """The `kinlearn` command. Numerics are imported inside each command, so that help is instant."""
 
+import signal
 import sys
 import warnings
 from typing import Annotated
@@ -51,6 +52,12 @@ def _complain(kind: str, message: object) -> None:
     from kinlearn.report.terminal import plain
 
     print(f"{kind}: {plain(' '.join(str(message).splitlines()))}", file=sys.stderr)
+
+
+def run() -> None:
+    """The program. A polite kill unwinds it, which removes its drafts and stops its workers."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    main()
 
 
 def main(arguments: list[str] | None = None) -> None:

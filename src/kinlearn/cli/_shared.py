@@ -125,14 +125,13 @@ def print_result(
     layout: Callable[["Console", Any], None],
     as_json: bool,
     *files: str | None,
-    saved: str | None = None,
 ) -> None:
     from kinlearn.report.terminal import say
 
     if as_json:
         return print_json(result)
     layout(screen := console(), result)
-    if written := [file for file in (saved, *files) if file]:
+    if written := [file for file in files if file]:
         say(screen)
         say(screen, f"Saved {' and '.join(written)}.")
 

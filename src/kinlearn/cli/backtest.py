@@ -51,4 +51,4 @@ def backtest(
             report=report,
             progress=progress,
         )
-    _shared.print_result(result.to_dict(), print_backtest, as_json, saved=report)
+    _shared.print_result(result.to_dict(), print_backtest, as_json, report)

@@ -19,6 +19,7 @@ BOOSTING, LAST_VALUE = "gradient boosting", "last value"
 _PENALTIES = [10.0 ** (k / 2) for k in range(-6, 11)]
 _FREE_INTERCEPT = 3.0  # a task's intercept column this large is penalised a ninth as much
 _MOST_CATEGORIES = 255  # scikit-learn's limit in boosting
+_WORTH_THREADS = 10**6  # values
 
 
 class _PlainModel(BaseEstimator):
@@ -161,7 +162,7 @@ def boosting(fold: Fold, seed: int, use_task: bool) -> np.ndarray:
         random_state=seed,
     )
     counts = np.unique(y, return_counts=True)[1] if classes else np.array([len(y)])
-    with quietly():
+    with quietly(is_large=X_train.size > _WORTH_THREADS):
         if counts.min() >= 2 and len(y) >= 10 * len(counts):  # enough for a stratified fifth
             search = clone(model).set_params(
                 early_stopping=True, validation_fraction=0.2, max_iter=600

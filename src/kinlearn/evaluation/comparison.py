@@ -31,6 +31,7 @@ TITLES = {
 COMPARISON_ROWS = 200_000
 FEWEST_ROWS = 20
 _FOLDS = 4
+_TOO_EXACT = 1e-6  # of the variance
 # With more than these, one held-out quarter is evidence enough; with fewer, every row takes a turn.
 _AMPLE_ROWS, _AMPLE_TASKS = 2000, 100
 
@@ -164,6 +165,11 @@ def compare(
     over_rival, counts = losses[rival] - losses[MODEL], np.bincount(tasks)
     totals = np.bincount(tasks, over_rival)
     by_task = {data.tasks.names[t]: float(totals[t] / counts[t]) for t in np.flatnonzero(counts)}
+    verdict = _verdict(gains, size, standing, metric, data.task is not None)
+    if not data.classes and size < _TOO_EXACT * gains[TASK_MEAN].mean:
+        verdict.append(
+            "The fit is all but exact: check that the target is not made from the features."
+        )
     return Comparison(
         split=splitter.kind,
         test_rows=len(rows),
@@ -173,7 +179,7 @@ def compare(
         rival=rival,
         sharing_helps=data.task is not None and not doubted,
         boosting_does_better=outcome(gains[BOOSTING], size) < 0,
-        verdict=_verdict(gains, size, standing, metric, data.task is not None),
+        verdict=verdict,
         worse_tasks=_worse_tasks(over_rival, tasks, data.tasks.names) if data.task else [],
         sharing_curve=sharing.sweep(folds, winners, progress) if len(data.tasks.keys) > 1 else None,
         task_gains=by_task if data.task else {},

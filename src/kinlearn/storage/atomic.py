@@ -48,7 +48,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             shutil.copymode(target, draft)
         os.replace(draft, target)
     except OSError as error:
-        if isinstance(error, ConnectionError) or error.filename not in (None, str(draft)):
+        if isinstance(error, ConnectionError) or DRAFT_PREFIX not in str(error.filename or draft):
             raise  # it came from making the contents
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:

@@ -1,12 +1,14 @@
 """Reading a file or a live pipe once, a few rows at a time, in constant memory."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
 from kinlearn.storage.delimited import Layout
-from kinlearn.storage.header import HEADER_SEARCH_ROWS, tidy
+from kinlearn.storage.filler import ends_in_totals, without_empty_rows, without_last_row
+from kinlearn.storage.header import HEADER_SEARCH_ROWS
 from kinlearn.storage.parquet import parquet_files
 from kinlearn.storage.read import is_parquet, read_table
 from kinlearn.storage.sources import (
@@ -25,9 +27,16 @@ _PARQUET_ROWS = 25 * ROWS_PER_CHUNK
 
 
 def table_chunks(source: Any, named: Sequence[str], dialect: Dialect) -> Iterator[Table]:
-    """Tables that are never empty. A spreadsheet, and Parquet on standard input, are read whole."""
-    name, is_empty = source_name(source), True
+    """Tables that are never empty. A spreadsheet, and Parquet on standard input, are read whole.
+
+    What the reader has to say is given as warnings, once.
+    """
+    name, is_empty, said = source_name(source), True, set()
     for table in _tables(source, name, named, dialect):
+        for note in table.notes:
+            if note not in said:
+                said.add(note)
+                warnings.warn(note, stacklevel=2)
         if not table.frame.is_empty():
             is_empty = False
             yield replace(table, dialect=dialect)
@@ -53,5 +62,15 @@ def _delimited(lines: Iterator[str], name: str, named: Sequence[str]) -> Iterato
     head = list(islice(lines, HEADER_SEARCH_ROWS))
     layout = Layout.find(head, name, named)
     body = chain(head[layout.skipped :], lines)
-    for table in layout.tables(body, layout.skipped + 1, ROWS_PER_CHUNK):
-        yield tidy(table, is_last=len(table.frame) < ROWS_PER_CHUNK)
+    tables = map(without_empty_rows, layout.tables(body, layout.skipped + 1, ROWS_PER_CHUNK))
+    n_rows, held = 0, None
+    for table in (table for table in tables if len(table.frame)):
+        if held is not None:
+            yield held
+        n_rows += len(table.frame)
+        # Only a chunk that may be the last waits for the next, which a pipe may be slow to send.
+        held = table if n_rows > 1 and ends_in_totals(table) else None
+        if held is None:
+            yield table
+    if held is not None:
+        yield without_last_row(held)

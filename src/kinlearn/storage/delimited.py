@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from kinlearn.storage.header import Record, find_header, with_header
+from kinlearn.storage.header import Record, check_width, find_header, with_header
 from kinlearn.storage.sources import LONGEST_LINE
 from kinlearn.tabular.table import Table
 
@@ -39,6 +39,7 @@ class Layout(NamedTuple):
         skipped = number + "".join(header).count("\n")
         while not header[-1].strip():
             header.pop()
+        check_width(name, len(header))
         return cls(name, separator, header, skipped)
 
     def tables(self, lines: Iterable[str], first: int, n_rows: int) -> Iterator[Table]:

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from kinlearn.tabular.table import Table, fold, no_such_column
 
 HEADER_SEARCH_ROWS = 100
-_TOTAL = r"(?i)^\s*((grand |sub-?)?totals?|sum)\s*:?\s*$"
+MAX_FILE_COLUMNS = 100_000
 
 Record = tuple[int, list[str]]  # a row's number and its cells
 
@@ -62,25 +61,14 @@ def with_header(table: Table, header: list[str]) -> Table:
             )
         if count > 1:
             raise ValueError(f"{table.name} has {count} columns named {column!r}.")
-    columns, notes = [], list(table.notes)
-    for place, (name, cells) in enumerate(zip(names, table.frame, strict=True), 1):
-        if cells.dtype == pl.String:
-            cells = cells.str.strip_chars().replace("", None)
-        if name:
-            columns.append(cells.alias(name))
-        elif cells.count():
-            notes.append(f"Column {place} has no name, and was left out.")
-    return replace(table, frame=pl.DataFrame(columns), notes=tuple(notes))
+    frame = table.frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
+    pairs = list(zip(names, frame, strict=True))
+    unnamed = [k for k, (name, cells) in enumerate(pairs, 1) if not name and cells.count()]
+    notes = (*table.notes, *(f"Column {k} has no name, and was left out." for k in unnamed))
+    frame = pl.DataFrame([cells.alias(name) for name, cells in pairs if name])
+    return replace(table, frame=frame, notes=notes)
 
 
-def tidy(table: Table, is_last: bool = True) -> Table:
-    """Leave out rows that are not data: empty ones, and totals at the foot of the last piece."""
-    if all(column.has_nulls() for column in table.frame):
-        filled = table.frame.select(pl.any_horizontal(pl.all().is_not_null()))
-        table = table.keep(filled.to_series().to_numpy())
-    for column in table.frame.select(pl.col(pl.String)) if is_last and len(table.frame) > 1 else ():
-        if column.tail(1).str.contains(_TOTAL).any() and column.str.contains(_TOTAL).sum() == 1:
-            note = f"Row {table.row_numbers[-1]} holds totals, and was left out."
-            table = table.keep(np.arange(len(column)) < len(column) - 1)
-            return replace(table, notes=(*table.notes, note))
-    return table
+def check_width(name: str, n_columns: int) -> None:
+    if n_columns > MAX_FILE_COLUMNS:
+        raise ValueError(f"{name} has {n_columns:,} columns; the limit is {MAX_FILE_COLUMNS:,}.")

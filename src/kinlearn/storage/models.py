@@ -5,7 +5,8 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable
-from typing import Any
+from tokenize import TokenError
+from typing import Any, BinaryIO
 
 import numpy as np
 from scipy import sparse
@@ -17,9 +18,10 @@ from kinlearn.storage.formats import FORMAT_VERSION, OPTIONAL_FIELDS, class_name
 from kinlearn.storage.write import TABLE_SUFFIXES
 
 _ENTRY = "kinlearn"
+_MEMORY_PER_JSON_BYTE = 20
 _DAMAGE = (
     zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, KeyError, TypeError,
-    AttributeError, RuntimeError, MemoryError,
+    AttributeError, RuntimeError, MemoryError, OverflowError, SyntaxError, TokenError,
 )  # fmt: skip
 
 
@@ -45,18 +47,37 @@ def save(model: Any, path: PathLike, *, compress: bool = True) -> None:
         (np.savez_compressed if compress else np.savez)(file, **arrays)
 
 
+class _Archive:
+    """A model file's arrays. Each can be taken once, so that they take no more memory than stated."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._zip = zipfile.ZipFile(file)
+        self._members = {member.filename: member for member in self._zip.infolist()}
+
+    def memory(self) -> int:
+        """The bytes that loading needs."""
+        sizes = sum(member.file_size for member in self._members.values())
+        return sizes + _MEMORY_PER_JSON_BYTE * self._members[f"{_ENTRY}.npy"].file_size
+
+    def take(self, name: str) -> np.ndarray:
+        with self._zip.open(self._members.pop(f"{name}.npy")) as member:
+            array = np.lib.format.read_array(member, allow_pickle=False)
+            if member.read(1):  # only at its end is a member's checksum compared
+                raise ValueError(f"{name} is longer than its shape.")
+        return array
+
+
 def load(path: PathLike) -> Any:
     """Read a model that `save` or `kinlearn fit` wrote. No code is run, and nothing is unpickled."""
     damaged = f"{path} is not a kinlearn model file, or is damaged."
     with open(path, "rb") as file:
         try:
-            archive: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
-            size = sum(member.file_size for member in archive.zip.infolist())
+            size = (archive := _Archive(file)).memory()
         except _DAMAGE as error:
             raise ValueError(damaged) from error
         require_memory(size / 8, f"Unpacking {path}", "it is damaged, or needs a larger machine")
         try:
-            header = json.loads(archive[_ENTRY].tobytes())
+            header = json.loads(archive.take(_ENTRY).tobytes())
             if header["format"] <= FORMAT_VERSION:
                 return _decode_object(header["model"], archive)
         except _DAMAGE as error:
@@ -99,7 +120,7 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     }
 
 
-def _decode(value: Any, archive: Any) -> Any:
+def _decode(value: Any, archive: _Archive) -> Any:
     match value:
         case list():
             return [_decode(item, archive) for item in value]
@@ -108,7 +129,7 @@ def _decode(value: Any, archive: Any) -> Any:
         case {"dict": pairs}:
             return dict(_decode(pairs, archive))
         case {"array": name}:
-            return archive[name]
+            return archive.take(name)
         case {"objects": items}:
             return np.array(_decode(items, archive), dtype=object)
         case {"csr": parts}:
@@ -121,7 +142,7 @@ def _decode(value: Any, archive: Any) -> Any:
     return value
 
 
-def _decode_object(value: Any, archive: Any) -> Any:
+def _decode_object(value: Any, archive: _Archive) -> Any:
     cls, state = class_named(value["class"]), value["state"]
     if state.keys() - OPTIONAL_FIELDS != fields_of(cls):
         raise ValueError(f"Wrong fields for {cls.__name__}.")

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 import numpy as np
 import polars as pl
 
+from kinlearn.storage.header import check_width
 from kinlearn.storage.sources import PARQUET
 from kinlearn.tabular.table import Table, listing
 
@@ -30,7 +31,8 @@ class ParquetFile(NamedTuple):
         with _undamaged(self.name):
             frame = _scan(self.path).slice(first, n_rows).collect()
         named = (pl.lit(value, pl.String).alias(key) for key, value in self.constants.items())
-        frame = pl.DataFrame([frame.with_columns(named)[name] for name in self.columns])
+        frame = frame.with_columns(named)
+        frame = pl.DataFrame([frame[name] for name in self.columns])
         return Table(self.name, frame, first + 1 + np.arange(len(frame)))
 
 
@@ -73,6 +75,7 @@ def _describe(name: str, folders: tuple[str, ...]) -> ParquetFile:
     path = os.path.abspath(name)
     with _undamaged(name):
         columns = _scan(path).collect_schema().names()
+        check_width(name, len(columns))
         n_rows = _scan(path).select(pl.len()).collect().item()
     pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
     constants = {

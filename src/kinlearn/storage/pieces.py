@@ -4,7 +4,7 @@ import io
 import os
 import tempfile
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -16,7 +16,8 @@ import polars as pl
 
 from kinlearn._base.partitions import Partitions, report_share
 from kinlearn.storage.delimited import Layout
-from kinlearn.storage.header import HEADER_SEARCH_ROWS, tidy
+from kinlearn.storage.filler import without_empty_rows, without_totals
+from kinlearn.storage.header import HEADER_SEARCH_ROWS
 from kinlearn.storage.parquet import ParquetFile, parquet_files
 from kinlearn.storage.read import from_bytes, is_parquet, opening, read_table
 from kinlearn.storage.sources import (
@@ -32,32 +33,40 @@ from kinlearn.storage.sources import (
 )
 from kinlearn.tabular.large import LargeTable, Piece
 from kinlearn.tabular.recipe import MAX_LEVELS
-from kinlearn.tabular.table import Dialect, Table
+from kinlearn.tabular.table import Dialect, Table, fold
 
 MOST_ROWS = 100_000  # in a piece; and no more than make about this many features:
 _MOST_VALUES, _FEWEST_ROWS = 2_000_000, 500
 _MOST_BYTES, _BLOCK = 2**25, 2**22
 _PROBE_ROWS, _PREVIEW_PIECES = 2000, 8
 
+_Sizer = Callable[[Table], int]  # from some rows, how many a piece should have
+
 
 def open_pieces(
-    source: Any, named: Sequence[str], dialect: Dialect, on_dask: bool, is_remote: bool = False
+    source: Any,
+    named: Sequence[str],
+    dialect: Dialect,
+    unencoded: Sequence[str],
+    on_dask: bool,
+    is_remote: bool,
 ) -> LargeTable:
     """As `read_table`, without holding the rows. `is_remote` says that other machines will read them.
 
+    The columns `unencoded` will not become features, which leaves room for more rows in a piece.
     Text that is packed, piped or not UTF-8 has no places to jump to, so it is copied to a temporary file.
     """
-    name, copy = source_name(source), None
+    name, copy, sizer = source_name(source), None, partial(_rows_per_piece, unencoded)
     if is_parquet(source):
-        pieces, n_lines = _parquet_pieces(parquet_files(source))
+        pieces, n_lines = _parquet_pieces(parquet_files(source), sizer)
     elif not is_path(source):
-        pieces, n_lines = _held_pieces(read_table(source, named, dialect))
+        pieces, n_lines = _held_pieces(read_table(source, named, dialect), sizer)
     elif _is_seekable_text(source, dialect):
-        pieces, n_lines = _text_pieces(os.path.abspath(source), name, named)
+        pieces, n_lines = _text_pieces(os.path.abspath(source), name, named, sizer)
     else:
         with open_bytes(source) as file:
             if file.peek(4).startswith((PARQUET, *WORKBOOKS)):
-                pieces, n_lines = _held_pieces(from_bytes(file.read(), name, named, None))
+                pieces, n_lines = _held_pieces(from_bytes(file.read(), name, named, None), sizer)
             elif is_remote:
                 raise ValueError(
                     f"The workers cannot read {name} in pieces: give them an unpacked UTF-8 file, "
@@ -65,7 +74,7 @@ def open_pieces(
                 )
             else:
                 copy = _Copy(text_blocks(file, name, dialect.encoding, _BLOCK))
-                pieces, n_lines = _text_pieces(copy.path, name, named)
+                pieces, n_lines = _text_pieces(copy.path, name, named, sizer)
     preview = replace(_preview(pieces, name), dialect=dialect)
     table = LargeTable(name, Partitions.of(pieces, on_dask), preview, n_lines)
     weakref.finalize(table, lambda _: None, copy)  # the copy lives as long as the table
@@ -88,14 +97,18 @@ def _is_seekable_text(source: Any, dialect: Dialect) -> bool:
         return b"\r" not in file.read(_BLOCK).replace(b"\r\n", b"").rstrip(b"\r")
 
 
-def _rows_per_piece(probe: Table) -> int:
+def _rows_per_piece(unencoded: Sequence[str], probe: Table) -> int:
     """A column of text may become many features."""
-    width = 0
+    width, skipped = 0, set(map(fold, unencoded))
     for column in probe.frame:
         is_text = column.dtype in (pl.String, pl.Categorical, pl.Enum) and (
             2 * column.cast(pl.String).str.contains(r"^[-+\d.,e ]+$").sum() < column.count()
         )
-        width += min(column.n_unique(), MAX_LEVELS) if is_text else 1
+        width += (
+            min(column.n_unique(), MAX_LEVELS)
+            if is_text and fold(column.name) not in skipped
+            else 1
+        )
     return min(max(_MOST_VALUES // max(width, 1), _FEWEST_ROWS), MOST_ROWS)
 
 
@@ -103,8 +116,8 @@ def _same_table(table: Table, numbers: Collection[str]) -> Table:
     return table
 
 
-def _held_pieces(table: Table) -> tuple[list[Piece], int]:
-    parts = table.cut(_rows_per_piece(table.keep(np.arange(len(table.frame)) < _PROBE_ROWS)))
+def _held_pieces(table: Table, sizer: _Sizer) -> tuple[list[Piece], int]:
+    parts = table.cut(sizer(table.keep(np.arange(len(table.frame)) < _PROBE_ROWS)))
     return [Piece(partial(_same_table, part)) for part in parts], len(table.frame)
 
 
@@ -112,8 +125,8 @@ def _read_parquet(file: ParquetFile, first: int, n_rows: int, numbers: Collectio
     return file.read(first, n_rows)
 
 
-def _parquet_pieces(files: list[ParquetFile]) -> tuple[list[Piece], int]:
-    step = _rows_per_piece(max(files, key=lambda file: file.n_rows).read(0, _PROBE_ROWS))
+def _parquet_pieces(files: list[ParquetFile], sizer: _Sizer) -> tuple[list[Piece], int]:
+    step = sizer(max(files, key=lambda file: file.n_rows).read(0, _PROBE_ROWS))
     pieces, offset = [], 0
     for file in files:
         firsts = range(0, file.n_rows, step)
@@ -140,7 +153,8 @@ class _Lines(NamedTuple):
             file.seek(self.start)
             content = io.BytesIO(file.read(self.stop - self.start))
         text = "".join(text_blocks(content, name, None, -1, self.first))
-        return tidy(self.layout.table(text, self.first, numbers), self.stop == self.stamp[0])
+        table = without_empty_rows(self.layout.table(text, self.first, numbers))
+        return without_totals(table) if self.stop == self.stamp[0] else table
 
 
 def _stamp(path: str) -> tuple[int, int]:
@@ -148,7 +162,9 @@ def _stamp(path: str) -> tuple[int, int]:
     return status.st_size, int(status.st_mtime)
 
 
-def _text_pieces(path: str, name: str, named: Sequence[str]) -> tuple[list[Piece], int]:
+def _text_pieces(
+    path: str, name: str, named: Sequence[str], sizer: _Sizer
+) -> tuple[list[Piece], int]:
     stamp = _stamp(path)
     with open(path, "rb") as file:
         lines = text_blocks(file, name, None)
@@ -168,7 +184,7 @@ def _text_pieces(path: str, name: str, named: Sequence[str]) -> tuple[list[Piece
             spans.append(_Lines(layout, path, stamp, start, start + len(content), first))
             first += content.count(b"\n")
             if len(spans) == 1 and len((probe := spans[0].read(())).frame):
-                size = min(_rows_per_piece(probe) * len(content) // len(probe.frame), _MOST_BYTES)
+                size = min(sizer(probe) * len(content) // len(probe.frame), _MOST_BYTES)
             report_share(file.tell() / stamp[0])
     return [Piece(span.read) for span in spans], first - layout.skipped
 

@@ -14,7 +14,8 @@ import polars as pl
 from kinlearn._base.memory import available_bytes
 from kinlearn._base.spread import refuse_spread
 from kinlearn.storage.delimited import Layout
-from kinlearn.storage.header import HEADER_SEARCH_ROWS, tidy
+from kinlearn.storage.filler import without_empty_rows, without_totals
+from kinlearn.storage.header import HEADER_SEARCH_ROWS
 from kinlearn.storage.parquet import parquet_files, read_parquet
 from kinlearn.storage.sources import (
     GZIP,
@@ -56,11 +57,13 @@ def from_bytes(content: bytes, name: str, named: Sequence[str], encoding: str | 
     if content.startswith(PARQUET):
         return read_parquet(content, name)
     if content.startswith(WORKBOOKS):
-        return tidy(read_workbook(content, name, named))
-    text = io.StringIO("".join(text_blocks(io.BytesIO(content), name, encoding, -1)))
-    head = list(islice(text, HEADER_SEARCH_ROWS))
-    layout = Layout.find(head, name, named)
-    return tidy(layout.table("".join(head[layout.skipped :]) + text.read(), layout.skipped + 1))
+        table = read_workbook(content, name, named)
+    else:
+        text = io.StringIO("".join(text_blocks(io.BytesIO(content), name, encoding, -1)))
+        head = list(islice(text, HEADER_SEARCH_ROWS))
+        layout = Layout.find(head, name, named)
+        table = layout.table("".join(head[layout.skipped :]) + text.read(), layout.skipped + 1)
+    return without_totals(without_empty_rows(table))
 
 
 def opening(source: Any) -> bytes:

@@ -1,5 +1,9 @@
 """Spreadsheets, from bytes to cells."""
 
+import io
+import re
+import zipfile
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,12 +11,42 @@ import fastexcel
 import numpy as np
 import polars as pl
 
+from kinlearn._base.memory import require_memory
 from kinlearn.storage.header import HEADER_SEARCH_ROWS, find_header, with_header
 from kinlearn.tabular.table import Table
+
+_DAMAGE = (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+_MEMORY_PER_BYTE, _FLOATS_PER_CELL = 4, 10
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"[^>/]*>')
+
+
+def _require_room(content: bytes, name: str) -> None:
+    """The parser holds every cell up to the furthest, and ends the process if it cannot."""
+    if not content.startswith(b"PK"):  # the older format is not packed, and has few columns
+        return
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+        require_memory(size * _MEMORY_PER_BYTE / 8, f"Unpacking {name}", "save it as CSV")
+        for member in archive.namelist():
+            if member.startswith("xl/worksheets/") and member.endswith(".xml"):
+                columns, rows = {b"A"}, b"0"
+                for cell in _FILLED_CELL.finditer(archive.read(member)):
+                    columns.add(cell[1])
+                    rows = cell[2]
+                letters = max(columns, key=_width)
+                what = f"{name}, whose cells reach to {(letters + rows).decode()},"
+                require_memory(
+                    _FLOATS_PER_CELL * int(rows) * _width(letters), what, "clear stray ones"
+                )
+
+
+def _width(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(letters[::-1]))
 
 
 def read_workbook(content: bytes, name: str, named: Sequence[str]) -> Table:
     try:
+        _require_room(content, name)
         book = fastexcel.read_excel(content)
 
         def load(sheet: str, dtype: Any, n_rows: int | None = None) -> pl.DataFrame:
@@ -29,8 +63,8 @@ def read_workbook(content: bytes, name: str, named: Sequence[str]) -> Table:
         }
         sheet, (header_row, header) = find_header(name, named, heads)
         text, numbers = load(sheet, "string")[header_row:], load(sheet, "float")[header_row:]
-    except fastexcel.FastExcelError as error:
-        reason = str(error).splitlines()[0]
+    except _DAMAGE as error:
+        reason = str(error).partition("\n")[0]
         raise ValueError(f"{name} is not a spreadsheet that can be read ({reason}).") from error
     # Numbers read as text are rounded to nine decimals; those that this changed are restored.
     frame = pl.select(

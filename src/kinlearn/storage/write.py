@@ -1,6 +1,7 @@
 """Writing result tables, a piece at a time."""
 
 import gzip
+import io
 import os
 import tempfile
 from collections.abc import Iterable
@@ -12,7 +13,7 @@ import polars as pl
 from kinlearn.storage.atomic import DRAFT_PREFIX, PathLike, replacing
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
-_SHEET_ROWS = 2**20 - 1
+_SHEET_ROWS, _SHEET_COLUMNS = 2**20 - 1, 2**14
 # A spreadsheet would run such text as a formula. A signed number or a lone sign is harmless.
 _FORMULA = r"^[\s]*[=+\-@].|^[\t\r]"
 _SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?$"
@@ -47,9 +48,11 @@ def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: PathLike) -
     separator = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
     with replacing(path) as file:
         if name.endswith(".parquet"):
-            _write_parquet(pieces, file, Path(path).resolve().parent)
+            with _waiting_room(path) as folder:
+                _write_parquet(pieces, file, folder)
         elif name.endswith(".xlsx"):
-            _write_sheet(pieces, file, path)
+            with _waiting_room(path) as folder:
+                _write_sheet(pieces, file, folder, path)
         elif name.endswith(".gz"):
             with gzip.GzipFile("", "wb", 6, file) as packed:
                 write_csv(pieces, packed, separator)
@@ -57,31 +60,43 @@ def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: PathLike) -
             write_csv(pieces, file, separator)
 
 
-def _write_parquet(frames: Iterable[pl.DataFrame], file: BinaryIO, folder: Path) -> None:
-    """Polars cannot append to a file, so the pieces wait beside it, where there must be room."""
-    with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=folder) as waiting:
-        paths: list[Path] = []
-        try:
-            for frame in frames:
-                paths.append(Path(waiting, str(len(paths))))
-                frame.write_parquet(paths[-1], compression="lz4")
-            pl.scan_parquet(paths, glob=False, hive_partitioning=False).sink_parquet(file)
-        except pl.exceptions.ComputeError as error:  # as it reports a full disk
-            raise OSError(str(error).splitlines()[0]) from error
+def _waiting_room(path: PathLike) -> tempfile.TemporaryDirectory[str]:
+    """For formats that cannot be appended to. It is beside the file, where there must be room."""
+    return tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=Path(path).resolve().parent)
 
 
-def _write_sheet(frames: Iterable[pl.DataFrame], file: BinaryIO, path: PathLike) -> None:
+def _write_parquet(frames: Iterable[pl.DataFrame], file: BinaryIO, folder: str) -> None:
+    paths: list[Path] = []
+    try:
+        for frame in frames:
+            paths.append(Path(folder, str(len(paths))))
+            frame.write_parquet(paths[-1], compression="lz4")
+        pl.scan_parquet(paths, glob=False, hive_partitioning=False).sink_parquet(file)
+    except pl.exceptions.ComputeError as error:  # as it reports a full disk
+        raise OSError(str(error).splitlines()[0]) from error
+
+
+def _write_sheet(
+    frames: Iterable[pl.DataFrame], file: BinaryIO, folder: str, path: PathLike
+) -> None:
     import xlsxwriter
 
-    with xlsxwriter.Workbook(file, {"constant_memory": True, "nan_inf_to_errors": True}) as book:
-        sheet, row = book.add_worksheet(), 0
-        sheet.add_write_handler(str, type(sheet).write_string)  # never a formula or a link
-        for frame in frames:
-            if row + len(frame) > _SHEET_ROWS:
-                raise ValueError(
-                    f"Cannot write {path}: a sheet holds {_SHEET_ROWS:,} rows; use .csv or .parquet."
-                )
-            if not row:
-                sheet.write_row(0, 0, frame.columns)
-            for cells in frame.iter_rows():
-                sheet.write_row(row := row + 1, 0, cells)
+    options = {"constant_memory": True, "nan_inf_to_errors": True, "tmpdir": folder}
+    packed = io.BytesIO()  # or a failed archive would try again to close, once the file is gone
+    try:
+        with xlsxwriter.Workbook(packed, options) as book:
+            sheet, row = book.add_worksheet(), 0
+            sheet.add_write_handler(str, type(sheet).write_string)  # never a formula or a link
+            for frame in frames:
+                if row + len(frame) > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
+                    raise ValueError(
+                        f"Cannot write {path}: a sheet holds {_SHEET_ROWS:,} rows and "
+                        f"{_SHEET_COLUMNS:,} columns; use .csv or .parquet."
+                    )
+                if not row:
+                    sheet.write_row(0, 0, frame.columns)
+                for cells in frame.iter_rows():
+                    sheet.write_row(row := row + 1, 0, cells)
+    except xlsxwriter.exceptions.FileCreateError as error:
+        raise OSError(error.args[0].errno, error.args[0].strerror) from error
+    file.write(packed.getbuffer())

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kinlearn.tabular.doubts import warn_of_doubts
 from kinlearn.tabular.large import Census, LargeTable, Selected, typed_table
 from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.table import Table
@@ -17,7 +18,6 @@ from kinlearn.tabular.variables import (
     case_notes,
     infer_kinds,
     variables_of,
-    warn_of_doubts,
 )
 
 

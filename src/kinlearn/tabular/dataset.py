@@ -1,6 +1,5 @@
 """A table with its roles assigned: the target, the task, the time, and the variables."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +9,22 @@ import polars as pl
 
 from kinlearn._base.validation import check_choice
 from kinlearn.tabular.dates import read_dates
+from kinlearn.tabular.doubts import warn_of_copies, warn_of_doubts
 from kinlearn.tabular.numbers import read_numbers
 from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.remarks import Remark, warn_of
 from kinlearn.tabular.table import Table, listing
 from kinlearn.tabular.tallies import MAX_DISTINCT, Tally, tallies_of
 from kinlearn.tabular.text import MISSING, Levels, read_levels
-from kinlearn.tabular.variables import Variable, case_notes, infer_kind, read_columns
+from kinlearn.tabular.variables import (
+    ADVICE,
+    Variable,
+    case_notes,
+    check_plain,
+    infer_kind,
+    infer_kinds,
+    variables_of,
+)
 
 MAX_CLASSES = 100
 
@@ -75,10 +83,13 @@ def read_dataset(
         classes = numeric_classes(table.name, target, distinct, target_type)
         y = values if classes is None else codes
 
-    variables, column_notes = read_columns(table, names, categorical, keep_case)
+    variables = variables_of(table, infer_kinds(table, names, categorical), keep_case, ADVICE)
     tasks = read_tasks(table, task, keep_case)
     check_task_count(table.name, task, len(tasks.keys) > MAX_DISTINCT)
-    notes = [*table.notes, *case_notes(task, tasks), *case_notes(target, values), *column_notes]
+    notes = [*table.notes, *case_notes(task, tasks), *case_notes(target, values)]
+    notes += [note for each in variables for note in case_notes(each.column, each.values)]
+    roles = {task or "": tasks} | ({target: values} if isinstance(values, Levels) else {})
+    warn_of_doubts([Variable(name, "category", each) for name, each in roles.items()] + variables)
     warn_of_copies(variables, y)
     return Dataset(target, task, y, classes, tasks, read_time(table, time), variables, notes)
 
@@ -121,7 +132,7 @@ def check_task_count(name: str, task: str | None, too_many: bool) -> None:
 def read_tasks(table: Table, task: str | None, keep_case: bool) -> Levels:
     if task is None:
         return Levels(np.zeros(table.frame.height, np.intp), ["all"], ["all"], [])
-    infer_kind(table, table.column(task))  # refuses lists and the like
+    check_plain(table, table.column(task))
     return read_levels(table.column(task), keep_case, is_id=True)
 
 
@@ -210,12 +221,3 @@ def read_time(table: Table, name: str | None) -> np.ndarray | None:
     if np.isnan(time).any():
         raise table.fault(column, np.isnan(time), "but a time split needs a time in every row")
     return time
-
-
-def warn_of_copies(variables: list[Variable], y: np.ndarray) -> None:
-    for name, part, values in variables:
-        if part != "number" or isinstance(values, Levels) or len(y) < 20:
-            continue
-        if min(values.std(), y.std()) > 0 and abs(np.corrcoef(values, y)[0, 1]) > 0.9999:
-            doubt = "looks like a copy of the target; if so, leave it out with --drop"
-            warnings.warn(f"Column {name!r} {doubt}.", stacklevel=4)

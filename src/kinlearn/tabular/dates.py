@@ -1,5 +1,7 @@
 """Cells as dates and times."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import polars as pl
 
@@ -30,21 +32,30 @@ _MONTH = (
 )
 
 
-def _calendar_days(text: pl.Series, order: str) -> pl.Series:
+def _calendar_days(text: pl.Series, orders: Iterable[str]) -> dict[str, pl.Series]:
+    """Days since 1970 in each order, with null where a cell is no date in that order."""
+    written = text.str.replace(_CLOCK, "")
+    if written.str.contains(r"^\d{4}-\d\d-\d\d$").all():  # the usual case, quickly
+        return dict.fromkeys(orders, written.str.to_date("%Y-%m-%d", strict=False).cast(pl.Int32))
+    distinct = written.drop_nulls().unique()
     day = (
-        text.str.replace(_CLOCK, "")
-        .str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
+        distinct.str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
         .str.replace(r"(\d)(st|nd|rd|th)\b", "$1")
         .str.replace(_MONTH, "$1")
         .str.replace(r"^(\d{4}[-/]\d\d)$", "$1-01")  # a month stands for its first day
         .str.replace(r"^([a-z]{3}[- ]\d{4})$", "1-$1")
         .str.replace_all(r"[-/., ]+", "-")
     )
-    readings = [
-        pl.when(day.str.contains(f"^{shape}$")).then(day.str.to_date(layout, strict=False))
-        for shape, layout in _PLAIN + _BY_ORDER[order]
-    ]
-    return pl.select(pl.coalesce(readings)).to_series().cast(pl.Int32)
+
+    def read(order: str) -> pl.Series:
+        readings = [
+            pl.when(day.str.contains(f"^{shape}$")).then(day.str.to_date(layout, strict=False))
+            for shape, layout in _PLAIN + _BY_ORDER[order]
+        ]
+        days = pl.select(pl.coalesce(readings)).to_series().cast(pl.Int32)
+        return written.replace_strict(distinct, days, return_dtype=pl.Int32)
+
+    return {order: read(order) for order in orders}
 
 
 def _seconds_into_day(text: pl.Series) -> np.ndarray:
@@ -78,7 +89,7 @@ def _best_reading(
     table: Table, column: pl.Series, text: pl.Series, advice: str
 ) -> tuple[pl.Series, str | None]:
     given = table.dialect.date_order_of(column.name)
-    readings = {order: _calendar_days(text, order) for order in ([given] if given else _BY_ORDER)}
+    readings = _calendar_days(text, [given] if given else _BY_ORDER)
     days = min(readings.values(), key=pl.Series.null_count)
     if (stray := days.is_null() & text.is_not_null()).any():
         raise table.fault(column, stray, f"which is not a date like the others{advice}")
@@ -96,5 +107,7 @@ def _best_reading(
 
 def looks_like_dates(sample: pl.Series) -> bool:
     """Whether most of these cells, from `value_text` and none missing, are dates in some order."""
-    readable = pl.select(pl.coalesce(_calendar_days(sample, order) for order in _BY_ORDER))
+    if not sample.str.contains(r"\d").any():
+        return False
+    readable = pl.select(pl.coalesce(_calendar_days(sample, _BY_ORDER).values()))
     return readable.to_series().count() > len(sample) / 2

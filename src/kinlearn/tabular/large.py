@@ -11,13 +11,14 @@ import polars as pl
 from kinlearn._base.partitions import Partitions
 from kinlearn._base.spread import Spread, row_draws
 from kinlearn.tabular.dates import date_order, read_dates
+from kinlearn.tabular.doubts import warn_of_sums
 from kinlearn.tabular.numbers import decimal_mark, read_numbers
 from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.remarks import Remark, merge_remarks
 from kinlearn.tabular.table import Dialect, Table
 from kinlearn.tabular.tallies import LevelTally, NumberTally, Tally, tallies_of, tally
 from kinlearn.tabular.text import MISSING
-from kinlearn.tabular.variables import Kinds, Variable, infer_kind
+from kinlearn.tabular.variables import Kinds, Variable, check_plain, infer_kind
 
 SAMPLE_ROWS = 100_000
 _SAMPLE_COLUMNS = 40
@@ -85,7 +86,7 @@ def typed_table(table: Table, kinds: Kinds, advice: dict[str, str]) -> Table:
             seconds = pl.Series(read_dates(table, column, advice.get(name, "")), nan_to_null=True)
             column = (seconds * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
         else:
-            infer_kind(table, column.clear())  # refuses lists and the like
+            check_plain(table, column)
             column = (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
         columns.append(column.alias(name))
     return replace(table, frame=pl.DataFrame(columns), separator=None)
@@ -146,6 +147,7 @@ class Census:
         sample = replace(Table.stacked(count.samples), name=source.name)
         sampled = select(sample)[1]
         tallies = list(map(_with_median, count.tallies, sampled)) or count.tallies
+        warn_of_sums(tallies)
         return cls(source, tables, np.array(count.sizes), tallies, count.remarks, sample)
 
     @property

@@ -10,6 +10,7 @@ import numpy as np
 from kinlearn._base.spread import Spread
 from kinlearn.tabular import dataset
 from kinlearn.tabular.dataset import Dataset, read_tasks, read_time, task_positions
+from kinlearn.tabular.doubts import warn_of_copies, warn_of_doubts
 from kinlearn.tabular.large import Census, LargeTable, Selected
 from kinlearn.tabular.model import TableModel
 from kinlearn.tabular.new_rows import after_known, target_values
@@ -25,7 +26,6 @@ from kinlearn.tabular.variables import (
     infer_kind,
     infer_kinds,
     variables_of,
-    warn_of_doubts,
 )
 
 
@@ -47,9 +47,8 @@ class Roles(NamedTuple):
         return columns | self.kinds
 
     def kept(self, table: Table) -> Table:
-        return dataset.complete_rows(table, self.task, self.target, self.is_number, self.keep_case)[
-            0
-        ]
+        rule = self.task, self.target, self.is_number, self.keep_case
+        return dataset.complete_rows(table, *rule)[0]
 
     def select(self, table: Table) -> Selected:
         """The variables are the task, the target, and then the features."""
@@ -207,9 +206,9 @@ def read_large_dataset(
     notes += [note for each in census.tallies[2:] for note in case_notes(each.column, each)]
     levels = Levels(np.empty(0, int), tasks.keys, tasks.names, [])
     large = LargeDataset(roles, census, classes, levels, tasks.counts, notes)
-    warn_of_doubts(variables_of(preview, roles.kinds, keep_case))
-    sample = large.uniform_sample()
-    dataset.warn_of_copies(sample.variables, sample.y)
+    sample, previewed = large.uniform_sample(), variables_of(preview, roles.kinds, keep_case)
+    warn_of_doubts([Variable(task or "", "category", levels), *previewed])
+    warn_of_copies(sample.variables, sample.y)
     return large
 
 

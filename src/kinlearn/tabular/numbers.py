@@ -28,6 +28,12 @@ def _parse(text: pl.Series, decimal: str) -> pl.Series:
     return pl.select(pl.when(valid).then(scaled)).to_series()
 
 
+def loose_numbers(column: pl.Series) -> np.ndarray:
+    """A line for each decimal mark, with NaN where a cell is no number under it."""
+    text = value_text(column)
+    return np.array([_parse(text, mark).to_numpy() for mark in ".,"])
+
+
 def _marks_in_use(table: Table) -> set[str]:
     """The decimal marks that some column can only be read with."""
     marks = set()
@@ -44,9 +50,9 @@ def _best_reading(table: Table, column: pl.Series) -> tuple[pl.Series, pl.Series
     plain = column.cast(pl.Float64, strict=False).fill_nan(None)
     odd = plain.is_null() & column.is_not_null()
     # The usual case, quickly: every cell is a number, and no point could be a thousands mark.
-    if (
-        table.separator is None or given == "." or (given is None and not _could_be_grouped(column))
-    ) and (value_text(column.filter(odd)).is_null().all()):
+    has_points = given != "," or table.separator is None  # stored numbers are always spelt so
+    is_plain = given == "." or (has_points and not _could_be_grouped(column))
+    if is_plain and value_text(column.filter(odd)).is_null().all():
         pointed = column.filter(~odd).str.contains(".", literal=True).any()
         return plain, pl.repeat(False, len(plain), eager=True), "." if pointed else None
     text = value_text(column)

@@ -9,12 +9,13 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from kinlearn.tabular.doubts import warn_of_doubts
 from kinlearn.tabular.hashing import Entries, hash_words
 from kinlearn.tabular.labels import Tags, list_separators, read_answers, read_tags
 from kinlearn.tabular.numbers import read_numbers
 from kinlearn.tabular.table import Dialect, Table, listing
 from kinlearn.tabular.text import Levels, value_text
-from kinlearn.tabular.variables import Kind, infer_kind, read_variables
+from kinlearn.tabular.variables import Kind, Variable, infer_kind, read_variables
 
 # The first rows may not show a column's range, and one wild value must not drown the rest of a row.
 _FURTHEST = 10.0
@@ -98,6 +99,7 @@ class StreamRecipe:
             for name, kind in kinds.items()
             if kind == "number"
         }
+        warn_of_doubts([Variable(name, "number", values) for name, values in numbers.items()])
         centre, scale = np.array([_standard(v) for v in numbers.values()]).reshape(-1, 2).T.copy()
         groups = {
             "Words, hashed": text,

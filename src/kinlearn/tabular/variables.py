@@ -1,6 +1,5 @@
 """A table's columns as variables: what kind each is, and its values. Nothing here is learned."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -33,14 +32,17 @@ class Variable(NamedTuple):
     values: np.ndarray | Levels
 
 
-def infer_kind(table: Table, column: pl.Series) -> Kind:
-    dtype = column.dtype
-    if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
+def check_plain(table: Table, column: pl.Series) -> None:
+    if (dtype := column.dtype).is_nested() or dtype in (pl.Binary, pl.Object):
         raise ValueError(
             f"{table.name}: column {column.name!r} holds {dtype.base_type()} values, not numbers, "
             "text or dates; leave it out with --drop."
         )
-    if dtype.is_numeric() or dtype in (pl.Duration, pl.Null):
+
+
+def infer_kind(table: Table, column: pl.Series) -> Kind:
+    check_plain(table, column)
+    if (dtype := column.dtype).is_numeric() or dtype in (pl.Duration, pl.Null):
         return "number"
     if dtype in (pl.Date, pl.Datetime):
         return "date"
@@ -92,21 +94,6 @@ def infer_kinds(table: Table, names: Sequence[str], categorical: Sequence[str]) 
     return {name: "category" if name in categories else kind for name, kind in kinds.items()}
 
 
-def read_columns(
-    table: Table, names: Sequence[str], categorical: Sequence[str], keep_case: bool
-) -> tuple[list[Variable], list[str]]:
-    """The variables of the columns `names`, and notes on how they were read."""
-    variables = variables_of(table, infer_kinds(table, names, categorical), keep_case, ADVICE)
-    warn_of_doubts(variables)
-    return variables, [note for name, _, values in variables for note in case_notes(name, values)]
-
-
-def warn_of_doubts(variables: list[Variable]) -> None:
-    for name, part, values in variables:
-        if part == "number" and isinstance(values, np.ndarray) and (doubt := _doubt(name, values)):
-            warnings.warn(f"Column {name!r} {doubt}.", stacklevel=5)
-
-
 def case_notes(name: str | None, values: object) -> list[str]:
     """Of a column's values, or of their tally."""
     if not (respelled := getattr(values, "respelled", None)):
@@ -115,14 +102,3 @@ def case_notes(name: str | None, values: object) -> list[str]:
         f"In {name}, spellings of {listing(respelled, 3)} that differ by letter case were "
         "merged (--keep-case keeps them apart)."
     ]
-
-
-def _doubt(name: str, values: np.ndarray) -> str | None:
-    if len(values) < 20:
-        return None
-    if "date" in name.casefold() and values.min() > 20_000 and values.max() < 60_000:
-        return "looks like a spreadsheet's date numbers, but is used as a plain number"
-    steps = np.diff(values)
-    if (steps > 0).all() and (steps == 1).mean() > 0.95:
-        return "looks like a row number; if so, leave it out with --drop"
-    return None

@@ -1,8 +1,9 @@
 """Checks on options that several commands take."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from kinlearn._base import arrays
 from kinlearn._base.spread import Spread
@@ -10,8 +11,14 @@ from kinlearn._base.validation import check_count
 from kinlearn.workflows.resources import Resources
 
 
-def as_list(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def as_list(values: Any) -> list[Any]:
+    """None, one value or several."""
+    return [] if values is None else [values] if np.isscalar(values) else list(values)
+
+
+def check_components(components: int, n_features: int) -> None:
+    if check_count("--components", components) > check_count("--n-features", n_features):
+        raise ValueError(f"--components must be at most --n-features, which is {n_features:,}.")
 
 
 def check_seed(seed: int) -> int:

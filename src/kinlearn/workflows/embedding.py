@@ -19,8 +19,15 @@ from kinlearn.storage.models import check_model_output, save
 from kinlearn.storage.write import check_table_name, write_table
 from kinlearn.tabular.columns import Columns
 from kinlearn.tabular.components import EmbeddingModel
+from kinlearn.tabular.large import LargeTable
 from kinlearn.tabular.table import Dialect
-from kinlearn.workflows._options import as_list, check_device, check_seed, on_device
+from kinlearn.workflows._options import (
+    as_list,
+    check_components,
+    check_device,
+    check_seed,
+    on_device,
+)
 from kinlearn.workflows.predicting import predict
 from kinlearn.workflows.reporting import check_report, write_report
 from kinlearn.workflows.resources import Resources
@@ -84,9 +91,7 @@ def embed(
     `data` is a path or a data frame, and the other arguments are the options of `kinlearn embed`.
     `width` is the kernel's, as a multiple of the median distance between rows.
     """
-    check_count("--components", components)
-    if components > check_count("--n-features", n_features):
-        raise ValueError(f"--components must be at most --n-features, which is {n_features:,}.")
+    check_components(components, n_features)
     if clusters is not None:
         check_count("--clusters", clusters, 2)
     check_number("--width", width, 1e-6, 1e6)
@@ -98,8 +103,9 @@ def embed(
     drop, categorical = as_list(drop), as_list(categorical)
     dialect = Dialect(encoding, decimal, date_order)
     with resources.running(data, meter):
-        meter.begin("Reading the table")
-        source = resources.open(data, [*drop, *categorical], dialect)
+        source = resources.open(data, [*drop, *categorical], dialect, drop)
+        if isinstance(source, LargeTable):
+            meter.begin("Reading the table in pieces")
         columns = Columns.read(source, source.preview.others(drop), categorical, keep_case, seed)
         recipe, n_rows = columns.recipe(list(columns.kinds)), columns.n_rows
         if not recipe.encodings:

@@ -98,7 +98,7 @@ def fit(
     dialect = Dialect(encoding, decimal, date_order)
     reading = (target, task, time, drop, categorical, target_type, keep_case)
     with resources.running(data, meter):
-        source = resources.open(data, named, dialect)
+        source = resources.open(data, named, dialect, [task, target, *drop])
         rows: Dataset | LargeDataset | None = None
         if isinstance(source, LargeTable):
             meter.begin("Reading the table in pieces")

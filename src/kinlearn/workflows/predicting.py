@@ -26,7 +26,7 @@ from kinlearn.workflows.resources import Resources
 class ReadsSources(Protocol):
     """A model that reads its own input, in order, as it did when it learned."""
 
-    def apply_source(self, source: Any, dialect: Dialect) -> pl.DataFrame: ...
+    def answers(self, source: Any, dialect: Dialect) -> Iterator[pl.DataFrame]: ...
 
 
 def open_model(model: Any) -> Any:
@@ -145,10 +145,11 @@ def _predictions(
         raise ValueError(
             "A stream's model reads its rows in order: leave out --workers and --scheduler."
         )
+    task = getattr(fitted, "task", None)
     with resources.running(data, meter):
         if isinstance(fitted, ReadsSources):
-            yield iter([fitted.apply_source(data, dialect)])
-        elif isinstance(source := resources.open(data, fitted.columns, dialect), Table):
+            yield fitted.answers(data, dialect)
+        elif isinstance(source := resources.open(data, fitted.columns, dialect, [task]), Table):
             yield _outputs(fitted, coverage, Partitions.of([source]))
         else:
             meter.begin("Predicting")

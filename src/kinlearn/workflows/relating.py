@@ -15,9 +15,16 @@ from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.models import check_model_output, save
 from kinlearn.tabular.columns import Columns
 from kinlearn.tabular.components import RelationModel
+from kinlearn.tabular.large import LargeTable
 from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.table import Dialect, Table, fold, listing
-from kinlearn.workflows._options import as_list, check_device, check_seed, on_device
+from kinlearn.workflows._options import (
+    as_list,
+    check_components,
+    check_device,
+    check_seed,
+    on_device,
+)
 from kinlearn.workflows.pairing import rank_pairs
 from kinlearn.workflows.reporting import check_report, write_report
 from kinlearn.workflows.resources import Resources
@@ -77,9 +84,7 @@ def relate(
     x, y, drop, categorical = map(as_list, (x, y, drop, categorical))
     if bool(x) != bool(y):
         raise ValueError("--x and --y go together: give both, or neither to rank pairs of columns.")
-    check_count("--components", components)
-    if components > check_count("--n-features", n_features):
-        raise ValueError(f"--components must be at most --n-features, which is {n_features:,}.")
+    check_components(components, n_features)
     check_count("--refine", refine, 0)
     check_seed(seed)
     if save_model is not None:
@@ -95,8 +100,7 @@ def relate(
     check_device(device, resources)
     named = [name for name in (*x, *y) if "*" not in name] + drop + categorical
     with resources.running(data, meter):
-        meter.begin("Reading the table")
-        source = resources.open(data, named, Dialect(encoding, decimal, date_order))
+        source = resources.open(data, named, Dialect(encoding, decimal, date_order), drop)
         names = source.preview.others(drop)
         if x:
             x, y = (_matching(source.preview, names, *view) for view in (("--x", x), ("--y", y)))
@@ -104,6 +108,8 @@ def relate(
                 raise ValueError(
                     f"--x and --y both have {listing(both)}, which would match itself."
                 )
+        if isinstance(source, LargeTable):
+            meter.begin("Reading the table in pieces")
         columns = Columns.read(source, x + y or names, categorical, keep_case, seed)
         meter.plan(2)
         if x:

@@ -51,13 +51,17 @@ class Resources:
         """Whether a table may be read whole after all, for a model that needs it so."""
         return not (self.out_of_core or self.on_dask) and text_size(data) <= most_bytes()
 
-    def open(self, data: Any, named: Sequence[str], dialect: Dialect) -> Table | LargeTable:
+    def open(
+        self, data: Any, named: Sequence[str], dialect: Dialect, unencoded: Sequence[str | None]
+    ) -> Table | LargeTable:
+        """The columns `unencoded` will not become features."""
         in_pieces = self.out_of_core or self.on_dask
         if not in_pieces and self.out_of_core is None:
             in_pieces = text_size(data) > min(LARGE_BYTES, most_bytes())
         if not in_pieces:
             return read_table(data, named, dialect)
-        return open_pieces(data, named, dialect, self.on_dask, self.scheduler is not None)
+        names, is_remote = list(filter(None, unencoded)), self.scheduler is not None
+        return open_pieces(data, named, dialect, names, self.on_dask, is_remote)
 
     @contextmanager
     def running(self, data: Any, meter: Progress) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """The model that `stream` makes: its learners, how it reads rows, and how far it has read."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -165,36 +164,26 @@ class StreamModel:
         except ValueError:  # this file may have the other decimal mark
             return replace(self.recipe, decimal=None).features(table)
 
-    def _answers(self, chunks: Iterator[Entries]) -> pl.DataFrame:
-        frames, names = [], np.array(self.labels, object)
+    def _answer(self, entries: Entries) -> pl.DataFrame:
+        names = np.array(self.labels, object)
         joint = (self.recipe and self.recipe.label_separators or ",")[0]  # noqa: RUF021
-        for entries in chunks:
-            cells = (len(entries.starts) - 1) * len(names)
-            require_memory(4.0 * cells + 2**23, "The predictions", "split the file")
-            scores = self._scores(entries)
-            frame = pl.from_numpy(scores, [f"score_{name}" for name in names], orient="row")
-            predictions = [joint.join(names[row]) for row in scores > 0]
-            frames.append(frame.insert_column(0, pl.Series("prediction", predictions, pl.String)))
-        return pl.concat(frames)
+        cells = (len(entries.starts) - 1) * len(names)
+        require_memory(4.0 * cells + 2**23, "The predictions", "split the file")
+        scores = self._scores(entries)
+        frame = pl.from_numpy(scores, [f"score_{name}" for name in names], orient="row")
+        predictions = [joint.join(names[row]) for row in scores > 0]
+        return frame.insert_column(0, pl.Series("prediction", predictions, pl.String))
 
     def apply(self, table: Table, coverage: float = 0.9) -> pl.DataFrame:
         """`prediction` lists a row's labels: those whose `score_<label>` is positive."""
-        return self._answers(iter([self._features(table)]))
+        return self._answer(self._features(table))
+
+    def answers(self, source: Any, dialect: Dialect) -> Iterator[pl.DataFrame]:
+        """As `apply`, in pieces, for a path, "-" or a frame in the format that the model learned."""
+        if self.recipe is None:
+            return (self._answer(chunk.entries) for chunk in svmlight_chunks(source))
+        return map(self.apply, table_chunks(source, self.columns, dialect))
 
     def apply_source(self, source: Any, dialect: Dialect) -> pl.DataFrame:
-        """As `apply`, for a path, "-" or a data frame, in the format that the model learned from."""
-        if self.recipe is None:
-            return self._answers(chunk.entries for chunk in svmlight_chunks(source))
-        tables = with_warnings(table_chunks(source, self.columns, dialect))
-        return self._answers(map(self._features, tables))
-
-
-def with_warnings(tables: Iterator[Table]) -> Iterator[Table]:
-    """Pass on what the reader has to say, once."""
-    said: set[str] = set()
-    for table in tables:
-        for note in table.notes:
-            if note not in said:
-                said.add(note)
-                warnings.warn(note, stacklevel=2)
-        yield table
+        """All the `answers` at once."""
+        return pl.concat(self.answers(source, dialect))

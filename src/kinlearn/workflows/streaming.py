@@ -14,23 +14,18 @@ import polars as pl
 from kinlearn._base.validation import check_choice, check_count, check_number
 from kinlearn.online import UPDATES, SharedLossClassifier
 from kinlearn.storage.atomic import PathLike
-from kinlearn.storage.chunks import source_name, table_chunks
+from kinlearn.storage.chunks import table_chunks
 from kinlearn.storage.models import check_model_output, load, save
+from kinlearn.storage.sources import source_name
 from kinlearn.storage.svmlight import svmlight_chunks
 from kinlearn.tabular.hashing import Entries
 from kinlearn.tabular.labels import Tags
 from kinlearn.tabular.stream_recipe import StreamRecipe
 from kinlearn.tabular.table import Dialect
+from kinlearn.workflows._options import as_list
 from kinlearn.workflows.interrupts import Interrupts
 from kinlearn.workflows.reporting import check_report, write_report
-from kinlearn.workflows.stream_model import (
-    METRICS,
-    Bookmark,
-    Curves,
-    StreamModel,
-    tallies,
-    with_warnings,
-)
+from kinlearn.workflows.stream_model import METRICS, Bookmark, Curves, StreamModel, tallies
 
 Names = str | Sequence[str] | None
 
@@ -131,9 +126,9 @@ def stream(
         "categorical": categorical,
     }
     given: dict[str, Any] = {
-        **{key: _listed(value) or None for key, value in names.items()},
+        **{key: as_list(value) or None for key, value in names.items()},
         "label_separator": label_separator or None,
-        "norm": list(dict.fromkeys(map(_norm_name, _listed(norm)))) or None,
+        "norm": list(dict.fromkeys(map(_norm_name, as_list(norm)))) or None,
         "update": update,
         "C": C,
         "average": average,
@@ -168,10 +163,6 @@ def stream(
     if report is not None:
         write_report(result, report)
     return result
-
-
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else [value] if np.isscalar(value) else list(value)
 
 
 def _norm_name(norm: Any) -> str:
@@ -262,7 +253,7 @@ def _batches(
         named = [
             n for n in model.settings["labels"] + model.settings["text"] if not n.endswith("*")
         ]
-        for table in with_warnings(table_chunks(data, named, dialect)):
+        for table in table_chunks(data, named, dialect):
             recipe = model.recipe = model.recipe or StreamRecipe.learn(table, model.settings)
             marks = recipe.marks(table)
             if (skip := n_to_skip(marks)) < len(marks):

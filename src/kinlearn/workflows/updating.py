@@ -96,7 +96,8 @@ def update(
     if old.classes and resources.may_hold(data):  # the log loss needs more than sums over rows
         resources = replace(resources, out_of_core=False)
     with resources.running(data, meter):
-        source = resources.open(data, named, Dialect(encoding, decimal, date_order))
+        dialect = Dialect(encoding, decimal, date_order)
+        source = resources.open(data, named, dialect, [old.task, old.target])
         if isinstance(source, Table):
             rows: Dataset | LargeDataset = read_new_rows(source, old, time)
         else:
