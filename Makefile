@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test lint docs installs benchmarks
 
 demo: $(VENV)/.base
 	$(BIN)/kinlearn demo
@@ -15,6 +15,13 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
+
+installs: $(VENV)/.dev
+	$(INSTALL) uv
+	PATH="$(abspath $(BIN)):$$PATH" .ci/installs
 
 benchmarks: $(VENV)/.bench
 	$(BIN)/python benchmarks/run.py $(ONLY)

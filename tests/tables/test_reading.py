@@ -222,4 +222,5 @@ def test_a_label_under_other_names_is_a_copy():
 
 def test_a_target_that_is_a_sum_of_columns_is_doubted():
     frame = shops().with_columns(sales=100 * pl.col("price") + pl.col("visitors"))
-    assert "all but exact" in kinlearn.fit(frame, "sales", "shop").comparison.verdict[-1]
+    comparison = kinlearn.fit(frame, "sales", "shop").comparison
+    assert "all but exact" in comparison.verdict[0] and not comparison.sharing_helps

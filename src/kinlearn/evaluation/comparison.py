@@ -150,6 +150,8 @@ def compare(
     }
 
     entries, size = [], float(losses[MODEL].mean())
+    is_exact = not data.classes and size < _TOO_EXACT * gains[TASK_MEAN].mean
+    size = gains[TASK_MEAN].mean if is_exact else size  # or rounding errors would be told apart
     for name, values in predictions.items():
         scores = summarise(y, values)
         if data.n_classes == 2 and data.task:
@@ -166,10 +168,8 @@ def compare(
     totals = np.bincount(tasks, over_rival)
     by_task = {data.tasks.names[t]: float(totals[t] / counts[t]) for t in np.flatnonzero(counts)}
     verdict = _verdict(gains, size, standing, metric, data.task is not None)
-    if not data.classes and size < _TOO_EXACT * gains[TASK_MEAN].mean:
-        verdict.append(
-            "The fit is all but exact: check that the target is not made from the features."
-        )
+    if is_exact:
+        verdict.insert(0, "The fit is all but exact: is the target computed from the features?")
     return Comparison(
         split=splitter.kind,
         test_rows=len(rows),

@@ -1,8 +1,7 @@
 """The ridge models' fits, for squared and logistic loss, on arrays."""
 
 from functools import partial
-from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
@@ -10,7 +9,7 @@ from scipy.special import expit, logit
 from kinlearn.multitask._estimator import TrainingSet, apply_planes
 from kinlearn.multitask._evidence import Learn, Posterior, learn_variances
 from kinlearn.multitask._moments import Moments, Units, measure_units, task_moments
-from kinlearn.multitask._rows import stand_ins
+from kinlearn.multitask._rows import group_moments, rows_like
 
 _MAX_NEWTON_STEPS = 50
 _STEPS_THAT_LEARN = 6  # later steps hold the variances, so that the iteration must converge
@@ -73,22 +72,30 @@ def _planes(fit: Posterior, units: Units) -> np.ndarray:
     return np.ascontiguousarray(units.planes(stacked.mT))
 
 
-def _margins(positive: int, planes: np.ndarray, part: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's sign, and its score times that."""
+def _working_rows(
+    positive: int, planes: np.ndarray, part: TrainingSet
+) -> tuple[float, TrainingSet]:
+    """The log loss at `planes`, and the least squares problem that approximates it near them."""
     signs = np.where(part.y == positive, 1.0, -1.0)
-    return signs, signs * apply_planes(planes, part.features, part.tasks)[:, 0]
-
-
-def _log_loss(positive: int, planes: np.ndarray, part: TrainingSet) -> float:
-    return float(part.weights @ np.logaddexp(0, -_margins(positive, planes, part)[1]))
-
-
-def _working_rows(positive: int, planes: np.ndarray, part: TrainingSet) -> TrainingSet:
-    """The least squares problem that approximates the log loss near `planes`."""
-    signs, margins = _margins(positive, planes, part)
+    margins = signs * apply_planes(planes, part.features, part.tasks)[:, 0]
     miss = expit(-margins)
     curvature = np.maximum(miss * (1 - miss), _LEAST_CURVATURE)
-    return part._replace(y=signs * (margins + miss / curvature), weights=part.weights * curvature)
+    rows = part._replace(y=signs * (margins + miss / curvature), weights=part.weights * curvature)
+    return float(part.weights @ np.logaddexp(0, -margins)), rows
+
+
+def _working_moments(positive: int, planes: np.ndarray, part: TrainingSet) -> tuple[float, Any]:
+    loss, rows = _working_rows(positive, planes, part)
+    return loss, group_moments(rows)
+
+
+def _approximate(data: TrainingSet, positive: int, planes: np.ndarray) -> tuple[float, TrainingSet]:
+    """As `_working_rows`, in one pass if the rows are in partitions."""
+    if data.parts is None:
+        return _working_rows(positive, planes, data)
+    parts = data.map_parts(partial(_working_moments, positive, planes))
+    loss, moments = parts.reduce(lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
+    return loss, rows_like(moments)._replace(n_tasks=data.n_tasks)
 
 
 def _reweight(
@@ -101,31 +108,27 @@ def _reweight(
 ) -> tuple[Moments, Posterior]:
     """Newton's method, each step a weighted ridge fit whose evidence is Laplace's approximation."""
 
-    def loss_of(fit: Posterior) -> float:
-        return data.map_parts(partial(_log_loss, positive, _planes(fit, units))).reduce(add)
-
     def penalty(fit: Posterior) -> float:
         squares = (fit.shared[:-1, 0] ** 2 / np.maximum(shared[:-1], 1e-300)).sum()
         return float(squares + (fit.deviations[..., 0] ** 2 / np.maximum(own, 1e-300)).sum()) / 2
 
     planes = np.zeros((data.n_tasks + 1, 1, len(shared)))
     planes[..., -1] = logit(np.average(data.y == positive, weights=data.weights))
-    last, rounds, loss = None, 0, np.inf
+    last, rounds = None, 0
+    loss, working = _approximate(data, positive, planes)
     for step in range(_MAX_NEWTON_STEPS):
-        parts = data.map_parts(partial(_working_rows, positive, planes))
-        working = parts.collect()[0] if data.parts is None else stand_ins(parts)
-        moments = task_moments(working._replace(n_tasks=data.n_tasks), working.y[:, None], units)
+        moments = task_moments(working, working.y[:, None], units)
         moments = moments._replace(n_rows=float(data.weights.sum()), noise_is_one=True)
         learning = learn if step < _STEPS_THAT_LEARN else "nothing"
         fit = _with_intercept(learn_variances(moments, shared, own, learning), moments)
         shared, own, rounds = fit.shared_variance, fit.own_variance, rounds + fit.n_iter
         before = np.inf if last is None else loss + penalty(last)
-        loss = loss_of(fit)
+        loss, working = _approximate(data, positive, _planes(fit, units))
         while last is not None and loss + penalty(fit) > before * (1 + _SETTLED):
             halfway = (fit.shared + last.shared) / 2, (fit.deviations + last.deviations) / 2
             fit = fit._replace(shared=halfway[0], deviations=halfway[1])
-            loss = loss_of(fit)
-        last, planes, objective = fit, _planes(fit, units), loss + penalty(fit)
+            loss, working = _approximate(data, positive, _planes(fit, units))
+        last, objective = fit, loss + penalty(fit)
         if learning == "nothing" and before - objective <= _SETTLED * objective:
             break
     return moments, fit._replace(n_iter=rounds)

@@ -87,7 +87,7 @@ def _read_part(
     return part
 
 
-def _moments_of(part: TrainingSet, by_label: bool = False) -> GroupMoments:
+def group_moments(part: TrainingSet, by_label: bool = False) -> GroupMoments:
     """Of the features within each task's classes, or of the features and y within each task."""
     keys = [part.tasks] + [part.y] * by_label + ([] if part.folds is None else [part.folds])
     return GroupMoments.of(keys, [part.features] + [part.y] * (not by_label), part.weights)
@@ -95,12 +95,16 @@ def _moments_of(part: TrainingSet, by_label: bool = False) -> GroupMoments:
 
 def stand_ins(parts: Partitions[Any], by_label: bool = False) -> TrainingSet:
     """One pass over parts that are each a `TrainingSet` or None."""
-    summarise = partial(_unless_none, partial(_moments_of, by_label=by_label))
+    summarise = partial(_unless_none, partial(group_moments, by_label=by_label))
     if (moments := parts.map(summarise).reduce(GroupMoments.merge)) is None:
         raise ValueError("X has no rows, or sample_weight is zero for every row.")
+    return rows_like(moments, by_label)._replace(parts=parts)
+
+
+def rows_like(moments: GroupMoments, by_label: bool = False) -> TrainingSet:
     (tasks, *keys), table, weights = moments.stand_ins()
     features, y = (table, keys.pop(0)) if by_label else (table[:, :-1], table[:, -1])
-    return TrainingSet(features, tasks, 0, y, weights, None, parts, moments.n_rows, *keys)
+    return TrainingSet(features, tasks, 0, y, weights, None, None, moments.n_rows, *keys)
 
 
 def _in_folds(n_folds: int, seed: int, part: TrainingSet | None, start: int) -> TrainingSet | None:

@@ -66,7 +66,9 @@ def scores_grid(
 
 
 def _score(name: str, value: float | None) -> str:
-    return "" if value is None else f"{value:.5g}" if name == "rmse" else f"{value:.4f}"
+    if value is None or name != "rmse":
+        return "" if value is None else f"{value:.4f}"
+    return f"{value:,.0f}" if 1e4 <= value < 1e12 else f"{value:.5g}"
 
 
 def gain_text(gain: dict[str, float] | None) -> str:

@@ -135,9 +135,9 @@ def _needs_memory(
     has_labels: bool, model: str, kernel: str, resources: Resources, data: Any
 ) -> bool:
     """Whether to read a large table whole after all, as this model needs more than sums over rows."""
-    if kernel == "linear" and (model == "ridge" or (model in ("auto", "lasso") and not has_labels)):
+    if kernel == "linear" and model not in SVMS and not has_labels:
         return False
-    if resources.may_hold(data):
+    if resources.may_hold(data):  # even the ridge classifier may take many passes
         return True
     if kernel != "linear":
         raise ValueError(

@@ -1,0 +1,56 @@
+site_name: kinlearn
+site_description: Learning from related data
+use_directory_urls: false  # so that the site also opens from a folder
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+nav:
+  - Start here: index.md
+  - Choosing a model: choosing.md
+  - The families:
+      - A model for each group: multitask.md
+      - Transfer Lasso: transfer.md
+      - Randomized components: components.md
+      - Online learning: online.md
+  - Reference:
+      - Commands: commands.md
+      - Reports: reports.md
+      - Files and compatibility: files.md
+      - Scaling: scaling.md
+      - API: api.md
+  - Benchmarks:
+      - Method: benchmarks/README.md
+      - Multi-task models: benchmarks/multitask.md
+      - Transfer Lasso: benchmarks/transfer.md
+      - Randomized components: benchmarks/components.md
+      - Online learning: benchmarks/online.md
+      - Scaling: benchmarks/scaling.md
+      - A billion rows, estimated: benchmarks/estimate.md
+  - Architecture: architecture.md
+validation:
+  anchors: warn
+  omitted_files: warn
+markdown_extensions:
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_options:
+              warnings: false
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
+            separate_signature: true
+            inherited_members: true
+            filters: ["!^_"]
