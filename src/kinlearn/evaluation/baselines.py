@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold
 
 from kinlearn.evaluation.splits import Fold
-from kinlearn.evaluation.tuning import Choice, Tuner, quietly
+from kinlearn.evaluation.tuning import Choice, Tuner, is_costly, quietly
 from kinlearn.multitask import MultiTaskRidge
 
 TASK_MEAN, POOLED, DUMMIES, SEPARATE = "task mean", "pooled", "pooled with task dummies", "separate"
@@ -19,6 +19,7 @@ BOOSTING, LAST_VALUE = "gradient boosting", "last value"
 _PENALTIES = [10.0 ** (k / 2) for k in range(-6, 11)]
 _FREE_INTERCEPT = 3.0  # a task's intercept column this large is penalised a ninth as much
 _MOST_CATEGORIES = 255  # scikit-learn's limit in boosting
+_COARSE_BINS = 32  # with many classes and features, the search for splits takes all the time
 _WORTH_THREADS = 10**6  # values
 
 
@@ -152,10 +153,13 @@ def boosting(fold: Fold, seed: int, use_task: bool) -> np.ndarray:
     if np.ptp(y) == 0:
         return task_mean(fold)
     X_train, X_test, categorical = _boosting_features(fold, seed, use_task)
+    is_slow = is_costly(fold.data.n_classes, fold.recipe)
+    is_coarse = is_slow and (len(fold.data.tasks.keys) <= _COARSE_BINS or not categorical)
     model = (HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor)(
         categorical_features=categorical,
         min_samples_leaf=int(np.clip(len(y) // 20, 2, 20)),
         l2_regularization=1.0,
+        max_bins=_COARSE_BINS if is_coarse else _MOST_CATEGORIES,
         max_iter=30,
         max_leaf_nodes=6,
         early_stopping=False,
@@ -167,8 +171,9 @@ def boosting(fold: Fold, seed: int, use_task: bool) -> np.ndarray:
             search = clone(model).set_params(
                 early_stopping=True, validation_fraction=0.2, max_iter=600
             )
+            sizes = [6] if is_slow else [6, 31]
             trials = [
-                clone(search).set_params(max_leaf_nodes=size).fit(X_train, y) for size in (6, 31)
+                clone(search).set_params(max_leaf_nodes=size).fit(X_train, y) for size in sizes
             ]
             best = max(trials, key=lambda trial: trial.validation_score_.max())
             rounds = max(int(best.validation_score_.argmax()), 1)

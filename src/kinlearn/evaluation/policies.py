@@ -21,7 +21,7 @@ from kinlearn.evaluation.refresh import (
     REFRESH,
     RIDGE,
     Linear,
-    _Batch,
+    TaskPaths,
     fit_afresh,
     refresh,
 )
@@ -155,9 +155,11 @@ def compare_once(
 def _path(old: Linear, splitter: Splitter, folds: list[Fold]) -> list[dict[str, float]]:
     """Refreshes with transfer=1, which reaches zero changes. Those are counted on all rows."""
     data, rows = splitter.data, np.arange(len(splitter.data.y))
-    whole = _Batch(old, Fold(data, rows, rows[:0], splitter.recipe))
+    whole = TaskPaths(old, Fold(data, rows, rows[:0], splitter.recipe))
     strengths = whole.strengths()
-    losses = np.hstack([_Batch(old, fold).held_out_losses(fold, 1.0, strengths) for fold in folds])
+    losses = np.hstack(
+        [TaskPaths(old, fold).held_out_losses(fold, 1.0, strengths) for fold in folds]
+    )
     _, unit = loss_unit(data, np.concatenate([fold.test for fold in folds]))
     scores = losses.mean(axis=1) if data.classes else 1 - losses.mean(axis=1) / unit
     points = zip(whole.count_changes(1.0, strengths).tolist(), scores.tolist(), strict=True)

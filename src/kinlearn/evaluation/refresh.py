@@ -1,12 +1,14 @@
 """Refreshing a linear model task by task with the Transfer Lasso, and its fresh alternatives."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 
 from kinlearn._base.spread import is_spread
+from kinlearn._base.threads import blas_threads
 from kinlearn.evaluation.metrics import outcome, paired_difference, row_losses
 from kinlearn.evaluation.splits import Fold, Splitter
 from kinlearn.evaluation.tuning import Tuner, quietly
@@ -14,7 +16,7 @@ from kinlearn.multitask._estimator import rows_by_task
 from kinlearn.multitask._rows import condense
 from kinlearn.tabular.calibration import Calibration, class_scores
 from kinlearn.tabular.planes import RefreshedModel
-from kinlearn.transfer import transfer_path
+from kinlearn.transfer._batch import Batch, Spec
 from kinlearn.transfer._departures import intercept_prior
 
 KEEP, REFRESH, LASSO, RIDGE = "keep the old model", "refresh", "fresh Lasso", "fresh ridge"
@@ -73,7 +75,7 @@ class Rows(NamedTuple):
         return cls(np.column_stack([data.tasks, data.features]), data.y, data.weights)
 
 
-class _Batch:
+class TaskPaths:
     """Training rows, and the Transfer Lasso of each of their tasks from its old plane.
 
     A task of n rows has alpha = strength/√n, so one strength asks the same evidence of all.
@@ -116,32 +118,31 @@ class _Batch:
             top, bottom = max(top, 2 * _WEAKEST_FOR_LABELS), max(bottom, _WEAKEST_FOR_LABELS)
         return np.geomspace(top, bottom, _N_STRENGTHS)
 
-    def paths(self, transfer: float, strengths: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        """Each task with its planes at every strength: (strengths, planes, features + 1)."""
-        is_label = self.old.calibration is not None
+    @cached_property
+    def _batches(self) -> list[Batch]:
+        """Each task's rows, made ready once for all its paths."""
+        is_label, batches = self.old.calibration is not None, []
         for task, rows in self.groups:
             source = self.old.model.planes_[task]
-            intercept = self.slope * source[:, -1] + self.offset
-            with quietly():
-                path = transfer_path(
-                    self.features[rows],
-                    self.y[rows],
-                    loss="logistic" if is_label else "squared",
-                    classes=self.old.model.classes_ if is_label else None,
-                    source_coef=source[:, :-1] if len(source) > 1 else source[0, :-1],
-                    source_intercept=intercept if len(source) > 1 else intercept[0],
-                    transfer=transfer,
-                    sample_weight=self.counts[rows],
-                    alphas=strengths / self.sizes[task] ** 0.5,
-                    penalty_weights=self.weights,
-                    intercept_penalty=self.intercept_rows / self.sizes[task],
-                    tol=_TOL,
-                )
-            planes = np.empty((len(strengths), *source.shape))
-            planes[..., :-1] = path.coefs.reshape(planes[..., :-1].shape)
-            moved = path.intercepts.reshape(len(strengths), -1) - intercept
-            planes[..., -1] = source[:, -1] + moved / self.slope
-            yield task, planes
+            spec = Spec(
+                is_label,
+                np.array(source[:, :-1]),
+                self.slope * source[:, -1] + self.offset,
+                self.weights,
+                intercept_penalty=self.intercept_rows / self.sizes[task],
+                tol=_TOL,
+            )
+            batches.append(Batch(self.features[rows], self.y[rows], self.counts[rows], spec))
+        return batches
+
+    def paths(self, transfer: float, strengths: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """Each task with its planes at every strength: (strengths, planes, features + 1)."""
+        with blas_threads(1):
+            for (task, _), batch in zip(self.groups, self._batches, strict=True):
+                path = batch.path(transfer, strengths / self.sizes[task] ** 0.5)
+                moved = (path.intercepts - batch.spec.source_intercept) / self.slope
+                intercepts = self.old.model.planes_[task, :, -1] + moved
+                yield task, np.concatenate([path.coefs, intercepts[..., None]], axis=-1)
 
     def count_changes(self, transfer: float, strengths: np.ndarray) -> np.ndarray:
         old, counts = self.old.model.planes_, np.zeros(len(strengths), int)
@@ -179,13 +180,13 @@ def refresh(
     if not folds:  # one row is no evidence
         loss = row_losses(given.y_train, old.predict(given.X_train)).mean()
         return Refresh(old, None, None, float(loss))
-    batch, cap = _Batch(old, given, whole), np.inf if max_changes is None else max_changes
+    batch, cap = TaskPaths(old, given, whole), np.inf if max_changes is None else max_changes
     strengths = batch.strengths()
     if max_changes is not None and (over := batch.count_changes(1.0, strengths) > cap)[1:].any():
         strengths = np.geomspace(strengths[0], strengths[1:][over[1:]][0], _N_STRENGTHS)
 
     kept = np.concatenate([row_losses(f.data.y[f.test], old.predict(f.X_test)) for f in folds])
-    batches, options = [_Batch(old, fold) for fold in folds], []
+    batches, options = [TaskPaths(old, fold) for fold in folds], []
     for transfer in _TRANSFERS:
         counts = batch.count_changes(transfer, strengths)
         if len(allowed := np.flatnonzero(counts <= cap)):

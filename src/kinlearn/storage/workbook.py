@@ -65,7 +65,10 @@ def read_workbook(content: bytes, name: str, named: Sequence[str]) -> Table:
         text, numbers = load(sheet, "string")[header_row:], load(sheet, "float")[header_row:]
     except _DAMAGE as error:
         reason = str(error).partition("\n")[0]
-        raise ValueError(f"{name} is not a spreadsheet that can be read ({reason}).") from error
+        raise ValueError(
+            f"{name} is not a spreadsheet that can be read ({reason}); if it is another kind of "
+            "archive, save its table as CSV or Parquet."
+        ) from error
     # Numbers read as text are rounded to nine decimals; those that this changed are restored.
     frame = pl.select(
         pl.when(column.cast(pl.Float64, strict=False) != exact)
