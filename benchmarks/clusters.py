@@ -7,7 +7,7 @@ from distributed import Client, wait
 
 
 def start(stack, count):
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
     return stack.enter_context(Client(n_workers=count, threads_per_worker=1, **settings))
 
 

@@ -28,7 +28,7 @@ def command(capsys, tmp_path, monkeypatch):
 def shared_client():
     from distributed import Client
 
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
     with Client(n_workers=2, threads_per_worker=1, processes=True, **settings) as client:
         yield client
 

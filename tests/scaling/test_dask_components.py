@@ -251,7 +251,7 @@ def test_a_killed_worker_changes_nothing(tmp_path):
                 time.sleep(120)
         return part
 
-    settings = {"host": "127.0.0.1", "dashboard_address": None}
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with (
         Client(n_workers=2, threads_per_worker=1, **settings) as client,

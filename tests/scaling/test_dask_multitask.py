@@ -223,7 +223,7 @@ def test_a_pass_can_be_run_again():
 
 def test_killing_a_worker_mid_fit_changes_nothing(monkeypatch):
     table, iterations, killed = generated([200] * 4), itertools.count(), []
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with Client(n_workers=2, threads_per_worker=1, processes=True, **settings) as client:
         pids = client.run(os.getpid)
 
