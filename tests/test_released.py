@@ -22,17 +22,21 @@ def interface():
     """Each public name's parameters, in order, and each command's flags."""
     found = {}
     for name in kinlearn.__all__:
-        if not name.endswith(("Warning", "Result", "Model")):
-            found[name] = list(inspect.signature(getattr(kinlearn, name)).parameters)
+        is_called = not name.endswith(("Warning", "Result", "Model"))
+        found[name] = (
+            list(inspect.signature(getattr(kinlearn, name)).parameters) if is_called else []
+        )
     for name, command in typer.main.get_command(app).commands.items():
-        flags = [flag for each in command.params for flag in each.opts if flag.startswith("-")]
+        flags = [flag for each in command.params for flag in each.opts + each.secondary_opts]
+        flags = [flag for flag in flags if flag.startswith("-")]
         found[f"kinlearn {name}"] = flags
     return found
 
 
 def test_released_names_parameters_and_flags_remain():
-    today = interface()
-    for name, released in json.loads((FIXTURES / "interface.json").read_text()).items():
+    today, pinned = interface(), json.loads((FIXTURES / "interface.json").read_text())
+    assert today.keys() == pinned.keys(), "A new name goes into interface.json, and none leaves it."
+    for name, released in pinned.items():
         assert [each for each in today[name] if each in released] == released, name
 
 

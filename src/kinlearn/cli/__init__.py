@@ -3,6 +3,7 @@
 import signal
 import sys
 import warnings
+from functools import cache, partial
 from typing import Annotated
 
 import typer
@@ -66,7 +67,8 @@ def main(arguments: list[str] | None = None) -> None:
         if hasattr(channel, "reconfigure"):
             channel.reconfigure(errors="replace")
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _complain("Warning", message)
+        warn_once = cache(partial(_complain, "Warning"))
+        warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
         try:
             app(arguments, prog_name="kinlearn")
         except OSError as error:

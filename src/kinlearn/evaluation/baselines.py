@@ -54,8 +54,12 @@ class PlainRidge(RegressorMixin, _PlainModel):
 
 class PlainLogistic(ClassifierMixin, _PlainModel):
     def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
-        model = LogisticRegression(C=1 / self.penalty, tol=1e-5, max_iter=300)
-        self.model_ = model.fit(self._expanded(X), y)
+        # The penalty's name differs between versions of scikit-learn. Row weights do the same.
+        model, weights = (
+            LogisticRegression(tol=1e-5, max_iter=300),
+            np.full(len(y), 1 / self.penalty),
+        )
+        self.model_ = model.fit(self._expanded(X), y, sample_weight=weights)
         self.classes_ = model.classes_
         return self
 

@@ -212,7 +212,7 @@ def _preview(pieces: list[Piece], name: str) -> Table:
     heads = (islice(pieces[k].read(()).cut(_PROBE_ROWS), 1) for k in places if pieces)
     # A slice of text would keep its whole piece in memory.
     tables = [
-        replace(t, frame=pl.DataFrame.deserialize(t.frame.serialize()))
+        replace(t, frame=pl.DataFrame.deserialize(io.BytesIO(t.frame.serialize())))
         for each in heads
         for t in each
     ]
