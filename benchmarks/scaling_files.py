@@ -1,26 +1,24 @@
-"""The commands' peak memory on tables of 2 and of 20 million rows. They need 6 GB of disk."""
+"""The commands' peak memory on tables of up to 20 million rows. They need 6 GB of disk."""
 
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from common import duration, table
-from run import THREAD_LIMITS
 
 N_FEATURES, N_TASKS, FILE_ROWS = 20, 1000, 500_000
-SIZES = (2_000_000, 20_000_000)
+SIZES = (1_000_000, 4_000_000, 20_000_000)
+N_WITH_TARGET = 2  # only the first commands run at the last size
 COMMANDS = [
     ("CSV", "fit {} --target y --task task --model ridge -o model.npz"),
-    ("Parquet", "fit {} --target y --task task --model ridge -o model.npz"),
-    ("CSV", "embed {} --drop y,task -o out.parquet"),
+    ("Parquet", "embed {} --drop y,task -o out.parquet"),
     ("Parquet", "fit {} --target y --task task --model lasso --no-compare -o lasso.npz"),
     ("Parquet", "update lasso.npz {} --no-compare -o new.npz"),
-    ("Parquet", "predict model.npz {} -o out.parquet"),
+    ("CSV", "predict model.npz {} -o out.csv"),
     ("Parquet", "relate {} --x x0* --y y --n-features 100"),
 ]
 MEASURED = """
@@ -56,13 +54,11 @@ def grow(folder, n_rows):
 
 
 def measure(folder, arguments):
-    """Seconds and peak resident bytes of a new process, which may use every core."""
-    environment = {k: v for k, v in os.environ.items() if k not in THREAD_LIMITS}
-    start = time.perf_counter()
-    command = [sys.executable, "-c", MEASURED, *arguments]
-    subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
+    """The processor's seconds, and the peak resident bytes, of a new process."""
+    start, command = sum(os.times()[2:4]), [sys.executable, "-c", MEASURED, *arguments]
+    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
     peak = (folder / "status").read_text().split("VmHWM:")[1].split()[0]
-    return time.perf_counter() - start, 1024 * int(peak)
+    return sum(os.times()[2:4]) - start, 1024 * int(peak)
 
 
 def report():
@@ -70,9 +66,12 @@ def report():
     with tempfile.TemporaryDirectory() as name:
         for n_rows in SIZES:
             grow(folder := Path(name), n_rows)
-            for line, (form, command) in zip(lines, COMMANDS, strict=True):
-                seconds, peak = measure(folder, command.format(form).split())
-                line.append(f"{peak / 1e6:.0f} MB, {duration(seconds)}")
+            for k, (form, command) in enumerate(COMMANDS):
+                if n_rows == SIZES[-1] and k >= N_WITH_TARGET:
+                    lines[k].append("")
+                else:
+                    seconds, peak = measure(folder, command.format(form).split())
+                    lines[k].append(f"{peak / 1e6:.0f} MB, {duration(seconds)}")
         size = (folder / "CSV").stat().st_size
     header = ["command", "reading", *(f"{n_rows:,} rows" for n_rows in SIZES)]
-    return f"{table(header, lines)}\n\nThe larger CSV file has {size / 1e9:.1f} GB."
+    return f"{table(header, lines)}\n\nThe largest CSV file has {size / 1e9:.1f} GB."

@@ -273,7 +273,7 @@ def test_ridge_equals_that_in_memory(cluster, settings, weight):
     rows, *others = split_frame(*columns)
     model = MultiTaskRidge("task", **settings).fit(rows, *others)
     np.testing.assert_array_equal(model.tasks_, local.tasks_)
-    np.testing.assert_allclose(model.coef_, local.coef_, atol=1e-6)
+    np.testing.assert_allclose(model.coef_, local.coef_, atol=1e-5)  # one column is near 1e4
     intervals = model.predict_interval(rows)
     assert isinstance(intervals, da.Array)
     np.testing.assert_allclose(intervals.compute(), local.predict_interval(frame), atol=1e-5)

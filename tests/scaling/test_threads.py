@@ -19,7 +19,10 @@ BLAS = ThreadpoolController().select(user_api="blas")
 
 
 def blas_counts():
-    return {library.num_threads for library in BLAS.lib_controllers}
+    """CVXPY's solvers may have loaded a BLAS that has no threads."""
+    return {
+        each["num_threads"] for each in BLAS.info() if each.get("threading_layer") != "disabled"
+    }
 
 
 @pytest.fixture(autouse=True)
