@@ -30,6 +30,14 @@ def _blas() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+def _set_threads(library: Any, count: int) -> None:
+    """Newer threadpoolctl obeys only the thread that called first, but any may end the last cap."""
+    release = getattr(library, "clear_controlling_thread", lambda force: None)
+    release(force=True)
+    library.set_num_threads(count)
+    release(force=True)
+
+
 class _BlasCaps:
     """BLAS has one count for the process: the lowest cap holds, and the last to end restores it."""
 
@@ -55,7 +63,7 @@ class _BlasCaps:
             after = min(self._caps, default=inf)
             for library, original in zip(_blas(), self._original, strict=True):
                 if min(original, after) != min(original, before):
-                    library.set_num_threads(min(original, after))
+                    _set_threads(library, min(original, after))
 
 
 _blas_caps = _BlasCaps()
