@@ -46,6 +46,8 @@ def first_and_later(*runs, turns):
 
 
 def duration(seconds):
+    if seconds >= 999.5:
+        return f"{seconds / 60:.0f} min"
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 

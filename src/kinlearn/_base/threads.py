@@ -63,7 +63,7 @@ class _BlasCaps:
             after = min(self._caps, default=inf)
             for library, original in zip(_blas(), self._original, strict=True):
                 if min(original, after) != min(original, before):
-                    _set_threads(library, min(original, after))
+                    _set_threads(library, int(min(original, after)))
 
 
 _blas_caps = _BlasCaps()
