@@ -22,7 +22,7 @@ def fit(X, Y):
     return kinlearn.RandomizedKernelCCA(2, n_features=1000, random_state=0).fit(X, Y)
 
 
-def report(n_rows=2**18):
+def report(n_rows=2**19):
     views = two_views(n_rows)
     with ExitStack() as stack:
         spread = [on_workers(start(stack, count), fit, views, PARTITIONS) for count in (1, 2)]

@@ -32,7 +32,7 @@ from kinlearn.kernels.rows import (
 
 # An isolated row is a component of the graph, and would take a cluster. A floor on degrees stops it.
 _LEAST_DEGREE_SHARE = 0.05
-_START_ROWS_PER_CLUSTER, _KMEANS_ROWS = 200, 100_000
+_START_ROWS_PER_CLUSTER, KMEANS_ROWS = 200, 100_000
 
 
 class RandomizedSpectralClustering(ClusterMixin, FeatureTransformer):
@@ -92,7 +92,7 @@ class RandomizedSpectralClustering(ClusterMixin, FeatureTransformer):
         if X.shape[0] < clusters:
             raise ValueError(f"X has n_samples={X.shape[0]}, too few for {clusters} clusters.")
         self.projection_ = _spectral_projection(self._draw(X, random), X, clusters)
-        n_rows, most = X.shape[0], max(_KMEANS_ROWS, _START_ROWS_PER_CLUSTER * clusters)
+        n_rows, most = X.shape[0], max(KMEANS_ROWS, _START_ROWS_PER_CLUSTER * clusters)
         chosen = np.arange(n_rows) if n_rows <= most else sample_positions(n_rows, most, random)
         embed = partial(_embedding_on_host, self.projection_)
         if isinstance(X, Spread):

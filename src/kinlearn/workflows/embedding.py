@@ -12,6 +12,7 @@ from kinlearn._base.partitions import Partitions
 from kinlearn._base.spread import Spread, row_draws
 from kinlearn._base.validation import check_count, check_number
 from kinlearn.components import RandomizedKernelPCA, RandomizedSpectralClustering
+from kinlearn.components._spectral import KMEANS_ROWS
 from kinlearn.evaluation.progress import Listener, Progress
 from kinlearn.kernels.width import median_gamma
 from kinlearn.storage.atomic import PathLike, check_output
@@ -129,6 +130,8 @@ def embed(
             clustering = RandomizedSpectralClustering(clusters, **settings).fit(X)
         meter.begin("Embedding the rows")
         notes = [*columns.notes, *recipe.describe(columns.kinds), *columns.reading_notes(recipe)]
+        if clusters is not None and n_rows > KMEANS_ROWS:
+            notes.append(f"The clusters' centres are those of a sample of {KMEANS_ROWS:,} rows.")
         model = EmbeddingModel(recipe, keep_case, estimator, clustering, notes)
         again = partial(
             predict, model, data, encoding=encoding, decimal=decimal, date_order=date_order
