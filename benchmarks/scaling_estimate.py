@@ -19,7 +19,7 @@ from scaling_files import FILE_ROWS, N_FEATURES, N_TASKS, rows
 from svm_data import dense_tasks
 
 import kinlearn
-from kinlearn._base.partitions import Partitions
+from kinlearn._base.batches import Batches
 from kinlearn.components._sums import moments_of
 from kinlearn.kernels.condensed import GroupMoments
 from kinlearn.multitask import _distributed
@@ -37,7 +37,7 @@ def size(value):
 
 def seconds_per_task():
     with ExitStack() as stack, dask.config.set(scheduler=start(stack, 1)):
-        parts = Partitions.of(range(300), on_dask=True)
+        parts = Batches.of(range(300), on_dask=True)
         return timed(lambda: parts.reduce(add), 3)[0] / 400
 
 

@@ -13,8 +13,8 @@ from sklearn.base import clone
 import kinlearn
 from kinlearn._base import arrays
 from kinlearn._base.arrays import check_device, to_device, to_numpy
-from kinlearn._base.partitions import Partitions
-from kinlearn._base.spread import Spread
+from kinlearn._base.batches import Batches
+from kinlearn._base.partitioned import PartitionedArray
 from kinlearn.kernels import projection
 from kinlearn.kernels.moments import Moments
 
@@ -59,13 +59,13 @@ def test_results_are_numpys_and_stay_on_the_device(name, wrap, tmp_path):
 @pytest.mark.parametrize("name", ["pca", "autoencoder", "cca linear", "cca", "lda", "spectral"])
 def test_partitions_on_a_device(name, wrap):
     def pieces(array):
-        if isinstance(array, Spread):
+        if isinstance(array, PartitionedArray):
             return array
-        rows = Spread(Partitions.of(np.split(array, [0, 700])), array[:0], [0, 700, 800])
+        rows = PartitionedArray(Batches.of(np.split(array, [0, 700])), array[:0], [0, 700, 800])
         return rows.map(wrap, wrap(rows.like))
 
     lazy = outputs(name, fit(name, pieces), pieces)
-    parts = [{method: rows.parts.collect()[k] for method, rows in lazy.items()} for k in range(3)]
+    parts = [{method: rows.batches.collect()[k] for method, rows in lazy.items()} for k in range(3)]
     parts = [on_host(part, wrap(X)) for part in parts]
     assert_as_in_memory(name, {m: np.concatenate([part[m] for part in parts]) for m in lazy})
 

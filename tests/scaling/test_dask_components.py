@@ -19,8 +19,8 @@ from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 import kinlearn
-from kinlearn._base.partitions import Partitions
-from kinlearn._base.spread import Spread
+from kinlearn._base.batches import Batches
+from kinlearn._base.partitioned import PartitionedArray
 from kinlearn.kernels.rows import sample_rows
 from kinlearn.kernels.width import median_gamma
 
@@ -40,12 +40,12 @@ def chunked(array):
 
 def pieces(array, sizes=SIZES):
     blocks = [array[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
-    return Spread(Partitions.of(blocks), array[:0], sizes)
+    return PartitionedArray(Batches.of(blocks), array[:0], sizes)
 
 
 def joined(rows):
-    assert isinstance(rows, Spread)
-    return np.concatenate(rows.parts.collect())
+    assert isinstance(rows, PartitionedArray)
+    return np.concatenate(rows.batches.collect())
 
 
 def frame(array):
@@ -150,9 +150,11 @@ def test_partial_fit(name, cluster):
 def test_a_file_is_read_few_times_and_never_by_transform(name, passes):
     model, y = CASES[name]
     reads = []
-    source = Partitions.of([slice(700), slice(700, None)]).map(lambda at: reads.append(at) or at)
+    source = Batches.of([slice(700), slice(700, None)]).map(lambda at: reads.append(at) or at)
     rows, y = (
-        None if array is None else Spread(source.map(array.__getitem__), array[:0], [700, 800])
+        None
+        if array is None
+        else PartitionedArray(source.map(array.__getitem__), array[:0], [700, 800])
         for array in (X, y)
     )
     model = clone(model).fit(rows, y)
@@ -184,7 +186,7 @@ def test_memory_does_not_grow_with_rows(name):
 
     peaks = []
     for count in (6, 15):
-        rows = Spread(Partitions.of(range(count)).map(read), X[:0], [20_000] * count)
+        rows = PartitionedArray(Batches.of(range(count)).map(read), X[:0], [20_000] * count)
         tracemalloc.start()
         clone(CASES[name][0]).set_params(n_features=10).fit(rows, rows)
         peaks.append(tracemalloc.get_traced_memory()[1])

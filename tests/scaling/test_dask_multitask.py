@@ -25,8 +25,8 @@ from kinlearn import (
     MultiTaskSVC,
     MultiTaskTwinSVC,
 )
-from kinlearn._base.partitions import Partitions
-from kinlearn._base.spread import Spread
+from kinlearn._base.batches import Batches
+from kinlearn._base.partitioned import PartitionedArray
 from kinlearn.multitask import _distributed, _interior
 
 SVMS = [MultiTaskSVC, MultiTaskNPSVC, MultiTaskTwinSVC]
@@ -120,14 +120,14 @@ def test_an_svm_from_a_data_frame_predicts_lazily_and_saves(cluster, tmp_path):
 
 
 def unreadable(on_dask):
-    return Spread(Partitions.of([0], on_dask).map(lambda zero: 1 / zero), np.empty((0, 3)))
+    return PartitionedArray(Batches.of([0], on_dask).map(lambda zero: 1 / zero), np.empty((0, 3)))
 
 
 def test_prediction_reads_nothing_until_asked():
     model = MultiTaskNPSVC(0).fit(*related_labels(d=2))
     scores = model.decision_function(unreadable(True))
     with pytest.raises(ZeroDivisionError):
-        scores.parts.collect()
+        scores.batches.collect()
 
 
 @pytest.mark.parametrize("estimator", SVMS)
@@ -174,8 +174,8 @@ def test_rows_stay_where_they_are_and_do_not_pile_up(cluster, monkeypatch):
     prepare, received, stored, tasks_sent = _distributed.held, [], [], set()
 
     def on_one_worker(parts):
-        futures = cluster.compute(parts.parts, workers=[busy])
-        return prepare(Partitions(futures, True))
+        futures = cluster.compute(parts.calls, workers=[busy])
+        return prepare(Batches(futures, True))
 
     def gather(*arguments, gather=cluster.gather, **options):
         result = gather(*arguments, **options)
@@ -229,7 +229,7 @@ def test_killing_a_worker_mid_fit_changes_nothing(monkeypatch):
 
         def direction(rows, *arguments, direction=_interior._direction):
             if next(iterations) == 3:
-                holders = client.who_has(client.futures_of(rows._latest[0].parts))
+                holders = client.who_has(client.futures_of(rows._latest[0].calls))
                 killed.append(pids[next(iter(holders.values()))[0]])
                 os.kill(killed[0], signal.SIGTERM if os.name == "nt" else signal.SIGKILL)
             return direction(rows, *arguments)

@@ -9,7 +9,7 @@ from sklearn.model_selection import PredefinedSplit
 from synthetic import related_tasks
 
 import kinlearn
-from kinlearn._base.spread import row_draws
+from kinlearn._base.partitioned import row_draws
 from kinlearn.kernels.condensed import GroupMoments
 from kinlearn.transfer._search import plan_folds
 

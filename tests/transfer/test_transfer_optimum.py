@@ -7,13 +7,13 @@ from sklearn.linear_model import ElasticNet, LinearRegression, LogisticRegressio
 from transfer_cases import LOSSES, loss_name, objective, problem
 
 from kinlearn import TransferLasso, TransferLogisticRegression, transfer_path
-from kinlearn.transfer import _batch
+from kinlearn.transfer import _problem
 
 
 @pytest.fixture(params=["exact", "descent"])
 def step(request, monkeypatch):
     if request.param == "descent":
-        monkeypatch.setattr(_batch.Batch, "_capacity", lambda *_: 0)
+        monkeypatch.setattr(_problem.Problem, "_capacity", lambda *_: 0)
 
 
 @pytest.mark.parametrize("kind", LOSSES)

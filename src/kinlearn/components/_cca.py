@@ -8,7 +8,7 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.arrays import namespace, to_numpy
-from kinlearn._base.spread import is_spread, refuse_spread
+from kinlearn._base.partitioned import is_partitioned, refuse_partitioned
 from kinlearn._base.validation import check_choice, check_count
 from kinlearn.components._canonical import CanonicalSearch, gradient_sample, projections
 from kinlearn.components._estimator import FeatureTransformer, check_alpha
@@ -25,7 +25,7 @@ from kinlearn.components._solvers import Canonical, norm_matrix, solve_canonical
 from kinlearn.components._sums import moments_of
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import FeatureMap, Projection, apply_map, predictions
-from kinlearn.kernels.rows import map_parts, prefetch, rows_at, sample_positions, stack
+from kinlearn.kernels.rows import map_batches, prefetch, rows_at, sample_positions, stack
 
 # Prediction regresses on a few variates, for which a sample of the rows is plenty.
 _PREDICTION_ROWS, _PREDICTION_ROWS_PER_VARIATE = 2000, 50
@@ -166,7 +166,7 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         X, Y = self._rows(X, reset), checked(y, "y", ensure_2d=False)
         if reset:
             self.y_shape_, self.y_names_ = tuple(Y.shape[1:]), _names(y)
-        Y = map_parts(self._second_view(y), Y)
+        Y = map_batches(self._second_view(y), Y)
         check_same_height(X, Y)
         return [X, Y]
 
@@ -187,14 +187,16 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         if y is None:
             return first
         second = self._apply_to_y(partial(apply_map, self.y_projection_), y)
-        if not (is_spread(X) or is_spread(y)):  # counting partitioned rows could take a pass
+        if not (
+            is_partitioned(X) or is_partitioned(y)
+        ):  # counting partitioned rows could take a pass
             check_same_height(first, second)
         return first, second
 
     def _variates(self, X: Any, y: Any) -> list[Any]:
         views, sides = self._views(X, y), (self.x_projection_, self.y_projection_)
         pairs = zip(sides, views, strict=True)
-        return [map_parts(partial(apply_map, side), view) for side, view in pairs]
+        return [map_batches(partial(apply_map, side), view) for side, view in pairs]
 
     def predict(self, X: Any) -> Any:
         """The second view, by least squares on the variates of X."""
@@ -225,7 +227,7 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         self, X: Any, y: Any, n_permutations: int = 999, random_state: Any = None
     ) -> np.ndarray:
         """Each pair's p-value against independent views. The rows must not have been used in `fit`."""
-        refuse_spread("permutation_test", "pass a sample of held-out rows in memory", X, y)
+        refuse_partitioned("permutation_test", "pass a sample of held-out rows in memory", X, y)
         count, random = check_count("n_permutations", n_permutations), generator(random_state)
         first, second = map(_unit_columns, self._variates(X, y))
         observed = np.einsum("ij,ij->j", first, second) - 1e-12

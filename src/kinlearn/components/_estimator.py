@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import validate_data
 
 from kinlearn._base.arrays import is_foreign
-from kinlearn._base.spread import is_spread
+from kinlearn._base.partitioned import is_partitioned
 from kinlearn._base.validation import check_choice, check_number
 from kinlearn.components._inputs import ROWS, aligned, checked, header, lazily, part_check
 from kinlearn.components._maps import FEATURES, MapSettings
@@ -37,8 +37,8 @@ class FeatureEstimator(BaseEstimator):
         return features
 
     def _rows(self, X: Any, reset: bool, **options: Any) -> Any:
-        """Checked rows. Partitioned ones become a `Spread`, whose parts are checked when read."""
-        if not (is_spread(X) or is_foreign(X)):
+        """Checked rows. Those of a `PartitionedArray` are checked as each batch is read."""
+        if not (is_partitioned(X) or is_foreign(X)):
             return validate_data(self, X, reset=reset, **ROWS, **options)
         (X,) = aligned(X)
         rows = checked(X, **options)
@@ -47,7 +47,7 @@ class FeatureEstimator(BaseEstimator):
 
     def _apply(self, function: Callable[[Any], Any], X: Any, **options: Any) -> Any:
         """`function` of new rows, lazily if they are partitioned. It alone goes to the workers."""
-        if not is_spread(X):
+        if not is_partitioned(X):
             return function(self._rows(X, False, **options))
         self._rows(header(X), False, ensure_min_samples=0, **options)
         return lazily(function, X, part_check(**options))
@@ -77,7 +77,7 @@ class _LazyOutput:
 
         @wraps(plain)
         def transform(self: Any, X: Any, *more: Any, **named: Any) -> Any:
-            return (plain if is_spread(X) else wrapped)(self, X, *more, **named)
+            return (plain if is_partitioned(X) else wrapped)(self, X, *more, **named)
 
         cls.transform = transform  # type: ignore[attr-defined]
 

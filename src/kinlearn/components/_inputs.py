@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.utils import check_array, check_consistent_length
 
 from kinlearn._base.arrays import all_finite, cast, detached, is_foreign, namespace, to_numpy
-from kinlearn._base.spread import Spread, is_spread, map_rows, spread
-from kinlearn.kernels.rows import map_parts
+from kinlearn._base.partitioned import PartitionedArray, is_partitioned, map_rows, partitioned
+from kinlearn.kernels.rows import map_batches
 
 # Integers stay as they are, so that a large array of pixels is converted a block at a time.
 ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": "numeric"}
@@ -17,8 +17,8 @@ ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": "numeric"}
 
 def checked(rows: Any, input_name: str = "X", **options: Any) -> Any:
     """scikit-learn's `check_array`, which leaves the rows where they are."""
-    if isinstance(rows, Spread):
-        return map_parts(part_check(input_name, **options), rows)
+    if isinstance(rows, PartitionedArray):
+        return map_batches(part_check(input_name, **options), rows)
     options = ROWS | {"input_name": input_name} | options
     if not is_foreign(rows):
         return check_array(rows, **options)
@@ -38,16 +38,16 @@ def part_check(input_name: str = "X", **options: Any) -> Callable[[Any], Any]:
 
 def header(rows: Any) -> Any:
     """Something in memory that has the rows' columns."""
-    return spread(rows)[0].like if is_spread(rows) else rows
+    return partitioned(rows)[0].like if is_partitioned(rows) else rows
 
 
 def aligned(X: Any, *others: Any) -> list[Any]:
-    """If any of these is partitioned, all as `Spread`s of the same known sizes."""
+    """If any of these is partitioned, all as `PartitionedArray`s of the same known sizes."""
     values = [X, *others]
-    if not any(map(is_spread, values)):
+    if not any(map(is_partitioned, values)):
         return values
-    place = [*map(is_spread, values)].index(True)
-    first, *rest = spread(values.pop(place), *values)
+    place = [*map(is_partitioned, values)].index(True)
+    first, *rest = partitioned(values.pop(place), *values)
     if not first.shape[0]:
         raise ValueError("X has no rows.")
     rest = [first.map(_second, other.like, other) for other in rest]  # compares each pair's heights
@@ -63,7 +63,7 @@ def check_same_height(X: Any, y: Any) -> None:
 
 
 def lazily(function: Callable[[Any], Any], rows: Any, check: Callable[[Any], Any]) -> Any:
-    """`function` of each checked part: a Dask array for a Dask collection, or else a `Spread`."""
+    """`function` of each checked batch. A Dask collection gives a Dask array."""
     return map_rows(partial(in_turn, check, function), rows, function(check(header(rows))))
 
 
@@ -73,6 +73,6 @@ def in_turn(first: Callable[[Any], Any], second: Callable[[Any], Any], rows: Any
 
 def apply_checked(function: Callable[[Any], Any], rows: Any, name: str, **options: Any) -> Any:
     """`function` of rows that have no recorded columns to compare with."""
-    if is_spread(rows):
+    if is_partitioned(rows):
         return lazily(function, rows, part_check(name, **options))
     return function(checked(rows, name, **options))

@@ -15,7 +15,7 @@ from kinlearn.components._sums import moments_of
 from kinlearn.components._supervised import ridge_projection
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import FeatureMap, Projection, apply_map
-from kinlearn.kernels.rows import map_parts
+from kinlearn.kernels.rows import map_batches
 
 
 class _PrincipalComponents(FeatureTransformer):
@@ -155,7 +155,7 @@ class RandomizedAutoencoder(_PrincipalComponents):
         X = self._rows(X, reset=True)
         features = self._draw(X, random)
         self._solve(features, moments_of([features], [X]))
-        codes = map_parts(partial(apply_map, self.projection_), X)
+        codes = map_batches(partial(apply_map, self.projection_), X)
         decoding, _ = MapSettings(self.features, self.n_features, "median", "random").draw(
             codes, random
         )

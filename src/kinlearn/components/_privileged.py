@@ -13,7 +13,7 @@ from kinlearn.components._cca import RandomizedKernelCCA
 from kinlearn.components._estimator import FeatureTransformer
 from kinlearn.components._inputs import apply_checked, checked, header
 from kinlearn.kernels.projection import Projection, apply_map
-from kinlearn.kernels.rows import map_parts
+from kinlearn.kernels.rows import map_batches
 
 
 class PrivilegedFeatures(FeatureTransformer):
@@ -77,7 +77,7 @@ class PrivilegedFeatures(FeatureTransformer):
             raise ValueError("privileged_columns must name some of the columns of X, and not all.")
         settings = self.get_params()
         del settings["privileged_columns"]
-        views = (map_parts(partial(_columns, mask), X) for mask in (~privileged, privileged))
+        views = (map_batches(partial(_columns, mask), X) for mask in (~privileged, privileged))
         cca = RandomizedKernelCCA(**settings).fit(*views)
         self.privileged_, self.correlations_ = privileged, cca.correlations_
         self.projection_ = cca.x_projection_

@@ -9,7 +9,7 @@ from scipy import special, stats
 from sklearn.utils import check_array, check_consistent_length
 
 from kinlearn._base.memory import require_memory
-from kinlearn._base.spread import refuse_spread
+from kinlearn._base.partitioned import refuse_partitioned
 from kinlearn._base.validation import check_count, check_number
 from kinlearn.components._maps import generator
 from kinlearn.kernels.moments import Moments, row_blocks
@@ -80,7 +80,7 @@ def rdc(
     >>> round(result.statistic, 2), result.pvalue <= 0.001
     (1.0, True)
     """
-    refuse_spread("rdc", _IN_MEMORY, x, y)
+    refuse_partitioned("rdc", _IN_MEMORY, x, y)
     sides = [
         check_array(side, ensure_2d=False, ensure_min_samples=4, input_name=name)
         for name, side in (("x", x), ("y", y))
@@ -108,7 +108,7 @@ def rdc_matrix(
     >>> (rdc_matrix(X, random_state=0).statistic[0] > 0.9).tolist()
     [True, False, True]
     """
-    refuse_spread("rdc_matrix", _IN_MEMORY, X)
+    refuse_partitioned("rdc_matrix", _IN_MEMORY, X)
     X = check_array(X, ensure_min_samples=4, input_name="X")
     columns = [X[:, [j]] for j in range(X.shape[1])]
     return _all_pairs(columns, n_features, scale, n_permutations, random_state)

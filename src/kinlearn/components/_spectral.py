@@ -13,7 +13,7 @@ from sklearn.metrics import pairwise_distances_argmin
 from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.arrays import beside, cast, namespace, supported, to_numpy
-from kinlearn._base.spread import Spread, is_spread
+from kinlearn._base.partitioned import PartitionedArray, is_partitioned
 from kinlearn._base.validation import check_count
 from kinlearn.components._estimator import FeatureTransformer
 from kinlearn.components._maps import generator
@@ -95,7 +95,7 @@ class RandomizedSpectralClustering(ClusterMixin, FeatureTransformer):
         n_rows, most = X.shape[0], max(KMEANS_ROWS, _START_ROWS_PER_CLUSTER * clusters)
         chosen = np.arange(n_rows) if n_rows <= most else sample_positions(n_rows, most, random)
         embed = partial(_embedding_on_host, self.projection_)
-        if isinstance(X, Spread):
+        if isinstance(X, PartitionedArray):
             (sample,) = gather([X], chosen, embed)
             embedding = sample[:0]
         else:
@@ -107,7 +107,7 @@ class RandomizedSpectralClustering(ClusterMixin, FeatureTransformer):
 
     def fit_predict(self, X: Any, y: Any = None) -> Any:
         self.fit(X)
-        return self.predict(X) if is_spread(X) else self.labels_
+        return self.predict(X) if is_partitioned(X) else self.labels_
 
     def transform(self, X: Any) -> Any:
         """The embedding. A row far from all the training rows may be at the origin."""

@@ -15,7 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kinlearn._base.arrays import beside, is_foreign, to_numpy
-from kinlearn._base.spread import is_spread, refuse_spread
+from kinlearn._base.partitioned import is_partitioned, refuse_partitioned
 from kinlearn._base.validation import check_count
 from kinlearn.components._estimator import (
     FeatureEstimator,
@@ -29,7 +29,7 @@ from kinlearn.components._solvers import norm_matrix, solve_ridge, top_eigenpair
 from kinlearn.components._sums import moments_of
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import FeatureMap, Projection, apply_map, predictions
-from kinlearn.kernels.rows import map_parts, reduce_parts
+from kinlearn.kernels.rows import map_batches, reduce_parts
 
 _SCORE_ADVICE = "score a sample in memory, or compare the lazy predictions with y"
 
@@ -38,11 +38,11 @@ def _rows_and_targets(
     estimator: FeatureEstimator, X: Any, y: Any, reset: bool, numbers: bool
 ) -> tuple[Any, Any]:
     """y is `numbers` in any count of columns, or else labels. It is kept on the host."""
-    if y is None or not (is_spread(X) or is_spread(y) or is_foreign(X)):
+    if y is None or not (is_partitioned(X) or is_partitioned(y) or is_foreign(X)):
         options = {"multi_output": numbers, "y_numeric": numbers, **ROWS}
         return validate_data(estimator, X, to_numpy(y), reset=reset, **options)
     X, y = aligned(X, to_numpy(y))
-    X, y = estimator._rows(X, reset), map_parts(partial(_checked_targets, numbers), y)
+    X, y = estimator._rows(X, reset), map_batches(partial(_checked_targets, numbers), y)
     check_same_height(X, y)
     return X, y
 
@@ -135,7 +135,7 @@ class RandomFeatureRidge(MultiOutputMixin, RegressorMixin, FeatureEstimator):
     def _add(self, X: Any, y: Any, earlier: Moments | None) -> Self:
         alpha, first = check_alpha(self.alpha), earlier is None
         X, y = _rows_and_targets(self, X, y, first, numbers=True)
-        targets = map_parts(_as_columns, y)
+        targets = map_batches(_as_columns, y)
         if not first and targets.shape[1] != self.projection_.size:
             raise ValueError(
                 f"y has {targets.shape[1]} columns, and earlier batches had {self.projection_.size}."
@@ -157,7 +157,7 @@ class RandomFeatureRidge(MultiOutputMixin, RegressorMixin, FeatureEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions."""
-        refuse_spread("score", _SCORE_ADVICE, X, y, sample_weight)
+        refuse_partitioned("score", _SCORE_ADVICE, X, y, sample_weight)
         predicted = to_numpy(self.predict(X))
         return r2_score(to_numpy(y), predicted, sample_weight=to_numpy(sample_weight))
 
@@ -291,7 +291,7 @@ class RandomizedKernelLDA(ClassifierMixin, FeatureTransformer):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of right predictions."""
-        refuse_spread("score", _SCORE_ADVICE, X, y, sample_weight)
+        refuse_partitioned("score", _SCORE_ADVICE, X, y, sample_weight)
         return super().score(X, to_numpy(y), to_numpy(sample_weight))
 
     @property

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone
 
-from kinlearn._base.spread import is_spread
+from kinlearn._base.partitioned import is_partitioned
 from kinlearn._base.threads import blas_threads
 from kinlearn.evaluation.metrics import outcome, paired_difference, row_losses
 from kinlearn.evaluation.splits import Fold, Splitter
@@ -16,8 +16,8 @@ from kinlearn.multitask._estimator import rows_by_task
 from kinlearn.multitask._rows import condense
 from kinlearn.tabular.calibration import Calibration, class_scores
 from kinlearn.tabular.planes import RefreshedModel
-from kinlearn.transfer._batch import Batch, Spec
 from kinlearn.transfer._departures import intercept_prior
+from kinlearn.transfer._problem import Problem, Spec
 
 KEEP, REFRESH, LASSO, RIDGE = "keep the old model", "refresh", "fresh Lasso", "fresh ridge"
 
@@ -69,7 +69,7 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, X: Any, y: Any) -> "Rows":
         """Partitioned rows, which must have a number for a target, become stand-ins."""
-        if not is_spread(X):
+        if not is_partitioned(X):
             return cls(X, y, np.ones(len(y)))
         data = condense(X, y, None, 0, False, None)
         return cls(np.column_stack([data.tasks, data.features]), data.y, data.weights)
@@ -119,7 +119,7 @@ class TaskPaths:
         return np.geomspace(top, bottom, _N_STRENGTHS)
 
     @cached_property
-    def _batches(self) -> list[Batch]:
+    def _batches(self) -> list[Problem]:
         """Each task's rows, made ready once for all its paths."""
         is_label, batches = self.old.calibration is not None, []
         for task, rows in self.groups:
@@ -132,7 +132,7 @@ class TaskPaths:
                 intercept_penalty=self.intercept_rows / self.sizes[task],
                 tol=_TOL,
             )
-            batches.append(Batch(self.features[rows], self.y[rows], self.counts[rows], spec))
+            batches.append(Problem(self.features[rows], self.y[rows], self.counts[rows], spec))
         return batches
 
     def paths(self, transfer: float, strengths: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

@@ -9,14 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from kinlearn._base.arrays import cast, is_foreign, namespace, precision, take, to_numpy
-from kinlearn._base.spread import Spread
+from kinlearn._base.partitioned import PartitionedArray
 
 
-class Sampled(Spread):
+class Sampled(PartitionedArray):
     """Partitioned rows that keep those fetched so far, so that one pass can serve many samples."""
 
-    def __init__(self, source: Spread) -> None:
-        super().__init__(source.parts, source.like, source.sizes)
+    def __init__(self, source: PartitionedArray) -> None:
+        super().__init__(source.batches, source.like, source.sizes)
         self.fetched, self.rows = np.empty(0, np.int64), to_numpy(source.like)
 
     def __getitem__(self, positions: np.ndarray) -> Any:
@@ -35,14 +35,16 @@ def prefetch(views: Sequence[Any], samples: Sequence[np.ndarray]) -> None:
 
 
 def gather(
-    views: Sequence[Spread], positions: np.ndarray, function: Callable[[Any], Any] = to_numpy
+    views: Sequence[PartitionedArray],
+    positions: np.ndarray,
+    function: Callable[[Any], Any] = to_numpy,
 ) -> list[Any]:
     """`function` of each view's rows at the rising `positions`. Only its results travel."""
     first, *others = views
     starts = first.starts
     within = np.split(positions, np.searchsorted(positions, starts[1:]))
     wanted = [rows - start for rows, start in zip(within, starts, strict=True)]
-    picked = first.parts.map(partial(_pick, function), *(view.parts for view in others), wanted)
+    picked = first.batches.map(partial(_pick, function), *(view.batches for view in others), wanted)
     blocks = picked.select(k for k, rows in enumerate(wanted) if len(rows)).collect()
     return [stack(view) for view in zip(*blocks, strict=True)]
 
@@ -60,14 +62,14 @@ def stack(blocks: Sequence[Any]) -> Any:
 
 def rows_at(rows: Any, positions: np.ndarray) -> Any:
     """A copy, in this process's memory, of the rows at the rising `positions`."""
-    if isinstance(rows, Spread) and not isinstance(rows, Sampled):
+    if isinstance(rows, PartitionedArray) and not isinstance(rows, Sampled):
         rows = Sampled(rows)
     return to_numpy(take(rows, positions))
 
 
 def first_rows(views: Sequence[Any], count: int) -> list[Any]:
     """Of partitioned views, only the parts that hold them are read."""
-    if isinstance(views[0], Spread):
+    if isinstance(views[0], PartitionedArray):
         return gather(views, np.arange(count))
     return [rows_at(view, np.arange(count)) for view in views]
 
@@ -92,9 +94,9 @@ def block_of(rows: Any, block: slice) -> Any:
     return cast(rows[block, ...], precision(rows)) if is_foreign(rows) else rows[block]
 
 
-def map_parts(function: Callable[[Any], Any], rows: Any) -> Any:
+def map_batches(function: Callable[[Any], Any], rows: Any) -> Any:
     """`function(rows)`, lazily if they are partitioned. It must then take a part of no rows too."""
-    if not isinstance(rows, Spread):
+    if not isinstance(rows, PartitionedArray):
         return function(rows)
     return Sampled(rows.map(function, function(rows.like)))
 
@@ -104,12 +106,12 @@ def reduce_parts(
 ) -> Any:
     """Merge function(*each view's part, its first row's position) over the parts that have rows."""
     first, *others = views
-    if not isinstance(first, Spread):
+    if not isinstance(first, PartitionedArray):
         return function(*views, 0)
-    results = first.parts.map(function, *(view.parts for view in others), first.starts)
+    results = first.batches.map(function, *(view.batches for view in others), first.starts)
     return results.select(np.flatnonzero(first.sizes)).reduce(merge)
 
 
 def specimen(rows: Any) -> Any:
     """An array of the rows' library, device and type."""
-    return rows.like if isinstance(rows, Spread) else rows
+    return rows.like if isinstance(rows, PartitionedArray) else rows

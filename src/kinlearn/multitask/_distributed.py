@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kinlearn._base.batches import Batches
 from kinlearn._base.memory import require_memory
-from kinlearn._base.partitions import Partitions
 from kinlearn.multitask._arrow import Arrow, Piece, added, feature_major
 from kinlearn.multitask._dual import Found, Solution, Terms
 from kinlearn.multitask._hinges import Hinges
@@ -39,17 +39,17 @@ class _InPlace:
 
 
 def map_each(
-    functions: Iterable[Callable[..., Any]], parts: Partitions[Any], *others: Partitions[Any]
-) -> Partitions[Any]:
+    functions: Iterable[Callable[..., Any]], parts: Batches[Any], *others: Batches[Any]
+) -> Batches[Any]:
     """A function for each part. As an input, what differs among them could draw the part to it."""
     mapped = (
         parts.select([k]).map(_InPlace(function), *(other.select([k]) for other in others))
         for k, function in enumerate(functions)
     )
-    return Partitions([each.parts[0] for each in mapped], parts.on_dask)
+    return Batches([each.calls[0] for each in mapped], parts.on_dask)
 
 
-def held(parts: Partitions[Any]) -> tuple[Partitions[Any], list[np.ndarray]]:
+def held(parts: Batches[Any]) -> tuple[Batches[Any], list[np.ndarray]]:
     """The parts that are not None, kept on the workers, and the distinct `tasks` of each."""
     parts = parts.persist()
     tasks = parts.map(_InPlace(_distinct_tasks)).collect()
@@ -123,9 +123,9 @@ def _visit(
 
 
 class _RowsOnWorkers:
-    def __init__(self, problem: "SpreadProblem", design: Arrow, loss: PlaneLoss) -> None:
+    def __init__(self, problem: "DistributedProblem", design: Arrow, loss: PlaneLoss) -> None:
         self._problem, self.design, self._loss = problem, design, loss
-        self._latest: list[Partitions[_Visited]] = []
+        self._latest: list[Batches[_Visited]] = []
 
     def sweep(
         self, visit: Callable[..., Terms], weights: np.ndarray | None = None, factor: bool = False
@@ -135,7 +135,7 @@ class _RowsOnWorkers:
         # Partitions that have every task share one array, which the scheduler then holds once.
         sent = (planes if planes is None or len(t) == n_tasks else planes[t] for t in problem.tasks)
         visits = (partial(_visit, self._loss, visit, factor, each) for each in sent)
-        self._latest = [map_each(visits, problem.parts, *self._latest).persist()]
+        self._latest = [map_each(visits, problem.batches, *self._latest).persist()]
         report = self._latest[0].map(_InPlace(attrgetter("report"))).reduce(_Report.merge)
         tables = [added([table], [report.tasks], n_tasks) for table in report.tables]
         found = Found(report.totals.tolist(), report.rate, [])
@@ -147,14 +147,14 @@ class _RowsOnWorkers:
         return np.empty(0)
 
 
-class SpreadProblem:
+class DistributedProblem:
     """As `LinearProblem`, for `parts` that are each a `TrainingSet` or None."""
 
     def __init__(
-        self, parts: Partitions[Any], n_tasks: int, options: Options, constant: float = 1.0
+        self, parts: Batches[Any], n_tasks: int, options: Options, constant: float = 1.0
     ) -> None:
         self.n_tasks, self._options = n_tasks, options
-        self.parts, self.tasks = held(parts.map(_InPlace(partial(_prepared, constant))))
+        self.batches, self.tasks = held(parts.map(_InPlace(partial(_prepared, constant))))
 
     def solve(self, loss: PlaneLoss, sharing: np.ndarray) -> Solution:
         options, d = self._options, len(sharing)

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kinlearn._base.spread import is_spread, lazy, spread
+from kinlearn._base.partitioned import is_partitioned, lazy, partitioned
 from kinlearn._base.validation import check_number, class_weights
 from kinlearn.multitask import _rows, _tasks
 from kinlearn.multitask._rows import TrainingSet
@@ -52,20 +52,20 @@ class MultiTaskEstimator(BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any, folds: tuple[int, int] | None = None
     ) -> TrainingSet:
         """`folds`, a count and a seed, keeps the stand-ins for partitioned rows apart by fold."""
-        split = None if is_spread(X) else self._split(X, reset=True)
+        split = None if is_partitioned(X) else self._split(X, reset=True)
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         if split is None:
-            X, y, weights = spread(X, y, sample_weight)
+            X, y, weights = partitioned(X, y, sample_weight)
             index = self._task_index(X.like, reset=True)
             data = _rows.condense(X, y, weights, index, is_classifier(self), folds)
         else:
             data = _rows.weighted_rows(*split, y, sample_weight)
         self.tasks_, tasks = _tasks.number_tasks(data.tasks)
-        parts = None if data.parts is None else data.map_parts(partial(_numbered, self.tasks_))
-        return data._replace(tasks=tasks, n_tasks=len(self.tasks_), parts=parts)
+        parts = None if data.batches is None else data.map_batches(partial(_numbered, self.tasks_))
+        return data._replace(tasks=tasks, n_tasks=len(self.tasks_), batches=parts)
 
     def _query(self, X: Any) -> tuple[Any, np.ndarray]:
         """The features of X and each row's task, which may be UNSEEN."""
@@ -123,7 +123,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):
             )
         self.classes_, labels = classes, np.searchsorted(classes, data.y)
         weights = class_weights(self.class_weight, classes, labels, data.weights)
-        if data.parts is None:
+        if data.batches is None:
             return data._replace(y=labels, weights=weights[labels] * data.weights)
         return data.changed(partial(_labelled, classes, weights))
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 from sklearn.base import RegressorMixin
 
-from kinlearn._base.spread import is_spread, lazy
+from kinlearn._base.partitioned import is_partitioned, lazy
 from kinlearn._base.validation import check_choice, check_number, dense
 from kinlearn.multitask._estimator import (
     MultiTaskClassifier,
@@ -114,7 +114,7 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predictions and, on request, the standard deviation of a new observation about each."""
-        if is_spread(X):
+        if is_partitioned(X):
             return (self._mean(X), self._std(X)) if return_std else self._mean(X)
         features, tasks = self._query(X)
         mean = apply_planes(self.planes_, features, tasks)[:, 0]
@@ -196,7 +196,7 @@ class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         data = self._labelled_set(X, y, sample_weight)
         logistic = check_choice("loss", self.loss, ["squared", "logistic"]) == "logistic"
-        if logistic and data.parts is not None:  # each Newton step reads them twice
-            data = data._replace(parts=data.parts.persist())
+        if logistic and data.batches is not None:  # each Newton step reads them twice
+            data = data._replace(batches=data.batches.persist())
         self._fit_planes(data, self._signs(data.y), logistic)
         return self

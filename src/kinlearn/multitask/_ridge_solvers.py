@@ -91,9 +91,9 @@ def _working_moments(positive: int, planes: np.ndarray, part: TrainingSet) -> tu
 
 def _approximate(data: TrainingSet, positive: int, planes: np.ndarray) -> tuple[float, TrainingSet]:
     """As `_working_rows`, in one pass if the rows are in partitions."""
-    if data.parts is None:
+    if data.batches is None:
         return _working_rows(positive, planes, data)
-    parts = data.map_parts(partial(_working_moments, positive, planes))
+    parts = data.map_batches(partial(_working_moments, positive, planes))
     loss, moments = parts.reduce(lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
     return loss, rows_like(moments)._replace(n_tasks=data.n_tasks)
 

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import assert_all_finite
 
-from kinlearn._base.partitions import Partitions
-from kinlearn._base.spread import Spread, row_draws
+from kinlearn._base.batches import Batches
+from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn._base.validation import check_row_weights
 from kinlearn.kernels.condensed import GroupMoments
 from kinlearn.multitask import _tasks
@@ -29,19 +29,19 @@ class TrainingSet(NamedTuple):
     y: np.ndarray
     weights: np.ndarray
     rows: np.ndarray | None
-    parts: Partitions[Any] | None = None
+    batches: Batches[Any] | None = None
     n_rows: int | None = None
     folds: np.ndarray | None = None  # of stand-ins that were kept apart for cross-validation
 
-    def map_parts(self, function: Callable[["TrainingSet"], Any]) -> Partitions[Any]:
+    def map_batches(self, function: Callable[["TrainingSet"], Any]) -> Batches[Any]:
         """`function` of the real rows, part by part, wherever they are."""
-        parts = Partitions.of([self]) if self.parts is None else self.parts
+        parts = Batches.of([self]) if self.batches is None else self.batches
         return parts.map(partial(_unless_none, function))
 
     def changed(self, function: Callable[["TrainingSet"], "TrainingSet"]) -> "TrainingSet":
         """The same change to these rows and to their parts."""
-        parts = None if self.parts is None else self.map_parts(function)
-        return function(self)._replace(parts=parts)
+        parts = None if self.batches is None else self.map_batches(function)
+        return function(self)._replace(batches=parts)
 
 
 def _unless_none(function: Callable[[Any], Any], part: Any) -> Any:
@@ -61,16 +61,16 @@ def weighted_rows(features: Any, ids: np.ndarray, y: Any, sample_weight: Any) ->
 
 
 def condense(
-    X: Spread,
-    y: Spread,
-    weights: Spread | None,
+    X: PartitionedArray,
+    y: PartitionedArray,
+    weights: PartitionedArray | None,
     task_index: int | None,
     by_label: bool,
     folds: tuple[int, int] | None,
 ) -> TrainingSet:
     """As `weighted_rows`, for partitioned rows. `folds` is their count and a seed."""
     others = [y] if weights is None else [y, weights]
-    parts = X.map(partial(_read_part, task_index, by_label), None, *others).parts
+    parts = X.map(partial(_read_part, task_index, by_label), None, *others).batches
     if folds is not None:
         parts = parts.map(partial(_in_folds, *folds), X.starts)
     return stand_ins(parts, by_label)
@@ -93,12 +93,12 @@ def group_moments(part: TrainingSet, by_label: bool = False) -> GroupMoments:
     return GroupMoments.of(keys, [part.features] + [part.y] * (not by_label), part.weights)
 
 
-def stand_ins(parts: Partitions[Any], by_label: bool = False) -> TrainingSet:
+def stand_ins(parts: Batches[Any], by_label: bool = False) -> TrainingSet:
     """One pass over parts that are each a `TrainingSet` or None."""
     summarise = partial(_unless_none, partial(group_moments, by_label=by_label))
     if (moments := parts.map(summarise).reduce(GroupMoments.merge)) is None:
         raise ValueError("X has no rows, or sample_weight is zero for every row.")
-    return rows_like(moments, by_label)._replace(parts=parts)
+    return rows_like(moments, by_label)._replace(batches=parts)
 
 
 def rows_like(moments: GroupMoments, by_label: bool = False) -> TrainingSet:

@@ -17,7 +17,7 @@ from kinlearn.multitask._losses import PlaneLoss, band_loss, hinge_loss
 from kinlearn.multitask._problems import Options
 from kinlearn.multitask._rows import stand_ins
 from kinlearn.multitask._svm_base import MultiTaskSVM
-from kinlearn.multitask._twin import TwinCoordinates, solve_spread_twin_plane, solve_twin_plane
+from kinlearn.multitask._twin import TwinCoordinates, solve_distributed_twin_plane, solve_twin_plane
 
 
 class MultiTaskSVC(MultiTaskSVM):
@@ -239,15 +239,15 @@ class MultiTaskTwinSVC(MultiTaskSVM):
     ) -> Iterator[tuple[Solution, str]]:
         Cs = self._numbers("C", self.C, above=True)
         deltas = self._numbers("delta", self.delta, above=True)
-        if data.parts is None:
+        if data.batches is None:
             data, used = _without_empty_columns(data)
             solve = partial(solve_twin_plane, data)
         else:
-            parts, tasks = held(data.parts)
+            parts, tasks = held(data.batches)
             if self.feature_map_ is not None:  # the old stand-ins lack the new features' moments
                 data = stand_ins(parts, by_label=True)._replace(n_tasks=data.n_tasks)
             used = np.ones(data.features.shape[1] + 1, bool)
-            solve = partial(solve_spread_twin_plane, parts, tasks)
+            solve = partial(solve_distributed_twin_plane, parts, tasks)
         for plane, C, delta, sharing in zip(self._planes(), Cs, deltas, sharings, strict=True):
             sharing = np.broadcast_to(sharing, used.shape)[used]
             twin = TwinCoordinates(data, plane.positive, plane.own > 0, sharing, delta)

@@ -11,13 +11,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from kinlearn._base.memory import require_memory
-from kinlearn._base.spread import Spread, is_spread
+from kinlearn._base.partitioned import PartitionedArray, is_partitioned
 from kinlearn._base.threads import Workers, blas_threads
 from kinlearn._base.validation import check_choice, check_count, check_number, per_class
 from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.functions import KERNELS, Kernel, make_kernel
 from kinlearn.multitask import _problems
-from kinlearn.multitask._distributed import SpreadProblem
+from kinlearn.multitask._distributed import DistributedProblem
 from kinlearn.multitask._dual import Solution
 from kinlearn.multitask._estimator import (
     MultiTaskClassifier,
@@ -73,7 +73,7 @@ class MultiTaskSVM(MultiTaskClassifier):
             check_number("cache_size", self.cache_size, 0, above=True),
             Workers(self.n_jobs),
         )
-        if is_spread(X):
+        if is_partitioned(X):
             self._check_distributable(X)
         data = self._labelled_set(X, y, sample_weight)
         with options.workers, blas_threads(options.workers.count):
@@ -88,7 +88,7 @@ class MultiTaskSVM(MultiTaskClassifier):
         return self
 
     def _check_distributable(self, X: Any) -> None:
-        if isinstance(X, Spread) and not X.parts.on_dask:
+        if isinstance(X, PartitionedArray) and not X.batches.on_dask:
             raise ValueError(
                 f"{type(self).__name__} keeps a multiplier for every row, so it cannot stream a "
                 "file: hold the rows in memory or on Dask's workers, or use a ridge model."
@@ -108,10 +108,12 @@ class MultiTaskSVM(MultiTaskClassifier):
         kernel = make_kernel(
             self.kernel, self.gamma, self.degree, self.coef0, data.features, data.weights
         )
-        if data.parts is None:
+        if data.batches is None:
             _problems.check_magnitude(kernel, data, options.workers)
         else:
-            data = data._replace(parts=data.map_parts(partial(_problems.check_magnitude, kernel)))
+            data = data._replace(
+                batches=data.map_batches(partial(_problems.check_magnitude, kernel))
+            )
         self.kernel_ = kernel._asdict()
         sharings = self._sharings(data)
         self.feature_map_ = None if kernel.name == "linear" else self._feature_map(kernel, data)
@@ -138,9 +140,9 @@ class MultiTaskSVM(MultiTaskClassifier):
             len(data.y) if self.n_features is None else check_count("n_features", self.n_features)
         )
         rows = data.features
-        if data.parts is not None:
+        if data.batches is not None:
             like = np.empty((0, rows.shape[1]))
-            rows = Spread(data.parts.map(partial(_features_or, like)), like)
+            rows = PartitionedArray(data.batches.map(partial(_features_or, like)), like)
         return NystroemMap.sample(kernel, rows, count, check_random_state(self.random_state))
 
     def _is_explicit(self) -> bool:
@@ -183,8 +185,8 @@ class MultiTaskSVM(MultiTaskClassifier):
     ) -> Iterator[tuple[Solution, str]]:
         """Each plane's solution and its solver."""
         losses, d = list(map(self._loss, range(len(sharings)))), data.features.shape[1] + 1
-        if data.parts is not None:
-            spread = SpreadProblem(data.parts, data.n_tasks, options)
+        if data.batches is not None:
+            spread = DistributedProblem(data.batches, data.n_tasks, options)
             for loss, sharing in zip(losses, sharings, strict=True):
                 yield spread.solve(loss, np.resize(sharing, d)), _problems.INTERIOR
             return

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from kinlearn._base.partitions import Partitions
+from kinlearn._base.batches import Batches
 from kinlearn._base.validation import dense
-from kinlearn.multitask._distributed import SpreadProblem, map_each
+from kinlearn.multitask._distributed import DistributedProblem, map_each
 from kinlearn.multitask._dual import Solution
 from kinlearn.multitask._estimator import rows_by_task
 from kinlearn.multitask._losses import hinge_loss
@@ -113,8 +113,8 @@ def solve_twin_plane(
     return solution._replace(weights=planes, multipliers=multipliers), problem.solver
 
 
-def solve_spread_twin_plane(
-    parts: Partitions[TrainingSet],
+def solve_distributed_twin_plane(
+    parts: Batches[TrainingSet],
     tasks: list[np.ndarray],
     twin: TwinCoordinates,
     C: float,
@@ -122,6 +122,6 @@ def solve_spread_twin_plane(
 ) -> tuple[Solution, str]:
     """The same, with no multipliers, for `parts` on Dask's workers that have these `tasks`."""
     others = map_each((twin.only(each).others for each in tasks), parts)
-    problem = SpreadProblem(others, twin.n_tasks, options, constant=0.0)
+    problem = DistributedProblem(others, twin.n_tasks, options, constant=0.0)
     solution = problem.solve(partial(hinge_loss, twin.positive, C), twin.halves)
     return solution._replace(weights=twin.planes(solution.weights)), INTERIOR

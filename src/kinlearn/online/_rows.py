@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from kinlearn._base.spread import refuse_spread
+from kinlearn._base.partitioned import refuse_partitioned
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _PLAIN = (np.ndarray, sparse.csr_array, sparse.csr_matrix)
@@ -45,7 +45,7 @@ class Rows(NamedTuple):
 
 def refuse_partitions(estimator: Any, *values: Any) -> None:
     advice = "it takes rows one after another, so pass it each partition in memory, in order"
-    refuse_spread(type(estimator).__name__, advice, *values)
+    refuse_partitioned(type(estimator).__name__, advice, *values)
 
 
 def check_rows(estimator: Any, X: Any, dtype: np.dtype | None) -> Rows:

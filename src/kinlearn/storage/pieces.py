@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from kinlearn._base.partitions import Partitions, report_share
+from kinlearn._base.batches import Batches, report_share
 from kinlearn.storage.delimited import Layout
 from kinlearn.storage.filler import without_empty_rows, without_totals
 from kinlearn.storage.header import HEADER_SEARCH_ROWS
@@ -76,7 +76,7 @@ def open_pieces(
                 copy = _Copy(text_blocks(file, name, dialect.encoding, _BLOCK))
                 pieces, n_lines = _text_pieces(copy.path, name, named, sizer)
     preview = replace(_preview(pieces, name), dialect=dialect)
-    table = LargeTable(name, Partitions.of(pieces, on_dask), preview, n_lines)
+    table = LargeTable(name, Batches.of(pieces, on_dask), preview, n_lines)
     weakref.finalize(table, lambda _: None, copy)  # the copy lives as long as the table
     return table
 

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.memory import available_bytes
-from kinlearn._base.spread import refuse_spread
+from kinlearn._base.partitioned import refuse_partitioned
 from kinlearn.storage.delimited import Layout
 from kinlearn.storage.filler import without_empty_rows, without_totals
 from kinlearn.storage.header import HEADER_SEARCH_ROWS
@@ -111,7 +111,7 @@ def _check_size(name: str, size: int, limit: int) -> None:
 
 
 def from_frame(source: Any) -> Table:
-    refuse_spread("This command", "pass a file, or compute the data frame", source)
+    refuse_partitioned("This command", "pass a file, or compute the data frame", source)
     if not nw.dependencies.is_into_dataframe(source):
         raise ValueError(f"The data must be a path or a data frame, not {type(source).__name__}.")
     if not isinstance(source, pl.DataFrame):

@@ -71,7 +71,7 @@ class Columns:
         return Recipe.from_tallies([each for each in self.tallies if each.column in set(names)])
 
     def features(self, recipe: Recipe) -> Any:
-        """An array, or for a large table a `Spread`."""
+        """An array, or for a large table a `PartitionedArray`."""
         of_table = partial(recipe.features, keep_case=self.keep_case)
         if self.census is None:
             return of_table(self.sample)

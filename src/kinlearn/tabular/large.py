@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from kinlearn._base.partitions import Partitions
-from kinlearn._base.spread import Spread, row_draws
+from kinlearn._base.batches import Batches
+from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn.tabular.dates import date_order, read_dates
 from kinlearn.tabular.doubts import warn_of_sums
 from kinlearn.tabular.numbers import decimal_mark, read_numbers
@@ -41,11 +41,11 @@ class LargeTable:
     """`preview` has some rows from across the table, and `n_lines` is at least its number of rows."""
 
     name: str
-    pieces: Partitions[Piece]
+    pieces: Batches[Piece]
     preview: Table
     n_lines: int
 
-    def typed(self, kinds: Kinds, advice: dict[str, str] | None = None) -> Partitions[Table]:
+    def typed(self, kinds: Kinds, advice: dict[str, str] | None = None) -> Batches[Table]:
         """Each piece as a `typed_table`. The preview settles decimal marks and date orders for all."""
         preview, settled = self.preview, {}
         advice = advice or {}
@@ -127,7 +127,7 @@ class Census:
     """The rows that count, as typed `tables` of these `sizes`, with tallies and a uniform `sample`."""
 
     source: LargeTable
-    tables: Partitions[Table]
+    tables: Batches[Table]
     sizes: np.ndarray
     tallies: list[Tally]
     remarks: list[Remark]
@@ -137,7 +137,7 @@ class Census:
     def take(
         cls,
         source: LargeTable,
-        tables: Partitions[Table],
+        tables: Batches[Table],
         select: Selection,
         seed: int,
     ) -> "Census":
@@ -180,9 +180,11 @@ class Census:
         chosen = self.tables.map(partial(_drawn, rates, seed), self.source.pieces).collect()
         return replace(Table.stacked(chosen), name=self.source.name)
 
-    def spread(self, function: Callable[[Table], np.ndarray], like: np.ndarray) -> Spread:
+    def spread(self, function: Callable[[Table], np.ndarray], like: np.ndarray) -> PartitionedArray:
         """An array with a line for each row."""
-        return Spread(self.tables.map(partial(_unless_empty, function, like)), like, self.sizes)
+        return PartitionedArray(
+            self.tables.map(partial(_unless_empty, function, like)), like, self.sizes
+        )
 
 
 def _with_median(whole: Tally, sampled: Variable) -> Tally:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinlearn._base.spread import Spread
+from kinlearn._base.partitioned import PartitionedArray
 from kinlearn.tabular import dataset
 from kinlearn.tabular.dataset import Dataset, read_tasks, read_time, task_positions
 from kinlearn.tabular.doubts import warn_of_copies, warn_of_doubts
@@ -91,7 +91,7 @@ class LargeDataset:
     def tallies(self) -> list[Tally]:
         return self.census.tallies[2:]
 
-    def design(self, recipe: Recipe) -> tuple[Spread, Spread]:
+    def design(self, recipe: Recipe) -> tuple[PartitionedArray, PartitionedArray]:
         roles, width = self.roles, 1 + max(len(recipe.centre), 1)
         X = partial(_design, recipe, roles.task, self.tasks.keys, roles.keep_case)
         y = partial(

@@ -1,6 +1,5 @@
 """Transfer Lasso: refresh a linear model with few changes."""
 
-from kinlearn.transfer._batch import TransferPath
 from kinlearn.transfer._inputs import LostFeatureWarning
 from kinlearn.transfer._linear import (
     TransferLasso,
@@ -10,6 +9,7 @@ from kinlearn.transfer._linear import (
 )
 from kinlearn.transfer._multitask import MultiTaskTransferLasso, MultiTaskTransferLogisticRegression
 from kinlearn.transfer._path import transfer_path
+from kinlearn.transfer._problem import TransferPath
 
 __all__ = [
     "LostFeatureWarning",

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from kinlearn.multitask._estimator import rows_by_task
-from kinlearn.transfer._batch import Batch, Spec, TransferPath
 from kinlearn.transfer._estimator import probabilities
+from kinlearn.transfer._problem import Problem, Spec, TransferPath
 from kinlearn.transfer._search import Fold, Rows, summed_losses
 
 # Tuning looks at a sample of at most this many tasks, or at enough of them for this many rows.
@@ -49,15 +49,15 @@ def intercept_prior(
 
 
 class Departures:
-    """The pooled fit of `batch`, which holds all `rows`, and the tasks' fits that start from it."""
+    """The pooled fit of `problem`, which holds all `rows`, and the tasks' fits that start from it."""
 
-    def __init__(self, batch: Batch, rows: Rows, tasks: np.ndarray, alpha: float) -> None:
+    def __init__(self, problem: Problem, rows: Rows, tasks: np.ndarray, alpha: float) -> None:
         self.rows, self.tasks, self.alphas = rows, tasks, np.array([alpha])
         self.members = [members for _, members in rows_by_task(tasks)]
         self.mean_mass = rows.weights.sum() / len(self.members)
-        self.pooled_spec, self.pooled = batch.spec, batch.path(0.0, self.alphas)
+        self.pooled_spec, self.pooled = problem.spec, problem.path(0.0, self.alphas)
         self.scales = np.ones(rows.X.shape[1])
-        self.scales[batch.places] = batch.scales
+        self.scales[problem.places] = problem.scales
 
     def _spec(self, pooled: TransferPath, **changes: Any) -> Spec:
         return self.pooled_spec._replace(
@@ -68,11 +68,11 @@ class Departures:
             **changes,
         )
 
-    def _batch(self, members: np.ndarray, spec: Spec) -> tuple[Batch, float]:
+    def _problem(self, members: np.ndarray, spec: Spec) -> tuple[Problem, float]:
         """A task's rows, and the factor that turns the penalties into those of its mean loss."""
         rows = self.rows.take(members)
         factor = float(self.mean_mass / rows.weights.sum())
-        return Batch(
+        return Problem(
             *rows, spec._replace(intercept_penalty=factor * spec.intercept_penalty)
         ), factor
 
@@ -102,21 +102,21 @@ class Departures:
         chosen = check_random_state(random_state).permutation(len(self.members))[:count]
         sample = [self.members[task] for task in chosen]
         spec = self._spec(self.pooled, intercept_penalty=intercept_penalty)
-        batches = (self._batch(members, spec) for members in sample)
-        top = max(batch.top(1.0) / factor for batch, factor in batches)
+        problems = (self._problem(members, spec) for members in sample)
+        top = max(problem.top(1.0) / factor for problem, factor in problems)
         # Where the target is constant within every task, that top is a rounding error.
         alphas = (top if top > 1e-9 * self.alphas[0] else self.alphas[0]) * _SHARES
         losses, tol = [], max(spec.tol, _TUNING_TOL)
         for train, test in folds:
-            pooled = Batch(*self.rows.take(train), self.pooled_spec).path(0.0, self.alphas)
+            pooled = Problem(*self.rows.take(train), self.pooled_spec).path(0.0, self.alphas)
             spec = self._spec(pooled, intercept_penalty=intercept_penalty, tol=tol)
             trains, tests = np.zeros((2, len(self.tasks)), bool)
             trains[train] = tests[test] = True
             for members in sample:
                 if trains[members].any() and tests[members].any():
-                    batch, factor = self._batch(members[trains[members]], spec)
+                    problem, factor = self._problem(members[trains[members]], spec)
                     held_out = self.rows.take(members[tests[members]])
-                    path = batch.path(1.0, factor * alphas)
+                    path = problem.path(1.0, factor * alphas)
                     losses.append(summed_losses(path, held_out, spec.logistic))
         if not losses:  # no task has two rows
             return float(alphas[0])
@@ -131,8 +131,8 @@ class Departures:
         fits = [self.pooled] * (len(self.members) + 1)
         spec = self._spec(self.pooled, intercept_penalty=intercept_penalty)
         for task, members in enumerate(self.members if len(self.members) > 1 else []):
-            batch, factor = self._batch(members, spec)
-            fits[task] = batch.path(1.0, np.array([factor * task_alpha]))
+            problem, factor = self._problem(members, spec)
+            fits[task] = problem.path(1.0, np.array([factor * task_alpha]))
         planes = np.array([np.column_stack([fit.coefs[0], fit.intercepts[0]]) for fit in fits])
         n_iter = max(1, *(int(fit.n_iter[0]) for fit in fits))
         return planes, max(float(fit.dual_gaps[0]) for fit in fits), n_iter

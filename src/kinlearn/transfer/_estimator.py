@@ -9,11 +9,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_clas
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kinlearn._base.spread import is_spread, lazy
+from kinlearn._base.partitioned import is_partitioned, lazy
 from kinlearn._base.threads import Workers
 from kinlearn._base.validation import check_choice, check_count, check_number, dense
 from kinlearn.transfer import _inputs, _search
-from kinlearn.transfer._batch import Batch, Spec, TransferPath
+from kinlearn.transfer._problem import Problem, Spec, TransferPath
 from kinlearn.transfer._search import Rows
 
 
@@ -82,7 +82,7 @@ class TransferEstimator(BaseEstimator):
 
         For partitioned rows these are stand-ins, and the last result is the fold of each.
         """
-        if is_spread(X):
+        if is_partitioned(X):
             if is_classifier(self):
                 _inputs.refuse_logistic(X)
             X, data = _inputs.condensed(X, y, sample_weight, folds)
@@ -112,7 +112,7 @@ class TransferEstimator(BaseEstimator):
         alpha = check_number("alpha", self.alpha, 0)
         transfer = check_number("transfer", self.transfer, 0, 1)
         rows, spec, _ = self._problem(X, y, sample_weight)
-        return self._keep_last(Batch(*rows, spec).path(transfer, np.array([alpha])), spec)
+        return self._keep_last(Problem(*rows, spec).path(transfer, np.array([alpha])), spec)
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "coef_")
@@ -170,20 +170,20 @@ class Searching(TransferEstimator):
     n_jobs: int | None
     random_state: Any
 
-    def _grid(self, batch: Batch) -> tuple[list[float], np.ndarray]:
+    def _grid(self, problem: Problem) -> tuple[list[float], np.ndarray]:
         """The transfers to try, and a row of alphas for each."""
         transfers = {check_number("Each transfer", t, 0, 1) for t in np.ravel(self.transfers)}
         if not transfers:
             raise ValueError("transfers is empty.")
-        if not batch.has_source:  # both anchors are zero
+        if not problem.has_source:  # both anchors are zero
             transfers = {min(transfers)}
         elif self.max_changes is not None:  # its path starts at no change
             transfers.add(1.0)
         ordered = sorted(transfers)
         if self.alphas is not None:
             return ordered, np.tile(_inputs.check_alphas(self.alphas), (len(ordered), 1))
-        shares = batch.shares(check_count("n_alphas", self.n_alphas), _inputs.check_eps(self.eps))
-        return ordered, np.outer([batch.top(transfer) for transfer in ordered], shares)
+        shares = problem.shares(check_count("n_alphas", self.n_alphas), _inputs.check_eps(self.eps))
+        return ordered, np.outer([problem.top(transfer) for transfer in ordered], shares)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """`groups` goes to the splitter in `cv`."""
@@ -191,7 +191,7 @@ class Searching(TransferEstimator):
         cap = (
             np.inf if self.max_changes is None else check_count("max_changes", self.max_changes, 0)
         )
-        if is_spread(X):
+        if is_partitioned(X):
             plan = _search.plan_folds(self.cv if groups is None else None, self.random_state)
             rows, spec, numbers = self._problem(X, y, sample_weight, plan)
             folds = _search.folds_by_number(numbers)
@@ -199,12 +199,12 @@ class Searching(TransferEstimator):
             rows, spec, given = self._problem(X, y, sample_weight)
             strata = rows.y if spec.logistic else None
             folds = _search.make_folds(self.cv, rows, given, strata, self.random_state, groups)
-        batch = Batch(*rows, spec)
-        transfers, alphas = self._grid(batch)
+        problem = Problem(*rows, spec)
+        transfers, alphas = self._grid(problem)
         with Workers(self.n_jobs) as workers:
             places = range(len(transfers))
             changes = np.array(
-                workers.map(lambda i: batch.path(transfers[i], alphas[i]).n_changes, places)
+                workers.map(lambda i: problem.path(transfers[i], alphas[i]).n_changes, places)
             )
             if changes.min() > cap:
                 raise ValueError(
@@ -218,4 +218,4 @@ class Searching(TransferEstimator):
         self.cv_losses_, self.cv_changes_ = losses, changes
         self.transfer_, self.alpha_ = transfers[row], float(alphas[row, place])
         # The same steps as before give the same solution, and so keep the cap.
-        return self._keep_last(batch.path(self.transfer_, alphas[row, : place + 1]), spec)
+        return self._keep_last(problem.path(self.transfer_, alphas[row, : place + 1]), spec)

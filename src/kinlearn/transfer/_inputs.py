@@ -11,10 +11,10 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite
 
-from kinlearn._base.spread import refuse_spread, spread
+from kinlearn._base.partitioned import partitioned, refuse_partitioned
 from kinlearn._base.validation import check_count, check_number, check_row_weights
 from kinlearn.multitask._rows import TrainingSet, condense
-from kinlearn.transfer._batch import Spec
+from kinlearn.transfer._problem import Spec
 
 
 class LostFeatureWarning(UserWarning):
@@ -63,7 +63,7 @@ def weighted_rows(X: Any, y: np.ndarray, weights: np.ndarray) -> tuple[Any, np.n
 
 def refuse_logistic(X: Any) -> None:
     advice = "the log loss needs more than sums over rows; use MultiTaskRidgeClassifier or a sample"
-    refuse_spread("The logistic Transfer Lasso", advice, X)
+    refuse_partitioned("The logistic Transfer Lasso", advice, X)
 
 
 def condensed(
@@ -72,7 +72,7 @@ def condensed(
     """X without its rows, and stand-ins for them that give the same squared loss in each fold."""
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
-    X, y, weights = spread(X, y, sample_weight)
+    X, y, weights = partitioned(X, y, sample_weight)
     return X.like, condense(X, y, weights, None, False, folds)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from kinlearn._base.memory import require_memory
-from kinlearn._base.spread import is_spread, lazy
+from kinlearn._base.partitioned import is_partitioned, lazy
 from kinlearn._base.threads import Workers
 from kinlearn._base.validation import check_count, check_number, check_row_weights
 from kinlearn.multitask._estimator import (
@@ -17,9 +17,9 @@ from kinlearn.multitask._estimator import (
     is_auto,
 )
 from kinlearn.transfer import _inputs, _search
-from kinlearn.transfer._batch import Batch, Spec
 from kinlearn.transfer._departures import Departures
 from kinlearn.transfer._estimator import per_class, probabilities
+from kinlearn.transfer._problem import Problem, Spec
 from kinlearn.transfer._search import Fold, Rows
 
 _N_ALPHAS = 40
@@ -36,12 +36,12 @@ class _PooledThenTransferred(MultiTaskEstimator):
     n_jobs: int | None
     random_state: Any
 
-    def _pooled_alpha(self, batch: Batch, rows: Rows, folds: list[Fold]) -> float:
+    def _pooled_alpha(self, problem: Problem, rows: Rows, folds: list[Fold]) -> float:
         if not is_auto(self.alpha):
             return check_number("alpha, unless it is 'auto',", self.alpha, 0)
-        alphas = batch.top(0.0) * batch.shares(_N_ALPHAS, None)
+        alphas = problem.top(0.0) * problem.shares(_N_ALPHAS, None)
         with Workers(self.n_jobs) as workers:
-            losses = _search.fold_losses(rows, batch.spec, folds, [0.0], alphas[None], workers)[0]
+            losses = _search.fold_losses(rows, problem.spec, folds, [0.0], alphas[None], workers)[0]
         return float(alphas[np.argmin(losses @ [rows.weights[test].sum() for _, test in folds])])
 
     def _folds(self, data: TrainingSet, n_classes: int, sample_weight: Any) -> list[Fold]:
@@ -69,9 +69,9 @@ class _PooledThenTransferred(MultiTaskEstimator):
             max_iter=check_count("max_iter", self.max_iter),
         )
         folds = self._folds(data, n_classes, sample_weight)
-        batch = Batch(*rows, spec)
-        self.alpha_ = self._pooled_alpha(batch, rows, folds)
-        departures = Departures(batch, rows, data.tasks, self.alpha_)
+        problem = Problem(*rows, spec)
+        self.alpha_ = self._pooled_alpha(problem, rows, folds)
+        departures = Departures(problem, rows, data.tasks, self.alpha_)
         if is_auto(self.intercept_penalty):
             self.intercept_penalty_ = departures.estimate_intercept_penalty(
                 data.n_rows or len(data.y)
@@ -165,7 +165,7 @@ class MultiTaskTransferLasso(RegressorMixin, _PooledThenTransferred):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        folds = _search.plan_folds(self.cv, self.random_state) if is_spread(X) else None
+        folds = _search.plan_folds(self.cv, self.random_state) if is_partitioned(X) else None
         data = self._training_set(X, y, sample_weight, folds)
         return self._fit(data._replace(y=_inputs.as_numbers("y", data.y)), 0, sample_weight)
 

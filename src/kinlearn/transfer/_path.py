@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from kinlearn._base.spread import is_spread
+from kinlearn._base.partitioned import is_partitioned
 from kinlearn._base.validation import check_choice, check_count, check_number
 from kinlearn.transfer import _inputs
-from kinlearn.transfer._batch import Batch, TransferPath
+from kinlearn.transfer._problem import Problem, TransferPath
 
 
 def transfer_path(
@@ -58,7 +58,7 @@ def transfer_path(
     """
     settings = dict(locals())
     names = list(X.columns) if hasattr(X, "columns") else None
-    if is_spread(X):
+    if is_partitioned(X):
         if loss != "squared":
             _inputs.refuse_logistic(X)
         data = _inputs.condensed(X, y, sample_weight)[1]
@@ -69,12 +69,12 @@ def transfer_path(
     else:
         classes, y = None, _inputs.as_numbers("y", y)
     spec, _ = _inputs.check_spec(settings, X.shape[1], names, classes)
-    transfer, batch = check_number("transfer", transfer, 0, 1), Batch(X, y, weights, spec)
+    transfer, problem = check_number("transfer", transfer, 0, 1), Problem(X, y, weights, spec)
     if alphas is None:
-        shares = batch.shares(check_count("n_alphas", n_alphas), _inputs.check_eps(eps))
-        path = batch.path(transfer, shares, relative=True)
+        shares = problem.shares(check_count("n_alphas", n_alphas), _inputs.check_eps(eps))
+        path = problem.path(transfer, shares, relative=True)
     else:
-        path = batch.path(transfer, _inputs.check_alphas(alphas))
+        path = problem.path(transfer, _inputs.check_alphas(alphas))
     _inputs.warn_if_short(path.dual_gaps.max(), spec.tol)
     if len(spec.source) > 1:
         return path

@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 
 from kinlearn._base.threads import Workers, blas_threads
 from kinlearn._base.validation import check_count
-from kinlearn.transfer._batch import Batch, Spec, TransferPath
+from kinlearn.transfer._problem import Problem, Spec, TransferPath
 
 Fold = tuple[np.ndarray, np.ndarray]
 # Held-out rows are scored in blocks of about this many scores.
@@ -99,8 +99,8 @@ def fold_losses(
     """The mean held-out loss, (transfers, alphas, folds). `alphas` has a row per transfer."""
 
     def score(fold: Fold) -> list[np.ndarray]:
-        batch, held_out = Batch(*rows.take(fold[0]), spec), rows.take(fold[1])
-        paths = map(batch.path, transfers, alphas)
+        problem, held_out = Problem(*rows.take(fold[0]), spec), rows.take(fold[1])
+        paths = map(problem.path, transfers, alphas)
         return [summed_losses(p, held_out, spec.logistic) / held_out.weights.sum() for p in paths]
 
     if not folds:

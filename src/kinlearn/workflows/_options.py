@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kinlearn._base import arrays
-from kinlearn._base.spread import Spread
+from kinlearn._base.partitioned import PartitionedArray
 from kinlearn._base.validation import check_count
 from kinlearn.workflows.resources import Resources
 
@@ -37,4 +37,4 @@ def on_device(X: Any, device: str | None) -> Any:
     if device is None:
         return X
     move = partial(arrays.to_device, device=device)
-    return X.map(move, move(X.like)) if isinstance(X, Spread) else move(X)
+    return X.map(move, move(X.like)) if isinstance(X, PartitionedArray) else move(X)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from kinlearn._base.partitions import Partitions
-from kinlearn._base.spread import Spread, row_draws
+from kinlearn._base.batches import Batches
+from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn._base.validation import check_count, check_number
 from kinlearn.components import RandomizedKernelPCA, RandomizedSpectralClustering
 from kinlearn.components._spectral import KMEANS_ROWS
@@ -148,11 +148,11 @@ def embed(
 def _embed_rows(
     model: EmbeddingModel, X: Any, output: PathLike | None, again: Callable[[], pl.DataFrame]
 ) -> EmbedResult:
-    is_large, n_rows = isinstance(X, Spread), X.shape[0]
+    is_large, n_rows = isinstance(X, PartitionedArray), X.shape[0]
     parts = (
-        X.map(model.describe_rows, None).parts
+        X.map(model.describe_rows, None).batches
         if is_large
-        else Partitions.of([X]).map(model.describe_rows)
+        else Batches.of([X]).map(model.describe_rows)
     )
     sizes, samples = np.zeros(model.clustering.n_clusters if model.clustering else 0, int), []
 

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, Protocol, runtime_checkable
 
 import polars as pl
 
-from kinlearn._base.partitions import Partitions
+from kinlearn._base.batches import Batches
 from kinlearn._base.validation import check_number
 from kinlearn.evaluation.progress import Listener, Progress
 from kinlearn.storage.atomic import PathLike, check_output
@@ -150,14 +150,14 @@ def _predictions(
         if isinstance(fitted, ReadsSources):
             yield fitted.answers(data, dialect)
         elif isinstance(source := resources.open(data, fitted.columns, dialect, [task]), Table):
-            yield _outputs(fitted, coverage, Partitions.of([source]))
+            yield _outputs(fitted, coverage, Batches.of([source]))
         else:
             meter.begin("Predicting")
             yield _outputs(fitted, coverage, source.typed(fitted.kinds(source.preview)))
     meter.finish()
 
 
-def _outputs(model: RowModel, coverage: float, tables: Partitions[Table]) -> Iterator[pl.DataFrame]:
+def _outputs(model: RowModel, coverage: float, tables: Batches[Table]) -> Iterator[pl.DataFrame]:
     """The pieces' outputs in order, and after the last, each warning once."""
     notes: dict[str, None] = {}
     remarks: list[Remark] = []

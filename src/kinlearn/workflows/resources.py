@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import kinlearn
-from kinlearn._base.partitions import watching
+from kinlearn._base.batches import watching
 from kinlearn._base.threads import threads
 from kinlearn._base.validation import check_count
 from kinlearn.evaluation.progress import Progress

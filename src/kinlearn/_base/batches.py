@@ -47,64 +47,64 @@ class _Call(NamedTuple):
         return known[id(self)]
 
 
-class Partitions(Generic[Part]):
+class Batches(Generic[Part]):
     """A lazy list of parts: Dask's delayed objects or futures if `on_dask`, else calls to make here.
 
-    >>> Partitions.of([[1, 2], [], [3]]).map(sum).reduce(lambda a, b: a + b)
+    >>> Batches.of([[1, 2], [], [3]]).map(sum).reduce(lambda a, b: a + b)
     6
     """
 
     def __init__(self, parts: Sequence[Any], on_dask: bool) -> None:
-        self.parts, self.on_dask = list(parts), on_dask
+        self.calls, self.on_dask = list(parts), on_dask
 
     @classmethod
-    def of(cls, values: Iterable[Part], on_dask: bool = False) -> "Partitions[Part]":
+    def of(cls, values: Iterable[Part], on_dask: bool = False) -> "Batches[Part]":
         """Small values, such as where each part is to be read from."""
         return cls([_defer(partial(_same, value), (), on_dask) for value in values], on_dask)
 
     def __len__(self) -> int:
-        return len(self.parts)
+        return len(self.calls)
 
-    def map(self, function: Callable[..., Result], *others: Any) -> "Partitions[Result]":
-        """function(part, *others' parts). Each other is `Partitions`, or a list of small values."""
+    def map(self, function: Callable[..., Result], *others: Any) -> "Batches[Result]":
+        """function(part, *others' parts). Each other is `Batches`, or a list of small values."""
         sources = [
-            (other if isinstance(other, Partitions) else Partitions.of(other, self.on_dask)).parts
+            (other if isinstance(other, Batches) else Batches.of(other, self.on_dask)).calls
             for other in others
         ]
-        aligned = zip(self.parts, *sources, strict=True)
-        return Partitions([_defer(function, each, self.on_dask) for each in aligned], self.on_dask)
+        aligned = zip(self.calls, *sources, strict=True)
+        return Batches([_defer(function, each, self.on_dask) for each in aligned], self.on_dask)
 
-    def select(self, places: Iterable[int]) -> "Partitions[Part]":
-        return Partitions([self.parts[place] for place in places], self.on_dask)
+    def select(self, places: Iterable[int]) -> "Batches[Part]":
+        return Batches([self.calls[place] for place in places], self.on_dask)
 
-    def persist(self) -> "Partitions[Part]":
+    def persist(self) -> "Batches[Part]":
         """Compute the parts once, and keep them on Dask's workers. Here, they are made anew each time."""
         if not self.on_dask:
             return self
         import dask
 
         with blas_threads(1):
-            return Partitions(dask.persist(*self.parts), True)
+            return Batches(dask.persist(*self.calls), True)
 
     def reduce(self, merge: Callable[[Any, Any], Any]) -> Any:
         """Merge neighbours in order, by a tree on Dask. Parts that are None are left out."""
         if not self.on_dask:
             return _merged(merge, self)
-        level = self.parts
+        level = self.calls
         while len(level) > 1:
             groups = (level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN))
             level = [_defer(partial(_merged_arguments, merge), group, True) for group in groups]
-        return _compute(level, self.parts)[0]
+        return _compute(level, self.calls)[0]
 
     def collect(self) -> list[Part]:
         """All the parts at once, so they should be small."""
-        return _compute(self.parts, self.parts) if self.on_dask else list(self)
+        return _compute(self.calls, self.calls) if self.on_dask else list(self)
 
     def __iter__(self) -> Iterator[Part]:
         """The parts in order, holding few at a time."""
         step = 4 * _dask_threads() if self.on_dask else 1
         for first in range(0, len(self), step):
-            window = self.parts[first : first + step]
+            window = self.calls[first : first + step]
             yield from _compute(window, []) if self.on_dask else [window[0].result({})]
             report_share((first + len(window)) / len(self))
 

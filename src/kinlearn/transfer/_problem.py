@@ -52,7 +52,7 @@ class TransferPath(NamedTuple):
     n_iter: np.ndarray
 
 
-class Batch:
+class Problem:
     """X is a float64 array or sparse matrix, y holds numbers or class positions, weights are positive.
 
     The solver sees centred columns, less those that say nothing, and scores that start at the source's.

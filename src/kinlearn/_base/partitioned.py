@@ -9,23 +9,23 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from kinlearn._base.partitions import Partitions
+from kinlearn._base.batches import Batches
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-class Spread:
+class PartitionedArray:
     """Rows in `parts`, some of which may be empty. `like` is a part of no rows.
 
     `sizes`, and so `shape`, take a pass over the parts unless they were given.
     """
 
-    def __init__(self, parts: Partitions[Any], like: Any, sizes: Any = None) -> None:
-        self.parts, self.like, self._sizes = parts, like, sizes
+    def __init__(self, parts: Batches[Any], like: Any, sizes: Any = None) -> None:
+        self.batches, self.like, self._sizes = parts, like, sizes
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        known = self.parts.map(_height).collect() if self._sizes is None else self._sizes
+        known = self.batches.map(_height).collect() if self._sizes is None else self._sizes
         return np.array(known, np.int64)
 
     @property
@@ -41,11 +41,13 @@ class Spread:
     def dtype(self) -> Any:
         return self.like.dtype
 
-    def map(self, function: Callable[..., Any], like: Any, *others: "Spread") -> "Spread":
+    def map(
+        self, function: Callable[..., Any], like: Any, *others: "PartitionedArray"
+    ) -> "PartitionedArray":
         """A row for each row. `function` never sees an empty part, whose result is `like`."""
         guarded = partial(_unless_empty, function, like)
-        parts = self.parts.map(guarded, *(other.parts for other in others))
-        return Spread(parts, like, vars(self).get("sizes", self._sizes))
+        parts = self.batches.map(guarded, *(other.batches for other in others))
+        return PartitionedArray(parts, like, vars(self).get("sizes", self._sizes))
 
     def __getitem__(self, positions: np.ndarray) -> Any:
         """Bring the rows at these rising positions into memory. The parts must be arrays."""
@@ -53,7 +55,7 @@ class Spread:
         within = np.split(positions, np.searchsorted(positions, starts[1:]))
         places = [k for k, rows in enumerate(within) if len(rows)]
         wanted = [within[k] - starts[k] for k in places]
-        blocks = self.parts.select(places).map(_rows_at, wanted).collect() or [self.like]
+        blocks = self.batches.select(places).map(_rows_at, wanted).collect() or [self.like]
         if any(map(sparse.issparse, blocks)):
             return sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
         return np.concatenate(blocks)
@@ -76,45 +78,47 @@ def _unless_empty(function: Callable[..., Any], like: Any, *parts: Any) -> Any:
     return function(*parts) if heights != {0} else like
 
 
-def is_spread(value: Any) -> bool:
-    return isinstance(value, Spread) or hasattr(type(value), "to_delayed")
+def is_partitioned(value: Any) -> bool:
+    return isinstance(value, PartitionedArray) or hasattr(type(value), "to_delayed")
 
 
-def refuse_spread(what: str, advice: str, *values: Any) -> None:
+def refuse_partitioned(what: str, advice: str, *values: Any) -> None:
     """scikit-learn's checks would gather a Dask collection into memory without a word."""
-    if any(map(is_spread, values)):
+    if any(map(is_partitioned, values)):
         raise ValueError(f"{what} cannot work on Dask collections: {advice}.")
 
 
-def spread(X: Any, *others: Any) -> list[Any]:
-    """X, and each of the `others` cut at the same rows, as `Spread`. None stays None."""
-    first = _as_spread(X)
+def partitioned(X: Any, *others: Any) -> list[Any]:
+    """X, and each of the `others` cut at the same rows, as `PartitionedArray`. None stays None."""
+    first = _as_partitioned(X)
     return [first, *(None if other is None else _cut_like(first, other) for other in others)]
 
 
-def _as_spread(value: Any) -> Spread:
-    if isinstance(value, Spread):
+def _as_partitioned(value: Any) -> PartitionedArray:
+    if isinstance(value, PartitionedArray):
         return value
     if not hasattr(value, "chunks"):  # a data frame or a series
-        return Spread(Partitions(value.to_delayed(), True), value._meta)
+        return PartitionedArray(Batches(value.to_delayed(), True), value._meta)
     if not value.ndim or np.isnan(value.shape[1:]).any():
         raise ValueError(f"A Dask array needs rows and a known width, not the shape {value.shape}.")
     if value.numblocks[1:] != (1,) * (value.ndim - 1):
         value = value.rechunk(dict.fromkeys(range(1, value.ndim), -1))
     sizes = None if np.isnan(value.shape[0]) else value.chunks[0]
     like = np.empty((0, *value.shape[1:]), value.dtype)
-    return Spread(Partitions(value.to_delayed().ravel().tolist(), True), like, sizes)
+    return PartitionedArray(Batches(value.to_delayed().ravel().tolist(), True), like, sizes)
 
 
-def _cut_like(first: Spread, value: Any) -> Spread:
-    if not is_spread(value):
+def _cut_like(first: PartitionedArray, value: Any) -> PartitionedArray:
+    if not is_partitioned(value):
         value = value if hasattr(value, "shape") else np.asarray(value)
-        other = Spread(Partitions.of([value], first.parts.on_dask), value[:0], value.shape[:1])
+        other = PartitionedArray(
+            Batches.of([value], first.batches.on_dask), value[:0], value.shape[:1]
+        )
     else:
-        other = _as_spread(value)
+        other = _as_partitioned(value)
         unknown = first._sizes is None or other._sizes is None
         # Counting would cost a pass. `map` checks each pair of parts when it meets them.
-        if len(other.parts) == len(first.parts) and unknown:
+        if len(other.batches) == len(first.batches) and unknown:
             return other
     if other.shape[0] != first.shape[0]:
         raise ValueError(
@@ -122,32 +126,34 @@ def _cut_like(first: Spread, value: Any) -> Spread:
         )
     if np.array_equal(other.sizes, first.sizes):
         return other
-    if not is_spread(value):
+    if not is_partitioned(value):
         cuts = zip(first.starts, first.sizes, strict=True)
         blocks = (value[start : start + size] for start, size in cuts)
-        return Spread(Partitions.of(blocks, first.parts.on_dask), other.like, first.sizes)
-    array = _dask_array(Spread(other.parts.map(np.asarray), np.asarray(other.like), other.sizes))
-    return _as_spread(array.rechunk({0: tuple(first.sizes.tolist())}))
+        return PartitionedArray(Batches.of(blocks, first.batches.on_dask), other.like, first.sizes)
+    array = _dask_array(
+        PartitionedArray(other.batches.map(np.asarray), np.asarray(other.like), other.sizes)
+    )
+    return _as_partitioned(array.rechunk({0: tuple(first.sizes.tolist())}))
 
 
-def _dask_array(rows: Spread) -> Any:
+def _dask_array(rows: PartitionedArray) -> Any:
     import dask.array as da
 
-    like, sizes = rows.like, [np.nan] * len(rows.parts) if rows._sizes is None else rows._sizes
+    like, sizes = rows.like, [np.nan] * len(rows.batches) if rows._sizes is None else rows._sizes
     blocks = [
         da.from_delayed(part, (size, *like.shape[1:]), meta=like)
-        for part, size in zip(rows.parts.parts, sizes, strict=True)
+        for part, size in zip(rows.batches.calls, sizes, strict=True)
     ]
     return da.concatenate(blocks, allow_unknown_chunksizes=True)
 
 
 def map_rows(function: Callable[[Any], np.ndarray], X: Any, like: np.ndarray) -> Any:
-    """`function` of each part of X, lazily: a Dask array for a Dask collection, else a `Spread`.
+    """`function` of each batch of X, lazily. A Dask collection gives a Dask array.
 
     `like` is its result for no rows, which gives the type and the width.
     """
-    result = _as_spread(X).map(function, like)
-    return result if isinstance(X, Spread) else _dask_array(result)
+    result = _as_partitioned(X).map(function, like)
+    return result if isinstance(X, PartitionedArray) else _dask_array(result)
 
 
 def lazy(like: Callable[[Any], np.ndarray]) -> Callable[[Method], Method]:
@@ -156,7 +162,7 @@ def lazy(like: Callable[[Any], np.ndarray]) -> Callable[[Method], Method]:
     def decorate(method: Method) -> Method:
         @wraps(method)
         def lazily(self: Any, X: Any, *more: Any, **options: Any) -> Any:
-            if not is_spread(X):
+            if not is_partitioned(X):
                 return method(self, X, *more, **options)
             check_is_fitted(self)
             # A copy, so that refitting the estimator leaves the result as it was.
