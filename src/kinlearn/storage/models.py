@@ -14,7 +14,8 @@ from scipy import sparse
 import kinlearn
 from kinlearn._base.memory import require_memory
 from kinlearn.storage.atomic import PathLike, check_output, replacing
-from kinlearn.storage.formats import FORMAT_VERSION, OPTIONAL_FIELDS, class_named, fields_of
+from kinlearn.storage.formats import OPTIONAL_FIELDS, class_named, fields_of
+from kinlearn.storage.migrations import FORMAT_VERSION, migrate
 from kinlearn.storage.write import TABLE_SUFFIXES
 
 _ENTRY = "kinlearn"
@@ -79,6 +80,7 @@ def load(path: PathLike) -> Any:
         try:
             header = json.loads(archive.take(_ENTRY).tobytes())
             if header["format"] <= FORMAT_VERSION:
+                migrate(header["model"], header["format"])
                 return _decode_object(header["model"], archive)
         except _DAMAGE as error:
             raise ValueError(damaged) from error

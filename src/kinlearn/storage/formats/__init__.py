@@ -1,7 +1,7 @@
 """What a model file may hold: the classes, and the fields of each.
 
-These tables are the file format. Changing a released entry needs a new FORMAT_VERSION, a migration
-from the old one, and a fixture. A class is imported when it is needed, from the path given here
+These tables are the file format. Changing a released entry needs a migration (see
+`storage.migrations`). A class is imported when it is needed, from the path given here
 and never from one in the file.
 """
 
@@ -9,7 +9,6 @@ from importlib import import_module
 
 from kinlearn.storage.formats import components, multitask, online, tabular, transfer
 
-FORMAT_VERSION = 1
 OPTIONAL_FIELDS = frozenset({"feature_names_in_"})
 
 _ENTRIES = {
