@@ -10,10 +10,13 @@ import kinlearn
 PACKAGE = Path(kinlearn.__file__).parent
 LAYERS = [
     ["_base"],
+    ["glm"],
     ["kernels"],
     ["multitask", "components", "online"],
     ["transfer"],
     ["tabular"],
+    ["scoring"],
+    ["selection"],
     ["evaluation", "storage"],
     ["report"],
     ["workflows"],

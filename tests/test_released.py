@@ -14,8 +14,11 @@ from kinlearn.cli import app
 from kinlearn.storage.formats import CLASS_NAMES
 
 FIXTURES = Path(__file__).parent / "fixtures"
-FOLDER = FIXTURES / "format1" / "multitask"
-EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+EXPECTED = {
+    f"{folder}/{name}": results
+    for folder in ("format1/multitask", "format2")
+    for name, results in json.loads((FIXTURES / folder / "expected.json").read_text()).items()
+}
 
 
 def interface():
@@ -47,8 +50,8 @@ def outputs(model):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_format_1_files_give_their_results(name):
-    np.testing.assert_allclose(outputs(kinlearn.load(FOLDER / name)), EXPECTED[name], atol=1e-9)
+def test_saved_files_give_their_results(name):
+    np.testing.assert_allclose(outputs(kinlearn.load(FIXTURES / name)), EXPECTED[name], atol=1e-9)
 
 
 def test_every_class_that_can_be_saved_is_in_a_fixture():

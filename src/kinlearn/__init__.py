@@ -29,9 +29,9 @@ if TYPE_CHECKING:
     from kinlearn.online import SharedLossCodeClassifier as SharedLossCodeClassifier
     from kinlearn.online import SharedLossOneClass as SharedLossOneClass
     from kinlearn.online import SharedLossRegressor as SharedLossRegressor
+    from kinlearn.scoring.table_model import TableModel as TableModel
     from kinlearn.storage.models import load as load
     from kinlearn.storage.models import save as save
-    from kinlearn.tabular.model import TableModel as TableModel
     from kinlearn.transfer import MultiTaskTransferLasso as MultiTaskTransferLasso
     from kinlearn.transfer import (
         MultiTaskTransferLogisticRegression as MultiTaskTransferLogisticRegression,
@@ -68,7 +68,7 @@ _HOMES = {
     "MultiTaskSVC": "multitask",
     "MultiTaskTwinSVC": "multitask",
     "UnseenTaskWarning": "multitask",
-    "TableModel": "tabular.model",
+    "TableModel": "scoring.table_model",
     "FitResult": "workflows.fitting",
     "fit": "workflows.fitting",
     "predict": "workflows.predicting",

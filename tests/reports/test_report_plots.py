@@ -11,7 +11,7 @@ from synthetic import related_labels, shops
 
 import kinlearn
 from kinlearn.evaluation.comparison import plan_folds
-from kinlearn.evaluation.splits import Splitter
+from kinlearn.selection.splits import Splitter
 from kinlearn.storage.read import read_table
 from kinlearn.tabular.dataset import read_dataset
 from kinlearn.tabular.table import Dialect
@@ -58,7 +58,7 @@ def test_sharing_curve_is_that_of_plain_refits(fitted, figures):
     curve, level = figures["sharing"].axes[0].lines
     for place, sharing in ((0, 0.0), (2, 0.5), (-1, 1.0)):
         model = kinlearn.MultiTaskRidge(0, sharing=sharing)
-        predicted = [model.fit(f.X_train, f.y_train).predict(f.X_test) for f in folds]
+        predicted = [model.fit(f.training, None).predict(f.held_out) for f in folds]
         assert curve.get_ydata()[place] == pytest.approx(r2_score(y, np.concatenate(predicted)))
     assert level.get_ydata()[0] == fitted.comparison.entries[0].scores["r2"]
 

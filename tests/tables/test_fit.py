@@ -9,9 +9,11 @@ from sklearn.metrics import roc_auc_score
 from synthetic import related_tasks, shops
 
 import kinlearn
+from kinlearn._base.differences import paired_difference
 from kinlearn.evaluation import baselines, metrics
 from kinlearn.evaluation.comparison import _worse_tasks
-from kinlearn.evaluation.splits import Splitter
+from kinlearn.glm.design import Design
+from kinlearn.selection.splits import Splitter
 from kinlearn.storage.read import read_table
 from kinlearn.tabular.dataset import read_dataset
 from kinlearn.tabular.table import Dialect
@@ -116,7 +118,7 @@ def test_splits_keep_their_promise(kind):
             assert data.time[fold.train].max() < data.time[fold.test].min()
         else:
             assert len(set(train) & set(test)) == (8 if kind == "random" else 0)
-        np.testing.assert_allclose(fold.X_train[:, 1:].mean(axis=0), 0, atol=1e-9)
+        np.testing.assert_allclose(fold.training.features.mean(axis=0), 0, atol=1e-9)
 
 
 def test_plain_baselines_are_scikit_learns_ridges():
@@ -131,9 +133,12 @@ def test_plain_baselines_are_scikit_learns_ridges():
         expected[baselines.SEPARATE][rows] = (
             Ridge(2.0).fit(X[rows, 1:], y[rows]).predict(X[rows, 1:])
         )
+    design = Design.of(X[:, 1:], X[:, 0].astype(int), y)
     for structure, values in expected.items():
         np.testing.assert_allclose(
-            baselines.PlainRidge(structure, 4, 2.0).fit(X, y).predict(X), values, atol=1e-6
+            baselines.PlainRidge(structure, 4, 2.0).fit(design, None).predict(design),
+            values,
+            atol=1e-6,
         )
 
 
@@ -144,7 +149,7 @@ def test_metrics_match_the_libraries():
     assert metrics.mean_task_auc(positive, values, tasks) == pytest.approx(np.mean(each))
     for clusters, units in ((np.arange(90), values), (tasks, values.reshape(30, 3).mean(axis=0))):
         interval = stats.ttest_1samp(units, 0).confidence_interval()
-        assert metrics.paired_difference(values, clusters)[1:] == pytest.approx(tuple(interval))
+        assert paired_difference(values, clusters)[1:] == pytest.approx(tuple(interval))
 
 
 def test_probabilities_are_calibrated():

@@ -14,6 +14,7 @@ from scipy import sparse
 from synthetic import related_labels
 
 import kinlearn
+from kinlearn.storage import migrations
 
 MODELS = [
     kinlearn.MultiTaskSVC(0, sharing=np.array([0.1, 0.2, 0.3, 0.4])),
@@ -65,6 +66,20 @@ def rewrite(path, change, **extra):
     np.savez(
         path, **arrays | extra | {"kinlearn": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     )
+
+
+def test_migrations_run_in_order_from_the_files_version(saved, monkeypatch):
+    def rename(old, new):
+        return {"MultiTaskSVC": lambda each: each["state"].update({new: each["state"].pop(old)})}
+
+    rewrite(saved, lambda header: rename("C", "cost")["MultiTaskSVC"](header["model"]))
+    with pytest.raises(ValueError, match="damaged"):
+        kinlearn.load(saved)
+    now = migrations.FORMAT_VERSION
+    steps = {now - 1: rename("absent", "C"), now: rename("cost", "c"), now + 1: rename("c", "C")}
+    monkeypatch.setattr(migrations, "MIGRATIONS", steps)
+    monkeypatch.setattr(migrations, "FORMAT_VERSION", now + 2)
+    assert kinlearn.load(saved).C == 1.0
 
 
 def test_a_newer_format_is_refused(saved):

@@ -56,8 +56,28 @@ def test_a_drift_in_one_task_changes_that_task(model, labels):
         assert keep.gain.low > 0 and refresh.changes == len(result.diff.changes)
         assert refresh.changes < min(policy.changes for policy in fresh)
     idle = batch(2, stores=[3])
-    before, after = (kinlearn.predict(m, idle).drop("^(lower|upper)$") for m in (old, result))
-    assert before.equals(after)
+    assert kinlearn.predict(old, idle).equals(kinlearn.predict(result, idle))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("model", ["lasso", "ridge"])
+def test_updates_leave_the_intervals_of_other_tasks(model, tmp_path):
+    """Through two updates, a new task, a new category and a model file."""
+    old = fitted(model)
+    noisy = 3 * pl.col("noise") + 2 * pl.col("c")
+    first = kinlearn.update(old, batch(1, stores=[0], extra=noisy), compare=False)
+    rows = batch(2, stores=[1, 9], extra=2 * pl.col("d"), kinds=("x", "y", "z", "new"))
+    kinlearn.update(first, rows, compare=False, output=tmp_path / "model.npz")
+
+    def widths(model, store):
+        predictions = kinlearn.predict(model, batch(3, 50, stores=[store]))
+        return (predictions["upper"] - predictions["lower"]).to_numpy()
+
+    for store in (2, 3, 77):
+        np.testing.assert_allclose(widths(tmp_path / "model.npz", store), widths(old, store), 1e-12)
+    # A 90% interval is 3.29 standard deviations wide, and the noise was 2 and then 0.5.
+    for store, noise in ((0, 2.0), (1, 0.5), (9, 0.5)):
+        np.testing.assert_allclose(widths(tmp_path / "model.npz", store), 3.29 * noise, 0.1)
 
 
 @pytest.mark.parametrize("labels", [0, 2])
@@ -122,14 +142,14 @@ def test_tiny_and_one_class_batches(n, labels):
 def test_lasso_shows_in_what_a_task_differs():
     result = fitted(extra=DRIFT)
     assert "c" in kinlearn.show(result, "s2")["planes"][0]["departures"]["s2"]
-    rows = batch(1, stores=[0, 7], extra=DRIFT)
+    rows = batch(1, stores=[0, 7], extra=DRIFT).with_columns(c=3.0)
     with pytest.warns(kinlearn.UnseenTaskWarning):
-        widths = (
-            kinlearn.predict(result, rows)
-            .group_by("unseen_task")
-            .agg((pl.col("upper") - pl.col("lower")).mean())
-        )
-    assert widths.sort("unseen_task")["upper"].is_sorted()
+        predictions = kinlearn.predict(result, rows)
+    widths = (predictions["upper"] - predictions["lower"]).to_numpy() / 3.29
+    unseen = predictions["unseen_task"].to_numpy()
+    np.testing.assert_allclose(widths[~unseen], 0.5, 0.1)
+    # One task in four has a slope that is 2 higher, and the shared slope is near their mean of 0.5.
+    np.testing.assert_allclose(widths[unseen], np.hypot(0.5, 3 * np.std([0, 0, 2, 0])), 0.1)
 
 
 def test_diff_aligns_features_and_tasks_by_name():

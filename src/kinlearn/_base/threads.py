@@ -69,7 +69,7 @@ class _BlasCaps:
 _blas_caps = _BlasCaps()
 
 
-def blas_threads(most: int | None) -> AbstractContextManager[None]:
+def blas_threads(most: int | None) -> Any:
     """Cap BLAS's threads. Idle ones spin, which slows small products and our own threads."""
     return nullcontext() if most is None else _blas_caps.hold(most)
 

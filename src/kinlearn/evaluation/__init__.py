@@ -1,1 +1,1 @@
-"""Honest measurement: splits, tuning, baselines, and the comparison among them."""
+"""Honest measurement on held-out rows: baselines, comparisons and verdicts."""

@@ -1,5 +1,6 @@
 """The simpler models that a multi-task model has to beat, each tuned with the same care."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +10,11 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold
 
-from kinlearn.evaluation.splits import Fold
-from kinlearn.evaluation.tuning import Choice, Tuner, is_costly, quietly
+from kinlearn.glm.design import Design
 from kinlearn.multitask import MultiTaskRidge
+from kinlearn.selection.method import Method
+from kinlearn.selection.splits import Fold
+from kinlearn.selection.tuning import Choice, Tuner, is_costly, quietly
 
 TASK_MEAN, POOLED, DUMMIES, SEPARATE = "task mean", "pooled", "pooled with task dummies", "separate"
 BOOSTING, LAST_VALUE = "gradient boosting", "last value"
@@ -31,72 +34,61 @@ class _PlainModel(BaseEstimator):
 
 
 class PlainRidge(RegressorMixin, _PlainModel):
-    def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
-        table, tasks = np.column_stack([X[:, 1:], y]), X[:, 0].astype(int)
+    def fit(self, rows: Design, _: None) -> Self:
         # Centring within tasks gives separate models their own free intercepts.
-        self.means_ = np.zeros((self.n_tasks, table.shape[1]))
+        self.means_ = np.zeros((self.n_tasks, rows.shape[1] + 1))
         if self.structure == SEPARATE:
-            self.means_ = group_means(table, tasks, self.n_tasks)
-        sharing = {POOLED: 1.0, DUMMIES: [1.0] * (X.shape[1] - 1) + [0.0], SEPARATE: 0.0}
+            table = np.column_stack([rows.features, rows.target])
+            self.means_ = group_means(table, rows.tasks, self.n_tasks)
+        sharing = {POOLED: 1.0, DUMMIES: [1.0] * rows.shape[1] + [0.0], SEPARATE: 0.0}
         model = MultiTaskRidge(0, sharing=sharing[self.structure], alpha=self.penalty)
-        self.model_ = model.fit(self._centred(X), y - self.means_[tasks, -1])
+        self.model_ = model.fit(self._centred(rows), None)
         return self
 
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        return self.model_.predict(self._centred(X)) + self.means_[X[:, 0].astype(int), -1]
+    def predict(self, rows: Design) -> np.ndarray:
+        return self.model_.predict(self._centred(rows))
 
-    def _centred(self, X: np.ndarray) -> np.ndarray:
-        tasks = X[:, 0].astype(int)
-        return np.column_stack(
-            [tasks * (self.structure != POOLED), X[:, 1:] - self.means_[tasks, :-1]]
-        )
+    def _centred(self, rows: Design) -> Design:
+        means, tasks = self.means_[rows.tasks], rows.tasks * (self.structure != POOLED)
+        features, offset = rows.features - means[:, :-1], rows.add_offset(means[:, -1:])[:, 0]
+        return replace(rows, features=features, groupings=(tasks,), offset=offset)
 
 
 class PlainLogistic(ClassifierMixin, _PlainModel):
-    def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
+    def fit(self, rows: Design, _: None) -> Self:
         # The penalty's name differs between versions of scikit-learn. Row weights do the same.
-        model, weights = (
-            LogisticRegression(tol=1e-5, max_iter=300),
-            np.full(len(y), 1 / self.penalty),
-        )
-        self.model_ = model.fit(self._expanded(X), y, sample_weight=weights)
+        model, weights = LogisticRegression(tol=1e-5, max_iter=300), rows.weights / self.penalty
+        self.model_ = model.fit(self._expanded(rows), rows.target, sample_weight=weights)
         self.classes_ = model.classes_
         return self
 
-    def decision_function(self, X: np.ndarray) -> np.ndarray:
-        return self.model_.decision_function(self._expanded(X))
+    def decision_function(self, rows: Design) -> np.ndarray:
+        return self.model_.decision_function(self._expanded(rows))
 
-    def _expanded(self, X: np.ndarray) -> Any:
-        features, n = X[:, 1:], len(X)
+    def _expanded(self, rows: Design) -> Any:
+        features, n = rows.features, len(rows.tasks)
         if self.structure == POOLED:
             return features
         own = np.ones((n, 1))
         if self.structure == SEPARATE:
             own = np.column_stack([features, _FREE_INTERCEPT * own])
         width = own.shape[1]
-        columns = X[:, :1].astype(int) * width + np.arange(width)
-        parts = (own.ravel(), columns.ravel(), np.arange(n + 1) * width)
-        blocks = sparse.csr_array(parts, shape=(n, self.n_tasks * width))
+        columns = rows.tasks[:, None] * width + np.arange(width)
+        arrays = (own.ravel(), columns.ravel(), np.arange(n + 1) * width)
+        blocks = sparse.csr_array(arrays, shape=(n, self.n_tasks * width))
         if self.structure == SEPARATE:
             return blocks
         return sparse.hstack([sparse.csr_array(features), blocks], format="csr")
 
 
-def plain_model(tuner: Tuner, structure: str, rival: Choice) -> Choice:
-    """The best model of this structure: ridge or logistic, or the `rival` SVM without its sharing.
-
-    Including the last keeps a gain that comes from the SVM's form or kernel from being credited
-    to sharing.
-    """
+def plain_model(tuner: Tuner, structure: str, method: Method, rival: Choice) -> Choice:
+    """The best model of this structure: ridge or logistic, or the `rival` without its sharing."""
     kind = PlainLogistic if tuner.data.classes else PlainRidge
     n_tasks = len(tuner.data.tasks.keys)
-    best = tuner.best(lambda penalty: kind(structure, n_tasks, penalty), _PENALTIES, 10.0)
-    if hasattr(rival.estimator, "C") and structure != DUMMIES:
-        svm = clone(rival.estimator).set_params(sharing=float(structure == POOLED))
-        factors = [0.001, 0.01, 0.1, 1.0, 10.0]
-        unshared = tuner.best(lambda factor: clone(svm).set_params(C=svm.C * factor), factors, 1.0)
-        best = min(best, unshared, key=lambda choice: choice.loss)
-    return best
+    choices = [tuner.best(lambda penalty: kind(structure, n_tasks, penalty), _PENALTIES, 10.0)]
+    if structure != DUMMIES:
+        choices += method.unshared(rival, tuner, pooled=structure == POOLED)
+    return min(choices, key=lambda choice: choice.loss)
 
 
 def group_means(
@@ -123,8 +115,8 @@ def _by_group(fold: Fold, groups: np.ndarray, n_groups: int) -> np.ndarray:
 
 def _hedged(probabilities: np.ndarray, fold: Fold) -> np.ndarray:
     """Leave a little probability for a class that training lacked."""
-    doubt = 1 / (len(fold.train) + 1)
-    return (1 - doubt) * probabilities + doubt / probabilities.shape[1]
+    spare = 1 / (len(fold.train) + 1)
+    return (1 - spare) * probabilities + spare / probabilities.shape[1]
 
 
 def task_mean(fold: Fold) -> np.ndarray:
@@ -194,15 +186,21 @@ def _boosting_features(
     fold: Fold, seed: int, use_task: bool
 ) -> tuple[np.ndarray, np.ndarray, list[int] | None]:
     """The task is a category. With too many for that, it is its mean target on other rows."""
-    X_train, X_test = fold.X_train, fold.X_test
-    tasks, n_tasks = X_train[:, 0].astype(int), len(fold.data.tasks.keys)
+    designs, n_tasks = (fold.training, fold.held_out), len(fold.data.tasks.keys)
+    tasks, categorical = fold.training.tasks, None
     if not use_task:
-        return X_train[:, 1:], X_test[:, 1:], None
+        return fold.training.features, fold.held_out.features, None
     if len(np.unique(tasks)) <= _MOST_CATEGORIES:
-        return X_train, X_test, [0]
-    targets = _targets(fold)
-    means = np.empty_like(targets)
-    for inside, outside in KFold(5, shuffle=True, random_state=seed).split(tasks):
-        means[outside] = group_means(targets[inside], tasks[inside], n_tasks, 2.0)[tasks[outside]]
-    held_out = group_means(targets, tasks, n_tasks, 2.0)[X_test[:, 0].astype(int)]
-    return np.hstack([means, X_train[:, 1:]]), np.hstack([held_out, X_test[:, 1:]]), None
+        columns, categorical = [each.tasks for each in designs], [0]
+    else:
+        targets = _targets(fold)
+        means = np.empty_like(targets)
+        for inside, outside in KFold(5, shuffle=True, random_state=seed).split(tasks):
+            means[outside] = group_means(targets[inside], tasks[inside], n_tasks, 2.0)[
+                tasks[outside]
+            ]
+        columns = [means, group_means(targets, tasks, n_tasks, 2.0)[fold.held_out.tasks]]
+    X_train, X_test = (
+        np.column_stack([c, d.features]) for c, d in zip(columns, designs, strict=True)
+    )
+    return X_train, X_test, categorical

@@ -5,29 +5,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from kinlearn._base.differences import Difference, outcome, paired_difference
+from kinlearn._base.progress import Progress
 from kinlearn.evaluation import baselines, sharing
 from kinlearn.evaluation.baselines import BOOSTING, DUMMIES, LAST_VALUE, POOLED, SEPARATE, TASK_MEAN
-from kinlearn.evaluation.metrics import (
-    Difference,
-    loss_unit,
-    mean_task_auc,
-    outcome,
-    paired_difference,
-    row_losses,
-    summarise,
-)
-from kinlearn.evaluation.progress import Progress
-from kinlearn.evaluation.splits import Fold, Splitter
-from kinlearn.evaluation.tuning import Choice, Tuner
+from kinlearn.evaluation.metrics import loss_unit, mean_task_auc, summarise
+from kinlearn.selection.method import Method
+from kinlearn.selection.splits import Fold, Splitter
+from kinlearn.selection.tuning import Choice, Tuner
 
 MODEL = "this model"
-TITLES = {
-    "npsvm": "MTNPSVM",
-    "svm": "RMTL",
-    "twin": "DMTSVM",
-    "ridge": "multi-task ridge",
-    "lasso": "multi-task lasso",
-}
 COMPARISON_ROWS = 200_000
 FEWEST_ROWS = 20
 _FOLDS = 4
@@ -99,52 +86,54 @@ def plan_folds(splitter: Splitter) -> list[Fold]:
 
 
 def _predict_fold(
-    splitter: Splitter, fold: Fold, families: Sequence[str], kernel: str, progress: Progress
-) -> tuple[dict[str, np.ndarray], Choice]:
+    splitter: Splitter, fold: Fold, methods: Sequence[Method], kernel: str, progress: Progress
+) -> tuple[dict[str, np.ndarray], tuple[Method, Choice]]:
     """Each model's predictions, and the settings that "this model" was tuned to."""
     data, tuner = splitter.data, Tuner(splitter, fold.train, progress.tick, kernel)
-    choices = {}
-    for family in families:
-        progress.begin(f"Comparing: {TITLES[family]}")
-        choices[TITLES[family]] = sharing.settled(tuner.family(family), fold)
-    winner = min(choices, key=lambda name: choices[name].loss)
-    candidates = {name: choice.predict(fold) for name, choice in choices.items()}
-    predictions = {MODEL: candidates[winner]} | (candidates if len(candidates) > 1 else {})
+    choices = []
+    for method in methods:
+        progress.begin(f"Comparing: {method.title}")
+        choices.append((method, method.settled(method.tune(tuner), fold.training)))
+    winner = min(choices, key=lambda pair: pair[1].loss)
+    candidates = {method.title: choice.predict(fold) for method, choice in choices}
+    predictions = {MODEL: candidates[winner[0].title]} | (candidates if len(candidates) > 1 else {})
     predictions[TASK_MEAN] = baselines.task_mean(fold)
     for structure in _structures(splitter):
         progress.begin(f"Comparing: {structure}")
-        predictions[structure] = baselines.plain_model(tuner, structure, choices[winner]).predict(
-            fold
-        )
+        predictions[structure] = baselines.plain_model(tuner, structure, *winner).predict(fold)
     progress.begin(f"Comparing: {BOOSTING}")
     use_task = data.task is not None and splitter.kind != "new-tasks"
     predictions[BOOSTING] = baselines.boosting(fold, splitter.seed, use_task)
     if splitter.kind == "time":
         predictions[LAST_VALUE] = baselines.last_value(fold)
-    return predictions, choices[winner]
+    return predictions, winner
 
 
 def _structures(splitter: Splitter) -> list[str]:
     return [POOLED, DUMMIES, SEPARATE] if splitter.data.task else [POOLED]
 
 
-def count_stages(splitter: Splitter, folds: list[Fold], families: Sequence[str]) -> int:
-    each = len(families) + len(_structures(splitter)) + 1
+def count_stages(splitter: Splitter, folds: list[Fold], methods: Sequence[Method]) -> int:
+    each = len(methods) + len(_structures(splitter)) + 1
     return len(folds) * (each + (len(splitter.data.tasks.keys) > 1))
 
 
 def compare(
-    splitter: Splitter, folds: list[Fold], families: Sequence[str], kernel: str, progress: Progress
+    splitter: Splitter,
+    folds: list[Fold],
+    methods: Sequence[Method],
+    kernel: str,
+    progress: Progress,
 ) -> Comparison:
     data = splitter.data
     by_fold, winners = zip(
-        *(_predict_fold(splitter, fold, families, kernel, progress) for fold in folds), strict=True
+        *(_predict_fold(splitter, fold, methods, kernel, progress) for fold in folds), strict=True
     )
-    predictions = {name: np.concatenate([part[name] for part in by_fold]) for name in by_fold[0]}
+    predictions = {name: np.concatenate([each[name] for each in by_fold]) for name in by_fold[0]}
     rows = np.concatenate([fold.test for fold in folds])
     y, tasks, clusters = data.y[rows], data.tasks.codes[rows], splitter.clusters(rows)
     metric, unit = loss_unit(data, rows)
-    losses = {name: row_losses(y, values) / unit for name, values in predictions.items()}
+    losses = {name: data.family.error(y, values) / unit for name, values in predictions.items()}
     gains = {
         name: paired_difference(loss - losses[MODEL], clusters) for name, loss in losses.items()
     }
@@ -153,7 +142,7 @@ def compare(
     is_exact = not data.classes and size < _TOO_EXACT * gains[TASK_MEAN].mean
     size = gains[TASK_MEAN].mean if is_exact else size  # or rounding errors would be told apart
     for name, values in predictions.items():
-        scores = summarise(y, values)
+        scores = summarise(data.family, y, values)
         if data.n_classes == 2 and data.task:
             # Within a fold: each has its own calibration, which would scramble a joint ranking.
             turns = np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
@@ -162,8 +151,8 @@ def compare(
         entries.append(Entry(name, scores, gain, outcome(gains[name], size)))
     simple = [TASK_MEAN, *_structures(splitter)]
     rival = min(simple, key=lambda name: gains[name].mean)
-    doubted = [name for name in simple if outcome(gains[name], size) <= 0]
-    standing = rival if rival in doubted or not doubted else doubted[0]
+    unbeaten = [name for name in simple if outcome(gains[name], size) <= 0]
+    standing = rival if rival in unbeaten or not unbeaten else unbeaten[0]
     over_rival, counts = losses[rival] - losses[MODEL], np.bincount(tasks)
     totals = np.bincount(tasks, over_rival)
     by_task = {data.tasks.names[t]: float(totals[t] / counts[t]) for t in np.flatnonzero(counts)}
@@ -177,7 +166,7 @@ def compare(
         metric=metric,
         entries=entries,
         rival=rival,
-        sharing_helps=data.task is not None and not doubted,
+        sharing_helps=data.task is not None and not unbeaten,
         boosting_does_better=outcome(gains[BOOSTING], size) < 0,
         verdict=verdict,
         worse_tasks=_worse_tasks(over_rival, tasks, data.tasks.names) if data.task else [],

@@ -4,32 +4,18 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from kinlearn._base.differences import Difference, outcome, paired_difference
+from kinlearn._base.progress import Progress
 from kinlearn.evaluation import baselines
-from kinlearn.evaluation.metrics import (
-    Difference,
-    loss_unit,
-    mean_task_auc,
-    outcome,
-    paired_difference,
-    row_losses,
-    summarise,
-)
-from kinlearn.evaluation.progress import Progress
-from kinlearn.evaluation.refresh import (
-    KEEP,
-    LASSO,
-    REFRESH,
-    RIDGE,
-    Linear,
-    TaskPaths,
-    fit_afresh,
-    refresh,
-)
-from kinlearn.evaluation.splits import Fold, Splitter
+from kinlearn.evaluation.metrics import loss_unit, mean_task_auc, summarise
+from kinlearn.scoring.predictor import Predictor
+from kinlearn.selection.refits import deployed, fit_afresh, refreshed
+from kinlearn.selection.splits import Fold, Splitter
 from kinlearn.tabular.recipe import Recipe
+from kinlearn.transfer.refresh import RefreshPaths
 
-ALL_DATA = "Lasso on all data"
-FRESH = {LASSO: "lasso", RIDGE: "ridge"}
+KEEP, REFRESH, ALL_DATA = "keep the old model", "refresh", "Lasso on all data"
+FRESH = {"fresh Lasso": "lasso", "fresh ridge": "ridge"}
 
 
 @dataclass(frozen=True)
@@ -80,13 +66,19 @@ def _judge(
     predictions: dict[str, np.ndarray],
     changes: dict[str, float],
 ) -> PolicyComparison:
-    y, (metric, unit) = splitter.data.y[rows], loss_unit(splitter.data, rows)
-    losses = {name: row_losses(y, values) / unit for name, values in predictions.items()}
+    y, family = splitter.data.y[rows], splitter.data.family
+    metric, unit = loss_unit(splitter.data, rows)
+    losses = {name: family.error(y, values) / unit for name, values in predictions.items()}
     gains = {
         name: paired_difference(loss - losses[REFRESH], clusters) for name, loss in losses.items()
     }
     policies = [
-        Policy(name, summarise(y, values), changes[name], None if name == REFRESH else gains[name])
+        Policy(
+            name,
+            summarise(family, y, values),
+            changes[name],
+            None if name == REFRESH else gains[name],
+        )
         for name, values in predictions.items()
     ]
     rival = min(
@@ -110,55 +102,49 @@ def _judge(
 
 
 def compare_once(
-    old: Linear,
-    refreshed: Linear,
+    old: Predictor,
+    new: Predictor,
     splitter: Splitter,
     folds: list[Fold],
     max_changes: int | None,
     progress: Progress,
 ) -> tuple[PolicyComparison, bool]:
     """The comparison, whose changes are those of fits to all rows, and whether `old` has broken down."""
-    parts: dict[str, list[np.ndarray]] = {name: [] for name in (KEEP, REFRESH, *FRESH)}
+    predicted: dict[str, list[np.ndarray]] = {name: [] for name in (KEEP, REFRESH, *FRESH)}
     for fold in folds:
         progress.begin("Comparing on held-out rows")
-        models = {
-            KEEP: old,
-            REFRESH: refresh(old, splitter, fold.train, max_changes, progress.tick).linear,
-        }
-        models |= {
-            name: fit_afresh(kind, splitter, fold.train, progress.tick)
-            for name, kind in FRESH.items()
-        }
+        trial, _ = refreshed(old, splitter, fold.train, max_changes, progress.tick)
+        models = _alternatives(old, trial, splitter, fold.train, progress)
         for name, model in models.items():
-            parts[name].append(model.predict(fold.X_test))
+            predicted[name].append(model.predict(fold.held_out))
     progress.begin("Counting what a refit would change")
-    everything = np.arange(len(splitter.data.y))
-    final = {KEEP: old, REFRESH: refreshed}
-    final |= {
-        name: fit_afresh(kind, splitter, everything, progress.tick) for name, kind in FRESH.items()
-    }
-    changes: dict[str, float] = {name: model.changes_from(old) for name, model in final.items()}
+    final = _alternatives(old, new, splitter, np.arange(len(splitter.data.y)), progress)
+    changes: dict[str, float] = {name: model.count_changes(old) for name, model in final.items()}
 
     rows = np.concatenate([fold.test for fold in folds])
-    predictions = {name: np.concatenate(values) for name, values in parts.items()}
-    y, clusters = splitter.data.y[rows], splitter.clusters(rows)
-    # Broken: clearly beaten, and left with under half of what a model can gain over the task mean.
-    plain = row_losses(y, np.concatenate([baselines.task_mean(fold) for fold in folds]))
-    kept = row_losses(y, predictions[KEEP])
-    best = min([plain, *(row_losses(y, values) for values in predictions.values())], key=np.mean)
+    predictions = {name: np.concatenate(values) for name, values in predicted.items()}
+    y, family, clusters = splitter.data.y[rows], splitter.data.family, splitter.clusters(rows)
+    # The old model has broken down if it is clearly beaten, and keeps under half of what a model can
+    # gain over the task mean.
+    plain = family.error(y, np.concatenate([baselines.task_mean(fold) for fold in folds]))
+    kept = family.error(y, predictions[KEEP])
+    best = min([plain, *(family.error(y, values) for values in predictions.values())], key=np.mean)
     beaten = outcome(paired_difference(kept - best, clusters), float(best.mean())) > 0
     broken = beaten and bool(kept.mean() > (plain.mean() + best.mean()) / 2)
     judged = _judge(splitter, rows, clusters, predictions, changes)
     return replace(judged, path=_path(old, splitter, folds)), broken
 
 
-def _path(old: Linear, splitter: Splitter, folds: list[Fold]) -> list[dict[str, float]]:
+def _path(old: Predictor, splitter: Splitter, folds: list[Fold]) -> list[dict[str, float]]:
     """Refreshes with transfer=1, which reaches zero changes. Those are counted on all rows."""
-    data, rows = splitter.data, np.arange(len(splitter.data.y))
-    whole = TaskPaths(old, Fold(data, rows, rows[:0], splitter.recipe))
+    data, recipe = splitter.data, folds[0].recipe
+    whole = RefreshPaths(source := deployed(old, recipe), data.design(recipe))
     strengths = whole.strengths()
     losses = np.hstack(
-        [TaskPaths(old, fold).held_out_losses(fold, 1.0, strengths) for fold in folds]
+        [
+            RefreshPaths(source, f.training).held_out_errors(f.held_out, 1.0, strengths)
+            for f in folds
+        ]
     )
     _, unit = loss_unit(data, np.concatenate([fold.test for fold in folds]))
     scores = losses.mean(axis=1) if data.classes else 1 - losses.mean(axis=1) / unit
@@ -166,10 +152,17 @@ def _path(old: Linear, splitter: Splitter, folds: list[Fold]) -> list[dict[str, 
     return [{"changes": changes, "score": score} for changes, score in points]
 
 
-def _slopes(model: Linear, recipe: Recipe) -> np.ndarray:
-    """For labels, in log-odds."""
-    slopes = model.model.planes_[:-1, :, : len(recipe.scale)] / recipe.scale
+def _slopes(model: Predictor, recipe: Recipe) -> np.ndarray:
+    """For labels, in log odds."""
+    slopes = recipe.coefficients(model.planes.values)[:-1, :, :-1]
     return slopes * (model.calibration.slope if model.calibration else 1.0)
+
+
+def _alternatives(
+    old: Predictor, new: Predictor, splitter: Splitter, rows: np.ndarray, progress: Progress
+) -> dict[str, Predictor]:
+    fresh = {name: fit_afresh(kind, splitter, rows, progress.tick) for name, kind in FRESH.items()}
+    return {KEEP: old, REFRESH: new} | fresh
 
 
 def _widened(slopes: np.ndarray, width: int) -> np.ndarray:
@@ -190,7 +183,7 @@ def replay(
     progress.begin("Replaying the batches")
     first = fit_afresh("lasso", replace(splitter, recipe=recipe), batches[0], progress.tick)
     models = dict.fromkeys((KEEP, REFRESH, *FRESH, ALL_DATA), first)
-    parts: dict[str, list[np.ndarray]] = {name: [] for name in models}
+    predicted: dict[str, list[np.ndarray]] = {name: [] for name in models}
     counts: dict[str, list[int]] = {name: [] for name in models}
     steps: list[dict[str, object]] = []
     start = _slopes(first, recipe)
@@ -204,37 +197,26 @@ def replay(
         )
         recipe = recipe.extended(data.variables, so_far)
         now = replace(splitter, recipe=recipe)
-        before = {
-            n: m._replace(model=m.model.grown(n_tasks, len(recipe.centre)))
-            for n, m in models.items()
-        }
-        models = {
-            KEEP: before[KEEP],
-            REFRESH: refresh(before[REFRESH], now, latest, max_changes, progress.tick).linear,
-        }
-        models |= {
-            name: fit_afresh(kind, now, latest, progress.tick) for name, kind in FRESH.items()
-        }
+        before = {name: model.grown(n_tasks, len(recipe.centre)) for name, model in models.items()}
+        new, _ = refreshed(before[REFRESH], now, latest, max_changes, progress.tick)
+        models = _alternatives(before[KEEP], new, now, latest, progress)
         models[ALL_DATA] = fit_afresh("lasso", now, so_far, progress.tick)
-        X, seen = (
-            recipe.design(data.variables, coming, data.tasks.codes),
-            np.unique(data.tasks.codes[so_far]),
-        )
+        design, seen = data.design(recipe, coming), np.unique(data.tasks.codes[so_far])
         for name, model in models.items():
-            parts[name].append(model.predict(X))
+            predicted[name].append(model.predict(design))
             means[name].append(_slopes(model, recipe).mean(axis=0))
-            counts[name].append(model.changes_from(before[name], seen))
+            counts[name].append(model.count_changes(before[name], seen))
             record = {
                 "batch": step + 2,
                 "rows": len(coming),
                 "policy": name,
                 "changes": counts[name][-1],
             }
-            steps.append(record | summarise(data.y[coming], parts[name][-1]))
+            steps.append(record | summarise(data.family, data.y[coming], predicted[name][-1]))
 
     rows = np.concatenate(batches[2:])
     batch_of = np.repeat(np.arange(len(batches) - 2), [len(batch) for batch in batches[2:]])
-    predictions = {name: np.concatenate(values) for name, values in parts.items()}
+    predictions = {name: np.concatenate(values) for name, values in predicted.items()}
     changes = {name: float(np.mean(values)) for name, values in counts.items()}
     comparison = _judge(splitter, rows, batch_of, predictions, changes)
     for policy in comparison.policies if data.n_classes == 2 else ():

@@ -14,6 +14,7 @@ import numpy as np
 
 from kinlearn._base.batches import Batches
 from kinlearn._base.memory import require_memory
+from kinlearn.glm.planes import sort_by_task
 from kinlearn.multitask._arrow import Arrow, Piece, added, feature_major
 from kinlearn.multitask._dual import Found, Solution, Terms
 from kinlearn.multitask._hinges import Hinges
@@ -21,7 +22,6 @@ from kinlearn.multitask._interior import solve_interior_point
 from kinlearn.multitask._losses import PlaneLoss
 from kinlearn.multitask._problems import Options
 from kinlearn.multitask._rows import TrainingSet
-from kinlearn.multitask._tasks import sort_by_task
 
 
 class _InPlace:

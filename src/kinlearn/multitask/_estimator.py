@@ -1,6 +1,5 @@
 """What all multi-task estimators share: reading X, and applying a plane per task."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -12,14 +11,23 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kinlearn._base.partitioned import is_partitioned, lazy, partitioned
 from kinlearn._base.validation import check_number, class_weights
+from kinlearn.glm.design import Design
+from kinlearn.glm.planes import UNSEEN, Planes
+from kinlearn.glm.variances import Variance
+from kinlearn.kernels.planes import Scorer
 from kinlearn.multitask import _rows, _tasks
 from kinlearn.multitask._rows import TrainingSet
 
 
 class MultiTaskEstimator(BaseEstimator):
-    """`planes_` is (tasks + 1, planes, features + 1): the shared model and the intercept are last."""
+    """`planes_` holds the `values` of `glm.planes.Planes`.
+
+    Inside kinlearn, X may be a `Design`, or a `PartitionedArray` of them, with y left as None. The
+    fitted model is then as if the design's tasks had been X's first column.
+    """
 
     task_column: str | int | None
+    task_index_: int | None
     planes_: np.ndarray
 
     def __sklearn_tags__(self) -> Tags:
@@ -29,6 +37,10 @@ class MultiTaskEstimator(BaseEstimator):
 
     def _task_index(self, X: Any, reset: bool) -> int | None:
         """Check X's columns, and find the task's."""
+        if isinstance(X, Design):
+            if reset:
+                self.n_features_in_, self.task_index_ = X.shape[1] + 1, 0
+            return 0
         if self.task_column is not None and len(X.shape) != 2:
             raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
         validate_data(self, X, reset=reset, skip_check_array=True)
@@ -41,6 +53,9 @@ class MultiTaskEstimator(BaseEstimator):
 
     def _split(self, X: Any, reset: bool) -> tuple[Any, np.ndarray]:
         """The checked features and task ids of X."""
+        if isinstance(X, Design):
+            self._task_index(X, reset)
+            return X.features, X.tasks
         if self.task_column is None:
             split = _tasks.split_column(X, None)
             self._task_index(X, reset)
@@ -52,28 +67,56 @@ class MultiTaskEstimator(BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any, folds: tuple[int, int] | None = None
     ) -> TrainingSet:
         """`folds`, a count and a seed, keeps the stand-ins for partitioned rows apart by fold."""
-        split = None if is_partitioned(X) else self._split(X, reset=True)
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        if split is None:
+        by_label = is_classifier(self)
+        if is_partitioned(X):
             X, y, weights = partitioned(X, y, sample_weight)
             index = self._task_index(X.like, reset=True)
-            data = _rows.condense(X, y, weights, index, is_classifier(self), folds)
+            self._require_target(X.like, y)
+            data = _rows.condense(X, y, weights, index, by_label, folds)
         else:
-            data = _rows.weighted_rows(*split, y, sample_weight)
+            split = self._split(X, reset=True)
+            self._require_target(X, y)
+            if isinstance(X, Design):
+                data = _rows.from_design(X, by_label)
+            else:
+                data = _rows.weighted_rows(*split, y, sample_weight)
         self.tasks_, tasks = _tasks.number_tasks(data.tasks)
         parts = None if data.batches is None else data.map_batches(partial(_numbered, self.tasks_))
         return data._replace(tasks=tasks, n_tasks=len(self.tasks_), batches=parts)
 
-    def _query(self, X: Any) -> tuple[Any, np.ndarray]:
+    def _require_target(self, X: Any, y: Any) -> None:
+        if y is None and not isinstance(X, Design):
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+
+    def _scorer(self) -> Scorer:
+        """The fitted model as plain arrays."""
+        return Planes(self.planes_)
+
+    def _variance(self) -> Variance | None:
+        """What gives prediction intervals, if the fit has it."""
+        return None
+
+    def _summary(self) -> dict[str, Any]:
+        """The `settings` worth showing, and any facts of the solve."""
+        return {"settings": {}}
+
+    def _scores(self, X: Any) -> np.ndarray:
+        """(rows, scores)."""
+        features, tasks = self._query(X)
+        scores = self._scorer().scores(features, tasks)
+        if not np.isfinite(scores).all():
+            raise ValueError("X has values so large that the scores overflow.")
+        return X.add_offset(scores) if isinstance(X, Design) else scores
+
+    def _query(self, X: Any, warn: bool = True) -> tuple[Any, np.ndarray]:
         """The features of X and each row's task, which may be UNSEEN."""
         check_is_fitted(self, "planes_")
         features, ids = self._split(X, reset=False)
         tasks = _tasks.match_tasks(self.tasks_, ids)
-        if (tasks == _tasks.UNSEEN).any():
-            _tasks.warn_of_unseen(ids[tasks == _tasks.UNSEEN])
+        if warn and (tasks == UNSEEN).any():
+            _tasks.warn_of_unseen(ids[tasks == UNSEEN])
         return features, tasks
 
     def _plane_axes(self) -> tuple[int, ...]:
@@ -127,6 +170,10 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):
             return data._replace(y=labels, weights=weights[labels] * data.weights)
         return data.changed(partial(_labelled, classes, weights))
 
+    def _refuse_offset(self, data: TrainingSet) -> None:
+        if data.offset is not None:
+            raise ValueError("An offset is added to log odds, so it needs the logistic loss.")
+
     def _contests(self) -> list[int]:
         """The positive class of each contest."""
         return [1] if len(self.classes_) == 2 else list(range(len(self.classes_)))
@@ -134,17 +181,15 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):
     def _plane_axes(self) -> tuple[int, ...]:
         return () if len(self.classes_) == 2 else (len(self.classes_),)
 
-    def _signs(self, labels: np.ndarray) -> np.ndarray:
+    def _signs(self, data: TrainingSet) -> np.ndarray:
         """±1 per row and contest."""
-        return np.where(labels[:, None] == self._contests(), 1.0, -1.0)
-
-    def _contest_scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        return apply_planes(self.planes_, features, tasks)
+        self._refuse_offset(data)
+        return np.where(data.y[:, None] == self._contests(), 1.0, -1.0)
 
     @lazy(lambda self: np.empty((0, len(self.classes_)) if len(self.classes_) > 2 else 0))
     def decision_function(self, X: Any) -> np.ndarray:
         """A score per row, positive for `classes_[1]`; with more classes, a score per class."""
-        scores = self._contest_scores(*self._query(X))
+        scores = self._scores(X)
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     @lazy(lambda self: self.classes_[:0])
@@ -162,21 +207,6 @@ def _numbered(known: np.ndarray, part: TrainingSet) -> TrainingSet:
 def _labelled(classes: np.ndarray, weights: np.ndarray, part: TrainingSet) -> TrainingSet:
     labels = np.searchsorted(classes, part.y)
     return part._replace(y=labels, weights=weights[labels] * part.weights)
-
-
-def rows_by_task(tasks: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each task that occurs, UNSEEN included, with its rows."""
-    order, starts = _tasks.sort_by_task(tasks + 1, int(tasks.max()) + 2)
-    for place in np.flatnonzero(np.diff(starts)):
-        yield int(place) - 1, order[starts[place] : starts[place + 1]]
-
-
-def apply_planes(planes: np.ndarray, features: Any, tasks: np.ndarray) -> np.ndarray:
-    """Every plane's value on each row: (rows, planes)."""
-    values = np.empty((len(tasks), planes.shape[1]))
-    for task, rows in rows_by_task(tasks):
-        values[rows] = features[rows] @ planes[task, :, :-1].T + planes[task, :, -1]
-    return values
 
 
 def check_sharing(sharing: Any, n_features: int) -> np.ndarray:

@@ -7,8 +7,8 @@ from scipy.linalg.lapack import dpstrf
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
+from kinlearn.glm.planes import sort_by_task
 from kinlearn.multitask._estimator import TrainingSet
-from kinlearn.multitask._tasks import sort_by_task
 
 MAX_FEATURES = 5_000
 _BLOCK = 4096

@@ -15,6 +15,7 @@ from scipy import sparse
 from kinlearn._base.memory import fits_in_memory, require_memory
 from kinlearn._base.threads import Workers, blas_threads
 from kinlearn._base.validation import dense
+from kinlearn.glm.planes import sort_by_task
 from kinlearn.kernels.functions import Kernel
 from kinlearn.multitask import _coordinate
 from kinlearn.multitask._admm import solve_admm
@@ -24,7 +25,6 @@ from kinlearn.multitask._gram import GramDesign
 from kinlearn.multitask._interior import RowsInMemory, solve_interior_point
 from kinlearn.multitask._losses import PlaneLoss
 from kinlearn.multitask._rows import TrainingSet
-from kinlearn.multitask._tasks import sort_by_task
 
 INTERIOR, COORDINATE, ADMM = "interior-point", "coordinate-descent", "admm"
 SOLVERS = ("auto", INTERIOR, COORDINATE, ADMM)

@@ -1,47 +1,49 @@
 """Multi-task ridge regression and classification."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
 from sklearn.base import RegressorMixin
 
-from kinlearn._base.partitioned import is_partitioned, lazy
-from kinlearn._base.validation import check_choice, check_number, dense
+from kinlearn._base.partitioned import lazy
+from kinlearn._base.validation import check_choice, check_number
+from kinlearn.glm.families import BINOMIAL, GAUSSIAN
+from kinlearn.glm.family import Family
+from kinlearn.glm.variances import PosteriorVariance
 from kinlearn.multitask._estimator import (
     MultiTaskClassifier,
     MultiTaskEstimator,
     TrainingSet,
-    apply_planes,
     check_sharing,
     is_auto,
-    rows_by_task,
 )
 from kinlearn.multitask._ridge_solvers import RidgeFit, fit_ridge
-from kinlearn.multitask._tasks import UNSEEN
 
 
 class _RidgeModel(MultiTaskEstimator):
     sharing: Any
     alpha: Any
 
-    def _fit_planes(
-        self, data: TrainingSet, targets: np.ndarray, logistic: bool = False
-    ) -> RidgeFit:
+    def _solve(self, data: TrainingSet, targets: np.ndarray, family: Family = GAUSSIAN) -> RidgeFit:
         sharing = alpha = None
         if not is_auto(self.sharing):
             sharing = check_sharing(self.sharing, data.features.shape[1])
         if not is_auto(self.alpha):
             alpha = check_number("alpha, unless it is 'auto',", self.alpha, 0, above=True)
-        # Logistic targets each weigh the rows their own way, so they cannot share one solve.
-        groups = np.hsplit(targets, targets.shape[1]) if logistic else [targets]
-        fits = [fit_ridge(data, group, sharing, alpha, logistic) for group in groups]
+        return fit_ridge(data, targets, sharing, alpha, family)
+
+    def _keep(self, fits: list[RidgeFit]) -> None:
         self.planes_ = np.concatenate([fit.planes for fit in fits], axis=1)
         sharings = np.squeeze([fit.sharing for fit in fits])
         self.sharing_, self.intercept_sharing_ = sharings[..., :-1], sharings.T[-1]
         self.alpha_ = np.squeeze([fit.alpha for fit in fits])[..., :-1]
         self.n_iter_ = max(fit.posterior.n_iter for fit in fits)
-        return fits[0]
+
+    def _summary(self) -> dict[str, Any]:
+        given = self.get_params()
+        return {"settings": {name: given[name] for name in ("loss", "sharing") if name in given}}
 
 
 class MultiTaskRidge(RegressorMixin, _RidgeModel):
@@ -94,7 +96,8 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
         targets = data.y.astype(np.float64)[:, None]
         if not np.abs(targets).max() < 1e100:
             raise ValueError("y has values that are NaN, or too large to square.")
-        *_, units, moments, fit = self._fit_planes(data, targets)
+        self._keep([solved := self._solve(data, targets)])
+        *_, units, moments, fit = solved
         self.noise_variance_ = fit.noise
         by_task = {
             int(task): block[block.any(axis=1)]
@@ -114,19 +117,16 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predictions and, on request, the standard deviation of a new observation about each."""
-        if is_partitioned(X):
-            return (self._mean(X), self._std(X)) if return_std else self._mean(X)
-        features, tasks = self._query(X)
-        mean = apply_planes(self.planes_, features, tasks)[:, 0]
-        return (mean, self._predictive_std(features, tasks)) if return_std else mean
+        return (self._mean(X), self._std(X)) if return_std else self._mean(X)
 
     @lazy(lambda self: np.empty(0))
     def _mean(self, X: Any) -> np.ndarray:
-        return self.predict(X)
+        return self._scores(X)[:, 0]
 
     @lazy(lambda self: np.empty(0))
     def _std(self, X: Any) -> np.ndarray:
-        return self._predictive_std(*self._query(X))
+        features, tasks = self._query(X, warn=False)
+        return np.sqrt(self._variance().of(features, tasks))
 
     @lazy(lambda self: np.empty((0, 2)))
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
@@ -139,20 +139,8 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
         mean, std = self.predict(X, return_std=True)
         return mean[:, None] + quantile * std[:, None] * [-1, 1]
 
-    def _predictive_std(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        known, variance = self.posterior_, np.empty(len(tasks))
-        for task, rows in rows_by_task(tasks):
-            z = np.ones((len(rows), features.shape[1] + 1))
-            z[:, :-1] = (dense(features[rows]) - known["origin"]) / known["scale"]
-            prior = z * known["own_variance"]
-            own = (prior * z).sum(axis=1)
-            if task != UNSEEN:
-                whitened = known["whitened"][known["starts"][task] : known["starts"][task + 1]]
-                learned = prior @ whitened.T
-                own -= (learned**2).sum(axis=1)
-                z -= learned @ whitened
-            variance[rows] = 1 + own + ((z @ known["covariance"]) * z).sum(axis=1)
-        return np.sqrt(self.noise_variance_ * np.maximum(variance, 1.0))
+    def _variance(self) -> PosteriorVariance:
+        return PosteriorVariance(self.noise_variance_, **self.posterior_)
 
 
 class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
@@ -195,8 +183,16 @@ class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         data = self._labelled_set(X, y, sample_weight)
-        logistic = check_choice("loss", self.loss, ["squared", "logistic"]) == "logistic"
-        if logistic and data.batches is not None:  # each Newton step reads them twice
+        if check_choice("loss", self.loss, ["squared", "logistic"]) == "squared":
+            self._keep([self._solve(data, self._signs(data))])
+            return self
+        if data.batches is not None:  # each Newton step reads them twice
             data = data._replace(batches=data.batches.persist())
-        self._fit_planes(data, self._signs(data.y), logistic)
+        # Each class weighs the rows its own way, so the classes cannot share one solve.
+        contests = (data.changed(partial(_against_rest, label)) for label in self._contests())
+        self._keep([self._solve(each, each.y[:, None], BINOMIAL) for each in contests])
         return self
+
+
+def _against_rest(label: int, data: TrainingSet) -> TrainingSet:
+    return data._replace(y=(data.y == label).astype(int))

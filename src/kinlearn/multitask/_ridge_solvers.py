@@ -1,19 +1,20 @@
-"""The ridge models' fits, for squared and logistic loss, on arrays."""
+"""The ridge models' fits, for any family with one score, on arrays."""
 
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
 
-from kinlearn.multitask._estimator import TrainingSet, apply_planes
+from kinlearn.glm.families import GAUSSIAN
+from kinlearn.glm.family import Family
+from kinlearn.glm.planes import apply_planes
 from kinlearn.multitask._evidence import Learn, Posterior, learn_variances
 from kinlearn.multitask._moments import Moments, Units, measure_units, task_moments
-from kinlearn.multitask._rows import group_moments, rows_like
+from kinlearn.multitask._rows import TrainingSet, group_moments, rows_like
 
 _MAX_NEWTON_STEPS = 50
 _STEPS_THAT_LEARN = 6  # later steps hold the variances, so that the iteration must converge
-_SETTLED = 1e-9  # relative fall in the logistic objective
+_SETTLED = 1e-9  # relative fall in the objective
 _LEAST_CURVATURE = 1e-5  # a row fitted more surely than this would overflow its working target
 
 
@@ -31,13 +32,17 @@ def fit_ridge(
     targets: np.ndarray,
     sharing: np.ndarray | None = None,
     alpha: float | None = None,
-    logistic: bool = False,
+    family: Family = GAUSSIAN,
 ) -> RidgeFit:
-    """Learn whichever of `sharing` and `alpha` is None. A logistic fit has one target, of ±1."""
+    """Learn whichever of `sharing` and `alpha` is None.
+
+    Least squares fits every column of `targets` in one solve. Another family fits `data.y`.
+    """
     if sharing is None and alpha is not None:
-        sharing = fit_ridge(data, targets, logistic=logistic).sharing
+        sharing = fit_ridge(data, targets, family=family).sharing
     # Weights count as repeats of a row. Ones that average below 1 cannot, and are scaled up.
-    boost = 1.0 if logistic else max((data.n_rows or len(data.y)) / data.weights.sum(), 1.0)
+    boost = max((data.n_rows or len(data.y)) / data.weights.sum(), 1.0)
+    boost = boost if family.has_dispersion else 1.0
     data = data._replace(weights=data.weights * boost)
     units = measure_units(data)
     squares = np.append(units.scale**2, 1.0)
@@ -52,11 +57,11 @@ def fit_ridge(
         total = squares / (squares.sum() if alpha is None else alpha * boost)
         shared, own = sharing * total, (1 - sharing) * total
 
-    if logistic:
-        moments, fit = _reweight(data, data.y[targets.argmax()], units, shared, own, learn)
-    else:
+    if family.is_quadratic:
         moments = task_moments(data, targets, units)
         fit = _with_intercept(learn_variances(moments, shared, own, learn), moments)
+    else:
+        moments, fit = _reweight(data, family, units, shared, own, learn)
     total = fit.shared_variance + fit.own_variance
     sharing = fit.shared_variance / total if sharing is None else sharing
     return RidgeFit(_planes(fit, units), sharing, squares / (total * boost), units, moments, fit)
@@ -73,34 +78,36 @@ def _planes(fit: Posterior, units: Units) -> np.ndarray:
 
 
 def _working_rows(
-    positive: int, planes: np.ndarray, part: TrainingSet
+    family: Family, planes: np.ndarray, part: TrainingSet
 ) -> tuple[float, TrainingSet]:
-    """The log loss at `planes`, and the least squares problem that approximates it near them."""
-    signs = np.where(part.y == positive, 1.0, -1.0)
-    margins = signs * apply_planes(planes, part.features, part.tasks)[:, 0]
-    miss = expit(-margins)
-    curvature = np.maximum(miss * (1 - miss), _LEAST_CURVATURE)
-    rows = part._replace(y=signs * (margins + miss / curvature), weights=part.weights * curvature)
-    return float(part.weights @ np.logaddexp(0, -margins)), rows
+    """The loss at `planes`, and the least squares problem that approximates it near them."""
+    fitted = apply_planes(planes, part.features, part.tasks)
+    scores = part.design.add_offset(fitted)
+    curvature = np.maximum(family.curvature(part.y, scores), _LEAST_CURVATURE)
+    working = (fitted - family.gradient(part.y, scores) / curvature)[:, 0]
+    rows = part._replace(y=working, weights=part.weights * curvature[:, 0], offset=None)
+    return float(part.weights @ family.loss(part.y, scores)), rows
 
 
-def _working_moments(positive: int, planes: np.ndarray, part: TrainingSet) -> tuple[float, Any]:
-    loss, rows = _working_rows(positive, planes, part)
+def _working_moments(family: Family, planes: np.ndarray, part: TrainingSet) -> tuple[float, Any]:
+    loss, rows = _working_rows(family, planes, part)
     return loss, group_moments(rows)
 
 
-def _approximate(data: TrainingSet, positive: int, planes: np.ndarray) -> tuple[float, TrainingSet]:
+def _approximate(
+    data: TrainingSet, family: Family, planes: np.ndarray
+) -> tuple[float, TrainingSet]:
     """As `_working_rows`, in one pass if the rows are in partitions."""
     if data.batches is None:
-        return _working_rows(positive, planes, data)
-    parts = data.map_batches(partial(_working_moments, positive, planes))
+        return _working_rows(family, planes, data)
+    parts = data.map_batches(partial(_working_moments, family, planes))
     loss, moments = parts.reduce(lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
     return loss, rows_like(moments)._replace(n_tasks=data.n_tasks)
 
 
 def _reweight(
     data: TrainingSet,
-    positive: int,
+    family: Family,
     units: Units,
     shared: np.ndarray,
     own: np.ndarray,
@@ -113,9 +120,11 @@ def _reweight(
         return float(squares + (fit.deviations[..., 0] ** 2 / np.maximum(own, 1e-300)).sum()) / 2
 
     planes = np.zeros((data.n_tasks + 1, 1, len(shared)))
-    planes[..., -1] = logit(np.average(data.y == positive, weights=data.weights))
+    planes[..., -1] = family.link(np.average(data.y, weights=data.weights))
+    if data.offset is not None:
+        planes[..., -1] -= np.average(data.offset, weights=data.weights)
     last, rounds = None, 0
-    loss, working = _approximate(data, positive, planes)
+    loss, working = _approximate(data, family, planes)
     for step in range(_MAX_NEWTON_STEPS):
         moments = task_moments(working, working.y[:, None], units)
         moments = moments._replace(n_rows=float(data.weights.sum()), noise_is_one=True)
@@ -123,11 +132,11 @@ def _reweight(
         fit = _with_intercept(learn_variances(moments, shared, own, learning), moments)
         shared, own, rounds = fit.shared_variance, fit.own_variance, rounds + fit.n_iter
         before = np.inf if last is None else loss + penalty(last)
-        loss, working = _approximate(data, positive, _planes(fit, units))
+        loss, working = _approximate(data, family, _planes(fit, units))
         while last is not None and loss + penalty(fit) > before * (1 + _SETTLED):
             halfway = (fit.shared + last.shared) / 2, (fit.deviations + last.deviations) / 2
             fit = fit._replace(shared=halfway[0], deviations=halfway[1])
-            loss, working = _approximate(data, positive, _planes(fit, units))
+            loss, working = _approximate(data, family, _planes(fit, units))
         last, objective = fit, loss + penalty(fit)
         if learning == "nothing" and before - objective <= _SETTLED * objective:
             break

@@ -11,6 +11,7 @@ from sklearn.utils.validation import assert_all_finite
 from kinlearn._base.batches import Batches
 from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn._base.validation import check_row_weights
+from kinlearn.glm.design import Design
 from kinlearn.kernels.condensed import GroupMoments
 from kinlearn.multitask import _tasks
 
@@ -32,6 +33,11 @@ class TrainingSet(NamedTuple):
     batches: Batches[Any] | None = None
     n_rows: int | None = None
     folds: np.ndarray | None = None  # of stand-ins that were kept apart for cross-validation
+    offset: np.ndarray | None = None  # of labels: a number's is taken off `y`
+
+    @property
+    def design(self) -> Design:
+        return Design(self.features, self.y, self.weights, (self.tasks,), self.offset)
 
     def map_batches(self, function: Callable[["TrainingSet"], Any]) -> Batches[Any]:
         """`function` of the real rows, part by part, wherever they are."""
@@ -60,16 +66,26 @@ def weighted_rows(features: Any, ids: np.ndarray, y: Any, sample_weight: Any) ->
     return TrainingSet(features[rows], ids[rows], 0, y[rows], weights[rows], rows)
 
 
+def from_design(design: Design, by_label: bool) -> TrainingSet:
+    """As `weighted_rows`, for rows that need no checking."""
+    rows = None if design.weights.all() else np.flatnonzero(design.weights)
+    design = design if rows is None else design.take(rows)
+    data = TrainingSet(design.features, design.tasks, 0, design.target, design.weights, rows)
+    if by_label or design.offset is None:
+        return data._replace(offset=design.offset)
+    return data._replace(y=design.target - design.offset)
+
+
 def condense(
     X: PartitionedArray,
-    y: PartitionedArray,
+    y: PartitionedArray | None,
     weights: PartitionedArray | None,
     task_index: int | None,
     by_label: bool,
     folds: tuple[int, int] | None,
 ) -> TrainingSet:
     """As `weighted_rows`, for partitioned rows. `folds` is their count and a seed."""
-    others = [y] if weights is None else [y, weights]
+    others = [each for each in (y, weights) if each is not None]
     parts = X.map(partial(_read_part, task_index, by_label), None, *others).batches
     if folds is not None:
         parts = parts.map(partial(_in_folds, *folds), X.starts)
@@ -77,8 +93,10 @@ def condense(
 
 
 def _read_part(
-    task_index: int | None, by_label: bool, X: Any, y: Any, weights: Any = None
+    task_index: int | None, by_label: bool, X: Any, y: Any = None, weights: Any = None
 ) -> TrainingSet | None:
+    if isinstance(X, Design):
+        return from_design(X, by_label) if X.weights.any() else None
     if weights is not None and not np.any(weights := np.asarray(weights)):
         return None
     part = weighted_rows(*_tasks.split_column(X, task_index), y, weights)

@@ -14,22 +14,22 @@ from kinlearn._base.memory import require_memory
 from kinlearn._base.partitioned import PartitionedArray, is_partitioned
 from kinlearn._base.threads import Workers, blas_threads
 from kinlearn._base.validation import check_choice, check_count, check_number, per_class
+from kinlearn.glm.planes import Planes
 from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.functions import KERNELS, Kernel, make_kernel
+from kinlearn.kernels.planes import DualPlanes, MappedPlanes, Scorer
 from kinlearn.multitask import _problems
 from kinlearn.multitask._distributed import DistributedProblem
 from kinlearn.multitask._dual import Solution
 from kinlearn.multitask._estimator import (
     MultiTaskClassifier,
     TrainingSet,
-    apply_planes,
     check_sharing,
     is_auto,
 )
 from kinlearn.multitask._losses import PlaneLoss
 from kinlearn.multitask._ridge_solvers import fit_ridge
 
-_KERNEL_BLOCK = 2**22  # kernel values held at a time while predicting
 _COPY_BLOCK = 2**16  # values of support vectors copied at a time
 
 
@@ -76,6 +76,7 @@ class MultiTaskSVM(MultiTaskClassifier):
         if is_partitioned(X):
             self._check_distributable(X)
         data = self._labelled_set(X, y, sample_weight)
+        self._refuse_offset(data)
         with options.workers, blas_threads(options.workers.count):
             self._fit(data, options)
         if self.dual_gap_ > options.tol:
@@ -172,7 +173,7 @@ class MultiTaskSVM(MultiTaskClassifier):
                 raise ValueError("A sharing per feature, or 'auto', needs the linear kernel.")
             return np.array([check_sharing(value, 0) for value in values])
         if any(map(is_auto, values)):
-            learned = fit_ridge(data, self._signs(data.y)).sharing
+            learned = fit_ridge(data, self._signs(data)).sharing
             values = [learned if is_auto(value) else value for value in values]
         return np.array([check_sharing(value, data.features.shape[1]) for value in values])
 
@@ -231,28 +232,24 @@ class MultiTaskSVM(MultiTaskClassifier):
             raise AttributeError("Coefficients exist only with the linear kernel.")
         return super()._linear_planes()
 
-    def _contest_scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        if self.kernel_["name"] == "linear":
-            values = apply_planes(self.planes_, features, tasks)
-        else:
-            basis = self.feature_map_.landmarks if self.feature_map_ else self.support_vectors_
-            step = max(_KERNEL_BLOCK // max(basis.shape[0], 1), 1)
-            blocks = (slice(start, start + step) for start in range(0, len(tasks), step))
-            values = np.concatenate([self._kernel_values(features[b], tasks[b]) for b in blocks])
-        if not np.isfinite(values).all():
-            raise ValueError("X has values so large that the scores overflow.")
-        return values if len(self._sides) == 1 else np.abs(values[:, ::2]) - np.abs(values[:, 1::2])
-
-    def _kernel_values(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        if self.feature_map_ is not None:
-            return apply_planes(self.planes_, self.feature_map_.values(features), tasks)
-        similarity = Kernel(**self.kernel_).matrix(features, self.support_vectors_)
-        similarity += 1.0
+    def _scorer(self) -> Scorer:
+        planes = Planes(self.planes_, paired=len(self._sides) == 2)
+        if self._is_explicit():
+            return planes if self.feature_map_ is None else MappedPlanes(self.feature_map_, planes)
         sharing = self.sharing_.ravel()
         multipliers = self.dual_coef_.reshape(len(sharing), len(self.support_)).T
-        values = sharing * (similarity @ multipliers)
-        similarity *= tasks[:, None] == self.support_tasks_
-        return values + (1 - sharing) * (similarity @ multipliers)
+        support = self.support_vectors_, self.support_tasks_, multipliers
+        return DualPlanes(Kernel(**self.kernel_), *support, sharing, planes.paired)
+
+    def _summary(self) -> dict[str, Any]:
+        given = self.get_params() | ({"gamma": None} if self.kernel == "linear" else {})
+        shown = ("kernel", "C", "sharing", "epsilon", "gamma", "n_features")
+        return {
+            "settings": {name: given[name] for name in shown if given.get(name) is not None},
+            "solver": self.solver_,
+            "dual_gap": self.dual_gap_,
+            "n_support_vectors": len(self.support_),
+        }
 
 
 def _features_or(like: np.ndarray, part: TrainingSet | None) -> Any:

@@ -9,11 +9,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-UNSEEN = -1  # also the index of the shared plane, which follows the tasks' own
-
-
-class UnseenTaskWarning(UserWarning):
-    """Some rows belong to a task that the model was not fitted on."""
+from kinlearn._base.notices import UnseenTaskWarning
+from kinlearn.glm.planes import UNSEEN
 
 
 def as_table(X: Any) -> Any:
@@ -141,12 +138,5 @@ def warn_of_unseen(ids: np.ndarray) -> None:
     warnings.warn(
         f"{len(unseen)} task(s) were not seen in fit, and get the shared model: {examples}",
         UnseenTaskWarning,
-        stacklevel=5,
+        stacklevel=6,
     )
-
-
-def sort_by_task(tasks: np.ndarray, n_tasks: int) -> tuple[np.ndarray, np.ndarray]:
-    """The stable order of rows by task, and where each task starts in it (and the last ends)."""
-    keys = tasks.astype(np.uint16) if n_tasks <= 2**16 else tasks  # 16 bits get a radix sort
-    sizes = np.bincount(tasks, minlength=n_tasks)
-    return np.argsort(keys, kind="stable"), np.concatenate([[0], np.cumsum(sizes)])

@@ -9,8 +9,14 @@ from typing import Any
 
 Saved = dict[str, Any]
 
+
+def _add_variance(refreshed: Saved) -> None:
+    """With none of its own, all its intervals come from the table model's `noise`, as in format 1."""
+    refreshed["state"]["variance_"] = None
+
+
 # MIGRATIONS[version][class name] turns an object of that version into one of the next.
-MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {1: {}}
+MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {1: {"RefreshedModel": _add_variance}}
 FORMAT_VERSION = max(MIGRATIONS) + 1
 
 

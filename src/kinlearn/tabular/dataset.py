@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
 
+from kinlearn._base.notices import Notice, warn_of
 from kinlearn._base.validation import check_choice
+from kinlearn.glm.design import Design
+from kinlearn.glm.families import usual_family
+from kinlearn.glm.family import Family
 from kinlearn.tabular.dates import read_dates
 from kinlearn.tabular.doubts import warn_of_copies, warn_of_doubts
 from kinlearn.tabular.numbers import read_numbers
 from kinlearn.tabular.recipe import Recipe
-from kinlearn.tabular.remarks import Remark, warn_of
 from kinlearn.tabular.table import Table, listing
 from kinlearn.tabular.tallies import MAX_DISTINCT, Tally, tallies_of
 from kinlearn.tabular.text import MISSING, Levels, read_levels
@@ -54,9 +56,14 @@ class Dataset:
     def tallies(self) -> list[Tally]:
         return tallies_of(self.variables)
 
-    def design(self, recipe: Recipe) -> tuple[Any, Any]:
-        """The estimators' X and y."""
-        return recipe.design(self.variables, np.arange(len(self.y)), self.tasks.codes), self.y
+    @property
+    def family(self) -> Family:
+        return usual_family(self.n_classes)
+
+    def design(self, recipe: Recipe, rows: np.ndarray | None = None) -> Design:
+        rows = np.arange(len(self.y)) if rows is None else rows
+        features = recipe.features_of(self.variables, rows)
+        return Design.of(features, self.tasks.codes[rows], self.y[rows])
 
 
 def read_dataset(
@@ -72,8 +79,8 @@ def read_dataset(
     target, task, names = assign_roles(table, target, task, drop)
     is_number = has_numeric_target(table, target, target_type)
     advice = target_advice(target_type)
-    table, remarks = complete_rows(table, task, target, is_number, keep_case, advice)
-    require_rows(table.name, len(table.frame), remarks)
+    table, notices = complete_rows(table, task, target, is_number, keep_case, advice)
+    require_rows(table.name, len(table.frame), notices)
     values = read_target(table, target, is_number, keep_case, advice)
     if isinstance(values, Levels):
         classes, order = name_classes(table.name, target, values.keys, values.names)
@@ -150,9 +157,9 @@ def _is_missing(values: np.ndarray | Levels) -> np.ndarray:
 
 def complete_rows(
     table: Table, task: str | None, target: str, is_number: bool, keep_case: bool, advice: str = ""
-) -> tuple[Table, list[Remark]]:
-    """The rows that have a task and a target, and a remark on each kind that does not."""
-    remarks = []
+) -> tuple[Table, list[Notice]]:
+    """The rows that have a task and a target, and a notice on each kind that does not."""
+    notices = []
     for column in filter(None, [task, target]):
         if table.frame.is_empty():
             break
@@ -163,16 +170,16 @@ def complete_rows(
         if missing.any():
             first = table.row_numbers[missing][0]
             after = f" with no {column!r} were left out, the first being row {first}."
-            remarks.append(Remark(("no", column), f"{table.name}: ", int(missing.sum()), after))
+            notices.append(Notice(("no", column), f"{table.name}: ", int(missing.sum()), after))
             table = table.keep(~missing)
-    return table, remarks
+    return table, notices
 
 
-def require_rows(name: str, n_rows: int, remarks: list[Remark]) -> None:
-    """Of what `complete_rows` gave: refuse a table with no rows left, or else pass the remarks on."""
+def require_rows(name: str, n_rows: int, notices: list[Notice]) -> None:
+    """Of what `complete_rows` gave: refuse a table with no rows left, or else pass the notices on."""
     if not n_rows:
-        raise ValueError(f"{name}: column {remarks[-1].topic[1]!r} has no values.")
-    warn_of(remarks)
+        raise ValueError(f"{name}: column {notices[-1].topic[1]!r} has no values.")
+    warn_of(notices)
 
 
 def read_target(

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.batches import Batches
+from kinlearn._base.notices import Notice, merge_notices
 from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn.tabular.dates import date_order, read_dates
 from kinlearn.tabular.doubts import warn_of_sums
 from kinlearn.tabular.numbers import decimal_mark, read_numbers
 from kinlearn.tabular.recipe import Recipe
-from kinlearn.tabular.remarks import Remark, merge_remarks
 from kinlearn.tabular.table import Dialect, Table
 from kinlearn.tabular.tallies import LevelTally, NumberTally, Tally, tallies_of, tally
 from kinlearn.tabular.text import MISSING
@@ -23,8 +23,8 @@ from kinlearn.tabular.variables import Kinds, Variable, check_plain, infer_kind
 SAMPLE_ROWS = 100_000
 _SAMPLE_COLUMNS = 40
 
-# Of a piece whose columns have their types: the rows that count, their variables, and remarks.
-Selected = tuple[Table, list[Variable], list[Remark]]
+# Of a piece whose columns have their types: the rows that count, their variables, and notices.
+Selected = tuple[Table, list[Variable], list[Notice]]
 Selection = Callable[[Table], Selected]
 
 
@@ -95,22 +95,22 @@ def typed_table(table: Table, kinds: Kinds, advice: dict[str, str]) -> Table:
 class _Count(NamedTuple):
     sizes: list[int]
     tallies: list[Tally]
-    remarks: list[Remark]
+    notices: list[Notice]
     samples: list[Table]
 
     def merge(self, other: "_Count") -> "_Count":
         tallies: list[Any] = self.tallies or other.tallies
         if self.tallies and other.tallies:
             tallies = [a.merge(b) for a, b in zip(tallies, other.tallies, strict=True)]
-        remarks = merge_remarks(self.remarks, other.remarks)
-        return _Count(self.sizes + other.sizes, tallies, remarks, self.samples + other.samples)
+        notices = merge_notices(self.notices, other.notices)
+        return _Count(self.sizes + other.sizes, tallies, notices, self.samples + other.samples)
 
 
 def _count(select: Selection, seed: int, rate: float, table: Table, piece: Piece) -> _Count:
-    table, variables, remarks = select(table)
+    table, variables, notices = select(table)
     chosen = _draws(table, piece, seed) < rate
     return _Count(
-        [len(table.frame)], tallies_of(variables, with_median=False), remarks, [table.keep(chosen)]
+        [len(table.frame)], tallies_of(variables, with_median=False), notices, [table.keep(chosen)]
     )
 
 
@@ -130,7 +130,7 @@ class Census:
     tables: Batches[Table]
     sizes: np.ndarray
     tallies: list[Tally]
-    remarks: list[Remark]
+    notices: list[Notice]
     sample: Table
 
     @classmethod
@@ -148,7 +148,7 @@ class Census:
         sampled = select(sample)[1]
         tallies = list(map(_with_median, count.tallies, sampled)) or count.tallies
         warn_of_sums(tallies)
-        return cls(source, tables, np.array(count.sizes), tallies, count.remarks, sample)
+        return cls(source, tables, np.array(count.sizes), tallies, count.notices, sample)
 
     @property
     def n_rows(self) -> int:
@@ -180,7 +180,7 @@ class Census:
         chosen = self.tables.map(partial(_drawn, rates, seed), self.source.pieces).collect()
         return replace(Table.stacked(chosen), name=self.source.name)
 
-    def spread(self, function: Callable[[Table], np.ndarray], like: np.ndarray) -> PartitionedArray:
+    def spread(self, function: Callable[[Table], Any], like: Any) -> PartitionedArray:
         """An array with a line for each row."""
         return PartitionedArray(
             self.tables.map(partial(_unless_empty, function, like)), like, self.sizes

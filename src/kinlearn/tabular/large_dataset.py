@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from kinlearn._base.partitioned import PartitionedArray
+from kinlearn.glm.design import Design
+from kinlearn.scoring.table_model import TableModel
 from kinlearn.tabular import dataset
 from kinlearn.tabular.dataset import Dataset, read_tasks, read_time, task_positions
 from kinlearn.tabular.doubts import warn_of_copies, warn_of_doubts
 from kinlearn.tabular.large import Census, LargeTable, Selected
-from kinlearn.tabular.model import TableModel
 from kinlearn.tabular.new_rows import after_known, target_values
 from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.table import Table
@@ -53,9 +54,9 @@ class Roles(NamedTuple):
     def select(self, table: Table) -> Selected:
         """The variables are the task, the target, and then the features."""
         rule = self.task, self.target, self.is_number, self.keep_case
-        table, remarks = dataset.complete_rows(table, *rule)
+        table, notices = dataset.complete_rows(table, *rule)
         if table.frame.is_empty():
-            return table, [], remarks
+            return table, [], notices
         read_time(table, self.time)
         values = dataset.read_target(table, *rule[1:])
         variables = [
@@ -64,7 +65,7 @@ class Roles(NamedTuple):
                 self.target, "category", values if isinstance(values, Levels) else _few(values)
             ),
         ]
-        return table, variables + variables_of(table, self.kinds, self.keep_case), remarks
+        return table, variables + variables_of(table, self.kinds, self.keep_case), notices
 
 
 def _few(values: np.ndarray) -> Levels:
@@ -91,14 +92,10 @@ class LargeDataset:
     def tallies(self) -> list[Tally]:
         return self.census.tallies[2:]
 
-    def design(self, recipe: Recipe) -> tuple[PartitionedArray, PartitionedArray]:
-        roles, width = self.roles, 1 + max(len(recipe.centre), 1)
-        X = partial(_design, recipe, roles.task, self.tasks.keys, roles.keep_case)
-        y = partial(
-            target_values, target=roles.target, classes=self.classes, keep_case=roles.keep_case
-        )
-        y_like = np.empty(0, int if self.classes else float)
-        return self.census.spread(X, np.empty((0, width))), self.census.spread(y, y_like)
+    def design(self, recipe: Recipe) -> PartitionedArray:
+        like = Design.of(np.empty((0, max(len(recipe.centre), 1))), np.empty(0, int))
+        of_table = partial(_design, recipe, self.roles, self.tasks.keys, self.classes)
+        return self.census.spread(of_table, like)
 
     def uniform_sample(self) -> Dataset:
         """The census's own, which costs no further pass."""
@@ -148,10 +145,11 @@ def _by_task(
 
 
 def _design(
-    recipe: Recipe, task: str | None, keys: list[str], keep_case: bool, table: Table
-) -> np.ndarray:
-    tasks = _task_codes(task, keys, keep_case, table)
-    return recipe.design(recipe.read(table, keep_case), np.arange(len(tasks)), tasks)
+    recipe: Recipe, roles: Roles, keys: list[str], classes: list[str] | None, table: Table
+) -> Design:
+    tasks = _task_codes(roles.task, keys, roles.keep_case, table)
+    y = target_values(table, roles.target, classes, roles.keep_case)
+    return Design.of(recipe.features(table, roles.keep_case), tasks, y)
 
 
 def _census(
@@ -160,11 +158,11 @@ def _census(
     tables = source.typed(roles.columns(source.preview), advice)
     census = Census.take(source, tables, roles.select, seed)
     if not census.n_rows:
-        dataset.require_rows(source.name, 0, census.remarks)
+        dataset.require_rows(source.name, 0, census.notices)
     tasks, target = census.tallies[:2]
     assert isinstance(tasks, LevelTally) and isinstance(target, LevelTally)
     dataset.check_task_count(source.name, roles.task, tasks.overflowed)
-    if census.remarks:
+    if census.notices:
         census = replace(census, tables=tables.map(roles.kept))
     return census, tasks, target
 
@@ -196,7 +194,7 @@ def read_large_dataset(
     if mistaken or is_number != roles.is_number:
         roles = roles._replace(is_number=is_number, kinds=roles.kinds | mistaken)
         census, tasks, labels = _census(source, roles, advice, seed)
-    dataset.require_rows(source.name, census.n_rows, census.remarks)
+    dataset.require_rows(source.name, census.n_rows, census.notices)
     if is_number:
         distinct = np.sort(np.array(labels.keys, float))
         classes = dataset.numeric_classes(source.name, target, distinct, target_type)
@@ -220,7 +218,7 @@ def read_large_new_rows(
         model.target, not model.classes, model.task, time, model.recipe.kinds(), model.keep_case
     )
     census, found, _ = _census(source, roles, {}, seed)
-    dataset.require_rows(source.name, census.n_rows, census.remarks)
+    dataset.require_rows(source.name, census.n_rows, census.notices)
     if model.classes:  # a new label must be reported, even if no sample holds it
         check = partial(_check_labels, model.target, model.classes, model.keep_case)
         census.tables.map(check).collect()

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from kinlearn.scoring.table_model import TableModel
 from kinlearn.tabular.dataset import (
     Dataset,
     complete_rows,
@@ -11,7 +12,6 @@ from kinlearn.tabular.dataset import (
     require_rows,
     task_positions,
 )
-from kinlearn.tabular.model import TableModel
 from kinlearn.tabular.numbers import read_numbers
 from kinlearn.tabular.table import Table, listing
 from kinlearn.tabular.text import Levels, read_levels
@@ -20,8 +20,8 @@ from kinlearn.tabular.text import Levels, read_levels
 def read_new_rows(table: Table, model: TableModel, time: str | None) -> Dataset:
     """The dataset's tasks are the model's, followed by any new ones."""
     target, task, keep_case = model.target, model.task, model.keep_case
-    table, remarks = complete_rows(table, task, target, not model.classes, keep_case)
-    require_rows(table.name, len(table.frame), remarks)
+    table, notices = complete_rows(table, task, target, not model.classes, keep_case)
+    require_rows(table.name, len(table.frame), notices)
     y = target_values(table, target, model.classes, keep_case)
     tasks, variables = (
         after_known(model, read_tasks(table, task, keep_case)),

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.memory import require_memory
-from kinlearn.tabular.remarks import Remark
+from kinlearn._base.notices import Notice
 from kinlearn.tabular.table import Table, listing
 from kinlearn.tabular.tallies import MAX_DISTINCT, LevelTally, NumberTally, Tally, tallies_of
 from kinlearn.tabular.text import MISSING, Levels
@@ -200,35 +200,38 @@ class Recipe:
         """Read a new table's columns as the kinds that they were in training."""
         return variables_of(table, self.kinds(), keep_case)
 
-    def design(self, variables: list[Variable], rows: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        """The estimators' X for `rows`: the task, then the features (a zero, if there are none)."""
-        width = 1 + max(len(self.centre), 1)
-        what = f"A table of {len(rows):,} rows and {width - 1:,} features"
-        require_memory(2.0 * len(rows) * width, what, "leave columns out with --drop")
-        # Filled a feature at a time, and turned only at the end.
-        X, start = np.zeros((len(rows), width), order="F"), 0
-        X[:, 0] = tasks[rows]
+    def features_of(self, variables: list[Variable], rows: np.ndarray | int) -> np.ndarray:
+        """Of the rows at these positions, or of all so many. With no features, one column of zeros."""
+        n_rows, width = rows if isinstance(rows, int) else len(rows), max(len(self.centre), 1)
+        what = f"A table of {n_rows:,} rows and {width:,} features"
+        require_memory(2.0 * n_rows * width, what, "leave columns out with --drop")
+        # Writing a feature at a time is quicker down columns, and the solvers want rows.
+        X, start = np.zeros((n_rows, width), order="F"), 0
         by_name = {variable[:2]: variable for variable in variables}
         for encoding in self.encodings:
             span = slice(start, start := start + len(encoding.names()))
-            block = X[:, 1:][:, span]
-            encoding.write(_take(by_name[encoding.column, encoding.part], rows), block)  # type: ignore[arg-type]
+            block, variable = X[:, span], by_name[encoding.column, encoding.part]
+            values: Any = variable.values if isinstance(rows, int) else _take(variable, rows)
+            encoding.write(values, block)
             block -= self.centre[span]
             block /= self.scale[span]
             block[np.isnan(block)] = 0.0
         return np.ascontiguousarray(X)
 
     def features(self, table: Table, keep_case: bool) -> np.ndarray:
-        """The design of a table with no tasks."""
         return self.features_of(self.read(table, keep_case), len(table.frame))
 
-    def features_of(self, variables: list[Variable], n_rows: int) -> np.ndarray:
-        return self.design(variables, np.arange(n_rows), np.zeros(n_rows))[:, 1:]
+    def coefficients(self, planes: np.ndarray) -> np.ndarray:
+        """Planes on the features, (..., features + 1), per unit of each column as the user wrote it."""
+        slopes = planes[..., : len(self.scale)] / self.scale
+        # Summed in one fixed order, so that equal planes give equal intercepts whatever was appended.
+        shifts = np.cumsum(slopes * self.centre, axis=-1)[..., -1:].sum(axis=-1)
+        return np.concatenate([slopes, (planes[..., -1] - shifts)[..., None]], axis=-1)
 
-    def surprises(self, variables: list[Variable]) -> list[Remark]:
+    def surprises(self, variables: list[Variable]) -> list[Notice]:
         return self.surprises_in(tallies_of(variables, with_median=False))
 
-    def surprises_in(self, tallies: list[Tally]) -> list[Remark]:
+    def surprises_in(self, tallies: list[Tally]) -> list[Notice]:
         """What new rows hold that training did not."""
         by_name, found = {tally[:2]: tally for tally in tallies}, []
         for encoding in self.encodings:
@@ -236,7 +239,7 @@ class Recipe:
             gaps = tally.n_rows - tally.n_known if isinstance(tally, NumberTally) else 0
             if gaps and isinstance(encoding, NumberEncoding) and not encoding.flags_missing:
                 found.append(
-                    Remark(
+                    Notice(
                         ("gaps", name), f"{name!r} is missing in ", gaps, ", which get its median."
                     )
                 )
@@ -246,7 +249,7 @@ class Recipe:
                 if len(new):
                     before = f"{name!r} has a value that training did not in "
                     after = f", such as {new['name'][0]!r}; they count as an average one."
-                    found.append(Remark(("levels", name), before, int(new["count"].sum()), after))
+                    found.append(Notice(("levels", name), before, int(new["count"].sum()), after))
         return found
 
     def describe(self, columns: Iterable[str]) -> list[str]:

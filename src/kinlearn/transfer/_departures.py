@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from kinlearn.multitask._estimator import rows_by_task
-from kinlearn.transfer._estimator import probabilities
-from kinlearn.transfer._problem import Problem, Spec, TransferPath
-from kinlearn.transfer._search import Fold, Rows, summed_losses
+from kinlearn.glm.design import Design
+from kinlearn.transfer._problem import Problem, TransferPath
+from kinlearn.transfer._search import Fold, summed_errors
+from kinlearn.transfer._task_paths import TaskPaths, intercept_prior
 
 # Tuning looks at a sample of at most this many tasks, or at enough of them for this many rows.
 _TUNING_TASKS, _TUNING_ROWS = 300, 10_000
@@ -19,76 +19,30 @@ _SHARES = np.geomspace(1, 1e-3, 22)
 _LARGEST_INTERCEPT_PENALTY = 1e4
 
 
-def intercept_prior(
-    tasks: np.ndarray,
-    weights: np.ndarray,
-    errors: np.ndarray,
-    curvatures: np.ndarray,
-    logistic: bool,
-    n_rows: float | None = None,
-) -> float:
-    """Noise variance over the variance of the tasks' shifts, by the method of moments.
-
-    That is for how many rows the prior on a shift counts; infinite if the tasks show no shift.
-    `errors` and `curvatures` are (rows, planes). `n_rows` is the sum of the weights, by default.
-    """
-    tasks = np.unique(tasks, return_inverse=True)[1]
-    pulls, masses = (
-        np.array([np.bincount(tasks, weights * column) for column in values.T])
-        for values in (errors, curvatures + 1e-12)
-    )
-    spare = (n_rows or round(weights.sum())) - pulls.shape[1]
-    if logistic:  # weights say how rows compare, so the noise in a sum follows their squares
-        noise = (weights**2 @ curvatures).sum() / masses.sum()
-    elif spare > 0:
-        noise = weights @ (errors[:, 0] - (pulls / masses)[0, tasks]) ** 2 / spare
-    else:
-        return np.inf
-    variance = (np.sum(pulls**2 / masses) - noise * pulls.size) / masses.sum()
-    return float(noise / variance) if variance > 0 else np.inf
-
-
 class Departures:
     """The pooled fit of `problem`, which holds all `rows`, and the tasks' fits that start from it."""
 
-    def __init__(self, problem: Problem, rows: Rows, tasks: np.ndarray, alpha: float) -> None:
-        self.rows, self.tasks, self.alphas = rows, tasks, np.array([alpha])
-        self.members = [members for _, members in rows_by_task(tasks)]
-        self.mean_mass = rows.weights.sum() / len(self.members)
-        self.pooled_spec, self.pooled = problem.spec, problem.path(0.0, self.alphas)
-        self.scales = np.ones(rows.X.shape[1])
+    def __init__(self, problem: Problem, rows: Design, alpha: float) -> None:
+        self.rows, self.alphas, self.n_tasks = rows, np.array([alpha]), int(rows.tasks.max()) + 1
+        self.mean_mass = rows.weights.sum() / self.n_tasks
+        self.spec, self.pooled = problem.spec, problem.path(0.0, self.alphas)
+        self.scales = np.ones(rows.shape[1])
         self.scales[problem.places] = problem.scales
 
-    def _spec(self, pooled: TransferPath, **changes: Any) -> Spec:
-        return self.pooled_spec._replace(
-            source=pooled.coefs[0],
-            source_intercept=pooled.intercepts[0],
-            penalty_weights=self.scales,
-            standardize=False,
-            **changes,
-        )
+    def _sources(self, pooled: TransferPath) -> np.ndarray:
+        plane = np.column_stack([pooled.coefs[0], pooled.intercepts[0]])
+        return np.broadcast_to(plane, (self.n_tasks + 1, *plane.shape))
 
-    def _problem(self, members: np.ndarray, spec: Spec) -> tuple[Problem, float]:
-        """A task's rows, and the factor that turns the penalties into those of its mean loss."""
-        rows = self.rows.take(members)
-        factor = float(self.mean_mass / rows.weights.sum())
-        return Problem(
-            *rows, spec._replace(intercept_penalty=factor * spec.intercept_penalty)
-        ), factor
+    def _paths(
+        self, rows: Design, pooled: TransferPath, intercept_penalty: float, tol: float
+    ) -> TaskPaths:
+        """Their strengths are task_alpha times the average task's weight."""
+        spec = self.spec._replace(penalty_weights=self.scales, standardize=False, tol=tol)
+        return TaskPaths(rows, self._sources(pooled), spec, intercept_penalty * self.mean_mass, 1.0)
 
     def estimate_intercept_penalty(self, n_rows: int) -> float:
-        X, y, weights = self.rows
-        scores = X @ self.pooled.coefs[0].T + self.pooled.intercepts[0]
-        if self.pooled_spec.logistic:
-            n_planes = scores.shape[1]
-            chances = probabilities(scores[:, 0] if n_planes == 1 else scores)
-            errors = ((y[:, None] == np.arange(chances.shape[1])) - chances)[:, -n_planes:]
-            spreads = (chances * (1 - chances))[:, -n_planes:]
-        else:
-            errors, spreads = y[:, None] - scores, np.ones_like(scores)
-        logistic = self.pooled_spec.logistic
-        prior = intercept_prior(self.tasks, weights, errors, spreads, logistic, n_rows)
-        prior = prior / self.mean_mass if 1 < len(self.members) < n_rows else np.inf
+        prior = intercept_prior(self.rows, self._sources(self.pooled), self.spec.family, n_rows)
+        prior = prior / self.mean_mass if 1 < self.n_tasks < n_rows else np.inf
         return min(prior, _LARGEST_INTERCEPT_PENALTY)
 
     def tune(self, intercept_penalty: float, folds: list[Fold], random_state: Any) -> float:
@@ -96,28 +50,23 @@ class Departures:
 
         The least itself lets in many small departures that are noise. Each fold has its own pooled fit.
         """
-        if len(self.members) == 1:
+        if self.n_tasks == 1:
             return 0.0
-        count = max(_TUNING_TASKS, _TUNING_ROWS * len(self.members) // len(self.tasks))
-        chosen = check_random_state(random_state).permutation(len(self.members))[:count]
-        sample = [self.members[task] for task in chosen]
-        spec = self._spec(self.pooled, intercept_penalty=intercept_penalty)
-        problems = (self._problem(members, spec) for members in sample)
-        top = max(problem.top(1.0) / factor for problem, factor in problems)
+        rows, tol = self.rows, self.spec.tol
+        count = max(_TUNING_TASKS, _TUNING_ROWS * self.n_tasks // len(rows.tasks))
+        chosen = check_random_state(random_state).permutation(self.n_tasks)[:count]
+        sampled = np.isin(rows.tasks, chosen)
+        sample = rows if sampled.all() else rows.take(np.flatnonzero(sampled))
+        top = self._paths(sample, self.pooled, intercept_penalty, tol).top() / self.mean_mass
         # Where the target is constant within every task, that top is a rounding error.
         alphas = (top if top > 1e-9 * self.alphas[0] else self.alphas[0]) * _SHARES
-        losses, tol = [], max(spec.tol, _TUNING_TOL)
+        losses = []
         for train, test in folds:
-            pooled = Problem(*self.rows.take(train), self.pooled_spec).path(0.0, self.alphas)
-            spec = self._spec(pooled, intercept_penalty=intercept_penalty, tol=tol)
-            trains, tests = np.zeros((2, len(self.tasks)), bool)
-            trains[train] = tests[test] = True
-            for members in sample:
-                if trains[members].any() and tests[members].any():
-                    problem, factor = self._problem(members[trains[members]], spec)
-                    held_out = self.rows.take(members[tests[members]])
-                    path = problem.path(1.0, factor * alphas)
-                    losses.append(summed_losses(path, held_out, spec.logistic))
+            pooled = Problem(rows.take(train), self.spec).path(0.0, self.alphas)
+            training, held_out = (rows.take(each[sampled[each]]) for each in (train, test))
+            paths = self._paths(training, pooled, intercept_penalty, max(tol, _TUNING_TOL))
+            for members, path in paths.with_held_out(held_out, 1.0, self.mean_mass * alphas):
+                losses.append(summed_errors(path, held_out.take(members), self.spec.family))
         if not losses:  # no task has two rows
             return float(alphas[0])
         cells = np.array(losses)
@@ -128,11 +77,11 @@ class Departures:
 
     def fit(self, task_alpha: float, intercept_penalty: float) -> tuple[np.ndarray, float, int]:
         """The planes, with the shared one last, and the largest gap and number of steps."""
-        fits = [self.pooled] * (len(self.members) + 1)
-        spec = self._spec(self.pooled, intercept_penalty=intercept_penalty)
-        for task, members in enumerate(self.members if len(self.members) > 1 else []):
-            problem, factor = self._problem(members, spec)
-            fits[task] = problem.path(1.0, np.array([factor * task_alpha]))
+        fits = [self.pooled] * (self.n_tasks + 1)
+        if self.n_tasks > 1:
+            paths = self._paths(self.rows, self.pooled, intercept_penalty, self.spec.tol)
+            for task, path in paths.paths(1.0, np.array([self.mean_mass * task_alpha])):
+                fits[task] = path
         planes = np.array([np.column_stack([fit.coefs[0], fit.intercepts[0]]) for fit in fits])
         n_iter = max(1, *(int(fit.n_iter[0]) for fit in fits))
         return planes, max(float(fit.dual_gaps[0]) for fit in fits), n_iter

@@ -21,7 +21,7 @@ from kinlearn.transfer._gram_step import (
     extend_hessian,
     gram_step,
 )
-from kinlearn.transfer._losses import Fit, evaluate, loss_gap, record_curvature
+from kinlearn.transfer._losses import GAUSSIAN, Fit, evaluate, loss_gap, record_curvature
 from kinlearn.transfer._penalty import (
     FIXED_RIDGE,
     SOURCE,
@@ -134,7 +134,7 @@ def _settle(X: Columns, fit: Fit, state: State, gram: Gram, floor: float) -> Non
     last_decrement = 1e300
     for _ in range(60 if len(members) else 0):
         _update_pulls(X, fit, state, members)
-        if fit.logistic or not gram.counts[BUILT]:
+        if fit.family != GAUSSIAN or not gram.counts[BUILT]:
             drop_hessian(gram)
             record_curvature(fit, curvature, chances)
             extend_hessian(X, members, curvature, chances, fit.weights, gram, state.vectors)
@@ -280,14 +280,14 @@ def _build(fingerprint: int) -> Any:
                     alpha, tol = _LONGEST_STRIDE * previous, max(tol, _ROUGH_TOL)
             if settings.boxed if index < 0 else alpha < top or settings.has_ridge:
                 is_small = state.size[0] <= len(gram.hessian)
-                afresh = index <= 0 or not is_small or (fit.logistic and steps > 4)
+                afresh = index <= 0 or not is_small or (fit.family != GAUSSIAN and steps > 4)
                 if afresh:
                     drop_hessian(gram)
                 elif settings.has_ridge:
                     drop_factor(gram)
                 fall = max(previous - alpha, 0.0)
                 _screen(state, alpha, min(fall / alpha, _WIDEST_MARGIN), afresh)
-                if fit.logistic or not is_small:
+                if fit.family != GAUSSIAN or not is_small:
                     _predict(X, fit, state, alpha, min(fall / stride, 1.0) if stride else 0.0)
                     stride = fall
                 slack = 0.01 * min(tol, 1e-6) if index >= 0 else 0.0
@@ -303,11 +303,13 @@ def _build(fingerprint: int) -> Any:
                         last_gap = 1e300
                         continue
                     is_small = len(members) <= len(gram.hessian)
-                    if not is_small or (fit.logistic and gap > _STALE_PROGRESS * last_gap):
+                    if not is_small or (
+                        fit.family != GAUSSIAN and gap > _STALE_PROGRESS * last_gap
+                    ):
                         drop_hessian(gram)
                     if not gram.counts[BUILT]:
                         record_curvature(fit, curvature, chances)
-                    is_fresh = not fit.logistic or not gram.counts[BUILT]
+                    is_fresh = fit.family == GAUSSIAN or not gram.counts[BUILT]
                     if is_small:
                         extend_hessian(
                             X, members, curvature, chances, fit.weights, gram, state.vectors
@@ -316,7 +318,9 @@ def _build(fingerprint: int) -> Any:
                             state.table, alpha, slack, members, gram, state.trial, state.spare
                         )
                     else:
-                        reduction = max(0.5 * tol / gap, _NEWTON_REDUCTION if fit.logistic else 0.0)
+                        reduction = max(
+                            0.5 * tol / gap, _NEWTON_REDUCTION if fit.family != GAUSSIAN else 0.0
+                        )
                         sweep_step(
                             X, state.table, alpha, slack, reduction, members,
                             Model(fit.residual, curvature, chances, fit.weights), sweeps, state.trial,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -12,13 +12,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from kinlearn._base.partitioned import is_partitioned, lazy
 from kinlearn._base.threads import Workers
 from kinlearn._base.validation import check_choice, check_count, check_number, dense
+from kinlearn.glm.design import Design
+from kinlearn.glm.families import usual_family
 from kinlearn.transfer import _inputs, _search
 from kinlearn.transfer._problem import Problem, Spec, TransferPath
-from kinlearn.transfer._search import Rows
 
 
 def probabilities(scores: np.ndarray) -> np.ndarray:
-    return expit(np.outer(scores, [-1, 1])) if scores.ndim == 1 else softmax(scores, axis=1)
+    """From a classifier's `decision_function`."""
+    scores = scores.reshape(len(scores), -1)
+    return usual_family(max(scores.shape[1], 2)).mean(scores)
 
 
 def per_class(classifier: Any) -> np.ndarray:
@@ -77,7 +80,7 @@ class TransferEstimator(BaseEstimator):
 
     def _problem(
         self, X: Any, y: Any, sample_weight: Any, folds: tuple[int, int] | None = None
-    ) -> tuple[Rows, Spec, Any]:
+    ) -> tuple[Design, Spec, Any]:
         """The rows of positive weight, what to solve on them, and all rows' weights.
 
         For partitioned rows these are stand-ins, and the last result is the fold of each.
@@ -97,10 +100,10 @@ class TransferEstimator(BaseEstimator):
         spec, self.lost_features_ = _inputs.check_spec(
             vars(self), features.shape[1], names, classes
         )
-        return Rows(features, y, weights), spec, extra
+        return Design(features, y, weights), spec, extra
 
     def _keep_last(self, path: TransferPath, spec: Spec) -> Self:
-        plane = slice(None) if spec.logistic else 0
+        plane = slice(None) if spec.family.has_classes else 0
         self.coef_, self.intercept_ = path.coefs[-1, plane].copy(), path.intercepts[-1, plane]
         self.source_coef_ = spec.source[plane].copy()
         self.n_changes_, self.dual_gap_ = int(path.n_changes[-1]), float(path.dual_gaps[-1])
@@ -112,7 +115,7 @@ class TransferEstimator(BaseEstimator):
         alpha = check_number("alpha", self.alpha, 0)
         transfer = check_number("transfer", self.transfer, 0, 1)
         rows, spec, _ = self._problem(X, y, sample_weight)
-        return self._keep_last(Problem(*rows, spec).path(transfer, np.array([alpha])), spec)
+        return self._keep_last(Problem(rows, spec).path(transfer, np.array([alpha])), spec)
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "coef_")
@@ -197,9 +200,9 @@ class Searching(TransferEstimator):
             folds = _search.folds_by_number(numbers)
         else:
             rows, spec, given = self._problem(X, y, sample_weight)
-            strata = rows.y if spec.logistic else None
+            strata = rows.target if spec.family.has_classes else None
             folds = _search.make_folds(self.cv, rows, given, strata, self.random_state, groups)
-        problem = Problem(*rows, spec)
+        problem = Problem(rows, spec)
         transfers, alphas = self._grid(problem)
         with Workers(self.n_jobs) as workers:
             places = range(len(transfers))

@@ -13,6 +13,7 @@ from sklearn.utils.validation import assert_all_finite
 
 from kinlearn._base.partitioned import partitioned, refuse_partitioned
 from kinlearn._base.validation import check_count, check_number, check_row_weights
+from kinlearn.glm.families import count_planes, usual_family
 from kinlearn.multitask._rows import TrainingSet, condense
 from kinlearn.transfer._problem import Spec
 
@@ -170,14 +171,14 @@ def check_spec(
     settings: Mapping[str, Any], n_features: int, names: Any, classes: np.ndarray | None
 ) -> tuple[Spec, list[str]]:
     """The problem that the public parameters in `settings` state, and the source's lost features."""
-    n_planes = 1 if classes is None or len(classes) == 2 else len(classes)
+    n_planes = count_planes(n_classes := 0 if classes is None else len(classes))
     source, lost = align_source(settings["source_coef"], names, (n_planes, n_features))
     given = settings["source_intercept"]
     intercept = as_numbers("source_intercept", 0.0 if given is None else given).ravel()
     if len(intercept) not in (1, n_planes):
         raise ValueError(f"source_intercept must have {n_planes} value(s), not {len(intercept)}.")
     spec = Spec(
-        classes is not None,
+        usual_family(n_classes),
         source,
         intercept + np.zeros(n_planes),
         check_penalty_weights(settings["penalty_weights"], names, n_features),

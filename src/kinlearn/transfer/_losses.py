@@ -1,4 +1,4 @@
-"""The losses as functions of the scores, for compiled loops."""
+"""The families' losses in compiled form, which a test holds equal to those in `glm`."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,9 @@ from kinlearn.transfer._columns import total
 
 # Keeps a Newton step finite where probabilities have saturated.
 _LEAST_CURVATURE = 1e-14
+# A compiled loop cannot take a `Family`, so it gets the family's place in this list.
+COMPILED_FAMILIES = ("gaussian", "binomial", "multinomial")
+GAUSSIAN, _BINOMIAL = range(2)
 
 
 class Fit(NamedTuple):
@@ -18,7 +21,7 @@ class Fit(NamedTuple):
     `residual_sums` its sum per plane. `totals` holds the loss and its χ² bound.
     """
 
-    logistic: bool
+    family: int
     target: np.ndarray
     weights: np.ndarray
     scores: np.ndarray
@@ -35,13 +38,13 @@ def evaluate(fit: Fit, length: float) -> float:
     y, w, n_planes = fit.target, fit.weights, len(fit.scores)
     scores, direction, residual = fit.scores[0], fit.direction[0], fit.residual[0]
     loss = odds = 0.0
-    if not fit.logistic:
+    if fit.family == GAUSSIAN:
         for i in range(len(y)):
             error = y[i] - scores[i] - length * direction[i]
             residual[i] = w[i] * error
             loss += residual[i] * error / 2
         odds = loss
-    elif n_planes == 1:
+    elif fit.family == _BINOMIAL:
         for i in range(len(y)):
             sign = 2 * y[i] - 1
             margin = sign * (scores[i] + length * direction[i])
@@ -89,5 +92,5 @@ def record_curvature(fit: Fit, curvature: np.ndarray, chances: np.ndarray) -> No
     for k in range(len(curvature)):
         for i in range(len(fit.weights)):
             chances[k, i] = chance = fit.chances[k, i]
-            spread = chance * (1 - chance) + _LEAST_CURVATURE if fit.logistic else 1.0
+            spread = 1.0 if fit.family == GAUSSIAN else chance * (1 - chance) + _LEAST_CURVATURE
             curvature[k, i] = fit.weights[i] * spread

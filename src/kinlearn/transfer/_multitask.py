@@ -9,18 +9,20 @@ from kinlearn._base.memory import require_memory
 from kinlearn._base.partitioned import is_partitioned, lazy
 from kinlearn._base.threads import Workers
 from kinlearn._base.validation import check_count, check_number, check_row_weights
+from kinlearn.glm.design import Design
+from kinlearn.glm.families import count_planes, usual_family
+from kinlearn.glm.planes import Planes
 from kinlearn.multitask._estimator import (
     MultiTaskClassifier,
     MultiTaskEstimator,
     TrainingSet,
-    apply_planes,
     is_auto,
 )
 from kinlearn.transfer import _inputs, _search
 from kinlearn.transfer._departures import Departures
 from kinlearn.transfer._estimator import per_class, probabilities
 from kinlearn.transfer._problem import Problem, Spec
-from kinlearn.transfer._search import Fold, Rows
+from kinlearn.transfer._search import Fold
 
 _N_ALPHAS = 40
 
@@ -36,7 +38,7 @@ class _PooledThenTransferred(MultiTaskEstimator):
     n_jobs: int | None
     random_state: Any
 
-    def _pooled_alpha(self, problem: Problem, rows: Rows, folds: list[Fold]) -> float:
+    def _pooled_alpha(self, problem: Problem, rows: Design, folds: list[Fold]) -> float:
         if not is_auto(self.alpha):
             return check_number("alpha, unless it is 'auto',", self.alpha, 0)
         alphas = problem.top(0.0) * problem.shares(_N_ALPHAS, None)
@@ -47,20 +49,20 @@ class _PooledThenTransferred(MultiTaskEstimator):
     def _folds(self, data: TrainingSet, n_classes: int, sample_weight: Any) -> list[Fold]:
         if data.folds is not None:
             return _search.folds_by_number(data.folds)
-        rows, given = Rows(data.features, data.y, data.weights), data.weights
-        if data.rows is not None:
+        rows, given = data.design, data.weights
+        if data.rows is not None and sample_weight is not None:
             given = check_row_weights(sample_weight, len(sample_weight))
         strata = data.tasks * n_classes + data.y if n_classes else data.tasks
         return _search.make_folds(self.cv, rows, given, strata, self.random_state)
 
     def _fit(self, data: TrainingSet, n_classes: int, sample_weight: Any) -> Self:
         """`n_classes` is zero for a regression."""
-        rows, n_features = Rows(data.features, data.y, data.weights), data.features.shape[1]
-        n_planes = n_classes if n_classes > 2 else 1
+        rows, n_features = data.design, data.features.shape[1]
+        n_planes = count_planes(n_classes)
         shape = (data.n_tasks + 1, n_planes, n_features + 1)
         require_memory(np.prod(shape, dtype=float), "A model for each task", "use fewer features")
         spec = Spec(
-            n_classes > 0,
+            usual_family(n_classes),
             np.zeros((n_planes, n_features)),
             np.zeros(n_planes),
             np.ones(n_features),
@@ -69,9 +71,9 @@ class _PooledThenTransferred(MultiTaskEstimator):
             max_iter=check_count("max_iter", self.max_iter),
         )
         folds = self._folds(data, n_classes, sample_weight)
-        problem = Problem(*rows, spec)
+        problem = Problem(rows, spec)
         self.alpha_ = self._pooled_alpha(problem, rows, folds)
-        departures = Departures(problem, rows, data.tasks, self.alpha_)
+        departures = Departures(problem, rows, self.alpha_)
         if is_auto(self.intercept_penalty):
             self.intercept_penalty_ = departures.estimate_intercept_penalty(
                 data.n_rows or len(data.y)
@@ -89,6 +91,13 @@ class _PooledThenTransferred(MultiTaskEstimator):
         self.solver_ = "working-set"
         _inputs.warn_if_short(self.dual_gap_, spec.tol)
         return self
+
+    def _scorer(self) -> Planes:
+        return Planes(self.planes_, sparse=True)
+
+    def _summary(self) -> dict[str, Any]:
+        settings = {"alpha": self.alpha_, "task_alpha": self.task_alpha_}
+        return {"settings": settings, "solver": self.solver_, "dual_gap": self.dual_gap_}
 
     @property
     def n_changes_(self) -> np.ndarray:
@@ -171,8 +180,7 @@ class MultiTaskTransferLasso(RegressorMixin, _PooledThenTransferred):
 
     @lazy(lambda self: np.empty(0))
     def predict(self, X: Any) -> np.ndarray:
-        features, tasks = self._query(X)
-        return apply_planes(self.planes_, features, tasks)[:, 0]
+        return self._scores(X)[:, 0]
 
 
 class MultiTaskTransferLogisticRegression(MultiTaskClassifier, _PooledThenTransferred):

@@ -4,6 +4,7 @@ from typing import Any
 
 from kinlearn._base.partitioned import is_partitioned
 from kinlearn._base.validation import check_choice, check_count, check_number
+from kinlearn.glm.design import Design
 from kinlearn.transfer import _inputs
 from kinlearn.transfer._problem import Problem, TransferPath
 
@@ -69,7 +70,8 @@ def transfer_path(
     else:
         classes, y = None, _inputs.as_numbers("y", y)
     spec, _ = _inputs.check_spec(settings, X.shape[1], names, classes)
-    transfer, problem = check_number("transfer", transfer, 0, 1), Problem(X, y, weights, spec)
+    transfer = check_number("transfer", transfer, 0, 1)
+    problem = Problem(Design(X, y, weights), spec)
     if alphas is None:
         shares = problem.shares(check_count("n_alphas", n_alphas), _inputs.check_eps(eps))
         path = problem.path(transfer, shares, relative=True)

@@ -7,10 +7,12 @@ from scipy import sparse
 from scipy.linalg.lapack import dpstrf
 
 from kinlearn._base.memory import require_memory
+from kinlearn.glm.design import Design
+from kinlearn.glm.family import Family
 from kinlearn.transfer import _engine, _penalty
 from kinlearn.transfer._columns import Columns
 from kinlearn.transfer._gram_step import empty_gram
-from kinlearn.transfer._losses import Fit
+from kinlearn.transfer._losses import COMPILED_FAMILIES, Fit
 from kinlearn.transfer._sweep_step import empty_sweeps
 
 # Working sets up to these sizes are solved exactly, larger ones by coordinate descent.
@@ -24,7 +26,7 @@ _NO_ROWS = np.empty(0, np.uint32)
 class Spec(NamedTuple):
     """A problem, but for its rows, `alpha` and `transfer`. `source` is (planes, features)."""
 
-    logistic: bool
+    family: Family
     source: np.ndarray
     source_intercept: np.ndarray
     penalty_weights: np.ndarray
@@ -53,15 +55,16 @@ class TransferPath(NamedTuple):
 
 
 class Problem:
-    """X is a float64 array or sparse matrix, y holds numbers or class positions, weights are positive.
+    """The design's features are float64, dense or sparse, and its weights are positive.
 
     The solver sees centred columns, less those that say nothing, and scores that start at the source's.
     """
 
     @np.errstate(over="ignore", invalid="ignore")  # overflow is refused below, in words
-    def __init__(self, X: Any, y: np.ndarray, weights: np.ndarray, spec: Spec) -> None:
+    def __init__(self, design: Design, spec: Spec) -> None:
+        X, y, weights = design.features, design.target, design.weights
         mass = weights.sum()
-        if spec.logistic and spec.fit_intercept and spec.intercept_penalty == 0:
+        if spec.family.has_classes and spec.fit_intercept and spec.intercept_penalty == 0:
             # The likelihood has no maximum in the intercept of a class that never occurs.
             n_present = np.count_nonzero(np.bincount(y))
             if n_present == 1:
@@ -72,17 +75,19 @@ class Problem:
         self.has_source = bool(spec.source.any())
         self.scores = np.empty((len(spec.source), len(y)))
         self.scores[:] = spec.source_intercept[:, None]
+        if design.offset is not None:
+            self.scores += design.offset.T
         if self.has_source:
             self.scores += (X @ spec.source.T).T
         self.target, self.intercept = y.astype(np.float64), spec.source_intercept
         self.floor = 1e-9
-        if not spec.logistic:
+        if spec.family.is_quadratic:
             self._reduce_target()
         means = self.weights @ X
         self.means = means if spec.fit_intercept else np.zeros_like(means)
         if sparse.issparse(X):
             self._take_sparse(X, means)
-        elif spec.logistic or len(X) < max(_TALL * X.shape[1], 200):
+        elif not spec.family.is_quadratic or len(X) < max(_TALL * X.shape[1], 200):
             self._take_dense(X, means)
         else:
             self._take_tall(X, means)
@@ -113,7 +118,7 @@ class Problem:
         self.places = np.flatnonzero(useful)
         self.scales = np.sqrt(variances[useful]) if self.spec.standardize else 1.0
         self.means = self.means[useful]
-        if self.spec.logistic and self.spec.fit_intercept:
+        if self.spec.fit_intercept and not self.spec.family.is_quadratic:
             self.means = np.append(self.means, -1.0)
 
     def _set_dense(self, columns: np.ndarray) -> None:
@@ -231,8 +236,8 @@ class Problem:
         earlier[:] = coef
         scores, direction, residual, chances = by_row[:4]
         fit = Fit(
-            spec.logistic, self.target, self.weights, scores, direction, residual, chances,
-            np.empty(n_planes), np.empty(2),
+            COMPILED_FAMILIES.index(spec.family.name), self.target, self.weights, scores, direction,
+            residual, chances, np.empty(n_planes), np.empty(2),
         )  # fmt: skip
         state = _engine.State(
             table.reshape(size, 8), coef, earlier, pull, trial, spare, np.empty(size, np.int64),

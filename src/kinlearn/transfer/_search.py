@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
 
 from kinlearn._base.threads import Workers, blas_threads
 from kinlearn._base.validation import check_count
+from kinlearn.glm.design import Design
+from kinlearn.glm.family import Family
 from kinlearn.transfer._problem import Problem, Spec, TransferPath
 
 Fold = tuple[np.ndarray, np.ndarray]
@@ -18,18 +19,9 @@ Fold = tuple[np.ndarray, np.ndarray]
 _BLOCK = 2**20
 
 
-class Rows(NamedTuple):
-    X: Any
-    y: np.ndarray
-    weights: np.ndarray
-
-    def take(self, rows: Any) -> "Rows":
-        return Rows(self.X[rows], self.y[rows], self.weights[rows])
-
-
 def make_folds(
     cv: Any,
-    rows: Rows,
+    rows: Design,
     given_weights: np.ndarray,
     strata: np.ndarray | None,
     random_state: Any,
@@ -40,7 +32,7 @@ def make_folds(
     A number of folds deals shuffled rows out stratum by stratum, however small the strata are.
     A splitter, or a list of splits, speaks of all the rows given.
     """
-    n_rows = len(rows.y)
+    n_rows = len(rows.target)
     if isinstance(cv, Integral):
         if groups is not None:
             raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold().")
@@ -51,8 +43,8 @@ def make_folds(
         fold[order] = np.arange(n_rows) % check_count("cv", cv, 2)
         return folds_by_number(fold)
     kept = given_weights > 0
-    place, y = np.cumsum(kept) - 1, np.zeros(len(kept), rows.y.dtype)
-    y[kept] = rows.y
+    place, y = np.cumsum(kept) - 1, np.zeros(len(kept), rows.target.dtype)
+    y[kept] = rows.target
     splits = check_cv(cv).split(np.empty((len(kept), 1)), y, groups)
     folds = [(place[a][kept[a]], place[b][kept[b]]) for a, b in splits]
     return [(train, test) for train, test in folds if len(train) and len(test)]
@@ -70,26 +62,24 @@ def folds_by_number(fold: np.ndarray) -> list[Fold]:
     return folds if len(folds) > 1 else []
 
 
-def summed_losses(path: TransferPath, rows: Rows, logistic: bool) -> np.ndarray:
-    """Each solution's weighted sum of squared errors, or of log losses."""
+def row_errors(path: TransferPath, rows: Design, family: Family) -> np.ndarray:
+    """Each solution's squared error or log loss: (rows, alphas)."""
     n_alphas, n_planes, n_features = path.coefs.shape
     coefs = np.ascontiguousarray(path.coefs.reshape(-1, n_features).T)
-    totals, step = np.zeros(n_alphas), max(_BLOCK // (n_alphas * n_planes), 1)
-    for start in range(0, len(rows.y), step):
-        X, y, weights = rows if len(rows.y) <= step else rows.take(slice(start, start + step))
-        scores = (X @ coefs).reshape(-1, n_alphas, n_planes) + path.intercepts
-        if not logistic:
-            losses = (scores[..., 0] - y[:, None]) ** 2
-        elif n_planes == 1:
-            losses = np.logaddexp(0, scores[..., 0] * (1 - 2 * y)[:, None])
-        else:
-            losses = logsumexp(scores, axis=2) - scores[np.arange(len(y)), :, y]
-        totals += weights @ losses
-    return totals
+    scores = (rows.features @ coefs).reshape(-1, n_alphas, n_planes) + path.intercepts
+    return family.error_per_loss * family.loss(rows.target, rows.add_offset(scores))
+
+
+def summed_errors(path: TransferPath, rows: Design, family: Family) -> np.ndarray:
+    """The weighted sum of `row_errors`, without holding them all."""
+    n_rows, step = len(rows.target), max(_BLOCK // path.intercepts.size, 1)
+    starts = range(0, n_rows, step)
+    blocks = [rows] if n_rows <= step else (rows.take(slice(k, k + step)) for k in starts)
+    return np.sum([block.weights @ row_errors(path, block, family) for block in blocks], axis=0)
 
 
 def fold_losses(
-    rows: Rows,
+    rows: Design,
     spec: Spec,
     folds: list[Fold],
     transfers: Sequence[float],
@@ -99,9 +89,9 @@ def fold_losses(
     """The mean held-out loss, (transfers, alphas, folds). `alphas` has a row per transfer."""
 
     def score(fold: Fold) -> list[np.ndarray]:
-        problem, held_out = Problem(*rows.take(fold[0]), spec), rows.take(fold[1])
+        problem, held_out = Problem(rows.take(fold[0]), spec), rows.take(fold[1])
         paths = map(problem.path, transfers, alphas)
-        return [summed_losses(p, held_out, spec.logistic) / held_out.weights.sum() for p in paths]
+        return [summed_errors(p, held_out, spec.family) / held_out.weights.sum() for p in paths]
 
     if not folds:
         return np.empty((*alphas.shape, 0))

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
 from kinlearn.evaluation.policies import History, PolicyComparison, replay
-from kinlearn.evaluation.progress import Listener, Progress
-from kinlearn.evaluation.splits import Splitter
+from kinlearn.selection.splits import Splitter
 from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.read import read_table
 from kinlearn.tabular.dataset import read_dataset

@@ -10,7 +10,8 @@ from typing import Any
 
 import polars as pl
 
-from kinlearn.evaluation.progress import Listener
+from kinlearn._base.progress import Listener
+from kinlearn.selection.methods import can_refresh
 from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.write import write_table
 from kinlearn.workflows.fitting import FitResult, fit
@@ -88,32 +89,19 @@ def demo(
             write_report(result, reports[-1])
         return result
 
+    fitting = ["fit", january, "--target", "late", "--task", "dest"]
     fitted = run(
-        ["fit", january, "--target", "late", "--task", "dest", "-o", model],
+        [*fitting, "-o", model],
         lambda: fit(january, "late", "dest", seed=seed, output=model, progress=progress),
         "fit.html",
     )
     predictions = run(
         ["predict", model, february, "-o", output], lambda: predict(model, february, output=output)
     )
-    if hasattr(
-        fitted.model.estimator, "support_"
-    ):  # an SVM won, and only a linear fit can be updated
+    if not can_refresh(fitted.model.estimator):  # an SVM won
         model = str(Path(folder) / "ridge.npz")
         run(
-            [
-                "fit",
-                january,
-                "--target",
-                "late",
-                "--task",
-                "dest",
-                "--model",
-                "ridge",
-                "--no-compare",
-                "-o",
-                model,
-            ],
+            [*fitting, "--model", "ridge", "--no-compare", "-o", model],
             lambda: fit(
                 january, "late", "dest", model="ridge", compare=False, seed=seed, output=model
             ),

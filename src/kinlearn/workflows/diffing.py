@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from kinlearn.tabular.model import TableModel
+from kinlearn.scoring.table_model import TableModel
 from kinlearn.workflows.predicting import open_fitted
-from kinlearn.workflows.showing import coefficients, is_linear, plane_titles
+from kinlearn.workflows.showing import coefficients, plane_titles
 
 SHARED = "(shared)"
 
@@ -47,7 +47,7 @@ class Diff:
 def diff(old: Any, new: Any) -> Diff:
     """Compare two linear models of the same target, given as objects or as paths."""
     before, after = open_fitted(old, "compared"), open_fitted(new, "compared")
-    if not (is_linear(before) and is_linear(after)):
+    if not (before.predictor.is_linear and after.predictor.is_linear):
         raise ValueError("A kernel model has no coefficients to compare: compare its predictions.")
     titles = plane_titles(after)
     if before.target != after.target or plane_titles(before) != titles:

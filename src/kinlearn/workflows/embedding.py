@@ -10,16 +10,16 @@ import polars as pl
 
 from kinlearn._base.batches import Batches
 from kinlearn._base.partitioned import PartitionedArray, row_draws
+from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count, check_number
 from kinlearn.components import RandomizedKernelPCA, RandomizedSpectralClustering
 from kinlearn.components._spectral import KMEANS_ROWS
-from kinlearn.evaluation.progress import Listener, Progress
 from kinlearn.kernels.width import median_gamma
+from kinlearn.scoring.components import EmbeddingModel
 from kinlearn.storage.atomic import PathLike, check_output
 from kinlearn.storage.models import check_model_output, save
 from kinlearn.storage.write import check_table_name, write_table
 from kinlearn.tabular.columns import Columns
-from kinlearn.tabular.components import EmbeddingModel
 from kinlearn.tabular.large import LargeTable
 from kinlearn.tabular.table import Dialect
 from kinlearn.workflows._options import (

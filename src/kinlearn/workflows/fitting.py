@@ -5,32 +5,30 @@ from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone
 
+from kinlearn._base.differences import Difference
+from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_choice
 from kinlearn.evaluation import comparison
-from kinlearn.evaluation.comparison import TITLES, Comparison
-from kinlearn.evaluation.metrics import Difference
-from kinlearn.evaluation.progress import Listener, Progress
-from kinlearn.evaluation.splits import Splitter, parse_split
-from kinlearn.evaluation.tuning import SVMS, Choice, Tuner, is_costly, tuning_rows
+from kinlearn.evaluation.comparison import Comparison
 from kinlearn.kernels.functions import KERNELS
+from kinlearn.scoring.table_model import TableModel
+from kinlearn.selection.methods import METHODS, candidates
+from kinlearn.selection.splits import Splitter, parse_split
+from kinlearn.selection.tuning import Tuner, tuning_rows
 from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.models import check_model_output, save
 from kinlearn.storage.read import read_table
 from kinlearn.tabular.dataset import Dataset, has_numeric_target, read_dataset
 from kinlearn.tabular.large import LargeTable
 from kinlearn.tabular.large_dataset import LargeDataset, read_large_dataset
-from kinlearn.tabular.model import TableModel
 from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.table import Dialect, Table
 from kinlearn.tabular.text import Levels
 from kinlearn.workflows._options import as_list, check_seed
 from kinlearn.workflows.reporting import check_report, write_report
 from kinlearn.workflows.resources import Resources
-from kinlearn.workflows.showing import overview
 
-_FINAL_TOL = 1e-5
 _FEWEST_NEW_TASKS = 4
 
 
@@ -43,7 +41,7 @@ class FitResult:
 
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn fit --json` prints."""
-        return overview(self.model) | {"comparison": as_plain(self.comparison)}
+        return self.model.overview() | {"comparison": as_plain(self.comparison)}
 
 
 def as_plain(value: Any) -> Any:
@@ -85,7 +83,7 @@ def fit(
     frame. The other arguments are the options of `kinlearn fit`. The model is saved if `output` is
     given, and `progress` is called with what is being done and the share done so far.
     """
-    check_choice("--model", model, ["auto", *TITLES])
+    check_choice("--model", model, ["auto", *METHODS])
     check_choice("--kernel", kernel, KERNELS)
     kind, time = parse_split(split)
     check_seed(seed)
@@ -135,7 +133,8 @@ def _needs_memory(
     has_labels: bool, model: str, kernel: str, resources: Resources, data: Any
 ) -> bool:
     """Whether to read a large table whole after all, as this model needs more than sums over rows."""
-    if kernel == "linear" and model not in SVMS and not has_labels:
+    batches = METHODS[model].batches if model in METHODS else "anywhere"
+    if kernel == "linear" and batches != "on Dask" and not has_labels:
         return False
     if resources.may_hold(data):  # even the ridge classifier may take many passes
         return True
@@ -144,12 +143,12 @@ def _needs_memory(
             f"--kernel {kernel} needs all the rows in one machine's memory: use the linear kernel, "
             "or fewer rows with --in-memory."
         )
-    if model == "lasso":
+    if batches == "nowhere":
         raise ValueError(
-            "--model lasso with labels needs all the rows in one machine's memory: use --model "
+            f"--model {model} with labels needs all the rows in one machine's memory: use --model "
             "ridge, or fewer rows with --in-memory."
         )
-    if model in SVMS and not resources.on_dask:
+    if batches == "on Dask" and not resources.on_dask:
         raise ValueError(
             f"--model {model} keeps its rows in memory, here or on Dask's workers: use --in-memory, "
             "--workers, --scheduler or --model ridge."
@@ -166,39 +165,26 @@ def _fit(
     recipe = Recipe.from_tallies(tallies)
     notes = rows.notes + recipe.describe(each.column for each in tallies)
     sample = rows if isinstance(rows, Dataset) else _sample(rows, settings)
-    families = _families(sample, model, kernel)
-    if model == "auto" and kernel == "linear" and sample.classes:
-        if sample.n_classes > 2 and is_costly(sample.n_classes, recipe):
-            families = ["ridge"]
-            notes.append(
-                "MTNPSVM was not tried, as so many classes and features make it slow: see --model npsvm."
-            )
-        elif sample is not rows and not settings.on_dask:
-            families = ["ridge"]
-            notes.append(
-                "MTNPSVM was not tried, as it needs --in-memory, --workers or --scheduler."
-            )
+    methods = candidates(model, kernel, sample.family, sample.target)
     splitter = Splitter(sample, kind, seed)
     _check_split(splitter, name)
     if not recipe.encodings and sample.task is None:
         raise ValueError(f"{name} has no column that varies, besides the target, to learn from.")
+    tuner = Tuner(splitter, np.arange(len(sample.y)), meter.tick, kernel)
+    for method in methods[1:]:
+        if reason := method.reason_to_skip(tuner, sample is not rows and not settings.on_dask):
+            methods.remove(method)
+            notes.append(f"{method.title} was not tried, as {reason}.")
 
     folds = comparison.plan_folds(splitter) if compare else []
-    meter.plan(len(families) + 1 + comparison.count_stages(splitter, folds, families))
-    tuner = Tuner(splitter, np.arange(len(sample.y)), meter.tick, kernel)
-    choice = _tune(tuner, families, meter)
+    meter.plan(len(methods) + 1 + comparison.count_stages(splitter, folds, methods))
+    choices = []
+    for method in methods:
+        meter.begin(f"Tuning {method.title}")
+        choices.append((method, method.tune(tuner)))
+    method, choice = min(choices, key=lambda pair: pair[1].loss)
     meter.begin("Fitting on all rows")
-    estimator = clone(choice.estimator)
-    if hasattr(estimator, "C"):
-        estimator.set_params(tol=_FINAL_TOL)
-    estimator.fit(*rows.design(recipe))
-    noise = None
-    if model == "lasso" and not sample.classes:
-        tuned = {
-            name: getattr(estimator, f"{name}_")
-            for name in ("alpha", "task_alpha", "intercept_penalty")
-        }
-        noise = tuner.validate(clone(estimator).set_params(**tuned)).loss ** 0.5
+    estimator, noise = method.fit(choice, rows.design(recipe), tuner)
 
     n_rows, n_sampled = int(task_rows.sum()), len(sample.y)
     if n_rows > (most := min(tuning_rows(kernel), n_sampled)) and sample.classes:
@@ -215,7 +201,7 @@ def _fit(
         sample.target, sample.task, rows.tasks.names, rows.tasks.keys, task_rows,
         sample.classes, keep_case, recipe, estimator, choice.calibration, noise, notes,
     )  # fmt: skip
-    compared = comparison.compare(splitter, folds, families, kernel, meter) if folds else None
+    compared = comparison.compare(splitter, folds, methods, kernel, meter) if folds else None
     return FitResult(fitted, compared)
 
 
@@ -224,7 +210,7 @@ def _sample(rows: LargeDataset, settings: _Settings) -> Dataset:
     if (
         settings.compare
         or rows.classes
-        or settings.model == "lasso"
+        or (settings.model in METHODS and METHODS[settings.model].needs_validation)
         or settings.split == "new-tasks"
     ):
         sample = rows.whole_tasks(comparison.COMPARISON_ROWS, settings.seed)
@@ -235,19 +221,6 @@ def _sample(rows: LargeDataset, settings: _Settings) -> Dataset:
     return replace(sample, tasks=Levels(codes, keys, names, []))
 
 
-def _families(dataset: Dataset, model: str, kernel: str) -> list[str]:
-    if not dataset.classes and (model in SVMS or kernel != "linear"):
-        raise ValueError(
-            f"The target {dataset.target!r} is a number, and the SVMs and their kernels are for "
-            "labels: use --model ridge or lasso, or --target-type label."
-        )
-    if model in ("ridge", "lasso") and kernel != "linear":
-        raise ValueError(f"--model {model} is linear: use --model npsvm with a kernel.")
-    if model != "auto":
-        return [model]
-    return ["ridge", "npsvm"] if dataset.classes else ["ridge"]
-
-
 def _check_split(splitter: Splitter, name: str) -> None:
     data = splitter.data
     if splitter.kind == "new-tasks" and len(data.tasks.keys) < _FEWEST_NEW_TASKS:
@@ -256,11 +229,3 @@ def _check_split(splitter: Splitter, name: str) -> None:
         )
     if data.time is not None and np.ptp(data.time) == 0:
         raise ValueError(f"{name} cannot be split in time: all its rows have the same time.")
-
-
-def _tune(tuner: Tuner, families: list[str], meter: Progress) -> Choice:
-    choices = []
-    for family in families:
-        meter.begin(f"Tuning {TITLES[family]}")
-        choices.append(tuner.family(family))
-    return min(choices, key=lambda choice: choice.loss)

@@ -19,9 +19,9 @@ from kinlearn.report.online import describe_stream
 from kinlearn.report.plots import changes, components, models, online
 from kinlearn.report.plots.canvas import Plot
 from kinlearn.report.plots.models import Slopes
-from kinlearn.tabular.model import TableModel
+from kinlearn.scoring.table_model import TableModel
 from kinlearn.workflows.diffing import before_changes
-from kinlearn.workflows.showing import coefficients, is_linear, plane_summaries, plane_titles
+from kinlearn.workflows.showing import coefficients, plane_summaries, plane_titles
 
 if TYPE_CHECKING:
     from kinlearn.workflows.backtesting import BacktestResult
@@ -67,7 +67,7 @@ def _fit(result: "FitResult") -> Page:
                 yield models.task_gains(comparison, gains, rows)
             if (curve := comparison["sharing_curve"]) and None not in curve["scores"]:
                 yield models.sharing(comparison, summary["settings"].get("sharing"))
-        if is_linear(model):
+        if model.predictor.is_linear:
             names, slopes = _names(model), coefficients(model)[..., :-1]
             if (slopes[:-1] * names.spread).any():
                 yield (

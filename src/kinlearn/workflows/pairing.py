@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from kinlearn._base.progress import Progress
 from kinlearn.components import rdc, rdc_matrix
-from kinlearn.evaluation.progress import Progress
 from kinlearn.tabular.columns import Columns
 from kinlearn.tabular.recipe import CategoryEncoding
 from kinlearn.tabular.table import listing

@@ -9,15 +9,15 @@ from typing import Any, BinaryIO, Protocol, runtime_checkable
 import polars as pl
 
 from kinlearn._base.batches import Batches
+from kinlearn._base.notices import Notice, merge_notices, warn_of
+from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_number
-from kinlearn.evaluation.progress import Listener, Progress
+from kinlearn.scoring.row_model import RowModel
+from kinlearn.scoring.table_model import TableModel
 from kinlearn.storage.atomic import PathLike, check_output
 from kinlearn.storage.models import load
 from kinlearn.storage.sources import is_path
 from kinlearn.storage.write import check_table_name, write_csv, write_table
-from kinlearn.tabular.model import TableModel
-from kinlearn.tabular.remarks import Remark, merge_remarks, warn_of
-from kinlearn.tabular.row_model import RowModel
 from kinlearn.tabular.table import Dialect, Table
 from kinlearn.workflows.resources import Resources
 
@@ -160,18 +160,18 @@ def _predictions(
 def _outputs(model: RowModel, coverage: float, tables: Batches[Table]) -> Iterator[pl.DataFrame]:
     """The pieces' outputs in order, and after the last, each warning once."""
     notes: dict[str, None] = {}
-    remarks: list[Remark] = []
-    for frame, more_remarks, more_notes in tables.map(partial(_apply, model, coverage)):
-        remarks, notes = merge_remarks(remarks, more_remarks), notes | dict.fromkeys(more_notes)
+    notices: list[Notice] = []
+    for frame, more_notices, more_notes in tables.map(partial(_apply, model, coverage)):
+        notices, notes = merge_notices(notices, more_notices), notes | dict.fromkeys(more_notes)
         if frame is not None:
             yield frame
     for note in notes:
         warnings.warn(note, stacklevel=3)
-    warn_of(remarks)
+    warn_of(notices)
 
 
 def _apply(
     model: RowModel, coverage: float, table: Table
-) -> tuple[pl.DataFrame | None, list[Remark], tuple[str, ...]]:
-    frame, remarks = model.outputs(table, coverage) if len(table.frame) else (None, [])
-    return frame, remarks, table.notes
+) -> tuple[pl.DataFrame | None, list[Notice], tuple[str, ...]]:
+    frame, notices = model.outputs(table, coverage) if len(table.frame) else (None, [])
+    return frame, notices, table.notes

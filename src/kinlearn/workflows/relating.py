@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
 from kinlearn.components import RandomizedKernelCCA
-from kinlearn.evaluation.progress import Listener, Progress
+from kinlearn.scoring.components import RelationModel
 from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.models import check_model_output, save
 from kinlearn.tabular.columns import Columns
-from kinlearn.tabular.components import RelationModel
 from kinlearn.tabular.large import LargeTable
 from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.table import Dialect, Table, fold, listing

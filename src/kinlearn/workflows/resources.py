@@ -10,9 +10,9 @@ from typing import Any
 
 import kinlearn
 from kinlearn._base.batches import watching
+from kinlearn._base.progress import Progress
 from kinlearn._base.threads import threads
 from kinlearn._base.validation import check_count
-from kinlearn.evaluation.progress import Progress
 from kinlearn.storage.pieces import open_pieces
 from kinlearn.storage.read import most_bytes, read_table, text_size
 from kinlearn.storage.sources import is_path

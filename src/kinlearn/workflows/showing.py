@@ -6,52 +6,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from kinlearn.tabular.model import TableModel
+from kinlearn.scoring.table_model import TableModel
 from kinlearn.tabular.table import listing
 from kinlearn.tabular.text import read_levels
 from kinlearn.workflows.predicting import open_fitted
 
 INTERCEPT = "(intercept)"
-_SETTINGS = (
-    "kernel",
-    "C",
-    "loss",
-    "sharing",
-    "epsilon",
-    "gamma",
-    "n_features",
-    "alpha_",
-    "task_alpha_",
-)
-
-
-def overview(model: TableModel) -> dict[str, Any]:
-    estimator = model.estimator
-    parameters = estimator.get_params() if hasattr(estimator, "get_params") else {}
-    if hasattr(estimator, "task_alpha_"):
-        parameters = {"alpha_": estimator.alpha_, "task_alpha_": estimator.task_alpha_}
-    settings = {
-        name.rstrip("_"): parameters[name] for name in _SETTINGS if parameters.get(name) is not None
-    }
-    if settings.get("kernel") == "linear":
-        del settings["gamma"]
-    summary = {
-        "estimator": type(estimator).__name__,
-        "settings": settings,
-        "target": model.target,
-        "classes": model.classes,
-        "task": model.task,
-        "n_tasks": len(model.tasks),
-        "n_rows": int(model.task_rows.sum()),
-        "n_features": len(model.recipe.centre),
-        "notes": model.notes,
-    }
-    if hasattr(estimator, "dual_gap_"):
-        summary["solver"] = estimator.solver_
-        summary["dual_gap"] = estimator.dual_gap_
-    if hasattr(estimator, "support_"):
-        summary["n_support_vectors"] = len(estimator.support_)
-    return summary
 
 
 def show(model: Any, task: object = None) -> dict[str, Any]:
@@ -65,26 +25,22 @@ def show(model: Any, task: object = None) -> dict[str, Any]:
     """
     fitted = open_fitted(model, "shown")
     shown = list(range(len(fitted.tasks))) if task is None else [_position(fitted, str(task))]
-    summary = overview(fitted) | {
+    summary = fitted.overview() | {
         "task_rows": {fitted.tasks[t]: int(fitted.task_rows[t]) for t in shown}
     }
     return summary | {"planes": list(plane_summaries(fitted, shown))}
 
 
-def is_linear(model: TableModel) -> bool:
-    return getattr(model.estimator, "kernel", "linear") == "linear"
-
-
 def plane_summaries(fitted: TableModel, shown: list[int]) -> Iterator[dict[str, Any]]:
     """The planes of `show`, for the tasks at these positions."""
-    if not is_linear(fitted):
+    if not fitted.predictor.is_linear:
         return
     recipe, names = fitted.recipe, [*fitted.recipe.names(), INTERCEPT]
     in_units = coefficients(fitted)
     for k, title in enumerate(plane_titles(fitted)):
         values = in_units[:, k]
         # The intercept's variation is measured at the average row, where it is free of the slopes'.
-        levels = fitted.estimator.planes_[:-1, k, -1]
+        levels = fitted.predictor.planes.values[:-1, k, -1]
         variation = np.append(values[:-1, :-1].std(axis=0) * recipe.spread, levels.std())
         weight = np.append(np.abs(values[0, :-1]) * recipe.spread, np.inf)  # settles ties
         plane = {
@@ -96,7 +52,7 @@ def plane_summaries(fitted: TableModel, shown: list[int]) -> Iterator[dict[str, 
             "vary": {names[j]: float(variation[j]) for j in np.lexsort((-weight, -variation))},
         }
         differs = values[:-1, :-1] != values[-1, :-1]
-        if 2 * differs.sum() < differs.size or hasattr(fitted.estimator, "task_alpha_"):
+        if 2 * differs.sum() < differs.size or fitted.predictor.planes.sparse:
             lists = {fitted.tasks[t]: [names[j] for j in np.flatnonzero(differs[t])] for t in shown}
             plane["departures"] = {task: found for task, found in lists.items() if found}
         yield plane
@@ -104,11 +60,7 @@ def plane_summaries(fitted: TableModel, shown: list[int]) -> Iterator[dict[str, 
 
 def coefficients(model: TableModel) -> np.ndarray:
     """A linear model's (tasks + 1, planes, features + 1) in the user's units."""
-    encoded, recipe = model.estimator.planes_, model.recipe
-    slopes = encoded[..., : len(recipe.scale)] / recipe.scale
-    # Summed in one fixed order, so that equal planes give equal intercepts whatever was appended.
-    shifts = np.cumsum(slopes * recipe.centre, axis=-1)[..., -1:].sum(axis=-1)
-    return np.concatenate([slopes, (encoded[..., -1] - shifts)[..., None]], axis=-1)
+    return model.recipe.coefficients(model.predictor.planes.values)
 
 
 def _position(model: TableModel, task: str) -> int:
@@ -123,7 +75,7 @@ def _position(model: TableModel, task: str) -> int:
 
 
 def plane_titles(model: TableModel) -> list[str]:
-    classes, count = model.classes, model.estimator.planes_.shape[1]
+    classes, count = model.classes, model.predictor.planes.values.shape[1]
     if classes is None:
         return [model.target]
     if len(classes) == 2:

@@ -6,20 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from kinlearn._base.notices import warn_of
+from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
 from kinlearn.evaluation.comparison import COMPARISON_ROWS, FEWEST_ROWS, plan_folds
 from kinlearn.evaluation.policies import PolicyComparison, compare_once
-from kinlearn.evaluation.progress import Listener, Progress
-from kinlearn.evaluation.refresh import Linear, Rows, refresh
-from kinlearn.evaluation.splits import Splitter, parse_split
+from kinlearn.glm.variances import after_refresh
+from kinlearn.scoring.predictor import Predictor
+from kinlearn.scoring.refreshed import RefreshedModel
+from kinlearn.scoring.table_model import TableModel
+from kinlearn.selection.methods import can_refresh
+from kinlearn.selection.refits import refreshed
+from kinlearn.selection.splits import Splitter, parse_split
 from kinlearn.storage.atomic import PathLike
 from kinlearn.storage.models import check_model_output, save
 from kinlearn.tabular.dataset import Dataset
 from kinlearn.tabular.large_dataset import LargeDataset, read_large_new_rows
-from kinlearn.tabular.model import TableModel
 from kinlearn.tabular.new_rows import read_new_rows
-from kinlearn.tabular.planes import RefreshedModel
-from kinlearn.tabular.remarks import warn_of
+from kinlearn.tabular.recipe import Recipe
 from kinlearn.tabular.table import Dialect, Table
 from kinlearn.workflows._options import check_seed
 from kinlearn.workflows.diffing import Diff, diff
@@ -85,7 +89,7 @@ def update(
     check_report(report, [model, data, output])
     check_seed(seed)
     old = open_fitted(model, "updated")
-    if hasattr(old.estimator, "support_"):
+    if not can_refresh(old.estimator):
         raise ValueError(
             f"Only lasso and ridge models can be updated, and this is a {type(old.estimator).__name__}: "
             "run kinlearn fit on the old and new rows together, with --model lasso or --model ridge "
@@ -132,28 +136,24 @@ def _update(
             dataset = rows.even_sample(_MOST_LABELLED_ROWS, seed)
         else:
             dataset = rows.whole_tasks(COMPARISON_ROWS, seed)
-            whole = Rows.of(*rows.design(recipe))
+            whole = rows.design(recipe)
         if len(dataset.y) < rows.census.n_rows:
             users = "The refresh" if old.classes else "Tuning and the comparison"
             notes.append(f"{users} used a sample of {len(dataset.y):,} rows.")
     splitter = Splitter(dataset, kind, seed, recipe)
-    planes = RefreshedModel(old.estimator.planes_).grown(
-        len(dataset.tasks.keys), len(recipe.centre)
-    )
-    source = Linear(planes, old.calibration)
+    source = old.predictor.grown(len(dataset.tasks.keys), len(recipe.centre))
 
     folds = plan_folds(splitter) if compare else []
     meter.plan(1 + len(folds) + bool(folds))
     meter.begin("Refreshing")
-    chosen = refresh(source, splitter, np.arange(len(dataset.y)), max_changes, meter.tick, whole)
-    kept, new = chosen.transfer is None, old
+    everything = np.arange(len(dataset.y))
+    chosen, error = refreshed(source, splitter, everything, max_changes, meter.tick, whole)
+    kept, new = chosen is source, old
     if not kept or len(dataset.tasks.keys) > len(old.tasks):
-        new = _successor(replace(old, recipe=recipe), rows, chosen.linear.model, chosen.loss)
+        new = _successor(old, rows, recipe, source, chosen, error)
     comparison, broken = None, False
     if folds:
-        comparison, broken = compare_once(
-            source, chosen.linear, splitter, folds, max_changes, meter
-        )
+        comparison, broken = compare_once(source, chosen, splitter, folds, max_changes, meter)
     if broken:
         warnings.warn(
             "The old model has broken down on these rows: it keeps under half of what a model can "
@@ -170,15 +170,24 @@ def _update(
 
 
 def _successor(
-    old: TableModel, rows: Dataset | LargeDataset, estimator: RefreshedModel, loss: float
+    old: TableModel,
+    rows: Dataset | LargeDataset,
+    recipe: Recipe,
+    before: Predictor,
+    after: Predictor,
+    error: float,
 ) -> TableModel:
-    tasks, task_rows = rows.tasks, rows.task_rows.copy()
-    task_rows[: len(old.tasks)] += old.task_rows
+    """Only the tasks whose planes have changed get new intervals, from the validation `error`."""
+    planes, variance = after.planes.values, old.predictor.variance
+    if variance is not None:
+        changed = (planes != before.planes.values).any(axis=(1, 2))[:-1]
+        variance = after_refresh(variance, len(old.tasks), len(old.recipe.centre), changed, error)
     return replace(
         old,
-        tasks=tasks.names,
-        task_keys=tasks.keys,
-        task_rows=task_rows,
-        estimator=estimator,
-        noise=None if old.classes else loss**0.5,
+        tasks=rows.tasks.names,
+        task_keys=rows.tasks.keys,
+        task_rows=rows.task_rows + np.pad(old.task_rows, (0, len(planes) - 1 - len(old.tasks))),
+        recipe=recipe,
+        estimator=RefreshedModel(planes, variance),
+        noise=None if old.classes else error**0.5,
     )

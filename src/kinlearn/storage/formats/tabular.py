@@ -1,7 +1,7 @@
 """The saved fields of a table's model and its recipe."""
 
 FIELDS = {
-    "tabular.model.TableModel": (
+    "scoring.table_model.TableModel": (
         "target task tasks task_keys task_rows classes keep_case recipe estimator calibration "
         "noise notes"
     ),
@@ -9,6 +9,9 @@ FIELDS = {
     "tabular.recipe.NumberEncoding": "column part fill origin flags_missing",
     "tabular.recipe.CategoryEncoding": "column part keys labels rare",
     "tabular.recipe.AddedLevels": "column part keys labels rare",
-    "tabular.planes.RefreshedModel": "planes_",
-    "tabular.calibration.Calibration": "slope bias",
+    "scoring.refreshed.RefreshedModel": "planes_ variance_",
+    "glm.variances.PosteriorVariance": "noise origin scale own_variance covariance whitened starts",
+    "glm.variances.ValidatedVariance": "noise covariance",
+    "glm.variances.RefreshedVariance": "first n_tasks n_features noise",
+    "scoring.calibration.Calibration": "slope bias",
 }

@@ -1,20 +1,22 @@
 """A fitted model of a raw table."""
 
 import re
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtri
 
-from kinlearn.multitask import UnseenTaskWarning
-from kinlearn.tabular.calibration import Calibration, class_scores
+from kinlearn._base.notices import Notice, UnseenTaskWarning
+from kinlearn.glm.design import Design
+from kinlearn.glm.families import usual_family
+from kinlearn.glm.variances import ValidatedVariance
+from kinlearn.scoring.calibration import Calibration
+from kinlearn.scoring.predictor import FittedEstimator, Predictor
+from kinlearn.scoring.row_model import RowModel
 from kinlearn.tabular.dataset import read_tasks, task_positions
 from kinlearn.tabular.recipe import Recipe
-from kinlearn.tabular.remarks import Remark
-from kinlearn.tabular.row_model import RowModel
 from kinlearn.tabular.table import Table, listing
 from kinlearn.tabular.variables import Kinds
 
@@ -35,7 +37,7 @@ class TableModel(RowModel):
     classes: list[str] | None
     keep_case: bool
     recipe: Recipe
-    estimator: Any
+    estimator: FittedEstimator
     calibration: Calibration | None
     noise: float | None  # validation RMSE, where the estimator has no intervals of its own
     notes: list[str]
@@ -45,6 +47,31 @@ class TableModel(RowModel):
             f"TableModel(target={self.target!r}, task={self.task!r}, estimator={self.estimator!r})"
         )
 
+    @cached_property
+    def predictor(self) -> Predictor:
+        """The model as plain arrays, which is all that the commands use of the estimator."""
+        family = usual_family(len(self.classes or ()))
+        predictor = Predictor(self.estimator._scorer(), family, self.calibration)
+        variance = self.estimator._variance()
+        if variance is None and self.noise is not None:
+            variance = ValidatedVariance.around(predictor.planes.values, self.noise**2)
+        return replace(predictor, variance=variance)
+
+    def overview(self) -> dict[str, Any]:
+        """What `fit` and `show` say of any model."""
+        solve = self.estimator._summary()
+        return {
+            "estimator": type(self.estimator).__name__,
+            "settings": solve.pop("settings"),
+            "target": self.target,
+            "classes": self.classes,
+            "task": self.task,
+            "n_tasks": len(self.tasks),
+            "n_rows": int(self.task_rows.sum()),
+            "n_features": len(self.recipe.centre),
+            "notes": self.notes,
+        } | solve
+
     def kinds(self, table: Table | None = None) -> Kinds:
         task: Kinds = {self.task: "category"} if self.task else {}
         return task | self.recipe.kinds()
@@ -53,15 +80,13 @@ class TableModel(RowModel):
         """Positions in `tasks`, with -1 for a task that training did not have."""
         return task_positions(self.task_keys, keys)
 
-    def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Remark]]:
+    def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Notice]]:
         levels = read_tasks(table, self.task, self.keep_case)
         tasks = self.task_positions(levels.keys)[levels.codes]
         variables = self.recipe.read(table, self.keep_case)
-        X = self.recipe.design(variables, np.arange(len(tasks)), tasks)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UnseenTaskWarning)  # it would name positions, not tasks
-            columns = self._label_columns(X) if self.classes else self._number_columns(X, coverage)
-        remarks = self.recipe.surprises(variables)
+        design = Design.of(self.recipe.features_of(variables, len(tasks)), tasks)
+        columns = self._columns(design, coverage)
+        notices = self.recipe.surprises(variables)
         if self.task:
             columns["task"] = table.column(self.task).cast(pl.String).str.strip_chars()
             columns["unseen_task"] = tasks < 0
@@ -70,38 +95,23 @@ class TableModel(RowModel):
                     " belong to tasks that training did not have, and get the shared model, such as "
                     f"{listing(unseen[:5])}."
                 )
-                remarks.append(
-                    Remark(("unseen",), "", int((tasks < 0).sum()), after, UnseenTaskWarning)
+                notices.append(
+                    Notice(("unseen",), "", int((tasks < 0).sum()), after, UnseenTaskWarning)
                 )
-        return pl.DataFrame(columns), remarks
+        return pl.DataFrame(columns), notices
 
-    def _number_columns(self, X: np.ndarray, coverage: float) -> dict[str, Any]:
-        prediction = self.estimator.predict(X)
-        if self.noise is None:
-            lower, upper = self.estimator.predict_interval(X, coverage).T
-        else:
-            planes, unseen = self.estimator.planes_[:, 0], X[:, 0] < 0
-            deviations, z = (
-                planes[:-1] - planes[-1],
-                np.column_stack([X[unseen, 1:], np.ones(unseen.sum())]),
-            )
-            variance = np.full(len(X), self.noise**2)
-            variance[unseen] += (z @ (deviations.T @ deviations / len(deviations)) * z).sum(axis=1)
-            margin = ndtri(0.5 + coverage / 2) * np.sqrt(variance)
-            lower, upper = prediction - margin, prediction + margin
-        return {"prediction": prediction, "lower": lower, "upper": upper}
-
-    def _label_columns(self, X: np.ndarray) -> dict[str, Any]:
-        assert self.classes is not None and self.calibration is not None
-        decision = self.estimator.decision_function(X)
-        scores = class_scores(decision, self.estimator.classes_, len(self.classes))
-        probabilities = self.calibration.probabilities(scores)
-        best = probabilities.argmax(axis=1)
+    def _columns(self, design: Design, coverage: float) -> dict[str, Any]:
+        scores = self.predictor.scores(design)
+        predictions = self.predictor.predict(design, scores)
+        if self.classes is None:
+            lower, upper = self.predictor.interval(design, scores, coverage)
+            return {"prediction": predictions, "lower": lower, "upper": upper}
+        best = predictions.argmax(axis=1)
         columns = {
             "prediction": self._typed_labels().gather(best),
-            "score": decision if decision.ndim == 1 else scores[np.arange(len(best)), best],
+            "score": scores[np.arange(len(best)), best if len(self.classes) > 2 else 0],
         }
-        named = zip(self.classes, probabilities.T, strict=True)
+        named = zip(self.classes, predictions.T, strict=True)
         return columns | {f"probability_{label}": values for label, values in named}
 
     def _typed_labels(self) -> pl.Series:

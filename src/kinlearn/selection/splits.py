@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from kinlearn.glm.design import Design
 from kinlearn.tabular.dataset import Dataset, whole_tasks
 from kinlearn.tabular.recipe import Recipe
 
@@ -34,12 +35,12 @@ class Fold:
         return self.given or Recipe.learn(self.data.variables, self.train)
 
     @cached_property
-    def X_train(self) -> np.ndarray:
-        return self.recipe.design(self.data.variables, self.train, self.data.tasks.codes)
+    def training(self) -> Design:
+        return self.data.design(self.recipe, self.train)
 
     @cached_property
-    def X_test(self) -> np.ndarray:
-        return self.recipe.design(self.data.variables, self.test, self.data.tasks.codes)
+    def held_out(self) -> Design:
+        return self.data.design(self.recipe, self.test)
 
     @property
     def y_train(self) -> np.ndarray:

@@ -6,13 +6,15 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from kinlearn.glm.families import usual_family
+
 
 @dataclass
 class Calibration:
     """softmax(slope · scores + bias): Platt's (1999) scaling, for any number of classes.
 
-    Scores have a column per class. The slope is never negative, so calibration cannot reverse
-    the ranking that the scores give.
+    Scores have a column per class, or for two classes the one column of their difference. The
+    slope is never negative, so calibration cannot reverse the ranking that the scores give.
     """
 
     slope: float
@@ -21,12 +23,13 @@ class Calibration:
     @classmethod
     def learn(cls, scores: np.ndarray, labels: np.ndarray) -> "Calibration":
         """Fit to scores of rows that the classifier was not trained on."""
+        scores = per_class(scores)
         n, n_classes = scores.shape
         counts = np.bincount(labels, minlength=n_classes)
         # Platt's softened targets keep the slope finite when the scores separate the classes.
-        doubt = 1 / (counts[labels] + 2.0)
-        targets = np.tile(doubt / (n_classes - 1), (n_classes, 1))
-        targets[labels, np.arange(n)] = 1 - doubt
+        softening = 1 / (counts[labels] + 2.0)
+        targets = np.tile(softening / (n_classes - 1), (n_classes, 1))
+        targets[labels, np.arange(n)] = 1 - softening
         spread = float(scores.std()) if n and np.ptp(scores) > 1e-12 else np.inf
         unit = np.ascontiguousarray(scores.T) / spread
 
@@ -41,14 +44,18 @@ class Calibration:
         point = minimize(loss_and_gradient, start, jac=True, bounds=bounds, method="L-BFGS-B").x
         return cls(float(point[0] / spread) or 1.0, point[1:])
 
+    @property
+    def shift(self) -> np.ndarray:
+        """`bias`, with a value for each column of scores."""
+        return np.diff(self.bias) if len(self.bias) == 2 else self.bias
+
+    def log_odds(self, scores: np.ndarray) -> np.ndarray:
+        return self.slope * scores + self.shift
+
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return np.exp(log_softmax(self.slope * scores + self.bias, axis=1))
+        return usual_family(len(self.bias)).mean(self.log_odds(scores))
 
 
-def class_scores(scores: np.ndarray, seen: np.ndarray, n_classes: int) -> np.ndarray:
-    """A `decision_function` as a column per class. One that training lacked scores lowest."""
-    if scores.ndim == 1:
-        scores = np.column_stack([-scores, scores]) / 2
-    full = np.tile(scores.min(axis=1, keepdims=True), n_classes)
-    full[:, seen] = scores
-    return full
+def per_class(scores: np.ndarray) -> np.ndarray:
+    """The one score of two classes as a column for each."""
+    return scores * [-0.5, 0.5] if scores.shape[1] == 1 else scores

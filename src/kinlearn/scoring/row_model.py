@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from kinlearn.tabular.remarks import Remark, warn_of
+from kinlearn._base.notices import Notice, warn_of
 from kinlearn.tabular.table import Table
 from kinlearn.tabular.variables import Kinds
 
@@ -12,7 +12,7 @@ class RowModel:
         """The columns that it needs; and, given a table, those of its others that it would use."""
         raise NotImplementedError
 
-    def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Remark]]:
+    def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Notice]]:
         """One row for each of the table's, and what to warn of."""
         raise NotImplementedError
 
@@ -23,6 +23,6 @@ class RowModel:
 
     def apply(self, table: Table, coverage: float) -> pl.DataFrame:
         """The predictions for a table that has been read; see `kinlearn.predict`."""
-        frame, remarks = self.outputs(table, coverage)
-        warn_of(remarks)
+        frame, notices = self.outputs(table, coverage)
+        warn_of(notices)
         return frame

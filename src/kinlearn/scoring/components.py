@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.arrays import to_numpy
+from kinlearn._base.notices import Notice
+from kinlearn.scoring.row_model import RowModel
 from kinlearn.tabular.recipe import Recipe
-from kinlearn.tabular.remarks import Remark
-from kinlearn.tabular.row_model import RowModel
 from kinlearn.tabular.table import Table, fold, listing
 from kinlearn.tabular.variables import Kinds
 
@@ -27,9 +27,9 @@ class EmbeddingModel(RowModel):
     def kinds(self, table: Table | None = None) -> Kinds:
         return self.recipe.kinds()
 
-    def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Remark]]:
-        X, remarks = _new_features(self.recipe, table, self.keep_case)
-        return self.describe_rows(X), remarks
+    def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Notice]]:
+        X, notices = _new_features(self.recipe, table, self.keep_case)
+        return self.describe_rows(X), notices
 
     def describe_rows(self, X: Any) -> pl.DataFrame:
         """`component_1` and so on, then `cluster`, counted from 1."""
@@ -57,24 +57,24 @@ class RelationModel(RowModel):
             kinds |= {k: v for k, v in self.y_recipe.kinds().items() if fold(k) in present}
         return kinds
 
-    def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Remark]]:
+    def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Notice]]:
         """`x_component_1` and so on; then `y_component_1` and so on, if the table has that view."""
-        X, remarks = _new_features(self.x_recipe, table, self.keep_case)
+        X, notices = _new_features(self.x_recipe, table, self.keep_case)
         wanted, present = self.y_recipe.kinds(), self.kinds(table)
         if absent := [name for name in wanted if name not in present]:
             if len(absent) < len(wanted):
                 before = f"{table.name} lacks {listing(absent)}, so its "
-                remarks.append(Remark(("view",), before, len(X), " get no y components."))
-            return pl.DataFrame(_numbered("x_component", self.estimator.transform(X))), remarks
+                notices.append(Notice(("view",), before, len(X), " get no y components."))
+            return pl.DataFrame(_numbered("x_component", self.estimator.transform(X))), notices
         Y, more = _new_features(self.y_recipe, table, self.keep_case)
-        return self.describe_rows(X, Y), remarks + more
+        return self.describe_rows(X, Y), notices + more
 
     def describe_rows(self, X: Any, Y: Any) -> pl.DataFrame:
         first, second = self.estimator.transform(X, Y)
         return pl.DataFrame(_numbered("x_component", first) | _numbered("y_component", second))
 
 
-def _new_features(recipe: Recipe, table: Table, keep_case: bool) -> tuple[np.ndarray, list[Remark]]:
+def _new_features(recipe: Recipe, table: Table, keep_case: bool) -> tuple[np.ndarray, list[Notice]]:
     variables = recipe.read(table, keep_case)
     return recipe.features_of(variables, len(table.frame)), recipe.surprises(variables)
 

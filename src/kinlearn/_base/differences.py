@@ -1,0 +1,39 @@
+"""Whether one model's losses are clearly lower than another's on the same rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+_SLIGHT = 0.002  # a difference below this share of the loss counts as a tie
+
+
+class Difference(NamedTuple):
+    """A mean of paired differences, with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+
+    def described(self, metric: str) -> str:
+        return (
+            f"gain in {metric} {self.mean:+.4f}, 95% interval {self.low:+.4f} to {self.high:+.4f}"
+        )
+
+
+def paired_difference(differences: np.ndarray, clusters: np.ndarray) -> Difference:
+    """Student's interval for the mean, with a standard error that is robust to clusters."""
+    mean = float(differences.mean())
+    totals = np.bincount(np.unique(clusters, return_inverse=True)[1], differences - mean)
+    count = len(totals)
+    if count < 2:
+        return Difference(mean, -np.inf, np.inf)
+    error = np.sqrt((totals**2).sum() * count / (count - 1)) / len(differences)
+    margin = float(stdtrit(count - 1, 0.975) * error)
+    return Difference(mean, mean - margin, mean + margin)
+
+
+def outcome(gain: Difference, loss: float) -> int:
+    """1 for a win and -1 for a loss, if it is both certain and worth having beside `loss`; else 0."""
+    slight = _SLIGHT * loss
+    return int(gain.low > 0 and gain.mean > slight) - int(gain.high < 0 and gain.mean < -slight)

@@ -1,0 +1,52 @@
+"""Rows as the solvers and predictors take them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Design:
+    """A row's score is its `offset` plus a function of its `features` and its groups.
+
+    `features` is a dense or sparse (rows, features) matrix. `target` holds numbers or class
+    positions. Each of the `groupings` holds a code per row, which is -1 for a group that the model
+    lacks. `offset` is (rows,), or (rows, planes) if it differs among the planes.
+    """
+
+    features: Any
+    target: np.ndarray
+    weights: np.ndarray
+    groupings: tuple[np.ndarray, ...] = ()
+    offset: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, features: Any, tasks: np.ndarray, target: np.ndarray | None = None) -> "Design":
+        """Rows of equal weight, with one grouping. Rows that are to be predicted need no target."""
+        target = np.full(len(tasks), np.nan) if target is None else target
+        return cls(features, target, np.ones(len(tasks)), (tasks,))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.features.shape
+
+    @property
+    def tasks(self) -> np.ndarray:
+        """The first grouping, which is the only one that the multi-task methods use."""
+        return self.groupings[0]
+
+    def take(self, rows: Any) -> "Design":
+        return Design(
+            self.features[rows],
+            self.target[rows],
+            self.weights[rows],
+            tuple(codes[rows] for codes in self.groupings),
+            None if self.offset is None else self.offset[rows],
+        )
+
+    def add_offset(self, scores: np.ndarray) -> np.ndarray:
+        """`scores` are (rows, ..., planes)."""
+        if self.offset is None:
+            return scores
+        return scores + self.offset.reshape(len(scores), *[1] * (scores.ndim - 2), -1)

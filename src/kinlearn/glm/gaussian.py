@@ -1,0 +1,32 @@
+"""Numbers with normal noise, and the identity link."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from kinlearn.glm.family import Family, by_row
+
+
+class Gaussian(Family):
+    name = "gaussian"
+    has_dispersion = is_quadratic = True
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        return mean
+
+    def mean(self, scores: np.ndarray) -> np.ndarray:
+        return scores[..., 0]
+
+    def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self.gradient(target, scores)[..., 0] ** 2 / 2
+
+    def gradient(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return scores - by_row(target, scores)
+
+    def curvature(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return np.ones_like(scores)
+
+    def deviance(self, target: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return (target - predictions) ** 2
+
+    def quantile(self, level: float, scores: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        return scores[..., 0] + ndtri(level) * np.sqrt(variance)

@@ -1,0 +1,60 @@
+"""A plane for each task in a kernel's feature space: the fitted form of the kernel SVMs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kinlearn.glm.planes import Planes, nearer_plane
+from kinlearn.kernels.features import NystroemMap
+from kinlearn.kernels.functions import Kernel
+
+_BLOCK = 2**22  # kernel values held at a time
+
+
+def _blocks(n_rows: int, basis: Any) -> list[slice]:
+    step = max(_BLOCK // max(basis.shape[0], 1), 1)
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
+
+
+@dataclass(frozen=True)
+class MappedPlanes:
+    """Planes on the features of a map."""
+
+    feature_map: NystroemMap
+    planes: Planes
+
+    def scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        blocks = _blocks(len(tasks), self.feature_map.landmarks)
+        mapped = ((self.feature_map.values(features[b]), tasks[b]) for b in blocks)
+        return np.concatenate([self.planes.scores(*each) for each in mapped])
+
+
+@dataclass(frozen=True)
+class DualPlanes:
+    """Planes as sums over support vectors. `multipliers` is (support vectors, planes).
+
+    A support vector counts for `sharing` in every task, and for the rest in its own.
+    """
+
+    kernel: Kernel
+    vectors: Any
+    tasks: np.ndarray
+    multipliers: np.ndarray
+    sharing: np.ndarray
+    paired: bool
+
+    def scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        blocks = _blocks(len(tasks), self.vectors)
+        values = np.concatenate([self._values(features[b], tasks[b]) for b in blocks])
+        return nearer_plane(values) if self.paired else values
+
+    def _values(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        similarity = self.kernel.matrix(features, self.vectors)
+        similarity += 1.0
+        values = self.sharing * (similarity @ self.multipliers)
+        similarity *= tasks[:, None] == self.tasks
+        return values + (1 - self.sharing) * (similarity @ self.multipliers)
+
+
+Scorer = Planes | MappedPlanes | DualPlanes

@@ -1,0 +1,75 @@
+"""What every supervised model of a table comes down to."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from kinlearn.glm.design import Design
+from kinlearn.glm.family import Family
+from kinlearn.glm.planes import Planes
+from kinlearn.glm.variances import Variance
+from kinlearn.kernels.planes import Scorer
+from kinlearn.scoring.calibration import Calibration
+
+
+class FittedEstimator(Protocol):
+    """What a method's estimator hands over once it is fitted. Nothing else of it is read."""
+
+    def _scorer(self) -> Scorer: ...
+
+    def _variance(self) -> Variance | None: ...
+
+    def _summary(self) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """prediction = family.mean(offset + the scorer's scores, calibrated if they are a classifier's)."""
+
+    scorer: Scorer
+    family: Family
+    calibration: Calibration | None = None
+    variance: Variance | None = None
+
+    @property
+    def is_linear(self) -> bool:
+        return isinstance(self.scorer, Planes)
+
+    @property
+    def planes(self) -> Planes:
+        if not isinstance(self.scorer, Planes):
+            raise ValueError("A kernel model has no coefficients: look at its predictions.")
+        return self.scorer
+
+    def scores(self, design: Design) -> np.ndarray:
+        """(rows, planes), before calibration and the offset."""
+        scores = self.scorer.scores(design.features, design.tasks)
+        if not np.isfinite(scores).all():
+            raise ValueError("The rows have values so large that the scores overflow.")
+        return scores
+
+    def predict(self, design: Design, scores: np.ndarray | None = None) -> np.ndarray:
+        """A number per row, or a probability per row and class. Pass `scores` if they are known."""
+        scores = self.scores(design) if scores is None else scores
+        scores = scores if self.calibration is None else self.calibration.log_odds(scores)
+        return self.family.mean(design.add_offset(scores))
+
+    def interval(self, design: Design, scores: np.ndarray, coverage: float) -> list[np.ndarray]:
+        """The lower and upper ends that hold a new observation with probability `coverage`."""
+        assert self.variance is not None
+        variance, scores = (
+            self.variance.of(design.features, design.tasks),
+            design.add_offset(scores),
+        )
+        return [
+            self.family.quantile(0.5 + side * coverage / 2, scores, variance) for side in (-1, 1)
+        ]
+
+    def grown(self, n_tasks: int, n_features: int) -> "Predictor":
+        """The same predictions, with room for more tasks and features."""
+        return replace(self, scorer=self.planes.grown(n_tasks, n_features), variance=None)
+
+    def count_changes(self, old: "Predictor", tasks: np.ndarray | slice = slice(-1)) -> int:
+        """How many coefficients of these tasks, intercepts aside, are not equal to the bit."""
+        return int((self.planes.values[tasks, :, :-1] != old.planes.values[tasks, :, :-1]).sum())

@@ -1,0 +1,1 @@
+"""Choosing a model within the training rows: the table of methods, splits and tuning."""

@@ -1,0 +1,49 @@
+"""What `fit` and the comparison need to know of a method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from sklearn.base import clone
+
+from kinlearn.glm.design import Design
+from kinlearn.selection.tuning import Choice, Tuner
+
+
+class Method(ABC):
+    """A way to fit a `Design`. Its estimators follow `scoring.predictor.FittedEstimator`."""
+
+    title: str
+    estimators: tuple[type, ...]
+    families: tuple[str, ...] = ("gaussian", "binomial", "multinomial")
+    has_kernels = False
+    can_refresh = True
+    # Where it can fit a family that needs more than sums over rows, if the rows come in batches.
+    batches: Literal["anywhere", "on Dask", "nowhere"] = "anywhere"
+    # The setting that the report varies, to show what more and less sharing would do.
+    sharing_setting = "sharing"
+    sharing_values: Sequence[float] = (0.0, 0.1, 0.5, 0.9, 0.99, 0.999, 1.0)
+    needs_validation = False  # even for a number, and with nothing to compare
+
+    @abstractmethod
+    def tune(self, tuner: Tuner) -> Choice:
+        """The best settings on the tuner's folds."""
+
+    def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> tuple[Any, float | None]:
+        """The final estimator; and its validation RMSE, if intervals have to come from that."""
+        return clone(choice.estimator).fit(rows, None), None
+
+    def reason_to_skip(self, tuner: Tuner, is_batched_here: bool) -> str | None:
+        """Why `--model auto` should leave it out for these rows, if it should."""
+        return None
+
+    def settled(self, choice: Choice, rows: Design) -> Choice:
+        """The choice with any settings fixed that its estimator would tune on these rows."""
+        return choice
+
+    def with_sharing(self, estimator: Any, value: float) -> Any:
+        return clone(estimator).set_params(**{self.sharing_setting: value})
+
+    def unshared(self, choice: Choice, tuner: Tuner, pooled: bool) -> list[Choice]:
+        """Its own pooled or separate form, as a baseline, if the plain ridge does not stand for that."""
+        return []

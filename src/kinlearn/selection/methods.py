@@ -1,0 +1,35 @@
+"""The table of methods, by the names that `--model` takes."""
+
+from kinlearn.glm.family import Family
+from kinlearn.multitask import MultiTaskNPSVC, MultiTaskSVC, MultiTaskTwinSVC
+from kinlearn.selection.lasso import Lasso
+from kinlearn.selection.method import Method
+from kinlearn.selection.ridge import Ridge
+from kinlearn.selection.svm import SVM
+
+METHODS: dict[str, Method] = {
+    "npsvm": SVM("MTNPSVM", MultiTaskNPSVC),
+    "svm": SVM("RMTL", MultiTaskSVC),
+    "twin": SVM("DMTSVM", MultiTaskTwinSVC),
+    "ridge": Ridge(),
+    "lasso": Lasso(),
+}
+_AUTOMATIC = ("ridge", "npsvm")
+
+
+def candidates(model: str, kernel: str, family: Family, target: str) -> list[Method]:
+    """The methods that `--model` and `--kernel` ask for."""
+    able = [name for name, method in METHODS.items() if family.name in method.families]
+    names = [name for name in (_AUTOMATIC if model == "auto" else [model]) if name in able]
+    if not names or (kernel != "linear" and not family.has_classes):
+        raise ValueError(
+            f"The target {target!r} is a number, and the SVMs and their kernels are for "
+            f"labels: use --model {' or '.join(able)}, or --target-type label."
+        )
+    if kernel != "linear" and not any(METHODS[name].has_kernels for name in names):
+        raise ValueError(f"--model {model} is linear: use --model npsvm with a kernel.")
+    return [METHODS[name] for name in names]
+
+
+def can_refresh(estimator: object) -> bool:
+    return all(m.can_refresh for m in METHODS.values() if isinstance(estimator, m.estimators))
