@@ -10,7 +10,7 @@ from scipy import linalg
 from sklearn.metrics import r2_score, roc_auc_score
 
 import kinlearn
-from kinlearn.tabular.table import Table
+from kinlearn.tables.table import Table
 
 SEEDS = range(10)
 
@@ -25,7 +25,7 @@ def datasets():
 def encoded(model, frame):
     """The features that kinlearn made of this table, so that GPBoost gets the same."""
     rows = np.arange(len(frame))
-    variables = model.recipe.read(Table("", frame, rows), keep_case=False)
+    variables = model.recipe.read(model.schema.read(Table("", frame, rows))[1], keep_case=False)
     return model.recipe.design(variables, rows, rows)[:, 1:]
 
 

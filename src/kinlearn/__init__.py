@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from kinlearn.scoring.table_model import TableModel as TableModel
     from kinlearn.storage.models import load as load
     from kinlearn.storage.models import save as save
+    from kinlearn.transfer import LostFeatureWarning as LostFeatureWarning
     from kinlearn.transfer import MultiTaskTransferLasso as MultiTaskTransferLasso
     from kinlearn.transfer import (
         MultiTaskTransferLogisticRegression as MultiTaskTransferLogisticRegression,
@@ -60,56 +61,41 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "threads": "_base.threads",
-    "MultiTaskNPSVC": "multitask",
-    "MultiTaskRidge": "multitask",
-    "MultiTaskRidgeClassifier": "multitask",
-    "MultiTaskSVC": "multitask",
-    "MultiTaskTwinSVC": "multitask",
-    "UnseenTaskWarning": "multitask",
-    "TableModel": "scoring.table_model",
-    "FitResult": "workflows.fitting",
-    "fit": "workflows.fitting",
-    "predict": "workflows.predicting",
-    "write_predictions": "workflows.predicting",
-    "plots": "workflows.reporting",
-    "write_report": "workflows.reporting",
-    "show": "workflows.showing",
-    "demo": "workflows.demonstration",
-    "save": "storage.models",
-    "load": "storage.models",
-    "TransferLasso": "transfer",
-    "TransferLassoCV": "transfer",
-    "TransferLogisticRegression": "transfer",
-    "TransferLogisticRegressionCV": "transfer",
-    "MultiTaskTransferLasso": "transfer",
-    "MultiTaskTransferLogisticRegression": "transfer",
-    "transfer_path": "transfer",
-    "RandomFeatures": "components",
-    "RandomizedKernelPCA": "components",
-    "RandomizedKernelCCA": "components",
-    "RandomizedKernelLDA": "components",
-    "RandomizedSpectralClustering": "components",
-    "RandomizedAutoencoder": "components",
-    "RandomFeatureRidge": "components",
-    "PrivilegedFeatures": "components",
-    "rdc": "components",
-    "rdc_matrix": "components",
-    "SharedLossClassifier": "online",
-    "SharedLossRegressor": "online",
-    "SharedLossOneClass": "online",
-    "SharedLossCodeClassifier": "online",
-    "AbsoluteNorm": "online",
-    "embed": "workflows.embedding",
-    "relate": "workflows.relating",
-    "stream": "workflows.streaming",
-    "update": "workflows.updating",
-    "UpdateResult": "workflows.updating",
-    "diff": "workflows.diffing",
-    "backtest": "workflows.backtesting",
-    "BacktestResult": "workflows.backtesting",
+_EXPORTS = {
+    "_base.threads": "threads",
+    "components": (
+        "RandomFeatures RandomizedKernelPCA RandomizedKernelCCA RandomizedKernelLDA "
+        "RandomizedSpectralClustering RandomizedAutoencoder RandomFeatureRidge PrivilegedFeatures "
+        "rdc rdc_matrix"
+    ),
+    "multitask": (
+        "MultiTaskNPSVC MultiTaskRidge MultiTaskRidgeClassifier MultiTaskSVC MultiTaskTwinSVC "
+        "UnseenTaskWarning"
+    ),
+    "online": (
+        "SharedLossClassifier SharedLossRegressor SharedLossOneClass SharedLossCodeClassifier "
+        "AbsoluteNorm"
+    ),
+    "scoring.table_model": "TableModel",
+    "storage.models": "save load",
+    "transfer": (
+        "TransferLasso TransferLassoCV TransferLogisticRegression TransferLogisticRegressionCV "
+        "MultiTaskTransferLasso MultiTaskTransferLogisticRegression transfer_path "
+        "LostFeatureWarning"
+    ),
+    "workflows.backtesting": "backtest BacktestResult",
+    "workflows.demonstration": "demo",
+    "workflows.diffing": "diff",
+    "workflows.embedding": "embed",
+    "workflows.fitting": "FitResult fit",
+    "workflows.predicting": "predict write_predictions",
+    "workflows.relating": "relate",
+    "workflows.reporting": "plots write_report",
+    "workflows.showing": "show",
+    "workflows.streaming": "stream",
+    "workflows.updating": "update UpdateResult",
 }
+_HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}
 __all__ = list(_HOMES)
 
 

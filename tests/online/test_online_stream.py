@@ -18,7 +18,7 @@ from sklearn.datasets import dump_svmlight_file
 import kinlearn
 from kinlearn.cli import main
 from kinlearn.storage import svmlight
-from kinlearn.tabular.hashing import hash_words
+from kinlearn.tables.hashing import hash_words
 
 TOPICS = ["café", "machine learning", "sport"]
 

@@ -11,11 +11,11 @@ from synthetic import related_labels, shops
 
 import kinlearn
 from kinlearn.evaluation.comparison import plan_folds
+from kinlearn.scoring.stream_model import Curves
 from kinlearn.selection.splits import Splitter
-from kinlearn.storage.read import read_table
-from kinlearn.tabular.dataset import read_dataset
-from kinlearn.tabular.table import Dialect
-from kinlearn.workflows.stream_model import Curves
+from kinlearn.tables.dataset import Roles, read_dataset
+from kinlearn.tables.source import open_source
+from kinlearn.tables.table import Dialect
 
 TABLE = shops(240).select("shop", "price", "promo", "sales")
 DEARER = TABLE.with_columns(pl.col("sales") + 6 * pl.col("price") * (pl.col("shop") == "Café"))
@@ -51,8 +51,9 @@ def test_task_gains_add_up_to_the_gain_over_the_rival(fitted, figures):
 
 
 def test_sharing_curve_is_that_of_plain_refits(fitted, figures):
-    table = read_table(TABLE, [], Dialect(None, None, None))
-    data = read_dataset(table, "sales", "shop", None, [], [], None, False)
+    data = read_dataset(
+        open_source(TABLE, [], Dialect()), Roles("sales", "shop"), 0
+    ).uniform_sample()
     folds = plan_folds(Splitter(data, "random", 0))
     y = np.concatenate([data.y[fold.test] for fold in folds])
     curve, level = figures["sharing"].axes[0].lines

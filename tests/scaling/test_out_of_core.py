@@ -1,4 +1,4 @@
-"""A table read in pieces gives what it gives whole, or the same complaint."""
+"""A table read in batches gives what it gives whole, or the same complaint."""
 
 import gzip
 import json
@@ -15,16 +15,16 @@ from synthetic import shops
 
 import kinlearn
 from kinlearn.evaluation import comparison
-from kinlearn.storage import pieces
-from kinlearn.tabular import large, tallies
+from kinlearn.tables import profile, source, tallies
+from kinlearn.tables.table import Dialect
 from kinlearn.workflows import resources
 
 ROLES = {"target": "sales", "task": "shop", "compare": False}
 
 
 @pytest.fixture(autouse=True)
-def small_pieces(monkeypatch, tmp_path):
-    monkeypatch.setattr(pieces, "MOST_ROWS", 130)
+def small_batches(monkeypatch, tmp_path):
+    monkeypatch.setattr(source, "MOST_ROWS", 130)
     monkeypatch.chdir(tmp_path)
 
 
@@ -92,7 +92,7 @@ def test_ridge_and_its_predictions(write):
     data = write(gappy())
     whole, streamed = (result.model for result in both(kinlearn.fit, data, **ROLES))
     assert_same_model(whole, streamed)
-    assert set(whole.notes) < set(streamed.notes) and " 1 piece" not in streamed.notes[-1]
+    assert set(whole.notes) < set(streamed.notes) and " 1 batch" not in streamed.notes[-1]
     with warnings.catch_warnings(action="ignore"):
         expected = kinlearn.predict(whole, data)
         assert_frame_equal(kinlearn.predict(streamed, data, out_of_core=True), expected)
@@ -108,21 +108,22 @@ def test_ridge_and_its_predictions(write):
     ],
 )
 def test_labels(target, monkeypatch):
-    monkeypatch.setattr(pieces, "MOST_ROWS", 300)  # the log loss takes many passes
+    monkeypatch.setattr(source, "MOST_ROWS", 300)  # the log loss takes many passes
     data = as_csv(gappy().with_columns(sales=target).drop("day", "promo"))
     whole, streamed = both(kinlearn.fit, data, **ROLES, model="ridge")
     assert_same_model(whole.model, streamed.model, 1e-5)
 
 
 def test_a_small_table_gets_the_same_comparison(monkeypatch):
-    monkeypatch.setattr(pieces, "MOST_ROWS", 700)
+    monkeypatch.setattr(source, "MOST_ROWS", 700)
     whole, streamed = both(kinlearn.fit, as_csv(gappy(2000).drop("day")), "sales", "shop")
     assert whole.comparison.verdict == streamed.comparison.verdict
 
 
 def test_lasso_is_the_in_memory_one_at_its_settings():
     model = kinlearn.fit(as_csv(gappy()), **ROLES, model="lasso", out_of_core=True).model
-    fitted, table = model.estimator, pieces.read_table(gappy(), [], pieces.Dialect())
+    fitted = model.estimator
+    _, table = model.schema.read(source.open_source(gappy(), [], Dialect()).preview)
     X = np.column_stack(
         [
             model.task_positions(gappy()["shop"].str.to_lowercase()),
@@ -148,7 +149,7 @@ def test_update(is_label):
     assert 0 < len(streamed.diff.changes) == len(whole.diff.changes) <= 3
 
 
-def test_a_new_label_is_found_in_any_piece():
+def test_a_new_label_is_found_in_any_batch():
     old = kinlearn.fit(shops().with_columns(sales=pl.col("promo")), **ROLES, model="ridge")
     data = as_csv(shops().with_columns(sales=pl.Series(["true"] * 200 + ["maybe"] * 40)))
     with pytest.raises(ValueError, match=r"row 202.*new label"):
@@ -159,7 +160,7 @@ def test_a_new_label_is_found_in_any_piece():
 def test_embed(output):
     data, options = as_csv(gappy()), {"n_features": 40, "clusters": 3, "output": output}
     whole, streamed = both(kinlearn.embed, data, **options)
-    written = pieces.read_table(output, [], pieces.Dialect()).frame.cast(pl.Float64)
+    written = source.open_source(output, [], Dialect()).preview.frame.cast(pl.Float64)
     for frame in (written, streamed.embedding):
         np.testing.assert_allclose(frame.to_numpy(), whole.embedding.to_numpy(), atol=1e-4)
     assert streamed.cluster_sizes == whole.cluster_sizes and streamed.n_rows == 600
@@ -177,8 +178,8 @@ def test_relate():
 
 
 def test_samples_are_stated_and_the_fit_is_of_all_rows(monkeypatch):
-    monkeypatch.setattr(pieces, "MOST_ROWS", 700)
-    monkeypatch.setattr(large, "SAMPLE_ROWS", 500)
+    monkeypatch.setattr(source, "MOST_ROWS", 700)
+    monkeypatch.setattr(profile, "SAMPLE_ROWS", 500)
     monkeypatch.setattr(comparison, "COMPARISON_ROWS", 900)
     whole, streamed = both(kinlearn.fit, as_csv(gappy(3000, n_shops=100)), "sales", "shop")
     notes = " ".join(streamed.model.notes)
@@ -230,8 +231,8 @@ def test_a_fault_names_its_row_and_leaves_the_output(row, line):
     assert Path("out.parquet").read_text() == "earlier" and len(list(Path().iterdir())) == 2
 
 
-def test_pieces_share_one_date_order_and_decimal_mark():
-    """Most pieces alone would be ambiguous, and one would be read the other way."""
+def test_batches_share_one_date_order_and_decimal_mark():
+    """Most batches alone would be ambiguous, and one would be read the other way."""
     frame = shops(1500).with_columns(
         day=pl.Series(["13/02/2024"] + ["01/02/2024", "02/03/2024"] * 749 + ["05/06/2024"]),
         visitors=pl.Series(["1.234,5"] + ["1.234", "2.345"] * 749 + ["3.456"]),
@@ -244,7 +245,7 @@ def test_pieces_share_one_date_order_and_decimal_mark():
 
 
 def test_a_column_that_the_preview_finds_empty_is_still_a_number(monkeypatch):
-    monkeypatch.setattr(pieces, "_PREVIEW_PIECES", 1)
+    monkeypatch.setattr(source, "_PREVIEW_BATCHES", 1)
     late = pl.when(pl.int_range(pl.len()) > 300).then(pl.col("price", "sales"))
     with pytest.warns(UserWarning, match="no 'sales'"):
         whole, streamed = both(kinlearn.fit, as_csv(shops(600).with_columns(late)), **ROLES)
@@ -267,7 +268,7 @@ def test_folders_may_name_columns_and_must_agree():
         kinlearn.fit("table", **ROLES)
 
 
-def test_limits_hold_across_pieces(monkeypatch):
+def test_limits_hold_across_batches(monkeypatch):
     monkeypatch.setattr(tallies, "MAX_DISTINCT", 100)
     codes = pl.format("c{}", pl.int_range(pl.len()))
     assert (
@@ -287,8 +288,8 @@ def test_a_large_file_is_streamed_unless_its_model_needs_the_rows(monkeypatch):
     monkeypatch.setattr(resources, "LARGE_BYTES", 1000)
     data = as_csv(shops().with_columns(high=(pl.col("sales") > 1850).cast(int)))
     options = {"task": "shop", "compare": False}
-    assert "piece" in kinlearn.fit(data, "sales", **options).model.notes[-1]
-    assert "piece" not in kinlearn.fit(data, "high", model="svm", **options).model.notes[-1]
+    assert "batch" in kinlearn.fit(data, "sales", **options).model.notes[-1]
+    assert "batch" not in kinlearn.fit(data, "high", model="svm", **options).model.notes[-1]
     assert "MTNPSVM was not tried" in str(
         kinlearn.fit(data, "high", out_of_core=True, **options).model.notes
     )

@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from synthetic import shops
 
 import kinlearn
-from kinlearn.storage import chunks, pieces
-from kinlearn.storage.read import read_table
-from kinlearn.tabular.table import Dialect
+from kinlearn.tables import source
+from kinlearn.tables.table import Dialect
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FRAME = shops(40)
@@ -23,27 +22,27 @@ SLIPS = [b'"', b",", b"\n", b"\r", b";", b" ", b'""', b"\0", b"\xff", b"e999", b
 
 @pytest.fixture
 def path(tmp_path, monkeypatch):
-    monkeypatch.setattr(pieces, "MOST_ROWS", 12)
-    monkeypatch.setattr(chunks, "ROWS_PER_CHUNK", 7)
+    monkeypatch.setattr(source, "MOST_ROWS", 12)
+    monkeypatch.setattr(source, "STREAM_ROWS", 7)
     return tmp_path / "table"
 
 
 def whole(path, named):
-    return [read_table(path, named, Dialect())]
+    return [source.open_source(path, named, Dialect()).preview]
 
 
-def in_chunks(path, named):
-    return list(chunks.table_chunks(path, named, Dialect()))
+def streamed(path, named):
+    return list(source.stream_batches(path, named, Dialect()))
 
 
-def in_pieces(path, named):
-    table = pieces.open_pieces(path, named, Dialect(), [], False, False)
-    return [piece.read(()) for piece in table.pieces]
+def in_batches(path, named):
+    table = source.open_source(path, named, Dialect(), source.Batching())
+    return [reader.read(()) for reader in table.readers]
 
 
 def readings(path, named):
     """Each reader's numbered rows, or None where it refuses."""
-    for reader in (whole, in_chunks, in_pieces):
+    for reader in (whole, streamed, in_batches):
         try:
             tables = reader(path, named)
         except ValueError as error:
@@ -74,8 +73,8 @@ def test_any_cells_come_back(path, rows, separator, ending, quoting):
 
 @seeded(200)
 @given(content=damaged(FRAME.write_csv().encode(), [b'"'], SLIPS))
-def test_the_three_readers_agree_on_damaged_text(path, content):
-    """The whole file and its pieces go through Polars where they can, and chunks never do."""
+def test_the_three_ways_of_reading_agree_on_damaged_text(path, content):
+    """The whole file and its batches go through Polars where they can, and a stream never does."""
     path.write_bytes(content)
     first, *others = readings(path, ["sales"])
     assert others == [first, first]

@@ -14,9 +14,9 @@ from kinlearn.evaluation import baselines, metrics
 from kinlearn.evaluation.comparison import _worse_tasks
 from kinlearn.glm.design import Design
 from kinlearn.selection.splits import Splitter
-from kinlearn.storage.read import read_table
-from kinlearn.tabular.dataset import read_dataset
-from kinlearn.tabular.table import Dialect
+from kinlearn.tables.dataset import Roles, read_dataset
+from kinlearn.tables.source import open_source
+from kinlearn.tables.table import Dialect
 
 
 def table(X, y):
@@ -29,9 +29,8 @@ def labelled(frame):
 
 
 def dataset(frame):
-    return read_dataset(
-        read_table(frame, [], Dialect()), "sales", "shop", "day", [], [], None, False
-    )
+    source = open_source(frame, [], Dialect())
+    return read_dataset(source, Roles("sales", "shop", "day"), 0).uniform_sample()
 
 
 @pytest.mark.parametrize("as_labels", [False, True])

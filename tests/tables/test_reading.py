@@ -14,9 +14,8 @@ import xlsxwriter
 from synthetic import shops
 
 import kinlearn
-from kinlearn.storage import chunks
-from kinlearn.storage.read import from_bytes
-from kinlearn.tabular.table import Dialect
+from kinlearn.tables import source as sources
+from kinlearn.tables.table import Dialect
 
 FRAME = shops(120).with_columns(price=pl.when(pl.int_range(120) != 7).then("price"))
 HEADER, ROWS = FRAME.columns, FRAME.rows()
@@ -177,17 +176,17 @@ def test_ids_stay_text():
 
 
 @pytest.mark.parametrize("last", [10**6, FRAME["visitors"].max() + FRAME["visitors"].min()])
-def test_a_large_last_value_is_not_a_total(last):
-    content = f"{CLEAN}007,2024-02-01,3,True,Fruit,{last},1900\n".encode()
-    assert len(from_bytes(content, "data.csv", [], None).frame) == 121
+def test_a_large_last_value_is_not_a_total(last, tmp_path):
+    (tmp_path / "a.csv").write_bytes(f"{CLEAN}007,2024-02-01,3,True,Fruit,{last},1900\n".encode())
+    assert sources.open_source(tmp_path / "a.csv", [], Dialect()).n_lines == 121
 
 
 @pytest.mark.parametrize("n_rows", [4, 5, 6, 10])
-def test_totals_end_a_stream_wherever_its_chunks_end(n_rows, tmp_path, monkeypatch):
-    monkeypatch.setattr(chunks, "ROWS_PER_CHUNK", 5)
+def test_totals_end_a_stream_wherever_its_batches_end(n_rows, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "STREAM_ROWS", 5)
     (path := tmp_path / "data.csv").write_text("a,b\n" + "x,1\n" * n_rows + "Total,9\n\n")
     with pytest.warns(UserWarning, match=f"Row {n_rows + 2} holds totals"):
-        tables = list(chunks.table_chunks(path, [], Dialect()))
+        tables = list(sources.stream_batches(path, [], Dialect()))
     assert pl.concat(table.frame for table in tables).rows() == [("x", "1")] * n_rows
 
 
@@ -196,7 +195,7 @@ HIGH = pl.col("sales") > 1850
 
 
 @pytest.mark.parametrize(
-    ("name", "column", "doubt"),
+    ("name", "column", "warning"),
     [
         ("n", ROW + 1, "row number"),
         ("n", ROW.shuffle(0), "row number"),
@@ -208,10 +207,10 @@ HIGH = pl.col("sales") > 1850
         ("region_id", ROW % 9, None),
     ],
 )
-def test_doubtful_columns(name, column, doubt):
+def test_suspect_columns(name, column, warning):
     with warnings.catch_warnings(record=True, action="always") as caught:
         kinlearn.fit(FRAME.with_columns(column.alias(name)), "sales", "shop", compare=False)
-    assert [doubt in str(each.message) for each in caught] == [True] * bool(doubt)
+    assert [warning in str(each.message) for each in caught] == [True] * bool(warning)
 
 
 def test_a_label_under_other_names_is_a_copy():
@@ -220,7 +219,7 @@ def test_a_label_under_other_names_is_a_copy():
         kinlearn.fit(frame, "sales", model="ridge", compare=False)
 
 
-def test_a_target_that_is_a_sum_of_columns_is_doubted():
+def test_a_target_that_is_a_sum_of_columns_is_suspected():
     frame = shops().with_columns(sales=100 * pl.col("price") + pl.col("visitors"))
     comparison = kinlearn.fit(frame, "sales", "shop").comparison
     assert "all but exact" in comparison.verdict[0] and not comparison.sharing_helps

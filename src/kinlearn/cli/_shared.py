@@ -1,6 +1,7 @@
 """Options and output that several commands have in common."""
 
 import csv
+import inspect
 import json
 import math
 import os
@@ -72,7 +73,7 @@ OutOfCore = Annotated[
     bool | None,
     Option(
         "--out-of-core/--in-memory",
-        help="Read the table in pieces, or whole. By default, large ones are read in pieces.",
+        help="Read the table in batches, or whole. By default, large ones are read in batches.",
         show_default=False,
     ),
 ]
@@ -112,6 +113,13 @@ def names(lists: list[str] | None) -> list[str]:
         for name in row
         if name.strip()
     ]
+
+
+def call(function: Callable[..., Any], options: dict[str, Any], progress: Any) -> Any:
+    """Call a command's Python function with those of the command's `options` that it takes."""
+    options = options | {"compare": not options.get("no_compare"), "progress": progress}
+    given = {name: options[name] for name in inspect.signature(function).parameters}
+    return function(**given | {k: names(v) for k, v in given.items() if isinstance(v, list)})
 
 
 def console() -> "Console":

@@ -33,22 +33,5 @@ def backtest(
     from kinlearn.report.changes import print_backtest
 
     with _shared.progress_bar() as progress:
-        result = kinlearn.backtest(
-            data,
-            target,
-            task,
-            time=time,
-            batch_size=batch_size,
-            max_changes=max_changes,
-            drop=_shared.names(drop),
-            categorical=_shared.names(categorical),
-            target_type=target_type,
-            keep_case=keep_case,
-            encoding=encoding,
-            decimal=decimal,
-            date_order=date_order,
-            seed=seed,
-            report=report,
-            progress=progress,
-        )
+        result = _shared.call(kinlearn.backtest, locals(), progress)
     _shared.print_result(result.to_dict(), print_backtest, as_json, report)

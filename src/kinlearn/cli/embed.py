@@ -46,27 +46,5 @@ def embed(
     from kinlearn.report.components import print_embedding
 
     with _shared.progress_bar() as progress:
-        result = kinlearn.embed(
-            data,
-            output=output,
-            components=components,
-            clusters=clusters,
-            width=width,
-            n_features=n_features,
-            drop=_shared.names(drop),
-            categorical=_shared.names(categorical),
-            keep_case=keep_case,
-            encoding=encoding,
-            decimal=decimal,
-            date_order=date_order,
-            seed=seed,
-            save_model=save_model,
-            report=report,
-            out_of_core=out_of_core,
-            scheduler=scheduler,
-            workers=workers,
-            n_jobs=n_jobs,
-            device=device,
-            progress=progress,
-        )
+        result = _shared.call(kinlearn.embed, locals(), progress)
     _shared.print_result(result.to_dict(), print_embedding, as_json, output, save_model, report)

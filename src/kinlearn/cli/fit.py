@@ -48,28 +48,5 @@ def fit(
     from kinlearn.report import terminal
 
     with _shared.progress_bar() as progress:
-        result = kinlearn.fit(
-            data,
-            target,
-            task,
-            model=model,
-            kernel=kernel,
-            drop=_shared.names(drop),
-            categorical=_shared.names(categorical),
-            split=split,
-            target_type=target_type,
-            compare=not no_compare,
-            keep_case=keep_case,
-            encoding=encoding,
-            decimal=decimal,
-            date_order=date_order,
-            seed=seed,
-            output=output,
-            report=report,
-            out_of_core=out_of_core,
-            scheduler=scheduler,
-            workers=workers,
-            n_jobs=n_jobs,
-            progress=progress,
-        )
+        result = _shared.call(kinlearn.fit, locals(), progress)
     _shared.print_result(result.to_dict(), terminal.print_fit, as_json, output, report)

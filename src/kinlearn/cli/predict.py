@@ -36,23 +36,13 @@ def predict(
     from kinlearn.report import terminal
     from kinlearn.workflows.predicting import count_predictions
 
-    options: dict[str, Any] = {
-        "coverage": coverage,
-        "encoding": encoding,
-        "decimal": decimal,
-        "date_order": date_order,
-        "out_of_core": out_of_core,
-        "scheduler": scheduler,
-        "workers": workers,
-        "n_jobs": n_jobs,
-    }
     with _shared.progress_bar() as progress:
         if output == "-" and as_json:
-            frame = kinlearn.predict(model, data, progress=progress, **options)
+            frame = _shared.call(kinlearn.predict, locals() | {"output": None}, progress)
             result: dict[str, Any] = {**count_predictions(frame), "predictions": frame.to_dicts()}
         else:
             file: Any = sys.stdout.buffer if output == "-" else output
-            counts = kinlearn.write_predictions(model, data, file, progress=progress, **options)
+            counts = _shared.call(kinlearn.write_predictions, locals() | {"output": file}, progress)
             result = {**counts, "output": output}
     if as_json:
         _shared.print_json(result)

@@ -42,28 +42,6 @@ def relate(
     from kinlearn.report.components import print_pairs, print_views
 
     with _shared.progress_bar() as progress:
-        result = kinlearn.relate(
-            data,
-            _shared.names(x),
-            _shared.names(y),
-            components=components,
-            refine=refine,
-            n_features=n_features,
-            drop=_shared.names(drop),
-            categorical=_shared.names(categorical),
-            keep_case=keep_case,
-            encoding=encoding,
-            decimal=decimal,
-            date_order=date_order,
-            seed=seed,
-            save_model=save_model,
-            report=report,
-            out_of_core=out_of_core,
-            scheduler=scheduler,
-            workers=workers,
-            n_jobs=n_jobs,
-            device=device,
-            progress=progress,
-        )
+        result = _shared.call(kinlearn.relate, locals(), progress)
     layout = print_views if result.pairs is None else partial(print_pairs, top=top)
     _shared.print_result(result.to_dict(), layout, as_json, save_model, report)

@@ -12,9 +12,7 @@ def stream(
     data: Annotated[
         str, Argument(metavar="DATA", help="A table or an svmlight file, or - for standard input.")
     ],
-    output: Annotated[
-        str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
-    ],
+    output: _shared.ModelOutput,
     labels: Annotated[
         list[str] | None,
         Option(
@@ -31,11 +29,8 @@ def stream(
             metavar="A,B", help="Other columns to learn from: by default all, or with --text none."
         ),
     ] = None,
-    drop: Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leave out.")] = None,
-    categorical: Annotated[
-        list[str] | None,
-        Option(metavar="A,B", help="Columns of codes that only look like numbers or dates."),
-    ] = None,
+    drop: _shared.Drop = None,
+    categorical: _shared.Categorical = None,
     label_separator: Annotated[
         str | None, Option(metavar="MARK", help="What divides a list of labels, if not , ; or |.")
     ] = None,
@@ -80,29 +75,7 @@ def stream(
     from kinlearn.report import online, terminal
 
     with online.running_error() as progress:
-        result = kinlearn.stream(
-            data,
-            _shared.names(labels),
-            text=_shared.names(text),
-            columns=_shared.names(columns),
-            drop=_shared.names(drop),
-            categorical=_shared.names(categorical),
-            label_separator=label_separator,
-            norm=_shared.names(norm),
-            metric=metric,
-            update=update,
-            C=C,
-            average=average or None,
-            bits=bits,
-            encoding=encoding,
-            decimal=decimal,
-            date_order=date_order,
-            resume=resume,
-            checkpoint_every=checkpoint_every,
-            output=output,
-            report=report,
-            progress=progress,
-        )
+        result = _shared.call(kinlearn.stream, locals() | {"average": average or None}, progress)
     if as_json:
         _shared.print_json(result.to_dict() | {"output": output})
     else:

@@ -32,22 +32,5 @@ def update(
     from kinlearn.report.changes import print_update
 
     with _shared.progress_bar() as progress:
-        result = kinlearn.update(
-            model,
-            data,
-            max_changes=max_changes,
-            split=split,
-            compare=not no_compare,
-            encoding=encoding,
-            decimal=decimal,
-            date_order=date_order,
-            seed=seed,
-            output=output,
-            report=report,
-            out_of_core=out_of_core,
-            scheduler=scheduler,
-            workers=workers,
-            n_jobs=n_jobs,
-            progress=progress,
-        )
+        result = _shared.call(kinlearn.update, locals(), progress)
     _shared.print_result(result.to_dict(), print_update, as_json, output, report)

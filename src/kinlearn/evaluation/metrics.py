@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from kinlearn.glm.family import Family
-from kinlearn.tabular.dataset import Dataset
+from kinlearn.tables.sample import Sample
 
 
 def mean_task_auc(is_positive: np.ndarray, scores: np.ndarray, tasks: np.ndarray) -> float | None:
@@ -34,7 +34,7 @@ def summarise(family: Family, y: np.ndarray, predictions: np.ndarray) -> dict[st
     return scores | {"accuracy": float((predictions.argmax(axis=1) == y).mean())}
 
 
-def loss_unit(data: Dataset, rows: np.ndarray) -> tuple[str, float]:
+def loss_unit(data: Sample, rows: np.ndarray) -> tuple[str, float]:
     """The metric of gains, and what to divide row losses by: the variance turns them into R²."""
     if data.classes:
         return "log loss", 1.0

@@ -11,7 +11,7 @@ from kinlearn.evaluation.metrics import loss_unit, mean_task_auc, summarise
 from kinlearn.scoring.predictor import Predictor
 from kinlearn.selection.refits import deployed, fit_afresh, refreshed
 from kinlearn.selection.splits import Fold, Splitter
-from kinlearn.tabular.recipe import Recipe
+from kinlearn.tables.recipe import Recipe
 from kinlearn.transfer.refresh import RefreshPaths
 
 KEEP, REFRESH, ALL_DATA = "keep the old model", "refresh", "Lasso on all data"

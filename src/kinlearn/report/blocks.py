@@ -34,8 +34,3 @@ def notes(texts: Iterable[str]) -> Blocks:
 
 def verdict(sentences: Sequence[str]) -> Blocks:
     return (Line(text, "verdict" if k else "headline") for k, text in enumerate(sentences))
-
-
-def first_few(names: Sequence[str], most: int) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

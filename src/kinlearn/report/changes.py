@@ -3,9 +3,10 @@
 from collections import Counter
 from typing import Any
 
-from kinlearn.report.blocks import Blocks, Grid, Line, first_few, notes, verdict
+from kinlearn.report.blocks import Blocks, Grid, Line, notes, verdict
 from kinlearn.report.models import scores_grid
 from kinlearn.report.terminal import printer
+from kinlearn.tables.table import listing
 
 _MOST_CHANGES, _MOST_NAMES = 30, 8
 _LISTS = {
@@ -41,7 +42,7 @@ def describe_diff(result: dict[str, Any]) -> Blocks:
         )
     for key, title in _LISTS.items():
         if result[key]:
-            yield Line(f"{title}: {first_few(result[key], _MOST_NAMES)}.")
+            yield Line(f"{title}: {listing(result[key], _MOST_NAMES, str)}.")
 
 
 def _policies(comparison: dict[str, Any], changes_title: str) -> Blocks:

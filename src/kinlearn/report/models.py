@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from kinlearn.report.blocks import Blocks, Grid, Line, first_few, notes, verdict
+from kinlearn.report.blocks import Blocks, Grid, Line, notes, verdict
+from kinlearn.tables.table import listing
 
 METRICS = {
     "r2": "R²",
@@ -127,7 +128,7 @@ def _departures(departures: dict[str, list[str]], n_tasks: int) -> Blocks:
         f"{len(departures):,} of {n_tasks:,} task(s) differ from the shared model in a coefficient."
     )
     for task, names in list(departures.items())[:_MOST_FEATURES]:
-        yield Line(f"  {task} differs in {first_few(names, _MOST_VARYING)}.")
+        yield Line(f"  {task} differs in {listing(names, _MOST_VARYING, str)}.")
 
 
 def _coefficients(plane: dict[str, Any], names: list[str], has_tasks: bool) -> Grid:

@@ -9,9 +9,9 @@ import polars as pl
 from kinlearn._base.arrays import to_numpy
 from kinlearn._base.notices import Notice
 from kinlearn.scoring.row_model import RowModel
-from kinlearn.tabular.recipe import Recipe
-from kinlearn.tabular.table import Table, fold, listing
-from kinlearn.tabular.variables import Kinds
+from kinlearn.tables.recipe import Recipe
+from kinlearn.tables.schema import Kinds, Schema
+from kinlearn.tables.table import Table, fold, listing
 
 
 @dataclass(repr=False, eq=False)
@@ -23,6 +23,7 @@ class EmbeddingModel(RowModel):
     estimator: Any
     clustering: Any
     notes: list[str]
+    schema: Schema
 
     def kinds(self, table: Table | None = None) -> Kinds:
         return self.recipe.kinds()
@@ -48,6 +49,7 @@ class RelationModel(RowModel):
     keep_case: bool
     estimator: Any
     notes: list[str]
+    schema: Schema
 
     def kinds(self, table: Table | None = None) -> Kinds:
         """The first view's. The second view is optional."""

@@ -1,19 +1,21 @@
-"""What `predict` needs of a model, to apply it to a table whole or a piece at a time."""
+"""What `predict` needs of a model, to apply it to a table a batch at a time."""
 
 import polars as pl
 
 from kinlearn._base.notices import Notice, warn_of
-from kinlearn.tabular.table import Table
-from kinlearn.tabular.variables import Kinds
+from kinlearn.tables.schema import Kinds, Schema
+from kinlearn.tables.table import Table
 
 
 class RowModel:
+    schema: Schema
+
     def kinds(self, table: Table | None = None) -> Kinds:
         """The columns that it needs; and, given a table, those of its others that it would use."""
         raise NotImplementedError
 
     def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Notice]]:
-        """One row for each of the table's, and what to warn of."""
+        """One row for each of a typed table's, and what to warn of."""
         raise NotImplementedError
 
     @property
@@ -23,6 +25,8 @@ class RowModel:
 
     def apply(self, table: Table, coverage: float) -> pl.DataFrame:
         """The predictions for a table that has been read; see `kinlearn.predict`."""
-        frame, notices = self.outputs(table, coverage)
+        frame, notices = self.outputs(
+            self.schema.reading(self.kinds(table)).read(table)[1], coverage
+        )
         warn_of(notices)
         return frame

@@ -1,7 +1,7 @@
 """A fitted model of a raw table."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,10 +15,11 @@ from kinlearn.glm.variances import ValidatedVariance
 from kinlearn.scoring.calibration import Calibration
 from kinlearn.scoring.predictor import FittedEstimator, Predictor
 from kinlearn.scoring.row_model import RowModel
-from kinlearn.tabular.dataset import read_tasks, task_positions
-from kinlearn.tabular.recipe import Recipe
-from kinlearn.tabular.table import Table, listing
-from kinlearn.tabular.variables import Kinds
+from kinlearn.tables.dataset import read_tasks
+from kinlearn.tables.recipe import Recipe
+from kinlearn.tables.schema import Kinds, Schema
+from kinlearn.tables.table import Table, listing
+from kinlearn.tables.text import positions
 
 
 @dataclass(repr=False, eq=False)
@@ -41,6 +42,7 @@ class TableModel(RowModel):
     calibration: Calibration | None
     noise: float | None  # validation RMSE, where the estimator has no intervals of its own
     notes: list[str]
+    schema: Schema = field(default_factory=Schema)
 
     def __repr__(self) -> str:
         return (
@@ -73,12 +75,12 @@ class TableModel(RowModel):
         } | solve
 
     def kinds(self, table: Table | None = None) -> Kinds:
-        task: Kinds = {self.task: "category"} if self.task else {}
+        task: Kinds = {self.task: "id"} if self.task else {}
         return task | self.recipe.kinds()
 
     def task_positions(self, keys: list[str]) -> np.ndarray:
         """Positions in `tasks`, with -1 for a task that training did not have."""
-        return task_positions(self.task_keys, keys)
+        return positions(self.task_keys, keys)
 
     def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Notice]]:
         levels = read_tasks(table, self.task, self.keep_case)
@@ -88,7 +90,7 @@ class TableModel(RowModel):
         columns = self._columns(design, coverage)
         notices = self.recipe.surprises(variables)
         if self.task:
-            columns["task"] = table.column(self.task).cast(pl.String).str.strip_chars()
+            columns["task"] = table.column(self.task).str.strip_chars()
             columns["unseen_task"] = tasks < 0
             if unseen := [levels.names[code] for code in np.unique(levels.codes[tasks < 0])]:
                 after = (

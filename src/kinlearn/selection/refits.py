@@ -14,7 +14,7 @@ from kinlearn.scoring.predictor import Predictor
 from kinlearn.selection.methods import METHODS
 from kinlearn.selection.splits import Fold, Splitter
 from kinlearn.selection.tuning import Tuner, quietly
-from kinlearn.tabular.recipe import Recipe
+from kinlearn.tables.recipe import Recipe
 from kinlearn.transfer.refresh import Deployed, refresh
 
 _ABSENT = 10.0  # log odds against a class that the rows lack

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from kinlearn.glm.design import Design
-from kinlearn.tabular.dataset import Dataset, whole_tasks
-from kinlearn.tabular.recipe import Recipe
+from kinlearn.tables.recipe import Recipe
+from kinlearn.tables.sample import Sample, whole_tasks
 
 TUNING_ROWS = 40_000
 _TIME_BLOCKS = 10
@@ -23,9 +23,9 @@ def parse_split(split: str) -> tuple[str, str | None]:
 
 @dataclass(frozen=True)
 class Fold:
-    """Rows of a dataset, encoded by a recipe that has seen the training rows only."""
+    """Rows of a sample, encoded by a recipe that has seen the training rows only."""
 
-    data: Dataset
+    data: Sample
     train: np.ndarray
     test: np.ndarray
     given: Recipe | None = None  # a deployed model's recipe, learned from earlier rows
@@ -51,7 +51,7 @@ class Fold:
 class Splitter:
     """`kind` is "random" (within each task), "time" or "new-tasks"."""
 
-    data: Dataset
+    data: Sample
     kind: str
     seed: int
     recipe: Recipe | None = None

@@ -15,7 +15,7 @@ from kinlearn._base.notices import UnseenTaskWarning
 from kinlearn._base.threads import blas_threads
 from kinlearn.scoring.calibration import Calibration, per_class
 from kinlearn.selection.splits import TUNING_ROWS, Fold, Splitter
-from kinlearn.tabular.recipe import Recipe
+from kinlearn.tables.recipe import Recipe
 
 EXACT_KERNEL_ROWS = 3000
 # Past this many classes × features, one fold is validated if it holds out enough rows.

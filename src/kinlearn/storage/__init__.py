@@ -1,1 +1,1 @@
-"""Files: reading and writing tables, and saving and loading models."""
+"""Model files, and their migrations."""

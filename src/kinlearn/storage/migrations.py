@@ -15,8 +15,40 @@ def _add_variance(refreshed: Saved) -> None:
     refreshed["state"]["variance_"] = None
 
 
+def _schema(columns: dict[str, tuple[str, str | None]]) -> Saved:
+    pairs = [
+        [name, {"class": "ColumnType", "state": {"kind": kind, "convention": convention}}]
+        for name, (kind, convention) in columns.items()
+    ]
+    return {"class": "Schema", "state": {"columns": {"dict": pairs}}}
+
+
+def _add_schema(model: Saved) -> None:
+    """Format 1 did not record how the columns were written, so each new file has to show it."""
+    parts = (each["state"] for each in _objects(model) if "part" in each["state"])
+    kinds = {part["column"]: part["part"] for part in parts}
+    model["state"]["schema"] = _schema(
+        {n: (kind if kind in ("number", "category") else "date", None) for n, kind in kinds.items()}
+    )
+
+
+def _move_conventions(recipe: Saved) -> None:
+    """A stream's one decimal mark and date order become each column's own."""
+    state = recipe["state"]
+    by_kind = {"number": state.pop("decimal"), "date": state.pop("date_order")}
+    state["schema"] = _schema({n: (kind, by_kind.get(kind)) for n, kind in state["kinds"]["dict"]})
+
+
 # MIGRATIONS[version][class name] turns an object of that version into one of the next.
-MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {1: {"RefreshedModel": _add_variance}}
+MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
+    1: {
+        "RefreshedModel": _add_variance,
+        "TableModel": _add_schema,
+        "EmbeddingModel": _add_schema,
+        "RelationModel": _add_schema,
+        "StreamRecipe": _move_conventions,
+    }
+}
 FORMAT_VERSION = max(MIGRATIONS) + 1
 
 

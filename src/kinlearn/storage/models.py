@@ -12,11 +12,11 @@ import numpy as np
 from scipy import sparse
 
 import kinlearn
+from kinlearn._base.files import PathLike, check_output, replacing
 from kinlearn._base.memory import require_memory
-from kinlearn.storage.atomic import PathLike, check_output, replacing
 from kinlearn.storage.formats import OPTIONAL_FIELDS, class_named, fields_of
 from kinlearn.storage.migrations import FORMAT_VERSION, migrate
-from kinlearn.storage.write import TABLE_SUFFIXES
+from kinlearn.tables.write import TABLE_SUFFIXES
 
 _ENTRY = "kinlearn"
 _MEMORY_PER_JSON_BYTE = 20
@@ -26,8 +26,10 @@ _DAMAGE = (
 )  # fmt: skip
 
 
-def check_model_output(path: PathLike, inputs: Iterable[object]) -> None:
-    """As `check_output`, and a slip of the hand must not put a model in a table's place."""
+def check_model_output(path: PathLike | None, inputs: Iterable[object]) -> None:
+    """As `check_output`. A table's name is refused too, so that a slip cannot replace a table."""
+    if path is None:
+        return
     check_output(path, inputs)
     if os.fspath(path).lower().endswith(TABLE_SUFFIXES):
         raise ValueError(f"{path} is a table's name: give the model one like model.npz.")

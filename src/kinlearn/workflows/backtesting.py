@@ -2,22 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
 from kinlearn.evaluation.policies import History, PolicyComparison, replay
 from kinlearn.selection.splits import Splitter
-from kinlearn.storage.atomic import PathLike
-from kinlearn.storage.read import read_table
-from kinlearn.tabular.dataset import read_dataset
-from kinlearn.tabular.table import Dialect
+from kinlearn.tables.dataset import Roles, read_dataset
+from kinlearn.tables.source import open_source
+from kinlearn.tables.table import Dialect
 from kinlearn.workflows._options import as_list, check_seed
 from kinlearn.workflows.fitting import as_plain
-from kinlearn.workflows.reporting import check_report, write_report
+from kinlearn.workflows.reporting import check_report, finish
 
 DEFAULT_BATCHES, FEWEST_BATCHES, MOST_BATCHES = 10, 4, 200
 
@@ -43,6 +44,11 @@ class BacktestResult:
             "comparison": as_plain(self.comparison),
             "steps": self.steps.to_dicts(),
         }
+
+    def _page(self, pages: ModuleType) -> Any:
+        return pages.backtest_page(
+            self.to_dict(), self.steps, self.history, self.target, self.classes, self.tasks
+        )
 
 
 def backtest(
@@ -78,30 +84,28 @@ def backtest(
         if value is not None:
             check_count(name, value, least)
     check_report(report, [data])
-    drop, categorical = [*as_list(drop), *([time] if time else [])], as_list(categorical)
-    named = [name for name in (target, task, *drop, *categorical) if name]
-    table = read_table(data, named, Dialect(encoding, decimal, date_order))
-    dataset = read_dataset(table, target, task, time, drop, categorical, target_type, keep_case)
-    splitter, rows = Splitter(dataset, "random", check_seed(seed)), np.arange(len(dataset.y))
+    drop = [*as_list(drop), *([time] if time else [])]
+    roles = Roles(target, task, time, drop, as_list(categorical), target_type, keep_case)
+    source = open_source(data, roles.named, Dialect(encoding, decimal, date_order))
+    dataset = read_dataset(source, roles, check_seed(seed))
+    sample = dataset.uniform_sample()
+    splitter, rows = Splitter(sample, "random", seed), np.arange(len(sample.y))
     if batch_size is None:
         numbers = splitter.time_blocks(rows, DEFAULT_BATCHES)
     else:
-        numbers = (
-            rows if dataset.time is None else np.argsort(np.argsort(dataset.time, kind="stable"))
-        ) // batch_size
+        ranks = rows if sample.time is None else np.argsort(np.argsort(sample.time, kind="stable"))
+        numbers = ranks // batch_size
     count = len(np.unique(numbers))
     if not FEWEST_BATCHES <= count <= MOST_BATCHES:
         raise ValueError(
-            f"{table.name} gives {count:,} batch(es), and a backtest needs from {FEWEST_BATCHES} to "
+            f"{source.name} gives {count:,} batch(es), and a backtest needs from {FEWEST_BATCHES} to "
             f"{MOST_BATCHES}: choose another --batch-size."
         )
     batches = [rows[numbers == number] for number in np.unique(numbers)]
     meter = Progress(progress, count - 1)
     comparison, steps, history = replay(splitter, batches, max_changes, meter)
     frame = pl.DataFrame(steps, infer_schema_length=None)
-    names = dataset.target, dataset.classes, dataset.tasks.names
-    result = BacktestResult(count, comparison, frame, dataset.notes, history, *names)
-    if report is not None:
-        write_report(result, report)
-    meter.finish()
+    names = sample.target, sample.classes, sample.tasks.names
+    result = BacktestResult(count, comparison, frame, dataset.profile.notes, history, *names)
+    finish(result, None, report, meter)
     return result

@@ -10,10 +10,10 @@ from typing import Any
 
 import polars as pl
 
+from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener
 from kinlearn.selection.methods import can_refresh
-from kinlearn.storage.atomic import PathLike
-from kinlearn.storage.write import write_table
+from kinlearn.tables.write import write_table
 from kinlearn.workflows.fitting import FitResult, fit
 from kinlearn.workflows.predicting import predict
 from kinlearn.workflows.reporting import write_report

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from kinlearn.scoring.coefficients import INTERCEPT, coefficients, plane_titles
 from kinlearn.scoring.table_model import TableModel
 from kinlearn.workflows.predicting import open_fitted
-from kinlearn.workflows.showing import coefficients, plane_titles
 
 SHARED = "(shared)"
 
@@ -63,7 +63,7 @@ def diff(old: Any, new: Any) -> Diff:
     was, now = (_aligned(model, list(tasks), features) for model in (before, after))
     spread = dict(zip(old_names, before.recipe.spread, strict=True))
     spread |= dict(zip(new_names, after.recipe.spread, strict=True))
-    names, labels = [*features, "(intercept)"], list(tasks.values())
+    names, labels = [*features, INTERCEPT], list(tasks.values())
 
     def listed(places: np.ndarray) -> list[Change]:
         found = []

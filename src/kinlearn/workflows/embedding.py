@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from kinlearn._base.batches import Batches
+from kinlearn._base.files import PathLike
 from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count, check_number
@@ -16,12 +18,11 @@ from kinlearn.components import RandomizedKernelPCA, RandomizedSpectralClusterin
 from kinlearn.components._spectral import KMEANS_ROWS
 from kinlearn.kernels.width import median_gamma
 from kinlearn.scoring.components import EmbeddingModel
-from kinlearn.storage.atomic import PathLike, check_output
-from kinlearn.storage.models import check_model_output, save
-from kinlearn.storage.write import check_table_name, write_table
-from kinlearn.tabular.columns import Columns
-from kinlearn.tabular.large import LargeTable
-from kinlearn.tabular.table import Dialect
+from kinlearn.storage.models import check_model_output
+from kinlearn.tables.profile import TableProfile
+from kinlearn.tables.recipe import Recipe
+from kinlearn.tables.table import Dialect
+from kinlearn.tables.write import check_table_output, write_table
 from kinlearn.workflows._options import (
     as_list,
     check_components,
@@ -30,8 +31,8 @@ from kinlearn.workflows._options import (
     on_device,
 )
 from kinlearn.workflows.predicting import predict
-from kinlearn.workflows.reporting import check_report, write_report
-from kinlearn.workflows.resources import Resources
+from kinlearn.workflows.reporting import check_report, finish
+from kinlearn.workflows.resources import Resources, announce_reading
 
 _SAMPLE_ROWS = 5000
 
@@ -61,6 +62,9 @@ class EmbedResult:
             "cluster_sizes": self.cluster_sizes,
             "notes": self.model.notes,
         }
+
+    def _page(self, pages: ModuleType) -> Any:
+        return pages.embed_page(self.to_dict(), self.sample)
 
 
 def embed(
@@ -97,7 +101,8 @@ def embed(
         check_count("--clusters", clusters, 2)
     check_number("--width", width, 1e-6, 1e6)
     check_seed(seed)
-    _check_outputs(data, output, save_model)
+    check_table_output(output, [data])
+    check_model_output(save_model, [data])
     check_report(report, [data, output, save_model])
     resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 4)
     check_device(device, resources)
@@ -105,10 +110,11 @@ def embed(
     dialect = Dialect(encoding, decimal, date_order)
     with resources.running(data, meter):
         source = resources.open(data, [*drop, *categorical], dialect, drop)
-        if isinstance(source, LargeTable):
-            meter.begin("Reading the table in pieces")
-        columns = Columns.read(source, source.preview.others(drop), categorical, keep_case, seed)
-        recipe, n_rows = columns.recipe(list(columns.kinds)), columns.n_rows
+        announce_reading(source, meter)
+        profile = TableProfile.of_columns(
+            source, source.preview.others(drop), categorical, keep_case, seed
+        )
+        recipe, n_rows = Recipe.from_tallies(profile.tallies), profile.n_rows
         if not recipe.encodings:
             raise ValueError(
                 f"{source.name} has no column of numbers, dates or categories that varies."
@@ -120,7 +126,7 @@ def embed(
 
         meter.plan(2 + bool(clusters))
         meter.begin("Finding components")
-        X = columns.features(recipe)
+        X = profile.features(recipe)
         gamma = median_gamma(X, np.random.default_rng(seed)) / width**2
         settings: dict[str, Any] = {"n_features": n_features, "gamma": gamma, "random_state": seed}
         X = on_device(X, device)
@@ -129,19 +135,19 @@ def embed(
             meter.begin("Finding clusters")
             clustering = RandomizedSpectralClustering(clusters, **settings).fit(X)
         meter.begin("Embedding the rows")
-        notes = [*columns.notes, *recipe.describe(columns.kinds), *columns.reading_notes(recipe)]
+        notes = [
+            *profile.notes,
+            *recipe.describe(profile.schema.kinds),
+            *profile.batch_notes(recipe),
+        ]
         if clusters is not None and n_rows > KMEANS_ROWS:
             notes.append(f"The clusters' centres are those of a sample of {KMEANS_ROWS:,} rows.")
-        model = EmbeddingModel(recipe, keep_case, estimator, clustering, notes)
+        model = EmbeddingModel(recipe, keep_case, estimator, clustering, notes, profile.schema)
         again = partial(
             predict, model, data, encoding=encoding, decimal=decimal, date_order=date_order
         )
         result = _embed_rows(model, X, output, again)
-    if save_model is not None:
-        save(model, save_model)
-    if report is not None:
-        write_report(result, report)
-    meter.finish()
+    finish(result, save_model, report, meter)
     return result
 
 
@@ -149,7 +155,7 @@ def _embed_rows(
     model: EmbeddingModel, X: Any, output: PathLike | None, again: Callable[[], pl.DataFrame]
 ) -> EmbedResult:
     is_large, n_rows = isinstance(X, PartitionedArray), X.shape[0]
-    parts = (
+    batches = (
         X.map(model.describe_rows, None).batches
         if is_large
         else Batches.of([X]).map(model.describe_rows)
@@ -158,7 +164,7 @@ def _embed_rows(
 
     def frames() -> Iterator[pl.DataFrame]:
         start = 0
-        for frame in (frame for frame in parts if frame is not None):
+        for frame in (frame for frame in batches if frame is not None):
             if len(sizes):
                 sizes[:] += np.bincount(frame["cluster"].to_numpy() - 1, minlength=len(sizes))
             draws = row_draws(0, start, len(frame))
@@ -171,11 +177,3 @@ def _embed_rows(
         write_table(frames() if held is None else held, output)
     all_rows = again if held is None else held.clone
     return EmbedResult(model, n_rows, sizes.tolist() or None, pl.concat(samples), all_rows)
-
-
-def _check_outputs(data: Any, output: PathLike | None, save_model: PathLike | None) -> None:
-    if output is not None:
-        check_output(output, [data])
-        check_table_name(output)
-    if save_model is not None:  # its name is no table's, so it cannot be the output's
-        check_model_output(save_model, [data])

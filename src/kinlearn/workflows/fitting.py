@@ -1,12 +1,15 @@
 """`kinlearn fit`: from a raw table to a tuned model and an honest comparison."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import dataclass, is_dataclass
+from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kinlearn._base.differences import Difference
+from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_choice
 from kinlearn.evaluation import comparison
@@ -16,18 +19,15 @@ from kinlearn.scoring.table_model import TableModel
 from kinlearn.selection.methods import METHODS, candidates
 from kinlearn.selection.splits import Splitter, parse_split
 from kinlearn.selection.tuning import Tuner, tuning_rows
-from kinlearn.storage.atomic import PathLike
-from kinlearn.storage.models import check_model_output, save
-from kinlearn.storage.read import read_table
-from kinlearn.tabular.dataset import Dataset, has_numeric_target, read_dataset
-from kinlearn.tabular.large import LargeTable
-from kinlearn.tabular.large_dataset import LargeDataset, read_large_dataset
-from kinlearn.tabular.recipe import Recipe
-from kinlearn.tabular.table import Dialect, Table
-from kinlearn.tabular.text import Levels
+from kinlearn.storage.models import check_model_output
+from kinlearn.tables.dataset import Dataset, Roles, read_dataset
+from kinlearn.tables.recipe import Recipe
+from kinlearn.tables.sample import Sample
+from kinlearn.tables.source import open_source
+from kinlearn.tables.table import Dialect
 from kinlearn.workflows._options import as_list, check_seed
-from kinlearn.workflows.reporting import check_report, write_report
-from kinlearn.workflows.resources import Resources
+from kinlearn.workflows.reporting import check_report, finish
+from kinlearn.workflows.resources import Resources, announce_reading
 
 _FEWEST_NEW_TASKS = 4
 
@@ -42,6 +42,9 @@ class FitResult:
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn fit --json` prints."""
         return self.model.overview() | {"comparison": as_plain(self.comparison)}
+
+    def _page(self, pages: ModuleType) -> Any:
+        return pages.fit_page(self.to_dict(), self.model, self.comparison)
 
 
 def as_plain(value: Any) -> Any:
@@ -87,35 +90,24 @@ def fit(
     check_choice("--kernel", kernel, KERNELS)
     kind, time = parse_split(split)
     check_seed(seed)
-    if output is not None:
-        check_model_output(output, [data])
+    check_model_output(output, [data])
     check_report(report, [data, output])
     resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 2)
-    drop, categorical = as_list(drop), as_list(categorical)
-    named = [name for name in (target, task, time, *drop, *categorical) if name]
+    roles = Roles(target, task, time, as_list(drop), as_list(categorical), target_type, keep_case)
     dialect = Dialect(encoding, decimal, date_order)
-    reading = (target, task, time, drop, categorical, target_type, keep_case)
     with resources.running(data, meter):
-        source = resources.open(data, named, dialect, [task, target, *drop])
-        rows: Dataset | LargeDataset | None = None
-        if isinstance(source, LargeTable):
-            meter.begin("Reading the table in pieces")
-            # A numeric target may yet turn out to have two values, which only the census can tell.
-            is_number = has_numeric_target(source.preview, target, target_type)
-            if not _needs_memory(not is_number, model, kernel, resources, data):
-                rows = read_large_dataset(source, *reading, seed)
-            if rows is None or _needs_memory(bool(rows.classes), model, kernel, resources, data):
-                source, rows = read_table(data, named, dialect), None
-        if rows is None:
-            assert isinstance(source, Table)
-            rows = read_dataset(source, *reading)
-        settings = _Settings(model, kernel, kind, compare, keep_case, seed, resources.on_dask)
-        result = _fit(rows, source.name, settings, meter)
-    if output is not None:
-        save(result.model, output)
-    if report is not None:
-        write_report(result, report)
-    meter.finish()
+        source = resources.open(data, roles.named, dialect, [task, target, *roles.drop])
+        needs_memory = partial(_needs_memory, model, kernel, resources, data)
+        if not source.is_whole and needs_memory(roles.target_kind(source.preview) != "number"):
+            source = open_source(data, roles.named, dialect)
+        announce_reading(source, meter)
+        dataset = read_dataset(source, roles, seed)
+        # A numeric target with only two values holds labels, which the preview could not tell.
+        if not source.is_whole and needs_memory(bool(dataset.classes)):
+            dataset = read_dataset(open_source(data, roles.named, dialect), roles, seed)
+        settings = _Settings(model, kernel, kind, compare, seed, resources.on_dask)
+        result = _fit(dataset, settings, meter)
+    finish(result, output, report, meter)
     return result
 
 
@@ -124,13 +116,12 @@ class _Settings(NamedTuple):
     kernel: str
     split: str
     compare: bool
-    keep_case: bool
     seed: int
     on_dask: bool
 
 
 def _needs_memory(
-    has_labels: bool, model: str, kernel: str, resources: Resources, data: Any
+    model: str, kernel: str, resources: Resources, data: Any, has_labels: bool
 ) -> bool:
     """Whether to read a large table whole after all, as this model needs more than sums over rows."""
     batches = METHODS[model].batches if model in METHODS else "anywhere"
@@ -156,15 +147,12 @@ def _needs_memory(
     return False
 
 
-def _fit(
-    rows: Dataset | LargeDataset, name: str, settings: _Settings, meter: Progress
-) -> FitResult:
-    """The model of all `rows`. Of a large table, tuning and the comparison see a sample."""
-    model, kernel, kind, compare, keep_case, seed, _ = settings
-    tallies, task_rows = rows.tallies, rows.task_rows
-    recipe = Recipe.from_tallies(tallies)
-    notes = rows.notes + recipe.describe(each.column for each in tallies)
-    sample = rows if isinstance(rows, Dataset) else _sample(rows, settings)
+def _fit(dataset: Dataset, settings: _Settings, meter: Progress) -> FitResult:
+    """The model of all the rows. Of a large table, tuning and the comparison see a sample."""
+    model, kernel, kind, compare, seed, on_dask = settings
+    profile, name = dataset.profile, dataset.profile.source.name
+    recipe, sample = Recipe.from_tallies(dataset.tallies), _sample(dataset, settings)
+    notes = profile.notes + recipe.describe(dataset.features)
     methods = candidates(model, kernel, sample.family, sample.target)
     splitter = Splitter(sample, kind, seed)
     _check_split(splitter, name)
@@ -172,7 +160,7 @@ def _fit(
         raise ValueError(f"{name} has no column that varies, besides the target, to learn from.")
     tuner = Tuner(splitter, np.arange(len(sample.y)), meter.tick, kernel)
     for method in methods[1:]:
-        if reason := method.reason_to_skip(tuner, sample is not rows and not settings.on_dask):
+        if reason := method.reason_to_skip(tuner, not (profile.source.is_whole or on_dask)):
             methods.remove(method)
             notes.append(f"{method.title} was not tried, as {reason}.")
 
@@ -184,9 +172,9 @@ def _fit(
         choices.append((method, method.tune(tuner)))
     method, choice = min(choices, key=lambda pair: pair[1].loss)
     meter.begin("Fitting on all rows")
-    estimator, noise = method.fit(choice, rows.design(recipe), tuner)
+    estimator, noise = method.fit(choice, dataset.design(recipe), tuner)
 
-    n_rows, n_sampled = int(task_rows.sum()), len(sample.y)
+    n_rows, n_sampled = profile.n_rows, len(sample.y)
     if n_rows > (most := min(tuning_rows(kernel), n_sampled)) and sample.classes:
         notes.append(f"Tuning used a sample of up to {most:,} rows.")
     if folds and n_rows > (most := min(comparison.COMPARISON_ROWS, n_sampled)):
@@ -195,30 +183,22 @@ def _fit(
         notes.append("The last value is that of the latest sampled row, which may be older.")
     if compare and not folds:
         notes.append(f"No comparison: it needs at least {comparison.FEWEST_ROWS} rows.")
-    if isinstance(rows, LargeDataset):
-        notes += rows.census.notes(recipe)
+    notes += profile.batch_notes(recipe)
     fitted = TableModel(
-        sample.target, sample.task, rows.tasks.names, rows.tasks.keys, task_rows,
-        sample.classes, keep_case, recipe, estimator, choice.calibration, noise, notes,
+        sample.target, sample.task, dataset.tasks.names, dataset.tasks.keys, dataset.task_rows,
+        sample.classes, profile.keep_case, recipe, estimator, choice.calibration, noise, notes,
+        profile.schema,
     )  # fmt: skip
     compared = comparison.compare(splitter, folds, methods, kernel, meter) if folds else None
     return FitResult(fitted, compared)
 
 
-def _sample(rows: LargeDataset, settings: _Settings) -> Dataset:
-    """With only the tasks that it has, so that the baselines need no room for the others."""
-    if (
-        settings.compare
-        or rows.classes
-        or (settings.model in METHODS and METHODS[settings.model].needs_validation)
-        or settings.split == "new-tasks"
-    ):
-        sample = rows.whole_tasks(comparison.COMPARISON_ROWS, settings.seed)
-    else:  # there is nothing to tune
-        sample = rows.uniform_sample()
-    present, codes = np.unique(sample.tasks.codes, return_inverse=True)
-    keys, names = ([values[k] for k in present] for values in sample.tasks[1:3])
-    return replace(sample, tasks=Levels(codes, keys, names, []))
+def _sample(dataset: Dataset, settings: _Settings) -> Sample:
+    method = METHODS.get(settings.model)
+    is_tuned = dataset.classes or (method and method.needs_validation)
+    if settings.compare or is_tuned or settings.split == "new-tasks":
+        return dataset.whole_tasks(comparison.COMPARISON_ROWS).with_own_tasks()
+    return dataset.uniform_sample().with_own_tasks()
 
 
 def _check_split(splitter: Splitter, name: str) -> None:

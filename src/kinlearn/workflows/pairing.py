@@ -8,27 +8,27 @@ from scipy import stats
 
 from kinlearn._base.progress import Progress
 from kinlearn.components import rdc, rdc_matrix
-from kinlearn.tabular.columns import Columns
-from kinlearn.tabular.recipe import CategoryEncoding
-from kinlearn.tabular.table import listing
-from kinlearn.tabular.tallies import level_tally
-from kinlearn.tabular.text import MISSING, Levels
-from kinlearn.tabular.variables import Variable, variables_of
+from kinlearn.tables.profile import TableProfile
+from kinlearn.tables.recipe import CategoryEncoding
+from kinlearn.tables.table import listing
+from kinlearn.tables.tallies import level_tally
+from kinlearn.tables.text import MISSING, Levels
+from kinlearn.tables.variables import Variable
 
 MAX_PAIRED_COLUMNS = 1000
 _FEWEST_ROWS, _MOST_ROWS = 10, 50_000
 
 
 def rank_pairs(
-    source: Columns, seed: int, meter: Progress
+    profile: TableProfile, seed: int, meter: Progress
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """Every pair, strongest first, and notes. Each is judged on the rows that have both values."""
-    table, variables = source.sample, variables_of(source.sample, source.kinds, source.keep_case)
+    table, variables = profile.sample, profile.variables
     n_rows, notes = table.frame.height, []
     if n_rows < _FEWEST_ROWS:
         raise ValueError(f"{table.name} has {n_rows} row(s); ranking pairs needs {_FEWEST_ROWS}.")
     rows = np.random.default_rng(seed).choice(n_rows, min(n_rows, _MOST_ROWS), replace=False)
-    if len(rows) < source.n_rows:
+    if len(rows) < profile.n_rows:
         notes.append(f"The ranking used a sample of {len(rows):,} rows.")
     read = {
         v.column: _numbers(v, rows) for v in variables if v.part in ("number", "category", "days")

@@ -9,16 +9,16 @@ from typing import Any, BinaryIO, Protocol, runtime_checkable
 import polars as pl
 
 from kinlearn._base.batches import Batches
+from kinlearn._base.files import PathLike
 from kinlearn._base.notices import Notice, merge_notices, warn_of
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_number
 from kinlearn.scoring.row_model import RowModel
 from kinlearn.scoring.table_model import TableModel
-from kinlearn.storage.atomic import PathLike, check_output
 from kinlearn.storage.models import load
-from kinlearn.storage.sources import is_path
-from kinlearn.storage.write import check_table_name, write_csv, write_table
-from kinlearn.tabular.table import Dialect, Table
+from kinlearn.tables.inputs import is_path
+from kinlearn.tables.table import Dialect, Table
+from kinlearn.tables.write import check_table_output, write_csv, write_table
 from kinlearn.workflows.resources import Resources
 
 
@@ -74,8 +74,7 @@ def predict(
     `score` and a `probability_<label>` for each label; then `task` and `unseen_task`.
     For more predictions than memory holds, use `write_predictions`.
     """
-    if output is not None:
-        _check_output(output, model, data)
+    check_table_output(output, [model, data])
     resources = Resources(out_of_core, scheduler, workers, n_jobs)
     dialect = Dialect(encoding, decimal, date_order)
     with _predictions(model, data, coverage, dialect, resources, progress) as frames:
@@ -105,7 +104,7 @@ def write_predictions(
     Returns `n_rows` and `n_unseen_task_rows`.
     """
     if is_path(output):
-        _check_output(output, model, data)
+        check_table_output(output, [model, data])
     resources = Resources(out_of_core, scheduler, workers, n_jobs)
     dialect, totals = Dialect(encoding, decimal, date_order), count_predictions(pl.DataFrame())
 
@@ -123,11 +122,6 @@ def write_predictions(
 def count_predictions(frame: pl.DataFrame) -> dict[str, int]:
     unseen = frame["unseen_task"].sum() if "unseen_task" in frame.columns else 0
     return {"n_rows": len(frame), "n_unseen_task_rows": int(unseen)}
-
-
-def _check_output(output: Any, model: Any, data: Any) -> None:
-    check_output(output, [model, data])
-    check_table_name(output)
 
 
 @contextmanager
@@ -149,16 +143,17 @@ def _predictions(
     with resources.running(data, meter):
         if isinstance(fitted, ReadsSources):
             yield fitted.answers(data, dialect)
-        elif isinstance(source := resources.open(data, fitted.columns, dialect, [task]), Table):
-            yield _outputs(fitted, coverage, Batches.of([source]))
         else:
-            meter.begin("Predicting")
-            yield _outputs(fitted, coverage, source.typed(fitted.kinds(source.preview)))
+            source = resources.open(data, fitted.columns, dialect, [task])
+            if not source.is_whole:
+                meter.begin("Predicting")
+            *_, tables = source.read(fitted.schema.reading(fitted.kinds(source.preview)))
+            yield _outputs(fitted, coverage, tables)
     meter.finish()
 
 
 def _outputs(model: RowModel, coverage: float, tables: Batches[Table]) -> Iterator[pl.DataFrame]:
-    """The pieces' outputs in order, and after the last, each warning once."""
+    """The batches' outputs in order, and after the last, each warning once."""
     notes: dict[str, None] = {}
     notices: list[Notice] = []
     for frame, more_notices, more_notes in tables.map(partial(_apply, model, coverage)):

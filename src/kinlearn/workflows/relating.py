@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
 from kinlearn.components import RandomizedKernelCCA
 from kinlearn.scoring.components import RelationModel
-from kinlearn.storage.atomic import PathLike
-from kinlearn.storage.models import check_model_output, save
-from kinlearn.tabular.columns import Columns
-from kinlearn.tabular.large import LargeTable
-from kinlearn.tabular.recipe import Recipe
-from kinlearn.tabular.table import Dialect, Table, fold, listing
+from kinlearn.storage.models import check_model_output
+from kinlearn.tables.profile import TableProfile
+from kinlearn.tables.recipe import Recipe
+from kinlearn.tables.table import Dialect, Table, fold, listing
 from kinlearn.workflows._options import (
     as_list,
     check_components,
@@ -26,8 +26,8 @@ from kinlearn.workflows._options import (
     on_device,
 )
 from kinlearn.workflows.pairing import rank_pairs
-from kinlearn.workflows.reporting import check_report, write_report
-from kinlearn.workflows.resources import Resources
+from kinlearn.workflows.reporting import check_report, finish
+from kinlearn.workflows.resources import Resources, announce_reading
 
 _FEWEST_ROWS, _MOST_HELD_OUT, _MOST_VARIATES = 30, 10_000, 5000
 
@@ -49,6 +49,9 @@ class RelateResult:
         return {
             name: value for name, value in vars(self).items() if name not in ("model", "variates")
         }
+
+    def _page(self, pages: ModuleType) -> Any:
+        return pages.relate_page(self.to_dict(), self.variates)
 
 
 def relate(
@@ -87,10 +90,9 @@ def relate(
     check_components(components, n_features)
     check_count("--refine", refine, 0)
     check_seed(seed)
-    if save_model is not None:
-        if not x:
-            raise ValueError("--save-model needs --x and --y: a ranking of pairs is not a model.")
-        check_model_output(save_model, [data])
+    if save_model is not None and not x:
+        raise ValueError("--save-model needs --x and --y: a ranking of pairs is not a model.")
+    check_model_output(save_model, [data])
     check_report(report, [data, save_model])
     resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 3)
     if device is not None and not x:
@@ -108,23 +110,18 @@ def relate(
                 raise ValueError(
                     f"--x and --y both have {listing(both)}, which would match itself."
                 )
-        if isinstance(source, LargeTable):
-            meter.begin("Reading the table in pieces")
-        columns = Columns.read(source, x + y or names, categorical, keep_case, seed)
+        announce_reading(source, meter)
+        profile = TableProfile.of_columns(source, x + y or names, categorical, keep_case, seed)
         meter.plan(2)
         if x:
             estimator = RandomizedKernelCCA(
                 components, n_features=n_features, refine=refine, random_state=seed
             )
-            result = _relate_views(columns, [x, y], estimator, device, meter)
+            result = _relate_views(profile, [x, y], estimator, device, meter)
         else:
-            pairs, more = rank_pairs(columns, seed, meter)
-            result = RelateResult(columns.n_rows, [*columns.notes, *more], pairs)
-    if save_model is not None:
-        save(result.model, save_model)
-    if report is not None:
-        write_report(result, report)
-    meter.finish()
+            pairs, more = rank_pairs(profile, seed, meter)
+            result = RelateResult(profile.n_rows, [*profile.notes, *more], pairs)
+    finish(result, save_model, report, meter)
     return result
 
 
@@ -143,49 +140,51 @@ def _matching(table: Table, names: list[str], option: str, patterns: list[str]) 
 
 
 def _relate_views(
-    columns: Columns,
+    profile: TableProfile,
     views: list[list[str]],
     estimator: RandomizedKernelCCA,
     device: str | None,
     meter: Progress,
 ) -> RelateResult:
-    name, n_rows, seed = columns.sample.name, columns.n_rows, estimator.random_state
+    name, n_rows, seed = profile.sample.name, profile.n_rows, estimator.random_state
     if n_rows < _FEWEST_ROWS:
         raise ValueError(f"{name} has {n_rows} rows; relating two views needs {_FEWEST_ROWS}.")
     meter.begin("Fitting the two views")
     n_held_out = min(n_rows // 4, _MOST_HELD_OUT)
     positions = np.random.default_rng(seed).choice(n_rows, n_held_out, replace=False)
-    train, held = columns.hold_out(positions, seed)
-    recipes, notes = [train.recipe(names) for names in views], columns.notes
+    train, held = profile.hold_out(positions)
+    recipes, notes = (
+        [Recipe.from_tallies(train.tallies_for(names)) for names in views],
+        profile.notes,
+    )
     for option, recipe, names in zip(("--x", "--y"), recipes, views, strict=True):
         if not recipe.encodings:
             raise ValueError(
                 f"{name}: {option} has no column of numbers, dates or categories that varies."
             )
         notes += [f"{option}: {note}" for note in recipe.describe(names)]
-    notes += columns.reading_notes(*recipes)
+    notes += profile.batch_notes(*recipes)
     X, Y = (on_device(train.features(recipe), device) for recipe in recipes)
     estimator.fit(X, Y)
     linear = RandomizedKernelCCA(estimator.n_components, features="linear", random_state=seed)
     linear.fit(X, Y)
     meter.begin("Testing on held-out rows")
-    tested = (
-        recipes[0].features(held, columns.keep_case),
-        recipes[1].features(held, columns.keep_case),
-    )
+    X, Y = (recipe.features(held, profile.keep_case) for recipe in recipes)
     figures = {
-        "correlation": estimator.correlations(*tested),
-        "p_value": estimator.permutation_test(*tested, random_state=seed),
+        "correlation": estimator.correlations(X, Y),
+        "p_value": estimator.permutation_test(X, Y, random_state=seed),
         "training_correlation": estimator.correlations_,
-        "linear_correlation": linear.correlations(*tested),
+        "linear_correlation": linear.correlations(X, Y),
     }
     components = []
     for k in range(estimator.n_components):
-        shares = estimator.input_importances(*tested, component=k)
+        shares = estimator.input_importances(X, Y, component=k)
         drivers = zip(("x_columns", "y_columns"), map(_by_column, recipes, shares), strict=True)
         components.append({name: float(v[k]) for name, v in figures.items()} | dict(drivers))
-    model = RelationModel(recipes[0], recipes[1], columns.keep_case, estimator, notes)
-    variates = model.describe_rows(*tested).gather_every(-(-n_held_out // _MOST_VARIATES))
+    model = RelationModel(
+        recipes[0], recipes[1], profile.keep_case, estimator, notes, profile.schema
+    )
+    variates = model.describe_rows(X, Y).gather_every(-(-n_held_out // _MOST_VARIATES))
     return RelateResult(n_rows, notes, None, components, n_held_out, model, variates)
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kinlearn.storage.atomic import PathLike, check_output, replacing
+from kinlearn._base.files import PathLike, check_output, replacing
+from kinlearn._base.progress import Progress
+from kinlearn.storage.models import save
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,10 +33,9 @@ def write_report(result: Any, path: PathLike) -> None:
     check_report(path)
     from matplotlib import style
 
-    from kinlearn.report.page import render
-    from kinlearn.workflows.pages import page_of
+    from kinlearn.report.html import render
 
-    title, blocks, drawn = page_of(result)
+    title, blocks, drawn = _page_of(result)
     with style.context("default"):  # a notebook's dark theme would not suit the page
         text = render(f"kinlearn {title}", blocks, drawn)
     with replacing(path) as file:
@@ -43,6 +44,27 @@ def write_report(result: Any, path: PathLike) -> None:
 
 def plots(result: Any) -> dict[str, "Figure"]:
     """The plots of `write_report` by name, as Matplotlib figures that pyplot does not hold."""
-    from kinlearn.workflows.pages import page_of
+    return {plot.name: plot.figure for plot in _page_of(result).plots}
 
-    return {plot.name: plot.figure for plot in page_of(result).plots}
+
+def _page_of(result: Any) -> Any:
+    """A result fills in its own page. The pages are imported late, as Matplotlib is slow to load."""
+    if not hasattr(result, "_page"):
+        raise ValueError(
+            "Reports take the result of fit, update, backtest, embed, relate or stream, not "
+            f"{type(result).__name__}."
+        )
+    from kinlearn.report import pages
+
+    return result._page(pages)
+
+
+def finish(
+    result: Any, model_path: PathLike | None, report: PathLike | None, meter: Progress
+) -> None:
+    """What ends a command: save the model and write the report, where they were asked for."""
+    if model_path is not None:
+        save(result.model, model_path)
+    if report is not None:
+        write_report(result, report)
+    meter.finish()

@@ -1,4 +1,4 @@
-"""Where a command works: in memory or in pieces, on how many threads, and on which Dask cluster."""
+"""Where a command works: in memory or in batches, on how many threads, and on which Dask cluster."""
 
 import logging
 import os
@@ -13,11 +13,10 @@ from kinlearn._base.batches import watching
 from kinlearn._base.progress import Progress
 from kinlearn._base.threads import threads
 from kinlearn._base.validation import check_count
-from kinlearn.storage.pieces import open_pieces
-from kinlearn.storage.read import most_bytes, read_table, text_size
-from kinlearn.storage.sources import is_path
-from kinlearn.tabular.large import LargeTable
-from kinlearn.tabular.table import Dialect, Table
+from kinlearn.tables.inputs import is_path
+from kinlearn.tables.readers import most_bytes, text_size
+from kinlearn.tables.source import Batching, TableSource, open_source
+from kinlearn.tables.table import Dialect
 
 LARGE_BYTES = 100_000_000
 _CONNECT_SECONDS, _WORKER_SECONDS = 3, 30
@@ -53,15 +52,13 @@ class Resources:
 
     def open(
         self, data: Any, named: Sequence[str], dialect: Dialect, unencoded: Sequence[str | None]
-    ) -> Table | LargeTable:
+    ) -> TableSource:
         """The columns `unencoded` will not become features."""
-        in_pieces = self.out_of_core or self.on_dask
-        if not in_pieces and self.out_of_core is None:
-            in_pieces = text_size(data) > min(LARGE_BYTES, most_bytes())
-        if not in_pieces:
-            return read_table(data, named, dialect)
-        names, is_remote = list(filter(None, unencoded)), self.scheduler is not None
-        return open_pieces(data, named, dialect, names, self.on_dask, is_remote)
+        in_batches = self.out_of_core or self.on_dask
+        if not in_batches and self.out_of_core is None:
+            in_batches = text_size(data) > min(LARGE_BYTES, most_bytes())
+        batching = Batching(list(filter(None, unencoded)), self.on_dask, self.scheduler is not None)
+        return open_source(data, named, dialect, batching if in_batches else None)
 
     @contextmanager
     def running(self, data: Any, meter: Progress) -> Iterator[None]:
@@ -88,7 +85,7 @@ class Resources:
                 yield
             except KilledWorker as error:
                 raise ConnectionError(
-                    "Dask's workers died again and again on one piece: give them more memory."
+                    "Dask's workers died again and again on one batch: give them more memory."
                 ) from error
             except (FutureCancelledError, CommClosedError) as error:
                 raise ConnectionError("The connection to the Dask scheduler was lost.") from error
@@ -135,3 +132,8 @@ class Resources:
             if not sees_data:
                 raise ValueError(f"The worker {worker} cannot see {path}: use a shared disk.")
         return client
+
+
+def announce_reading(source: TableSource, meter: Progress) -> None:
+    if not source.is_whole:
+        meter.begin("Reading the table in batches")

@@ -6,26 +6,27 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from kinlearn._base.files import PathLike
 from kinlearn._base.validation import check_choice, check_count, check_number
 from kinlearn.online import UPDATES, SharedLossClassifier
-from kinlearn.storage.atomic import PathLike
-from kinlearn.storage.chunks import table_chunks
+from kinlearn.scoring.stream_model import METRICS, Bookmark, Curves, StreamModel, tallies
 from kinlearn.storage.models import check_model_output, load, save
-from kinlearn.storage.sources import source_name
-from kinlearn.storage.svmlight import svmlight_chunks
-from kinlearn.tabular.hashing import Entries
-from kinlearn.tabular.labels import Tags
-from kinlearn.tabular.stream_recipe import StreamRecipe
-from kinlearn.tabular.table import Dialect
+from kinlearn.tables.hashing import Entries
+from kinlearn.tables.inputs import source_name
+from kinlearn.tables.labels import Tags
+from kinlearn.tables.source import stream_batches
+from kinlearn.tables.stream_recipe import StreamRecipe
+from kinlearn.tables.svmlight import svmlight_batches
+from kinlearn.tables.table import Dialect
 from kinlearn.workflows._options import as_list
 from kinlearn.workflows.interrupts import Interrupts
 from kinlearn.workflows.reporting import check_report, write_report
-from kinlearn.workflows.stream_model import METRICS, Bookmark, Curves, StreamModel, tallies
 
 Names = str | Sequence[str] | None
 
@@ -77,6 +78,9 @@ class StreamResult:
             "notes": model.recipe.notes if model.recipe else [],
         }
 
+    def _page(self, pages: ModuleType) -> Any:
+        return pages.stream_page(self.to_dict(), self.curves)
+
 
 def stream(
     data: Any,
@@ -115,8 +119,7 @@ def stream(
     far, as a dict. `report` is an HTML page to write at the end.
     """
     check_count("--checkpoint-every", checkpoint_every)
-    if output is not None:
-        check_model_output(output, [data])
+    check_model_output(output, [data])
     check_report(report, [data, output, resume])
     names = {
         "labels": labels,
@@ -246,19 +249,21 @@ def _batches(
         return count
 
     if not model.settings["labels"]:
-        for chunk in svmlight_chunks(data):
-            if (skip := n_to_skip(chunk.marks)) < len(chunk.marks):
-                yield chunk.after(skip) if skip else chunk
+        for batch in svmlight_batches(data):
+            if (skip := n_to_skip(batch.marks)) < len(batch.marks):
+                yield batch.after(skip) if skip else batch
     else:
         named = [
             n for n in model.settings["labels"] + model.settings["text"] if not n.endswith("*")
         ]
-        for table in table_chunks(data, named, dialect):
+        read = None
+        for table in stream_batches(data, named, dialect):
             recipe = model.recipe = model.recipe or StreamRecipe.learn(table, model.settings)
+            read = read or recipe.reader()
             marks = recipe.marks(table)
             if (skip := n_to_skip(marks)) < len(marks):
                 table = table.keep(np.arange(len(marks)) >= skip) if skip else table
-                yield recipe.features(table), recipe.labels(table), marks[skip:]
+                yield read(table), recipe.labels(table), marks[skip:]
     if not result.n_rows and passed.n_rows < model.bookmark.n_rows:
         raise ValueError(
             f"{name} begins as the model's stream did, but has only {passed.n_rows:,} of the "

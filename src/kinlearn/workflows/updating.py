@@ -2,10 +2,12 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from kinlearn._base.files import PathLike
 from kinlearn._base.notices import warn_of
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
@@ -18,19 +20,16 @@ from kinlearn.scoring.table_model import TableModel
 from kinlearn.selection.methods import can_refresh
 from kinlearn.selection.refits import refreshed
 from kinlearn.selection.splits import Splitter, parse_split
-from kinlearn.storage.atomic import PathLike
-from kinlearn.storage.models import check_model_output, save
-from kinlearn.tabular.dataset import Dataset
-from kinlearn.tabular.large_dataset import LargeDataset, read_large_new_rows
-from kinlearn.tabular.new_rows import read_new_rows
-from kinlearn.tabular.recipe import Recipe
-from kinlearn.tabular.table import Dialect, Table
+from kinlearn.storage.models import check_model_output
+from kinlearn.tables.dataset import Dataset, read_new_rows
+from kinlearn.tables.recipe import Recipe
+from kinlearn.tables.table import Dialect
 from kinlearn.workflows._options import check_seed
-from kinlearn.workflows.diffing import Diff, diff
+from kinlearn.workflows.diffing import Diff, before_changes, diff
 from kinlearn.workflows.fitting import as_plain
 from kinlearn.workflows.predicting import open_fitted
-from kinlearn.workflows.reporting import check_report, write_report
-from kinlearn.workflows.resources import Resources
+from kinlearn.workflows.reporting import check_report, finish
+from kinlearn.workflows.resources import Resources, announce_reading
 
 _MOST_LABELLED_ROWS = 500_000
 
@@ -50,6 +49,11 @@ class UpdateResult:
         """What `kinlearn update --json` prints."""
         own = {"kept": self.kept, "broken_down": self.broken_down, "notes": self.notes}
         return own | self.diff.to_dict() | {"comparison": as_plain(self.comparison)}
+
+    def _page(self, pages: ModuleType) -> Any:
+        return pages.update_page(
+            self.to_dict(), self.model, before_changes(self.model, self.diff.changes)
+        )
 
 
 def update(
@@ -84,8 +88,7 @@ def update(
         raise ValueError(
             "An update is judged on the tasks that it changes: use --split random or time:COLUMN."
         )
-    if output is not None:
-        check_model_output(output, [model, data])
+    check_model_output(output, [model, data])
     check_report(report, [model, data, output])
     check_seed(seed)
     old = open_fitted(model, "updated")
@@ -102,55 +105,44 @@ def update(
     with resources.running(data, meter):
         dialect = Dialect(encoding, decimal, date_order)
         source = resources.open(data, named, dialect, [old.task, old.target])
-        if isinstance(source, Table):
-            rows: Dataset | LargeDataset = read_new_rows(source, old, time)
-        else:
-            meter.begin("Reading the table in pieces")
-            rows = read_large_new_rows(source, old, time, seed)
-        result = _update(old, rows, max_changes, kind, compare, seed, meter)
-    if output is not None:
-        save(result.model, output)
-    if report is not None:
-        write_report(result, report)
-    meter.finish()
+        announce_reading(source, meter)
+        dataset = read_new_rows(source, old, time, seed)
+        result = _update(old, dataset, max_changes, kind, compare, seed, meter)
+    finish(result, output, report, meter)
     return result
 
 
 def _update(
     old: TableModel,
-    rows: Dataset | LargeDataset,
+    dataset: Dataset,
     max_changes: int | None,
     kind: str,
     compare: bool,
     seed: int,
     meter: Progress,
 ) -> UpdateResult:
-    tallies, notes, whole = rows.tallies, list(rows.notes), None
-    recipe = old.recipe.extended_by(tallies)
+    profile, tallies = dataset.profile, dataset.tallies
+    notes, recipe = [*profile.sample.notes, *profile.batch_notes()], old.recipe.extended_by(tallies)
     warn_of(recipe.surprises_in(tallies))
-    if isinstance(rows, Dataset):
-        dataset = rows
+    if old.classes:
+        sample, whole = dataset.even_sample(_MOST_LABELLED_ROWS), None
     else:
-        notes += rows.census.notes()
-        if old.classes:
-            dataset = rows.even_sample(_MOST_LABELLED_ROWS, seed)
-        else:
-            dataset = rows.whole_tasks(COMPARISON_ROWS, seed)
-            whole = rows.design(recipe)
-        if len(dataset.y) < rows.census.n_rows:
-            users = "The refresh" if old.classes else "Tuning and the comparison"
-            notes.append(f"{users} used a sample of {len(dataset.y):,} rows.")
-    splitter = Splitter(dataset, kind, seed, recipe)
+        sample = dataset.whole_tasks(COMPARISON_ROWS)
+        whole = None if profile.source.is_whole else dataset.design(recipe)
+    if len(sample.y) < profile.n_rows:
+        users = "The refresh" if old.classes else "Tuning and the comparison"
+        notes.append(f"{users} used a sample of {len(sample.y):,} rows.")
+    splitter = Splitter(sample, kind, seed, recipe)
     source = old.predictor.grown(len(dataset.tasks.keys), len(recipe.centre))
 
     folds = plan_folds(splitter) if compare else []
     meter.plan(1 + len(folds) + bool(folds))
     meter.begin("Refreshing")
-    everything = np.arange(len(dataset.y))
+    everything = np.arange(len(sample.y))
     chosen, error = refreshed(source, splitter, everything, max_changes, meter.tick, whole)
     kept, new = chosen is source, old
     if not kept or len(dataset.tasks.keys) > len(old.tasks):
-        new = _successor(old, rows, recipe, source, chosen, error)
+        new = _successor(old, dataset, recipe, source, chosen, error)
     comparison, broken = None, False
     if folds:
         comparison, broken = compare_once(source, chosen, splitter, folds, max_changes, meter)
@@ -160,7 +152,7 @@ def _update(
             "gain over each task's mean. Check the data, and consider kinlearn fit.",
             stacklevel=3,
         )
-    if idle := int((rows.task_rows == 0).sum()):
+    if idle := int((dataset.task_rows == 0).sum()):
         notes.append(f"{idle:,} task(s) have no new rows, and stay as they are.")
     if compare and not folds:
         notes.append(
@@ -171,7 +163,7 @@ def _update(
 
 def _successor(
     old: TableModel,
-    rows: Dataset | LargeDataset,
+    dataset: Dataset,
     recipe: Recipe,
     before: Predictor,
     after: Predictor,
@@ -184,9 +176,9 @@ def _successor(
         variance = after_refresh(variance, len(old.tasks), len(old.recipe.centre), changed, error)
     return replace(
         old,
-        tasks=rows.tasks.names,
-        task_keys=rows.tasks.keys,
-        task_rows=rows.task_rows + np.pad(old.task_rows, (0, len(planes) - 1 - len(old.tasks))),
+        tasks=dataset.tasks.names,
+        task_keys=dataset.tasks.keys,
+        task_rows=dataset.task_rows + np.pad(old.task_rows, (0, len(planes) - 1 - len(old.tasks))),
         recipe=recipe,
         estimator=RefreshedModel(planes, variance),
         noise=None if old.classes else error**0.5,

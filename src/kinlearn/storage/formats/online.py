@@ -13,9 +13,9 @@ FIELDS = {
         f"{_LEARNER} fit_intercept intercept_scaling code n_bits random_state "
         "classes_ code_ code_distance_ n_mistakes_"
     ),
-    "workflows.stream_model.StreamModel": "settings learners metric labels feature_ids recipe bookmark",
-    "workflows.stream_model.Bookmark": "n_rows digest opening",
-    "tabular.stream_recipe.StreamRecipe": (
-        "label_columns label_separators text kinds centre scale bits decimal date_order notes"
+    "scoring.stream_model.StreamModel": "settings learners metric labels feature_ids recipe bookmark",
+    "scoring.stream_model.Bookmark": "n_rows digest opening",
+    "tables.stream_recipe.StreamRecipe": (
+        "label_columns label_separators text kinds centre scale bits schema notes"
     ),
 }

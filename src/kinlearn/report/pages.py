@@ -1,0 +1,165 @@
+"""What goes on each command's page. `summary` is its JSON, and plots are drawn only on demand."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from kinlearn.evaluation.comparison import Comparison
+from kinlearn.evaluation.policies import History
+from kinlearn.report.blocks import Grid, Line
+from kinlearn.report.changes import describe_backtest, describe_update
+from kinlearn.report.components import (
+    describe_embedding,
+    describe_pairs,
+    describe_views,
+    holding_up,
+)
+from kinlearn.report.models import describe_fit, describe_planes
+from kinlearn.report.online import describe_stream
+from kinlearn.report.plots import changes, components, models, online
+from kinlearn.report.plots.canvas import Plot
+from kinlearn.report.plots.models import Slopes
+from kinlearn.scoring.coefficients import coefficients, plane_summaries, plane_titles
+from kinlearn.scoring.table_model import TableModel
+
+_MOST_PLANES, _MOST_PAIRS = 12, 30
+
+Summary = dict[str, Any]
+
+
+class Page(NamedTuple):
+    title: str
+    blocks: Iterable[Line | Grid]
+    plots: Iterable[Plot]
+
+
+def _names(model: TableModel) -> Slopes:
+    return Slopes(model.tasks, plane_titles(model), model.recipe.names(), model.recipe.spread)
+
+
+def fit_page(summary: Summary, model: TableModel, compared: Comparison | None) -> Page:
+    comparison = summary["comparison"]
+
+    def blocks() -> Iterator[Line | Grid]:
+        if comparison is None:
+            yield Line("This model was not compared, so a simpler one may be as good.", "headline")
+        yield from describe_fit(summary)
+        planes = list(islice(plane_summaries(model, list(range(len(model.tasks)))), _MOST_PLANES))
+        yield from describe_planes(summary | {"planes": planes})
+        if planes and (count := len(plane_titles(model))) > len(planes):
+            yield Line(
+                f"The tables have {len(planes)} of {count:,} planes; kinlearn show has all.", "note"
+            )
+
+    def plots() -> Iterator[Plot]:
+        if compared is not None:
+            yield models.baselines(comparison)
+            if gains := compared.task_gains:
+                rows = dict(zip(model.tasks, model.task_rows.tolist(), strict=True))
+                yield models.task_gains(comparison, gains, rows)
+            if (curve := comparison["sharing_curve"]) and None not in curve["scores"]:
+                yield models.sharing(comparison, summary["settings"].get("sharing"))
+        if model.predictor.is_linear:
+            names, slopes = _names(model), coefficients(model)[..., :-1]
+            if (slopes[:-1] * names.spread).any():
+                yield (
+                    models.coefficients(names, slopes[:-1], slopes[-1])
+                    if len(model.tasks) > 1
+                    else models.effects(names, slopes[0])
+                )
+
+    return Page(f"fit: {model.target}" + f" by {model.task}" * bool(model.task), blocks(), plots())
+
+
+def _moves(names: Slopes, old: np.ndarray, new: np.ndarray, when: str) -> Iterator[Plot]:
+    if new.size:
+        yield changes.old_and_new(names, old, new, when)
+    if ((new - old) * names.spread).any():
+        yield changes.largest_changes(names, old, new)
+
+
+def update_page(summary: Summary, model: TableModel, old: np.ndarray) -> Page:
+    """`old` has the coefficients before the refresh."""
+
+    def blocks() -> Iterator[Line | Grid]:
+        if summary["broken_down"]:
+            yield Line(
+                "The old model has broken down on these rows: check the data, and consider kinlearn fit.",
+                "headline",
+            )
+        yield from describe_update(summary)
+        if summary["comparison"] is None:
+            yield Line("The refresh was not compared with fitting afresh.", "verdict")
+
+    def plots() -> Iterator[Plot]:
+        new = coefficients(model)
+        yield from _moves(_names(model), old[:-1, :, :-1], new[:-1, :, :-1], "before and after")
+        if summary["comparison"] is not None:
+            yield changes.trade_off(summary["comparison"], "coefficients changed")
+
+    return Page(f"update: {model.target}", blocks(), plots())
+
+
+def backtest_page(
+    summary: Summary,
+    steps: pl.DataFrame,
+    history: History,
+    target: str,
+    classes: list[str] | None,
+    tasks: list[str],
+) -> Page:
+    planes = [f"score for {label}" for label in classes or ()][-history.last.shape[1] :]
+    names = Slopes(tasks, planes, history.features, history.spread)
+
+    def plots() -> Iterator[Plot]:
+        yield changes.trade_off(summary["comparison"], "coefficients changed a batch")
+        yield changes.scores_over_time(steps, summary["comparison"]["metric"])
+        if any((means * names.spread).any() for means in history.means.values()):
+            yield changes.coefficients_over_time(names, history.means)
+        yield from _moves(
+            names, history.first, history.last, "in the first model and after the last refresh"
+        )
+
+    return Page(f"backtest: {target}", describe_backtest(summary), plots())
+
+
+def embed_page(summary: Summary, sample: pl.DataFrame) -> Page:
+    def plots() -> Iterator[Plot]:
+        yield components.embedding(sample, summary["n_rows"])
+        yield components.spectrum(summary["explained_variance"])
+
+    return Page("embed", describe_embedding(summary), plots())
+
+
+def relate_page(summary: Summary, variates: pl.DataFrame | None) -> Page:
+    pairs, found = summary["pairs"], summary["components"]
+
+    def plots() -> Iterator[Plot]:
+        if pairs:
+            yield components.dependence(pairs)
+            if ordered := [pair for pair in pairs if pair["pearson"] is not None]:
+                yield components.nonlinearity(ordered)
+        if found:
+            yield components.correlations(found)
+            if variates is not None:
+                yield components.variates(variates, len(found))
+            if real := holding_up(found):
+                yield components.drivers(found, real)
+
+    blocks = describe_views(summary) if found else describe_pairs(summary, _MOST_PAIRS)
+    return Page("relate", blocks, plots())
+
+
+def stream_page(summary: Summary, curves: pl.DataFrame) -> Page:
+    scores = summary["norms"][summary["norm"]]
+    opening = (
+        f"{scores['row_error']:.1%} of rows had a wrong label, and {scores['label_error']:.2%} of "
+        "labels were wrong, when predicted before they were learned."
+    )
+    blocks = [Line(opening, "headline"), *describe_stream(summary)]
+    if summary["interrupted"]:
+        blocks.append(Line("The run was interrupted before the end of the stream.", "verdict"))
+    return Page("stream", blocks, online.curves(curves, summary["norm"]))

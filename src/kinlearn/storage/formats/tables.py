@@ -1,0 +1,19 @@
+"""The saved fields of a table's model and its recipe."""
+
+FIELDS = {
+    "scoring.table_model.TableModel": (
+        "target task tasks task_keys task_rows classes keep_case recipe estimator calibration "
+        "noise notes schema"
+    ),
+    "tables.schema.Schema": "columns",
+    "tables.schema.ColumnType": "kind convention",
+    "tables.recipe.Recipe": "encodings centre spread scale",
+    "tables.recipe.NumberEncoding": "column part fill origin flags_missing",
+    "tables.recipe.CategoryEncoding": "column part keys labels rare",
+    "tables.recipe.AddedLevels": "column part keys labels rare",
+    "scoring.refreshed.RefreshedModel": "planes_ variance_",
+    "glm.variances.PosteriorVariance": "noise origin scale own_variance covariance whitened starts",
+    "glm.variances.ValidatedVariance": "noise covariance",
+    "glm.variances.RefreshedVariance": "first n_tasks n_features noise",
+    "scoring.calibration.Calibration": "slope bias",
+}

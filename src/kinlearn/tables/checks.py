@@ -1,0 +1,89 @@
+"""Warnings of columns and rows that should probably not be learned from."""
+
+import re
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+
+from kinlearn.tables.table import listing
+from kinlearn.tables.tallies import LevelTally, NumberTally, Tally
+from kinlearn.tables.text import Levels
+from kinlearn.tables.variables import Variable
+
+_FEWEST_ROWS = 20
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|nr|no)\.?$)|[a-z](Id|ID)$")
+_DATE_NAME = re.compile(r"(?i)date|datum|fecha|(^|[\W_])(day|week|month|time|when)$")
+_ADVICE = "if so, leave it out with --drop"
+
+
+def warn_of_near_twins(tallies: list[Tally]) -> None:
+    """Levels that differ by a final stop or by letter width. They may be meant to."""
+    for each in tallies:
+        if isinstance(each, LevelTally) and each.part == "category":
+            spellings = each.levels["name"]
+            loose = spellings.str.normalize("NFKC").str.strip_chars_end(".,;")
+            if len(twins := loose.filter(loose.is_duplicated() & (loose != ""))):
+                names = listing(spellings.filter(loose == twins[0]).to_list())
+                message = f"Column {each.column!r} has {names}, which count as different."
+                warnings.warn(message, stacklevel=4)
+
+
+def warn_of_codes(numbers: Mapping[str, np.ndarray]) -> None:
+    """Numbers that stand for something else. They must be in the table's order."""
+    for name, values in numbers.items():
+        if suspicion := _suspicion(name, values):
+            warnings.warn(f"Column {name!r} {suspicion}.", stacklevel=4)
+
+
+def _suspicion(name: str, values: np.ndarray) -> str | None:
+    if len(values) < _FEWEST_ROWS:
+        return None
+    if _DATE_NAME.search(name) and values.min() > 20_000 and values.max() < 60_000:
+        return "looks like a spreadsheet's date numbers, but is used as a plain number"
+    if (values != values.round()).any():
+        return None
+    steps = np.diff(values)
+    is_rising = (steps > 0).all() and (steps == 1).mean() > 0.95
+    # Shuffled numbers count too if few are missing, and any numbers if the column's name says id.
+    is_dense = 0.95 * np.ptp(values) < len(values) <= np.ptp(values) + 1
+    share = 0.9 if _ID_NAME.search(name) else float(is_dense)
+    if is_rising or (share and len(np.unique(values)) >= share * len(values)):
+        return f"looks like a row number or an id; {_ADVICE}"
+    return None
+
+
+def warn_of_sums(tallies: list[Tally]) -> None:
+    """In a table that is read in batches, a row of totals with no mark shows only in the tallies."""
+    for each in tallies:
+        if isinstance(each, NumberTally) and each.n_known >= _FEWEST_ROWS:
+            is_half = abs(2 * each.high - each.mean * each.n_known) < 1e-4 * each.high
+            if is_half and each.high**2 > 0.9 * each.squares:
+                suspicion = "is the sum of all the others; if its row holds totals, remove it"
+                warnings.warn(
+                    f"In column {each.column!r}, {each.high:g} {suspicion}.", stacklevel=4
+                )
+                return
+
+
+def warn_of_copies(variables: list[Variable], y: np.ndarray) -> None:
+    """`y` is the target's numbers, or its labels' positions."""
+    for name, part, values in variables:
+        if part in ("number", "category") and _is_copy(values, y):
+            warnings.warn(
+                f"Column {name!r} looks like a copy of the target; {_ADVICE}.", stacklevel=4
+            )
+
+
+def _is_copy(values: np.ndarray | Levels, y: np.ndarray) -> bool:
+    """Whether it is the target in other units, or under other names."""
+    if isinstance(values, Levels):
+        first = np.zeros(len(values.keys), y.dtype)
+        first[values.codes] = y
+        is_recoded = (first[values.codes] == y).all() and len(np.unique(first)) == len(first)
+        return bool(is_recoded and len(y) >= max(_FEWEST_ROWS, 5 * len(first)) and np.ptp(y))
+    known = ~np.isnan(values)
+    values, y = values[known], y[known]
+    if len(y) < _FEWEST_ROWS or not min(values.std(), y.std()) > 0:
+        return False
+    return bool(abs(np.corrcoef(values, y)[0, 1]) > 0.9999)

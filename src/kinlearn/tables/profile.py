@@ -1,0 +1,235 @@
+"""The one pass that finds out what is in a table, and the further passes that take rows from it."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from kinlearn._base.batches import Batches
+from kinlearn._base.notices import Notice, merge_notices
+from kinlearn._base.partitioned import PartitionedArray, row_draws
+from kinlearn.tables import checks
+from kinlearn.tables.recipe import Recipe
+from kinlearn.tables.schema import ADVICE, Kinds, Schema, infer_kind, infer_kinds
+from kinlearn.tables.source import BatchReader, TableSource
+from kinlearn.tables.table import Table, listing
+from kinlearn.tables.tallies import LevelTally, NumberTally, Tally, tallies_of, tally
+from kinlearn.tables.text import MISSING
+from kinlearn.tables.variables import Variable, variables_of
+
+SAMPLE_ROWS = 100_000
+_SAMPLE_COLUMNS = 40
+
+Variables = list[Variable]
+
+
+class _Count(NamedTuple):
+    sizes: list[int]
+    tallies: list[Any]
+    notices: list[Notice]
+    samples: list[Table]
+
+    def merge(self, other: "_Count") -> "_Count":
+        tallies = [a.merge(b) for a, b in zip(self.tallies, other.tallies, strict=True)]
+        notices = merge_notices(self.notices, other.notices)
+        return _Count(self.sizes + other.sizes, tallies, notices, self.samples + other.samples)
+
+
+@dataclass(frozen=True)
+class TableProfile:
+    """The typed `tables`, of these `sizes`, with a tally of each variable over all of them.
+
+    `sample` is a uniform sample with its `variables`. Of a table that is whole, it has every row.
+    """
+
+    source: TableSource
+    schema: Schema
+    keep_case: bool
+    seed: int
+    preview: Table
+    tables: Batches[Table]
+    sizes: np.ndarray
+    tallies: list[Tally]
+    notices: list[Notice]
+    sample: Table
+    variables: Variables
+
+    @classmethod
+    def take(
+        cls,
+        source: TableSource,
+        schema: Schema,
+        keep_case: bool,
+        seed: int,
+        guessed: Collection[str] = (),
+    ) -> "TableProfile":
+        """The `guessed` columns got their kinds from the preview. If one turns out to hold numbers
+        or dates that the preview lacked, the pass is repeated."""
+        profile = cls._count(source, keep_case, seed, *source.read(schema))
+        if source.is_whole:
+            return profile
+        if corrected := profile._corrected_kinds(guessed):
+            schema = schema.reading(schema.kinds | corrected, schema.required, schema.advice)
+            return cls.take(source, schema, keep_case, seed)
+        checks.warn_of_sums(profile.tallies)
+        return profile
+
+    @classmethod
+    def of_columns(
+        cls,
+        source: TableSource,
+        names: Sequence[str],
+        categorical: Sequence[str],
+        keep_case: bool,
+        seed: int,
+    ) -> "TableProfile":
+        """For `embed` and `relate`, whose tables have no target."""
+        kinds = infer_kinds(source.preview, names, categorical)
+        schema = Schema.of(source.preview).reading(kinds, (), dict.fromkeys(kinds, ADVICE))
+        profile = cls.take(source, schema, keep_case, seed, source.preview.others(categorical))
+        profile.warn_of_suspects(kinds)
+        return profile
+
+    @classmethod
+    def _count(
+        cls,
+        source: TableSource,
+        keep_case: bool,
+        seed: int,
+        schema: Schema,
+        preview: Table,
+        tables: Batches[Table],
+    ) -> "TableProfile":
+        read = partial(variables_of, kinds=schema.kinds, keep_case=keep_case)
+        if source.readers is None:
+            (sample,) = tables.collect()
+            variables = read(sample)
+            count = _Count([sample.n_rows], tallies_of(variables), list(sample.notices), [])
+        else:
+            rate = _sample_size(source, SAMPLE_ROWS) / source.n_lines
+            counts = tables.map(partial(_count, read, seed, rate), source.readers)
+            count = counts.reduce(_Count.merge)
+            variables = read(sample := replace(Table.stacked(count.samples), name=source.name))
+            count = count._replace(tallies=list(map(_with_median, count.tallies, variables)))
+        found = np.array(count.sizes), count.tallies, count.notices, sample, variables
+        return cls(source, schema, keep_case, seed, preview, tables, *found)
+
+    def _corrected_kinds(self, guessed: Collection[str]) -> Kinds:
+        preview, found = self.source.preview, {}
+        for each in self.tallies_for(guessed):
+            is_text = each.part == "category" and preview.column(each.column).dtype == pl.String
+            if is_text and isinstance(each, LevelTally):
+                levels = each.levels.filter(pl.col("key") != MISSING)
+                if len(levels):
+                    shares = (levels["count"] / levels["count"].sum()).to_numpy()
+                    drawn = np.random.default_rng(0).choice(len(levels), 2000, p=shares)
+                    cells = levels["name"].gather(drawn).alias(each.column)
+                    found[each.column] = infer_kind(preview, cells)
+        return {name: kind for name, kind in found.items() if kind != "category"}
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.sizes.sum())
+
+    def tallies_for(self, columns: Collection[str]) -> list[Tally]:
+        wanted = set(columns)
+        return [each for each in self.tallies if each.column in wanted]
+
+    def sample_size(self, wanted: int) -> int:
+        return _sample_size(self.source, wanted)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the reader had to say, and which spellings were merged."""
+        return list(self.sample.notes) + [
+            f"In {each.column}, spellings of {listing(each.respelled, 3)} that differ by letter "
+            "case were merged (--keep-case keeps them apart)."
+            for each in self.tallies
+            if isinstance(each, LevelTally) and each.respelled
+        ]
+
+    def batch_notes(self, *recipes: Recipe) -> list[str]:
+        if self.source.is_whole:
+            return []
+        notes = [f"The {self.n_rows:,} rows were read in {len(self.tables):,} batch(es)."]
+        has_fills = any(r.fills_gaps for r in recipes)
+        if has_fills and (size := self.sample.n_rows) < self.n_rows:
+            notes.append(f"The medians that fill gaps are those of a sample of {size:,} rows.")
+        return notes
+
+    def warn_of_suspects(self, features: Collection[str]) -> None:
+        checks.warn_of_near_twins(self.tallies)
+        numbers = (name for name in features if self.schema.columns[name].kind == "number")
+        checks.warn_of_codes({name: self.preview.column(name).to_numpy() for name in numbers})
+
+    def map_rows(self, function: Callable[[Table, Variables], Any], like: Any) -> Any:
+        """An array or a design with a row for each of the table's; partitioned, unless that is whole.
+
+        `like` is what `function` would give for no rows.
+        """
+        if self.source.is_whole:
+            return function(self.sample, self.variables)
+        of_table = partial(_map_rows, function, self.schema.kinds, self.keep_case, like)
+        return PartitionedArray(self.tables.map(of_table), like, self.sizes)
+
+    def features(self, recipe: Recipe) -> Any:
+        return self.map_rows(partial(_features, recipe), np.empty((0, recipe.width)))
+
+    def draw(self, rates: Callable[[Table], Any]) -> Table:
+        """One more pass, which keeps each row with the probability that `rates` gives it."""
+        chosen = self.tables.map(partial(_drawn, rates, self.seed), self.source.readers).collect()
+        return replace(Table.stacked(chosen), name=self.source.name)
+
+    def hold_out(self, positions: np.ndarray) -> tuple["TableProfile", Table]:
+        """The profile of the other rows, and the rows at these positions."""
+        starts = (np.cumsum(self.sizes) - self.sizes).tolist()
+        held, rest = (self.tables.map(partial(_at, positions, k), starts) for k in (True, False))
+        others = self._count(
+            self.source, self.keep_case, self.seed, self.schema, self.preview, rest
+        )
+        return others, Table.stacked(held.collect())
+
+
+def _sample_size(source: TableSource, wanted: int) -> int:
+    """Fewer rows of a wide table, so that a sample's memory is bounded."""
+    width = int(np.clip(source.preview.frame.width, _SAMPLE_COLUMNS, 1000))
+    return wanted * _SAMPLE_COLUMNS // width
+
+
+def _count(
+    read: Callable[[Table], Variables], seed: int, rate: float, table: Table, reader: BatchReader
+) -> _Count:
+    tallies = tallies_of(read(table), with_median=False)
+    sample = _drawn(lambda _: rate, seed, table, reader)
+    return _Count([table.n_rows], tallies, list(table.notices), [sample])
+
+
+def _drawn(rates: Callable[[Table], Any], seed: int, table: Table, reader: BatchReader) -> Table:
+    if not len(numbers := table.row_numbers):
+        return table
+    draws = row_draws(seed, reader.offset + numbers[0], numbers[-1] - numbers[0] + 1)
+    return table.keep(draws[numbers - numbers[0]] < rates(table))
+
+
+def _with_median(whole: Tally, sampled: Variable) -> Tally:
+    part = tally(sampled) if isinstance(whole, NumberTally) else None
+    if isinstance(whole, NumberTally) and isinstance(part, NumberTally) and part.n_known:
+        return whole._replace(median=part.median)
+    return whole
+
+
+def _map_rows(
+    function: Callable[..., Any], kinds: Kinds, keep_case: bool, like: Any, table: Table
+) -> Any:
+    return function(table, variables_of(table, kinds, keep_case)) if table.n_rows else like
+
+
+def _features(recipe: Recipe, table: Table, variables: Variables) -> np.ndarray:
+    return recipe.features_of(variables, table.n_rows)
+
+
+def _at(positions: np.ndarray, inside: bool, table: Table, start: int) -> Table:
+    return table.keep(np.isin(start + np.arange(table.n_rows), positions) == inside)

@@ -1,0 +1,138 @@
+"""Telling a table's format, and opening it with the reader for that."""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from kinlearn._base.memory import available_bytes
+from kinlearn.tables.delimited import Layout
+from kinlearn.tables.footer import stream_without_totals, without_empty_rows, without_totals
+from kinlearn.tables.frames import from_frame
+from kinlearn.tables.header import HEADER_SEARCH_ROWS
+from kinlearn.tables.inputs import (
+    GZIP,
+    PARQUET,
+    WORKBOOKS,
+    Decoder,
+    is_path,
+    open_bytes,
+    source_name,
+)
+from kinlearn.tables.parquet import ParquetFile, parquet_files, read_parquet
+from kinlearn.tables.table import Table
+from kinlearn.tables.workbook import read_workbook
+
+_MEMORY_PER_BYTE = 12  # the text, its cells, and the features made of them
+_BYTES_PER_CELL, _USUAL_PACKING = 8, 5
+_BLOCK = 2**22
+
+
+class TextReader:
+    """Delimited text whose header has been found. Its rows can be read once."""
+
+    def __init__(
+        self, data: Any, text: Decoder, named: Sequence[str], encoding: str | None
+    ) -> None:
+        self._data, self._text, self._encoding = data, text, encoding
+        self._head = list(islice(text.blocks(), HEADER_SEARCH_ROWS))
+        self.layout = Layout.find(self._head, source_name(data), named)
+
+    def whole(self) -> Table:
+        skipped = self.layout.skipped
+        rest = _within_memory(self._text.blocks(_BLOCK), self.layout.name)
+        table = self.layout.table("".join(chain(self._head[skipped:], rest)), skipped + 1)
+        return without_totals(without_empty_rows(table))
+
+    def stream(self, n_rows: int) -> Iterator[Table]:
+        skipped = self.layout.skipped
+        lines = chain(self._head[skipped:], self._text.blocks())
+        tables = self.layout.tables(lines, skipped + 1, n_rows)
+        return stream_without_totals(map(without_empty_rows, tables))
+
+    def seekable_path(self) -> str | None:
+        """None if the text is packed, piped, not UTF-8, or has carriage returns for line ends."""
+        start = _opening(self._data, _BLOCK)
+        is_plain = start and not start.startswith(GZIP) and self._encoding in (None, "utf-8")
+        if is_plain and b"\r" not in start.replace(b"\r\n", b"").rstrip(b"\r"):
+            return os.path.abspath(self._data)
+        return None
+
+    def temporary_copy(self) -> str:
+        """The path of a plain copy, which is deleted when this reader is."""
+        handle, path = tempfile.mkstemp(prefix="kinlearn-", suffix=".csv")
+        weakref.finalize(self, Path(path).unlink, missing_ok=True)
+        with open(handle, "w", encoding="utf-8", newline="") as file:
+            file.writelines(chain(self._head, self._text.blocks(_BLOCK)))
+        return path
+
+
+@contextmanager
+def open_reader(
+    data: Any, named: Sequence[str], encoding: str | None
+) -> Iterator[TextReader | Sequence[Table | ParquetFile]]:
+    """`data` is a path, "-" for standard input, or a data frame.
+
+    All but text come as a list of parts, whose rows can be read from any position. The header is
+    the row that has the `named` columns, which also settles the separator and the sheet.
+    """
+    name = source_name(data)
+    if not is_path(data):
+        yield [from_frame(data)]
+    elif _is_parquet(data):
+        yield parquet_files(data)
+    else:
+        with open_bytes(data) as file:
+            if not file.peek(4).startswith((PARQUET, *WORKBOOKS)):
+                with closing(Decoder(file, name, encoding)) as text:
+                    yield TextReader(data, text, named, encoding)
+                return
+            content = b"".join(_within_memory(iter(lambda: file.read(_BLOCK), b""), name))
+        if content.startswith(PARQUET):
+            yield [read_parquet(content, name)]
+        else:
+            yield [without_totals(without_empty_rows(read_workbook(content, name, named)))]
+
+
+def _opening(data: Any, size: int = len(PARQUET)) -> bytes:
+    """A file's first bytes. Those of a pipe cannot be looked at without taking them."""
+    if not is_path(data) or data == "-" or not os.path.isfile(data):
+        return b""
+    with open(data, "rb") as file:
+        return file.read(size)
+
+
+def _is_parquet(data: Any) -> bool:
+    return _opening(data) == PARQUET or (is_path(data) and os.path.isdir(data))
+
+
+def text_size(data: Any) -> int:
+    """About how large the table is as CSV; 0 where that cannot be told beforehand."""
+    if _is_parquet(data):
+        return _BYTES_PER_CELL * sum(f.n_rows * len(f.columns) for f in parquet_files(data))
+    start = _opening(data)
+    return os.path.getsize(data) * (_USUAL_PACKING if start.startswith(GZIP) else 1) if start else 0
+
+
+def most_bytes() -> int:
+    """The size, as CSV, of the largest table that can be read whole."""
+    return available_bytes() // _MEMORY_PER_BYTE
+
+
+def _within_memory(blocks: Iterable[Any], name: str) -> Iterator[Any]:
+    size, limit = 0, most_bytes()
+    for block in blocks:
+        check_size(name, size := size + len(block), limit)
+        yield block
+
+
+def check_size(name: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise ValueError(
+            f"{name} is larger than the {limit / 1e6:,.0f} MB that free memory allows: use fewer "
+            "rows, or a command with --out-of-core."
+        )

@@ -1,0 +1,294 @@
+"""How variables become features. A recipe is learned from training rows and saved with the model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from kinlearn._base.memory import require_memory
+from kinlearn._base.notices import Notice
+from kinlearn.tables.schema import Kinds
+from kinlearn.tables.table import Table, listing
+from kinlearn.tables.tallies import MAX_DISTINCT, LevelTally, NumberTally, Tally, tallies_of
+from kinlearn.tables.text import MISSING, Levels
+from kinlearn.tables.variables import Variable, variables_of
+
+MAX_LEVELS = 100
+# A cycle is told apart from the trend only once the dates span it twice.
+_SHORTEST_SPAN = {"hour": 2, "weekday": 14, "month": 730}
+
+
+@dataclass
+class NumberEncoding:
+    """A number, or a date as days since `origin`. Gaps get `fill` and, if training had any, a flag."""
+
+    column: str
+    part: str
+    fill: float
+    origin: float
+    flags_missing: bool
+
+    @classmethod
+    def learn(cls, tally: NumberTally) -> Self | None:
+        has_gaps = tally.n_known < tally.n_rows
+        if not tally.n_known or (tally.low == tally.high and not has_gaps):
+            return None
+        origin = float(np.floor(tally.low)) if tally.part == "days" else 0.0
+        return cls(tally.column, tally.part, tally.median, origin, has_gaps)
+
+    def moments(self, tally: NumberTally) -> tuple[list[float], list[float]]:
+        """The mean and standard deviation of each feature over the tallied rows."""
+        gaps, step = 1 - tally.n_known / tally.n_rows, self.fill - tally.mean
+        variance = tally.squares / tally.n_rows + gaps * (1 - gaps) * step**2
+        means = [tally.mean + gaps * step - self.origin, gaps]
+        spreads = [variance**0.5 * (tally.low < tally.high), (gaps * (1 - gaps)) ** 0.5]
+        return means[: 1 + self.flags_missing], spreads[: 1 + self.flags_missing]
+
+    def names(self) -> list[str]:
+        since = (
+            f" (days since {np.datetime64(int(self.origin), 'D')})" if self.part == "days" else ""
+        )
+        return [self.column + since] + [f"{self.column} is missing"] * self.flags_missing
+
+    def write(self, values: np.ndarray, out: np.ndarray) -> None:
+        gaps = np.isnan(values)
+        out[:, 0] = np.where(gaps, self.fill, values) - self.origin
+        out[:, 1:] = gaps[:, None]
+
+
+@dataclass
+class CategoryEncoding:
+    """An indicator per level, with `rare` levels sharing one. Two levels need only the second's.
+
+    A level that training never saw is given the average of each indicator.
+    """
+
+    column: str
+    part: str
+    keys: list[str]
+    labels: list[str]
+    rare: list[str]
+
+    @classmethod
+    def learn(cls, tally: LevelTally) -> Self | None:
+        counts = tally.counts
+        common = np.sort(np.argsort(-counts, kind="stable")[:MAX_LEVELS])
+        common = common[counts[common] > 1]
+        # Mostly distinct values are ids or free text.
+        if np.count_nonzero(counts) < 2 or counts[common].sum() < 0.1 * tally.n_rows:
+            return None
+        if tally.overflowed:
+            raise ValueError(
+                f"Column {tally.column!r} has over {MAX_DISTINCT:,} different values, which is the "
+                "limit for a category: leave it out with --drop."
+            )
+        keys, labels = tally.levels[common].select("key", "name")
+        rare = tally.levels["key"].gather(np.setdiff1d(np.flatnonzero(counts), common))
+        return cls(tally.column, tally.part, keys.to_list(), labels.to_list(), rare.to_list())
+
+    def moments(self, tally: LevelTally) -> tuple[list[float], list[float]]:
+        counts = np.bincount(self.places(tally.keys) + 1, tally.counts, len(self.keys) + 2)
+        shares = counts[1 + self._skipped() :][: len(self.names())] / tally.n_rows
+        return shares.tolist(), np.sqrt(shares * (1 - shares)).tolist()
+
+    def _skipped(self) -> int:
+        return int(len(self.keys) + bool(self.rare) == 2)
+
+    def names(self) -> list[str]:
+        title = self.column if self.part == "category" else f"{self.column} {self.part}"
+        labels = self.labels + ["(rare)"] * bool(self.rare)
+        return [f"{title} = {label}" for label in labels[self._skipped() :]]
+
+    def places(self, keys: list[str]) -> np.ndarray:
+        """The indicator of each of these levels, or -1 for a new one."""
+        known = dict.fromkeys(self.rare, len(self.keys)) | {
+            key: k for k, key in enumerate(self.keys)
+        }
+        return np.array([known.get(key, -1) for key in keys])
+
+    def write(self, levels: Levels, out: np.ndarray) -> None:
+        places = self.places(levels.keys)[levels.codes]
+        out[:] = places[:, None] == np.arange(out.shape[1]) + self._skipped()
+        out[places < 0] = np.nan
+
+
+class AddedLevels(CategoryEncoding):
+    """Indicators for levels that arrived after training. They start at zero, uncentred, and the
+    older indicators go on treating such a level as average, so adding them changes no prediction."""
+
+    def _skipped(self) -> int:
+        return 0
+
+
+@dataclass
+class Recipe:
+    """Features are centred. Numbers are also scaled by their `spread`; indicators are not."""
+
+    encodings: list[NumberEncoding | CategoryEncoding]
+    centre: np.ndarray
+    spread: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def learn(cls, variables: list[Variable], rows: np.ndarray) -> "Recipe":
+        return cls.from_tallies(tallies_of(variables, rows))
+
+    @classmethod
+    def from_tallies(cls, tallies: list[Tally]) -> "Recipe":
+        encodings: list[NumberEncoding | CategoryEncoding] = []
+        centre, spread, is_number, span = [], [], [], 0.0
+        for tally in tallies:
+            encoding: Any = None
+            if isinstance(tally, NumberTally):
+                encoding = NumberEncoding.learn(tally)
+                span = tally.high - tally.low if encoding else 0.0
+            elif tally.part == "category" or span >= _SHORTEST_SPAN[tally.part]:
+                encoding = CategoryEncoding.learn(tally)
+            if encoding is not None:
+                means, spreads = encoding.moments(tally)
+                encodings.append(encoding)
+                centre += means
+                spread += spreads
+                is_number += [isinstance(tally, NumberTally)] + [False] * (len(means) - 1)
+        scale = np.where(np.array(is_number, bool) & (np.array(spread) > 0), spread, 1.0)
+        return cls(encodings, np.array(centre), np.array(spread), scale)
+
+    def extended(self, variables: list[Variable], rows: np.ndarray) -> "Recipe":
+        return self.extended_by(tallies_of(variables, rows))
+
+    def extended_by(self, tallies: list[Tally]) -> "Recipe":
+        """This recipe, followed by features for new categories and for columns that it did not use."""
+        used, known = self.kinds(), self._known_levels()
+        more = Recipe.from_tallies([tally for tally in tallies if tally.column not in used])
+        added: list[NumberEncoding | CategoryEncoding] = []
+        shares: list[float] = []
+        for tally in tallies:
+            if tally.part == "category" and tally.column in used and isinstance(tally, LevelTally):
+                is_new = ~pl.col("key").is_in(known[tally.column]) & (pl.col("count") > 1)
+                new = tally.levels.filter(is_new).sort(
+                    "count", descending=True, maintain_order=True
+                )
+                keys, labels, counts = (column.to_list() for column in new.head(MAX_LEVELS))
+                if keys:
+                    added.append(AddedLevels(tally.column, tally.part, keys, labels, []))
+                    shares += [count / tally.n_rows for count in counts]
+        share = np.array(shares)
+        return Recipe(
+            self.encodings + added + more.encodings,
+            np.concatenate([self.centre, 0 * share, more.centre]),
+            np.concatenate([self.spread, np.sqrt(share * (1 - share)), more.spread]),
+            np.concatenate([self.scale, np.ones(len(share)), more.scale]),
+        )
+
+    def _known_levels(self) -> dict[str, set[str]]:
+        known: dict[str, set[str]] = {}
+        for encoding in self.encodings:
+            if isinstance(encoding, CategoryEncoding) and encoding.part == "category":
+                known.setdefault(encoding.column, set()).update(encoding.keys, encoding.rare)
+        return known
+
+    @property
+    def width(self) -> int:
+        """With no features, there is one column of zeros."""
+        return max(len(self.centre), 1)
+
+    @property
+    def fills_gaps(self) -> bool:
+        return any(isinstance(e, NumberEncoding) and e.flags_missing for e in self.encodings)
+
+    def names(self) -> list[str]:
+        return [name for encoding in self.encodings for name in encoding.names()]
+
+    def kinds(self) -> Kinds:
+        """The columns in use."""
+        plain: Kinds = {"number": "number", "category": "category"}
+        return {encoding.column: plain.get(encoding.part, "date") for encoding in self.encodings}
+
+    def read(self, table: Table, keep_case: bool) -> list[Variable]:
+        """The variables in use, of a typed table."""
+        return variables_of(table, self.kinds(), keep_case)
+
+    def features_of(self, variables: list[Variable], rows: np.ndarray | int) -> np.ndarray:
+        """Of the rows at these positions, or of all so many."""
+        n_rows, width = rows if isinstance(rows, int) else len(rows), self.width
+        what = f"A table of {n_rows:,} rows and {width:,} features"
+        require_memory(2.0 * n_rows * width, what, "leave columns out with --drop")
+        # Writing a feature at a time is quicker down columns, and the solvers want rows.
+        X, start = np.zeros((n_rows, width), order="F"), 0
+        by_name = {variable[:2]: variable for variable in variables}
+        for encoding in self.encodings:
+            span = slice(start, start := start + len(encoding.names()))
+            block, variable = X[:, span], by_name[encoding.column, encoding.part]
+            values: Any = variable.values if isinstance(rows, int) else _take(variable, rows)
+            encoding.write(values, block)
+            block -= self.centre[span]
+            block /= self.scale[span]
+            block[np.isnan(block)] = 0.0
+        return np.ascontiguousarray(X)
+
+    def features(self, table: Table, keep_case: bool) -> np.ndarray:
+        return self.features_of(self.read(table, keep_case), len(table.frame))
+
+    def coefficients(self, planes: np.ndarray) -> np.ndarray:
+        """Planes on the features, (..., features + 1), per unit of each column as the user wrote it."""
+        slopes = planes[..., : len(self.scale)] / self.scale
+        # Summed in one fixed order, so that equal planes give equal intercepts whatever was appended.
+        shifts = np.cumsum(slopes * self.centre, axis=-1)[..., -1:].sum(axis=-1)
+        return np.concatenate([slopes, (planes[..., -1] - shifts)[..., None]], axis=-1)
+
+    def surprises(self, variables: list[Variable]) -> list[Notice]:
+        return self.surprises_in(tallies_of(variables, with_median=False))
+
+    def surprises_in(self, tallies: list[Tally]) -> list[Notice]:
+        """What new rows hold that training did not."""
+        by_name, found = {tally[:2]: tally for tally in tallies}, []
+        for encoding in self.encodings:
+            name, tally = encoding.column, by_name[encoding.column, encoding.part]
+            gaps = tally.n_rows - tally.n_known if isinstance(tally, NumberTally) else 0
+            if gaps and isinstance(encoding, NumberEncoding) and not encoding.flags_missing:
+                found.append(
+                    Notice(
+                        ("gaps", name), f"{name!r} is missing in ", gaps, ", which get its median."
+                    )
+                )
+        for name, known in self._known_levels().items():
+            if isinstance(tally := by_name[name, "category"], LevelTally):
+                new = tally.levels.filter(~pl.col("key").is_in(known), pl.col("count") > 0)
+                if len(new):
+                    before = f"{name!r} has a value that training did not in "
+                    after = f", such as {new['name'][0]!r}; they count as an average one."
+                    found.append(Notice(("levels", name), before, int(new["count"].sum()), after))
+        return found
+
+    def describe(self, columns: Iterable[str]) -> list[str]:
+        """A sentence for each thing that was done to the training columns."""
+        groups: dict[str, list[str]] = {}
+        dates: dict[str, list[str]] = {}
+        for encoding in self.encodings:
+            name = encoding.column
+            if encoding.part not in ("number", "category"):
+                dates.setdefault(name, []).append(
+                    "trend" if encoding.part == "days" else encoding.part
+                )
+            elif isinstance(encoding, CategoryEncoding):
+                rare = f", {len(encoding.rare):,} rare ones merged" if encoding.rare else ""
+                gaps = ", one for missing" if MISSING in encoding.keys else ""
+                groups.setdefault("Categories", []).append(
+                    f"{name} ({len(encoding.keys)} levels{gaps}{rare})"
+                )
+            else:
+                groups.setdefault("Numbers, standardised", []).append(name)
+            if isinstance(encoding, NumberEncoding) and encoding.flags_missing:
+                groups.setdefault("Gaps filled with the median, and flagged", []).append(name)
+        groups["Dates"] = [f"{name} ({', '.join(parts)})" for name, parts in dates.items()]
+        used = self.kinds()
+        unused = dict.fromkeys(name for name in columns if name not in used)
+        groups["Left out, as constant, empty or different in nearly every row"] = list(unused)
+        return [f"{title}: {listing(names, 20, str)}." for title, names in groups.items() if names]
+
+
+def _take(variable: Variable, rows: np.ndarray) -> np.ndarray | Levels:
+    values = variable.values
+    return values._replace(codes=values.codes[rows]) if isinstance(values, Levels) else values[rows]

@@ -1,0 +1,111 @@
+"""A batch of rows in memory, which can say where each of its cells came from."""
+
+import difflib
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from kinlearn._base.notices import Notice
+from kinlearn._base.validation import check_choice
+
+_MARKS, _ORDERS = [".", ","], ["dmy", "mdy", "ymd"]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the user has said about how a file is written. None leaves it to the file's contents."""
+
+    encoding: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal is not None:
+            check_choice("--decimal", self.decimal, _MARKS)
+        if self.date_order is not None:
+            check_choice("--date-order", self.date_order, _ORDERS)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    frame: pl.DataFrame
+    row_numbers: np.ndarray  # as an editor or a spreadsheet shows them
+    dialect: Dialect = field(default_factory=Dialect)
+    separator: str | None = None  # None where the source stores numbers as numbers
+    notes: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()  # of rows that were left out
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.frame)
+
+    @classmethod
+    def stacked(cls, tables: Sequence["Table"]) -> "Table":
+        """The rows of tables that have the same columns, in types that hold them all."""
+        try:
+            frame = pl.concat((table.frame for table in tables), how="vertical_relaxed")
+        except pl.exceptions.PolarsError as error:
+            reason = str(error).splitlines()[0]
+            raise ValueError(
+                f"{tables[0].name} and the files beside it have clashing types ({reason})."
+            ) from error
+        return replace(
+            tables[0],
+            frame=frame,
+            row_numbers=np.concatenate([table.row_numbers for table in tables]),
+            notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
+        )
+
+    def read(self, first: int, n_rows: int) -> "Table":
+        """Up to `n_rows` rows from position `first`, as a Parquet file gives them too."""
+        span = slice(first, first + n_rows)
+        return replace(self, frame=self.frame[span], row_numbers=self.row_numbers[span])
+
+    def column(self, name: str) -> pl.Series:
+        """The column of this name, or else the only one that differs by case or spacing."""
+        if (column := self.frame.get_column(name, default=None)) is not None:
+            return column
+        matches = [column for column in self.frame.columns if fold(column) == fold(name)]
+        if len(matches) > 1:
+            raise ValueError(f"{self.name}: {name!r} could be any of {listing(matches)}.")
+        if not matches:
+            raise ValueError(no_such_column(self.name, name, self.frame.columns))
+        return self.frame[matches[0]]
+
+    def others(self, names: Sequence[str]) -> list[str]:
+        """The columns besides these."""
+        named = {self.column(name).name for name in names}
+        return [name for name in self.frame.columns if name not in named]
+
+    def keep(self, wanted: np.ndarray) -> "Table":
+        return replace(self, frame=self.frame.filter(wanted), row_numbers=self.row_numbers[wanted])
+
+    def fault(self, column: pl.Series, where: pl.Series | np.ndarray, problem: str) -> ValueError:
+        """An error that names the first cell of `column` for which `where` holds."""
+        index = int(np.argmax(np.asarray(where)))
+        value = "nothing" if column[index] is None else _short(str(column[index]))
+        place = f"{self.name}, row {self.row_numbers[index]}"
+        return ValueError(f"{place}: column {column.name!r} has {value}, {problem}.")
+
+
+def fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
+
+
+def _short(text: str) -> str:
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def listing(values: Sequence[str], most: int = 8, show: Callable[[str], str] = _short) -> str:
+    more = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(map(show, values[:most])) + more
+
+
+def no_such_column(source: str, name: str, columns: Sequence[str]) -> str:
+    close = difflib.get_close_matches(str(name), columns, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"it has {listing(columns, 12)}."
+    return f"{source} has no column {name!r}; {hint}"

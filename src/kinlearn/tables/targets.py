@@ -1,0 +1,56 @@
+"""The target of a typed table: numbers, or labels with their classes."""
+
+import numpy as np
+import polars as pl
+
+from kinlearn.tables.numbers import read_numbers
+from kinlearn.tables.table import Table, listing
+from kinlearn.tables.tallies import NumberTally, Tally
+from kinlearn.tables.text import positions, read_levels
+
+MAX_CLASSES = 100
+
+
+def find_classes(name: str, target: Tally, target_type: str | None) -> list[str] | None:
+    """None for a number. Two different numbers are labels, unless the user says otherwise."""
+    if isinstance(target, NumberTally):
+        if target.has_middle or (target.low < target.high and target_type == "number"):
+            return None
+        classes = [f"{value:.15g}" for value in sorted({target.low, target.high})]
+    else:
+        numbers = target.levels["key"].cast(pl.Float64, strict=False)
+        levels = target.levels if numbers.has_nulls() else target.levels[numbers.arg_sort()]
+        classes = levels["name"].to_list()
+    if len(classes) < 2:
+        raise ValueError(
+            f"{name}: the target {target.column!r} is {classes[0]!r} in every row, so there is "
+            "nothing to learn."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"{name}: the target {target.column!r} has {len(classes):,} different labels, such as "
+            f"{listing(classes[:3])}; the limit is {MAX_CLASSES}."
+        )
+    return classes
+
+
+def target_values(
+    table: Table, target: str, classes: list[str] | None, keep_case: bool
+) -> np.ndarray:
+    """Numbers, or positions in `classes`. A label that is a number matches however it is written."""
+    column = table.column(target)
+    if classes is None:
+        return column.to_numpy(writable=True)
+    y, numbers = np.full(len(column), -1), pl.Series(classes).cast(pl.Float64, strict=False)
+    if column.dtype == pl.String:
+        known, found = read_levels(pl.Series(classes), keep_case), read_levels(column, keep_case)
+        y = positions([known.keys[code] for code in known.codes], found.keys)[found.codes]
+    if (y < 0).any() and not numbers.has_nulls():
+        odd, advice = table.keep(y < 0), ", so it is a new label, which needs kinlearn fit"
+        values, _ = read_numbers(odd, odd.column(target), odd.dialect.decimal, lambda: None, advice)
+        matches = np.isclose(values.to_numpy()[:, None], numbers.to_numpy(), 1e-14, 0)
+        y[y < 0] = np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
+    if (y < 0).any():
+        problem = f"not one of {listing(classes)}: a new label needs kinlearn fit"
+        raise table.fault(column, y < 0, problem)
+    return y

@@ -1,0 +1,77 @@
+"""Cells as text: missing values, categories, labels and ids."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+MISSING = ""  # the key of every missing cell
+_MISSING_TEXT = ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "?", "\\n"]
+# Among numbers and dates these can mean nothing else. Among categories they may be real.
+_MISSING_VALUE = [*_MISSING_TEXT, "none", "nil", "missing", "-", "--", "–", "—", ".", "..", "-nan"]
+
+
+class Levels(NamedTuple):
+    """A column as positions in sorted `keys`, which identify a level, and `names`, which show it."""
+
+    codes: np.ndarray
+    keys: list[str]
+    names: list[str]
+    respelled: list[str]  # names that also occur in another letter case
+
+
+def value_text(column: pl.Series) -> pl.Series:
+    """Text that is about to be read as numbers or dates: lower case, with null where missing."""
+    text = column.cast(pl.String).str.normalize("NFKC").str.strip_chars().str.to_lowercase()
+    return pl.select(pl.when(~text.is_in(_MISSING_VALUE)).then(text)).to_series()
+
+
+def _distinct(text: pl.Series, keep_case: bool, is_id: bool) -> pl.DataFrame:
+    """Each different `text`, with its `count`, its tidied `name`, and its `key`."""
+    spelling = (
+        pl.col("text")
+        .str.normalize("NFC")
+        .str.replace_all(r"[\s\x00]+", " ")
+        .str.strip_chars()
+        .str.replace(r"^(-?\d+)\.0$", "$1")
+    )
+    lower = pl.col("name").str.to_lowercase()
+    is_gap = lower.is_in([""] if is_id else _MISSING_TEXT)
+    key = pl.when(is_gap).then(pl.lit(MISSING)).otherwise("name" if keep_case else lower)
+    return text.alias("text").value_counts().with_columns(name=spelling).with_columns(key=key)
+
+
+def is_missing(column: pl.Series, is_id: bool) -> np.ndarray:
+    text = column.fill_null("")
+    gaps = _distinct(text, True, is_id).filter(pl.col("key") == MISSING)["text"].to_list()
+    return text.is_in(gaps).to_numpy()
+
+
+def positions(known: Sequence[str], keys: Sequence[str]) -> np.ndarray:
+    """Of each key in `known`, with -1 for one that is not there."""
+    places = {key: position for position, key in enumerate(known)}
+    return np.array([places.get(key, -1) for key in keys], int)
+
+
+def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> Levels:
+    """Group cells that differ only by spacing, by case, or as 7 does from 7.0."""
+    if column.dtype.is_float():
+        column = column.fill_nan(None)
+    text = column.cast(pl.String).fill_null("")
+    cells = _distinct(text, keep_case, is_id)
+    levels = (
+        cells.group_by("key", "name")
+        .agg(pl.col("count").sum())
+        .sort("count", "name", descending=[True, False])
+        .group_by("key")
+        .agg(pl.col("name").first(), spellings=pl.len())
+        .sort("key")
+        .with_row_index("code")
+    )
+    cells = cells.join(levels.select("key", "code"), on="key")
+    codes = text.replace_strict(cells["text"], cells["code"]).to_numpy().astype(np.intp)
+    keys = levels["key"].to_list()
+    names = [name if key else "(missing)" for key, name in levels.select("key", "name").rows()]
+    respelled = levels.filter(pl.col("spellings") > 1, pl.col("key") != MISSING)["name"].to_list()
+    return Levels(codes, keys, names, respelled)

@@ -1,0 +1,49 @@
+"""A typed table's columns as the variables that features are made of. Nothing here is learned."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kinlearn.tables.schema import Kind, Kinds
+from kinlearn.tables.table import Table
+from kinlearn.tables.text import MISSING, Levels, read_levels
+
+_MICROSECONDS_PER_DAY = 86_400e6
+_CYCLES = {
+    "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
+    "month": ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"],
+    "hour": [f"{hour:02}" for hour in range(24)],
+}
+
+
+class Variable(NamedTuple):
+    """A "number", a "category", or one `part` of a date: "days", "weekday", "month" or "hour"."""
+
+    column: str
+    part: str
+    values: np.ndarray | Levels
+
+
+def _variables(table: Table, name: str, kind: Kind, keep_case: bool) -> list[Variable]:
+    column = table.column(name)
+    if kind == "number":
+        return [Variable(name, kind, column.to_numpy())]
+    if kind != "date":
+        return [Variable(name, "category", read_levels(column, keep_case, is_id=kind == "id"))]
+    days = column.dt.epoch("us").to_numpy() / _MICROSECONDS_PER_DAY
+    whole = np.floor(np.nan_to_num(days)).astype(np.int64)
+    positions = {
+        "weekday": (whole + 3) % 7,  # 1 January 1970 was a Thursday
+        "month": whole.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12,
+        "hour": np.minimum(((np.nan_to_num(days) - whole) * 24 + 1e-7).astype(np.int64), 23),
+    }
+    variables = [Variable(name, "days", days)]
+    for part, names in _CYCLES.items():
+        codes = np.where(np.isnan(days), len(names), positions[part])
+        levels = Levels(codes, [*names, MISSING], [*names, "(missing)"], [])
+        variables.append(Variable(name, part, levels))
+    return variables
+
+
+def variables_of(table: Table, kinds: Kinds, keep_case: bool) -> list[Variable]:
+    return [v for name, kind in kinds.items() for v in _variables(table, name, kind, keep_case)]

@@ -1,0 +1,106 @@
+"""Writing result tables, a batch at a time."""
+
+import gzip
+import io
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import polars as pl
+
+from kinlearn._base.files import DRAFT_PREFIX, PathLike, check_output, replacing
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
+_SHEET_ROWS, _SHEET_COLUMNS = 2**20 - 1, 2**14
+# A spreadsheet would run such text as a formula. A signed number or a lone sign is harmless.
+_FORMULA = r"^[\s]*[=+\-@].|^[\t\r]"
+_SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?$"
+
+
+def check_table_output(path: PathLike | None, inputs: Iterable[object] = ()) -> None:
+    """As `check_output`, and the name must say which format to write."""
+    if path is None:
+        return
+    check_output(path, inputs)
+    if not os.fspath(path).lower().endswith(TABLE_SUFFIXES):
+        raise ValueError(
+            f"Cannot write {path}: a table's name must end in {', '.join(TABLE_SUFFIXES)}."
+        )
+
+
+def write_csv(frames: Iterable[pl.DataFrame], file: Any, separator: str = ",") -> None:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    for place, frame in enumerate(frames):
+        guarded = [
+            pl.when(text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER))
+            .then("'" + text)
+            .otherwise(text)
+            .alias(text.name)
+            for text in frame.select(pl.col(pl.String))
+        ]
+        text = frame.with_columns(guarded).write_csv(separator=separator, include_header=not place)
+        file.write(text.encode())
+
+
+def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: PathLike) -> None:
+    """One frame, or batches with the same columns, in the format that the name's ending says."""
+    check_table_output(path)
+    name = os.fspath(path).lower()
+    batches = [frames] if isinstance(frames, pl.DataFrame) else frames
+    separator = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
+    with replacing(path) as file:
+        if name.endswith(".parquet"):
+            with _scratch_folder(path) as folder:
+                _write_parquet(batches, file, folder)
+        elif name.endswith(".xlsx"):
+            with _scratch_folder(path) as folder:
+                _write_sheet(batches, file, folder, path)
+        elif name.endswith(".gz"):
+            with gzip.GzipFile("", "wb", 6, file) as packed:
+                write_csv(batches, packed, separator)
+        else:
+            write_csv(batches, file, separator)
+
+
+def _scratch_folder(path: PathLike) -> tempfile.TemporaryDirectory[str]:
+    """For formats that cannot be appended to. It is beside the file, where there must be room."""
+    return tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=Path(path).resolve().parent)
+
+
+def _write_parquet(frames: Iterable[pl.DataFrame], file: BinaryIO, folder: str) -> None:
+    paths: list[Path] = []
+    try:
+        for frame in frames:
+            paths.append(Path(folder, str(len(paths))))
+            frame.write_parquet(paths[-1], compression="lz4")
+        pl.scan_parquet(paths, glob=False, hive_partitioning=False).sink_parquet(file)
+    except pl.exceptions.ComputeError as error:  # as it reports a full disk
+        raise OSError(str(error).splitlines()[0]) from error
+
+
+def _write_sheet(
+    frames: Iterable[pl.DataFrame], file: BinaryIO, folder: str, path: PathLike
+) -> None:
+    import xlsxwriter
+
+    options = {"constant_memory": True, "nan_inf_to_errors": True, "tmpdir": folder}
+    packed = io.BytesIO()  # or a failed archive would try again to close, once the file is gone
+    try:
+        with xlsxwriter.Workbook(packed, options) as book:
+            sheet, row = book.add_worksheet(), 0
+            sheet.add_write_handler(str, type(sheet).write_string)  # never a formula or a link
+            for frame in frames:
+                if row + len(frame) > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
+                    raise ValueError(
+                        f"Cannot write {path}: a sheet holds {_SHEET_ROWS:,} rows and "
+                        f"{_SHEET_COLUMNS:,} columns; use .csv or .parquet."
+                    )
+                if not row:
+                    sheet.write_row(0, 0, frame.columns)
+                for cells in frame.iter_rows():
+                    sheet.write_row(row := row + 1, 0, cells)
+    except xlsxwriter.exceptions.FileCreateError as error:
+        raise OSError(error.args[0].errno, error.args[0].strerror) from error
+    file.write(packed.getbuffer())
