@@ -17,7 +17,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import kinlearn
 from kinlearn.cli import main
-from kinlearn.storage import svmlight
+from kinlearn.tables import svmlight
 from kinlearn.tables.hashing import hash_words
 
 TOPICS = ["café", "machine learning", "sport"]
@@ -114,7 +114,7 @@ def test_new_labels_and_features_do_not_depend_on_how_the_stream_is_cut(tmp_path
     (path := tmp_path / "rows").write_text("\n".join(lines))
     settings = {"norm": [1, 1.5, "inf", "2-max"], "average": True, "update": "infinite-horizon"}
     whole = kinlearn.stream(path, **settings).model
-    monkeypatch.setattr(svmlight, "_BYTES_PER_CHUNK", 37)
+    monkeypatch.setattr(svmlight, "_BYTES_PER_BATCH", 37)
     assert_same(whole, kinlearn.stream(path, **settings).model)
 
 

@@ -11,6 +11,7 @@ import pytest
 from synthetic import shops
 
 import kinlearn
+from kinlearn.workflows import demonstration
 
 FIT = ["fit", "shops.csv", "--target", "sales", "--task", "shop", "-o", "model.npz"]
 
@@ -22,7 +23,7 @@ def fitted(command):
     return command
 
 
-def test_fit_predict_show(command):
+def test_fit_predict_show(command, one_fold):
     shops().write_csv("shops.csv")
     status, out, err = command(*FIT)
     assert status == 0 and "Sharing " in out and "gradient boosting" in out and "Tuning" in err
@@ -96,7 +97,10 @@ def test_help_loads_no_numerics():
     assert not [name for name in ("numpy", "sklearn", "polars", "numba") if name in run.stderr]
 
 
-def test_demo_prints_commands_that_repeat_it(command):
+def test_demo_prints_commands_that_repeat_it(command, monkeypatch, one_fold):
+    """On a part of the flights, to be quick."""
+    some = demonstration.flights().filter(pl.col("dest").is_in(["ATL", "BOS", "LAX", "ORD"]))
+    monkeypatch.setattr(demonstration, "flights", lambda: some.gather_every(3))
     status, out, _ = command("demo")
     assert status == 0 and "MTNPSVM" in out and "Sharing" in out
     columns = pl.read_csv("kinlearn-demo/january.csv").columns

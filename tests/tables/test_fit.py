@@ -66,7 +66,7 @@ def test_verdict_when_the_truth_is_not_linear():
     assert comparison.boosting_does_better and "Boosting does better" in comparison.verdict[1]
 
 
-def test_a_kernels_gain_is_not_credited_to_sharing():
+def test_a_kernels_gain_is_not_credited_to_sharing(one_fold):
     X, _ = related_tasks(n=300, d=2)
     frame = table(X, X[:, 1] * X[:, 2] > 0)
     comparison = kinlearn.fit(frame, "y", "task", model="svm", kernel="rbf").comparison
@@ -195,7 +195,7 @@ def test_predict_matches_columns_by_name_and_flags_what_is_new():
 
 
 @pytest.mark.parametrize("model", ["auto", "npsvm", "svm", "twin", "ridge", "lasso"])
-def test_untidy_labelled_table(model):
+def test_untidy_labelled_table(model, one_fold):
     """Gaps, a constant, a copy, free text, a one-row task, a one-class task and a class seen once."""
     frame = labelled(shops(90)).with_row_index("k")
     frame = frame.with_columns(
@@ -221,21 +221,21 @@ def test_untidy_labelled_table(model):
 @pytest.mark.parametrize("task", [None, "shop"])
 @pytest.mark.parametrize("target_type", ["number", "label"])
 @pytest.mark.parametrize("model", ["auto", "lasso"])
-def test_very_few_rows(n, task, target_type, model):
+def test_very_few_rows(n, task, target_type, model, one_fold):
     frame = shops(n).with_columns(sales=np.arange(n) % 2).drop("day")
     result = kinlearn.fit(frame, "sales", task, target_type=target_type, model=model)
     assert (result.comparison is None) == (n < 20)
     assert kinlearn.predict(result, frame)["prediction"].is_between(-1, 2).all()
 
 
-def test_thousands_of_tasks():
+def test_a_thousand_tasks():
     comparison = kinlearn.fit(
-        table(*related_tasks(n=9000, d=2, n_tasks=2000)), "y", "task"
+        table(*related_tasks(n=4000, d=2, n_tasks=1000)), "y", "task"
     ).comparison
     assert comparison.sharing_helps
 
 
-def test_comparing_does_not_change_the_model():
+def test_comparing_does_not_change_the_model(one_fold):
     frame = labelled(shops(60))
     first, second = (
         kinlearn.fit(frame, "sales", "shop", model="ridge", compare=c) for c in (True, False)

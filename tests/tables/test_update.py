@@ -1,6 +1,7 @@
 """`update`, `diff` and `backtest`: few changes, the right ones, and an honest account of them."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +28,9 @@ def batch(seed, n=1200, stores=range(4), extra=None, labels=0, kinds=("x", "y", 
     return frame.with_columns(y=y, a=100 * pl.col("a")).drop("noise")
 
 
-def fitted(model="lasso", task="store", **options):
-    frame = batch(0, 4000, **options)
+@cache
+def fitted(model="lasso", task="store", labels=0, drifted=False):
+    frame = batch(0, 4000, labels=labels, extra=DRIFT if drifted else None)
     return kinlearn.fit(
         frame if task else frame.drop("store"), "y", task, model=model, compare=False
     )
@@ -133,14 +135,14 @@ def test_a_broken_model_is_reported_and_units_are_the_users():
 @pytest.mark.filterwarnings("ignore:The old model has broken")
 @pytest.mark.parametrize("labels", [0, 2, 3])
 @pytest.mark.parametrize("n", [1, 2, 5, 24])
-def test_tiny_and_one_class_batches(n, labels):
+def test_tiny_and_one_class_batches(n, labels, one_fold):
     rows = batch(1, n, extra=50.0 * bool(labels), labels=labels)
     result = kinlearn.update(fitted("ridge", labels=labels), rows)
     assert np.isfinite(result.model.estimator.planes_).all()
 
 
 def test_lasso_shows_in_what_a_task_differs():
-    result = fitted(extra=DRIFT)
+    result = fitted(drifted=True)
     assert "c" in kinlearn.show(result, "s2")["planes"][0]["departures"]["s2"]
     rows = batch(1, stores=[0, 7], extra=DRIFT).with_columns(c=3.0)
     with pytest.warns(kinlearn.UnseenTaskWarning):
@@ -195,7 +197,7 @@ def test_backtest_rewards_following_a_drift(labels):
     assert kinlearn.backtest(backward, "y", time="week").steps.equals(result.steps)
 
 
-def test_commands(command):
+def test_commands(command, one_fold):
     batch(0, 4000).write_csv("old.csv")
     batch(1, extra=DRIFT).write_csv("new.csv")
     stream().write_csv("stream.csv")
