@@ -44,8 +44,8 @@ def test_released_names_parameters_and_flags_remain():
 
 
 def outputs(model):
-    if isinstance(model, kinlearn.TableModel):
-        return kinlearn.predict(model, shops(6)).select("^(score|prob.*|lower|upper)$").to_numpy()
+    if hasattr(model, "columns"):
+        return kinlearn.predict(model, shops(6)).select("^(score.*|prob.*|lower|upper)$").to_numpy()
     return getattr(model, "decision_function", model.predict)(related_labels(n=6, d=2)[0])
 
 

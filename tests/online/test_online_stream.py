@@ -319,3 +319,33 @@ def test_the_command_says_which_norm_suits_the_metric(tmp_path, capsys):
     assert result["norms"][result["norm"]]["f1"] == max(m["f1"] for m in result["norms"].values())
     assert f"Norm {result['norm']} has the best F1" in outputs[1]
     assert "[red]" in outputs[1] and "\x1b" not in outputs[1]
+
+
+def test_the_majority_baseline_is_that_of_a_plain_loop(tmp_path):
+    rng = np.random.default_rng(0)
+    Y = np.where(rng.random((4500, 3)) < 0.1, np.nan, rng.random((4500, 3)) < [0.1, 0.5, 0.8])
+    frame = pl.DataFrame(Y, ["is_a", "is_b", "is_c"]).with_columns(x=rng.random(4500))
+    kinlearn.stream(frame[:2500], "is_*", output=tmp_path / "m.npz")
+    result = kinlearn.stream(frame, resume=tmp_path / "m.npz").to_dict()
+    lead, wrong = np.zeros(3), []
+    for row in Y[~np.isnan(Y).all(axis=1)]:
+        wrong.append(np.where(np.isnan(row), np.nan, (lead > 0) != row))
+        lead += np.nan_to_num(2 * row - 1)
+    assert result["majority"]["label_error"] == pytest.approx(np.nanmean(wrong))
+    assert result["majority"]["row_error"] == pytest.approx(np.nanmax(wrong, axis=1).mean())
+    assert "majority does better" in result["verdict"][0] and "--average" in result["verdict"][1]
+
+
+@pytest.mark.parametrize("labels", ["tags", "is_*"])
+def test_a_copy_of_a_label_is_named_and_a_good_model_beats_the_majority(labels):
+    frame, Y = stories()
+    frame = frame.select(
+        "tags",
+        is_a=Y[:, 0],
+        is_b=Y[:, 1],
+        leak=np.where(Y[:, 1], "p", "q"),
+        c=Y[:, 2] + 2 * Y[:, 0],
+    )
+    with pytest.warns(UserWarning, match="'leak' looks like a copy of the label") as caught:
+        result = kinlearn.stream(frame, labels, columns="leak", categorical="c")
+    assert len(caught) == 1 and result.to_dict()["verdict"][0].startswith("This model beats")

@@ -1,7 +1,7 @@
 """Limits under a memory cap, a full disk, and a kill, each in a real process."""
 
+import io
 import json
-import signal
 import subprocess
 import sys
 import zipfile
@@ -108,21 +108,71 @@ def test_a_full_disk_leaves_the_earlier_files():
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-# Stop when all is written and nothing is renamed.
+# Stop when all is written and nothing is renamed. The slow imports are done once, before forking.
 STALLED = """
-import os, time
-from kinlearn.cli import run
-os.fsync = lambda _: (print(flush=True), time.sleep(600))
+import os, signal, sys, time
+import kinlearn.cli, sklearn.base
+from kinlearn.__main__ import run
+
+ready, tell = os.pipe()
+os.fsync = lambda _: (os.write(tell, b"x"), time.sleep(600))
+names, sys.argv[1:] = sys.argv[1:], ["predict", "model.npz", "shops.csv", "-o", "out.csv"]
+for name in names:
+    if not (child := os.fork()):
+        run()
+    os.read(ready, 1)
+    os.kill(child, getattr(signal, name))
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    print(status, sum(name.startswith(".kinlearn-") for name in os.listdir()), flush=True)
+"""
+
+
+def test_a_signal_while_writing_leaves_the_earlier_file_and_no_traceback():
+    Path("out.csv").write_text("earlier")
+    command = [sys.executable, "-c", STALLED, "SIGINT", "SIGHUP", "SIGTERM", "SIGKILL"]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert run.stdout.splitlines() == ["130 0", "129 0", "143 0", "-9 1"] and not run.stderr
+    assert Path("out.csv").read_text() == "earlier"
+
+
+EARLY = """
+import os, signal, sys
+from kinlearn.__main__ import run
+sys.addaudithook(lambda e, a: e == "import" and a[0] == "typer" and os.kill(os.getpid(), signal.SIGINT))
 run()
 """
 
 
-@pytest.mark.parametrize(("name", "n_drafts"), [("SIGKILL", 1), ("SIGTERM", 0)])
-def test_a_kill_while_writing_leaves_the_earlier_file(name, n_drafts):
-    Path("out.csv").write_text("earlier")
-    command = [sys.executable, "-c", STALLED, "predict", "model.npz", "shops.csv", "-o", "out.csv"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        assert process.stdout.readline()
-        process.send_signal(getattr(signal, name))
-    assert Path("out.csv").read_text() == "earlier"
-    assert len(list(Path().glob(".kinlearn-*"))) == n_drafts
+def test_a_signal_while_the_program_loads_gives_no_traceback():
+    run = subprocess.run([sys.executable, "-c", EARLY], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (130, "")
+
+
+def test_a_short_write_to_unbuffered_output_is_an_error():
+    line = f"ulimit -f 1; {sys.executable} -Bu -m kinlearn show model.npz --json > out.json"
+    run = subprocess.run(["bash", "-c", line], capture_output=True, text=True)
+    assert run.returncode == 1 and run.stderr.count("\n") == 1 and "too large" in run.stderr
+
+
+def test_a_file_that_takes_a_little_at_a_time_gets_everything():
+    class Slow(io.BytesIO):
+        def write(self, content):
+            return super().write(content[:1000])
+
+    kinlearn.write_predictions("model.npz", "shops.csv", file := Slow())
+    assert file.getvalue().decode() == kinlearn.predict("model.npz", "shops.csv").write_csv()
+
+
+def test_no_input_is_overwritten_however_it_was_passed(monkeypatch):
+    before = Path("shops.csv").read_bytes()
+    Path("link.csv").symlink_to("shops.csv")
+    Path("table").mkdir()
+    shops().write_parquet("rows.parquet")
+    Path("table/a.parquet").symlink_to("../rows.parquet")
+    with open("shops.csv") as redirected, open("shops.csv", "ab") as appended:
+        monkeypatch.setattr(sys, "stdin", redirected)
+        pairs = [("-", "shops.csv"), ("shops.csv", appended), ("shops.csv", "link.csv")]
+        for data, output in [*pairs, ("table", "rows.parquet")]:
+            with pytest.raises(ValueError, match="also an input"):
+                kinlearn.write_predictions("model.npz", data, output)
+    assert Path("shops.csv").read_bytes() == before

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from synthetic import related_tasks, shops
 
 import kinlearn
-from kinlearn._base.differences import paired_difference
+from kinlearn._base.differences import Difference, outcome, paired_difference
 from kinlearn.evaluation import baselines, metrics
 from kinlearn.evaluation.comparison import _worse_tasks
 from kinlearn.glm.design import Design
@@ -255,3 +255,18 @@ def test_rows_without_a_target_and_suspect_columns_are_reported():
         strict=True,
     ):
         assert part in str(warning.message)
+
+
+def test_a_table_lists_a_model_once_under_all_its_names(command, one_fold):
+    table(*related_tasks(n=200, n_tasks=20)).write_csv("a.csv")
+    out = command(
+        "fit", "a.csv", "--target", "y", "--task", "task", "--split", "new-tasks", "-o", "m"
+    ).out
+    rows = [line.split("  ")[0].strip() for line in out.splitlines()]
+    assert "task mean (separate)" in rows and "separate" not in rows
+
+
+def test_a_small_gain_is_not_shown_as_nothing():
+    text = Difference(-2.4e-5, -4e-5, -1e-17).described("log loss")
+    assert text == "gain in log loss -2.4e-05, 95% interval -4.0e-05 to +0.0000"
+    assert outcome(Difference(-1e-15, -2e-15, -1e-16), 1e-14) == 0

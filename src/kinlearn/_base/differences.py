@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 _SLIGHT = 0.002  # a difference below this share of the loss counts as a tie
+_ROUNDING = 1e-12
 
 
 class Difference(NamedTuple):
@@ -16,9 +17,13 @@ class Difference(NamedTuple):
     high: float
 
     def described(self, metric: str) -> str:
-        return (
-            f"gain in {metric} {self.mean:+.4f}, 95% interval {self.low:+.4f} to {self.high:+.4f}"
-        )
+        mean, low, high = map(signed, self)
+        return f"gain in {metric} {mean}, 95% interval {low} to {high}"
+
+
+def signed(value: float) -> str:
+    """With four decimals, or with two digits where those would show a gain as nothing."""
+    return f"{value:+z.4f}" if abs(value) >= 1e-4 or abs(value) < _ROUNDING else f"{value:+.1e}"
 
 
 def paired_difference(differences: np.ndarray, clusters: np.ndarray) -> Difference:
@@ -35,5 +40,5 @@ def paired_difference(differences: np.ndarray, clusters: np.ndarray) -> Differen
 
 def outcome(gain: Difference, loss: float) -> int:
     """1 for a win and -1 for a loss, if it is both certain and worth having beside `loss`; else 0."""
-    slight = _SLIGHT * loss
+    slight = max(_SLIGHT * loss, _ROUNDING)
     return int(gain.low > 0 and gain.mean > slight) - int(gain.high < 0 and gain.mean < -slight)

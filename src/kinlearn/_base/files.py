@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import stat
+import sys
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,16 +23,30 @@ def check_output(path: PathLike, inputs: Iterable[object] = ()) -> None:
         raise ValueError(f"Cannot write {path}: the folder {Path(path).parent} does not exist.")
     if not os.access(target.parent, os.W_OK):
         raise ValueError(f"Cannot write {path}: its folder is read-only.")
+    inputs = list(inputs)
+    if target.exists():
+        check_not_input(path, target.stat(), inputs)
     for source in inputs:
-        is_file = isinstance(source, str | os.PathLike) and os.path.exists(source)
-        if is_file and target.exists() and target.samefile(str(source)):
-            raise ValueError(f"Cannot write {path}: it is also an input, which would be lost.")
-        if (
-            is_file
-            and target.suffix.lower() == ".parquet"
-            and Path(str(source)).resolve() in target.parents
-        ):
+        is_folder = isinstance(source, str | os.PathLike) and os.path.isdir(source)
+        is_inside = is_folder and Path(str(source)).resolve() in target.parents
+        if is_inside and target.suffix.lower() == ".parquet":
             raise ValueError(f"Cannot write {path}: it would become part of the table {source}.")
+
+
+def check_not_input(name: object, output: os.stat_result, inputs: Iterable[object]) -> None:
+    """Files are compared by identity, so a link, a redirection or a folder hides none."""
+    for source in inputs if stat.S_ISREG(output.st_mode) else ():
+        if any(os.path.samestat(output, each) for each in _files_of(source)):
+            raise ValueError(f"Cannot write {name}: it is also an input, which would be lost.")
+
+
+def _files_of(source: object) -> Iterator[os.stat_result]:
+    with suppress(OSError, ValueError):  # it is missing, or standard input is not a file
+        if isinstance(source, str) and source == "-":
+            yield os.fstat(sys.stdin.fileno())
+        elif isinstance(source, str | os.PathLike):
+            yield os.stat(source)
+            yield from (path.stat() for path in Path(source).rglob("*.parquet*") if path.exists())
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The `kinlearn` command. Numerics are imported inside each command, so that help is instant."""
 
-import signal
+import os
+import runpy
 import sys
 import warnings
 from functools import cache, partial
@@ -56,9 +57,17 @@ def _complain(kind: str, message: object) -> None:
 
 
 def run() -> None:
-    """The program. A polite kill unwinds it, which removes its drafts and stops its workers."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    main()
+    """The program, as older installations start it."""
+    runpy.run_module("kinlearn", run_name="__main__")
+
+
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Python flushes again as it ends, and would print a second complaint.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -70,7 +79,12 @@ def main(arguments: list[str] | None = None) -> None:
         warn_once = cache(partial(_complain, "Warning"))
         warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
         try:
-            app(arguments, prog_name="kinlearn")
+            try:
+                app(arguments, prog_name="kinlearn")
+            finally:
+                _flush()
+        except BrokenPipeError:  # the reader, such as head, has all that it wants
+            pass
         except OSError as error:
             _complain("Error", f"{error.filename}: {error.strerror}." if error.filename else error)
         except ValueError as error:

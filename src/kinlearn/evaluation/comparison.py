@@ -28,12 +28,14 @@ class Entry:
     """One model's held-out scores, and by how much "this model" beats it in the main metric.
 
     `outcome` is 1 if "this model" clearly does, -1 if it clearly loses, and otherwise 0.
+    `same_as` names an earlier entry that made the same predictions.
     """
 
     name: str
     scores: dict[str, float | None]
     gain: Difference | None
     outcome: int = 0
+    same_as: str | None = None
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,8 @@ def compare(
         name: paired_difference(loss - losses[MODEL], clusters) for name, loss in losses.items()
     }
 
-    entries, size = [], float(losses[MODEL].mean())
+    entries: list[Entry] = []
+    size = float(losses[MODEL].mean())
     is_exact = not data.classes and size < _TOO_EXACT * gains[TASK_MEAN].mean
     size = gains[TASK_MEAN].mean if is_exact else size  # or rounding errors would be told apart
     for name, values in predictions.items():
@@ -148,7 +151,8 @@ def compare(
             turns = np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
             scores["task_auc"] = mean_task_auc(y == 1, values[:, 1], tasks * len(folds) + turns)
         gain = None if name == MODEL else gains[name]
-        entries.append(Entry(name, scores, gain, outcome(gains[name], size)))
+        same = (each.name for each in entries if _agree(values, predictions[each.name]))
+        entries.append(Entry(name, scores, gain, outcome(gains[name], size), next(same, None)))
     simple = [TASK_MEAN, *_structures(splitter)]
     rival = min(simple, key=lambda name: gains[name].mean)
     unbeaten = [name for name in simple if outcome(gains[name], size) <= 0]
@@ -173,6 +177,10 @@ def compare(
         sharing_curve=sharing.sweep(folds, winners, progress) if len(data.tasks.keys) > 1 else None,
         task_gains=by_task if data.task else {},
     )
+
+
+def _agree(first: np.ndarray, second: np.ndarray) -> bool:
+    return np.allclose(first, second, 1e-12, 1e-7 * np.ptp(first))
 
 
 def _verdict(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kinlearn._base.differences import signed
 from kinlearn.report.blocks import Blocks, Grid, Line, notes, verdict
 from kinlearn.tables.table import listing
 
@@ -47,11 +48,20 @@ def describe_fit(result: dict[str, Any]) -> Blocks:
         return
     yield Line()
     yield Line(f"On {comparison['test_rows']:,} held-out rows, {_HELD_OUT[comparison['split']]}:")
-    yield scores_grid(comparison["entries"], "this model's gain (95%)", {})
+    yield scores_grid(distinct_entries(comparison), "this model's gain (95%)", {})
     yield Line()
     yield from verdict(comparison["verdict"])
     if result["task"]:
         yield from _worse_tasks(comparison)
+
+
+def distinct_entries(comparison: dict[str, Any]) -> list[dict[str, Any]]:
+    """One entry for each model. A model that goes by several names has the others in brackets."""
+    entries, distinct = comparison["entries"], []
+    for entry in (entry for entry in entries if not entry["same_as"]):
+        others = ", ".join(other["name"] for other in entries if other["same_as"] == entry["name"])
+        distinct.append(entry | {"name": entry["name"] + f" ({others})" * bool(others)})
+    return distinct
 
 
 def scores_grid(
@@ -73,7 +83,7 @@ def _score(name: str, value: float | None) -> str:
 
 
 def gain_text(gain: dict[str, float] | None) -> str:
-    return f"{gain['mean']:+.4f} ± {gain['high'] - gain['mean']:.4f}" if gain else ""
+    return f"{signed(gain['mean'])} ± {signed(gain['high'] - gain['mean'])[1:]}" if gain else ""
 
 
 def _worse_tasks(comparison: dict[str, Any]) -> Blocks:
@@ -88,7 +98,7 @@ def _worse_tasks(comparison: dict[str, Any]) -> Blocks:
         yield Grid(
             ["task", "held-out rows", f"gain in {comparison['metric']}", "clear"],
             (
-                [t["task"], t["rows"], f"{t['gain']:+.4f}", "yes" if t["clear"] else "no"]
+                [t["task"], t["rows"], signed(t["gain"]), "yes" if t["clear"] else "no"]
                 for t in worse[:_MOST_TASKS]
             ),
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kinlearn.report.blocks import Blocks, Grid, Line, notes
+from kinlearn.report.blocks import Blocks, Grid, Line, notes, verdict
 from kinlearn.report.terminal import printer
 
 SCORES = {"row_error": "rows with a wrong label", "label_error": "wrong labels", "f1": "F1"}
@@ -58,14 +58,16 @@ def describe_stream(result: dict[str, Any]) -> Blocks:
     yield from notes(result["notes"])
     yield Line()
     yield Line("Each row was predicted before it was learned:")
+    baseline = {"always the majority": result["majority"]} if result["majority"] else {}
     yield Grid(
         ["norm", *SCORES.values()],
         (
             [norm, f"{m['row_error']:.2%}", f"{m['label_error']:.3%}", f"{m['f1']:.4f}"]
-            for norm, m in result["norms"].items()
+            for norm, m in (result["norms"] | baseline).items()
         ),
     )
     yield Line()
+    yield from verdict(result["verdict"])
     if len(result["norms"]) > 1:
         aim = _AIMS[result["metric"]]
         yield Line(f"Norm {result['norm']} has {aim}, so the model predicts with it.", "headline")

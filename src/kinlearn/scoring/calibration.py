@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from kinlearn._base.outliers import usual_range
 from kinlearn.glm.families import usual_family
 
 
@@ -24,6 +25,9 @@ class Calibration:
     def learn(cls, scores: np.ndarray, labels: np.ndarray) -> "Calibration":
         """Fit to scores of rows that the classifier was not trained on."""
         scores = per_class(scores)
+        # One row with a wild feature has a wild score, and alone would flatten every probability.
+        if usual := usual_range(sizes := np.ptp(scores, axis=1)):
+            scores, labels = scores[sizes <= usual[1]], labels[sizes <= usual[1]]
         n, n_classes = scores.shape
         counts = np.bincount(labels, minlength=n_classes)
         # Platt's softened targets keep the slope finite when the scores separate the classes.

@@ -9,8 +9,9 @@ import polars as pl
 from kinlearn._base.arrays import to_numpy
 from kinlearn._base.notices import Notice
 from kinlearn.scoring.row_model import RowModel
+from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.recipe import Recipe
-from kinlearn.tables.schema import Kinds, Schema
+from kinlearn.tables.schema import Schema
 from kinlearn.tables.table import Table, fold, listing
 
 

@@ -3,7 +3,8 @@
 import polars as pl
 
 from kinlearn._base.notices import Notice, warn_of
-from kinlearn.tables.schema import Kinds, Schema
+from kinlearn.tables.column_type import Kinds
+from kinlearn.tables.schema import Schema
 from kinlearn.tables.table import Table
 
 

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from kinlearn._base.memory import require_memory
 from kinlearn.online import Rows, SharedLossClassifier
+from kinlearn.scoring.majority import Majority
 from kinlearn.tables.hashing import Entries, number_ids
 from kinlearn.tables.labels import Tags
 from kinlearn.tables.source import stream_batches
@@ -82,6 +83,7 @@ class StreamModel:
     feature_ids: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
     recipe: StreamRecipe | None = None
     bookmark: Bookmark = field(default_factory=Bookmark)
+    majority: Majority | None = field(default_factory=Majority)
 
     @property
     def norm(self) -> str:
@@ -114,6 +116,8 @@ class StreamModel:
             if learner.n_features_in_ < width:
                 learner.add_features(width - learner.n_features_in_)
         for first, Y in self._matrices(labels, n_rows):
+            if self.majority is not None:
+                self.majority.learn(Y)
             for start, stop in pairwise([0, *curves.stops(len(Y)), len(Y)]):
                 starts = entries.starts[first + start : first + stop + 1]
                 rows = Rows(entries.values, columns, starts, width)

@@ -15,11 +15,12 @@ from kinlearn.glm.variances import ValidatedVariance
 from kinlearn.scoring.calibration import Calibration
 from kinlearn.scoring.predictor import FittedEstimator, Predictor
 from kinlearn.scoring.row_model import RowModel
+from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.dataset import read_tasks
+from kinlearn.tables.matching import positions
 from kinlearn.tables.recipe import Recipe
-from kinlearn.tables.schema import Kinds, Schema
+from kinlearn.tables.schema import Schema
 from kinlearn.tables.table import Table, listing
-from kinlearn.tables.text import positions
 
 
 @dataclass(repr=False, eq=False)

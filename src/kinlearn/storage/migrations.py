@@ -16,8 +16,10 @@ def _add_variance(refreshed: Saved) -> None:
 
 
 def _schema(columns: dict[str, tuple[str, str | None]]) -> Saved:
+    """Format 1 read times in UTC, and years of two digits as 1970 to 2069."""
+    details = {"currency": None, "zone": "UTC", "last_year": 2069}
     pairs = [
-        [name, {"class": "ColumnType", "state": {"kind": kind, "convention": convention}}]
+        [name, {"class": "ColumnType", "state": {"kind": kind, "convention": convention} | details}]
         for name, (kind, convention) in columns.items()
     ]
     return {"class": "Schema", "state": {"columns": {"dict": pairs}}}
@@ -39,6 +41,11 @@ def _move_conventions(recipe: Saved) -> None:
     state["schema"] = _schema({n: (kind, by_kind.get(kind)) for n, kind in state["kinds"]["dict"]})
 
 
+def _add_baseline(stream: Saved) -> None:
+    """The rows that it has learned were not counted, so there is nothing to compare it with."""
+    stream["state"]["majority"] = None
+
+
 # MIGRATIONS[version][class name] turns an object of that version into one of the next.
 MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
     1: {
@@ -46,6 +53,7 @@ MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
         "TableModel": _add_schema,
         "EmbeddingModel": _add_schema,
         "RelationModel": _add_schema,
+        "StreamModel": _add_baseline,
         "StreamRecipe": _move_conventions,
     }
 }

@@ -5,15 +5,16 @@ import warnings
 from collections.abc import Mapping
 
 import numpy as np
+import polars as pl
 
-from kinlearn.tables.table import listing
+from kinlearn.tables.dates import DATE_NAME
+from kinlearn.tables.table import Table, listing
 from kinlearn.tables.tallies import LevelTally, NumberTally, Tally
 from kinlearn.tables.text import Levels
 from kinlearn.tables.variables import Variable
 
 _FEWEST_ROWS = 20
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|nr|no)\.?$)|[a-z](Id|ID)$")
-_DATE_NAME = re.compile(r"(?i)date|datum|fecha|(^|[\W_])(day|week|month|time|when)$")
 _ADVICE = "if so, leave it out with --drop"
 
 
@@ -39,10 +40,12 @@ def warn_of_codes(numbers: Mapping[str, np.ndarray]) -> None:
 def _suspicion(name: str, values: np.ndarray) -> str | None:
     if len(values) < _FEWEST_ROWS:
         return None
-    if _DATE_NAME.search(name) and values.min() > 20_000 and values.max() < 60_000:
+    if DATE_NAME.search(name) and values.min() > 20_000 and values.max() < 60_000:
         return "looks like a spreadsheet's date numbers, but is used as a plain number"
     if (values != values.round()).any():
         return None
+    if re.search("(?i)dat(e|um)", name) and 1e5 < np.median(values) < 1e8:
+        return "looks like dates with no separators, but is used as a plain number"
     steps = np.diff(values)
     is_rising = (steps > 0).all() and (steps == 1).mean() > 0.95
     # Shuffled numbers count too if few are missing, and any numbers if the column's name says id.
@@ -87,3 +90,46 @@ def _is_copy(values: np.ndarray | Levels, y: np.ndarray) -> bool:
     if len(y) < _FEWEST_ROWS or not min(values.std(), y.std()) > 0:
         return False
     return bool(abs(np.corrcoef(values, y)[0, 1]) > 0.9999)
+
+
+def warn_of_label_copies(variables: list[Variable], labels: Mapping[str, np.ndarray]) -> None:
+    """Columns that divide the rows exactly as one of a stream's labels does."""
+    names = {_grouping(answers): name for name, answers in labels.items()}
+    for name, part, values in variables:
+        codes = values.codes if isinstance(values, Levels) else values
+        if part in ("number", "category") and (key := _grouping(codes)) and key in names:
+            message = f"Column {name!r} looks like a copy of the label {names[key]!r}; {_ADVICE}."
+            warnings.warn(message, stacklevel=4)
+
+
+def _grouping(values: np.ndarray) -> bytes:
+    """The same for columns whose equal rows are the same. Empty if chance could explain a match."""
+    _, first, codes, counts = np.unique(values, True, True, True)
+    is_telling = (
+        len(values) >= max(_FEWEST_ROWS, 5 * len(counts)) and len(values) - counts.max() >= 5
+    )
+    return first[codes].tobytes() if is_telling else b""
+
+
+def rows_outside(name: str, usual: tuple[float, float], table: Table) -> Table:
+    column = table.column(name)
+    values = (
+        column.dt.epoch("us") / 86_400e6 if column.dtype == pl.Datetime else column
+    ).to_numpy()
+    margin = usual[1] - usual[0]  # a sample's range is a little narrower than the table's
+    return table.keep((values < usual[0] - margin) | (values > usual[1] + margin))
+
+
+def warn_of_outliers(rows: Table, name: str, usual: tuple[float, float]) -> None:
+    if (column := rows.column(name)).dtype == pl.Datetime:
+        days = (column.dt.epoch("d")[0], *usual)
+        value, low, high = (str(np.datetime64(int(np.floor(day)), "D")) for day in days)
+    else:
+        value, low, high = (f"{number:.6g}" for number in (column[0], *usual))
+    more = f" So do {rows.n_rows - 1:,} more row(s)." if rows.n_rows > 1 else ""
+    warnings.warn(
+        f"{rows.name}, row {rows.row_numbers[0]}: column {name!r} has {value}, which lies far "
+        f"outside the other values ({low} to {high}).{more} One wild value can spoil a model: if it "
+        "is a slip, or stands for a gap, correct it or leave the cell empty.",
+        stacklevel=4,
+    )

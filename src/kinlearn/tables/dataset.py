@@ -12,15 +12,17 @@ from kinlearn._base.notices import warn_of
 from kinlearn._base.validation import check_choice
 from kinlearn.glm.design import Design
 from kinlearn.tables.checks import warn_of_copies
+from kinlearn.tables.column_type import Kind, Kinds
+from kinlearn.tables.matching import positions
 from kinlearn.tables.profile import TableProfile
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.sample import Sample, whole_tasks
-from kinlearn.tables.schema import ADVICE, Kind, Kinds, Schema, infer_kind, infer_kinds
+from kinlearn.tables.schema import ADVICE, Schema, infer_kind, infer_kinds
 from kinlearn.tables.source import TableSource
 from kinlearn.tables.table import Table, fold
 from kinlearn.tables.tallies import MAX_DISTINCT, LevelTally, Tally
-from kinlearn.tables.targets import find_classes, target_values
-from kinlearn.tables.text import Levels, positions, read_levels
+from kinlearn.tables.targets import MAX_CLASSES, find_classes, target_values
+from kinlearn.tables.text import Levels, read_levels
 from kinlearn.tables.variables import Variable, variables_of
 
 _TIME_ADVICE = ", so it cannot order the rows in time"
@@ -45,8 +47,18 @@ class Roles(NamedTuple):
     def target_kind(self, preview: Table) -> Kind:
         if self.target_type is not None:
             check_choice("--target-type", self.target_type, ["number", "label"])
-        kind = self.target_type or infer_kind(preview, preview.column(self.target))
+        kind = self.target_type or infer_kind(preview, self.target, compact_dates=False)
+        if kind == "number" and not self.target_type and _are_long_ids(preview.column(self.target)):
+            return "category"
         return "number" if kind == "number" else "category"
+
+
+def _are_long_ids(column: pl.Series) -> bool:
+    """A few whole numbers that have too many digits for a float are labels."""
+    if not (column.dtype.is_integer() or column.dtype == pl.String):
+        return False
+    is_long = column.drop_nulls().head(MAX_CLASSES).cast(pl.String).str.contains(r"^\d{16,}$")
+    return bool(is_long.any() and is_long.all()) and column.n_unique() <= MAX_CLASSES
 
 
 class _Sampler(NamedTuple):
@@ -141,9 +153,9 @@ class Dataset:
 def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
     """Training rows. The preview gives the columns' kinds, and the profile checks them."""
     preview = source.preview
-    target = preview.column(roles.target).name
-    task, time = (preview.column(name).name if name else None for name in (roles.task, roles.time))
-    dropped = {preview.column(name).name for name in roles.drop}
+    target = preview.find(roles.target)
+    task, time = (preview.find(name) if name else None for name in (roles.task, roles.time))
+    dropped = {preview.find(name) for name in roles.drop}
     if target == task or target in dropped or task in dropped:
         raise ValueError("The target, the task and the dropped columns must all be different.")
     roles = roles._replace(target=target, task=task, time=time)
@@ -154,7 +166,7 @@ def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
     complete = _with_roles(schema, preview, roles, target_kind, {}, advice).complete_rows(preview)
     kinds = infer_kinds(complete, features, roles.categorical)
     guessed = {*features, *[target] * (not roles.target_type)}
-    guessed -= {preview.column(name).name for name in roles.categorical}
+    guessed -= {preview.find(name) for name in roles.categorical}
     schema = _with_roles(schema, complete, roles, target_kind, kinds, advice)
     profile = TableProfile.take(source, schema, roles.keep_case, seed, guessed)
 
@@ -164,6 +176,7 @@ def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
     if time and not source.is_whole:
         dataset.check_all_rows()
     profile.warn_of_suspects(features)
+    profile.warn_of_outliers([target])
     sample = dataset.uniform_sample()
     warn_of_copies(sample.variables, sample.y)
     return dataset
@@ -184,6 +197,7 @@ def read_new_rows(source: TableSource, model: Any, time: str | None, seed: int) 
     tasks = found._replace(keys=model.task_keys + keys, names=model.tasks + names)
     task_rows = np.bincount(places, counts, len(tasks.keys)).astype(int)
     dataset = Dataset(profile, roles, list(kinds), model.classes, tasks, task_rows)
+    profile.warn_of_outliers([*kinds, model.target])
     if (time or model.classes) and not source.is_whole:
         dataset.check_all_rows()
     return dataset
@@ -227,7 +241,7 @@ def read_tasks(table: Table, task: str | None, keep_case: bool) -> Levels:
 
 
 def _time_kind(table: Table, name: str) -> Kind:
-    return "date" if infer_kind(table, table.column(name)) == "date" else "number"
+    return "date" if infer_kind(table, name) == "date" else "number"
 
 
 def _times(table: Table, name: str | None) -> np.ndarray | None:
@@ -238,6 +252,5 @@ def _times(table: Table, name: str | None) -> np.ndarray | None:
         column = schema.read(table)[1].column(name)
     time = (column.dt.epoch("us") / 1e6 if column.dtype == pl.Datetime else column).to_numpy()
     if np.isnan(time).any():
-        gaps, empty = np.isnan(time), column.clear(len(column))
-        raise table.fault(empty, gaps, "but a time split needs a time in every row")
+        raise table.fault(name, np.isnan(time), "but a time split needs a time in every row")
     return time

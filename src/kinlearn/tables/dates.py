@@ -1,19 +1,46 @@
 """Cells as dates and times."""
 
+import re
+import warnings
 from collections.abc import Iterable
+from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import polars as pl
 
-from kinlearn.tables.numbers import Usual
+from kinlearn.tables.column_type import ColumnType, Usual
 from kinlearn.tables.table import Table
 from kinlearn.tables.text import value_text
+from kinlearn.tables.zones import UTC, local_times
 
-_SECONDS_PER_DAY = 86_400
+DATE_NAME = re.compile(r"(?i)date|datum|fecha|(^|[\W_])(day|week|month|period|time|when|dt)$")
+_BIRTH_NAME = re.compile(r"(?i)birth|born|geb|naissance|nacim|(^|[\W_])dob($|[\W_])")
+_FUTURE_NAME = re.compile(r"(?i)matur|expir|renew|deadline|(^|[\W_])(due|until)($|[\W_])")
+_NEAR_YEARS, _FAR_YEARS = 10, 50
 _CLOCK = (
-    r"[t ,]+(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:\.\d+)?))?"
-    r" ?(?<half>am|pm)? ?(?:z|utc|gmt|(?<sign>[+-])(?<east>\d\d):?(?<east_minutes>\d\d)?)?$"
+    r"[t ,:]+(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:\.\d+)?))?"
+    r" ?(?<half>am|pm)? ?(?:(?<utc>z|utc|gmt)|(?<sign>[+-])(?<east>\d\d):?(?<east_minutes>\d\d)?)?$"
 )
+_YEAR, _MONTH_NUMBER, _DAY = r"(?:19|20)\d\d", "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
+_COMPACT = rf"^{_YEAR}{_MONTH_NUMBER}({_DAY}(\d{{6}})?)?(\.0)?$"
+# Each spelling is rewritten as a day with hyphens. A month or a quarter stands for its first day.
+_SPELLINGS = [
+    (r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
+    (r"(\d)(st|nd|rd|th)\b", "$1"),
+    (r"^(\d\d?)([a-z]{3,9})(\d\d|\d{4})$", "$1-$2-$3"),
+    (
+        r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+        r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\b",
+        "$1",
+    ),
+    (rf"^({_YEAR})(\d\d)(\d\d)(\.0)?$", "$1-$2-$3"),
+    (rf"^({_YEAR})m?(\d\d)(\.0)?$|^(\d{{4}})[-/](\d\d)$", "${1}${4}-${2}${5}-01"),
+    (rf"^(\d\d?)[-/]({_YEAR})$", "$2-$1-01"),
+    (r"^([a-z]{3})(?:[- ]?(\d{4})|-(\d\d))$", "1-$1-${2}${3}"),
+    (rf"^(q[1-4])[-/ ]?({_YEAR})$", "${2}${1}"),
+    *((rf"^({_YEAR})[-/ ]?q{k + 1}$", f"$1-{3 * k + 1}-01") for k in range(4)),
+]
 # Layouts as (shape, format), once every separator is a hyphen. A shape must say how long the year is.
 _PLAIN = [
     (r"\d{4}-\d\d?-\d\d?", "%Y-%m-%d"),
@@ -27,74 +54,31 @@ _BY_ORDER = {
     "mdy": [(r"\d\d?-\d\d?-\d{4}", "%m-%d-%Y"), (r"\d\d?-\d\d?-\d\d", "%m-%d-%y")],
     "ymd": [(r"\d\d-\d\d-\d\d", "%y-%m-%d")],
 }
-_MONTH = (
-    r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-    r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\b"
-)
+
+
+def _with_colons(text: pl.Series) -> pl.Series:
+    return text.str.replace(r"^(\d{8})[t ]?(\d\d)(\d\d)(\d\d)", "$1 $2:$3:$4")
 
 
 def _calendar_days(text: pl.Series, orders: Iterable[str]) -> dict[str, pl.Series]:
-    """Days since 1970 in each order, with null where a cell is no date in that order."""
+    """The day in each order, with null where a cell is no date in that order."""
     written = text.str.replace(_CLOCK, "")
     if written.str.contains(r"^\d{4}-\d\d-\d\d$").all():  # the usual case, quickly
-        return dict.fromkeys(orders, written.str.to_date("%Y-%m-%d", strict=False).cast(pl.Int32))
-    distinct = written.drop_nulls().unique()
-    day = (
-        distinct.str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
-        .str.replace(r"(\d)(st|nd|rd|th)\b", "$1")
-        .str.replace(_MONTH, "$1")
-        .str.replace(r"^(\d{4}[-/]\d\d)$", "$1-01")  # a month stands for its first day
-        .str.replace(r"^([a-z]{3}[- ]\d{4})$", "1-$1")
-        .str.replace_all(r"[-/., ]+", "-")
-    )
+        return dict.fromkeys(orders, written.str.to_date("%Y-%m-%d", strict=False))
+    distinct, day = written.drop_nulls().unique(), pl.first()
+    for pattern, replacement in _SPELLINGS:
+        day = day.str.replace(pattern, replacement)
+    days = distinct.to_frame().select(day.str.replace_all(r"[-/., ]+", "-")).to_series()
 
     def read(order: str) -> pl.Series:
         readings = [
-            pl.when(day.str.contains(f"^{shape}$")).then(day.str.to_date(layout, strict=False))
+            pl.when(days.str.contains(f"^{shape}$")).then(days.str.to_date(layout, strict=False))
             for shape, layout in _PLAIN + _BY_ORDER[order]
         ]
-        days = pl.select(pl.coalesce(readings)).to_series().cast(pl.Int32)
-        return written.replace_strict(distinct, days, return_dtype=pl.Int32)
+        found = pl.select(pl.coalesce(readings)).to_series()
+        return written.replace_strict(distinct, found, return_dtype=pl.Date)
 
     return {order: read(order) for order in orders}
-
-
-def _seconds_into_day(text: pl.Series) -> pl.Series:
-    def part(name: str) -> pl.Expr:
-        return pl.col(name).cast(pl.Float64).fill_null(0)
-
-    twelve_hour = part("hour") % 12 + 12 * (pl.col("half") == "pm")
-    hour = pl.when(pl.col("half").is_null()).then(part("hour")).otherwise(twelve_hour)
-    east = (60 * part("east") + part("east_minutes")) * pl.when(pl.col("sign") == "-").then(
-        -1
-    ).otherwise(1)
-    seconds = 3600 * hour + 60 * (part("minute") - east) + part("second")
-    return text.str.extract_groups(_CLOCK).struct.unnest().select(seconds).to_series()
-
-
-def read_dates(
-    table: Table, column: pl.Series, order: str | None, usual: Usual, advice: str = ""
-) -> tuple[pl.Series, str | None]:
-    """Times or gaps, and the date order. A time with a zone is converted to UTC.
-
-    With no `order`, the cells decide, and where they fit more than one order, `usual` does.
-    """
-    if column.dtype in (pl.Date, pl.Datetime):
-        return column.dt.epoch("us").cast(pl.Datetime("us")), order
-    text = value_text(column)
-    readings = _fitting_orders(text, [order] if order else _BY_ORDER)
-    days = next(iter(readings.values()))
-    if (stray := days.is_null() & text.is_not_null()).any():
-        raise table.fault(column, stray, f"which is not a date like the others{advice}")
-    order = next(iter(readings)) if len(readings) == 1 else None
-    differs = np.any([(other != days).fill_null(False) for other in readings.values()], axis=0)
-    if differs.any():
-        if (order := usual()) not in readings:
-            problem = "whose day and month could be either way round"
-            raise table.fault(column, differs, f"{problem}: pass --date-order dmy, mdy or ymd")
-        days = readings[order]
-    seconds = days.cast(pl.Float64) * _SECONDS_PER_DAY + _seconds_into_day(text)
-    return (seconds * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us")), order
 
 
 def _fitting_orders(text: pl.Series, orders: Iterable[str]) -> dict[str, pl.Series]:
@@ -102,6 +86,91 @@ def _fitting_orders(text: pl.Series, orders: Iterable[str]) -> dict[str, pl.Seri
     readings = _calendar_days(text, orders)
     fewest = min(days.null_count() for days in readings.values())
     return {order: days for order, days in readings.items() if days.null_count() == fewest}
+
+
+def _clock(text: pl.Series) -> pl.DataFrame:
+    """The `time` of day, the minutes `east` of UTC or null, and whether the cell says `utc`."""
+
+    def part(name: str) -> pl.Expr:
+        return pl.col(name).cast(pl.Float64).fill_null(0)
+
+    twelve_hour = part("hour") % 12 + 12 * (pl.col("half") == "pm")
+    hour = pl.when(pl.col("half").is_null()).then(part("hour")).otherwise(twelve_hour)
+    seconds = 3600 * hour + 60 * part("minute") + part("second")
+    sign = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    has_zone = pl.col("sign").is_not_null() | pl.col("utc").is_not_null()
+    return (
+        text.str.extract_groups(_CLOCK)
+        .struct.unnest()
+        .select(
+            time=(1e6 * seconds).round().cast(pl.Int64).cast(pl.Duration("us")),
+            east=pl.when(has_zone)
+            .then(sign * (60 * part("east") + part("east_minutes")))
+            .cast(pl.Int64),
+            utc=pl.col("utc").is_not_null(),
+        )
+    )
+
+
+def read_dates(
+    table: Table, name: str, own: ColumnType, usual: Usual, advice: str = ""
+) -> tuple[pl.Series, ColumnType]:
+    """Local times or gaps, and how they were written.
+
+    With no order in `own`, the cells decide, and where they fit more than one, `usual` does.
+    """
+    if (column := table.column(name)).dtype in (pl.Date, pl.Datetime):
+        if not (zone := getattr(column.dtype, "time_zone", None)):
+            return column.cast(pl.Datetime("us")), own
+        east = (column.dt.base_utc_offset() + column.dt.dst_offset()).dt.total_minutes()
+        written = column.dt.replace_time_zone(None).cast(pl.Datetime("us"))
+        return local_times(table, name, own, written, east, zone)
+    text = _with_colons(value_text(column))
+    readings = _fitting_orders(text, [own.convention] if own.convention else _BY_ORDER)
+    days = next(iter(readings.values()))
+    if (stray := days.is_null() & text.is_not_null()).any():
+        raise table.fault(name, stray, f"which is not a date like the others{advice}")
+    order = next(iter(readings)) if len(readings) == 1 else None
+    differs = np.any([(other != days).fill_null(False) for other in readings.values()], axis=0)
+    if differs.any():
+        if (order := usual()) not in readings:
+            problem = "whose day and month could be either way round"
+            raise table.fault(name, differs, f"{problem}: pass --date-order dmy, mdy or ymd")
+        days = readings[order]
+    is_short = ~text.str.replace(_CLOCK, "").str.contains(r"\d{4}")
+    if is_short.any():
+        years = days.dt.year().cast(pl.Int64)
+        last = own.last_year or _last_year(
+            table.find(name), years.filter(is_short).to_numpy() % 100
+        )
+        shifts = (last - (last - years) % 100 - years) * is_short
+        days, own = days.dt.offset_by(shifts.cast(pl.String) + "y"), replace(own, last_year=last)
+    time, east, is_utc = _clock(text)
+    written, zone = (
+        days.cast(pl.Datetime("us")) + time,
+        UTC if is_utc.sum() == east.count() else None,
+    )
+    return local_times(table, name, replace(own, convention=order), written, east, zone)
+
+
+def _last_year(name: str, two_digits: np.ndarray) -> int:
+    """The latest year that two digits stand for, going by the column's name and then by its years."""
+    now = date.today().year
+    if _BIRTH_NAME.search(name):
+        return now
+    if _FUTURE_NAME.search(name):
+        return now + _FAR_YEARS
+    ahead = (two_digits - now) % 100
+    doubtful = ahead[(ahead > _NEAR_YEARS) & (ahead <= _FAR_YEARS - _NEAR_YEARS)]
+    if len(doubtful):
+        year = now + doubtful.min() - 100
+        warnings.warn(
+            f"In column {name!r}, a year such as {year % 100:02} was read as {year}; if it lies in "
+            "the future, write it with four digits.",
+            stacklevel=2,
+        )
+    # Years that run on past the near future are all from the last century.
+    return now if ((ahead > _NEAR_YEARS) & (ahead <= 2 * _NEAR_YEARS)).any() else now + _NEAR_YEARS
 
 
 def proven_order(column: pl.Series) -> str | None:
@@ -114,5 +183,16 @@ def looks_like_dates(sample: pl.Series) -> bool:
     """Whether most of these cells, from `value_text` and none missing, are dates in some order."""
     if not sample.str.contains(r"\d").any():
         return False
-    readable = pl.select(pl.coalesce(_calendar_days(sample, _BY_ORDER).values()))
+    readable = pl.select(pl.coalesce(_calendar_days(_with_colons(sample), _BY_ORDER).values()))
     return readable.to_series().count() > len(sample) / 2
+
+
+def are_compact_dates(column: pl.Series, name: str) -> bool:
+    """Whether every cell is like 20240131 or 202401. A few could be so by chance."""
+    first = column.drop_nulls().head(1).cast(pl.String).to_list()
+    if first and first[0] != "NaN" and not re.match(_COMPACT, first[0]):
+        return False
+    text = value_text(column.unique()).drop_nulls()
+    if len(text) < (1 if DATE_NAME.search(name) else 5) or not text.str.contains(_COMPACT).all():
+        return False
+    return not _calendar_days(_with_colons(text), ["ymd"])["ymd"].has_nulls()

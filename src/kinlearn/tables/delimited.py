@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from kinlearn.tables.header import Record, check_width, find_header, with_header
+from kinlearn.tables.header import Record, find_header, with_header
 from kinlearn.tables.inputs import LONGEST_LINE
 from kinlearn.tables.table import Table
 
@@ -39,7 +39,6 @@ class Layout(NamedTuple):
         skipped = number + "".join(header).count("\n")
         while not header[-1].strip():
             header.pop()
-        check_width(name, len(header))
         return cls(name, separator, header, skipped)
 
     def tables(self, lines: Iterable[str], first: int, n_rows: int) -> Iterator[Table]:
@@ -63,8 +62,13 @@ class Layout(NamedTuple):
         lines = _regular_rows(content, ord(self.separator), len(self.header))
         for parsed in () if lines is None else (numbers, ()) if numbers else ((),):
             try:
+                # The line in front stops a first cell such as "x^2" being taken for packed data.
                 frame = pl.read_csv(
-                    content, has_header=False, separator=self.separator, schema=self._schema(parsed)
+                    b"-\n" + content,
+                    has_header=False,
+                    skip_lines=1,
+                    separator=self.separator,
+                    schema=self._schema(parsed),
                 )
             except pl.exceptions.PolarsError:
                 continue

@@ -26,19 +26,21 @@ def without_empty_rows(table: Table) -> Table:
 
 def ends_in_totals(table: Table) -> bool:
     """Whether the last row, and no other, is marked so; or holds the sum of a column."""
-    foot = table.frame.select(pl.col(pl.String)).tail(1)
+    columns = (column for column in table.frame if column.dtype == pl.String)
+    text = pl.DataFrame([column.alias(str(place)) for place, column in enumerate(columns)])
+    foot = text.tail(1)
     if foot.is_empty():
         return False
     cells = pl.Series(foot.row(0), dtype=pl.String)
     for place in cells.str.contains(_TOTAL).arg_true():
-        if table.frame[foot.columns[place]].str.contains(_TOTAL).sum() == 1:
+        if text.to_series(int(place)).str.contains(_TOTAL).sum() == 1:
             return True
     # Parsing whole columns is slow, so only those whose last number is unusually large are summed.
-    recent = table.frame.select(foot.columns).tail(_FEWEST_SUMMED + 1)
+    recent = text.tail(_FEWEST_SUMMED + 1)
     sizes = np.nan_to_num(np.abs(loose_numbers(pl.concat(recent)))).reshape(2, foot.width, -1)
     towering = _LARGEST_SHARE * sizes[..., -1] > sizes[..., :-1].max(axis=-1, initial=0)
     suspects = np.flatnonzero((towering & sizes[..., :-1].any(axis=-1)).any(axis=0))
-    return any(_ends_in_sum(table.frame[foot.columns[place]]) for place in suspects)
+    return any(_ends_in_sum(text.to_series(int(place))) for place in suspects)
 
 
 def _ends_in_sum(column: pl.Series) -> bool:

@@ -1,31 +1,81 @@
-"""Other libraries' data frames, as Polars'."""
+"""Other libraries' data frames, as Polars'. Polars' own conversion would need PyArrow."""
 
+from collections.abc import Callable
+from datetime import timedelta
+from decimal import Decimal
+from numbers import Real
 from typing import Any
+from zoneinfo import available_timezones
 
 import narwhals as nw
 import numpy as np
 import polars as pl
 
 from kinlearn._base.partitioned import refuse_partitioned
+from kinlearn.tables.header import check_distinct
 from kinlearn.tables.table import Table
 
+_NAME = "the data frame"
 
-def from_frame(source: Any) -> Table:
+
+def from_frame(source: Any, check_width: Callable[[int], None]) -> Table:
     refuse_partitioned("This command", "pass a file, or compute the data frame", source)
     if not nw.dependencies.is_into_dataframe(source):
         raise ValueError(f"The data must be a path or a data frame, not {type(source).__name__}.")
-    if not isinstance(source, pl.DataFrame):
-        # Polars' own conversion would need PyArrow.
-        columns = nw.from_native(source, eager_only=True).iter_columns()
-        source = pl.DataFrame([_from_series(column) for column in columns])
-    return Table("the data frame", source, 1 + np.arange(len(source)))
+    check_width(source.shape[1])
+    if isinstance(source, pl.DataFrame):
+        return Table(_NAME, source, 1 + np.arange(len(source)))
+    if nw.dependencies.is_pandas_dataframe(source):  # its labels may be anything, and may repeat
+        check_distinct(_NAME, names := list(map(str, source.columns)))
+        source = source.set_axis(names, axis=1)
+    frame = nw.from_native(source, eager_only=True)
+    converted = {column.name: _convert(column) for column in frame.iter_columns()}
+    stored = [each.alias(name) for name, (_, each) in converted.items() if each is not None]
+    cells = pl.DataFrame([each.alias(name) for name, (each, _) in converted.items()])
+    return Table(
+        _NAME, cells, 1 + np.arange(len(cells)), stored=pl.DataFrame(stored) if stored else None
+    )
 
 
-def _from_series(column: Any) -> pl.Series:
-    name = str(column.name)
-    if column.dtype.is_numeric() and (values := column.to_numpy()).dtype != object:
-        return pl.Series(name, values)
-    cells = [None if gap else cell for cell, gap in zip(column, column.is_null(), strict=True)]
-    series = pl.Series(name, cells, strict=False)
-    is_category = column.dtype in (nw.Categorical, nw.Enum)
-    return series.cast(pl.String).cast(pl.Categorical) if is_category else series
+def _convert(column: Any) -> tuple[pl.Series, pl.Series | None]:
+    """The cells; and if they had to become text, the values of those that were numbers."""
+    dtype, gaps = column.dtype, np.asarray(column.is_null().to_numpy(), bool)
+    zone = getattr(dtype, "time_zone", None)
+    if dtype.is_integer() or dtype == nw.Boolean:  # with its gaps, NumPy would make floats of it
+        values = pl.Series(column.fill_null(0 if dtype.is_integer() else False).to_numpy())
+        return values.scatter(np.flatnonzero(gaps), None), None
+    if dtype.is_float():
+        return pl.Series(column.to_numpy()), None
+    if dtype in (nw.Datetime, nw.Duration) and (not zone or zone in available_timezones()):
+        naive = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None) if zone else column
+        if (array := naive.to_numpy()).dtype.kind in "mM":
+            times = pl.Series(array.astype(f"{array.dtype.kind}8[us]"))
+            return times.dt.replace_time_zone("UTC").dt.convert_time_zone(
+                zone
+            ) if zone else times, None
+    cells = [None if gap else cell for cell, gap in zip(column.to_list(), gaps, strict=True)]
+    types = set(map(type, cells)) - {type(None)}
+    if any(issubclass(each, list | tuple | set | dict | np.ndarray | bytes) for each in types):
+        return pl.Series(cells, strict=False), None
+    text = pl.Series(cells if types <= {str} else list(map(_spelled, cells)), dtype=pl.String)
+    if dtype in (nw.Categorical, nw.Enum):
+        return text.cast(pl.Categorical), None
+    if not any(issubclass(each, Real | Decimal | timedelta) and each is not bool for each in types):
+        return text, None
+    return text, pl.Series(list(map(_number, cells)), dtype=pl.Float64)
+
+
+def _number(cell: Any) -> float | None:
+    if isinstance(cell, timedelta):
+        return cell.total_seconds()
+    return float(cell) if isinstance(cell, Real | Decimal) else None
+
+
+def _spelled(cell: Any) -> str | None:
+    if isinstance(cell, bool | np.bool_):
+        return str(cell).lower()
+    if isinstance(cell, timedelta):
+        return repr(cell.total_seconds())
+    # A week is spelled as two dates, and stands for the first.
+    is_week = hasattr(cell, "start_time") and "/" in str(cell)
+    return None if cell is None else str(cell.start_time if is_week else cell)

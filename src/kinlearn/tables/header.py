@@ -30,7 +30,7 @@ def find_header(
     wanted = {fold(column) for column in named}
 
     def found(row: Record) -> set[str]:
-        return wanted.intersection(map(fold, row[1]))
+        return wanted.intersection(map(fold, set(row[1])))
 
     def regularity(key: Any) -> tuple[bool, int, int]:
         widths = Counter(len(cells) for _, cells in heads[key] if len(cells) > 1)
@@ -53,22 +53,28 @@ def _filled(row: Record) -> int:
 
 
 def with_header(table: Table, header: list[str]) -> Table:
+    """Name the columns, tidy their text, and leave out those with no name."""
     names = [cell.strip() for cell in header]
-    for column, count in Counter(filter(None, names)).items():
-        if column.startswith("^") and column.endswith("$"):  # Polars would take it for a pattern
-            raise ValueError(
-                f"{table.name}: the column {column!r} needs a name without ^ and $ round it."
-            )
-        if count > 1:
-            raise ValueError(f"{table.name} has {count} columns named {column!r}.")
+    check_distinct(table.name, names)
     frame = table.frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
-    pairs = list(zip(names, frame, strict=True))
+    pairs = zip(names, frame, strict=True)
     unnamed = [k for k, (name, cells) in enumerate(pairs, 1) if not name and cells.count()]
     notes = (*table.notes, *(f"Column {k} has no name, and was left out." for k in unnamed))
-    frame = pl.DataFrame([cells.alias(name) for name, cells in pairs if name])
-    return replace(table, frame=frame, notes=notes)
+
+    def named(columns: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame([c.alias(name) for name, c in zip(names, columns, strict=True) if name])
+
+    stored = None if table.stored is None else named(table.stored)
+    return replace(table, frame=named(frame), stored=stored, notes=notes)
 
 
-def check_width(name: str, n_columns: int) -> None:
-    if n_columns > MAX_FILE_COLUMNS:
-        raise ValueError(f"{name} has {n_columns:,} columns; the limit is {MAX_FILE_COLUMNS:,}.")
+def check_distinct(name: str, columns: Sequence[str]) -> None:
+    for column, count in Counter(filter(None, columns)).items():
+        if count > 1:
+            raise ValueError(f"{name} has {count} columns named {column!r}.")
+
+
+def check_width(name: str, n_columns: int, limit: int = MAX_FILE_COLUMNS, spare: int = 0) -> None:
+    """`spare` columns do not count, such as the target."""
+    if n_columns > min(limit + spare, MAX_FILE_COLUMNS):
+        raise ValueError(f"{name} has {n_columns:,} columns; the limit is {limit:,}.")

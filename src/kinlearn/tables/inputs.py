@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -10,7 +11,13 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, TypeGuard
 
 LONGEST_LINE = 2**24
-PARQUET, GZIP, WORKBOOKS = b"PAR1", b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+GZIP, WORKBOOKS = b"\x1f\x8b", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+SIGNATURE_BYTES = 5
+
+
+def starts_as_parquet(start: bytes) -> bool:
+    """A CSV's first column may be called PAR1 too, but then text follows."""
+    return bool(re.match(rb"PAR1[^\t\n\r -\xff]", start))
 
 
 def is_path(source: Any) -> TypeGuard[str | os.PathLike[str]]:

@@ -38,20 +38,20 @@ def _answers(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     return answers, answers.is_null() & text.is_not_null()
 
 
-def read_answers(table: Table, column: pl.Series) -> np.ndarray:
+def read_answers(table: Table, name: str) -> np.ndarray:
     """1, 0, or NaN where the cell is blank."""
+    column = table.column(name)
     if column.dtype.is_nested():
-        raise ValueError(
-            f"{table.name}: column {column.name!r} has lists, so name it alone in --labels."
-        )
+        raise ValueError(f"{table.name}: column {name!r} has lists, so name it alone in --labels.")
     answers, stray = _answers(column)
     if stray.any():
-        raise table.fault(column, stray, "but a label column holds 0, 1 or nothing")
+        raise table.fault(name, stray, "but a label column holds 0, 1 or nothing")
     return answers.to_numpy()
 
 
-def list_separators(table: Table, column: pl.Series) -> str | None:
+def list_separators(table: Table, name: str) -> str | None:
     """What divides the labels in a cell, or None for a yes-or-no column."""
+    column = table.column(name)
     if column.dtype.is_nested():
         return USUAL_SEPARATORS
     answers, stray = _answers(column)
@@ -62,7 +62,7 @@ def list_separators(table: Table, column: pl.Series) -> str | None:
         spaced = sorted(cell for cell in cells if " " in cell and cells.intersection(cell.split()))
         if spaced:
             raise table.fault(
-                column,
+                name,
                 (column.cast(pl.String) == spaced[0]).fill_null(False),
                 "which may be one label or several: pass --label-separator ' ' or --label-separator ,",
             )
@@ -87,16 +87,15 @@ def _unescape(text: str) -> str:
     )
 
 
-def read_tags(table: Table, column: pl.Series, separators: str) -> Tags:
+def read_tags(table: Table, name: str, separators: str) -> Tags:
     """A blank cell is a row with no labels."""
+    column = table.column(name)
     separators = " " if separators.isspace() else separators  # cells come with their gaps as spaces
     if isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested():
         lists = [[str(tag) for tag in cell or () if tag is not None] for cell in column.to_list()]
         codes = np.arange(len(lists))
     elif column.dtype.is_nested():
-        raise ValueError(
-            f"{table.name}: column {column.name!r} does not hold plain lists of labels."
-        )
+        raise ValueError(f"{table.name}: column {name!r} does not hold plain lists of labels.")
     else:
         if column.dtype == pl.String and "\n" in separators:
             is_list = column.str.contains(r"^[\[{(]")

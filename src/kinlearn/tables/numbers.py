@@ -1,34 +1,42 @@
 """Cells as numbers, with either decimal mark."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from kinlearn.tables.column_type import ColumnType, Usual
+from kinlearn.tables.money import CURRENCY, WITH_DECIMAL_POINT, currencies, first_clash
 from kinlearn.tables.table import Table
 from kinlearn.tables.text import value_text
 
-Usual = Callable[[], str | None]  # gives the convention for cells that fit more than one
-
-_CURRENCY = r"\s?[$€£¥₹]\s?"
+MOST_BANDS = 100
 _WITH_UNIT = r"^[+-]?\d[\d.,]*\s?[\p{L}°][\p{L}°/ .]{0,7}[23]?$"
+_OPEN_BAND = (
+    r"^(\d+ ?(\+|plus|(or|and|&) (more|over|above|older|up|less|fewer|under|below))|"
+    r"([<>≤≥]=?|under|over|less than|more than|up to) ?\d+)$"
+)
 _LARGEST = 1e100  # squares and their sums must stay finite
 
 
 def _parse(text: pl.Series, decimal: str) -> pl.Series:
     """Null where a cell is not a number. A percentage is its fraction, as in a spreadsheet."""
-    mark, group = (r"\.", "[, ']") if decimal == "." else (",", r"[. ']")
+    mark, group = (r"\.", "[, '’]") if decimal == "." else (",", r"[. '’]")
     whole = rf"[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}|\d*"
+    cell = pl.col("text")
     bare = (
-        text.str.replace(_CURRENCY, "")
-        .str.replace("−", "-", literal=True)
+        cell.str.replace("−", "-", literal=True)
+        .str.replace(rf"^([(+-]?)\s*(?:{CURRENCY})\s*|\s*(?:{CURRENCY})(\)?)$", "${1}${2}")
+        .str.replace(r"^[-–—]$", "0")  # accountants write no money as "$-"
+        .str.replace(r"(\d)[.,][-–]$", "$1")  # and whole amounts as "5,-"
         .str.replace(r"^\(([\d., ]+)\)$", "-$1")
         .str.replace(r"\s?%$", "")
     )
-    valid = bare.str.contains(rf"^[+-]?(({whole})({mark}\d*)?(e[+-]?\d+)?|inf|infinity)$")
-    values = bare.str.replace_all(group, "").str.replace(mark, ".").cast(pl.Float64, strict=False)
-    scaled = pl.when(text.str.ends_with("%")).then(values / 100).otherwise(values)
-    return pl.select(pl.when(valid).then(scaled)).to_series()
+    valid = pl.col("bare").str.contains(rf"^[+-]?(({whole})({mark}\d*)?(e[+-]?\d+)?|inf|infinity)$")
+    digits = pl.col("bare").str.replace_all(group, "").str.replace(mark, ".")
+    scale = pl.when(cell.str.ends_with("%")).then(100).otherwise(1)
+    values = pl.when(valid).then(digits.cast(pl.Float64, strict=False) / scale)
+    return text.to_frame("text").with_columns(bare=bare).select(values).to_series()
 
 
 def loose_numbers(column: pl.Series) -> np.ndarray:
@@ -44,32 +52,57 @@ def proven_mark(column: pl.Series) -> str | None:
     return readable[0] if len(readable) == 1 else None
 
 
-def _best_reading(
-    table: Table, column: pl.Series, given: str | None, usual: Usual
-) -> tuple[pl.Series, pl.Series, str | None]:
-    """The numbers, where a cell is neither a number nor missing, and the mark, if any shows."""
+def read_numbers(
+    table: Table, name: str, own: ColumnType, usual: Usual, advice: str = ""
+) -> tuple[pl.Series, ColumnType]:
+    """Finite numbers or gaps, and how they were written. Any other cell is an error.
+
+    With no mark in `own`, the cells decide, and where they fit either mark, `usual` does.
+    """
+    column = table.column(name)
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+        values = column.cast(pl.Float64)
+    elif column.dtype == pl.Duration:
+        values = column.dt.total_microseconds() / 1e6
+    else:
+        values, own = _read_text(table, name, own, usual, advice)
+        if (stored := table.stored_numbers(name)) is not None:
+            values = stored.fill_null(values)
+    if (too_large := np.abs(numbers := values.to_numpy()) > _LARGEST).any():
+        raise table.fault(name, too_large, "which is infinite or too large to use")
+    return pl.Series(numbers), own
+
+
+def _read_text(
+    table: Table, name: str, own: ColumnType, usual: Usual, advice: str
+) -> tuple[pl.Series, ColumnType]:
+    column, mark = table.written(name), own.convention
     plain = column.cast(pl.Float64, strict=False).fill_nan(None)
     odd = plain.is_null() & column.is_not_null()
     # The usual case, quickly: every cell is a number, and no point could be a thousands mark.
-    has_points = given != "," or table.separator is None  # stored numbers are always spelt so
-    is_plain = given == "." or (has_points and not _could_be_grouped(column))
+    is_plain = mark == "." or (mark is None and not _could_be_grouped(column))
     if is_plain and value_text(column.filter(odd)).is_null().all():
-        pointed = column.filter(~odd).str.contains(".", literal=True).any()
-        return plain, pl.repeat(False, len(plain), eager=True), "." if pointed else given
+        is_pointed = column.filter(~odd).str.contains(".", literal=True).any()
+        return plain, replace(own, convention="." if is_pointed else mark)
     text = value_text(column)
-    readings = {mark: _parse(text, mark) for mark in given or ".,"}
-    mark = min(readings, key=lambda mark: readings[mark].null_count())
-    if not given and readings["."].null_count() == readings[","].null_count():
-        differs = (readings["."] != readings[","]).fill_null(False)
-        if not differs.any():
-            return readings[mark], readings[mark].is_null() & text.is_not_null(), None
-        if readings["."].null_count() == text.null_count():
-            is_english = table.separator != ";" and not text.str.contains(",").any()
-            if not (mark := usual() or "." * is_english):
-                problem = "which may have a decimal or a thousands mark"
-                advice = "pass --decimal . or --decimal , to say which"
-                raise table.fault(column, differs, f"{problem}: {advice}")
-    return readings[mark], readings[mark].is_null() & text.is_not_null(), mark
+    readings = {each: _parse(text, each) for each in mark or ".,"}
+    values = min(readings.values(), key=pl.Series.null_count)
+    if (stray := values.is_null() & text.is_not_null()).any():
+        raise table.fault(name, stray, f"which is not a number{advice}")
+    currency, other = first_clash(found := currencies(text), own.currency)
+    if other and currency:
+        problem = f"but the column's other amounts are in {currency.upper()}: convert them to one"
+        raise table.fault(name, (found == other).fill_null(False), problem + " currency")
+    fitting = [each for each in readings if readings[each].null_count() == values.null_count()]
+    mark = fitting[0] if len(fitting) == 1 else None
+    if not mark and (differs := (readings["."] != readings[","]).fill_null(False)).any():
+        mark = usual() or _likely_mark(text, differs, currency, table.separator)
+        if not mark:
+            problem = "which may have a decimal or a thousands mark"
+            raise table.fault(
+                name, differs, f"{problem}: pass --decimal . or --decimal , to say which"
+            )
+    return readings[mark or "."], replace(own, convention=mark, currency=currency)
 
 
 def _could_be_grouped(column: pl.Series) -> bool:
@@ -77,24 +110,20 @@ def _could_be_grouped(column: pl.Series) -> bool:
     return len(pointed) > 0 and bool(pointed.str.contains(r"^[+-]?[1-9]\d{0,2}\.\d{3}$").all())
 
 
-def read_numbers(
-    table: Table, column: pl.Series, mark: str | None, usual: Usual, advice: str = ""
-) -> tuple[pl.Series, str | None]:
-    """Finite numbers or gaps, and the decimal mark. Any other cell is an error.
-
-    With no `mark`, the cells decide, and where they fit either mark, `usual` does.
-    """
-    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
-        values = column.cast(pl.Float64)
-    elif column.dtype == pl.Duration:
-        values = column.dt.total_microseconds() / 1e6
-    else:
-        values, stray, mark = _best_reading(table, column.cast(pl.String), mark, usual)
-        if stray.any():
-            raise table.fault(column, stray, f"which is not a number{advice}")
-    if (too_large := np.abs(numbers := values.to_numpy()) > _LARGEST).any():
-        raise table.fault(column, too_large, "which is infinite or too large to use")
-    return pl.Series(numbers), mark
+def _likely_mark(
+    text: pl.Series, marked: pl.Series, currency: str | None, separator: str | None
+) -> str | None:
+    """For cells such as 1,200 or 1.200 in a table that shows nothing else; None if there is none."""
+    has_commas, examples = text.str.contains(",", literal=True).any(), text.filter(marked)
+    # A writer of three decimals would have given 900 its own, or else cut the zeros from 1.200.
+    has_whole = text.filter(~marked).str.contains(r"[1-9]\d\d").any()
+    is_grouped = has_whole and examples.str.contains(r"0\D*$").any()
+    if currency and has_commas:  # money seldom has three decimals
+        is_prefixed = examples.str.contains(r"\d\)?$").all()
+        return "." if is_grouped or is_prefixed or currency in WITH_DECIMAL_POINT else None
+    if currency and currency not in WITH_DECIMAL_POINT:
+        return "," if is_grouped else None
+    return None if has_commas or is_grouped or separator == ";" else "."
 
 
 def looks_numeric(sample: pl.Series) -> bool:
@@ -105,6 +134,8 @@ def looks_numeric(sample: pl.Series) -> bool:
     """
     if sample.str.contains(r"^0\d+$").any() and sample.str.contains(r"^\d+$").all():
         return bool(sample.str.len_chars().max() == 2)  # but hours and months are often padded
+    if not sample.cast(pl.Float64, strict=False).has_nulls():
+        return True
     distinct = sample.unique()
     # One frequent word, such as "unknown", must not outvote many different numbers.
     sample = distinct if len(distinct) > 20 else sample
@@ -112,3 +143,12 @@ def looks_numeric(sample: pl.Series) -> bool:
     if len(distinct) > 20:
         is_number |= sample.str.contains(_WITH_UNIT)
     return is_number.sum() > len(sample) / 2
+
+
+def are_bands(distinct: pl.Series) -> bool:
+    """Whether these are a few whole numbers or ranges, with an open end such as "3+" or "<18"."""
+    if len(distinct) > MOST_BANDS or not distinct.cast(pl.Float64, strict=False).has_nulls():
+        return False
+    text = value_text(distinct).drop_nulls()
+    is_open = text.str.contains(_OPEN_BAND)
+    return bool(is_open.any() and (is_open | text.str.contains(r"^\d+( ?(-|–|to) ?\d+)?$")).all())

@@ -12,10 +12,11 @@ import numpy as np
 import polars as pl
 
 from kinlearn.tables.header import check_width
-from kinlearn.tables.inputs import PARQUET
+from kinlearn.tables.inputs import SIGNATURE_BYTES, starts_as_parquet
 from kinlearn.tables.table import Table, listing
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_LOGS = {"a Delta": "_delta_log", "an Iceberg": "metadata/*.metadata.json", "a Hudi": ".hoodie"}
 
 
 class ParquetFile(NamedTuple):
@@ -30,9 +31,10 @@ class ParquetFile(NamedTuple):
     def read(self, first: int, n_rows: int) -> Table:
         with _undamaged(self.name):
             frame = _scan(self.path).slice(first, n_rows).collect()
-        named = (pl.lit(value, pl.String).alias(key) for key, value in self.constants.items())
-        frame = frame.with_columns(named)
-        frame = pl.DataFrame([frame[name] for name in self.columns])
+        columns = {column.name: column for column in frame}
+        for key, value in self.constants.items():
+            columns[key] = pl.repeat(value, len(frame), dtype=pl.String, eager=True).alias(key)
+        frame = pl.DataFrame([columns[name] for name in self.columns])
         return Table(self.name, frame, first + 1 + np.arange(len(frame)))
 
 
@@ -41,6 +43,7 @@ def parquet_files(source: Any) -> list[ParquetFile]:
     root = Path(source)
     if not root.is_dir():
         return [_describe(os.fspath(source), ())]
+    _refuse_managed(root)
     paths = sorted(
         (path for path in root.rglob("*") if _is_data(path.relative_to(root), path)),
         key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix()),
@@ -57,6 +60,19 @@ def parquet_files(source: Any) -> list[ParquetFile]:
     return [file._replace(columns=files[0].columns) for file in files]
 
 
+def _refuse_managed(root: Path) -> None:
+    """These formats keep deleted rows in their files, and only their logs say which those are."""
+    above = root.resolve()
+    while "=" in above.name or above.name == "data":
+        above = above.parent
+    for kind, log in _LOGS.items():
+        if any(root.rglob(log)) or any(above.glob(log)):
+            raise ValueError(
+                f"{root} holds files of {kind} table, which include deleted rows: write the table "
+                "out as plain Parquet, or read it into a data frame."
+            )
+
+
 def read_parquet(content: bytes, name: str) -> Table:
     with _undamaged(name):
         frame = pl.read_parquet(content)
@@ -68,7 +84,7 @@ def _is_data(inner: Path, path: Path) -> bool:
     if not path.is_file() or any(part[0] in "._" and "=" not in part for part in inner.parts):
         return False
     with open(path, "rb") as file:
-        return file.read(len(PARQUET)) == PARQUET or ".parquet" in path.name.lower()
+        return starts_as_parquet(file.read(SIGNATURE_BYTES)) or ".parquet" in path.name.lower()
 
 
 def _describe(name: str, folders: tuple[str, ...]) -> ParquetFile:

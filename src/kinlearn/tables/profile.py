@@ -10,12 +10,14 @@ import polars as pl
 
 from kinlearn._base.batches import Batches
 from kinlearn._base.notices import Notice, merge_notices
+from kinlearn._base.outliers import usual_range
 from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn.tables import checks
+from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.recipe import Recipe
-from kinlearn.tables.schema import ADVICE, Kinds, Schema, infer_kind, infer_kinds
+from kinlearn.tables.schema import ADVICE, Schema, infer_kinds, kind_of
 from kinlearn.tables.source import BatchReader, TableSource
-from kinlearn.tables.table import Table, listing
+from kinlearn.tables.table import Table, is_index, listing
 from kinlearn.tables.tallies import LevelTally, NumberTally, Tally, tallies_of, tally
 from kinlearn.tables.text import MISSING
 from kinlearn.tables.variables import Variable, variables_of
@@ -126,8 +128,7 @@ class TableProfile:
                 if len(levels):
                     shares = (levels["count"] / levels["count"].sum()).to_numpy()
                     drawn = np.random.default_rng(0).choice(len(levels), 2000, p=shares)
-                    cells = levels["name"].gather(drawn).alias(each.column)
-                    found[each.column] = infer_kind(preview, cells)
+                    found[each.column] = kind_of(levels["name"].gather(drawn), each.column)
         return {name: kind for name, kind in found.items() if kind != "category"}
 
     @property
@@ -144,7 +145,13 @@ class TableProfile:
     @property
     def notes(self) -> list[str]:
         """What the reader had to say, and which spellings were merged."""
-        return list(self.sample.notes) + [
+        indexes = filter(is_index, self.source.preview.frame.columns)
+        notes = [
+            f"Column {name!r} is a stored index, and was left out."
+            for name in indexes
+            if name not in self.schema.kinds
+        ]
+        return [*self.sample.notes, *notes] + [
             f"In {each.column}, spellings of {listing(each.respelled, 3)} that differ by letter "
             "case were merged (--keep-case keeps them apart)."
             for each in self.tallies
@@ -164,6 +171,17 @@ class TableProfile:
         checks.warn_of_near_twins(self.tallies)
         numbers = (name for name in features if self.schema.columns[name].kind == "number")
         checks.warn_of_codes({name: self.preview.column(name).to_numpy() for name in numbers})
+        self.warn_of_outliers(features)
+
+    def warn_of_outliers(self, columns: Collection[str]) -> None:
+        """The sample shows what is usual, and the tallies show the extremes of all the rows."""
+        sampled: dict[Any, Any] = {each[:2]: each.values for each in self.variables}
+        for each in self.tallies_for(columns):
+            if not isinstance(each, NumberTally):
+                continue
+            if usual := usual_range(sampled[each[:2]], each.low, each.high):
+                found = self.tables.map(partial(checks.rows_outside, each.column, usual))
+                checks.warn_of_outliers(Table.stacked(found.collect()), each.column, usual)
 
     def map_rows(self, function: Callable[[Table, Variables], Any], like: Any) -> Any:
         """An array or a design with a row for each of the table's; partitioned, unless that is whole.

@@ -5,6 +5,7 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,16 @@ from kinlearn._base.memory import available_bytes
 from kinlearn.tables.delimited import Layout
 from kinlearn.tables.footer import stream_without_totals, without_empty_rows, without_totals
 from kinlearn.tables.frames import from_frame
-from kinlearn.tables.header import HEADER_SEARCH_ROWS
+from kinlearn.tables.header import HEADER_SEARCH_ROWS, MAX_FILE_COLUMNS, check_width
 from kinlearn.tables.inputs import (
     GZIP,
-    PARQUET,
+    SIGNATURE_BYTES,
     WORKBOOKS,
     Decoder,
     is_path,
     open_bytes,
     source_name,
+    starts_as_parquet,
 )
 from kinlearn.tables.parquet import ParquetFile, parquet_files, read_parquet
 from kinlearn.tables.table import Table
@@ -29,7 +31,7 @@ from kinlearn.tables.workbook import read_workbook
 
 _MEMORY_PER_BYTE = 12  # the text, its cells, and the features made of them
 _BYTES_PER_CELL, _USUAL_PACKING = 8, 5
-_BLOCK = 2**22
+_BLOCK, _HEAD_CHARACTERS = 2**22, 2**19
 
 
 class TextReader:
@@ -39,7 +41,12 @@ class TextReader:
         self, data: Any, text: Decoder, named: Sequence[str], encoding: str | None
     ) -> None:
         self._data, self._text, self._encoding = data, text, encoding
-        self._head = list(islice(text.blocks(), HEADER_SEARCH_ROWS))
+        self._head: list[str] = []
+        for line in islice(text.blocks(), HEADER_SEARCH_ROWS):
+            self._head.append(line)
+            # Searching a very wide file's lines is slow, and a title above its header is short.
+            if sum(map(len, self._head)) > _HEAD_CHARACTERS:
+                break
         self.layout = Layout.find(self._head, source_name(data), named)
 
     def whole(self) -> Table:
@@ -73,32 +80,37 @@ class TextReader:
 
 @contextmanager
 def open_reader(
-    data: Any, named: Sequence[str], encoding: str | None
+    data: Any, named: Sequence[str], encoding: str | None, most_columns: int = MAX_FILE_COLUMNS
 ) -> Iterator[TextReader | Sequence[Table | ParquetFile]]:
     """`data` is a path, "-" for standard input, or a data frame.
 
     All but text come as a list of parts, whose rows can be read from any position. The header is
-    the row that has the `named` columns, which also settles the separator and the sheet.
+    the row that has the `named` columns, which also settles the separator and the sheet. A table
+    with over `most_columns` besides those is refused before its rows are read.
     """
     name = source_name(data)
+    check = partial(check_width, name, limit=most_columns, spare=len(named))
     if not is_path(data):
-        yield [from_frame(data)]
+        yield [from_frame(data, check)]
     elif _is_parquet(data):
-        yield parquet_files(data)
+        check(len((files := parquet_files(data))[0].columns))
+        yield files
     else:
         with open_bytes(data) as file:
-            if not file.peek(4).startswith((PARQUET, *WORKBOOKS)):
+            start = file.peek(SIGNATURE_BYTES)
+            if not (starts_as_parquet(start) or start.startswith(WORKBOOKS)):
                 with closing(Decoder(file, name, encoding)) as text:
-                    yield TextReader(data, text, named, encoding)
+                    check(len((reader := TextReader(data, text, named, encoding)).layout.header))
+                    yield reader
                 return
             content = b"".join(_within_memory(iter(lambda: file.read(_BLOCK), b""), name))
-        if content.startswith(PARQUET):
+        if starts_as_parquet(content):
             yield [read_parquet(content, name)]
         else:
-            yield [without_totals(without_empty_rows(read_workbook(content, name, named)))]
+            yield [without_totals(without_empty_rows(read_workbook(content, name, named, check)))]
 
 
-def _opening(data: Any, size: int = len(PARQUET)) -> bytes:
+def _opening(data: Any, size: int = SIGNATURE_BYTES) -> bytes:
     """A file's first bytes. Those of a pipe cannot be looked at without taking them."""
     if not is_path(data) or data == "-" or not os.path.isfile(data):
         return b""
@@ -107,7 +119,7 @@ def _opening(data: Any, size: int = len(PARQUET)) -> bytes:
 
 
 def _is_parquet(data: Any) -> bool:
-    return _opening(data) == PARQUET or (is_path(data) and os.path.isdir(data))
+    return starts_as_parquet(_opening(data)) or (is_path(data) and os.path.isdir(data))
 
 
 def text_size(data: Any) -> int:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.notices import Notice
-from kinlearn.tables.schema import Kinds
+from kinlearn.tables.column_type import Kinds
+from kinlearn.tables.matching import positions
 from kinlearn.tables.table import Table, listing
 from kinlearn.tables.tallies import MAX_DISTINCT, LevelTally, NumberTally, Tally, tallies_of
 from kinlearn.tables.text import MISSING, Levels
@@ -103,10 +103,7 @@ class CategoryEncoding:
 
     def places(self, keys: list[str]) -> np.ndarray:
         """The indicator of each of these levels, or -1 for a new one."""
-        known = dict.fromkeys(self.rare, len(self.keys)) | {
-            key: k for k, key in enumerate(self.keys)
-        }
-        return np.array([known.get(key, -1) for key in keys])
+        return np.minimum(positions(self.keys + self.rare, keys), len(self.keys))
 
     def write(self, levels: Levels, out: np.ndarray) -> None:
         places = self.places(levels.keys)[levels.codes]
@@ -166,7 +163,7 @@ class Recipe:
         shares: list[float] = []
         for tally in tallies:
             if tally.part == "category" and tally.column in used and isinstance(tally, LevelTally):
-                is_new = ~pl.col("key").is_in(known[tally.column]) & (pl.col("count") > 1)
+                is_new = (positions(known[tally.column], tally.keys) < 0) & (tally.counts > 1)
                 new = tally.levels.filter(is_new).sort(
                     "count", descending=True, maintain_order=True
                 )
@@ -182,11 +179,11 @@ class Recipe:
             np.concatenate([self.scale, np.ones(len(share)), more.scale]),
         )
 
-    def _known_levels(self) -> dict[str, set[str]]:
-        known: dict[str, set[str]] = {}
+    def _known_levels(self) -> dict[str, list[str]]:
+        known: dict[str, list[str]] = {}
         for encoding in self.encodings:
             if isinstance(encoding, CategoryEncoding) and encoding.part == "category":
-                known.setdefault(encoding.column, set()).update(encoding.keys, encoding.rare)
+                known.setdefault(encoding.column, []).extend(encoding.keys + encoding.rare)
         return known
 
     @property
@@ -255,7 +252,7 @@ class Recipe:
                 )
         for name, known in self._known_levels().items():
             if isinstance(tally := by_name[name, "category"], LevelTally):
-                new = tally.levels.filter(~pl.col("key").is_in(known), pl.col("count") > 0)
+                new = tally.levels.filter((positions(known, tally.keys) < 0) & (tally.counts > 0))
                 if len(new):
                     before = f"{name!r} has a value that training did not in "
                     after = f", such as {new['name'][0]!r}; they count as an average one."

@@ -4,32 +4,21 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from kinlearn._base.notices import Notice
-from kinlearn.tables.dates import looks_like_dates, proven_order, read_dates
-from kinlearn.tables.numbers import Usual, looks_numeric, proven_mark, read_numbers
+from kinlearn.tables.column_type import ColumnType, Kind, Kinds, Usual
+from kinlearn.tables.dates import are_compact_dates, looks_like_dates, proven_order, read_dates
+from kinlearn.tables.header import check_width
+from kinlearn.tables.numbers import MOST_BANDS, are_bands, looks_numeric, proven_mark, read_numbers
 from kinlearn.tables.table import Table, fold
-from kinlearn.tables.text import is_missing, value_text
-
-# An "id" is a category in which only a blank is missing: "NA" may be a country or a store.
-Kind = Literal["number", "date", "category", "id", "unused"]
-Kinds = dict[str, Kind]
+from kinlearn.tables.text import as_text, is_missing, value_text
 
 ADVICE = "; correct it, or name the column in --categorical or --drop"
 MAX_COLUMNS = 5000
 _SAMPLE = 2000
-
-
-@dataclass(frozen=True)
-class ColumnType:
-    """`convention` is a number's decimal mark, or a date's order, where training showed one."""
-
-    kind: Kind
-    convention: str | None = None
 
 
 @dataclass(frozen=True)
@@ -67,8 +56,8 @@ class Schema:
     def complete_rows(self, table: Table) -> Table:
         """The rows that have every required column, with a notice on each kind that does not."""
         for name in self.required:
-            own = self.columns[name]
-            column = self._typed(table, name, None, lambda: ".")[0]  # any mark shows the gaps
+            own = ColumnType(self.columns[name].kind)
+            column = self._typed(table, name, own, lambda: ".")[0]  # any mark shows the gaps
             is_number = own.kind == "number"
             gaps = (
                 np.isnan(column.to_numpy()) if is_number else is_missing(column, own.kind == "id")
@@ -88,70 +77,86 @@ class Schema:
         has settled the schema, its conventions are the only ones.
         """
         table, columns, typed = self.complete_rows(table), dict(self.columns), []
-        usual, shown = cache(partial(self._usual, table)), defaultdict(set)
-        for name in self.kinds:
-            own = columns[name]
-            given = own.convention if is_settled else None
-            column, convention = self._typed(table, name, given, partial(usual, own))
+        usual, shown, silent = cache(partial(self._usual, table)), defaultdict(set), []
+        for name, kind in self.kinds.items():
+            own, alike = columns[name], (kind, columns[name].convention)
+            given = own if is_settled else replace(own, convention=None)
+            column, columns[name] = self._typed(table, name, given, partial(usual, *alike))
             typed.append(column.alias(name))
-            if convention:
-                columns[name] = replace(own, convention=convention)
-                shown[own].add(convention)
-        for name, own in self.columns.items():
+            if convention := columns[name].convention:
+                shown[alike].add(convention)
+            else:
+                silent.append((name, alike))
+        for name, alike in silent:
             # A column of whole numbers shows no mark, and takes that of the columns like it.
-            if columns[name] is own and len(shown[own]) == 1:
-                columns[name] = replace(own, convention=min(shown[own]))
-        return replace(self, columns=columns), replace(table, frame=pl.DataFrame(typed))
+            convention = min(shown[alike]) if len(shown[alike]) == 1 else alike[1]
+            columns[name] = replace(columns[name], convention=convention)
+        return replace(self, columns=columns), replace(
+            table, frame=pl.DataFrame(typed), stored=None
+        )
 
     def _typed(
-        self, table: Table, name: str, given: str | None, usual: Usual
-    ) -> tuple[pl.Series, str | None]:
-        column, kind = table.column(name), self.columns[name].kind
-        advice = (self.advice or {}).get(name, "")
-        check_plain(table, column)
-        if kind == "number":
-            return read_numbers(table, column, table.dialect.decimal or given, usual, advice)
-        if kind == "date":
-            return read_dates(table, column, table.dialect.date_order or given, usual, advice)
-        return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String), None
+        self, table: Table, name: str, own: ColumnType, usual: Usual
+    ) -> tuple[pl.Series, ColumnType]:
+        check_plain(table, name)
+        advice, dialect = (self.advice or {}).get(name, ""), table.dialect
+        if own.kind == "number":
+            own = replace(own, convention=dialect.decimal or own.convention)
+            return read_numbers(table, name, own, usual, advice)
+        if own.kind == "date":
+            own = replace(own, convention=dialect.date_order or own.convention)
+            return read_dates(table, name, own, usual, advice)
+        return as_text(table.column(name)), own
 
-    def _usual(self, table: Table, own: ColumnType) -> str | None:
-        """The convention of a column whose own cells leave it open.
+    def _usual(self, table: Table, kind: Kind, before: str | None) -> str | None:
+        """The convention of a column whose own cells leave it open, and that had `before`.
 
         A column that was written another way in training is no evidence about this one.
         """
-        before = {fold(name): each.convention for name, each in self.columns.items()}
-        prove = proven_mark if own.kind == "number" else proven_order
+        known = {fold(name): each.convention for name, each in self.columns.items()}
+        prove, head = proven_mark if kind == "number" else proven_order, table.read(0, _SAMPLE)
         proven = {
-            prove(column)
-            for column in table.frame.head(_SAMPLE)
-            if column.dtype == pl.String
-            and before.get(fold(column.name), own.convention) == own.convention
+            prove(head.written(name))
+            for name, dtype in head.frame.schema.items()
+            if dtype == pl.String and known.get(fold(name), before) == before
         } - {None}
-        return proven.pop() if len(proven) == 1 else own.convention
+        return proven.pop() if len(proven) == 1 else before
 
     def plain_numbers(self, preview: Table) -> list[str]:
         """The columns that a CSV parser may take as floats: those with a decimal point."""
         marks = {n: each.convention for n, each in self.columns.items() if each.kind == "number"}
         has_commas = "," in (*marks.values(), preview.dialect.decimal) or preview.separator == ";"
-        names = (n for n, mark in marks.items() if mark == "." or not (mark or has_commas))
-        return [preview.column(name).name for name in names]
+        return [preview.find(n) for n, m in marks.items() if m == "." or not (m or has_commas)]
 
 
-def check_plain(table: Table, column: pl.Series) -> None:
-    if (dtype := column.dtype).is_nested() or dtype in (pl.Binary, pl.Object):
+def check_plain(table: Table, name: str) -> None:
+    if (dtype := table.column(name).dtype).is_nested() or dtype in (pl.Binary, pl.Object):
         raise ValueError(
-            f"{table.name}: column {column.name!r} holds {dtype.base_type()} values, not numbers, "
-            "text or dates; leave it out with --drop."
+            f"{table.name}: column {table.find(name)!r} holds {dtype.base_type()} values, not "
+            "numbers, text or dates; leave it out with --drop."
         )
+    check_calculated(table, name)
 
 
-def infer_kind(table: Table, column: pl.Series) -> Kind:
-    check_plain(table, column)
-    if (dtype := column.dtype).is_numeric() or dtype in (pl.Duration, pl.Null):
+def check_calculated(table: Table, name: str) -> None:
+    if (stored := table.stored_numbers(name)) is not None and stored.is_nan().any():
+        problem = "a formula that was never calculated: open the file in a spreadsheet and save it"
+        raise table.fault(name, stored.is_nan().fill_null(False), problem)
+
+
+def infer_kind(table: Table, name: str, compact_dates: bool = True) -> Kind:
+    """With `compact_dates`, whole numbers such as 20240131 or 202401 are dates."""
+    check_plain(table, name)
+    return kind_of(table.column(name), name if compact_dates else None)
+
+
+def kind_of(column: pl.Series, name: str | None) -> Kind:
+    if (dtype := column.dtype) in (pl.Duration, pl.Null):
         return "number"
     if dtype in (pl.Date, pl.Datetime):
         return "date"
+    if dtype.is_numeric():
+        return "date" if name is not None and are_compact_dates(column, name) else "number"
     if dtype != pl.String:
         return "category"
     filled = column.drop_nulls()
@@ -159,13 +164,17 @@ def infer_kind(table: Table, column: pl.Series) -> Kind:
     sample = value_text(filled.sample(min(_SAMPLE, len(filled)), seed=0)).drop_nulls()
     if sample.is_empty():
         sample = value_text(filled).drop_nulls().head(_SAMPLE)
-    if not sample.is_empty() and looks_numeric(sample):
-        return "number"
-    return "date" if looks_like_dates(sample) else "category"
+    if sample.is_empty() or not looks_numeric(sample):
+        return "date" if looks_like_dates(sample) else "category"
+    if name is not None and are_compact_dates(sample, name):
+        return "date"
+    # The open band may be too rare for the sample, so all the different values are looked at.
+    return (
+        "category" if sample.n_unique() <= MOST_BANDS and are_bands(filled.unique()) else "number"
+    )
 
 
 def infer_kinds(table: Table, names: Sequence[str], categorical: Sequence[str]) -> Kinds:
-    if len(names) > MAX_COLUMNS:
-        raise ValueError(f"{table.name} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
-    categories = {table.column(name).name for name in categorical}
-    return {n: "category" if n in categories else infer_kind(table, table.column(n)) for n in names}
+    check_width(table.name, len(names), MAX_COLUMNS)
+    categories = set(map(table.find, categorical))
+    return {name: "category" if name in categories else infer_kind(table, name) for name in names}

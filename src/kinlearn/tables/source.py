@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.batches import Batches
+from kinlearn.tables.header import MAX_FILE_COLUMNS
 from kinlearn.tables.inputs import source_name
 from kinlearn.tables.parquet import ParquetFile
 from kinlearn.tables.readers import TextReader, check_size, most_bytes, open_reader, text_size
@@ -45,11 +46,12 @@ class Batching(NamedTuple):
     def n_rows(self, probe: Table) -> int:
         """How many rows a batch should have. A column of text may become many features."""
         width, skipped = 0, set(map(fold, self.unencoded))
-        for column in probe.frame:
+        for name in probe.frame.columns:
+            column = probe.column(name)
             is_text = column.dtype in (pl.String, pl.Categorical, pl.Enum) and (
                 2 * column.cast(pl.String).str.contains(r"^[-+\d.,e ]+$").sum() < column.count()
             )
-            is_encoded = is_text and fold(column.name) not in skipped
+            is_encoded = is_text and fold(name) not in skipped
             width += min(column.n_unique(), MAX_LEVELS) if is_encoded else 1
         return min(max(_MOST_VALUES // max(width, 1), _FEWEST_ROWS), MOST_ROWS)
 
@@ -88,13 +90,17 @@ def _typed(schema: Schema, plain: list[str], dialect: Dialect, reader: BatchRead
 
 
 def open_source(
-    data: Any, named: Sequence[str], dialect: Dialect, batching: Batching | None = None
+    data: Any,
+    named: Sequence[str],
+    dialect: Dialect,
+    batching: Batching | None = None,
+    most_columns: int = MAX_FILE_COLUMNS,
 ) -> TableSource:
     """Without `batching`, the table is read whole. See `open_reader` for the other arguments."""
     name = source_name(data)
     if batching is None:
         check_size(name, text_size(data), most_bytes())
-    with open_reader(data, named, dialect.encoding) as reader:
+    with open_reader(data, named, dialect.encoding, most_columns) as reader:
         if batching is None:
             preview = reader.whole() if isinstance(reader, TextReader) else _whole(reader)
             source = TableSource(preview, preview.n_rows)

@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from kinlearn.tables.checks import warn_of_codes
+from kinlearn.tables.checks import warn_of_codes, warn_of_label_copies
+from kinlearn.tables.column_type import ColumnType, Kind
 from kinlearn.tables.hashing import Entries, hash_words
 from kinlearn.tables.labels import Tags, list_separators, read_answers, read_tags
-from kinlearn.tables.schema import ColumnType, Kind, Schema, infer_kind
+from kinlearn.tables.schema import Schema, check_calculated, infer_kind
 from kinlearn.tables.table import Table, listing
 from kinlearn.tables.text import Levels, value_text
 from kinlearn.tables.variables import variables_of
@@ -27,7 +28,7 @@ def _matching(table: Table, patterns: Sequence[str]) -> list[str]:
     found: list[str] = []
     for pattern in patterns:
         if pattern in table.frame.columns or not pattern.endswith("*"):
-            found.append(table.column(pattern).name)
+            found.append(table.find(pattern))
         elif matches := [name for name in table.frame.columns if name.startswith(pattern[:-1])]:
             found += matches
         else:
@@ -66,15 +67,15 @@ class StreamRecipe:
                 "--label-separator is for one column of lists, and --labels names more."
             )
         if separators is None and len(labels) == 1 and not settings["labels"][0].endswith("*"):
-            separators = list_separators(table, table.column(labels[0]))
-        for column in map(table.column, text):
-            if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
-                raise ValueError(f"{table.name}: column {column.name!r} does not hold text.")
-        others = [name for name in table.frame.columns if name not in {*labels, *text, *dropped}]
+            separators = list_separators(table, labels[0])
+        for name in text:
+            if (dtype := table.column(name).dtype).is_nested() or dtype in (pl.Binary, pl.Object):
+                raise ValueError(f"{table.name}: column {name!r} does not hold text.")
+        others = table.others([*labels, *text, *dropped])
         used = [name for name in others if name in chosen + categorical or not (chosen or text)]
         if not (used or text):
             raise ValueError(f"{table.name} has no columns to learn from, besides its labels.")
-        kinds = {name: _kind(table, table.column(name), name in categorical) for name in used}
+        kinds = {name: _kind(table, name, name in categorical) for name in used}
         schema, typed = (
             Schema.of(table).reading(kinds, (), dict.fromkeys(kinds, _ADVICE)).read(table)
         )
@@ -90,21 +91,35 @@ class StreamRecipe:
         }
         notes = [f"{title}: {listing(names)}." for title, names in groups.items() if names]
         if table.separator != ";":  # whole numbers show no mark, and later rows may need one
-            unmarked = (name for name in numbers if schema.columns[name].convention is None)
+            unmarked = (name for name in numbers if schema.columns[name] == ColumnType("number"))
             schema = Schema(
                 {**schema.columns, **dict.fromkeys(unmarked, ColumnType("number", "."))}
             )
-        return cls(labels, separators, text, kinds, centre, scale, settings["bits"], schema, notes)
+        recipe = cls(
+            labels, separators, text, kinds, centre, scale, settings["bits"], schema, notes
+        )
+        warn_of_label_copies(variables_of(typed, kinds, False), recipe._label_patterns(table))
+        return recipe
+
+    def _label_patterns(self, table: Table) -> dict[str, np.ndarray]:
+        """Each label's answers, and for a column of lists also the code of each whole list."""
+        if isinstance(found := self.labels(table), np.ndarray):
+            return dict(zip(self.label_columns, found.T, strict=True))
+        answers = np.zeros((len(found.names), table.n_rows), bool)
+        answers[found.codes, found.rows] = True
+        lists = np.unique(np.packbits(answers, axis=0), axis=1, return_inverse=True)[1].ravel()
+        return dict(zip(found.names, answers, strict=True)) | {self.label_columns[0]: lists}
 
     @property
     def columns(self) -> list[str]:
         return [*self.text, *self.kinds]
 
     def labels(self, table: Table) -> Tags | np.ndarray:
-        columns = [table.column(name) for name in self.label_columns]
+        for name in self.label_columns:
+            check_calculated(table, name)
         if self.label_separators is not None:
-            return read_tags(table, columns[0], self.label_separators)
-        return np.stack([read_answers(table, column) for column in columns], axis=1)
+            return read_tags(table, self.label_columns[0], self.label_separators)
+        return np.stack([read_answers(table, name) for name in self.label_columns], axis=1)
 
     def marks(self, table: Table) -> np.ndarray:
         """A hash of each row, by which a stream is recognised."""
@@ -131,6 +146,8 @@ class StreamRecipe:
     def _features(self, table: Table, typed: Table) -> Entries:
         blocks = list(self._blocks(typed)) if self.kinds else []
         if self.text:
+            for name in self.text:
+                check_calculated(table, name)
             cells = [table.column(name).cast(pl.String).fill_null("") for name in self.text]
             words = hash_words(
                 pl.select(pl.concat_str(cells, separator=" ")).to_series(), self.bits
@@ -163,9 +180,9 @@ class StreamRecipe:
         yield self._hashed(Entries(ids, np.full(len(ids), weight, np.float32), starts))
 
 
-def _kind(table: Table, column: pl.Series, is_category: bool) -> Kind:
-    kind = infer_kind(table, column)
-    if is_category or (kind == "category" and value_text(column).count()):
+def _kind(table: Table, name: str, is_category: bool) -> Kind:
+    kind = infer_kind(table, name)
+    if is_category or (kind == "category" and value_text(table.column(name)).count()):
         return "category"
     return "number" if kind == "category" else kind  # text in it later is then reported
 

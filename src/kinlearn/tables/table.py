@@ -1,9 +1,11 @@
 """A batch of rows in memory, which can say where each of its cells came from."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -31,6 +33,10 @@ class Dialect:
 
 @dataclass(frozen=True)
 class Table:
+    """In a spreadsheet or a column of Python objects, text and numbers can be mixed. `frame` then
+    has them all as text, and `stored` has the numbers' exact values, with null for other cells and
+    NaN for a formula that has no value."""
+
     name: str
     frame: pl.DataFrame
     row_numbers: np.ndarray  # as an editor or a spreadsheet shows them
@@ -38,6 +44,7 @@ class Table:
     separator: str | None = None  # None where the source stores numbers as numbers
     notes: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()  # of rows that were left out
+    stored: pl.DataFrame | None = None
 
     @property
     def n_rows(self) -> int:
@@ -53,43 +60,73 @@ class Table:
             raise ValueError(
                 f"{tables[0].name} and the files beside it have clashing types ({reason})."
             ) from error
+        stored = [table.stored for table in tables if table.stored is not None]
         return replace(
             tables[0],
             frame=frame,
             row_numbers=np.concatenate([table.row_numbers for table in tables]),
+            stored=pl.concat(stored) if stored else None,
             notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
         )
 
     def read(self, first: int, n_rows: int) -> "Table":
         """Up to `n_rows` rows from position `first`, as a Parquet file gives them too."""
         span = slice(first, first + n_rows)
-        return replace(self, frame=self.frame[span], row_numbers=self.row_numbers[span])
+        return self._rows(lambda frame: frame[span], span)
 
-    def column(self, name: str) -> pl.Series:
+    def keep(self, wanted: np.ndarray) -> "Table":
+        return self._rows(lambda frame: frame.filter(wanted), wanted)
+
+    def _rows(self, take: Callable[[pl.DataFrame], pl.DataFrame], which: Any) -> "Table":
+        stored = None if self.stored is None else take(self.stored)
+        return replace(
+            self, frame=take(self.frame), row_numbers=self.row_numbers[which], stored=stored
+        )
+
+    def find(self, name: str) -> str:
         """The column of this name, or else the only one that differs by case or spacing."""
-        if (column := self.frame.get_column(name, default=None)) is not None:
-            return column
+        if self.frame.get_column(name, default=None) is not None:
+            return name
         matches = [column for column in self.frame.columns if fold(column) == fold(name)]
         if len(matches) > 1:
             raise ValueError(f"{self.name}: {name!r} could be any of {listing(matches)}.")
         if not matches:
             raise ValueError(no_such_column(self.name, name, self.frame.columns))
-        return self.frame[matches[0]]
+        return matches[0]
+
+    def column(self, name: str) -> pl.Series:
+        """It has no name, since Polars would take one such as "^x$" for a pattern."""
+        return self.frame.get_column(self.find(name)).alias("")
+
+    def stored_numbers(self, name: str) -> pl.Series | None:
+        found = (
+            None if self.stored is None else self.stored.get_column(self.find(name), default=None)
+        )
+        return None if found is None else found.alias("")
+
+    def written(self, name: str) -> pl.Series:
+        """The cells as text, without those that are stored as numbers."""
+        text, stored = self.column(name).cast(pl.String), self.stored_numbers(name)
+        return (
+            text if stored is None else pl.select(pl.when(stored.is_null()).then(text)).to_series()
+        )
 
     def others(self, names: Sequence[str]) -> list[str]:
-        """The columns besides these."""
-        named = {self.column(name).name for name in names}
-        return [name for name in self.frame.columns if name not in named]
+        """The columns besides these, and besides an index that pandas or Dask stored."""
+        named = set(map(self.find, names))
+        return [name for name in self.frame.columns if name not in named and not is_index(name)]
 
-    def keep(self, wanted: np.ndarray) -> "Table":
-        return replace(self, frame=self.frame.filter(wanted), row_numbers=self.row_numbers[wanted])
-
-    def fault(self, column: pl.Series, where: pl.Series | np.ndarray, problem: str) -> ValueError:
-        """An error that names the first cell of `column` for which `where` holds."""
+    def fault(self, name: str, where: pl.Series | np.ndarray, problem: str) -> ValueError:
+        """An error that names the first cell of the column for which `where` holds."""
         index = int(np.argmax(np.asarray(where)))
-        value = "nothing" if column[index] is None else _short(str(column[index]))
+        cell = self.column(name)[index]
+        value = "nothing" if cell is None or cell != cell else _short(str(cell))
         place = f"{self.name}, row {self.row_numbers[index]}"
-        return ValueError(f"{place}: column {column.name!r} has {value}, {problem}.")
+        return ValueError(f"{place}: column {self.find(name)!r} has {value}, {problem}.")
+
+
+def is_index(name: str) -> bool:
+    return bool(re.fullmatch(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?", name))
 
 
 def fold(name: str) -> str:

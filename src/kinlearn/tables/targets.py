@@ -3,10 +3,12 @@
 import numpy as np
 import polars as pl
 
+from kinlearn.tables.column_type import ColumnType
+from kinlearn.tables.matching import positions
 from kinlearn.tables.numbers import read_numbers
 from kinlearn.tables.table import Table, listing
 from kinlearn.tables.tallies import NumberTally, Tally
-from kinlearn.tables.text import positions, read_levels
+from kinlearn.tables.text import read_levels
 
 MAX_CLASSES = 100
 
@@ -47,10 +49,12 @@ def target_values(
         y = positions([known.keys[code] for code in known.codes], found.keys)[found.codes]
     if (y < 0).any() and not numbers.has_nulls():
         odd, advice = table.keep(y < 0), ", so it is a new label, which needs kinlearn fit"
-        values, _ = read_numbers(odd, odd.column(target), odd.dialect.decimal, lambda: None, advice)
+        own = ColumnType("number", table.dialect.decimal)
+        values, _ = read_numbers(odd, target, own, lambda: None, advice)
         matches = np.isclose(values.to_numpy()[:, None], numbers.to_numpy(), 1e-14, 0)
+        matches &= np.abs(numbers.to_numpy()) < 1e14  # long ids are too close to tell apart so
         y[y < 0] = np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
     if (y < 0).any():
         problem = f"not one of {listing(classes)}: a new label needs kinlearn fit"
-        raise table.fault(column, y < 0, problem)
+        raise table.fault(target, y < 0, problem)
     return y

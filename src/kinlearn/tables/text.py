@@ -1,13 +1,18 @@
 """Cells as text: missing values, categories, labels and ids."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 MISSING = ""  # the key of every missing cell
-_MISSING_TEXT = ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "?", "\\n"]
+# A spreadsheet's error cells, as it writes them to CSV in English, German, French and Spanish.
+_ERRORS = (
+    "#n/a #div/0! #value! #ref! #name? #num! #null! #spill! #calc! #error! #nv #wert! #bezug! #zahl! "
+    "#valeur! #nom? #nombre! #n/d #¡div/0! #¡valor! #¡ref! #¿nombre? #¡num! err:502 err:504 err:511"
+)
+_BLANK = ["", *_ERRORS.split()]
+_MISSING_TEXT = [*_BLANK, "na", "n/a", "n.a.", "#na", "<na>", "nan", "nat", "null", "?", "\\n"]
 # Among numbers and dates these can mean nothing else. Among categories they may be real.
 _MISSING_VALUE = [*_MISSING_TEXT, "none", "nil", "missing", "-", "--", "–", "—", ".", "..", "-nan"]
 
@@ -21,9 +26,15 @@ class Levels(NamedTuple):
     respelled: list[str]  # names that also occur in another letter case
 
 
+def as_text(column: pl.Series) -> pl.Series:
+    return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
+
+
 def value_text(column: pl.Series) -> pl.Series:
     """Text that is about to be read as numbers or dates: lower case, with null where missing."""
-    text = column.cast(pl.String).str.normalize("NFKC").str.strip_chars().str.to_lowercase()
+    text = (
+        column.alias("").cast(pl.String).str.normalize("NFKC").str.strip_chars().str.to_lowercase()
+    )
     return pl.select(pl.when(~text.is_in(_MISSING_VALUE)).then(text)).to_series()
 
 
@@ -37,7 +48,7 @@ def _distinct(text: pl.Series, keep_case: bool, is_id: bool) -> pl.DataFrame:
         .str.replace(r"^(-?\d+)\.0$", "$1")
     )
     lower = pl.col("name").str.to_lowercase()
-    is_gap = lower.is_in([""] if is_id else _MISSING_TEXT)
+    is_gap = lower.is_in(_BLANK if is_id else _MISSING_TEXT)
     key = pl.when(is_gap).then(pl.lit(MISSING)).otherwise("name" if keep_case else lower)
     return text.alias("text").value_counts().with_columns(name=spelling).with_columns(key=key)
 
@@ -48,17 +59,9 @@ def is_missing(column: pl.Series, is_id: bool) -> np.ndarray:
     return text.is_in(gaps).to_numpy()
 
 
-def positions(known: Sequence[str], keys: Sequence[str]) -> np.ndarray:
-    """Of each key in `known`, with -1 for one that is not there."""
-    places = {key: position for position, key in enumerate(known)}
-    return np.array([places.get(key, -1) for key in keys], int)
-
-
 def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> Levels:
     """Group cells that differ only by spacing, by case, or as 7 does from 7.0."""
-    if column.dtype.is_float():
-        column = column.fill_nan(None)
-    text = column.cast(pl.String).fill_null("")
+    text = as_text(column).fill_null("")
     cells = _distinct(text, keep_case, is_id)
     levels = (
         cells.group_by("key", "name")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinlearn.tables.schema import Kind, Kinds
+from kinlearn.tables.column_type import Kind, Kinds
 from kinlearn.tables.table import Table
 from kinlearn.tables.text import MISSING, Levels, read_levels
 

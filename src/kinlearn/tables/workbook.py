@@ -1,83 +1,114 @@
-"""Spreadsheets, from bytes to cells."""
+"""Spreadsheets, from bytes to the cells that a person would see."""
 
-import io
-import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 import fastexcel
 import numpy as np
 import polars as pl
 
-from kinlearn._base.memory import require_memory
-from kinlearn.tables.header import HEADER_SEARCH_ROWS, find_header, with_header
+from kinlearn.tables.header import HEADER_SEARCH_ROWS, Record, find_header, with_header
+from kinlearn.tables.sheet_markup import Markup, read_markup
 from kinlearn.tables.table import Table
 
-_DAMAGE = (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
-_MEMORY_PER_BYTE, _FLOATS_PER_CELL = 4, 10
-_FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"[^>/]*>')
+_DAMAGE = (
+    fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError,
+    ParseError,
+)  # fmt: skip
+# A spreadsheet stores a duration as a date counted from 1900 or 1904. Few real dates are so early.
+_EARLY_DATE = r"^(1899|190[0-4])-\d\d-\d\d \d\d:"
 
 
-def _require_room(content: bytes, name: str) -> None:
-    """The parser holds every cell up to the furthest, and ends the process if it cannot."""
-    if not content.startswith(b"PK"):  # the older format is not packed, and has few columns
-        return
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-        require_memory(size * _MEMORY_PER_BYTE / 8, f"Unpacking {name}", "save it as CSV")
-        for member in archive.namelist():
-            if member.startswith("xl/worksheets/") and member.endswith(".xml"):
-                columns, rows = {b"A"}, b"0"
-                for cell in _FILLED_CELL.finditer(archive.read(member)):
-                    columns.add(cell[1])
-                    rows = cell[2]
-                letters = max(columns, key=_width)
-                what = f"{name}, whose cells reach to {(letters + rows).decode()},"
-                require_memory(
-                    _FLOATS_PER_CELL * int(rows) * _width(letters), what, "clear stray ones"
-                )
+class _Sheet:
+    def __init__(self, book: Any, name: str, markup: Markup) -> None:
+        self._book, self.name, self.markup = book, name, markup
+        head = self._open("string", HEADER_SEARCH_ROWS)
+        self.is_visible, self._head = head.visible == "visible", head.to_polars()
+        # The parser leaves out the empty columns on the left.
+        self._left = next((column.absolute_index for column in head.selected_columns), 0)
+
+    def _open(self, dtype: str, n_rows: int | None = None) -> Any:
+        options = {"header_row": None, "skip_rows": 0, "n_rows": n_rows}
+        return self._book.load_sheet(self.name, dtypes=dtype, **options)
+
+    def _load(self, dtype: str) -> list[pl.Series]:
+        return self._open(dtype).to_polars().get_columns()
+
+    def head(self) -> list[Record]:
+        text = self._head.get_columns()
+        self._fill_merged(text, [column.clear(len(column)) for column in text])
+        return list(enumerate(map(list, pl.DataFrame(text).fill_null("").rows()), 1))
+
+    def cells(self, first: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """From the row at position `first`: the text, and the numbers as `Table.stored` has them."""
+        text, stored = self._load("string"), self._load("float")
+        # Text such as "1.125" loads as a float too, but only a true number loads as a boolean.
+        for k, truth in enumerate(self._load("boolean")):
+            stored[k] = pl.select(pl.when(truth.is_not_null()).then(stored[k])).to_series()
+            # Numbers loaded as text are rounded to nine decimals. Those that this changed are restored.
+            is_rounded = text[k].cast(pl.Float64, strict=False) != stored[k]
+            exact = pl.when(is_rounded).then(stored[k].cast(pl.String)).otherwise(text[k])
+            text[k] = pl.select(exact).to_series()
+        self._read_durations(text, stored, first)
+        for column, formulas in self.markup.uncalculated.items():
+            if 0 <= (k := column - self._left) < len(text):
+                rows = [row for row in formulas if row < len(text[k])]
+                text[k].scatter(rows, [formulas[row] for row in rows])
+                stored[k].scatter(rows, float("nan"))
+        self._fill_merged(text, stored)
+        return pl.DataFrame(text)[first:], pl.DataFrame(stored)[first:]
+
+    def _read_durations(self, text: list[pl.Series], stored: list[pl.Series], first: int) -> None:
+        """As seconds, in each column whose dates are all early."""
+        early = [int(column[first:].str.contains(_EARLY_DATE).sum()) for column in text]
+        for k, spans in enumerate(self._load("duration") if any(early) else ()):
+            if early[k] and early[k] >= spans[first:].count():
+                seconds = spans.dt.total_milliseconds() / 1000
+                text[k] = seconds.cast(pl.String).fill_null(text[k])
+                stored[k] = seconds.fill_null(stored[k])
+
+    def _fill_merged(self, text: list[pl.Series], stored: list[pl.Series]) -> None:
+        """A merged cell holds for all its rows. A number holds for its columns too; a title does not."""
+        origins: dict[int, np.ndarray] = {}  # for each column, where each of its cells comes from
+        height = len(text[0]) if text else 0
+        for rows, columns in self.markup.merged:
+            if 0 <= (left := columns.start - self._left) < len(text) and rows.start < height:
+                width = len(columns) if stored[left][rows.start] is not None else 1
+                for k in range(left, min(left + width, len(text))):
+                    if k not in origins:
+                        origins[k] = k * height + np.arange(height)
+                    origins[k][rows.start : rows.stop] = left * height + rows.start
+        for cells in (text, stored) if origins else ():
+            everything = pl.concat(cells)
+            for k, places in origins.items():
+                cells[k] = everything.gather(places).alias(cells[k].name)
 
 
-def _width(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(letters[::-1]))
-
-
-def read_workbook(content: bytes, name: str, named: Sequence[str]) -> Table:
+def read_workbook(
+    content: bytes, name: str, named: Sequence[str], check_width: Callable[[int], None]
+) -> Table:
     try:
-        _require_room(content, name)
-        book = fastexcel.read_excel(content)
-
-        def load(sheet: str, dtype: Any, n_rows: int | None = None) -> pl.DataFrame:
-            options: dict[str, Any] = {"header_row": None, "skip_rows": 0, "n_rows": n_rows}
-            return book.load_sheet(sheet, dtypes=dtype, **options).to_polars()
-
-        heads = {
-            sheet: list(
-                enumerate(
-                    map(list, load(sheet, "string", HEADER_SEARCH_ROWS).fill_null("").rows()), 1
-                )
-            )
-            for sheet in book.sheet_names
-        }
-        sheet, (header_row, header) = find_header(name, named, heads)
-        text, numbers = load(sheet, "string")[header_row:], load(sheet, "float")[header_row:]
+        markups, book = read_markup(content, name), fastexcel.read_excel(content)
+        sheets = [_Sheet(book, each, markups.get(each, Markup())) for each in book.sheet_names]
+        heads = {sheet: sheet.head() for sheet in sheets}
+        try:
+            visible = {sheet: head for sheet, head in heads.items() if sheet.is_visible}
+            sheet, (header_row, header) = find_header(name, named, visible)
+        except ValueError:
+            sheet, (header_row, header) = find_header(name, named, heads)
+        check_width(sum(map(bool, header)))
+        text, stored = sheet.cells(header_row)
     except _DAMAGE as error:
         reason = str(error).partition("\n")[0]
         raise ValueError(
             f"{name} is not a spreadsheet that can be read ({reason}); if it is another kind of "
             "archive, save its table as CSV or Parquet."
         ) from error
-    # Numbers read as text are rounded to nine decimals; those that this changed are restored.
-    frame = pl.select(
-        pl.when(column.cast(pl.Float64, strict=False) != exact)
-        .then(exact.cast(pl.String))
-        .otherwise(column)
-        .alias(column.name)
-        for column, exact in zip(text, numbers, strict=True)
-    )
-    notes = (f"Read the sheet {sheet!r}, one of {len(heads)}.",) if len(heads) > 1 else ()
-    return with_header(
-        Table(name, frame, header_row + 1 + np.arange(len(frame)), notes=notes), header
-    )
+    notes = [f"Read the sheet {sheet.name!r}, one of {len(heads)}."] * (len(heads) > 1)
+    if n_hidden := sheet.markup.n_hidden_rows:
+        notes.append(f"The sheet's {n_hidden:,} hidden row(s) were read with the others.")
+    rows = header_row + 1 + np.arange(len(text))
+    return with_header(Table(name, text, rows, notes=tuple(notes), stored=stored), header)

@@ -1,10 +1,12 @@
 """Writing result tables, a batch at a time."""
 
+import errno
 import gzip
 import io
 import os
 import tempfile
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -33,15 +35,16 @@ def check_table_output(path: PathLike | None, inputs: Iterable[object] = ()) -> 
 def write_csv(frames: Iterable[pl.DataFrame], file: Any, separator: str = ",") -> None:
     """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
     for place, frame in enumerate(frames):
-        guarded = [
-            pl.when(text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER))
-            .then("'" + text)
-            .otherwise(text)
-            .alias(text.name)
-            for text in frame.select(pl.col(pl.String))
-        ]
+        cell = pl.col(pl.String)
+        is_formula = cell.str.contains(_FORMULA) & ~cell.str.contains(_SIGNED_NUMBER)
+        guarded = pl.when(~is_formula).then(cell).otherwise("'" + cell)
         text = frame.with_columns(guarded).write_csv(separator=separator, include_header=not place)
-        file.write(text.encode())
+        rest = memoryview(text.encode())
+        while rest:  # an unbuffered file may take only a part, and says so only by its count
+            count = file.write(rest)
+            if count is None and isinstance(file, io.RawIOBase):
+                raise BlockingIOError(errno.EAGAIN, "The output is not ready for more")
+            rest = rest[len(rest) if count is None else count :]
 
 
 def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: PathLike) -> None:
@@ -91,16 +94,27 @@ def _write_sheet(
         with xlsxwriter.Workbook(packed, options) as book:
             sheet, row = book.add_worksheet(), 0
             sheet.add_write_handler(str, type(sheet).write_string)  # never a formula or a link
+            sheet.add_write_handler(int, _write_whole_number)
             for frame in frames:
-                if row + len(frame) > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
+                if max(row - 1, 0) + len(frame) > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
                     raise ValueError(
                         f"Cannot write {path}: a sheet holds {_SHEET_ROWS:,} rows and "
                         f"{_SHEET_COLUMNS:,} columns; use .csv or .parquet."
                     )
-                if not row:
-                    sheet.write_row(0, 0, frame.columns)
-                for cells in frame.iter_rows():
-                    sheet.write_row(row := row + 1, 0, cells)
+                for cells in chain([frame.columns] * (not row), frame.iter_rows()):
+                    if sheet.write_row(row, 0, cells):
+                        raise ValueError(
+                            f"Cannot write {path}: row {row + 1} has text that is longer than a "
+                            "cell's 32,767 characters; use .csv or .parquet."
+                        )
+                    row += 1
     except xlsxwriter.exceptions.FileCreateError as error:
         raise OSError(error.args[0].errno, error.args[0].strerror) from error
     file.write(packed.getbuffer())
+
+
+def _write_whole_number(sheet: Any, row: int, column: int, value: int, *_: Any) -> Any:
+    """A spreadsheet keeps 15 digits of a number, so a longer id is written as text."""
+    if abs(value) < 10**15:
+        return sheet.write_number(row, column, value)
+    return sheet.write_string(row, column, str(value))

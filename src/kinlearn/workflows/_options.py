@@ -11,9 +11,13 @@ from kinlearn._base.validation import check_count
 from kinlearn.workflows.resources import Resources
 
 
-def as_list(values: Any) -> list[Any]:
-    """None, one value or several."""
-    return [] if values is None else [values] if np.isscalar(values) else list(values)
+def as_list(values: Any) -> list[str]:
+    """None, one name or several. They become text, as a data frame's labels do."""
+    return [] if values is None else list(map(str, [values] if np.isscalar(values) else values))
+
+
+def as_name(label: Any) -> str | None:
+    return None if label is None else str(label)
 
 
 def check_components(components: int, n_features: int) -> None:

@@ -14,9 +14,10 @@ from kinlearn._base.validation import check_count
 from kinlearn.evaluation.policies import History, PolicyComparison, replay
 from kinlearn.selection.splits import Splitter
 from kinlearn.tables.dataset import Roles, read_dataset
+from kinlearn.tables.schema import MAX_COLUMNS
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
-from kinlearn.workflows._options import as_list, check_seed
+from kinlearn.workflows._options import as_list, as_name, check_seed
 from kinlearn.workflows.fitting import as_plain
 from kinlearn.workflows.reporting import check_report, finish
 
@@ -84,9 +85,12 @@ def backtest(
         if value is not None:
             check_count(name, value, least)
     check_report(report, [data])
+    target, task, time = str(target), as_name(task), as_name(time)
     drop = [*as_list(drop), *([time] if time else [])]
     roles = Roles(target, task, time, drop, as_list(categorical), target_type, keep_case)
-    source = open_source(data, roles.named, Dialect(encoding, decimal, date_order))
+    source = open_source(
+        data, roles.named, Dialect(encoding, decimal, date_order), None, MAX_COLUMNS
+    )
     dataset = read_dataset(source, roles, check_seed(seed))
     sample = dataset.uniform_sample()
     splitter, rows = Splitter(sample, "random", seed), np.arange(len(sample.y))

@@ -57,7 +57,8 @@ def diff(old: Any, new: Any) -> Diff:
         )
     old_names, new_names = _features(before), _features(after)
     features = list(dict.fromkeys([*old_names, *new_names]))
-    tasks: dict[str | None, str | None] = {None: SHARED if before.task or after.task else None}
+    # No task has an empty key, so that stands for the shared model.
+    tasks: dict[str, str | None] = {"": SHARED if before.task or after.task else None}
     for model in (after, before):
         tasks |= dict(zip(model.task_keys, model.tasks, strict=True)) if model.task else {}
     was, now = (_aligned(model, list(tasks), features) for model in (before, after))
@@ -107,7 +108,7 @@ def _features(model: TableModel) -> list[str]:
     return [name.partition(" (days since ")[0] for name in model.recipe.names()]
 
 
-def _aligned(model: TableModel, tasks: list[Any], features: list[str]) -> np.ndarray:
+def _aligned(model: TableModel, tasks: list[str], features: list[str]) -> np.ndarray:
     values = coefficients(model)
     places = model.task_positions(tasks) if model.task else np.zeros(len(tasks), int)
     columns = {name: j for j, name in enumerate(features)}

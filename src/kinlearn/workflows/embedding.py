@@ -109,7 +109,7 @@ def embed(
     drop, categorical = as_list(drop), as_list(categorical)
     dialect = Dialect(encoding, decimal, date_order)
     with resources.running(data, meter):
-        source = resources.open(data, [*drop, *categorical], dialect, drop)
+        source = resources.open(data, [*drop, *categorical], dialect, drop, uses_all=True)
         announce_reading(source, meter)
         profile = TableProfile.of_columns(
             source, source.preview.others(drop), categorical, keep_case, seed

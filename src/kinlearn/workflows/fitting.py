@@ -25,7 +25,7 @@ from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.sample import Sample
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
-from kinlearn.workflows._options import as_list, check_seed
+from kinlearn.workflows._options import as_list, as_name, check_seed
 from kinlearn.workflows.reporting import check_report, finish
 from kinlearn.workflows.resources import Resources, announce_reading
 
@@ -93,10 +93,11 @@ def fit(
     check_model_output(output, [data])
     check_report(report, [data, output])
     resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 2)
+    target, task = str(target), as_name(task)
     roles = Roles(target, task, time, as_list(drop), as_list(categorical), target_type, keep_case)
     dialect = Dialect(encoding, decimal, date_order)
     with resources.running(data, meter):
-        source = resources.open(data, roles.named, dialect, [task, target, *roles.drop])
+        source = resources.open(data, roles.named, dialect, [task, target, *roles.drop], True)
         needs_memory = partial(_needs_memory, model, kernel, resources, data)
         if not source.is_whole and needs_memory(roles.target_kind(source.preview) != "number"):
             source = open_source(data, roles.named, dialect)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 
 class Interrupts:
-    """Within this, Ctrl-C and SIGTERM raise KeyboardInterrupt, but never inside `held()`."""
+    """Within this, Ctrl-C, a kill and a hang-up raise KeyboardInterrupt, but never inside `held()`."""
 
     def __init__(self) -> None:
         self._is_held = self._is_waiting = False
@@ -16,8 +16,8 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # no other gets signals
-            for number in (signal.SIGINT, signal.SIGTERM):
-                if signal.getsignal(number) is not None:
+            for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGINT)):
+                if signal.getsignal(number) not in (None, signal.SIG_IGN, self._interrupt):
                     self._before[number] = signal.signal(number, self._interrupt)
         return self
 

@@ -1,15 +1,16 @@
 """`kinlearn predict`: applying a model to new rows."""
 
+import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, BinaryIO, Protocol, runtime_checkable
+from typing import Any, BinaryIO, Protocol, cast, runtime_checkable
 
 import polars as pl
 
 from kinlearn._base.batches import Batches
-from kinlearn._base.files import PathLike
+from kinlearn._base.files import PathLike, check_not_input
 from kinlearn._base.notices import Notice, merge_notices, warn_of
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_number
@@ -46,8 +47,8 @@ def open_fitted(model: Any, action: str) -> TableModel:
     opened = open_model(model)
     if not isinstance(opened, TableModel):
         raise ValueError(
-            f"Only a model made by kinlearn fit can be {action}, and this is of the kind "
-            f"{type(opened).__name__}: for new data, run its own command again (stream has --resume)."
+            f"Only a model made by kinlearn fit can be {action}. For one made by embed, relate or "
+            "stream, run that command again on the new data (stream has --resume)."
         )
     return opened
 
@@ -105,6 +106,9 @@ def write_predictions(
     """
     if is_path(output):
         check_table_output(output, [model, data])
+    else:
+        with suppress(OSError, AttributeError):  # it need not be a file on disk
+            check_not_input("the output", os.fstat(cast(BinaryIO, output).fileno()), [model, data])
     resources = Resources(out_of_core, scheduler, workers, n_jobs)
     dialect, totals = Dialect(encoding, decimal, date_order), count_predictions(pl.DataFrame())
 

@@ -102,7 +102,7 @@ def relate(
     check_device(device, resources)
     named = [name for name in (*x, *y) if "*" not in name] + drop + categorical
     with resources.running(data, meter):
-        source = resources.open(data, named, Dialect(encoding, decimal, date_order), drop)
+        source = resources.open(data, named, Dialect(encoding, decimal, date_order), drop, not x)
         names = source.preview.others(drop)
         if x:
             x, y = (_matching(source.preview, names, *view) for view in (("--x", x), ("--y", y)))
@@ -133,7 +133,7 @@ def _matching(table: Table, names: list[str], option: str, patterns: list[str]) 
             matches = [name for name in names if fnmatchcase(fold(name), only_stars)]
             if not matches:
                 raise ValueError(f"{table.name} has no column like {pattern!r}, given in {option}.")
-        elif (matches := [table.column(pattern).name])[0] not in names:
+        elif (matches := [table.find(pattern)])[0] not in names:
             raise ValueError(f"{pattern!r} is in both {option} and --drop.")
         found += matches
     return list(dict.fromkeys(found))

@@ -13,8 +13,10 @@ from kinlearn._base.batches import watching
 from kinlearn._base.progress import Progress
 from kinlearn._base.threads import threads
 from kinlearn._base.validation import check_count
+from kinlearn.tables.header import MAX_FILE_COLUMNS
 from kinlearn.tables.inputs import is_path
 from kinlearn.tables.readers import most_bytes, text_size
+from kinlearn.tables.schema import MAX_COLUMNS
 from kinlearn.tables.source import Batching, TableSource, open_source
 from kinlearn.tables.table import Dialect
 
@@ -51,14 +53,20 @@ class Resources:
         return not (self.out_of_core or self.on_dask) and text_size(data) <= most_bytes()
 
     def open(
-        self, data: Any, named: Sequence[str], dialect: Dialect, unencoded: Sequence[str | None]
+        self,
+        data: Any,
+        named: Sequence[str],
+        dialect: Dialect,
+        unencoded: Sequence[str | None],
+        uses_all: bool = False,
     ) -> TableSource:
-        """The columns `unencoded` will not become features."""
+        """The columns `unencoded` will not become features. With `uses_all`, all the others will."""
         in_batches = self.out_of_core or self.on_dask
         if not in_batches and self.out_of_core is None:
             in_batches = text_size(data) > min(LARGE_BYTES, most_bytes())
         batching = Batching(list(filter(None, unencoded)), self.on_dask, self.scheduler is not None)
-        return open_source(data, named, dialect, batching if in_batches else None)
+        limit = MAX_COLUMNS if uses_all else MAX_FILE_COLUMNS
+        return open_source(data, named, dialect, batching if in_batches else None, limit)
 
     @contextmanager
     def running(self, data: Any, meter: Progress) -> Iterator[None]:

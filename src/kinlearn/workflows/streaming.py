@@ -14,6 +14,7 @@ import polars as pl
 
 from kinlearn._base.files import PathLike
 from kinlearn._base.validation import check_choice, check_count, check_number
+from kinlearn.evaluation.streams import stream_verdict
 from kinlearn.online import UPDATES, SharedLossClassifier
 from kinlearn.scoring.stream_model import METRICS, Bookmark, Curves, StreamModel, tallies
 from kinlearn.storage.models import check_model_output, load, save
@@ -75,6 +76,8 @@ class StreamResult:
             "metric": model.metric,
             "norm": model.norm,
             "norms": {norm: learner.metrics_ for norm, learner in model.learners.items()},
+            "majority": model.majority and model.majority.metrics,
+            "verdict": stream_verdict(model),
             "notes": model.recipe.notes if model.recipe else [],
         }
 

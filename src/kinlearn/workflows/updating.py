@@ -94,7 +94,7 @@ def update(
     old = open_fitted(model, "updated")
     if not can_refresh(old.estimator):
         raise ValueError(
-            f"Only lasso and ridge models can be updated, and this is a {type(old.estimator).__name__}: "
+            "Only lasso and ridge models can be updated, and this is an SVM: "
             "run kinlearn fit on the old and new rows together, with --model lasso or --model ridge "
             "if you will want to update it."
         )

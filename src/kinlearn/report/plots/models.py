@@ -34,9 +34,9 @@ class Slopes(NamedTuple):
 
 
 def rivals(comparison: dict[str, Any]) -> list[dict[str, Any]]:
-    """The entries, less this model and the family that it turned out to be."""
+    """The entries, less this model and any that repeat another."""
     others = comparison["entries"][1:]
-    return [entry for entry in others if any(entry["gain"].values())] or others
+    return [entry for entry in others if not entry["same_as"]] or others
 
 
 def draw_gains(axes: Axes, entries: list[dict[str, Any]]) -> None:

@@ -6,7 +6,7 @@ FIELDS = {
         "noise notes schema"
     ),
     "tables.schema.Schema": "columns",
-    "tables.schema.ColumnType": "kind convention",
+    "tables.column_type.ColumnType": "kind convention currency zone last_year",
     "tables.recipe.Recipe": "encodings centre spread scale",
     "tables.recipe.NumberEncoding": "column part fill origin flags_missing",
     "tables.recipe.CategoryEncoding": "column part keys labels rare",

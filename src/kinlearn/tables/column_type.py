@@ -1,0 +1,26 @@
+"""What kind a column is, and how it is written."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+# An "id" is a category in which only a blank is missing: "NA" may be a country or a store.
+Kind = Literal["number", "date", "category", "id", "unused"]
+Kinds = dict[str, Kind]
+
+Usual = Callable[[], str | None]  # gives the convention for cells that fit more than one
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """Each detail is None until some cells have shown it.
+
+    `convention` is a number's decimal mark or a date's order. `zone` is a time zone's name, or the
+    offsets that times had, such as "+01:00 +02:00". Years of two digits end at `last_year`.
+    """
+
+    kind: Kind
+    convention: str | None = None
+    currency: str | None = None
+    zone: str | None = None
+    last_year: int | None = None
