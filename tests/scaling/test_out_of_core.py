@@ -181,7 +181,12 @@ def test_samples_are_stated_and_the_fit_is_of_all_rows(monkeypatch):
     monkeypatch.setattr(source, "MOST_ROWS", 700)
     monkeypatch.setattr(profile, "SAMPLE_ROWS", 500)
     monkeypatch.setattr(comparison, "COMPARISON_ROWS", 900)
-    whole, streamed = both(kinlearn.fit, as_csv(gappy(3000, n_shops=100)), "sales", "shop")
+    monkeypatch.setattr(comparison, "_AMPLE_ROWS", 0)
+    data = as_csv(gappy(3000, n_shops=100))
+    whole, streamed = (
+        kinlearn.fit(data, **ROLES),
+        kinlearn.fit(data, "sales", "shop", out_of_core=True),
+    )
     notes = " ".join(streamed.model.notes)
     assert "comparison used a sample" in notes and "medians that fill gaps" in notes
     # Whole tasks of 30 rows, a quarter of which are held out.

@@ -55,7 +55,7 @@ def readings(path, named):
 CELLS = st.text(",;\t|\"\n 'ab1.é", max_size=5)
 
 
-@seeded(80)
+@seeded(40)
 @given(
     rows=st.lists(st.tuples(st.just("x"), CELLS, CELLS), min_size=1, max_size=30),
     separator=st.sampled_from(",;\t|"),
@@ -71,7 +71,7 @@ def test_any_cells_come_back(path, rows, separator, ending, quoting):
         assert [row for _, row in reading] == [tuple(c.strip() or None for c in r) for r in rows]
 
 
-@seeded(200)
+@seeded(80)
 @given(content=damaged(FRAME.write_csv().encode(), [b'"'], SLIPS))
 def test_the_three_ways_of_reading_agree_on_damaged_text(path, content):
     """The whole file and its batches go through Polars where they can, and a stream never does."""

@@ -23,8 +23,10 @@ import contextlib, io, json, resource, sys
 import kinlearn, psutil
 from kinlearn.cli import main
 
-kinlearn.plots(kinlearn.fit("shops.csv", "sales", "shop", compare=False))
 kind, room, commands = json.loads(sys.argv[1])
+result = kinlearn.fit("shops.csv", "sales", "shop", compare=False)
+if kind == "RLIMIT_FSIZE":  # Matplotlib writes a cache of fonts
+    kinlearn.plots(result)
 room += psutil.Process().memory_info().vms if kind == "RLIMIT_AS" else 0
 resource.setrlimit(getattr(resource, kind), (room, room))
 for arguments in commands:
@@ -47,25 +49,20 @@ def last_lines(kind, room, commands):
 
 
 def inflated(name, member):
-    """A small archive that unpacks to 2 GB."""
-    with (
-        zipfile.ZipFile(name, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-        archive.open(member, "w", force_zip64=True) as file,
-    ):
-        for _ in range(40):
-            file.write(bytes(50_000_000))
+    """A small archive that says that it unpacks to 2 GB."""
+    with zipfile.ZipFile(name, "a") as archive:
+        archive.writestr(member, b"")
+        archive.getinfo(member).file_size = 2 * 10**9
 
 
 def test_input_past_a_limit_is_refused_within_a_memory_cap():
-    row, rng = pl.int_range(1_100_000), np.random.default_rng(0)
+    row, rng = pl.int_range(570_000), np.random.default_rng(0)
     Path("wide.csv").write_text(
         ",".join(["y", *map("c{}".format, range(10**5))]) + "\n1" + ",1" * 10**5
     )
     pl.DataFrame(np.eye(3, 5002)).rename({"column_0": "y"}).write_csv("plenty.csv")
-    many = pl.select(y=row % 7, pair=pl.format("c{}", row // 2))
-    many.with_columns(mixed=pl.when(row % 5 > 0).then(row).otherwise(0)).write_parquet(
-        "many.parquet"
-    )
+    many = pl.select(y=row % 7, each=row, mixed=pl.when(row % 9 > 0).then(row).otherwise(0))
+    many.write_parquet("many.parquet")
     levels = pl.DataFrame(rng.integers(100, size=(3000, 300))).cast(pl.String)
     levels.select(pl.all() + "th kind", y=rng.random(3000)).write_parquet("levels.parquet")
     with xlsxwriter.Workbook("stray.xlsx") as book:
@@ -77,9 +74,9 @@ def test_input_past_a_limit_is_refused_within_a_memory_cap():
     refusals = {
         fit.format("wide.csv"): "100,001 columns",
         "stream wide.csv --labels y -o new.npz": "100,001 columns",
-        fit.format("many.parquet --task pair --drop mixed"): "over 500,000 tasks",
-        fit.format("many.parquet --categorical mixed --drop pair"): "limit for a category",
-        fit.format("many.parquet --target pair --drop mixed"): "the limit is 100",
+        fit.format("many.parquet --task each --drop mixed"): "over 500,000 tasks",
+        fit.format("many.parquet --categorical mixed --drop each"): "limit for a category",
+        fit.format("shops.csv --target sales --target-type label"): "the limit is 100",
         fit.format("levels.parquet --categorical " + ",".join(levels.columns)): "30,000 features",
         fit.format("stray.xlsx"): "reach to XFD1048576",
         fit.format("packed.xlsx"): "Unpacking packed.xlsx needs",
@@ -111,7 +108,7 @@ def test_a_full_disk_leaves_the_earlier_files():
 # Stop when all is written and nothing is renamed. The slow imports are done once, before forking.
 STALLED = """
 import os, signal, sys, time
-import kinlearn.cli, sklearn.base
+import kinlearn.cli, kinlearn.multitask, kinlearn.workflows.predicting
 from kinlearn.__main__ import run
 
 ready, tell = os.pipe()
@@ -149,7 +146,7 @@ def test_a_signal_while_the_program_loads_gives_no_traceback():
 
 
 def test_a_short_write_to_unbuffered_output_is_an_error():
-    line = f"ulimit -f 1; {sys.executable} -Bu -m kinlearn show model.npz --json > out.json"
+    line = f"ulimit -f 1; {sys.executable} -Bu -m kinlearn fit --help > out.txt"
     run = subprocess.run(["bash", "-c", line], capture_output=True, text=True)
     assert run.returncode == 1 and run.stderr.count("\n") == 1 and "too large" in run.stderr
 

@@ -10,6 +10,8 @@ import pytest
 
 import kinlearn
 
+pytestmark = pytest.mark.usefixtures("one_fold")
+
 SLOPES = {"a": 2.0, "b": -1.0, "c": 0.0, "d": 0.0}
 
 
@@ -135,7 +137,7 @@ def test_a_broken_model_is_reported_and_units_are_the_users():
 @pytest.mark.filterwarnings("ignore:The old model has broken")
 @pytest.mark.parametrize("labels", [0, 2, 3])
 @pytest.mark.parametrize("n", [1, 2, 5, 24])
-def test_tiny_and_one_class_batches(n, labels, one_fold):
+def test_tiny_and_one_class_batches(n, labels):
     rows = batch(1, n, extra=50.0 * bool(labels), labels=labels)
     result = kinlearn.update(fitted("ridge", labels=labels), rows)
     assert np.isfinite(result.model.estimator.planes_).all()
@@ -197,7 +199,7 @@ def test_backtest_rewards_following_a_drift(labels):
     assert kinlearn.backtest(backward, "y", time="week").steps.equals(result.steps)
 
 
-def test_commands(command, one_fold):
+def test_commands(command):
     batch(0, 4000).write_csv("old.csv")
     batch(1, extra=DRIFT).write_csv("new.csv")
     stream().write_csv("stream.csv")

@@ -84,8 +84,8 @@ class CategoryEncoding:
                 f"Column {tally.column!r} has over {MAX_DISTINCT:,} different values, which is the "
                 "limit for a category: leave it out with --drop."
             )
-        keys, labels = tally.levels[common].select("key", "name")
-        rare = tally.levels["key"].gather(np.setdiff1d(np.flatnonzero(counts), common))
+        keys, labels = (tally.levels[name].gather(common) for name in ("key", "name"))
+        rare = tally.levels["key"].gather(np.setdiff1d(np.flatnonzero(counts), common, True))
         return cls(tally.column, tally.part, keys.to_list(), labels.to_list(), rare.to_list())
 
     def moments(self, tally: LevelTally) -> tuple[list[float], list[float]]:

@@ -38,8 +38,15 @@ def value_text(column: pl.Series) -> pl.Series:
     return pl.select(pl.when(~text.is_in(_MISSING_VALUE)).then(text)).to_series()
 
 
-def _distinct(text: pl.Series, keep_case: bool, is_id: bool) -> pl.DataFrame:
-    """Each different `text`, with its `count`, its tidied `name`, and its `key`."""
+def is_missing(text: pl.Series, is_id: bool) -> np.ndarray:
+    """Where `read_levels` would give the key MISSING, without its cost."""
+    bare = text.fill_null("").str.replace_all("\0", " ", literal=True).str.strip_chars()
+    return bare.str.to_lowercase().is_in(_BLANK if is_id else _MISSING_TEXT).to_numpy()
+
+
+def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> Levels:
+    """Group cells that differ only by spacing, by case, or as 7 does from 7.0."""
+    text = as_text(column).fill_null("")
     spelling = (
         pl.col("text")
         .str.normalize("NFC")
@@ -50,19 +57,7 @@ def _distinct(text: pl.Series, keep_case: bool, is_id: bool) -> pl.DataFrame:
     lower = pl.col("name").str.to_lowercase()
     is_gap = lower.is_in(_BLANK if is_id else _MISSING_TEXT)
     key = pl.when(is_gap).then(pl.lit(MISSING)).otherwise("name" if keep_case else lower)
-    return text.alias("text").value_counts().with_columns(name=spelling).with_columns(key=key)
-
-
-def is_missing(column: pl.Series, is_id: bool) -> np.ndarray:
-    text = column.fill_null("")
-    gaps = _distinct(text, True, is_id).filter(pl.col("key") == MISSING)["text"].to_list()
-    return text.is_in(gaps).to_numpy()
-
-
-def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> Levels:
-    """Group cells that differ only by spacing, by case, or as 7 does from 7.0."""
-    text = as_text(column).fill_null("")
-    cells = _distinct(text, keep_case, is_id)
+    cells = text.alias("text").value_counts().with_columns(name=spelling).with_columns(key=key)
     levels = (
         cells.group_by("key", "name")
         .agg(pl.col("count").sum())
