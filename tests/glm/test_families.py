@@ -26,6 +26,7 @@ def example(family):
     rng = np.random.default_rng(0)
     n_classes = {"binomial": 2, "multinomial": 4}.get(family.name, 0)
     target = rng.integers(n_classes, size=50) if n_classes else rng.gamma(2, size=50)
+    target = target / (1 + target) if family.name == "proportion" else target
     return target, rng.normal(size=(50, count_planes(n_classes)))
 
 

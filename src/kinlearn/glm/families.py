@@ -1,13 +1,48 @@
 """The table of families."""
 
+from numbers import Real
+
 from kinlearn.glm.family import Family
+from kinlearn.glm.gamma import Gamma
 from kinlearn.glm.gaussian import Gaussian
 from kinlearn.glm.labels import Binomial, Multinomial
+from kinlearn.glm.negative_binomial import NegativeBinomial
+from kinlearn.glm.poisson import Poisson
+from kinlearn.glm.proportion import Proportion
+from kinlearn.glm.tweedie import Tweedie
 
 FAMILIES: dict[str, Family] = {
-    family.name: family for family in (Gaussian(), Binomial(), Multinomial())
+    family.name: family
+    for family in (
+        Gaussian(),
+        Binomial(),
+        Multinomial(),
+        Proportion(),
+        Poisson(),
+        NegativeBinomial(),
+        Gamma(),
+        Tweedie(),
+    )
 }
 GAUSSIAN, BINOMIAL = FAMILIES["gaussian"], FAMILIES["binomial"]
+# The names that a user may give for a target that is a number.
+NUMBER_FAMILIES = ("gaussian", "poisson", "negative-binomial", "gamma", "tweedie", "binomial")
+
+
+def number_family(name: str, power: float | str = 1.5) -> Family:
+    """The family of this name for a target that is a number, so "binomial" is a share of trials.
+
+    `power` is Tweedie's: a number between 1 and 2, or "auto" to have a fit learn it.
+    """
+    if not isinstance(name, str) or name not in (*NUMBER_FAMILIES, "proportion"):
+        raise ValueError(f"family must be one of {', '.join(NUMBER_FAMILIES)}, not {name!r}.")
+    if name != "tweedie":
+        return FAMILIES["proportion" if name == "binomial" else name]
+    if power == "auto":
+        return Tweedie(learns_power=True)
+    if not isinstance(power, Real) or not 1 < float(power) < 2:
+        raise ValueError(f"power must be 'auto' or lie between 1 and 2, not {power!r}.")
+    return Tweedie(power=float(power))
 
 
 def usual_family(n_classes: int) -> Family:

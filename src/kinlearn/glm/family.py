@@ -1,6 +1,7 @@
 """What a family has to say about a target, given its scores."""
 
 from abc import ABC, abstractmethod
+from typing import Self
 
 import numpy as np
 
@@ -17,6 +18,9 @@ class Family(ABC):
     has_dispersion = False  # the noise has a size of its own, which the mean does not give
     is_quadratic = False  # so sums of squares and products are all that a fit needs of the rows
     error_per_loss = 2.0  # from `loss` to the error that is reported, which is then the deviance
+    ratio: str | None = None  # what exp(coefficient) is called, where it means something
+    dispersion = 1.0  # the negative log-likelihood is the weighted loss over this, plus a constant
+    support = "any number"  # the values that a target may have, in words
 
     @abstractmethod
     def link(self, mean: np.ndarray) -> np.ndarray:
@@ -42,13 +46,69 @@ class Family(ABC):
     def deviance(self, target: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """Twice the loss, from (rows,) numbers or (rows, classes) probabilities."""
 
-    def quantile(self, level: float, scores: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        """Of a new observation. `variance` is that of the score, and of any noise added to it."""
+    def quantile(
+        self,
+        level: float,
+        scores: np.ndarray,
+        variance: np.ndarray,
+        weights: np.ndarray | float = 1.0,
+    ) -> np.ndarray:
+        """Of a new observation. `variance` is that of the score, and of any noise added to it.
+
+        `weights` are the new rows' trials or precisions, where the family's own noise has them.
+        """
         raise ValueError(f"A {self.name} target has no quantiles.")
 
     def error(self, target: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """What models are tuned and compared by: squared error, log loss or deviance."""
         return self.error_per_loss / 2 * self.deviance(target, predictions)
+
+    def allows(self, target: np.ndarray) -> np.ndarray:
+        """Whether each value is one that the family can produce."""
+        return np.isfinite(target)
+
+    def check(self, target: np.ndarray, name: str = "The target") -> None:
+        if not (allowed := self.allows(target)).all():
+            raise ValueError(
+                f"{name} has the value {target[~allowed][0]:g}, but the {self.name} family needs "
+                f"{self.support}."
+            )
+
+    # The rest is for likelihoods. It takes one score per row, as (rows,).
+
+    def expansion(self, target: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The loss, give or take a term free of the score, with its gradient and curvature."""
+        column = scores[:, None]
+        slopes = self.gradient(target, column)[:, 0], self.curvature(target, column)[:, 0]
+        return self.loss(target, column), *slopes
+
+    def curvature_slope(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The loss's third derivative, which the gradient of Laplace's approximation needs."""
+        above, below = (self.expansion(target, scores + step)[2] for step in (1e-5, -1e-5))
+        return (above - below) / 2e-5
+
+    def log_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The part of the log-likelihood that `expansion` leaves out."""
+        return np.zeros(len(target))
+
+    def log_likelihood(
+        self, target: np.ndarray, scores: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """Of each row, with its weight applied and every constant included."""
+        loss = self.expansion(target, scores)[0]
+        return self.log_constant(target, weights) - weights * loss / self.dispersion
+
+    def latent_variance(self, mean: float) -> float:
+        """The size of the noise on the score's scale (Nakagawa, Johnson and Schielzeth, 2017)."""
+        return self.dispersion
+
+    def search_space(self, mean: float, variance: float) -> np.ndarray:
+        """A row (start, lowest, highest) for each parameter to learn, from the target's moments."""
+        return np.empty((0, 3))
+
+    def at(self, point: np.ndarray, mean: float) -> Self:
+        """The family with its parameters at this point of `search_space`."""
+        return self
 
 
 def by_row(target: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -28,5 +28,14 @@ class Gaussian(Family):
     def deviance(self, target: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         return (target - predictions) ** 2
 
-    def quantile(self, level: float, scores: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    def quantile(
+        self,
+        level: float,
+        scores: np.ndarray,
+        variance: np.ndarray,
+        weights: np.ndarray | float = 1.0,
+    ) -> np.ndarray:
         return scores[..., 0] + ndtri(level) * np.sqrt(variance)
+
+    def log_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.log(weights / (2 * np.pi)) / 2

@@ -1,9 +1,10 @@
 """Labels: two classes with the logit link, or more with a score for each."""
 
 import numpy as np
-from scipy.special import expit, logit, logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 
 from kinlearn.glm.family import Family, by_row
+from kinlearn.glm.logit import Logit
 
 _LEAST_PROBABILITY = 1e-12  # keeps one confident mistake from making a mean infinite
 
@@ -17,13 +18,14 @@ class _Labels(Family):
         return -2 * np.log(np.maximum(own, _LEAST_PROBABILITY))
 
 
-class Binomial(_Labels):
+class Binomial(_Labels, Logit):
     """The one score is the log odds of class 1. The formulas keep their digits far into the tails."""
 
     name = "binomial"
+    support = "0 or 1"
 
-    def link(self, mean: np.ndarray) -> np.ndarray:
-        return logit(mean)
+    def allows(self, target: np.ndarray) -> np.ndarray:
+        return (target == 0) | (target == 1)
 
     def mean(self, scores: np.ndarray) -> np.ndarray:
         return expit(scores * [-1, 1])

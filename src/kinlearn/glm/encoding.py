@@ -1,0 +1,305 @@
+"""From a formula and a data frame to a design, by an encoding that is learned once and saved."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import reduce
+from itertools import pairwise, product
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from kinlearn._base.memory import require_memory
+from kinlearn._base.notices import Notice, UnseenTaskWarning
+from kinlearn.glm.design import Design
+from kinlearn.glm.formula import Formula, Term, Variable, parse_formula, point_at_column
+from kinlearn.glm.levels import Grouping, level_codes, level_labels, plain, sorted_levels
+from kinlearn.glm.terms import INTERCEPT, GroupTerm, Terms
+
+_RAMPS = 12
+_SKETCH = 512  # quantiles that stand for a smooth's values while batches are merged
+_MAX_FEATURES = 10_000
+
+
+def require_columns(formula: Formula, columns: Iterable[str], available: list[str]) -> None:
+    for column in columns:
+        if column not in available:
+            near = get_close_matches(column, available, 1)
+            hint = f" Did you mean {near[0]!r}?" if near else ""
+            raise point_at_column(formula.text, column, f"There is no column {column!r}.{hint}")
+
+
+def complete_rows(frame: pl.DataFrame, columns: Iterable[str]) -> np.ndarray:
+    """Whether each row has a value in all these columns."""
+    complete = np.ones(frame.height, bool)
+    for cells in map(frame.get_column, columns):
+        if cells.dtype.is_float():
+            complete &= ~np.isnan(cells.to_numpy())
+        elif cells.null_count():
+            complete &= cells.is_not_null().to_numpy()
+    return complete
+
+
+def numbers(text: str, variable: Variable, frame: pl.DataFrame) -> np.ndarray:
+    """The variable's values, with NaN for missing ones. `text` is the formula that names it."""
+    cells = frame.get_column(name := variable.column)
+    if not (cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null)):
+        problem = f"The column {name!r} must hold numbers here, and it holds {cells.dtype}."
+        raise point_at_column(text, name, problem)
+    values = np.asarray(cells.cast(pl.Float64).to_numpy())
+    if np.isinf(values).any():
+        raise point_at_column(text, name, f"The column {name!r} has an infinite value.")
+    for function in variable.functions:
+        if (outside := values <= 0 if function == "log" else values < 0).any():
+            problem = f"{variable} cannot be taken, since {function} meets {values[outside][0]:g}."
+            raise point_at_column(text, name, problem)
+        values = np.log(values) if function == "log" else np.sqrt(values)
+    return values
+
+
+class FrameProfile(NamedTuple):
+    """What an encoding needs to know of some rows. Those of several batches can be merged.
+
+    `combinations` has the distinct values of each category, and of each grouping's columns.
+    """
+
+    n_rows: int
+    categories: tuple[Variable, ...]
+    combinations: dict[tuple[str, ...], pl.DataFrame]
+    sketches: list[np.ndarray]
+
+    @classmethod
+    def of(cls, formula: Formula, frame: pl.DataFrame) -> "FrameProfile | None":
+        """Of the rows that have every column of the right side, or None if there are none."""
+        require_columns(formula, formula.columns, frame.columns)
+        if not (complete := complete_rows(frame, formula.columns)).any():
+            return None
+        frame = frame if complete.all() else frame.filter(complete)
+        categories = tuple(v for v in formula.variables if _is_category(v, frame))
+        combinations = {}
+        for columns in {*formula.groupings, *((variable.column,) for variable in categories)}:
+            cells = [frame.get_column(column) for column in columns]
+            if len(cells) == 1:
+                combinations[columns] = plain(cells[0].unique()).to_frame("0")
+            else:
+                combinations[columns] = pl.DataFrame(
+                    {str(k): plain(c) for k, c in enumerate(cells)}
+                ).unique()
+        values = (numbers(formula.text, variable, frame) for variable in formula.smooths)
+        sketches = [np.quantile(each, np.linspace(0, 1, _SKETCH)) for each in values]
+        return cls(frame.height, categories, combinations, sketches)
+
+    def merge(self, other: "FrameProfile") -> "FrameProfile":
+        if self.categories != other.categories:
+            column = next(iter(set(self.categories) ^ set(other.categories))).column
+            raise ValueError(f"The column {column!r} has numbers in one batch and text in another.")
+        combinations = {
+            columns: pl.concat([seen, other.combinations[columns]], how="vertical_relaxed").unique()
+            for columns, seen in self.combinations.items()
+        }
+        weights, shares = (
+            np.repeat([self.n_rows, other.n_rows], _SKETCH),
+            np.linspace(0, 1, _SKETCH),
+        )
+        sketches = [
+            np.quantile(np.append(*both), shares, weights=weights, method="inverted_cdf")
+            for both in zip(self.sketches, other.sketches, strict=True)
+        ]
+        return FrameProfile(self.n_rows + other.n_rows, self.categories, combinations, sketches)
+
+
+def _is_category(variable: Variable, frame: pl.DataFrame) -> bool:
+    if variable.functions:
+        return variable.outer == "C"
+    kind = frame.get_column(variable.column).dtype
+    return not (kind.is_numeric() or kind.is_temporal())
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A variable's value, its indicator of one `level`, or its `ramp` from 0 to 1 between two knots."""
+
+    variable: Variable
+    level: int | None = None
+    ramp: tuple[float, float] | None = None
+
+
+Feature = tuple[Factor, ...]  # a product
+
+
+def _features(
+    text: str, terms: tuple[Term, ...], intercept: bool, levels: dict[Variable, np.ndarray]
+) -> list[Feature]:
+    """A category drops its first level where an earlier term already spans the rest of this one."""
+    features: list[Feature] = []
+    earlier: list[set[Variable]] = [set()] * intercept
+    for term in terms:
+        choices = []
+        for variable in term:
+            if variable not in levels:
+                choices.append([Factor(variable)])
+                continue
+            rest = set(term) - {variable}
+            is_spanned = any(rest <= each and each - rest <= levels.keys() for each in earlier)
+            choices.append([Factor(variable, k) for k in range(is_spanned, len(levels[variable]))])
+            if not choices[-1]:
+                problem = f"{variable} has only one level, so it can have no effect: leave it out."
+                raise point_at_column(text, variable.column, problem)
+        if len(features) + (count := prod(map(len, choices))) > _MAX_FEATURES:
+            name = ":".join(map(str, term))
+            problem = f"{name} would need {count:,} coefficients: make it a grouping, (1 | {name})."
+            raise point_at_column(text, term[0].column, problem)
+        features += [each[::-1] for each in product(*choices[::-1])]
+        earlier.append(set(term))
+    return features
+
+
+@dataclass(frozen=True)
+class FormulaEncoding:
+    """Turns frames into designs, the same way for training and for prediction.
+
+    `terms` says which of the design's columns play which part, and has their names. `levels` has the
+    sorted levels of each variable that is a category.
+    """
+
+    formula: str
+    response: Variable | None
+    features: tuple[Feature, ...]
+    levels: dict[Variable, np.ndarray]
+    groupings: tuple[Grouping, ...]
+    offsets: tuple[Variable, ...]
+    terms: Terms
+
+    @classmethod
+    def learn(cls, formula: str, frames: Iterable[pl.DataFrame]) -> "FormulaEncoding":
+        """From the batches of a table, in one pass. Rows with missing values teach it nothing."""
+        parsed = parse_formula(formula)
+        found = (each for frame in frames if (each := FrameProfile.of(parsed, frame)) is not None)
+        first = next(found, None)
+        return cls.of(parsed, None if first is None else reduce(FrameProfile.merge, found, first))
+
+    @classmethod
+    def of(cls, formula: Formula, profile: FrameProfile | None) -> "FormulaEncoding":
+        if profile is None:
+            raise ValueError("No row has a value in every column that the formula names.")
+        seen, text = profile.combinations, formula.text
+        levels = {v: sorted_levels(seen[v.column,].to_series()) for v in profile.categories}
+        groupings = tuple(Grouping.of(each, seen[each].get_columns()) for each in formula.groupings)
+        places: dict[Feature, int] = {}
+
+        def columns(features: list[Feature], intercept: bool = False) -> tuple[int, ...]:
+            found = [places.setdefault(feature, len(places)) for feature in features]
+            return (*[INTERCEPT] * intercept, *found)
+
+        fixed = columns(
+            _features(text, formula.terms, formula.intercept, levels), formula.intercept
+        )
+        shrunk = []
+        for variable, sketch in zip(formula.smooths, profile.sketches, strict=True):
+            knots = np.unique(sketch[np.linspace(0, _SKETCH - 1, _RAMPS + 1).astype(int)]).tolist()
+            if len(knots) < 3:
+                problem = f"{variable} has too few distinct values for a curve: drop the s()."
+                raise point_at_column(text, variable.column, problem)
+            ramps = pairwise(knots)
+            shrunk.append(columns([(Factor(variable, ramp=ramp),) for ramp in ramps]))
+        groups = [
+            GroupTerm(
+                formula.groupings.index(bar.grouping),
+                columns(_features(text, bar.terms, bar.intercept, levels), bar.intercept),
+                bar.correlated,
+            )
+            for bar in formula.bars
+        ]
+        labels = {variable: level_labels(known) for variable, known in levels.items()}
+        terms = Terms(
+            fixed,
+            tuple(shrunk),
+            tuple(groups),
+            tuple(map(len, groupings)),
+            tuple(":".join(_name(factor, labels) for factor in feature) for feature in places),
+            tuple(grouping.name for grouping in groupings),
+            tuple(f"s({variable})" for variable in formula.smooths),
+        )
+        return cls(text, formula.response, tuple(places), levels, groupings, formula.offsets, terms)
+
+    @property
+    def value_columns(self) -> list[str]:
+        """The columns without which a row has no prediction."""
+        variables = (factor.variable for feature in self.features for factor in feature)
+        return list(dict.fromkeys(variable.column for variable in (*variables, *self.offsets)))
+
+    @property
+    def columns(self) -> list[str]:
+        """All that `design` reads."""
+        grouped = (column for grouping in self.groupings for column in grouping.columns)
+        return list(dict.fromkeys([*self.value_columns, *grouped]))
+
+    def target(self, frame: pl.DataFrame) -> np.ndarray:
+        """The left side, as numbers."""
+        if self.response is None:
+            raise ValueError("The formula has no left side, so the target must be given.")
+        return numbers(self.formula, self.response, frame)
+
+    def design(
+        self,
+        frame: pl.DataFrame,
+        target: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+    ) -> tuple[Design, list[Notice]]:
+        """A row for each of the frame's, and notices of the levels that are new.
+
+        A missing value gives NaN: see `complete_rows` and `value_columns`. A new or missing level
+        of a grouping has the code -1, and a new level of a category has none of its indicators.
+        """
+        if not set(self.columns) <= set(frame.columns):
+            require_columns(parse_formula(self.formula), self.columns, frame.columns)
+        n_rows, notices, values = frame.height, [], {}
+        what = f"A design of {n_rows:,} rows and {len(self.features):,} columns"
+        require_memory(n_rows * len(self.features), what, "make a large category a grouping")
+        for variable in dict.fromkeys(f.variable for feature in self.features for f in feature):
+            if variable not in self.levels:
+                values[variable] = numbers(self.formula, variable, frame)
+                continue
+            name = variable.column
+            values[variable] = codes = level_codes(self.levels[variable], frame.get_column(name))
+            if n_rows and codes.min() < 0:
+                values[variable] = np.where(complete_rows(frame, [name]), codes, np.nan)
+                after = f" have a level of {name} that the fit never saw, and count as its first."
+                notices.append(Notice(("level", name), "", (values[variable] < 0).sum(), after))
+        features = np.empty((n_rows, len(self.features)), order="F")
+        for k, feature in enumerate(self.features):
+            features[:, k] = reduce(np.multiply, (_apply(f, values[f.variable]) for f in feature))
+        groupings = tuple(grouping.codes(frame) for grouping in self.groupings)
+        for grouping, codes in zip(self.groupings, groupings, strict=True):
+            after = (
+                f" have a level of {grouping.name} that the fit never saw, and get no effect of it."
+            )
+            topic = ("grouping", grouping.name)
+            notices.append(Notice(topic, "", int((codes < 0).sum()), after, UnseenTaskWarning))
+        offsets = [numbers(self.formula, variable, frame) for variable in self.offsets]
+        design = Design(
+            features,
+            np.full(n_rows, np.nan) if target is None else target,
+            np.ones(n_rows) if weights is None else weights,
+            groupings,
+            reduce(np.add, offsets) if offsets else None,
+        )
+        return design, [notice for notice in notices if notice.n_rows]
+
+
+def _name(factor: Factor, labels: dict[Variable, list[str]]) -> str:
+    if factor.ramp is not None:
+        return f"s({factor.variable})[{factor.ramp[0]:.6g} to {factor.ramp[1]:.6g}]"
+    level = "" if factor.level is None else f"[{labels[factor.variable][factor.level]}]"
+    return f"{factor.variable}{level}"
+
+
+def _apply(factor: Factor, values: np.ndarray) -> np.ndarray:
+    if factor.ramp is not None:
+        return np.clip((values - factor.ramp[0]) / (factor.ramp[1] - factor.ramp[0]), 0, 1)
+    if factor.level is None:
+        return values
+    is_level = values == factor.level
+    return np.where(np.isnan(values), np.nan, is_level) if values.dtype.kind == "f" else is_level

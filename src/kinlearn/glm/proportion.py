@@ -1,0 +1,61 @@
+"""The share of trials that succeeded: the binomial family, for a target that is a number."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betainc, digamma, expit, xlogy
+
+from kinlearn.glm.family import by_row
+from kinlearn.glm.logit import Logit
+from kinlearn.glm.quantiles import count_quantile
+
+_LEAST_SHARE = 1e-12  # keeps one confident mistake from making a mean infinite
+
+
+@dataclass(frozen=True)
+class Proportion(Logit):
+    name = "proportion"
+    support = "shares from 0 to 1, with the numbers of trials as weights"
+
+    def allows(self, target: np.ndarray) -> np.ndarray:
+        return (target >= 0) & (target <= 1)
+
+    def mean(self, scores: np.ndarray) -> np.ndarray:
+        return expit(scores[..., 0])
+
+    def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        share = by_row(target, scores)
+        return (self.expansion(share, scores)[0] - _entropy(share))[..., 0]
+
+    def gradient(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self.expansion(by_row(target, scores), scores)[1]
+
+    def curvature(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self.expansion(by_row(target, scores), scores)[2]
+
+    def deviance(self, target: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        share = np.clip(predictions, _LEAST_SHARE, 1 - _LEAST_SHARE)
+        return -2 * (target * np.log(share) + (1 - target) * np.log1p(-share) + _entropy(target))
+
+    def quantile(
+        self,
+        level: float,
+        scores: np.ndarray,
+        variance: np.ndarray,
+        weights: np.ndarray | float = 1.0,
+    ) -> np.ndarray:
+        trials = np.broadcast_to(np.maximum(np.round(weights), 1), variance.shape)
+        start = np.floor(trials * self.mean(scores))
+        return count_quantile(_cdf, level, scores[:, 0], variance, trials, start) / trials
+
+
+def _entropy(share: np.ndarray) -> np.ndarray:
+    return -xlogy(share, share) - xlogy(1 - share, 1 - share)
+
+
+def _cdf(wins: np.ndarray, scores: np.ndarray, blur: np.ndarray, trials: np.ndarray) -> np.ndarray:
+    """At most `wins` succeed if a beta variable exceeds the probability. The blur widens that beta."""
+    a, b = wins + 1, np.maximum(trials - wins, 1)
+    kept = 1 / (1 + blur / (1 / a + 1 / b) / (1 + 1 / np.minimum(a, b)))
+    shift = digamma(kept * a) - digamma(kept * b) - digamma(a) + digamma(b)
+    return np.where(wins < trials, betainc(kept * b, kept * a, expit(-scores - shift)), 1.0)

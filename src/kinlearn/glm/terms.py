@@ -1,0 +1,105 @@
+"""Which columns of a design play which part in a mixed model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+INTERCEPT = -1  # stands for a column of ones, wherever columns are listed
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    """Each level of `design.groupings[grouping]` has an effect on each of these columns.
+
+    The effects have a full covariance if they are `correlated`, and otherwise a variance each.
+    """
+
+    grouping: int
+    columns: tuple[int, ...] = (INTERCEPT,)
+    correlated: bool = True
+
+
+@dataclass(frozen=True)
+class Terms:
+    """`fixed` columns have unshrunk coefficients. Each block of `shrunk` ones shares a variance.
+
+    A shrunk block's columns are used in the units that they come in. `n_levels`, if given, has each
+    grouping's number of levels, which is otherwise its largest code plus one. The names are for
+    messages and tables.
+    """
+
+    fixed: tuple[int, ...] = (INTERCEPT,)
+    shrunk: tuple[tuple[int, ...], ...] = ()
+    groups: tuple[GroupTerm, ...] = ()
+    n_levels: tuple[int, ...] = ()
+    feature_names: tuple[str, ...] = ()
+    grouping_names: tuple[str, ...] = ()
+    shrunk_names: tuple[str, ...] = ()
+
+    def feature_name(self, column: int) -> str:
+        if column == INTERCEPT:
+            return "Intercept"
+        return self.feature_names[column] if self.feature_names else f"x{column}"
+
+    def grouping_name(self, grouping: int) -> str:
+        return self.grouping_names[grouping] if self.grouping_names else f"grouping {grouping}"
+
+    def shrunk_name(self, block: int) -> str:
+        return self.shrunk_names[block] if self.shrunk_names else f"block {block}"
+
+
+def take_columns(features: Any, columns: np.ndarray) -> np.ndarray:
+    """A new dense array of these columns, which may include INTERCEPT."""
+    real = columns != INTERCEPT
+    if not real.any():
+        return np.ones((features.shape[0], len(columns)))
+    wanted = np.where(real, columns, columns[real][0])
+    if sparse.issparse(features):
+        taken = features[:, wanted].toarray()
+    else:  # `take` is the faster, but would first copy an array that is not in row order
+        taken = features.take(wanted, 1) if features.flags.c_contiguous else features[:, wanted]
+    taken = np.ascontiguousarray(taken, np.float64)
+    taken[:, ~real] = 1.0
+    return taken
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Columns as a solver sees them: (columns − origin) @ mixing, which is a vector if diagonal."""
+
+    columns: np.ndarray
+    origin: np.ndarray
+    mixing: np.ndarray
+
+    def of(self, features: Any) -> np.ndarray:
+        taken = take_columns(features, self.columns)
+        if (self.columns != INTERCEPT).any():
+            taken -= self.origin
+            if self.mixing.ndim == 2:
+                return taken @ self.mixing
+            taken *= self.mixing
+        return taken
+
+    def to_user(self) -> np.ndarray:
+        """The matrix that turns coefficients in this basis into those of the columns as given."""
+        mixing = self.mixing if self.mixing.ndim == 2 else np.diag(self.mixing)
+        return mixing - np.outer(self.columns == INTERCEPT, self.origin @ mixing)
+
+
+def pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """One number for each pair of codes."""
+    return (first.astype(np.int64) << 32) + second
+
+
+def find_keys(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Each key's position among the sorted `known` ones, or -1."""
+    if not len(known):
+        return np.full(len(keys), -1)
+    if len(known) < 512:
+        places = np.searchsorted(known, keys)
+    else:  # searching in order keeps the cache warm, which more than pays for the sort
+        order, places = np.argsort(keys), np.empty(len(keys), np.intp)
+        places[order] = np.searchsorted(known, keys[order])
+    return np.where(known.take(places, mode="clip") == keys, places, -1)
