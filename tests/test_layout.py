@@ -11,7 +11,7 @@ PACKAGE = Path(kinlearn.__file__).parent
 LAYERS = [
     ["_base"],
     ["glm"],
-    ["kernels"],
+    ["kernels", "mixed"],
     ["multitask", "components", "online"],
     ["transfer"],
     ["tabular"],

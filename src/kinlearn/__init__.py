@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from kinlearn.components import RandomizedSpectralClustering as RandomizedSpectralClustering
     from kinlearn.components import rdc as rdc
     from kinlearn.components import rdc_matrix as rdc_matrix
+    from kinlearn.mixed import MixedClassifier as MixedClassifier
+    from kinlearn.mixed import MixedRegressor as MixedRegressor
+    from kinlearn.mixed import likelihood_ratio as likelihood_ratio
     from kinlearn.multitask import MultiTaskNPSVC as MultiTaskNPSVC
     from kinlearn.multitask import MultiTaskRidge as MultiTaskRidge
     from kinlearn.multitask import MultiTaskRidgeClassifier as MultiTaskRidgeClassifier
@@ -62,6 +65,9 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "threads": "_base.threads",
+    "MixedRegressor": "mixed",
+    "MixedClassifier": "mixed",
+    "likelihood_ratio": "mixed",
     "MultiTaskNPSVC": "multitask",
     "MultiTaskRidge": "multitask",
     "MultiTaskRidgeClassifier": "multitask",

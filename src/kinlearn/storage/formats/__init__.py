@@ -7,13 +7,13 @@ and never from one in the file.
 
 from importlib import import_module
 
-from kinlearn.storage.formats import components, multitask, online, tabular, transfer
+from kinlearn.storage.formats import components, mixed, multitask, online, tabular, transfer
 
 OPTIONAL_FIELDS = frozenset({"feature_names_in_"})
 
 _ENTRIES = {
     path.rpartition(".")[2]: (path.rpartition(".")[0], frozenset(fields.split()))
-    for family in (multitask, transfer, components, online, tabular)
+    for family in (mixed, multitask, transfer, components, online, tabular)
     for path, fields in family.FIELDS.items()
 }
 CLASS_NAMES = frozenset(_ENTRIES)

@@ -1,0 +1,135 @@
+"""The variances and covariances as one vector of parameters, and the factors Λ that they give."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kinlearn.mixed._layout import Segment
+from kinlearn.mixed._loops import transform
+
+# Λ is kept invertible by a variance that is this small beside a level's sampling variance. The
+# gradient in the covariance then exists at zero, where the gradient in Λ says nothing.
+_FLOOR = 1e-8
+
+
+class Roots(NamedTuple):
+    """Each segment's Λ and Λ⁻¹."""
+
+    factors: list[np.ndarray]
+    inverses: list[np.ndarray]
+
+
+class Covariances:
+    """Each segment's free entries, from the lower triangle, side by side.
+
+    `information` is the rows' total weight, and so says how small a variance can still matter.
+    """
+
+    def __init__(self, segments: list[Segment], n_groupings: int, information: float) -> None:
+        self.segments, self.entries, self.spans, self.size = segments, [], [], 0
+        self.blocks: list[np.ndarray] = []  # of each full covariance: its entries' positions
+        for segment in segments:
+            free = np.eye(segment.width, dtype=bool)
+            for span in segment.correlated:
+                free[span, span] = True
+            rows, columns = np.nonzero(np.tril(free))
+            position = np.zeros(free.shape, np.intp)
+            position[rows, columns] = position[columns, rows] = self.size + np.arange(len(rows))
+            self.blocks += [position[span, span] for span in segment.correlated]
+            self.entries.append((rows, columns))
+            self.spans.append(slice(self.size, self.size + len(rows)))
+            self.size += len(rows)
+        self.is_variance = np.concatenate([np.ones(0, bool), *(i == j for i, j in self.entries)])
+        # The variance of one effect's estimate, from its own rows alone.
+        self.sampling = [segment.levels / information for segment in segments]
+        self.n_groupings = n_groupings
+
+    def each(self, values: list[float]) -> np.ndarray:
+        """A value for each segment, repeated for its parameters."""
+        return np.repeat(values, [span.stop - span.start for span in self.spans])
+
+    def matrices(self, parameters: np.ndarray) -> list[np.ndarray]:
+        matrices = [np.zeros((segment.width,) * 2) for segment in self.segments]
+        for matrix, (i, j), span in zip(matrices, self.entries, self.spans, strict=True):
+            matrix[i, j] = matrix[j, i] = parameters[span]
+        return matrices
+
+    def parameters(self, matrices: list[np.ndarray]) -> np.ndarray:
+        entries = (matrix[i, j] for matrix, (i, j) in zip(matrices, self.entries, strict=True))
+        return np.concatenate([np.empty(0), *entries])
+
+    def gradient(self, matrices: list[np.ndarray]) -> np.ndarray:
+        """From symmetric gradients in the matrices, where a covariance appears twice."""
+        return self.parameters(matrices) * (2 - self.is_variance)
+
+    def roots(self, parameters: np.ndarray) -> Roots:
+        roots = Roots([], [])
+        matrices = self.matrices(parameters)
+        for segment, matrix, sampling in zip(self.segments, matrices, self.sampling, strict=True):
+            variances, axes = matrix.diagonal().copy(), np.eye(segment.width)
+            for span in segment.correlated:
+                variances[span], axes[span, span] = np.linalg.eigh(matrix[span, span])
+            deviations = np.sqrt(np.maximum(variances, 0) + _FLOOR * sampling)
+            roots.factors.append(axes * deviations)
+            roots.inverses.append((axes / deviations).T)
+        return roots
+
+    def apply(
+        self, matrices: list[np.ndarray], vectors: np.ndarray, transposed: bool = False
+    ) -> np.ndarray:
+        """Each level's effects times its segment's matrix. Rows past the segments stay as they are."""
+        out = vectors.copy()
+        for segment, matrix in zip(self.segments, matrices, strict=True):
+            if segment.start >= len(vectors):
+                break
+            if segment.width == 1:
+                out[segment.span] *= matrix[0, 0]
+            else:
+                blocks = vectors[segment.span].reshape(segment.levels, segment.width, -1)
+                product = times_blocks(matrix.T if transposed else matrix, blocks)
+                out[segment.span] = product.reshape(out[segment.span].shape)
+        return out
+
+    def directions(self, roots: Roots, scores: list[np.ndarray], size: int) -> np.ndarray:
+        """Λ⁻¹ (∂G/∂parameter) a, as (size, parameters), from each segment's (levels, width) of a."""
+        out = np.zeros((size, self.size))
+        for k, segment in enumerate(self.segments):
+            (i, j), inverse = self.entries[k], roots.inverses[k]
+            images, each = np.zeros((segment.width, segment.width, len(i))), np.arange(len(i))
+            images[j, :, each], images[i, :, each] = inverse[:, i].T, inverse[:, j].T
+            flat = np.dot(scores[k], images.reshape(segment.width, -1))
+            out[segment.span, self.spans[k]] = flat.reshape(-1, len(i))
+        return out
+
+
+def times_blocks(matrix: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    """matrix @ blocks, for a stack of them."""
+    if len(matrix) == 1:
+        return blocks * matrix[0, 0]
+    transform(out := np.zeros(blocks.shape), matrix.copy(), np.ascontiguousarray(blocks))
+    return out
+
+
+def between(left: np.ndarray, blocks: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """left @ blocks @ rightᵀ."""
+    if left.size == right.size == 1:
+        return blocks * (left[0, 0] * right[0, 0])
+    return np.dot(times_blocks(left, blocks).reshape(-1, len(right)), right.T).reshape(blocks.shape)
+
+
+def rescaled(segment: Segment, scores: np.ndarray, trace: np.ndarray) -> np.ndarray:
+    """`scores`, scaled so that their sum of squares is `trace`, as the model expects it to be.
+
+    The average information of such scores estimates Fisher's, whose step lands on the optimum of a
+    balanced design at once. Unscaled, a step could at most double a variance that is too small.
+    """
+    squares, expected = scores.T @ scores, np.maximum(trace.diagonal(), 0)
+    scaling = np.diag(np.sqrt(expected / (squares.diagonal() + 1e-12 * expected + 1e-300)))
+    for span in segment.correlated:
+        sizes, axes = np.linalg.eigh(trace[span, span])
+        if sizes[0] > 1e-10 * sizes[-1]:
+            whitening = axes / np.sqrt(sizes)
+            ratios, turn = np.linalg.eigh(whitening.T @ squares[span, span] @ whitening)
+            back = turn.T @ (axes * np.sqrt(sizes)).T
+            scaling[span, span] = whitening @ turn / np.sqrt(np.maximum(ratios, 1e-12)) @ back
+    return np.dot(scores, scaling)

@@ -1,0 +1,337 @@
+"""Mixed models from a formula and a data frame."""
+
+import warnings
+from copy import copy
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from scipy.special import expit, ndtri
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from kinlearn._base.notices import warn_of
+from kinlearn._base.partitioned import is_partitioned, lazy, map_rows
+from kinlearn._base.validation import check_count, check_number, check_row_weights
+from kinlearn.glm import inference
+from kinlearn.glm.design import Design
+from kinlearn.glm.effects import MixedFit
+from kinlearn.glm.encoding import FormulaEncoding, complete_rows
+from kinlearn.glm.families import BINOMIAL, number_family
+from kinlearn.glm.family import Family
+from kinlearn.glm.formula import parse_formula
+from kinlearn.glm.inference import LikelihoodRatio
+from kinlearn.mixed._frames import column_names, named_columns
+from kinlearn.mixed._summary import summarise
+from kinlearn.mixed._training import read_training
+from kinlearn.mixed.solver import fit_mixed
+
+
+class _MixedModel(BaseEstimator):
+    formula: str
+    tol: float
+    max_iter: int
+    encoding_: FormulaEncoding
+    result_: MixedFit
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = tags.input_tags.string = True
+        tags.target_tags.required = False
+        return tags
+
+    def _fit(self, X: Any, y: Any, weights: Any, family: Family, reml: bool) -> np.ndarray | None:
+        """Returns the classes, if the family has them."""
+        tol = check_number("tol", self.tol, 0, above=True)
+        max_iter = check_count("max_iter", self.max_iter)
+        data = read_training(parse_formula(self.formula), family, X, y, weights)
+        result = fit_mixed(
+            data.rows, data.encoding.terms, family, reml=reml, tol=tol, max_iter=max_iter
+        )
+        self.encoding_, self.result_ = data.encoding, result
+        self.feature_names_in_ = np.array([str(name) for name in column_names(data.like)], object)
+        self.n_features_in_ = len(self.feature_names_in_)
+        warn_of(data.notices)
+        for caution in result.cautions[not result.converged :]:
+            warnings.warn(caution, UserWarning, stacklevel=3)
+        return data.classes
+
+    def _design(self, X: Any, weights: Any = None) -> Design:
+        check_is_fitted(self, "result_")
+        encoding = self.encoding_
+        frame = named_columns(X, parse_formula(encoding.formula), encoding.columns)
+        for column in encoding.value_columns:
+            if not complete_rows(frame, [column]).all():
+                raise ValueError(f"The column {column!r} has missing values: fill or drop them.")
+        weights = None if weights is None else check_row_weights(weights, frame.height)
+        design, notices = encoding.design(frame, weights=weights)
+        warn_of(notices)
+        return design
+
+    @property
+    def _fitted(self) -> MixedFit:
+        check_is_fitted(self, "result_")
+        return self.result_
+
+    @property
+    def fixed_effects_(self) -> pl.DataFrame:
+        """`term`, `estimate`, `std_error`, `lower`, `upper` (95%) and `p_value`.
+
+        A Gaussian model adds Satterthwaite's `df`. The others add `ratio`, `ratio_lower` and
+        `ratio_upper`, which are odds ratios or ratios of means.
+        """
+        return inference.fixed_effects(self._fitted)
+
+    @property
+    def variance_components_(self) -> pl.DataFrame:
+        """`group`, `term` and `std_dev`, with a last row for a Gaussian model's `residual`."""
+        return inference.variance_components(self._fitted)
+
+    @property
+    def correlations_(self) -> pl.DataFrame:
+        """`group`, `term`, `other_term` and `correlation`, for the effects of each `|` term."""
+        return inference.correlations(self._fitted)
+
+    @property
+    def variance_shares_(self) -> pl.DataFrame:
+        """`group` and `share`: how the variance that the fixed effects leave divides by level."""
+        return inference.variance_shares(self._fitted)
+
+    @property
+    def group_effects_(self) -> pl.DataFrame:
+        """`group`, `level`, `term`, `estimate` and `std_error`: each level's deviations."""
+        return inference.group_effects(self._fitted, [g.labels() for g in self.encoding_.groupings])
+
+    @property
+    def family_(self) -> Family:
+        """With what was learned of it: `size`, `dispersion` or `power`."""
+        return self._fitted.family
+
+    @property
+    def log_likelihood_(self) -> float:
+        """On lme4's scale, constants included. It is the restricted one under REML."""
+        return self._fitted.log_likelihood
+
+    @property
+    def aic_(self) -> float:
+        """Akaike's criterion. Lower is better."""
+        return self._fitted.aic
+
+    @property
+    def converged_(self) -> bool:
+        """Whether the optimum was reached. If not, `fit` has warned."""
+        return self._fitted.converged
+
+    @property
+    def n_iter_(self) -> int:
+        """The number of Newton iterations."""
+        return self._fitted.n_iter
+
+    def summary(self) -> str:
+        """The estimates, the variances and any cautions, as text to print."""
+        return summarise(self._fitted, self.encoding_.formula)
+
+    def likelihood_ratio(self, other: "_MixedModel") -> LikelihoodRatio:
+        """The same as `kinlearn.likelihood_ratio(self, other)`."""
+        return likelihood_ratio(self, other)
+
+
+class MixedRegressor(RegressorMixin, _MixedModel):
+    """A linear or generalised linear mixed model, with nested and crossed random effects.
+
+    A row's score is its offset, plus the fixed effects, plus an effect for each group that it is in.
+    Each grouping's effects are normal, with a covariance that is learned.
+
+    Parameters
+    ----------
+    formula : str
+        In lme4's notation, such as ``"y ~ x + (1 + x | school/class)"``. It may use ``+ - : * /``,
+        0 and 1, ``(… | g)``, ``(… || g)``, and log, sqrt, C, s and offset. Backticks quote a name.
+    family : {"gaussian", "poisson", "negative-binomial", "gamma", "tweedie", "binomial"}
+        The link is the identity for the first, the logit for the last, and otherwise the log. A
+        binomial target is a share, with the numbers of trials as weights.
+    power : float or "auto", default=1.5
+        The Tweedie variance's power of the mean, between 1 and 2.
+    reml : bool, default=True
+        Restricted maximum likelihood, for "gaussian". The other families maximise Laplace's
+        approximation to the likelihood.
+    tol : float, default=1e-6
+        Stop when a step promises to lower −2 log-likelihood by less than this.
+    max_iter : int, default=200
+
+    Attributes
+    ----------
+    fixed_effects_, variance_components_, correlations_, variance_shares_, group_effects_ : DataFrame
+    family_ : Family
+    log_likelihood_, aic_ : float
+    converged_ : bool
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> from kinlearn import MixedRegressor
+    >>> shops = {"shop": [*"aaabbbccc"], "x": [0, 1, 2] * 3, "y": [0, 1.2, 2, 5, 5.9, 7, 2, 3, 4.1]}
+    >>> model = MixedRegressor("y ~ x + (1 | shop)").fit(shops)
+    >>> model.fixed_effects_["estimate"].round(1).to_list()
+    [2.3, 1.0]
+    >>> model.predict({"shop": ["a", "b"], "x": [3, 3]}).round()
+    array([3., 8.])
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        family: str = "gaussian",
+        *,
+        power: float | str = 1.5,
+        reml: bool = True,
+        tol: float = 1e-6,
+        max_iter: int = 200,
+    ) -> None:
+        self.formula = formula
+        self.family = family
+        self.power = power
+        self.reml = reml
+        self.tol = tol
+        self.max_iter = max_iter
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the model. Rows with missing values are left out, with a warning.
+
+        Parameters
+        ----------
+        X : pandas, Polars or Dask data frame, or dict of columns
+            Holds every column that the formula names.
+        y : array of shape (rows,), optional
+            The target, in place of the left side's column. A log or sqrt there applies to it.
+        sample_weight : array of shape (rows,), optional
+            Precisions, as in lme4: a row's variance is divided by its weight. They are trials for
+            "binomial", and repeats for counts.
+        """
+        if not isinstance(self.reml, bool | np.bool_):
+            raise ValueError(f"reml must be True or False, not {self.reml!r}.")
+        self._fit(X, y, sample_weight, number_family(self.family, self.power), bool(self.reml))
+        return self
+
+    @lazy(lambda self: np.empty(0))
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's mean, offset included, as (rows,). A level that is new adds no effect."""
+        return self._fitted.predict(self._design(X))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9, sample_weight: Any = None) -> Any:
+        """The ends that hold a new observation with probability `coverage`.
+
+        They allow for what is unknown of the effects, so a new level's are wider.
+
+        Parameters
+        ----------
+        X : data frame
+        coverage : float, default=0.9
+        sample_weight : array of shape (rows,) or float, optional
+            The new rows' precisions, or their numbers of trials.
+
+        Returns
+        -------
+        array of shape (rows, 2)
+        """
+        coverage = check_number("coverage", coverage, 0, 1 - 1e-12, above=True)
+        if not is_partitioned(X):
+            return self._fitted.interval(self._design(X, sample_weight), coverage)
+        if np.ndim(sample_weight):
+            raise ValueError("With a Dask frame, sample_weight must be one number for all rows.")
+        each = partial(copy(self).predict_interval, coverage=coverage, sample_weight=sample_weight)
+        return map_rows(each, X, np.empty((0, 2)))
+
+
+class MixedClassifier(ClassifierMixin, _MixedModel):
+    """Logistic regression with random effects, for two classes, by Laplace's approximation.
+
+    Parameters
+    ----------
+    formula, tol, max_iter
+        As in `MixedRegressor`.
+
+    Attributes
+    ----------
+    classes_ : array of shape (2,)
+        Coefficients are log odds of the second.
+    fixed_effects_, variance_components_, correlations_, variance_shares_, group_effects_ : DataFrame
+    log_likelihood_, aic_, converged_, n_iter_
+        As in `MixedRegressor`.
+
+    Examples
+    --------
+    >>> from kinlearn import MixedClassifier
+    >>> pupils = {"school": [*"aaaaaabbbbbb"], "passed": [*"nnnnnyyyyyyn"]}
+    >>> MixedClassifier("passed ~ (1 | school)").fit(pupils).predict({"school": ["a", "b"]})
+    array(['n', 'y'], dtype='<U1')
+    """
+
+    def __init__(self, formula: str, *, tol: float = 1e-6, max_iter: int = 200) -> None:
+        self.formula = formula
+        self.tol = tol
+        self.max_iter = max_iter
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """As `MixedRegressor.fit`. The target holds two labels, and a weight repeats its row."""
+        classes = self._fit(X, y, sample_weight, BINOMIAL, False)
+        assert classes is not None
+        self.classes_ = classes
+        return self
+
+    @lazy(lambda self: np.empty(0))
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The log odds of `classes_[1]`, as (rows,)."""
+        design = self._design(X)
+        return design.add_offset(self.result_.effects.scores(design))[:, 0]
+
+    @lazy(lambda self: np.empty((0, 2)))
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each class, as (rows, 2)."""
+        return self._fitted.predict(self._design(X))
+
+    @lazy(lambda self: self.classes_[:0])
+    def predict(self, X: Any) -> np.ndarray:
+        """The likelier class, as (rows,)."""
+        is_second = self.decision_function(X) > 0
+        return self.classes_[is_second.astype(int)]
+
+    @lazy(lambda self: np.empty((0, 2)))
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """(rows, 2): ends that hold the probability of `classes_[1]`, with probability `coverage`."""
+        coverage = check_number("coverage", coverage, 0, 1 - 1e-12, above=True)
+        design = self._design(X)
+        scores = design.add_offset(self.result_.effects.scores(design))
+        margin = ndtri(0.5 + coverage / 2) * np.sqrt(self.result_.variance.of_scores(design))
+        return expit(scores + margin[:, None] * [-1, 1])
+
+
+def likelihood_ratio(a: _MixedModel, b: _MixedModel) -> LikelihoodRatio:
+    """Test a mixed model against a larger one that contains it, as lme4's `anova` does.
+
+    The test is conservative for a variance, since zero is at the edge of its range: the p-value for
+    one variance is about twice too large.
+
+    Parameters
+    ----------
+    a, b : MixedRegressor or MixedClassifier
+        Fitted to the same rows, and given in either order. Gaussian models whose fixed effects
+        differ need ``reml=False``.
+
+    Returns
+    -------
+    LikelihoodRatio
+        A named tuple of `statistic`, `df` and `p_value`.
+    """
+    if not (isinstance(a, _MixedModel) and isinstance(b, _MixedModel)):
+        raise ValueError("likelihood_ratio compares two fitted mixed models.")
+    if len({model.encoding_.response for model in (a, b) if model._fitted} - {None}) > 1:
+        raise ValueError("The models have different targets, so they cannot be compared.")
+    return inference.compare(a.result_, b.result_)

@@ -1,0 +1,203 @@
+"""Gaussian models, by REML or maximum likelihood, from cross-products that are gathered once.
+
+Covariances are relative to the noise, which is profiled out (Bates, Mächler, Bolker and Walker, 2015).
+The curvature is the average information (Gilmour, Thompson and Cullis, 1995).
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kinlearn._base.batches import Batches
+from kinlearn.glm.families import GAUSSIAN
+from kinlearn.glm.noise import noise_ratios
+from kinlearn.glm.terms import INTERCEPT
+from kinlearn.mixed._covariances import Covariances
+from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
+from kinlearn.mixed._results import Solution
+from kinlearn.mixed._rows import Products, Rows, add_up
+from kinlearn.mixed._system import Factoriser, System
+
+_LARGEST = 1e12  # a variance over its sampling variance, beyond which rounding hides the noise
+_UNSHRUNK = 1e6  # the same ratio, at which effects are as good as fixed
+
+
+def _products(centre: float, rows: Rows) -> Products:
+    weights, target = rows.weights / rows.layout.mean_weight, rows.target - rows.offset - centre
+    products = rows.products(weights, weighted := weights * target)
+    products.shared[-1, -1] = weighted @ target
+    return products
+
+
+def _squared_residuals(effects: np.ndarray, rows: Rows) -> list[np.ndarray]:
+    """For each grouping, its levels' sums of squares and numbers of rows."""
+    squares = rows.weights * (rows.target - rows.offset - rows.scores(effects)) ** 2
+    return [
+        np.stack([np.bincount(codes, each, segment.levels) for each in (squares, None)])
+        for segment, codes in zip(rows.layout.segments, rows.codes, strict=False)
+    ]
+
+
+class GaussianModel:
+    def __init__(self, batches: Batches[Any], factoriser: Factoriser, reml: bool) -> None:
+        self.batches, self.factoriser, self.reml = batches, factoriser, reml
+        self.layout = layout = factoriser.layout
+        self.covariances = Covariances(layout.segments, len(layout.groupings), layout.n_rows)
+        self.centre = (layout.target_mean - layout.offset_mean) * (INTERCEPT in layout.terms.fixed)
+        self.products: Products = add_up(batches, _products, self.centre)
+        n_fixed = len(layout.terms.fixed)
+        self.n_integrated = layout.n_shrunk + n_fixed * reml
+        self.freedom = max(layout.n_rows - n_fixed * reml, 1)
+        scaling = np.log(layout.shared.mixing[layout.n_shrunk :]).sum() * reml
+        self.constant = (
+            layout.n_rows * np.log(layout.mean_weight) - layout.log_weights - 2 * scaling
+        )
+
+    def evaluate(self, parameters: np.ndarray, last: Any = None) -> "GaussianPoint":
+        return GaussianPoint(self, parameters)
+
+    def fit(self, tol: float, max_iter: int) -> Solution:
+        covariances, free = self.covariances, np.full(self.covariances.size, np.inf)
+        sampling, is_variance = covariances.each(covariances.sampling), covariances.is_variance
+        lower, upper = (
+            np.where(is_variance, 0, -free),
+            np.where(is_variance, _LARGEST * sampling, free),
+        )
+        space = Space(lower, upper, free, np.zeros(len(free)), covariances.blocks)
+        start = covariances.each([1 / segment.width for segment in self.layout.segments])
+        best = minimise(self.evaluate, start * is_variance, space, tol, max_iter)
+        if (other := self._other_start(best, _UNSHRUNK * sampling * is_variance)) is not None:
+            second = minimise(self.evaluate, space.project(other), space, tol, max_iter)
+            n_iter = best.n_iter + second.n_iter
+            best = min(best, second, key=lambda each: each.point.value)._replace(n_iter=n_iter)
+        return self._solution(best, bool((best.x >= upper).any()))
+
+    def _other_start(self, best: Optimum["GaussianPoint"], large: np.ndarray) -> np.ndarray | None:
+        """A slope may be one thing between groups and another within them, and each can be a local
+        optimum. If the fit within groups disagrees with this one (Hausman, 1978), try its variances."""
+        layout = self.layout
+        if not layout.groupings or not (layout.shared.columns != INTERCEPT).any():
+            return None
+        if layout.n_rows <= layout.size or not self.factoriser.is_exact:
+            return None
+        try:
+            within = self.evaluate(large)
+        except np.linalg.LinAlgError:
+            return None
+        effects, noise = (
+            within.system.effects(within.mode),
+            within.misfit / (layout.n_rows - layout.size),
+        )
+        gap = (effects - best.point.system.effects(best.point.mode))[layout.n_grouped :]
+        distance = (gap / within.system.scale[:-1]) @ within.system.root
+        if distance @ distance < noise * (len(gap) + 4 * np.sqrt(2 * len(gap))):
+            return None
+        moments = [each.of(effects).T @ each.of(effects) / each.levels for each in layout.segments]
+        start = self.covariances.parameters(moments) / noise
+        # Unshrunk effects overstate each variance by their sampling error, so allow for that much.
+        usual = 4 * (best.x + self.covariances.each(self.covariances.sampling))
+        is_far = (start > usual)[self.covariances.is_variance].any()
+        return (
+            start
+            if is_far and self.evaluate(start).value < best.point.value + layout.size
+            else None
+        )
+
+    def _solution(self, best: Optimum["GaussianPoint"], is_capped: bool) -> Solution:
+        point, layout = best.point, self.layout
+        effects = point.system.effects(point.mode) + layout.constant(self.centre)
+        information = best.step.free.T @ point.information(None) @ best.step.free
+        information += np.diag(best.step.bending)
+        is_noiseless = is_capped or bool(point.misfit <= point.least_misfit)
+        caution = "The model fits the rows almost exactly, so its standard errors mean little."
+        return Solution(
+            family=GAUSSIAN,
+            system=point.system,
+            parameters=best.x,
+            effects=effects,
+            noise=point.noise,
+            shared_covariance=point.system.whitening.T @ point.system.whitening,
+            freedom=self._satterthwaite(point, whitening(information) @ best.step.free.T),
+            information=point.derivatives()[1],
+            deviance=point.value,
+            n_family_parameters=1,
+            converged=best.converged,
+            n_iter=best.n_iter,
+            cautions=(caution,) * is_noiseless,
+            uneven_noise=self._uneven_noise(point, effects),
+        )
+
+    def _satterthwaite(self, point: "GaussianPoint", errors: np.ndarray) -> np.ndarray:
+        """Each fixed effect's degrees of freedom, from how uncertain its variance is (1946).
+
+        The parameters have the covariance 2·errorsᵀerrors.
+        """
+        system, layout = point.system, self.layout
+        contrasts = layout.shared.to_user()[layout.n_shrunk :] * system.scale[:-1]
+        loadings = system.whitening @ contrasts.T
+        variances = (loadings**2).sum(axis=0)
+        slopes = [np.empty((0, len(variances)))]
+        responses = system.scores(system.spread @ loadings)
+        for (i, j), response in zip(self.covariances.entries, responses, strict=True):
+            products = np.einsum("lpf,lpf->pf", response[:, i], response[:, j])
+            slopes.append(products * (1 + (i != j))[:, None])
+        relative = np.concatenate(slopes) / variances - point.squares[:, None] / self.freedom
+        return 1 / (1 / self.freedom + ((errors @ relative) ** 2).sum(axis=0))
+
+    def _uneven_noise(
+        self, point: "GaussianPoint", effects: np.ndarray
+    ) -> tuple[int, np.ndarray] | None:
+        """The grouping whose levels differ most clearly in their noise, and their ratios."""
+        layout, best, found = self.layout, 0.0, None
+        totals = add_up(self.batches, _squared_residuals, effects) if layout.groupings else []
+        for k, (squares, counts) in enumerate(totals):
+            spent = layout.segments[k].width - np.einsum("lii->l", point.system.factor.inverse(k))
+            gain, ratios = noise_ratios(squares, np.maximum(counts - spent, 0))
+            if ratios is not None and gain > best:
+                best, found = gain, (layout.groupings[k], ratios)
+        return found
+
+
+class GaussianPoint:
+    def __init__(self, model: GaussianModel, parameters: np.ndarray) -> None:
+        self.model, total = model, model.products.shared[-1, -1]
+        self.system = system = System(
+            model.factoriser, model.covariances, parameters, model.products
+        )
+        explained = system.whitening @ system.schur[:-1, -1]
+        self.least_misfit = 1e-14 * total + 1e-200
+        self.misfit = max(system.schur[-1, -1] - explained @ explained, self.least_misfit)
+        self.noise = float(self.misfit / model.freedom)
+        self.value = system.log_det(model.n_integrated) + model.constant
+        self.value += model.freedom * (1 + np.log(2 * np.pi * self.noise))
+        self.rounding = 4e-15 * model.freedom * total / self.misfit + 1e-13 * abs(self.value)
+        if not model.factoriser.is_exact:
+            self.rounding += 1e-4 * model.layout.n_grouped
+
+    @cached_property
+    def mode(self) -> np.ndarray:
+        return self.system.mode()
+
+    @cached_property
+    def _scores(self) -> list[np.ndarray]:
+        return self.system.scores(self.mode / np.sqrt(self.noise))
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """The part of the gradient that pushes each variance up."""
+        return self.model.covariances.gradient([each.T @ each for each in self._scores])
+
+    def information(self, traces: list[np.ndarray] | None) -> np.ndarray:
+        directions = self.system.directions(self._scores, traces)
+        unexplained = directions - self.system.solve(directions, len(self.system.root))
+        along_noise = self.mode @ directions
+        return directions.T @ unexplained - np.outer(along_noise, along_noise / self.misfit)
+
+    @cached_property
+    def _derivatives(self) -> tuple[np.ndarray, np.ndarray]:
+        traces = self.system.traces(self.model.n_integrated)
+        return self.model.covariances.gradient(traces) - self.squares, self.information(traces)
+
+    def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._derivatives

@@ -1,0 +1,315 @@
+"""Other families, by Laplace's approximation: D = −2 log p(y | û) + ‖û‖² + log det H at the mode û.
+
+The parameters are the covariances, then the family's own, then the fixed coefficients. The gradient
+is the full one: H depends on all of them through the rows' curvatures, and through the mode.
+"""
+
+from functools import partial
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinlearn._base.batches import Batches
+from kinlearn.glm.family import Family
+from kinlearn.mixed._covariances import Covariances
+from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
+from kinlearn.mixed._results import Solution
+from kinlearn.mixed._rows import Products, Rows, add_up
+from kinlearn.mixed._system import Factoriser, System
+
+_MAX_MODE_STEPS = 60
+_NUDGE = 1e-3  # for differences in a family's parameters
+_LARGEST_VARIANCE = 1e4  # on the score's scale: only separation takes one this far
+_MOST_DIFFERENCES = 40  # each costs about one iteration
+
+
+def _expansion(family: Family, effects: np.ndarray, rows: Rows) -> tuple[float, Products]:
+    """Twice the loss, and the least squares problem that approximates it near `effects`."""
+    scores, weights = rows.scores(effects), rows.weights / family.dispersion
+    with np.errstate(all="ignore"):
+        loss, gradient, curvature = family.expansion(rows.target, scores + rows.offset)
+        working = weights * (curvature * scores - gradient)
+        return 2 * float(weights @ loss), rows.products(weights * curvature, working)
+
+
+def _sensitivities(
+    families: list[Family], effects: np.ndarray, posterior: Any, rows: Rows
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each family: its deviance, and with a `posterior` the parts of log det H's gradient.
+
+    Those are the leverages' sum against the curvatures, and [Z X]ᵀ times each family's gradient. The
+    last column is [Z X]ᵀ times the leverages and the first family's third derivative.
+    """
+    scores = rows.scores(effects) + rows.offset
+    deviances, volumes = np.zeros((2, len(families)))
+    sides = np.zeros((len(effects), len(families) + 1))
+    leverages = None if posterior is None else rows.leverages(*posterior)
+    for k, family in enumerate(families):
+        loss, gradient, curvature = family.expansion(rows.target, scores)
+        weights = rows.weights / family.dispersion
+        deviances[k] = 2 * (weights @ loss - family.log_constant(rows.target, rows.weights).sum())
+        if leverages is not None and len(families) > 1:
+            volumes[k] = leverages @ (weights * curvature)
+            sides[:, k] = rows.transposed(weights * gradient)
+    if leverages is not None:
+        slopes = families[0].curvature_slope(rows.target, scores) / families[0].dispersion
+        sides[:, -1] = rows.transposed(leverages * rows.weights * slopes)
+    return deviances, volumes, sides
+
+
+def _stencil(size: int) -> np.ndarray:
+    """Steps for one-sided differences, which stay inside a lower bound."""
+    axes = np.eye(size)
+    corners = [one + other for one, other in combinations(axes, 2)]
+    return _NUDGE * np.array([np.zeros(size), *axes, *(2 * axes), *corners])
+
+
+def _slopes(values: np.ndarray, size: int) -> np.ndarray:
+    """First derivatives, from values on the stencil along the last axis."""
+    here, near, far = (
+        values[..., :1],
+        values[..., 1 : size + 1],
+        values[..., size + 1 : 2 * size + 1],
+    )
+    return (4 * near - 3 * here - far) / (2 * _NUDGE)
+
+
+def _second_slopes(values: np.ndarray, size: int) -> np.ndarray:
+    here, near = values[0], values[1 : size + 1]
+    matrix = np.diag(values[size + 1 : 2 * size + 1] - 2 * near + here)
+    for (i, j), corner in zip(combinations(range(size), 2), values[2 * size + 1 :], strict=True):
+        matrix[i, j] = matrix[j, i] = corner - near[i] - near[j] + here
+    return matrix / _NUDGE**2
+
+
+class LaplacePoint(NamedTuple):
+    value: float
+    rounding: float
+    gradient: np.ndarray
+    curvature: np.ndarray
+    system: System
+    mode: np.ndarray
+
+    def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.gradient, self.curvature
+
+
+class _Mode(NamedTuple):
+    """`system` was expanded at `at`, from where Newton's step leads to `best`."""
+
+    system: System
+    at: np.ndarray
+    best: np.ndarray
+    n_steps: int
+    settled: bool
+
+
+class LaplaceModel:
+    def __init__(self, batches: Batches[Any], factoriser: Factoriser, family: Family) -> None:
+        self.batches, self.factoriser, self.family = batches, factoriser, family
+        self.layout = layout = factoriser.layout
+        mean = np.array([layout.target_mean])
+        with np.errstate(divide="ignore"):
+            score = family.link(mean)
+        if not np.isfinite(score[0]):
+            raise ValueError(f"The target is {mean[0]:g} in every row, so there is nothing to fit.")
+        self.bounds = family.search_space(layout.target_mean, layout.target_variance)
+        first = self.family_at(self.bounds[:, 0])
+        information = first.expansion(mean, score)[2][0] / first.dispersion * layout.mean_weight
+        self.covariances = Covariances(
+            layout.segments, len(layout.groupings), information * layout.n_rows
+        )
+        self.level = layout.constant(score[0] - layout.offset_mean)
+        self.own = slice(self.covariances.size, self.covariances.size + len(self.bounds))
+        self.precision = 1e-3 / np.sqrt(layout.n_random + 100)
+        self._first: System | None = None
+
+    def family_at(self, point: np.ndarray) -> Family:
+        return self.family.at(point, self.layout.target_mean)
+
+    def _system(self, x: np.ndarray, products: Products) -> System:
+        return System(self.factoriser, self.covariances, x[: self.own.start], products)
+
+    def _mode(self, x: np.ndarray, u: np.ndarray, holds_fixed: bool, precision: float) -> _Mode:
+        """Newton's method from u, halving any step that raises the penalised loss."""
+        family, covariances = self.family_at(x[self.own]), self.covariances
+        to_effects = partial(covariances.apply, covariances.roots(x[: self.own.start]).factors)
+        found, last, n_random = None, np.inf, self.layout.n_random
+        for n_steps in range(1, _MAX_MODE_STEPS + 1):
+            loss, products = add_up(self.batches, _expansion, family, to_effects(u))
+            objective = loss + u[:n_random] @ u[:n_random]
+            if not objective <= last + 1e-11 * abs(last) or objective == np.inf:
+                if found is None:
+                    break
+                u = (u + found.at) / 2
+                continue
+            system = self._system(x, products)
+            best = system.mode(x[self.own.stop :] if holds_fixed else None)
+            size = np.abs(to_effects(best - u)).max(initial=0)
+            # A separated coefficient keeps moving, long after the loss has stopped falling.
+            stalled = last - objective < (0 if holds_fixed else 1e-8)
+            found, last = _Mode(system, u, best, n_steps, size < precision or stalled), objective
+            if found.settled:
+                break
+            u = u + (best - u) * min(1.0, 5 / size)
+        if found is None:
+            raise np.linalg.LinAlgError("The scores overflow.")
+        return found
+
+    def _around(self, point: np.ndarray) -> list[Family]:
+        return [self.family_at(point + step) for step in _stencil(len(point))]
+
+    def evaluate(self, x: np.ndarray, last: LaplacePoint | None, care: float = 1.0) -> LaplacePoint:
+        near = self._first if last is None else last.system
+        assert near is not None
+        start = self._system(x, near.products).mode(x[self.own.stop :])
+        mode = self._mode(x, start, True, self.precision * care)
+        if not mode.settled and last is not None:
+            raise np.linalg.LinAlgError("The mode was not found.")
+        return self._point(x, mode)
+
+    def _point(self, x: np.ndarray, mode: _Mode) -> LaplacePoint:
+        layout, system, n_own = self.layout, mode.system, len(self.bounds)
+        n_random, n_shrunk = layout.n_random, layout.n_shrunk
+        posterior = None
+        if n_random or n_own:
+            posterior = system.pair_covariances(), system.effects(system.spread[:, :n_shrunk])
+        deviances, volumes, sides = add_up(
+            self.batches,
+            _sensitivities,
+            self._around(x[self.own]),
+            system.effects(mode.at),
+            posterior,
+        )
+        tilt = system.pulled_back(sides[:, -1].copy())  # log det H's gradient in u
+        drifts = system.pulled_back(_slopes(sides, n_own))  # how each parameter moves the loss's
+        traces, scores = system.traces(n_shrunk), system.scores(mode.best)
+        directions = system.directions(scores, traces)
+        solved = system.solve(np.column_stack([directions, drifts, tilt]), n_shrunk)
+        response, remaining = solved[:, -1].copy(), mode.best - mode.at
+
+        pulls = [
+            each.T @ (other - each)
+            for each, other in zip(scores, system.scores(response), strict=True)
+        ]
+        slopes = [trace + (pull + pull.T) / 2 for trace, pull in zip(traces, pulls, strict=True)]
+        own = _slopes(deviances + volumes, n_own) + (2 * remaining - response) @ drifts
+        # The mode's change with the fixed coefficients, which are the last entries of each column.
+        root = system.root[n_shrunk:, n_shrunk:]
+        paths = system.spread[:, n_shrunk:] @ root.T
+        residual = system.schur[n_shrunk:-1] @ np.append(mode.best[layout.n_grouped :], -1.0)
+        gradient = np.concatenate(
+            [self.covariances.gradient(slopes), own, 2 * residual + tilt @ paths]
+        )
+
+        curvature, first, rest = (
+            np.zeros((len(x),) * 2),
+            slice(self.own.start),
+            slice(self.own.stop, None),
+        )
+        curvature[first, first] = directions.T @ (directions - solved[:, first])
+        curvature[first, self.own] = directions.T @ solved[:, self.own]
+        curvature[self.own, first] = curvature[first, self.own].T
+        curvature[self.own, self.own] = (
+            _second_slopes(deviances, n_own) - drifts.T @ solved[:, self.own]
+        )
+        curvature[rest, rest] = 2 * root @ root.T
+        value = deviances[0] + mode.at[:n_random] @ mode.at[:n_random] + system.log_det(n_shrunk)
+        rounding = 1e-7 + 1e-12 * abs(value) + 1e-4 * n_random * (not self.factoriser.is_exact)
+        return LaplacePoint(
+            value + tilt @ remaining, rounding, gradient, curvature, system, mode.best
+        )
+
+    def _space(self) -> Space:
+        is_variance, n_fixed = self.covariances.is_variance, len(self.layout.terms.fixed)
+        sizes = [len(is_variance), len(self.bounds), n_fixed]
+        lower = [np.where(is_variance, 0, -np.inf), self.bounds[:, 1], np.full(n_fixed, -np.inf)]
+        upper = np.repeat([_LARGEST_VARIANCE, 0, np.inf], sizes)
+        upper[self.own] = self.bounds[:, 2]
+        strides, growths = np.repeat([1.0, 2.0, 5.0], sizes), np.repeat([3.0, 0, 0], sizes)
+        return Space(np.concatenate(lower), upper, strides, growths, self.covariances.blocks)
+
+    def _start(self) -> tuple[np.ndarray, int]:
+        """Fit the fixed coefficients with the effects, then the family's parameters given both."""
+        layout, covariances = self.layout, self.covariances
+        variances = covariances.each([0.5 / segment.width for segment in layout.segments])
+        x = np.concatenate([variances * covariances.is_variance, self.bounds[:, 0]])
+        is_plain = not layout.n_random
+        mode = self._mode(x, self.level, False, 1e-4 if is_plain else 0.1)
+        self._first, effects = mode.system, mode.system.effects(mode.best)
+
+        def evaluate(point: np.ndarray, last: Any) -> LaplacePoint:
+            values = add_up(self.batches, _sensitivities, self._around(point), effects, None)[0]
+            slopes = _slopes(values, len(point)), _second_slopes(values, len(point))
+            return LaplacePoint(values[0], 1e-12 * abs(values[0]), *slopes, mode.system, mode.best)
+
+        if len(self.bounds):
+            lower, upper, strides, growths = (each[self.own] for each in self._space()[:4])
+            space = Space(lower, upper, strides, growths, [])
+            found = minimise(evaluate, x[self.own], space, 1e-2 if is_plain else 5.0, 10)
+            x[self.own] = space.project(found.x + np.clip(found.step.direction, -0.2, 0.2))
+        return np.append(x, mode.best[layout.n_random :]), mode.n_steps * is_plain
+
+    def fit(self, tol: float, max_iter: int) -> Solution:
+        try:
+            start, n_steps = self._start()
+            best = minimise(self.evaluate, start, self._space(), tol, max_iter)
+        except np.linalg.LinAlgError as error:
+            raise ValueError(
+                "The fit broke down, since the scores overflow: look for extreme values, and for an "
+                "offset that is not on the score's scale."
+            ) from error
+        system, n_shrunk, first = best.point.system, self.layout.n_shrunk, slice(self.own.start)
+        loadings = system.whitening.T.copy()
+        if (covariance := self._fixed_covariance(best)) is not None:
+            root = system.root[n_shrunk:, n_shrunk:]
+            loadings[:, n_shrunk:] = loadings[:, n_shrunk:] @ root.T @ covariance
+        is_capped = bool((best.x[first] >= _LARGEST_VARIANCE).any())
+        caution = (
+            "A variance grows without limit: the groups or the features separate the outcomes."
+        )
+        return Solution(
+            family=self.family_at(best.x[self.own]),
+            system=system,
+            parameters=best.x[first],
+            effects=system.effects(best.point.mode),
+            noise=None,
+            shared_covariance=loadings @ loadings.T,
+            freedom=np.full(len(self.layout.terms.fixed), np.inf),
+            information=best.point.curvature[first, first],
+            deviance=best.point.value,
+            n_family_parameters=len(self.bounds),
+            converged=best.converged and not is_capped,
+            n_iter=best.n_iter + n_steps,
+            cautions=(caution,) * is_capped,
+        )
+
+    def _fixed_covariance(self, best: Optimum[LaplacePoint]) -> np.ndarray | None:
+        """A root of it, from the Hessian in all free parameters by differences of the gradient.
+
+        None leaves the covariance that holds with the variances and curvatures taken as known.
+        """
+        free, n_fixed = best.step.free, len(self.layout.terms.fixed)
+        n_moved = free.shape[1] - n_fixed * (free.shape[1] > _MOST_DIFFERENCES)
+        is_wanted = self.layout.n_grouped and n_fixed and not self.layout.n_shrunk
+        if not (is_wanted and best.converged and self.factoriser.is_exact):
+            return None
+        if n_moved > _MOST_DIFFERENCES:
+            return None
+        hessian, space = free.T @ best.point.curvature @ free, self._space()
+        lengths = np.minimum(2e-3 / np.sqrt(np.abs(hessian.diagonal()) + 1e-12), 1e-3)
+        try:
+            here = self.evaluate(best.x, best.point, 1e-2)
+            for k in range(n_moved):
+                there = self.evaluate(space.project(best.x + lengths[k] * free[:, k]), here, 1e-2)
+                hessian[k] = (there.gradient - here.gradient) @ free / lengths[k]
+        except np.linalg.LinAlgError:
+            return None
+        hessian[n_moved:, :n_moved] = hessian[:n_moved, n_moved:].T
+        hessian = (hessian + hessian.T) / 2 + np.diag(best.step.bending)
+        scale = 1 / np.sqrt(np.abs(hessian.diagonal()) + 1e-300)
+        if np.linalg.eigvalsh(hessian * scale * scale[:, None])[0] < 1e-8:
+            return None
+        errors = whitening(hessian)[:, -n_fixed:]
+        return np.linalg.cholesky(2 * errors.T @ errors)

@@ -1,0 +1,281 @@
+"""How a model's effects are numbered and scaled, settled in one pass over the rows."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from kinlearn.glm.design import Design
+from kinlearn.glm.family import Family
+from kinlearn.glm.terms import INTERCEPT, Basis, Terms, pair_keys, take_columns
+
+_REPEATS = 1e-11  # a column with less than this share of its square unexplained repeats others
+_BLOCK_VALUES = 2**17
+
+
+class Survey(NamedTuple):
+    """Of some rows: the moments of the used columns and the target, and which levels meet."""
+
+    n_rows: int
+    mean: np.ndarray
+    scatter: np.ndarray
+    sums: np.ndarray  # of the weights and their logs, then weighted: target, its square, offset
+    n_levels: np.ndarray
+    keys: list[np.ndarray]
+
+    def merge(self, other: "Survey") -> "Survey":
+        n_rows, step = self.n_rows + other.n_rows, other.mean - self.mean
+        apart = np.outer(step, step) * (self.n_rows * other.n_rows / n_rows)
+        return Survey(
+            n_rows,
+            self.mean + step * (other.n_rows / n_rows),
+            self.scatter + other.scatter + apart,
+            self.sums + other.sums,
+            np.maximum(self.n_levels, other.n_levels),
+            [distinct(np.concatenate(both)) for both in zip(self.keys, other.keys, strict=True)],
+        )
+
+
+def distinct(keys: np.ndarray) -> np.ndarray:
+    keys = np.sort(keys)
+    return keys[np.append(True, keys[1:] != keys[:-1])]
+
+
+def used_columns(terms: Terms) -> np.ndarray:
+    lists = [terms.fixed, *terms.shrunk, *(term.columns for term in terms.groups)]
+    return np.array(sorted({column for each in lists for column in each} - {INTERCEPT}), np.intp)
+
+
+def used_groupings(terms: Terms) -> list[int]:
+    return list(dict.fromkeys(term.grouping for term in terms.groups))
+
+
+def survey(terms: Terms, family: Family, design: Design | None) -> Survey | None:
+    if design is None:
+        return None
+    family.check(design.target)
+    columns, n_rows = used_columns(terms), design.shape[0]
+    # Measured from the first row, so that a constant column has no spread at all.
+    first = take_columns(design.features[:1], columns)[0]
+    total, scatter = np.zeros(len(columns)), np.zeros((len(columns),) * 2)
+    step = max(_BLOCK_VALUES // max(len(columns), 1), 1024)
+    weights, target = design.weights, design.target
+    with np.errstate(over="ignore", invalid="ignore"):
+        for start in range(0, n_rows if len(columns) else 0, step):
+            block = take_columns(design.features[start : start + step], columns)
+            block -= first
+            total += np.ones(len(block)) @ block
+            scatter += block.T @ block
+        offset = 0.0 if design.offset is None else weights @ design.offset.reshape(n_rows)
+        moments = weights @ target, (weights * target) @ target, offset
+        sums = np.array([weights.sum(), np.log(weights).sum(), *moments])
+    if not (np.isfinite(scatter).all() and np.isfinite(sums).all()):
+        raise ValueError("The rows have values that are missing, infinite or too large to square.")
+    codes = [np.maximum(design.groupings[g], 0) for g in used_groupings(terms)]
+    return Survey(
+        n_rows,
+        first + total / n_rows,
+        scatter - np.outer(total, total / n_rows),
+        sums,
+        np.array([each.max() + 1 for each in codes], np.int64),
+        [distinct(pair_keys(*both)) for both in combinations(codes, 2)],
+    )
+
+
+class Segment(NamedTuple):
+    """Effects with one covariance: `levels` runs of `width`, from `start` in the vector of effects.
+
+    A shrunk block is a segment whose levels are its columns. `correlated` lists the spans of a level's
+    effects that have a full covariance. The others are independent.
+    """
+
+    start: int
+    levels: int
+    width: int
+    correlated: tuple[slice, ...] = ()
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.levels * self.width)
+
+    def of(self, vectors: np.ndarray) -> np.ndarray:
+        """A view of its part of (effects, ...) as (levels, width, ...)."""
+        return vectors[self.span].reshape(self.levels, self.width, *vectors.shape[1:])
+
+
+class Pair(NamedTuple):
+    """Two groupings, by position, and the keys of their levels that share a row."""
+
+    first: int
+    second: int
+    keys: np.ndarray
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The vector of effects has each grouping's, then the shrunk coefficients, then the fixed ones.
+
+    `pairs` starts with each grouping paired with itself. `segments` starts with the groupings.
+    """
+
+    terms: Terms
+    repeated: tuple[int, ...]
+    groupings: list[int]
+    bases: list[Basis]
+    second_moments: list[np.ndarray]  # of each grouping's columns, in its basis
+    shared: Basis
+    fixed_moments: np.ndarray  # likewise, of the fixed columns
+    segments: list[Segment]
+    pairs: list[Pair]
+    n_grouped: int
+    n_shrunk: int
+    n_rows: int
+    mean_weight: float
+    log_weights: float
+    target_mean: float
+    target_variance: float
+    offset_mean: float
+
+    @property
+    def n_random(self) -> int:
+        return self.n_grouped + self.n_shrunk
+
+    @property
+    def size(self) -> int:
+        return self.n_grouped + len(self.shared.columns)
+
+    def constant(self, score: float) -> np.ndarray:
+        """The effects that give every row this score, or zeros if there is no intercept."""
+        return np.append(np.zeros(self.n_grouped), score * (self.shared.columns == INTERCEPT))
+
+
+class _Moments:
+    """Means and covariances by column number, with INTERCEPT among them."""
+
+    def __init__(self, columns: np.ndarray, found: Survey) -> None:
+        self._place = {INTERCEPT: len(columns)} | {c: k for k, c in enumerate(columns.tolist())}
+        self._mean = np.append(found.mean, 1.0)
+        self._covariance = np.zeros((len(columns) + 1,) * 2)
+        self._covariance[:-1, :-1] = found.scatter / found.n_rows
+
+    def about(self, columns: tuple[int, ...], origin: np.ndarray) -> np.ndarray:
+        """The mean products of these columns less `origin`."""
+        places = np.array([self._place[column] for column in columns], np.intp)
+        rest = self._mean[places] - origin
+        return self._covariance[places[:, None], places] + np.outer(rest, rest)
+
+    def origin(self, columns: tuple[int, ...], centred: bool) -> np.ndarray:
+        return np.array([self._mean[self._place[c]] * (centred and c >= 0) for c in columns])
+
+
+def _inverse_scales(products: np.ndarray) -> np.ndarray:
+    squares = products.diagonal()
+    return 1 / np.sqrt(np.where(squares > 0, squares, 1.0))
+
+
+def _independent(products: np.ndarray) -> np.ndarray:
+    """Whether each column adds something to those before it."""
+    scales = _inverse_scales(products)
+    rest = products * scales * scales[:, None]
+    try:
+        if (np.linalg.cholesky(rest).diagonal() ** 2 > _REPEATS).all():
+            return np.ones(len(rest), bool)
+    except np.linalg.LinAlgError:
+        pass
+    root = np.zeros_like(rest)
+    for j in range(len(rest)):
+        column = rest[j:, j] - root[j:, :j] @ root[j, :j]
+        if column[0] > _REPEATS:
+            root[j:, j] = column / np.sqrt(column[0])
+    return root.diagonal() > 0
+
+
+def _shared_basis(terms: Terms, moments: _Moments) -> tuple[Basis, tuple[int, ...]]:
+    """The basis, and the fixed columns that it keeps."""
+    centred = INTERCEPT in terms.fixed
+    products = moments.about(terms.fixed, moments.origin(terms.fixed, centred))
+    kept = _independent(products)
+    fixed = tuple(np.array(terms.fixed, np.intp)[kept].tolist())
+    scales = []
+    for block in terms.shrunk:
+        total = moments.about(block, moments.origin(block, centred)).trace()
+        scales.append(np.full(len(block), total**-0.5 if total > 0 else 1.0))
+    columns = (*(column for block in terms.shrunk for column in block), *fixed)
+    if len(set(columns)) < len(columns) or any(INTERCEPT in block for block in terms.shrunk):
+        raise ValueError("A shrunk column cannot be the intercept, or be in another shared term.")
+    mixing = np.concatenate([*scales, _inverse_scales(products)[kept]])
+    return Basis(np.array(columns, np.intp), moments.origin(columns, centred), mixing), fixed
+
+
+def _group_basis(
+    terms: Terms, grouping: int, moments: _Moments
+) -> tuple[Basis, np.ndarray, tuple[slice, ...]]:
+    """A correlated term is the same model in any basis, so it gets an orthonormal one."""
+    own = [term for term in terms.groups if term.grouping == grouping]
+    columns = tuple(column for term in own for column in term.columns)
+    name = terms.grouping_name(grouping)
+    if twice := [column for column in columns if columns.count(column) > 1]:
+        raise ValueError(
+            f"{terms.feature_name(twice[0])} varies by {name} in two terms, whose variances cannot "
+            "be told apart: keep one."
+        )
+    origin, mixing, spans, start = np.zeros(len(columns)), np.eye(len(columns)), [], 0
+    for term in own:
+        span = slice(start, start := start + len(term.columns))
+        is_full = term.correlated and len(term.columns) > 1
+        origin[span] = moments.origin(term.columns, is_full and INTERCEPT in term.columns)
+        products = moments.about(term.columns, origin[span])
+        mixing[span, span] = np.diag(scales := _inverse_scales(products))
+        if is_full:
+            if not (kept := _independent(products)).all():
+                raise ValueError(
+                    f"{terms.feature_name(term.columns[kept.argmin()])} is constant, or repeats the "
+                    f"other columns that vary by {name}, so its effects cannot be identified."
+                )
+            root = np.linalg.cholesky(products * scales * scales[:, None])
+            mixing[span, span] = scales[:, None] * np.linalg.inv(root).T
+            spans.append(span)
+    basis = Basis(np.array(columns, np.intp), origin, mixing if spans else mixing.diagonal().copy())
+    return basis, mixing.T @ moments.about(columns, origin) @ mixing, tuple(spans)
+
+
+def plan(terms: Terms, found: Survey) -> Layout:
+    moments, groupings = _Moments(used_columns(terms), found), used_groupings(terms)
+    shared, fixed = _shared_basis(terms, moments)
+    bases, second_moments, segments, pairs, start = [], [], [], [], 0
+    for place, grouping in enumerate(groupings):
+        basis, products, spans = _group_basis(terms, grouping, moments)
+        levels = max(int(found.n_levels[place]), terms.n_levels[grouping] if terms.n_levels else 0)
+        bases.append(basis)
+        second_moments.append(products)
+        segments.append(Segment(start, levels, len(products), spans))
+        pairs.append(Pair(place, place, pair_keys(np.arange(levels), np.arange(levels))))
+        start = segments[-1].span.stop
+    n_grouped = start
+    for block in terms.shrunk:
+        segments.append(Segment(start, len(block), 1))
+        start += len(block)
+    origin, scales = shared.origin[start - n_grouped :], shared.mixing[start - n_grouped :]
+    couples = combinations(range(len(groupings)), 2)
+    pairs += [Pair(*couple, keys) for couple, keys in zip(couples, found.keys, strict=True)]
+    weight, log_weights, total, square, offset = found.sums.tolist()
+    return Layout(
+        terms=replace(terms, fixed=fixed),
+        repeated=tuple(column for column in terms.fixed if column not in fixed),
+        groupings=groupings,
+        bases=bases,
+        second_moments=second_moments,
+        shared=shared,
+        fixed_moments=moments.about(fixed, origin) * scales * scales[:, None],
+        segments=segments,
+        pairs=pairs,
+        n_grouped=n_grouped,
+        n_shrunk=start - n_grouped,
+        n_rows=found.n_rows,
+        mean_weight=weight / found.n_rows,
+        log_weights=log_weights,
+        target_mean=total / weight,
+        target_variance=max(square / weight - (total / weight) ** 2, 0.0),
+        offset_mean=offset / weight,
+    )

@@ -1,0 +1,179 @@
+"""Compiled loops: sums over each level's rows, and a sparse Cholesky factor with its inverse.
+
+The factor's first columns are sparse: column j is `values[starts[j]:starts[j + 1]]`, diagonal
+first, at the rising `rows`. The other `tail` columns follow them as a dense square, which LAPACK
+factorises.
+"""
+
+import numpy as np
+
+from kinlearn._base.compile import compiled
+
+Array = np.ndarray
+
+
+@compiled
+def accumulate(out: Array, index: Array, weights: Array, left: Array, right: Array) -> None:
+    """out[index[i]] += weights[i] · outer(left[i], right[i])."""
+    if left.shape[1] == 1 and right.shape[1] == 1:
+        for i in range(len(index)):
+            out[index[i], 0, 0] += weights[i] * left[i, 0] * right[i, 0]
+        return
+    for i in range(len(index)):
+        level = index[i]
+        for a in range(left.shape[1]):
+            factor = weights[i] * left[i, a]
+            for b in range(right.shape[1]):
+                out[level, a, b] += factor * right[i, b]
+
+
+@compiled
+def expand(out: Array, index: Array, left: Array, blocks: Array) -> None:
+    """out[i] += left[i] @ blocks[index[i]]."""
+    if left.shape[1] == 1 and out.shape[1] == 1:
+        for i in range(len(index)):
+            out[i, 0] += left[i, 0] * blocks[index[i], 0, 0]
+        return
+    for i in range(len(index)):
+        level = index[i]
+        for a in range(left.shape[1]):
+            factor = left[i, a]
+            for b in range(out.shape[1]):
+                out[i, b] += factor * blocks[level, a, b]
+
+
+@compiled
+def transform(out: Array, matrix: Array, blocks: Array) -> None:
+    """out[i] += matrix @ blocks[i]."""
+    for i in range(len(blocks)):
+        for a in range(len(matrix)):
+            for b in range(len(matrix)):
+                factor = matrix[a, b]
+                if factor != 0:
+                    for c in range(blocks.shape[2]):
+                        out[i, a, c] += factor * blocks[i, b, c]
+
+
+@compiled
+def trace_fill(
+    lower: Array, upper: Array, ends: Array, rows: Array, places: Array, work: Array, links: Array
+) -> None:
+    """Find the factor's pattern from the entries (lower, upper), by climbing the elimination tree.
+
+    Each nonzero of a sparse column j advances `ends[j]`. If there are `rows`, it is recorded there,
+    and each entry's position goes in `places`. `work` is (3, size) and starts at -1.
+    """
+    for entry in range(len(lower)):
+        if upper[entry] < len(ends):
+            links[entry] = work[0, lower[entry]]
+            work[0, lower[entry]] = entry
+    for i in range(work.shape[1]):
+        if i < len(ends):
+            work[1, i] = i
+            if len(rows):
+                rows[ends[i]] = i
+            ends[i] += 1
+        entry = work[0, i]
+        while entry >= 0:
+            j = upper[entry]
+            while j < len(ends) and work[1, j] != i:
+                work[1, j] = i
+                if len(rows):
+                    rows[ends[j]] = i
+                ends[j] += 1
+                if work[2, j] < 0:
+                    work[2, j] = i
+                j = work[2, j]
+            places[entry] = ends[upper[entry]] - 1
+            entry = links[entry]
+
+
+@compiled
+def eliminate(values: Array, starts: Array, rows: Array, tail: int) -> None:
+    """Factorise the sparse columns in place, and leave their Schur complement in the tail."""
+    n_sparse = len(starts) - 1
+    for j in range(n_sparse):
+        first, stop = starts[j], starts[j + 1]
+        scale = 1 / np.sqrt(max(values[first], 1.0))  # the prior alone makes it 1
+        values[first] = 1 / scale
+        for t in range(first + 1, stop):
+            values[t] *= scale
+        for t in range(first + 1, stop):
+            column, factor, source, below = rows[t], values[t], values[t:stop], rows[t:stop]
+            if column >= n_sparse:
+                target = values[starts[n_sparse] + (column - n_sparse) * tail - n_sparse :]
+                for r in range(len(source)):
+                    target[np.uint64(below[r])] -= factor * source[r]
+            elif starts[column + 1] - starts[column] == len(source):
+                target = values[starts[column] :]
+                for r in range(len(source)):
+                    target[r] -= factor * source[r]
+            else:
+                place = starts[column]
+                for r in range(len(source)):
+                    while rows[np.uint64(place)] != below[r]:
+                        place += 1
+                    values[np.uint64(place)] -= factor * source[r]
+
+
+@compiled
+def invert(out: Array, values: Array, starts: Array, rows: Array, tail: int) -> None:
+    """The inverse on the factor's pattern (Takahashi, Fagan and Chen, 1973).
+
+    `out` starts as zeros, followed by the inverse's tail.
+    """
+    n_sparse = len(starts) - 1
+    for j in range(n_sparse - 1, -1, -1):
+        first, stop = starts[j], starts[j + 1]
+        for t in range(first + 1, stop):
+            column, factor, total = rows[t], values[t], 0.0
+            source, below, sums = values[t + 1 : stop], rows[t + 1 : stop], out[t + 1 : stop]
+            if column >= n_sparse:
+                known = out[starts[n_sparse] + (column - n_sparse) * tail - n_sparse :]
+                total = known[column] * factor
+                for r in range(len(source)):
+                    entry = known[np.uint64(below[r])]
+                    total += entry * source[r]
+                    sums[r] += entry * factor
+            elif starts[column + 1] - starts[column] == len(source) + 1:
+                known = out[starts[column] + 1 :]
+                total = out[starts[column]] * factor
+                for r in range(len(source)):
+                    total += known[r] * source[r]
+                    sums[r] += known[r] * factor
+            else:
+                place = starts[column]
+                total = out[place] * factor
+                for r in range(len(source)):
+                    while rows[np.uint64(place)] != below[r]:
+                        place += 1
+                    entry = out[np.uint64(place)]
+                    total += entry * source[r]
+                    sums[r] += entry * factor
+            out[t] += total
+        scale = 1 / values[first]
+        total = scale
+        for t in range(first + 1, stop):
+            out[t] *= -scale
+            total -= out[t] * values[t]
+        out[first] = total * scale
+
+
+@compiled
+def substitute(sides: Array, values: Array, starts: Array, rows: Array, forward: bool) -> None:
+    """Solve in place with the sparse columns of the factor, or going back with their transpose."""
+    n_sparse, width = len(starts) - 1, sides.shape[1]
+    for step in range(n_sparse):
+        j = step if forward else n_sparse - 1 - step
+        scale = 1 / values[starts[j]]
+        if forward:
+            for c in range(width):
+                sides[j, c] *= scale
+        for t in range(starts[j] + 1, starts[j + 1]):
+            factor, other = values[t], np.int64(rows[t])
+            changed, known = (other, j) if forward else (j, other)
+            for c in range(width):
+                sides[changed, c] -= factor * sides[known, c]
+        if not forward:
+            for c in range(width):
+                sides[j, c] *= scale

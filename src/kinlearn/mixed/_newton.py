@@ -1,0 +1,211 @@
+"""Newton's method over covariance matrices and bounded numbers, with an approximate curvature.
+
+A covariance is stepped in its own eigenvectors, where staying positive semi-definite is a bound on
+each eigenvalue. So a variance can land on zero exactly, and leaves zero only if the gradient in the
+covariance says that it should.
+"""
+
+from collections.abc import Callable
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
+from scipy.optimize import nnls
+
+_SECANTS = 6
+_SHORTEST_STEP = 1e-7
+_NEARLY = 1e-3  # a decrement at which a failed line search means only that rounding has taken over
+
+
+class Point(Protocol):
+    @property
+    def value(self) -> float:
+        """−2 log-likelihood."""
+
+    @property
+    def rounding(self) -> float:
+        """How much of `value` cannot be trusted."""
+
+    def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient, and a nearly positive definite stand-in for the Hessian."""
+
+
+P = TypeVar("P", bound=Point)
+
+
+class Step(NamedTuple):
+    """`decrement` is the fall that the step promises. The columns of `free` span the directions that
+    no bound holds, and `bending` is the curvature that staying on the boundary adds to each."""
+
+    direction: np.ndarray
+    decrement: float
+    free: np.ndarray
+    bending: np.ndarray
+
+
+class Space(NamedTuple):
+    """Bounds on each parameter, and the positions of each full covariance's entries.
+
+    A step may move a parameter by at most `stride`, plus `growth` times its size.
+    """
+
+    lower: np.ndarray
+    upper: np.ndarray
+    stride: np.ndarray
+    growth: np.ndarray
+    blocks: list[np.ndarray]
+
+    def project(self, x: np.ndarray) -> np.ndarray:
+        x = np.clip(x, self.lower, self.upper)
+        for block in self.blocks:
+            sizes, axes = np.linalg.eigh(x[block])
+            if sizes[0] < 0:
+                x[block] = (axes * np.maximum(sizes, 0)) @ axes.T
+        return x
+
+    def step(self, x: np.ndarray, gradient: np.ndarray, curvature: np.ndarray) -> Step:
+        chart, room = np.eye(len(x)), self.lower - x
+        for block in self.blocks:
+            sizes, axes = _eigenbasis(x[block], gradient[block])
+            i, j = np.nonzero(np.tri(len(block)))
+            images = axes[i][:, i] * axes[j][:, j] + axes[i][:, j] * axes[j][:, i]
+            chart[block[i, j][:, None], block[i, j]] = images / (1 + (i == j))
+            room[block.diagonal()] = -sizes
+        slope, model = gradient @ chart, chart.T @ curvature @ chart
+        held = (x >= self.upper) & (gradient < 0)
+        step, pressure = _bounded_minimum(slope, model, room, held)
+        bending = np.zeros(len(x))
+        for block in self.blocks:
+            # Turning a singular covariance adds variance where the likelihood wants none.
+            pushed, sizes = pressure[block.diagonal()], (step - room)[block.diagonal()]
+            apart = ~np.eye(len(block), dtype=bool)
+            ratios = 2 * pushed[:, None] / np.maximum(sizes, 1e-100) * apart
+            bending[block] = ratios + ratios.T
+            held[block[apart & (pushed > 0) & (pushed > 0)[:, None]]] = True
+        if bending.any():
+            model = model + np.diag(bending * ~held)
+            step, pressure = _bounded_minimum(slope, model, room, held)
+        free = ~held & (pressure == 0)
+        decrement = -float(step @ (slope + model @ step / 2))
+        return Step(chart @ step, decrement, chart[:, free], bending[free])
+
+
+def _eigenbasis(covariance: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where several eigenvalues are zero, the gradient chooses their eigenvectors."""
+    sizes, axes = np.linalg.eigh(covariance)
+    null = sizes <= 1e-14 * sizes[-1]
+    if null.sum() > 1:
+        slope = (gradient + np.diag(gradient.diagonal())) / 2
+        axes[:, null] = axes[:, null] @ np.linalg.eigh(axes[:, null].T @ slope @ axes[:, null])[1]
+    return np.where(null, 0.0, sizes), axes
+
+
+def whitening(matrix: np.ndarray) -> np.ndarray:
+    """W with WᵀW the inverse of `matrix`, or of a definite matrix like it."""
+    if not len(matrix):
+        return matrix
+    scale = 1 / np.sqrt(np.abs(matrix.diagonal()) + 1e-300)
+    scaled = matrix * scale * scale[:, None]
+    root, failed = dpotrf(scaled, lower=True)
+    if not failed and root.diagonal().min() > 1e-5:
+        return dtrtri(root, lower=True)[0] * scale
+    sizes, axes = np.linalg.eigh(scaled)
+    return (axes / np.sqrt(np.maximum(np.abs(sizes), 1e-10))).T * scale
+
+
+def _bounded_minimum(
+    slope: np.ndarray, model: np.ndarray, room: np.ndarray, held: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The quadratic's minimum over steps of at least `room`, and each bound's multiplier."""
+    if held.any():
+        step, pressure, rest = np.zeros(len(slope)), np.zeros(len(slope)), ~held
+        found = _bounded_minimum(slope[rest], model[rest][:, rest], room[rest], held[rest])
+        step[rest], pressure[rest] = found
+        return step, pressure
+    root, pressure = whitening(model), np.zeros(len(slope))
+    step = -(root @ slope) @ root
+    if (step >= room).all():
+        return step, pressure
+    # The multipliers solve a non-negative least squares problem.
+    bounded = np.isfinite(room)
+    corner, sizes = np.where(bounded, room, 0.0), np.linalg.norm(root[:, bounded], axis=0)
+    side = root @ slope + np.linalg.solve(root.T, corner)
+    pressure[bounded] = nnls(root[:, bounded] / sizes, side, maxiter=50 * len(side))[0] / sizes
+    step = (root @ (pressure - slope)) @ root
+    return np.where(pressure > 0, room, np.maximum(step, room)), pressure
+
+
+def _corrected(curvature: np.ndarray, secants: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """BFGS updates from the last short steps, which supply what the stand-in lacks of the Hessian."""
+    for step, change in secants[-_SECANTS:]:
+        image = curvature @ step
+        expected, found = step @ image, step @ change
+        if 0 < expected / 50 < found < expected * 50:
+            curvature = curvature + np.outer(change, change / found)
+            curvature -= np.outer(image, image / expected)
+    return curvature
+
+
+class Optimum(NamedTuple, Generic[P]):
+    x: np.ndarray
+    point: P
+    step: Step
+    converged: bool
+    n_iter: int
+
+
+def minimise(
+    evaluate: Callable[[np.ndarray, P | None], P],
+    x: np.ndarray,
+    space: Space,
+    tol: float,
+    max_iter: int,
+) -> Optimum[P]:
+    """Stop once a step promises less than `tol`. `evaluate` also gets the last point, to start from."""
+    point = evaluate(x, None)
+    secants: list[tuple[np.ndarray, np.ndarray]] = []
+    gradient, curvature = point.derivatives()
+    for n_iter in range(1, max_iter + 1):
+        # The ridge holds still a parameter that the data say nothing about.
+        curvature = curvature + np.diag(1e-7 / (1 + np.abs(x)) ** 2)
+        step = space.step(x, gradient, _corrected(curvature, secants))
+        converged = step.decrement <= tol + point.rounding * 1e-3
+        if converged or n_iter == max_iter:
+            break
+        limits = space.stride + space.growth * np.abs(x)
+        length = 1 / max((np.abs(step.direction) / limits).max(), 1.0)
+        found = _line_search(evaluate, x, point, step, length, space)
+        if found is None:
+            converged = step.decrement <= _NEARLY + point.rounding
+            if converged or not secants:
+                break
+            secants.clear()
+            continue
+        moved, before, (x, point) = found[0] - x, (gradient, curvature), found
+        gradient, curvature = point.derivatives()
+        # A secant describes the present point only if the curvature changed little along the step.
+        then, now = moved @ before[1] @ moved, moved @ curvature @ moved
+        is_short = abs(then - now) < 0.35 * now
+        secants = [*secants, (moved, gradient - before[0])] if is_short else []
+    return Optimum(x, point, step, bool(converged), n_iter)
+
+
+def _line_search(
+    evaluate: Callable[[np.ndarray, P | None], P],
+    x: np.ndarray,
+    point: P,
+    step: Step,
+    length: float,
+    space: Space,
+) -> tuple[np.ndarray, P] | None:
+    shortest = length * (_SHORTEST_STEP if step.decrement > _NEARLY else 0.05)
+    while length > shortest:
+        moved = space.project(x + length * step.direction)
+        try:
+            trial = evaluate(moved, point)
+            if trial.value <= point.value - 0.02 * length * step.decrement + point.rounding:
+                return moved, trial
+        except np.linalg.LinAlgError:
+            pass
+        length *= 0.4
+    return None

@@ -1,0 +1,73 @@
+"""The order in which the groups' effects are eliminated, chosen to keep the factor sparse."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spilu
+
+from kinlearn.mixed._layout import Layout
+
+_SMALL_REST = 150  # this many effects are factorised densely faster than they can be ordered
+_DENSE_SHARE = 0.15  # a graph with this share of all possible edges fills in whatever the order
+
+
+def elimination_order(layout: Layout) -> tuple[np.ndarray, int]:
+    """Each effect's place in the order, and how many of the first places may be worth keeping sparse.
+
+    The grouping with most effects goes first, since its levels never meet. The others' levels follow
+    by minimum degree.
+    """
+    segments = layout.segments[: len(layout.groupings)]
+    if not segments:
+        return np.arange(0), 0
+    sizes = [segment.levels * segment.width for segment in segments]
+    ranked = sorted(range(len(sizes)), key=lambda g: -sizes[g])
+    counts = [segments[g].levels for g in ranked]
+    first_node = dict(zip(ranked, np.cumsum([0, *counts]).tolist(), strict=False))
+    widths = np.repeat([segments[g].width for g in ranked], counts)
+    order, n_sparse = np.arange(len(widths)), sizes[ranked[0]]
+    if layout.n_grouped - n_sparse > _SMALL_REST:
+        rest = _minimum_degree(_graph(layout, first_node, len(widths)), counts[0])
+        if rest is not None:
+            order[counts[0] :], n_sparse = counts[0] + rest, layout.n_grouped
+    starts = np.empty(len(widths), np.intp)
+    starts[order] = np.cumsum(widths[order]) - widths[order]
+    places = [
+        (starts[first_node[g] :][: segment.levels, None] + np.arange(segment.width)).ravel()
+        for g, segment in enumerate(segments)
+    ]
+    return np.concatenate(places), n_sparse
+
+
+def _graph(layout: Layout, first_node: dict[int, int], n_nodes: int) -> sparse.csr_array:
+    """An edge joins two levels that share a row."""
+    pairs = layout.pairs[len(layout.groupings) :]
+    ones = [first_node[pair.first] + (pair.keys >> 32) for pair in pairs]
+    others = [first_node[pair.second] + (pair.keys & 0xFFFFFFFF) for pair in pairs]
+    ends = [np.concatenate(each).astype(np.int32) for each in (ones + others, others + ones)]
+    return sparse.csr_array((np.ones(len(ends[0]), np.float32), ends), shape=(n_nodes, n_nodes))
+
+
+def _minimum_degree(graph: sparse.csr_array, n_first: int) -> np.ndarray | None:
+    """The order of the nodes after the first `n_first`, or None if they fill in anyway."""
+    reach, size = graph[:n_first, n_first:], graph.shape[0] - n_first
+    across = reach.T.tocsr()
+    some = slice(None, None, max(size // 64, 1))
+    sample = across[some] @ reach + graph[n_first:][some, n_first:]
+    if np.median(np.diff(sample.indptr)) > _DENSE_SHARE * size:
+        return None
+    rest = across @ reach + graph[n_first:, n_first:]
+    degrees = np.diff(rest.indptr)
+    # Levels that meet very many others go last: they would only slow the search.
+    is_hub = degrees > max(10 * np.sqrt(size), 32)
+    light, hubs = np.flatnonzero(~is_hub), np.flatnonzero(is_hub)
+    if len(light) < size / 2:
+        return None
+    if len(hubs):
+        rest = rest[light][:, light]
+    rest.data[:] = 1.0
+    # SciPy offers its minimum degree order (Liu, 1985) only with a factorisation, so ask for one that
+    # drops every entry.
+    matrix = sparse.csc_array(rest + 1e6 * sparse.eye_array(len(light)), dtype=np.float64)
+    options = {"SymmetricMode": True, "Equil": False, "RowPerm": "NOROWPERM"}
+    places = spilu(matrix, 0.5, 1, None, "MMD_AT_PLUS_A", 0.0, 1, 1, options).perm_c
+    return np.concatenate([light[np.argsort(places)], hubs])

@@ -1,0 +1,204 @@
+"""From the solver's units to the user's, with what the user should know of the fit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kinlearn.glm.effects import (
+    GroupEffects,
+    GroupPosterior,
+    MixedEffects,
+    MixedFit,
+    MixedVariance,
+    PairPosterior,
+)
+from kinlearn.glm.family import Family
+from kinlearn.glm.terms import INTERCEPT
+from kinlearn.mixed._covariances import between
+from kinlearn.mixed._system import System
+
+_SEPARATED = 1e-7  # the rows' mean curvature along a combination of columns of unit spread
+_FLAT = 1e-5  # a curvature, for a parameter of about its own size or 1
+
+
+class Solution(NamedTuple):
+    """An optimum in the solver's units. Covariances are relative to the Gaussian `noise`, if any."""
+
+    family: Family
+    system: System
+    parameters: np.ndarray
+    effects: np.ndarray
+    noise: float | None
+    shared_covariance: np.ndarray  # in u
+    freedom: np.ndarray
+    information: np.ndarray  # about `parameters`
+    deviance: float
+    n_family_parameters: int
+    converged: bool
+    n_iter: int
+    cautions: tuple[str, ...]
+    uneven_noise: tuple[int, np.ndarray] | None = None
+
+
+def _posterior(solution: Solution, priors: list[np.ndarray]) -> MixedVariance:
+    system, layout, unit = solution.system, solution.system.layout, solution.noise or 1.0
+    blocks, scale = [unit * each for each in system.pair_covariances()], system.scale[:-1]
+    coupling = system.effects(system.coupling[:, :-1] / scale)
+    groups = [
+        GroupPosterior(
+            grouping, layout.bases[k], priors[k], blocks[k], layout.segments[k].of(coupling)
+        )
+        for k, grouping in enumerate(layout.groupings)
+    ]
+    pairs = [PairPosterior(*pair, block) for pair, block in zip(layout.pairs, blocks, strict=True)]
+    return MixedVariance(
+        (solution.noise or 0.0) * layout.mean_weight,
+        layout.shared,
+        unit * solution.shared_covariance * scale * scale[:, None],
+        tuple(groups),
+        tuple(pairs[len(groups) :]),
+        *(solution.uneven_noise or ()),
+    )
+
+
+def _effects(
+    solution: Solution, priors: list[np.ndarray], variance: MixedVariance, n_features: int
+) -> MixedEffects:
+    layout, values = solution.system.layout, solution.effects.copy()
+    for segment, prior in zip(layout.segments, priors, strict=True):
+        segment.of(values)[:, prior.diagonal() == 0] = 0.0
+    groups = []
+    for segment, group in zip(layout.segments, variance.groups, strict=False):
+        to_user = group.basis.to_user()
+        covariance = to_user @ group.prior @ to_user.T
+        squares = np.einsum("lii->li", between(to_user, group.covariances, to_user))
+        errors = np.sqrt(np.maximum(squares, 0)) * (covariance.diagonal() > 0)
+        deviations = np.dot(segment.of(values), to_user.T)
+        groups.append(
+            GroupEffects(group.grouping, group.basis.columns, deviations, errors, covariance)
+        )
+    to_user, coef = layout.shared.to_user(), np.zeros(n_features + 1)
+    coef[layout.shared.columns] = to_user @ values[layout.n_grouped :]
+    covariance = to_user @ variance.covariance @ to_user.T
+    return MixedEffects(coef, layout.shared.columns, covariance, tuple(groups))
+
+
+def _listed(names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def _parameter_names(system: System) -> list[str]:
+    layout, terms, names = system.layout, system.layout.terms, []
+    for k, grouping in enumerate(layout.groupings):
+        columns = layout.bases[k].columns[system.covariances.entries[k][0]]
+        names += [f"{terms.feature_name(c)} by {terms.grouping_name(grouping)}" for c in columns]
+    return names + [terms.shrunk_name(k) for k in range(len(terms.shrunk))]
+
+
+def _boundary_notes(solution: Solution) -> list[str]:
+    covariances, names, notes = solution.system.covariances, _parameter_names(solution.system), []
+    is_zero = covariances.is_variance & (solution.parameters == 0)
+    if zeros := [names[k] for k in np.flatnonzero(is_zero)]:
+        notes.append(
+            f"The variance of {_listed(zeros)} is estimated as zero: the data show no more "
+            "difference there than noise would give."
+        )
+    for block in covariances.blocks:
+        sizes = np.linalg.eigvalsh(solution.parameters[block])
+        if sizes[0] < 1e-9 * sizes[-1]:
+            notes.append(
+                f"The effects of {_listed([names[k] for k in block.diagonal()])} are perfectly "
+                "correlated (a singular fit): fewer slopes, or || for |, may fit as well."
+            )
+    return notes
+
+
+def _unidentified(solution: Solution) -> list[str]:
+    """Variances along which the likelihood is flat."""
+    sizes = 1 + np.abs(solution.parameters)
+    is_used = solution.system.covariances.is_variance & (solution.parameters != 0)
+    information = (solution.information * sizes * sizes[:, None])[is_used][:, is_used]
+    curvatures, axes = np.linalg.eigh(information)
+    is_flat = (axes[:, np.abs(curvatures) < _FLAT + 1e-13 * curvatures.max(initial=0)] ** 2).sum(
+        1
+    ) > 0.05
+    names = _parameter_names(solution.system)
+    if not (flat := [names[k] for k in np.flatnonzero(is_used)[is_flat]]):
+        return []
+    return [
+        f"The variance of {_listed(flat)} cannot be identified: the data cannot tell it from the "
+        "noise, a fixed effect or another term."
+    ]
+
+
+def _separated(solution: Solution) -> list[str]:
+    """Under separation, some combination of the fixed columns has only rows with no curvature left."""
+    layout, fixed = solution.system.layout, slice(solution.system.layout.n_shrunk, -1)
+    if solution.noise is not None or not layout.terms.fixed:
+        return []
+    root = np.linalg.inv(np.linalg.cholesky(layout.fixed_moments))
+    weights, axes = np.linalg.eigh(root @ solution.system.products.shared[fixed, fixed] @ root.T)
+    if weights[0] > _SEPARATED * layout.n_rows:
+        return []
+    loadings = np.abs(root.T @ axes[:, weights <= _SEPARATED * layout.n_rows]).max(axis=1)
+    columns = np.array(layout.terms.fixed)[loadings > 0.2 * loadings.max()].tolist()
+    names = [layout.terms.feature_name(c) for c in columns if c != INTERCEPT] or ["Intercept"]
+    return [
+        f"Separation: {_listed(names)} predicts some rows perfectly, so its coefficient has no "
+        "finite estimate. Merge rare levels, or make the column a grouping."
+    ]
+
+
+def _shares(solution: Solution, priors: list[np.ndarray]) -> np.ndarray:
+    """A grouping with slopes has its variance averaged over the rows (Johnson, 2014)."""
+    layout = solution.system.layout
+    parts = [
+        (prior * each).sum() for prior, each in zip(priors, layout.second_moments, strict=False)
+    ]
+    noise = solution.noise or solution.family.latent_variance(layout.target_mean)
+    return np.array([*parts, noise]) / (sum(parts) + noise)
+
+
+def finish(solution: Solution, n_features: int, reml: bool, is_exact: bool) -> MixedFit:
+    layout, unit = solution.system.layout, solution.noise or 1.0
+    terms = layout.terms
+    priors = solution.system.covariances.matrices(unit * solution.parameters)
+    variance, separated = _posterior(solution, priors), _separated(solution)
+    cautions, notes = [*solution.cautions, *separated], _boundary_notes(solution)
+    cautions += [] if cautions else _unidentified(solution)
+    if layout.repeated:
+        names = _listed([terms.feature_name(column) for column in layout.repeated])
+        cautions.append(
+            "The fixed effects are rank deficient. Left out, as constant or as following from "
+            f"earlier terms: {names}."
+        )
+    if not is_exact:
+        notes.append(
+            "The groupings cross too widely to factorise, so the log-likelihood and the errors of "
+            "the groups' effects are estimates."
+        )
+    shrunk = zip(
+        layout.segments[len(layout.groupings) :], priors[len(layout.groupings) :], strict=True
+    )
+    scales = layout.shared.mixing
+    return MixedFit(
+        terms=terms,
+        family=solution.family,
+        effects=_effects(solution, priors, variance, n_features),
+        variance=variance,
+        freedom=solution.freedom,
+        shrunk_variances=np.array(
+            [prior[0, 0] * scales[each.start - layout.n_grouped] ** 2 for each, prior in shrunk]
+        ),
+        shares=_shares(solution, priors),
+        log_likelihood=-float(solution.deviance) / 2,
+        n_parameters=len(terms.fixed) + len(solution.parameters) + solution.n_family_parameters,
+        n_rows=layout.n_rows,
+        reml=reml,
+        is_exact=is_exact,
+        converged=solution.converged and not separated,
+        n_iter=solution.n_iter,
+        cautions=tuple(cautions),
+        notes=tuple(notes),
+    )

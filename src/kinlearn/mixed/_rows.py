@@ -1,0 +1,121 @@
+"""Rows in the solver's basis, and the sums over them that a fit needs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinlearn._base.batches import Batches
+from kinlearn.glm.design import Design
+from kinlearn.glm.terms import find_keys, pair_keys
+from kinlearn.mixed._layout import Layout, Pair
+from kinlearn.mixed._loops import accumulate, expand
+
+_BLOCK_VALUES = 2**16
+
+
+class Products(NamedTuple):
+    """Weighted cross-products of the groups' columns Z, the shared columns X and a target y.
+
+    `blocks` has ZᵀZ for each of the layout's pairs, as (keys, width, width). `border` is Zᵀ[X y], and
+    `shared` is [X y]ᵀ[X y].
+    """
+
+    blocks: list[np.ndarray]
+    border: np.ndarray
+    shared: np.ndarray
+
+
+class Rows:
+    """One batch. A row whose level is unknown has no effect of that grouping."""
+
+    def __init__(self, layout: Layout, design: Design) -> None:
+        self.layout, n_rows = layout, design.shape[0]
+        self.target = np.asarray(design.target, np.float64)
+        self.weights = np.array(design.weights, np.float64)
+        self.offset = 0.0 if design.offset is None else design.offset.reshape(n_rows)
+        self.shared = layout.shared.of(design.features)
+        self.columns = [basis.of(design.features) for basis in layout.bases]
+        self.codes = [np.array(design.groupings[g], np.intp) for g in layout.groupings]
+        for columns, codes in zip(self.columns, self.codes, strict=True):
+            if codes.min() < 0:
+                columns[codes < 0] = codes[codes < 0] = 0
+        self.places = [self._places(pair) for pair in layout.pairs]
+        self._ones = np.ones(n_rows)
+
+    def _places(self, pair: Pair) -> np.ndarray:
+        """Each row's position among the pair's keys."""
+        if pair.first == pair.second:
+            return self.codes[pair.first]
+        for side, levels in ((pair.first, pair.keys >> 32), (pair.second, pair.keys & 0xFFFFFFFF)):
+            table = np.zeros(self.layout.segments[side].levels, np.intp)
+            table[levels] = positions = np.arange(len(levels))
+            if (table[levels] == positions).all():  # nested, so one level settles the pair
+                return table[self.codes[side]]
+        return find_keys(pair.keys, pair_keys(self.codes[pair.first], self.codes[pair.second]))
+
+    def times(self, effects: np.ndarray) -> np.ndarray:
+        """[Z X] @ effects, which are (size, vectors)."""
+        effects = np.ascontiguousarray(effects)
+        out = self.shared @ effects[self.layout.n_grouped :]
+        for segment, codes, z in zip(self.layout.segments, self.codes, self.columns, strict=False):
+            expand(out, codes, z, segment.of(effects))
+        return out
+
+    def scores(self, effects: np.ndarray) -> np.ndarray:
+        """Without the offset."""
+        return self.times(effects[:, None])[:, 0]
+
+    def _grouped(self, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+        out = np.zeros((self.layout.n_grouped, values.shape[1]))
+        for segment, codes, z in zip(self.layout.segments, self.codes, self.columns, strict=False):
+            accumulate(segment.of(out), codes, weights, z, values)
+        return out
+
+    def transposed(self, values: np.ndarray) -> np.ndarray:
+        """[Z X]ᵀ @ values, which are (rows,)."""
+        return np.append(self._grouped(values, self._ones[:, None]), values @ self.shared)
+
+    def products(self, weights: np.ndarray, weighted_target: np.ndarray) -> Products:
+        """The target's own square is left at zero."""
+        blocks = []
+        for pair, places in zip(self.layout.pairs, self.places, strict=True):
+            left, right = self.columns[pair.first], self.columns[pair.second]
+            blocks.append(np.zeros((len(pair.keys), left.shape[1], right.shape[1])))
+            accumulate(blocks[-1], places, weights, left, right)
+        sides, n_grouped = self.transposed(weighted_target), self.layout.n_grouped
+        shared = np.zeros((self.shared.shape[1] + 1,) * 2)
+        shared[-1, :-1] = shared[:-1, -1] = sides[n_grouped:]
+        step, roots = max(_BLOCK_VALUES // len(shared), 1024), np.sqrt(weights)[:, None]
+        for start in range(0, len(weights), step):
+            block = self.shared[start : start + step] * roots[start : start + step]
+            shared[:-1, :-1] += block.T @ block
+        border = np.column_stack([self._grouped(weights, self.shared), sides[:n_grouped]])
+        return Products(blocks, border, shared)
+
+    def leverages(self, covariances: list[np.ndarray], spread: np.ndarray) -> np.ndarray:
+        """Each score's variance, if the effects' is `covariances` by pair plus spread @ spreadᵀ."""
+        loadings = self.times(spread) if spread.shape[1] else np.empty((len(self.target), 0))
+        total = np.einsum("ij,ij->i", loadings, loadings)
+        for pair, places, blocks in zip(self.layout.pairs, self.places, covariances, strict=True):
+            right = self.columns[pair.second]
+            expand(half := np.zeros(right.shape), places, self.columns[pair.first], blocks)
+            total += (1 + (pair.first != pair.second)) * np.einsum("ij,ij->i", half, right)
+        return total
+
+
+def _added(first: Any, second: Any) -> Any:
+    if not isinstance(first, list | tuple):
+        return first + second
+    sums = [_added(*both) for both in zip(first, second, strict=True)]
+    return Products(*sums) if isinstance(first, Products) else sums
+
+
+def unless_none(function: Callable[[Any], Any], part: Any) -> Any:
+    return None if part is None else function(part)
+
+
+def add_up(batches: Batches[Any], function: Callable[..., Any], *arguments: Any) -> Any:
+    """The sum over the batches of function(*arguments, rows): arrays, or lists of them."""
+    return batches.map(partial(unless_none, partial(function, *arguments))).reduce(_added)

@@ -1,0 +1,131 @@
+"""From what an estimator's `fit` is given, in memory or on Dask, to designs."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from kinlearn._base.batches import Batches
+from kinlearn._base.notices import Notice
+from kinlearn._base.partitioned import PartitionedArray, is_partitioned, partitioned
+from kinlearn.glm.design import Design
+from kinlearn.glm.encoding import FormulaEncoding, FrameProfile, complete_rows, numbers
+from kinlearn.glm.family import Family
+from kinlearn.glm.formula import Formula, Variable, point_at_column
+from kinlearn.mixed._frames import as_series, named_columns
+from kinlearn.mixed._rows import unless_none
+
+
+class Training(NamedTuple):
+    rows: Design | PartitionedArray
+    encoding: FormulaEncoding
+    classes: np.ndarray | None
+    notices: list[Notice]
+    like: Any  # has X's columns
+
+
+class _Batch(NamedTuple):
+    """The rows that have every value and some weight."""
+
+    frame: pl.DataFrame
+    target: np.ndarray | pl.Series  # numbers, or labels
+    weights: np.ndarray
+    n_missing: int
+
+
+class _Found(NamedTuple):
+    profile: FrameProfile | None
+    labels: frozenset[Any]
+    n_missing: int
+
+    def merge(self, other: "_Found") -> "_Found":
+        profile = self.profile or other.profile
+        if self.profile and other.profile:
+            profile = self.profile.merge(other.profile)
+        return _Found(profile, self.labels | other.labels, self.n_missing + other.n_missing)
+
+
+def _read(
+    formula: Formula, family: Family, given: tuple[bool, bool], X: Any, *others: Any
+) -> _Batch:
+    """`others` are y and the weights, as far as each is `given`."""
+    response = formula.response or Variable("y")
+    frame = named_columns(X, formula, formula.columns + [response.column] * (not given[0]))
+    cells = as_series(others[0]) if given[0] else frame.get_column(response.column)
+    weights = np.asarray(others[-1] if given[1] else 1.0, np.float64)
+    weights = weights if weights.ndim else np.full(frame.height, weights)
+    if len(cells) != frame.height or weights.shape != (frame.height,):
+        raise ValueError(
+            f"y and sample_weight must have one value for each of {frame.height} rows."
+        )
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("sample_weight has values that are negative, missing or infinite.")
+    left = cells.to_frame(response.column)
+    complete = complete_rows(frame, formula.columns) & complete_rows(left, left.columns)
+    if not (kept := complete & (weights > 0)).all():
+        frame, left, weights = frame.filter(kept), left.filter(kept), weights[kept]
+    n_missing = int((~complete).sum())
+    if family.has_classes:
+        return _Batch(frame, left.to_series(), weights, n_missing)
+    target = numbers(formula.text if formula.response else f"y {formula.text}", response, left)
+    family.check(target, f"The target {response}")
+    return _Batch(frame, target, weights, n_missing)
+
+
+def _survey(formula: Formula, batch: _Batch) -> _Found:
+    labels = batch.target.unique().head(3).to_list() if isinstance(batch.target, pl.Series) else []
+    return _Found(FrameProfile.of(formula, batch.frame), frozenset(labels), batch.n_missing)
+
+
+def _design(encoding: FormulaEncoding, labels: list[Any], batch: _Batch) -> Design:
+    target = batch.target
+    if isinstance(target, pl.Series):
+        target = (target == labels[1]).to_numpy().astype(np.float64)
+    return encoding.design(batch.frame, target, batch.weights)[0]
+
+
+def _check_groupings(encoding: FormulaEncoding, family: Family, n_rows: int) -> None:
+    for grouping in encoding.groupings:
+        problem = ""
+        if len(grouping) == 1:
+            problem = "has only one level, so its variance cannot be identified"
+        elif len(grouping) == n_rows and family.is_quadratic:
+            problem = "has a level for every row, so it cannot be identified apart from the noise"
+        if problem:
+            problem = f"The grouping {grouping.name} {problem}."
+            raise point_at_column(encoding.formula, grouping.columns[-1], problem)
+
+
+def read_training(formula: Formula, family: Family, X: Any, y: Any, weights: Any) -> Training:
+    if y is None and formula.response is None:
+        raise ValueError("The formula has no left side, so fit needs y.")
+    if formula.response is not None and formula.response in formula.variables:
+        problem = f"The target {formula.response} is on both sides of the formula."
+        raise point_at_column(formula.text, formula.response.column, problem)
+    if family.has_classes and formula.response is not None and formula.response.functions:
+        raise point_at_column(formula.text, formula.response.column, "Labels take no function.")
+    read = partial(_read, formula, family, (y is not None, weights is not None))
+    others, is_spread = [each for each in (y, weights) if each is not None], is_partitioned(X)
+    if is_spread:
+        spread, *others = partitioned(X, *others)
+        batches, like = spread.map(read, None, *others).batches, spread.like
+    else:
+        batches, like = Batches.of([read(X, *others)]), X
+    found = batches.map(partial(unless_none, partial(_survey, formula))).reduce(_Found.merge)
+    encoding = FormulaEncoding.of(formula, found and found.profile)
+    _check_groupings(encoding, family, found.profile.n_rows)
+    labels = sorted(found.labels)
+    if family.has_classes and len(labels) != 2:
+        raise ValueError(
+            f"The target has only one class, {labels[0]!r}; two are needed."
+            if len(labels) == 1
+            else "Only binary classification is supported, and the target has more than two values. "
+            "For shares of trials, use MixedRegressor with family='binomial'."
+        )
+    designs = batches.map(partial(unless_none, partial(_design, encoding, labels)))
+    empty = Design(np.empty((0, len(encoding.features))), np.empty(0), np.empty(0))
+    rows = PartitionedArray(designs, empty) if is_spread else designs.collect()[0]
+    notice = Notice(("missing",), "", found.n_missing, " have missing values, and were left out.")
+    classes = np.array(labels) if family.has_classes else None
+    return Training(rows, encoding, classes, [notice] * bool(found.n_missing), like)

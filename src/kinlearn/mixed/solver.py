@@ -1,0 +1,122 @@
+"""Fitting a mixed model to a design, with no formula and no estimator."""
+
+import warnings
+from functools import partial
+from typing import Any
+
+from sklearn.exceptions import ConvergenceWarning
+
+from kinlearn._base.batches import Batches
+from kinlearn._base.memory import fits_in_memory, require_memory
+from kinlearn._base.partitioned import PartitionedArray
+from kinlearn.glm.design import Design
+from kinlearn.glm.effects import MixedFit
+from kinlearn.glm.families import GAUSSIAN
+from kinlearn.glm.family import Family
+from kinlearn.glm.terms import Terms
+from kinlearn.mixed._cholesky import Pattern
+from kinlearn.mixed._gaussian import GaussianModel
+from kinlearn.mixed._laplace import LaplaceModel
+from kinlearn.mixed._layout import Layout, Survey, plan, survey, used_columns
+from kinlearn.mixed._results import finish
+from kinlearn.mixed._rows import Rows, unless_none
+from kinlearn.mixed._system import Factoriser
+
+_BATCH_VALUES = 2**24
+
+
+def fit_mixed(
+    rows: Design | PartitionedArray,
+    terms: Terms,
+    family: Family = GAUSSIAN,
+    *,
+    reml: bool = True,
+    tol: float = 1e-6,
+    max_iter: int = 200,
+) -> MixedFit:
+    """Learn a mixed model's variances, coefficients and group effects.
+
+    Parameters
+    ----------
+    rows : Design, or a PartitionedArray of them
+        Weights are precisions, or trials for a binomial family. Rows of weight 0 are left out. A
+        Gaussian fit reads partitions three times, and any other a few times in each iteration.
+    terms : Terms
+    family : Family
+        Any with one score. Its own parameters, such as a dispersion, are learned.
+    reml : bool
+        For the Gaussian family. The others maximise Laplace's approximation to the likelihood.
+    tol : float
+        Stop when Newton's step promises to lower −2 log-likelihood by less than this.
+    max_iter : int
+
+    Returns
+    -------
+    MixedFit
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the fit did not converge. Its other `cautions` are for the caller to pass on.
+    """
+    if family.name == "multinomial":
+        raise ValueError("A mixed model takes two classes at most: fit each against the rest.")
+    n_used = len(used_columns(terms))
+    require_memory(10.0 * n_used**2, f"A mixed model of {n_used:,} columns", "use fewer of them")
+    width = 2 * (n_used + sum(len(term.columns) for term in terms.groups)) + 16
+    designs, is_held = _batches(rows, width)
+    found = designs.map(partial(survey, terms, family)).reduce(Survey.merge)
+    if found is None:
+        raise ValueError("There are no rows to fit, or every weight is zero.")
+    layout = plan(terms, found)
+    factoriser = _factoriser(layout)
+    batches: Batches[Any] = designs.map(partial(unless_none, partial(Rows, layout)))
+    if is_held:
+        batches = Batches.of(batches.collect())
+    reml = reml and family.is_quadratic
+    if family.is_quadratic:
+        solution = GaussianModel(batches, factoriser, reml).fit(tol, max_iter)
+    else:
+        solution = LaplaceModel(batches.persist(), factoriser, family).fit(tol, max_iter)
+    fit = finish(solution, getattr(rows, "like", rows).shape[1], reml, factoriser.is_exact)
+    if not fit.converged:
+        reason = fit.cautions[0] if fit.cautions else "Try a model with fewer slopes or groupings."
+        message = f"The mixed model did not converge in {fit.n_iter} iterations. {reason}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return fit
+
+
+def _weighted(design: Design) -> Design | None:
+    if not (design.weights >= 0).all():
+        raise ValueError("Weights must be numbers of 0 or more.")
+    if not design.weights.any():
+        return None
+    return design if design.weights.all() else design.take(design.weights.nonzero()[0])
+
+
+def _batches(rows: Design | PartitionedArray, width: int) -> tuple[Batches[Any], bool]:
+    """The rows of positive weight, and whether memory can hold them in the solver's basis."""
+    if isinstance(rows, PartitionedArray):
+        return rows.batches.map(partial(unless_none, _weighted)), False
+    if fits_in_memory(2.0 * rows.shape[0] * width):
+        return Batches.of([_weighted(rows)]), True
+    step = max(_BATCH_VALUES // width, 1)
+    spans = Batches.of(slice(k, k + step) for k in range(0, rows.shape[0], step))
+    return spans.map(rows.take).map(_weighted), False
+
+
+def _factoriser(layout: Layout) -> Factoriser:
+    widths = [segment.width for segment in layout.segments]
+    entries = sum(
+        len(pair.keys) * widths[pair.first] * widths[pair.second] for pair in layout.pairs
+    )
+    variances = sum(
+        w * (w + 1) // 2 if s.correlated else w
+        for w, s in zip(widths, layout.segments, strict=True)
+    )
+    require_memory(
+        10.0 * entries + 6.0 * layout.size * (len(layout.shared.columns) + variances),
+        f"A mixed model with {layout.n_grouped:,} group effects",
+        "use fewer columns or fewer slopes",
+    )
+    return Pattern(layout).prepare()

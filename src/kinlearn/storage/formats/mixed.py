@@ -1,0 +1,30 @@
+"""The saved fields of the mixed models, their families and their formulas' encodings."""
+
+_ESTIMATOR = "formula tol max_iter n_features_in_ encoding_ result_"
+FIELDS = {
+    "mixed.MixedRegressor": f"{_ESTIMATOR} family power reml",
+    "mixed.MixedClassifier": f"{_ESTIMATOR} classes_",
+    "glm.gaussian.Gaussian": "",
+    "glm.labels.Binomial": "",
+    "glm.proportion.Proportion": "",
+    "glm.poisson.Poisson": "",
+    "glm.negative_binomial.NegativeBinomial": "size",
+    "glm.gamma.Gamma": "dispersion",
+    "glm.tweedie.Tweedie": "dispersion power learns_power",
+    "glm.terms.Terms": "fixed shrunk groups n_levels feature_names grouping_names shrunk_names",
+    "glm.terms.GroupTerm": "grouping columns correlated",
+    "glm.terms.Basis": "columns origin mixing",
+    "glm.effects.MixedFit": (
+        "terms family effects variance freedom shrunk_variances shares log_likelihood n_parameters "
+        "n_rows reml is_exact converged n_iter cautions notes"
+    ),
+    "glm.effects.MixedEffects": "coef columns covariance groups",
+    "glm.effects.GroupEffects": "grouping columns values std_errors covariance",
+    "glm.effects.MixedVariance": "noise basis covariance groups pairs noise_grouping noise_ratios",
+    "glm.effects.GroupPosterior": "grouping basis prior covariances coupling",
+    "glm.effects.PairPosterior": "first second keys covariances",
+    "glm.formula.Variable": "column functions",
+    "glm.levels.Grouping": "columns levels keys",
+    "glm.encoding.Factor": "variable level ramp",
+    "glm.encoding.FormulaEncoding": "formula response features levels groupings offsets terms",
+}
