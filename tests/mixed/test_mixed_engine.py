@@ -192,3 +192,22 @@ def test_memory_is_checked_before_it_is_taken(monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 10**8)
     with pytest.raises(ValueError, match=r"group effects needs .* GB"):
         fit_mixed(cases.design(), Terms(groups=(SLOPES,), n_levels=(500_000,)))
+
+
+@pytest.mark.parametrize("name", ["gaussian", "poisson"])
+def test_the_iterative_solver_is_near_the_exact_one(name):
+    rng = np.random.default_rng(0)
+    x, codes = rng.normal(size=(3000, 1)), tuple(rng.integers(n, size=3000) for n in (100, 300, 40))
+    effects = rng.normal(0, 0.4, (3, 300))
+    scores = effects[0, codes[0]] + effects[1, codes[1]] + effects[2, codes[0]] * x[:, 0]
+    rows = Design(x, cases.draw(rng, name, scores), np.ones(3000), codes)
+    terms, family = (
+        Terms((INTERCEPT, 0), (), (SLOPES, GroupTerm(1), GroupTerm(2))),
+        number_family(name),
+    )
+    exact, fit = (fit_mixed(rows, terms, family, solver=each) for each in ("exact", "iterative"))
+    assert exact.is_exact and not fit.is_exact and "estimates" in fit.notes[-1]
+    assert fit.log_likelihood == pytest.approx(exact.log_likelihood, abs=1.0)
+    np.testing.assert_allclose(fit.effects.coef, exact.effects.coef, atol=0.005)
+    np.testing.assert_allclose(fit.shares, exact.shares, atol=0.005)
+    np.testing.assert_allclose(fit.variance.of_scores(rows), exact.variance.of_scores(rows), 0.2)

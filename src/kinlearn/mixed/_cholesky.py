@@ -38,6 +38,7 @@ class Pattern:
         self.tail, self.cost = layout.n_grouped - self.n_sparse, float(costs.min())
         self.starts = np.append(0, np.cumsum(counts[: self.n_sparse]))
         self.size = int(self.starts[-1]) + self.tail**2
+        self.memory = 4.5 * self.size  # two factors and their inverses, during a line search
 
     def _trace(self, ends: np.ndarray, rows: np.ndarray) -> np.ndarray:
         lower, upper = self._entries
@@ -49,7 +50,7 @@ class Pattern:
     def prepare(self) -> "Pattern":
         """Take the memory for the pattern, once it is settled that this factorisation will be used."""
         require_memory(
-            4.5 * self.size,
+            self.memory,
             f"Factorising {self.layout.n_grouped:,} group effects",
             "use fewer groupings or fewer slopes",
         )

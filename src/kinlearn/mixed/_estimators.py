@@ -31,6 +31,7 @@ from kinlearn.mixed.solver import fit_mixed
 
 class _MixedModel(BaseEstimator):
     formula: str
+    solver: str
     tol: float
     max_iter: int
     encoding_: FormulaEncoding
@@ -48,7 +49,13 @@ class _MixedModel(BaseEstimator):
         max_iter = check_count("max_iter", self.max_iter)
         data = read_training(parse_formula(self.formula), family, X, y, weights)
         result = fit_mixed(
-            data.rows, data.encoding.terms, family, reml=reml, tol=tol, max_iter=max_iter
+            data.rows,
+            data.encoding.terms,
+            family,
+            reml=reml,
+            solver=self.solver,
+            tol=tol,
+            max_iter=max_iter,
         )
         self.encoding_, self.result_ = data.encoding, result
         self.feature_names_in_ = np.array([str(name) for name in column_names(data.like)], object)
@@ -157,6 +164,9 @@ class MixedRegressor(RegressorMixin, _MixedModel):
     reml : bool, default=True
         Restricted maximum likelihood, for "gaussian". The other families maximise Laplace's
         approximation to the likelihood.
+    solver : {"auto", "exact", "iterative"}, default="auto"
+        "auto" factorises exactly, unless groupings cross so widely that more than about 6,000
+        effects fill in. "iterative" estimates the likelihood, with seeded random probes.
     tol : float, default=1e-6
         Stop when a step promises to lower −2 log-likelihood by less than this.
     max_iter : int, default=200
@@ -187,6 +197,7 @@ class MixedRegressor(RegressorMixin, _MixedModel):
         *,
         power: float | str = 1.5,
         reml: bool = True,
+        solver: str = "auto",
         tol: float = 1e-6,
         max_iter: int = 200,
     ) -> None:
@@ -194,6 +205,7 @@ class MixedRegressor(RegressorMixin, _MixedModel):
         self.family = family
         self.power = power
         self.reml = reml
+        self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
 
@@ -250,7 +262,7 @@ class MixedClassifier(ClassifierMixin, _MixedModel):
 
     Parameters
     ----------
-    formula, tol, max_iter
+    formula, solver, tol, max_iter
         As in `MixedRegressor`.
 
     Attributes
@@ -269,8 +281,11 @@ class MixedClassifier(ClassifierMixin, _MixedModel):
     array(['n', 'y'], dtype='<U1')
     """
 
-    def __init__(self, formula: str, *, tol: float = 1e-6, max_iter: int = 200) -> None:
+    def __init__(
+        self, formula: str, *, solver: str = "auto", tol: float = 1e-6, max_iter: int = 200
+    ) -> None:
         self.formula = formula
+        self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
 

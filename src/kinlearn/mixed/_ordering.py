@@ -7,7 +7,8 @@ from scipy.sparse.linalg import spilu
 from kinlearn.mixed._layout import Layout
 
 _SMALL_REST = 150  # this many effects are factorised densely faster than they can be ordered
-_DENSE_SHARE = 0.15  # a graph with this share of all possible edges fills in whatever the order
+# A graph fills in, whatever the order, if most nodes meet this share of the others, or this many.
+_DENSE_SHARE, _DENSE_DEGREE = 0.15, 400
 
 
 def elimination_order(layout: Layout) -> tuple[np.ndarray, int]:
@@ -53,7 +54,7 @@ def _minimum_degree(graph: sparse.csr_array, n_first: int) -> np.ndarray | None:
     across = reach.T.tocsr()
     some = slice(None, None, max(size // 64, 1))
     sample = across[some] @ reach + graph[n_first:][some, n_first:]
-    if np.median(np.diff(sample.indptr)) > _DENSE_SHARE * size:
+    if np.median(np.diff(sample.indptr)) > min(_DENSE_SHARE * size, _DENSE_DEGREE):
         return None
     rest = across @ reach + graph[n_first:, n_first:]
     degrees = np.diff(rest.indptr)

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from kinlearn._base.batches import Batches
 from kinlearn._base.memory import fits_in_memory, require_memory
 from kinlearn._base.partitioned import PartitionedArray
+from kinlearn._base.validation import check_choice
 from kinlearn.glm.design import Design
 from kinlearn.glm.effects import MixedFit
 from kinlearn.glm.families import GAUSSIAN
@@ -16,6 +17,7 @@ from kinlearn.glm.family import Family
 from kinlearn.glm.terms import Terms
 from kinlearn.mixed._cholesky import Pattern
 from kinlearn.mixed._gaussian import GaussianModel
+from kinlearn.mixed._iterative import Probing
 from kinlearn.mixed._laplace import LaplaceModel
 from kinlearn.mixed._layout import Layout, Survey, plan, survey, used_columns
 from kinlearn.mixed._results import finish
@@ -23,6 +25,7 @@ from kinlearn.mixed._rows import Rows, unless_none
 from kinlearn.mixed._system import Factoriser
 
 _BATCH_VALUES = 2**24
+_LARGEST_DENSE = 6_000  # factorising and inverting this many effects takes some seconds
 
 
 def fit_mixed(
@@ -31,6 +34,7 @@ def fit_mixed(
     family: Family = GAUSSIAN,
     *,
     reml: bool = True,
+    solver: str = "auto",
     tol: float = 1e-6,
     max_iter: int = 200,
 ) -> MixedFit:
@@ -46,6 +50,8 @@ def fit_mixed(
         Any with one score. Its own parameters, such as a dispersion, are learned.
     reml : bool
         For the Gaussian family. The others maximise Laplace's approximation to the likelihood.
+    solver : {"auto", "exact", "iterative"}
+        "auto" is exact unless more than about 6,000 effects of crossed groupings fill in.
     tol : float
         Stop when Newton's step promises to lower −2 log-likelihood by less than this.
     max_iter : int
@@ -69,7 +75,7 @@ def fit_mixed(
     if found is None:
         raise ValueError("There are no rows to fit, or every weight is zero.")
     layout = plan(terms, found)
-    factoriser = _factoriser(layout)
+    factoriser = _factoriser(layout, check_choice("solver", solver, ["auto", "exact", "iterative"]))
     batches: Batches[Any] = designs.map(partial(unless_none, partial(Rows, layout)))
     if is_held:
         batches = Batches.of(batches.collect())
@@ -105,7 +111,7 @@ def _batches(rows: Design | PartitionedArray, width: int) -> tuple[Batches[Any],
     return spans.map(rows.take).map(_weighted), False
 
 
-def _factoriser(layout: Layout) -> Factoriser:
+def _factoriser(layout: Layout, solver: str) -> Factoriser:
     widths = [segment.width for segment in layout.segments]
     entries = sum(
         len(pair.keys) * widths[pair.first] * widths[pair.second] for pair in layout.pairs
@@ -119,4 +125,7 @@ def _factoriser(layout: Layout) -> Factoriser:
         f"A mixed model with {layout.n_grouped:,} group effects",
         "use fewer columns or fewer slopes",
     )
-    return Pattern(layout).prepare()
+    pattern = Pattern(layout)
+    is_heavy = pattern.cost > _LARGEST_DENSE**3 or not fits_in_memory(pattern.memory)
+    is_iterative = is_heavy if solver == "auto" else solver == "iterative"
+    return Probing(layout) if is_iterative and len(layout.groupings) > 1 else pattern.prepare()

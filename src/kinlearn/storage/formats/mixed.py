@@ -1,6 +1,6 @@
 """The saved fields of the mixed models, their families and their formulas' encodings."""
 
-_ESTIMATOR = "formula tol max_iter n_features_in_ encoding_ result_"
+_ESTIMATOR = "formula solver tol max_iter n_features_in_ encoding_ result_"
 FIELDS = {
     "mixed.MixedRegressor": f"{_ESTIMATOR} family power reml",
     "mixed.MixedClassifier": f"{_ESTIMATOR} classes_",
