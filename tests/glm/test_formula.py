@@ -127,3 +127,10 @@ def test_scoring_needs_neither_scikit_learn_nor_numba():
     modules = "kinlearn.glm.encoding, kinlearn.glm.inference, kinlearn.glm.families"
     code = f"import sys, {modules}; sys.exit('sklearn' in sys.modules or 'numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_compact_design_has_the_same_values():
+    frame = FRAME.sample(2100, with_replacement=True, seed=0)
+    encoding = FormulaEncoding.learn("~ x + C(z) * f + g:`^.*$`", [frame])
+    dense, compact = (encoding.design(frame, compact=each)[0].features for each in (False, True))
+    np.testing.assert_array_equal(compact.toarray(), dense)

@@ -105,3 +105,10 @@ def test_noise_differs_by_group_only_where_the_data_say_so():
     np.testing.assert_allclose(
         noise_ratios(3 * true * rng.chisquare(freedom), freedom)[1], true, 0.3
     )
+
+
+@pytest.mark.parametrize("power", [1.1, 1.5, 1.9])
+def test_many_tweedie_rows_get_what_a_few_do(power):
+    amounts, family = np.geomspace(1e-3, 1e3, 3000), Tweedie(0.8, power)
+    found = family.log_constant(amounts, np.ones(3000))[::7]
+    np.testing.assert_allclose(found, family.log_constant(amounts[::7], np.ones(429)), atol=1e-5)

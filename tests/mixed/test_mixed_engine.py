@@ -211,3 +211,15 @@ def test_the_iterative_solver_is_near_the_exact_one(name):
     np.testing.assert_allclose(fit.effects.coef, exact.effects.coef, atol=0.005)
     np.testing.assert_allclose(fit.shares, exact.shares, atol=0.005)
     np.testing.assert_allclose(fit.variance.of_scores(rows), exact.variance.of_scores(rows), 0.2)
+
+
+@pytest.mark.parametrize("name", ["gaussian", "tweedie"])
+def test_sparse_indicators_give_what_dense_ones_do(name):
+    rows = cases.design(name, 1500)
+    indicators = [np.eye(12)[np.arange(1500) // step % 12, 1:] for step in (5, 71)]
+    rows = replace(rows, features=np.hstack([rows.features, *indicators]))
+    terms = Terms((INTERCEPT, *range(15)), (tuple(range(15, 26)),), (SLOPES,))
+    packed = replace(rows, features=sparse.csr_array(rows.features))
+    fit, expected = (fit_mixed(each, terms, number_family(name)) for each in (packed, rows))
+    np.testing.assert_allclose(fit.effects.coef, expected.effects.coef, atol=1e-6)
+    np.testing.assert_allclose(fit.effects.std_errors, expected.effects.std_errors, 1e-5)

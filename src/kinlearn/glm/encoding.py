@@ -6,10 +6,11 @@ from difflib import get_close_matches
 from functools import reduce
 from itertools import pairwise, product
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.notices import Notice, UnseenTaskWarning
@@ -247,17 +248,17 @@ class FormulaEncoding:
         frame: pl.DataFrame,
         target: np.ndarray | None = None,
         weights: np.ndarray | None = None,
+        compact: bool = False,
     ) -> tuple[Design, list[Notice]]:
         """A row for each of the frame's, and notices of the levels that are new.
 
         A missing value gives NaN: see `complete_rows` and `value_columns`. A new or missing level
         of a grouping has the code -1, and a new level of a category has none of its indicators.
+        With `compact`, features that are mostly indicators come as a sparse matrix.
         """
         if not set(self.columns) <= set(frame.columns):
             require_columns(parse_formula(self.formula), self.columns, frame.columns)
         n_rows, notices, values = frame.height, [], {}
-        what = f"A design of {n_rows:,} rows and {len(self.features):,} columns"
-        require_memory(n_rows * len(self.features), what, "make a large category a grouping")
         for variable in dict.fromkeys(f.variable for feature in self.features for f in feature):
             if variable not in self.levels:
                 values[variable] = numbers(self.formula, variable, frame)
@@ -268,9 +269,15 @@ class FormulaEncoding:
                 values[variable] = np.where(complete_rows(frame, [name]), codes, np.nan)
                 after = f" have a level of {name} that the fit never saw, and count as its first."
                 notices.append(Notice(("level", name), "", (values[variable] < 0).sum(), after))
-        features = np.empty((n_rows, len(self.features)), order="F")
-        for k, feature in enumerate(self.features):
-            features[:, k] = reduce(np.multiply, (_apply(f, values[f.variable]) for f in feature))
+        n_indicators = sum(any(f.level is not None for f in each) for each in self.features)
+        columns = (
+            reduce(np.multiply, (_apply(f, values[f.variable]) for f in each))
+            for each in self.features
+        )
+        if compact and n_indicators > max(len(self.features) / 2, 12) and n_rows > 2000:
+            features = _sparse(columns, n_rows)
+        else:
+            features = _dense(columns, n_rows, len(self.features))
         groupings = tuple(grouping.codes(frame) for grouping in self.groupings)
         for grouping, codes in zip(self.groupings, groupings, strict=True):
             after = (
@@ -303,3 +310,24 @@ def _apply(factor: Factor, values: np.ndarray) -> np.ndarray:
         return values
     is_level = values == factor.level
     return np.where(np.isnan(values), np.nan, is_level) if values.dtype.kind == "f" else is_level
+
+
+def _dense(columns: Iterable[np.ndarray], n_rows: int, width: int) -> np.ndarray:
+    what = f"A design of {n_rows:,} rows and {width:,} columns"
+    require_memory(n_rows * width, what, "make a large category a grouping")
+    features = np.empty((n_rows, width), order="F")
+    for k, column in enumerate(columns):
+        features[:, k] = column
+    return features
+
+
+def _sparse(columns: Iterable[np.ndarray], n_rows: int) -> Any:
+    rows, values, every = [], [], np.arange(n_rows, dtype=np.int32)
+    for column in columns:
+        is_full = column.dtype != bool and column.all()
+        rows.append(every if is_full else np.flatnonzero(column).astype(np.int32))
+        values.append(column if is_full else column[rows[-1]])
+    starts = np.cumsum([0, *map(len, rows)])
+    starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts
+    parts = np.concatenate(values, dtype=np.float64), np.concatenate(rows), starts
+    return sparse.csc_array(parts, shape=(n_rows, len(rows)))

@@ -20,6 +20,7 @@ class Family(ABC):
     error_per_loss = 2.0  # from `loss` to the error that is reported, which is then the deviance
     ratio: str | None = None  # what exp(coefficient) is called, where it means something
     dispersion = 1.0  # the negative log-likelihood is the weighted loss over this, plus a constant
+    learns_shape = False  # a parameter other than the dispersion is learned, so the loss changes
     support = "any number"  # the values that a target may have, in words
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """Amounts that are often exactly zero, such as claims: a Poisson number of gamma amounts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,7 +10,7 @@ from scipy.special import expit, gammainc, gammaln, logit
 from kinlearn.glm.gamma import Gamma
 from kinlearn.glm.poisson import of_counts
 
-_BLOCK = 2048
+_KNOTS = 1024
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,10 @@ class Tweedie(Gamma):
 
     name = "tweedie"
     support = "amounts of 0 or more"
+
+    @property
+    def learns_shape(self) -> bool:  # type: ignore[override]
+        return self.learns_power
 
     def allows(self, target: np.ndarray) -> np.ndarray:
         return np.isfinite(target) & (target >= 0)
@@ -41,19 +46,20 @@ class Tweedie(Gamma):
         return 2 * (self.expansion(target, np.log(predictions))[0] - least)
 
     def log_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        constant, positive = np.zeros(len(target)), np.flatnonzero(target)
-        for start in range(0, len(positive), _BLOCK):
-            rows = positive[start : start + _BLOCK]
-            constant[rows] = self._series(np.log(target[rows]), self.dispersion / weights[rows])
+        constant, positive, up = np.zeros(len(target)), np.flatnonzero(target > 0), 2 - self.power
+        if len(positive):
+            logs = np.log(target[positive])
+            log_peaks = up * logs + np.log(weights[positive] / (self.dispersion * up))
+            constant[positive] = _interpolated(self._series, log_peaks) - logs
         return constant
 
-    def _series(self, logs: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-        """The sum over the number of amounts (Dunn and Smyth, 2005).
+    def _series(self, log_peak: np.ndarray) -> np.ndarray:
+        """The log of the sum over the number of amounts, from where it peaks (Dunn and Smyth, 2005).
 
         The terms form a smooth bell, so where it is wide a stride through them gives the same sum.
         """
-        up, down = 2 - self.power, self.power - 1
-        shape, log_peak = up / down, up * logs - np.log(dispersion * up)
+        down = self.power - 1
+        shape = (1 - down) / down
         peak = np.exp(log_peak)
         width = np.sqrt(peak * down)
         stride, first = np.maximum(width // 1.5, 1), np.maximum(np.floor(peak - 6.5 * width - 1), 1)
@@ -64,7 +70,7 @@ class Tweedie(Gamma):
         largest = terms.max(axis=0)
         terms -= largest
         total = np.exp(np.maximum(terms, -100, out=terms), out=terms).sum(axis=0)
-        return largest + np.log(total * stride) - logs
+        return largest + np.log(total * stride)
 
     def relative_variance(self, mean: np.ndarray) -> np.ndarray:
         return self.dispersion * mean ** (self.power - 2)
@@ -89,3 +95,20 @@ class Tweedie(Gamma):
         square = np.exp(blur) + noise * np.exp((self.power**2 / 2 - 1) * blur)
         shape = 1 / np.maximum(square * positive - 1, 1e-12)
         return 1 - positive + positive * gammainc(shape, shape * amount * positive / mean)
+
+
+def _interpolated(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
+    """A smooth function at many points, by cubics through its values on a fine grid."""
+    low, step = x.min(), max(np.ptp(x), 1.0) / _KNOTS
+    if len(x) <= _KNOTS:
+        return function(x)
+    grid = function(low + step * np.arange(-1.0, _KNOTS + 3))
+    before, here, after, last = grid[:-3], grid[1:-2], grid[2:-1], grid[3:]
+    cubic, square = (last - before) / 6 + (here - after) / 2, (before + after) / 2 - here
+    share = (x - low) / step
+    share -= (cell := share.astype(np.intp))
+    values = cubic[cell]
+    for coefficient in (square, after - here - square - cubic, here):
+        values *= share
+        values += coefficient[cell]
+    return values

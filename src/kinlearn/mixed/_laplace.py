@@ -46,7 +46,8 @@ def _sensitivities(
     sides = np.zeros((len(effects), len(families) + 1))
     leverages = None if posterior is None else rows.leverages(*posterior)
     for k, family in enumerate(families):
-        loss, gradient, curvature = family.expansion(rows.target, scores)
+        if not k or family.learns_shape:
+            loss, gradient, curvature = family.expansion(rows.target, scores)
         weights = rows.weights / family.dispersion
         deviances[k] = 2 * (weights @ loss - family.log_constant(rows.target, rows.weights).sum())
         if leverages is not None and len(families) > 1:
@@ -173,7 +174,7 @@ class LaplaceModel:
         layout, system, n_own = self.layout, mode.system, len(self.bounds)
         n_random, n_shrunk = layout.n_random, layout.n_shrunk
         posterior = None
-        if n_random or n_own:
+        if n_random:
             posterior = system.pair_covariances(), system.effects(system.spread[:, :n_shrunk])
         deviances, volumes, sides = add_up(
             self.batches,
@@ -236,7 +237,7 @@ class LaplaceModel:
         variances = covariances.each([0.5 / segment.width for segment in layout.segments])
         x = np.concatenate([variances * covariances.is_variance, self.bounds[:, 0]])
         is_plain = not layout.n_random
-        mode = self._mode(x, self.level, False, 1e-4 if is_plain else 0.1)
+        mode = self._mode(x, self.level, False, 0.03 * layout.n_rows**-0.25 if is_plain else 0.1)
         self._first, effects = mode.system, mode.system.effects(mode.best)
 
         def evaluate(point: np.ndarray, last: Any) -> LaplacePoint:
@@ -261,6 +262,8 @@ class LaplaceModel:
                 "offset that is not on the score's scale."
             ) from error
         system, n_shrunk, first = best.point.system, self.layout.n_shrunk, slice(self.own.start)
+        # With no random effects, the last Newton step costs nothing more.
+        mode = best.point.mode if self.layout.n_random else system.mode()
         loadings = system.whitening.T.copy()
         if (covariance := self._fixed_covariance(best)) is not None:
             root = system.root[n_shrunk:, n_shrunk:]
@@ -273,7 +276,7 @@ class LaplaceModel:
             family=self.family_at(best.x[self.own]),
             system=system,
             parameters=best.x[first],
-            effects=system.effects(best.point.mode),
+            effects=system.effects(mode),
             noise=None,
             shared_covariance=loadings @ loadings.T,
             freedom=np.full(len(self.layout.terms.fixed), np.inf),

@@ -9,9 +9,9 @@ import numpy as np
 from kinlearn.glm.design import Design
 from kinlearn.glm.family import Family
 from kinlearn.glm.terms import INTERCEPT, Basis, Terms, pair_keys, take_columns
+from kinlearn.mixed._columns import Columns
 
 _REPEATS = 1e-11  # a column with less than this share of its square unexplained repeats others
-_BLOCK_VALUES = 2**17
 
 
 class Survey(NamedTuple):
@@ -56,17 +56,13 @@ def survey(terms: Terms, family: Family, design: Design | None) -> Survey | None
         return None
     family.check(design.target)
     columns, n_rows = used_columns(terms), design.shape[0]
-    # Measured from the first row, so that a constant column has no spread at all.
-    first = take_columns(design.features[:1], columns)[0]
-    total, scatter = np.zeros(len(columns)), np.zeros((len(columns),) * 2)
-    step = max(_BLOCK_VALUES // max(len(columns), 1), 1024)
-    weights, target = design.weights, design.target
+    # Measured from the first row, so that a constant column has no spread at all. A column that is
+    # zero in one of the first rows needs no such shift, and without it can stay sparse.
+    some = take_columns(design.features[:64], columns)
+    first, weights, target = some[0] * some.all(axis=0), design.weights, design.target
     with np.errstate(over="ignore", invalid="ignore"):
-        for start in range(0, n_rows if len(columns) else 0, step):
-            block = take_columns(design.features[start : start + step], columns)
-            block -= first
-            total += np.ones(len(block)) @ block
-            scatter += block.T @ block
+        shifted = Columns(Basis(columns, first, np.ones(len(columns))), design.features)
+        total, scatter = shifted.transposed(np.ones(n_rows)), shifted.gram(np.ones(n_rows))
         offset = 0.0 if design.offset is None else weights @ design.offset.reshape(n_rows)
         moments = weights @ target, (weights * target) @ target, offset
         sums = np.array([weights.sum(), np.log(weights).sum(), *moments])
@@ -166,7 +162,10 @@ class _Moments:
         return self._covariance[places[:, None], places] + np.outer(rest, rest)
 
     def origin(self, columns: tuple[int, ...], centred: bool) -> np.ndarray:
-        return np.array([self._mean[self._place[c]] * (centred and c >= 0) for c in columns])
+        """A column whose mean is small beside its spread is left as it is, and so can stay sparse."""
+        places = np.array([self._place[column] for column in columns], np.intp)
+        means, is_real = self._mean[places], np.not_equal(columns, INTERCEPT)
+        return means * (centred & is_real & (means**2 > self._covariance.diagonal()[places]))
 
 
 def _inverse_scales(products: np.ndarray) -> np.ndarray:

@@ -9,10 +9,9 @@ import numpy as np
 from kinlearn._base.batches import Batches
 from kinlearn.glm.design import Design
 from kinlearn.glm.terms import find_keys, pair_keys
+from kinlearn.mixed._columns import Columns
 from kinlearn.mixed._layout import Layout, Pair
 from kinlearn.mixed._loops import accumulate, expand
-
-_BLOCK_VALUES = 2**16
 
 
 class Products(NamedTuple):
@@ -35,14 +34,14 @@ class Rows:
         self.target = np.asarray(design.target, np.float64)
         self.weights = np.array(design.weights, np.float64)
         self.offset = 0.0 if design.offset is None else design.offset.reshape(n_rows)
-        self.shared = layout.shared.of(design.features)
+        self.shared = Columns(layout.shared, design.features)
         self.columns = [basis.of(design.features) for basis in layout.bases]
         self.codes = [np.array(design.groupings[g], np.intp) for g in layout.groupings]
         for columns, codes in zip(self.columns, self.codes, strict=True):
             if codes.min() < 0:
                 columns[codes < 0] = codes[codes < 0] = 0
         self.places = [self._places(pair) for pair in layout.pairs]
-        self._ones = np.ones(n_rows)
+        self._ones = np.ones((n_rows, 1))
 
     def _places(self, pair: Pair) -> np.ndarray:
         """Each row's position among the pair's keys."""
@@ -58,7 +57,7 @@ class Rows:
     def times(self, effects: np.ndarray) -> np.ndarray:
         """[Z X] @ effects, which are (size, vectors)."""
         effects = np.ascontiguousarray(effects)
-        out = self.shared @ effects[self.layout.n_grouped :]
+        out = self.shared.times(effects[self.layout.n_grouped :])
         for segment, codes, z in zip(self.layout.segments, self.codes, self.columns, strict=False):
             expand(out, codes, z, segment.of(effects))
         return out
@@ -67,15 +66,13 @@ class Rows:
         """Without the offset."""
         return self.times(effects[:, None])[:, 0]
 
-    def _grouped(self, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-        out = np.zeros((self.layout.n_grouped, values.shape[1]))
-        for segment, codes, z in zip(self.layout.segments, self.codes, self.columns, strict=False):
-            accumulate(segment.of(out), codes, weights, z, values)
-        return out
-
     def transposed(self, values: np.ndarray) -> np.ndarray:
         """[Z X]ᵀ @ values, which are (rows,)."""
-        return np.append(self._grouped(values, self._ones[:, None]), values @ self.shared)
+        out = np.zeros((self.layout.size, 1))
+        for segment, codes, z in zip(self.layout.segments, self.codes, self.columns, strict=False):
+            accumulate(segment.of(out), codes, values, z, self._ones)
+        out[self.layout.n_grouped :, 0] = self.shared.transposed(values)
+        return out[:, 0]
 
     def products(self, weights: np.ndarray, weighted_target: np.ndarray) -> Products:
         """The target's own square is left at zero."""
@@ -85,13 +82,12 @@ class Rows:
             blocks.append(np.zeros((len(pair.keys), left.shape[1], right.shape[1])))
             accumulate(blocks[-1], places, weights, left, right)
         sides, n_grouped = self.transposed(weighted_target), self.layout.n_grouped
-        shared = np.zeros((self.shared.shape[1] + 1,) * 2)
+        shared = np.zeros((self.shared.width + 1,) * 2)
+        border = np.empty((n_grouped, len(shared)))
+        shared[:-1, :-1], border[:, -1] = self.shared.gram(weights), sides[:n_grouped]
         shared[-1, :-1] = shared[:-1, -1] = sides[n_grouped:]
-        step, roots = max(_BLOCK_VALUES // len(shared), 1024), np.sqrt(weights)[:, None]
-        for start in range(0, len(weights), step):
-            block = self.shared[start : start + step] * roots[start : start + step]
-            shared[:-1, :-1] += block.T @ block
-        border = np.column_stack([self._grouped(weights, self.shared), sides[:n_grouped]])
+        for segment, codes, z in zip(self.layout.segments, self.codes, self.columns, strict=False):
+            segment.of(border)[..., :-1] = self.shared.by_level(codes, segment.levels, weights, z)
         return Products(blocks, border, shared)
 
     def leverages(self, covariances: list[np.ndarray], spread: np.ndarray) -> np.ndarray:

@@ -82,7 +82,7 @@ def _design(encoding: FormulaEncoding, labels: list[Any], batch: _Batch) -> Desi
     target = batch.target
     if isinstance(target, pl.Series):
         target = (target == labels[1]).to_numpy().astype(np.float64)
-    return encoding.design(batch.frame, target, batch.weights)[0]
+    return encoding.design(batch.frame, target, batch.weights, compact=True)[0]
 
 
 def _check_groupings(encoding: FormulaEncoding, family: Family, n_rows: int) -> None:

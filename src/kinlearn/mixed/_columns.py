@@ -1,0 +1,132 @@
+"""The shared columns of some rows, held so that their products are quick to form."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kinlearn.glm.terms import INTERCEPT, Basis
+from kinlearn.mixed._loops import accumulate, expand
+
+_BLOCK_VALUES = 2**16
+_SPARSE_SHARE = 0.25  # of the rows that have a value in a column
+
+
+class Columns:
+    """A basis with diagonal mixing, applied to dense or sparse features.
+
+    The mostly empty columns of sparse features, such as a category's, are packed into `slots`: a
+    column number and a value for each row. The rest are `dense`, as (columns, rows).
+    """
+
+    def __init__(self, basis: Basis, features: Any) -> None:
+        (self.n_rows, _), self.width = features.shape, len(basis.columns)
+        self.slots: list[tuple[np.ndarray, np.ndarray]] = []
+        self.places = np.arange(self.width)
+        if is_sparse := sparse.issparse(features):
+            features = features.tocsc()
+            features.sum_duplicates()
+            self._pack(basis, features)
+        self.dense = np.empty((len(self.places), self.n_rows))
+        columns, origin = basis.columns[self.places], basis.origin[self.places]
+        if is_sparse or not features.flags.c_contiguous:
+            for out, column, centre in zip(self.dense, columns, origin, strict=True):
+                np.subtract(
+                    1.0 if column == INTERCEPT else _column(features, column), centre, out=out
+                )
+        else:
+            real = columns != INTERCEPT
+            self.dense[~real] = 1.0
+            for rows in self._blocks():
+                self.dense[real, rows] = (features[rows].take(columns[real], 1) - origin[real]).T
+        self.dense *= basis.mixing[self.places, None]
+        self._ones, self._by_row = np.ones((self.n_rows, 1)), np.empty((0, 0))
+
+    def _pack(self, basis: Basis, features: Any) -> None:
+        counts = np.append(np.diff(features.indptr), self.n_rows)[basis.columns]
+        is_packed = (counts < _SPARSE_SHARE * self.n_rows) & (basis.origin == 0)
+        packed = np.flatnonzero(is_packed)
+        entries = features[:, basis.columns[packed]].tocsr()
+        lengths = np.diff(entries.indptr)
+        if not entries.nnz or lengths.max() > len(packed) / 3:
+            return
+        self.places = np.flatnonzero(~is_packed)
+        for slot in range(lengths.max()):
+            at = entries.indptr[:-1] + slot
+            places = packed[entries.indices.take(at, mode="clip")]
+            values = entries.data.take(at, mode="clip") * basis.mixing[places] * (lengths > slot)
+            self.slots.append((places, values[:, None]))
+
+    def _blocks(self) -> list[slice]:
+        step = max(_BLOCK_VALUES // max(len(self.places), 1), 1024)
+        return [slice(start, start + step) for start in range(0, self.n_rows, step)]
+
+    @property
+    def by_row(self) -> np.ndarray:
+        """`dense` as (rows, columns), for sums by level."""
+        if not len(self._by_row):
+            self._by_row = np.ascontiguousarray(self.dense.T)
+        return self._by_row
+
+    def times(self, coefficients: np.ndarray) -> np.ndarray:
+        """X @ coefficients, which are (columns, vectors)."""
+        out = self.dense.T @ coefficients[self.places]
+        for places, values in self.slots:
+            expand(out, places, values, np.ascontiguousarray(coefficients[:, None]))
+        return out
+
+    def transposed(self, weights: np.ndarray) -> np.ndarray:
+        """Xᵀ @ weights."""
+        out = np.zeros(self.width)
+        out[self.places] = self.dense @ weights
+        for places, values in self.slots:
+            accumulate(out.reshape(-1, 1, 1), places, weights, values, self._ones)
+        return out
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        """XᵀWX."""
+        inner, roots = np.zeros((len(self.dense),) * 2), np.sqrt(weights)
+        for rows in self._blocks():
+            block = self.dense[:, rows] * roots[rows]
+            inner += block @ block.T
+        if not self.slots:
+            return inner
+        half, across = np.zeros((self.width,) * 2), np.zeros((self.width, 1, len(inner)))
+        squares = np.zeros((self.width, 1, 1))
+        for k, (places, values) in enumerate(self.slots):
+            accumulate(across, places, weights, values, self.by_row)
+            accumulate(squares, places, weights, values, values)
+            for other_places, other_values in self.slots[:k]:
+                cells = places * self.width + other_places
+                accumulate(half.reshape(-1, 1, 1), cells, weights, values, other_values)
+        half[:, self.places] += across[:, 0]
+        gram = half + half.T + np.diag(squares.ravel())
+        gram[self.places[:, None], self.places] = inner
+        return gram
+
+    def by_level(
+        self, codes: np.ndarray, levels: int, weights: np.ndarray, z: np.ndarray
+    ) -> np.ndarray:
+        """ZᵀWX for one grouping, as (levels, z's columns, columns)."""
+        sums = np.zeros((levels, z.shape[1], len(self.dense)))
+        accumulate(sums, codes, weights, z, self.by_row)
+        if not self.slots:
+            return sums
+        out = np.zeros((levels, self.width, z.shape[1]))
+        out[:, self.places] = sums.mT
+        for places, values in self.slots:
+            accumulate(
+                out.reshape(-1, 1, z.shape[1]), codes * self.width + places, weights, values, z
+            )
+        return out.mT
+
+
+def _column(features: Any, column: int) -> np.ndarray:
+    if not sparse.issparse(features):
+        return features[:, column]
+    stored = slice(*features.indptr[column : column + 2])
+    if stored.stop - stored.start == features.shape[0]:
+        return features.data[stored]
+    values = np.zeros(features.shape[0])
+    values[features.indices[stored]] = features.data[stored]
+    return values
