@@ -1,1 +1,1 @@
-"""Private foundations: compilation, threads, partitions, memory limits and validation."""
+"""Private foundations: compilation, threads, batches, memory limits and validation."""

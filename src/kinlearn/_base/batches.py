@@ -1,8 +1,8 @@
-"""Data in parts that need not fit in memory together, and the work to be done on each.
+"""Data in batches that need not fit in memory together, and the work to be done on each.
 
-The same code runs here, one part at a time, or on Dask, which is imported only then. Functions
+The same code runs here, one batch at a time, or on Dask, which is imported only then. Functions
 given to `map` and `reduce` must leave their arguments unchanged, since Dask runs them again when a
-worker is lost. Their warnings stay on the worker, so they return what the caller should warn of.
+worker is lost. A warning would stay on the worker, so they return it for the caller to give.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ from uuid import uuid4
 
 from kinlearn._base.threads import blas_threads, single_threaded
 
-Part = TypeVar("Part")
+Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 
 _FAN_IN = 4
@@ -23,7 +23,7 @@ _watcher: ContextVar[Callable[[float], None]] = ContextVar("watcher", default=la
 
 @contextmanager
 def watching(listener: Callable[[float], None]) -> Iterator[None]:
-    """Within this, each pass over parts tells `listener` the share that is done."""
+    """Within this, each pass over batches tells `listener` the share that is done."""
     token = _watcher.set(listener)
     try:
         yield
@@ -41,32 +41,32 @@ class _Call(NamedTuple):
     inputs: tuple["_Call", ...] = ()
 
     def result(self, known: dict[int, Any]) -> Any:
-        """`known` lets two inputs share what they both come from, such as a piece of a file."""
+        """`known` holds results so far, so that an input of two calls is computed once."""
         if id(self) not in known:
             known[id(self)] = self.function(*(call.result(known) for call in self.inputs))
         return known[id(self)]
 
 
-class Batches(Generic[Part]):
-    """A lazy list of parts: Dask's delayed objects or futures if `on_dask`, else calls to make here.
+class Batches(Generic[Batch]):
+    """A lazy list. It holds Dask's delayed objects or futures if `on_dask`, else calls to make here.
 
     >>> Batches.of([[1, 2], [], [3]]).map(sum).reduce(lambda a, b: a + b)
     6
     """
 
-    def __init__(self, parts: Sequence[Any], on_dask: bool) -> None:
-        self.calls, self.on_dask = list(parts), on_dask
+    def __init__(self, calls: Sequence[Any], on_dask: bool) -> None:
+        self.calls, self.on_dask = list(calls), on_dask
 
     @classmethod
-    def of(cls, values: Iterable[Part], on_dask: bool = False) -> "Batches[Part]":
-        """Small values, such as where each part is to be read from."""
+    def of(cls, values: Iterable[Batch], on_dask: bool = False) -> "Batches[Batch]":
+        """Small values, such as where each batch is to be read from."""
         return cls([_defer(partial(_same, value), (), on_dask) for value in values], on_dask)
 
     def __len__(self) -> int:
         return len(self.calls)
 
     def map(self, function: Callable[..., Result], *others: Any) -> "Batches[Result]":
-        """function(part, *others' parts). Each other is `Batches`, or a list of small values."""
+        """function(batch, *others' batches). An other is `Batches`, or a list of small values."""
         sources = [
             (other if isinstance(other, Batches) else Batches.of(other, self.on_dask)).calls
             for other in others
@@ -74,11 +74,11 @@ class Batches(Generic[Part]):
         aligned = zip(self.calls, *sources, strict=True)
         return Batches([_defer(function, each, self.on_dask) for each in aligned], self.on_dask)
 
-    def select(self, places: Iterable[int]) -> "Batches[Part]":
+    def select(self, places: Iterable[int]) -> "Batches[Batch]":
         return Batches([self.calls[place] for place in places], self.on_dask)
 
-    def persist(self) -> "Batches[Part]":
-        """Compute the parts once, and keep them on Dask's workers. Here, they are made anew each time."""
+    def persist(self) -> "Batches[Batch]":
+        """On Dask, compute the batches once and keep them. Otherwise each pass computes them anew."""
         if not self.on_dask:
             return self
         import dask
@@ -87,7 +87,7 @@ class Batches(Generic[Part]):
             return Batches(dask.persist(*self.calls), True)
 
     def reduce(self, merge: Callable[[Any, Any], Any]) -> Any:
-        """Merge neighbours in order, by a tree on Dask. Parts that are None are left out."""
+        """Merge neighbours in order, by a tree on Dask. Batches that are None are left out."""
         if not self.on_dask:
             return _merged(merge, self)
         level = self.calls
@@ -96,12 +96,12 @@ class Batches(Generic[Part]):
             level = [_defer(partial(_merged_arguments, merge), group, True) for group in groups]
         return _compute(level, self.calls)[0]
 
-    def collect(self) -> list[Part]:
-        """All the parts at once, so they should be small."""
+    def collect(self) -> list[Batch]:
+        """All the batches at once, so they should be small."""
         return _compute(self.calls, self.calls) if self.on_dask else list(self)
 
-    def __iter__(self) -> Iterator[Part]:
-        """The parts in order, holding few at a time."""
+    def __iter__(self) -> Iterator[Batch]:
+        """The batches in order, holding few at a time."""
         step = 4 * _dask_threads() if self.on_dask else 1
         for first in range(0, len(self), step):
             window = self.calls[first : first + step]
@@ -142,7 +142,7 @@ def _defer(function: Callable[..., Any], inputs: Sequence[Any], on_dask: bool) -
     import dask
 
     # Dask estimates a task's duration from others of its name.
-    name = getattr(getattr(function, "func", function), "__name__", "part").strip("_<>")
+    name = getattr(getattr(function, "func", function), "__name__", "batch").strip("_<>")
     key = f"{name}-{uuid4().hex}"
     return dask.delayed(_Task(function), name=key, traverse=False)(*inputs, dask_key_name=key)
 
@@ -169,8 +169,8 @@ def _compute(wanted: list[Any], watched: list[Any]) -> list[Any]:
             return list(dask.compute(*wanted))
     from distributed import as_completed
 
-    # Futures of the parts themselves would keep them all in the workers' memory.
-    futures = client.compute([*wanted, *(_defer(type, [part], True) for part in watched)])
+    # Futures of the batches themselves would keep them all in the workers' memory.
+    futures = client.compute([*wanted, *(_defer(type, [batch], True) for batch in watched)])
     for done, marker in enumerate(as_completed(futures[len(wanted) :], loop=client.loop), 1):
         marker.result()  # an error ends the pass at once
         listener(done / len(watched))

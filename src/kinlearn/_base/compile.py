@@ -1,11 +1,21 @@
-"""The one way that inner loops are compiled."""
+"""The one way that inner loops are compiled and cached.
 
+Numba offers no public way to switch its runtime off or to survive a failed write to its cache, so
+`_nrt` and `_cache` are used here, and only here. `tests/scaling/test_compile.py` fails if they change.
+"""
+
+import inspect
+import sys
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
-from numba.extending import intrinsic
+from numba.core.caching import FunctionCache
+from numba.extending import intrinsic, is_jitted
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
@@ -20,21 +30,45 @@ _OPTIONS = {
 }
 
 
+class _OptionalCache(FunctionCache):
+    """On a full disk, the loop still runs, and the next process compiles it again."""
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, result)
+
+
+@cache
+def _fingerprint(name: str) -> int:
+    """A checksum of a module's source, and of the modules whose loops it imports."""
+    module = sys.modules[name]
+    callees = {loop.__module__ for loop in vars(module).values() if is_jitted(loop)} | {__name__}
+    checksums = [_fingerprint(callee) for callee in sorted(callees - {name})]
+    return zlib.crc32(f"{inspect.getsource(module)}{checksums}".encode())
+
+
 def compiled(loop: Loop) -> Loop:
     """Compile `loop` on first use, and keep the result on disk where that is possible.
 
-    Numba's cache misses changes to callees in other files, so a loop calls only loops of its own
-    file. Each dtype, memory order and read-only flag compiles anew, so callers normalise arguments.
+    It may call helpers that its module imports by name from any other. Each dtype, memory order
+    and read-only flag compiles anew, so callers normalise arguments.
     """
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(loop)
-    except RuntimeError:  # no writable cache folder
-        return numba.njit(**_OPTIONS)(loop)
+    dispatcher = numba.njit(**_OPTIONS)(loop)
+    with suppress(OSError, RuntimeError):  # no source to read, or no writable folder
+        # Numba watches only the loop's own file, but it names the cache's files after the loop.
+        loop.__qualname__ += f"_{_fingerprint(loop.__module__):08x}"
+        dispatcher._cache = _OptionalCache(loop)
+    return dispatcher
 
 
 def helper(loop: Loop) -> Loop:
-    """For a loop that only other loops call. It is cached with them, and needs no way in from Python."""
+    """For a loop that only other loops call. It is cached with them, and Python cannot call it."""
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(loop)
+
+
+def inlined(function: Loop) -> Loop:
+    """A `helper` that is always copied into its caller, so that the caller's loop can vectorise."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
 @intrinsic

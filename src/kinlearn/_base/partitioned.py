@@ -1,6 +1,6 @@
-"""Arrays and data frames whose rows are spread over partitions: Dask's, or the pieces of a file."""
+"""Arrays and data frames whose rows come in batches: Dask's partitions, or those read from a file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property, partial, wraps
 from typing import Any, TypeVar, cast
@@ -9,19 +9,20 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
+from kinlearn._base.arrays import namespace, take, to_numpy
 from kinlearn._base.batches import Batches
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class PartitionedArray:
-    """Rows in `parts`, some of which may be empty. `like` is a part of no rows.
+    """Rows in `batches`, some of which may be empty. `like` is a batch of no rows.
 
-    `sizes`, and so `shape`, take a pass over the parts unless they were given.
+    `sizes`, and so `shape`, take a pass over the batches unless they were given.
     """
 
-    def __init__(self, parts: Batches[Any], like: Any, sizes: Any = None) -> None:
-        self.batches, self.like, self._sizes = parts, like, sizes
+    def __init__(self, batches: Batches[Any], like: Any, sizes: Any = None) -> None:
+        self.batches, self.like, self._sizes = batches, like, sizes
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -30,7 +31,7 @@ class PartitionedArray:
 
     @property
     def starts(self) -> list[int]:
-        """The position of each part's first row."""
+        """The position of each batch's first row."""
         return (np.cumsum(self.sizes) - self.sizes).tolist()
 
     @property
@@ -44,38 +45,53 @@ class PartitionedArray:
     def map(
         self, function: Callable[..., Any], like: Any, *others: "PartitionedArray"
     ) -> "PartitionedArray":
-        """A row for each row. `function` never sees an empty part, whose result is `like`."""
+        """A row for each row. `function` never sees an empty batch, whose result is `like`."""
         guarded = partial(_unless_empty, function, like)
-        parts = self.batches.map(guarded, *(other.batches for other in others))
-        return PartitionedArray(parts, like, vars(self).get("sizes", self._sizes))
+        batches = self.batches.map(guarded, *(other.batches for other in others))
+        return PartitionedArray(batches, like, vars(self).get("sizes", self._sizes))
 
     def __getitem__(self, positions: np.ndarray) -> Any:
-        """Bring the rows at these rising positions into memory. The parts must be arrays."""
-        starts = self.starts
-        within = np.split(positions, np.searchsorted(positions, starts[1:]))
-        places = [k for k, rows in enumerate(within) if len(rows)]
-        wanted = [within[k] - starts[k] for k in places]
-        blocks = self.batches.select(places).map(_rows_at, wanted).collect() or [self.like]
-        if any(map(sparse.issparse, blocks)):
-            return sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
-        return np.concatenate(blocks)
+        """Bring the rows at these rising positions into memory. The batches must be arrays."""
+        return gather([self], positions)[0] if len(positions) else self.like
 
 
-def _height(part: Any) -> int:
-    return part.shape[0]
+def gather(
+    views: Sequence[PartitionedArray],
+    positions: np.ndarray,
+    function: Callable[[Any], Any] = to_numpy,
+) -> list[Any]:
+    """`function` of each view's rows at the rising `positions`. It runs on the workers."""
+    first, *others = views
+    starts = first.starts
+    within = np.split(positions, np.searchsorted(positions, starts[1:]))
+    wanted = [rows - start for rows, start in zip(within, starts, strict=True)]
+    picked = first.batches.map(partial(_pick, function), *(view.batches for view in others), wanted)
+    blocks = picked.select(k for k, rows in enumerate(wanted) if len(rows)).collect()
+    return [stack(view) for view in zip(*blocks, strict=True)]
 
 
-def _rows_at(part: Any, rows: np.ndarray) -> Any:
-    return part[rows]
+def _pick(function: Callable[[Any], Any], *batches_and_positions: Any) -> list[Any]:
+    *batches, positions = batches_and_positions
+    return [function(take(batch, positions)) for batch in batches]
 
 
-def _unless_empty(function: Callable[..., Any], like: Any, *parts: Any) -> Any:
-    if len(heights := set(map(_height, parts))) > 1:
+def stack(blocks: Sequence[Any]) -> Any:
+    if any(map(sparse.issparse, blocks)):
+        return sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
+    return namespace(blocks[0]).concat(blocks)
+
+
+def _height(batch: Any) -> int:
+    return batch.shape[0]
+
+
+def _unless_empty(function: Callable[..., Any], like: Any, *batches: Any) -> Any:
+    if len(heights := set(map(_height, batches))) > 1:
         raise ValueError(
             f"The inputs are partitioned differently: one partition has {min(heights):,} rows in "
             f"one and {max(heights):,} in another. Take them from one Dask collection."
         )
-    return function(*parts) if heights != {0} else like
+    return function(*batches) if heights != {0} else like
 
 
 def is_partitioned(value: Any) -> bool:
@@ -98,7 +114,9 @@ def _as_partitioned(value: Any) -> PartitionedArray:
     if isinstance(value, PartitionedArray):
         return value
     if not hasattr(value, "chunks"):  # a data frame or a series
-        return PartitionedArray(Batches(value.to_delayed(), True), value._meta)
+        from dask.dataframe.utils import make_meta
+
+        return PartitionedArray(Batches(value.to_delayed(), True), make_meta(value))
     if not value.ndim or np.isnan(value.shape[1:]).any():
         raise ValueError(f"A Dask array needs rows and a known width, not the shape {value.shape}.")
     if value.numblocks[1:] != (1,) * (value.ndim - 1):
@@ -111,13 +129,12 @@ def _as_partitioned(value: Any) -> PartitionedArray:
 def _cut_like(first: PartitionedArray, value: Any) -> PartitionedArray:
     if not is_partitioned(value):
         value = value if hasattr(value, "shape") else np.asarray(value)
-        other = PartitionedArray(
-            Batches.of([value], first.batches.on_dask), value[:0], value.shape[:1]
-        )
+        whole = Batches.of([value], first.batches.on_dask)
+        other = PartitionedArray(whole, value[:0], value.shape[:1])
     else:
         other = _as_partitioned(value)
         unknown = first._sizes is None or other._sizes is None
-        # Counting would cost a pass. `map` checks each pair of parts when it meets them.
+        # Counting would cost a pass. `map` checks each pair of batches when it meets them.
         if len(other.batches) == len(first.batches) and unknown:
             return other
     if other.shape[0] != first.shape[0]:
@@ -141,8 +158,8 @@ def _dask_array(rows: PartitionedArray) -> Any:
 
     like, sizes = rows.like, [np.nan] * len(rows.batches) if rows._sizes is None else rows._sizes
     blocks = [
-        da.from_delayed(part, (size, *like.shape[1:]), meta=like)
-        for part, size in zip(rows.batches.calls, sizes, strict=True)
+        da.from_delayed(batch, (size, *like.shape[1:]), meta=like)
+        for batch, size in zip(rows.batches.calls, sizes, strict=True)
     ]
     return da.concatenate(blocks, allow_unknown_chunksizes=True)
 
@@ -157,7 +174,7 @@ def map_rows(function: Callable[[Any], np.ndarray], X: Any, like: np.ndarray) ->
 
 
 def lazy(like: Callable[[Any], np.ndarray]) -> Callable[[Method], Method]:
-    """Make `estimator.method(X)` lazy where X is spread. `like(estimator)` is its result for no rows."""
+    """Make `estimator.method(X)` lazy on partitioned X. `like(estimator)` is its result for no rows."""
 
     def decorate(method: Method) -> Method:
         @wraps(method)

@@ -31,7 +31,7 @@ def _blas() -> list[Any]:
 
 
 def _set_threads(library: Any, count: int) -> None:
-    """Newer threadpoolctl obeys only the thread that called first, but any may end the last cap."""
+    """Newer threadpoolctl ignores all but the first thread to call it, so make it forget that one."""
     release = getattr(library, "clear_controlling_thread", lambda force: None)
     release(force=True)
     library.set_num_threads(count)
@@ -143,7 +143,7 @@ class Workers:
             self._pool = None
 
     def shares(self, work: float) -> int:
-        """Into how many parts `work` multiply-adds are worth dividing."""
+        """How many threads are worth using for `work` multiply-adds."""
         return int(max(1, min(self.count, work // _WORK_PER_THREAD)))
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -1,6 +1,6 @@
-"""Checks on parameters and weights that every family of estimators shares."""
+"""Checks on rows, parameters and weights that every family of estimators shares."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -13,17 +13,56 @@ def dense(matrix: Any) -> np.ndarray:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
+@np.errstate(over="ignore", invalid="ignore")
+def check_features(X: Any, formats: Sequence[str] = ("csr",)) -> Any:
+    """Finite float64 features: an array, or a sparse array in one of these `formats`."""
+    is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
+    if is_plain and np.isfinite(X.sum()):  # check_array costs more than a small fit
+        return X
+    X = check_array(X, accept_sparse=formats, dtype=np.float64, input_name="X")
+    if not sparse.issparse(X):
+        return X
+    return canonical(sparse.csr_array(X) if X.format == "csr" else sparse.csc_array(X))
+
+
+def canonical(matrix: Any) -> Any:
+    """The sparse matrix with each entry stored once. The caller's is left as it is."""
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def check_same_height(x_rows: int, y_rows: int) -> None:
+    if x_rows != y_rows:
+        raise ValueError(f"X and y have inconsistent numbers of samples: {x_rows} and {y_rows}.")
+
+
+def require_target(what: str, y: Any) -> None:
+    if y is None:  # scikit-learn's checks look for these words
+        raise ValueError(f"{what} requires y to be passed, but the target y is None.")
+
+
 def check_number(
     name: str, value: Any, low: float = -np.inf, high: float = np.inf, *, above: bool = False
 ) -> float:
     """A finite number from `low` (excluded if `above`) to `high`."""
-    if isinstance(value, Real) and np.isfinite(number := float(value)):
-        in_range = low <= number <= high and not (above and number == low)
-        if in_range:
-            return number
+    number = float(value) if isinstance(value, Real) else np.nan
+    if np.isfinite(number) and low <= number <= high and not (above and number == low):
+        return number
     lower = "" if low == -np.inf else f" {'above' if above else 'of at least'} {low:g}"
     upper = "" if high == np.inf else f" and at most {high:g}"
     raise ValueError(f"{name} must be a finite number{lower}{upper}, not {value!r}.")
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def check_penalty(name: str, value: Any, *, above: bool = False) -> float | None:
+    """A number of at least zero, or None for "auto"."""
+    name = f"{name}, unless it is 'auto',"
+    return None if is_auto(value) else check_number(name, value, 0, above=above)
 
 
 def check_count(name: str, value: Any, low: int = 1) -> int:
@@ -40,8 +79,10 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 def check_row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     """A new array with one non-negative weight per row."""
-    if sample_weight is None or isinstance(sample_weight, Real):
-        sample_weight = np.full(n_rows, 1.0 if sample_weight is None else float(sample_weight))
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(n_rows, float(sample_weight))
     weights = check_array(
         sample_weight, ensure_2d=False, dtype=np.float64, copy=True, input_name="sample_weight"
     )
@@ -73,7 +114,7 @@ def per_class(name: str, value: Any, classes: np.ndarray, default: Any = None) -
     if not isinstance(value, Mapping):
         return [value] * len(classes)
     missing = [label for label in classes.tolist() if label not in value]
-    # Extra keys alone are fine: a fold may lack a class. Beside a missing key they are a misspelling.
+    # Extra keys alone are fine: a fold may lack a class. With a missing key, they suggest a typo.
     if missing and (default is None or len(value) > len(classes) - len(missing)):
         raise ValueError(
             f"{name} has the keys {list(value)}, and none for the class {missing[0]!r}."

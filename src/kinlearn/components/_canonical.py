@@ -16,7 +16,7 @@ from kinlearn.components._sums import moments_of, working_dtype
 from kinlearn.kernels.features import LinearMap
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import ChainedMap, FeatureMap, Projection, apply_map, gradients
-from kinlearn.kernels.rows import foresee, prefetch, rows_at, sample_positions, sample_rows
+from kinlearn.kernels.rows import peek_samples, prefetch, rows_at, sample_positions, sample_rows
 
 _PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0)
 _UNTESTED_PENALTY = 0.1
@@ -48,9 +48,9 @@ class _Stage(NamedTuple):
         return float(self.correlations.sum())
 
     def signals(self) -> list[Projection]:
-        """The variates, weighted so that those that do not hold up count for nothing."""
-        trust = np.maximum(self.correlations, 1e-3)
-        weights = [view * trust for view in self.solution.weights]
+        """The variates, each weighted by its correlation on the held-out rows."""
+        strengths = np.maximum(self.correlations, 1e-3)
+        weights = [view * strengths for view in self.solution.weights]
         return projections(self.maps, weights, self.train)
 
 
@@ -62,7 +62,7 @@ def projections(
 
 
 class CanonicalSearch:
-    """One fit of two `views`. Held-out rows judge each choice, and join the others at the end."""
+    """One fit of two `views`. Held-out rows decide each choice, and then join the final fit."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class CanonicalSearch:
     ) -> None:
         self.views, self.settings, self.count, self.alpha = views, settings, count, alpha
         self.random, self.n_rows = random, views[0].shape[0]
-        # Every stage draws alike, so that stages differ by their metric and not by their luck.
+        # Every stage draws the same random numbers, so that only the metric makes stages differ.
         self.seed = int(random.integers(2**63))
         held = min(self.n_rows // 5, _MOST_HELD_OUT)
         self.held_rows = sample_positions(self.n_rows, held, random)
@@ -110,10 +110,10 @@ class CanonicalSearch:
         return self._finish(stage.maps, stage.train.merge(stage.held), stage.solution.alpha, scores)
 
     def _prefetch(self, settings: list[MapSettings], *samples: np.ndarray) -> None:
-        """These rows, and those that `_draw` will want. A wrong guess of them only costs a pass."""
+        """Fetch these rows and those that `_draw` will sample. A wrong guess only costs a pass."""
         sizes = [size for setting in settings for size in setting.sample_sizes()]
-        foreseen = foresee(self.n_rows, sizes, np.random.default_rng(self.seed))
-        prefetch(self.views, [*samples, *foreseen])
+        upcoming = peek_samples(self.n_rows, sizes, np.random.default_rng(self.seed))
+        prefetch(self.views, [*samples, *upcoming])
 
     def _finish(
         self, maps: list[FeatureMap], moments: Moments, alpha: float, scores: list[float]
@@ -127,7 +127,7 @@ class CanonicalSearch:
     ) -> CanonicalFit | None:
         """The least penalty will do if every correlation is far above what noise would reach.
 
-        A variate that rests on a few outlying rows shows by its variance on the held-out ones.
+        A variate that rests on a few outlying rows has a very different variance on held-out rows.
         """
         if self.alpha is not None:
             return self._finish(maps, train.merge(held), self.alpha, scores)
@@ -222,7 +222,7 @@ def gradient_sample(
 
 
 def _metric(signal: Projection, rows: Any, random: np.random.Generator) -> Projection:
-    """Multiplication by the root of the average gradient outer product, less its faintest part."""
+    """Multiplication by the root of the average gradient outer product, without its weakest axes."""
     slopes, sample = gradient_sample(signal, rows, random)
     wide = slopes.shape[1] > len(slopes)
     squares, vectors = np.linalg.eigh(slopes @ slopes.T if wide else slopes.T @ slopes)

@@ -1,5 +1,6 @@
 """Kernel CCA on random features."""
 
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -8,30 +9,32 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.arrays import namespace, to_numpy
-from kinlearn._base.partitioned import is_partitioned, refuse_partitioned
-from kinlearn._base.validation import check_choice, check_count
-from kinlearn.components._canonical import CanonicalSearch, gradient_sample, projections
-from kinlearn.components._estimator import FeatureTransformer, check_alpha
-from kinlearn.components._inputs import (
-    aligned,
-    apply_checked,
+from kinlearn._base.docs import documented
+from kinlearn._base.partitioned import is_partitioned, refuse_partitioned, stack
+from kinlearn._base.validation import (
+    check_choice,
+    check_count,
+    check_penalty,
     check_same_height,
-    checked,
-    header,
-    in_turn,
+    require_target,
 )
+from kinlearn.components._canonical import CanonicalSearch, gradient_sample, projections
+from kinlearn.components._estimator import FeatureTransformer
+from kinlearn.components._inputs import aligned, apply_checked, checked, header, in_turn
 from kinlearn.components._maps import FEATURES, MapSettings, generator, identity
 from kinlearn.components._solvers import Canonical, norm_matrix, solve_canonical
 from kinlearn.components._sums import moments_of
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import FeatureMap, Projection, apply_map, predictions
-from kinlearn.kernels.rows import map_batches, prefetch, rows_at, sample_positions, stack
+from kinlearn.kernels.rows import map_batches, prefetch, rows_at, sample_positions
 
 # Prediction regresses on a few variates, for which a sample of the rows is plenty.
 _PREDICTION_ROWS, _PREDICTION_ROWS_PER_VARIATE = 2000, 50
 _LEAST_NORM = 1e-9
+_two_views = partial(documented, y="array of shape (rows,) or (rows, columns)\nThe second view.")
 
 
+@dataclass(eq=False, repr=False)
 class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
     """Pairs of functions f(X), g(y) of two views of the same rows that correlate the most.
 
@@ -58,7 +61,7 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
     Attributes
     ----------
     correlations_ : array of shape (n_components,)
-        On the training rows, so they flatter: see `correlations`.
+        On the training rows, so they are too high: see `correlations`.
     held_out_scores_ : array
         The summed held-out correlation before refining, and after each round and layer that was
         kept. Empty if there were none to try.
@@ -77,37 +80,29 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
     array([1., 0.])
     """
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        n_features: int = 1000,
-        features: str = "nystroem",
-        gamma: Any = "median",
-        landmarks: Any = "random",
-        alpha: float | str = "auto",
-        refine: int = 0,
-        depth: int = 1,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.n_features = n_features
-        self.features = features
-        self.gamma = gamma
-        self.landmarks = landmarks
-        self.alpha = alpha
-        self.refine = refine
-        self.depth = depth
-        self.random_state = random_state
+    n_components: int = 2
+    _: KW_ONLY
+    n_features: int = 1000
+    features: str = "nystroem"
+    gamma: Any = "median"
+    landmarks: Any = "random"
+    alpha: float | str = "auto"
+    refine: int = 0
+    depth: int = 1
+    random_state: Any = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
 
+    @_two_views()
     def fit(self, X: Any, y: Any) -> Self:
-        """`y` is the second view, with one column or many."""
-        count, alpha = check_count("n_components", self.n_components), check_alpha(self.alpha)
+        """Find the pairs of functions of X and of y that correlate the most."""
+        count, alpha = (
+            check_count("n_components", self.n_components),
+            check_penalty("alpha", self.alpha),
+        )
         refine, depth = check_count("refine", self.refine, 0), check_count("depth", self.depth)
         check_choice("features", self.features, [*FEATURES, "linear"])
         if self.features == "linear" and (refine or depth > 1):
@@ -124,6 +119,7 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         self._sample = [rows_at(view, kept) for view in views]
         return self._store(fit.maps, fit.moments, fit.solution)
 
+    @_two_views()
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Add a batch. The first fixes the penalty and the features, refinement included."""
         if (earlier := self._moments_so_far()) is None:
@@ -135,9 +131,12 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         solution = solve_canonical(moments, norms, self.alpha_, self.x_projection_.size)
         size = min(self._sample_size(), moments.n_rows)
         fresh = int((sample_positions(moments.n_rows, size, self._random) >= earlier.n_rows).sum())
-        parts = self._sample_of(self._sample, size - fresh), self._sample_of(views, fresh)
-        self._sample = [stack(view) for view in zip(*parts, strict=True)]
+        samples = self._sample_of(self._sample, size - fresh), self._sample_of(views, fresh)
+        self._sample = [stack(view) for view in zip(*samples, strict=True)]
         return self._store(maps, moments, solution)
+
+    def _output_map(self) -> Projection:
+        return self.x_projection_
 
     def _sample_size(self) -> int:
         return max(_PREDICTION_ROWS, _PREDICTION_ROWS_PER_VARIATE * self.n_components)
@@ -158,8 +157,7 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         return self
 
     def _views(self, X: Any, y: Any, reset: bool = False) -> list[Any]:
-        if y is None:
-            raise ValueError("CCA requires y to be passed, but the target y is None.")
+        require_target("CCA", y)
         if not reset:
             check_is_fitted(self)
         X, y = aligned(X, y)
@@ -167,7 +165,7 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         if reset:
             self.y_shape_, self.y_names_ = tuple(Y.shape[1:]), _names(y)
         Y = map_batches(self._second_view(y), Y)
-        check_same_height(X, Y)
+        check_same_height(X.shape[0], Y.shape[0])
         return [X, Y]
 
     def _second_view(self, y: Any) -> Any:
@@ -180,6 +178,7 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         composed = partial(in_turn, self._second_view(y), function)
         return apply_checked(composed, y, "y", ensure_2d=False)
 
+    @_two_views("array of shape (rows, n_components), or two with `y`")
     def transform(self, X: Any, y: Any = None) -> Any:
         """The variates of X, or with `y` those of both views. In training each has variance 1."""
         check_is_fitted(self)
@@ -187,10 +186,8 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         if y is None:
             return first
         second = self._apply_to_y(partial(apply_map, self.y_projection_), y)
-        if not (
-            is_partitioned(X) or is_partitioned(y)
-        ):  # counting partitioned rows could take a pass
-            check_same_height(first, second)
+        if not (is_partitioned(X) or is_partitioned(y)):  # counting those could take a pass
+            check_same_height(first.shape[0], second.shape[0])
         return first, second
 
     def _variates(self, X: Any, y: Any) -> list[Any]:
@@ -198,18 +195,21 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         pairs = zip(sides, views, strict=True)
         return [map_batches(partial(apply_map, side), view) for side, view in pairs]
 
+    @documented("array of the shape that y had in `fit`")
     def predict(self, X: Any) -> Any:
         """The second view, by least squares on the variates of X."""
         check_is_fitted(self)
         fitted = Projection(self.x_projection_, self.y_from_x_[1:], self.y_from_x_[0])
         return self._apply(partial(predictions, fitted, not self.y_shape_), X)
 
+    @_two_views("array of shape (rows, columns of X)")
     def predict_x(self, y: Any) -> Any:
         """The first view, by least squares on the variates of `y`."""
         check_is_fitted(self)
         fitted = Projection(self.y_projection_, self.x_from_y_[1:], self.x_from_y_[0])
         return self._apply_to_y(partial(predictions, fitted, False), y)
 
+    @_two_views("array of shape (n_components,)")
     def correlations(self, X: Any, y: Any) -> np.ndarray:
         """Each pair's correlation on these rows, which should be held out. A constant scores 0."""
         variates = self._variates(X, y)
@@ -219,10 +219,12 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         varies = norms.min(axis=0) > _LEAST_NORM
         return np.divide(scatter.diagonal(count), norms.prod(0), out=np.zeros(count), where=varies)
 
+    @_two_views("float")
     def score(self, X: Any, y: Any) -> float:
         """The sum of `correlations`."""
         return float(self.correlations(X, y).sum())
 
+    @_two_views("array of shape (n_components,)", n_permutations="int")
     def permutation_test(
         self, X: Any, y: Any, n_permutations: int = 999, random_state: Any = None
     ) -> np.ndarray:
@@ -237,6 +239,7 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
             reached += np.einsum("ij,ij->j", first, shuffled) >= observed
         return reached / (count + 1)
 
+    @_two_views("two arrays of shape (columns,), each with a sum of 1", component="int, optional")
     def input_importances(
         self, X: Any, y: Any, component: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -245,21 +248,17 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         Gradients are per standard deviation of a column. This is the diagonal of the metric that
         `refine` learns. Pairs count by their correlation, or `component` picks one, from 0.
         """
-        views, trust = self._views(X, y), self.correlations_
-        if component is not None and check_count("component", component, 0) >= len(trust):
-            raise ValueError(f"component must be below {len(trust)}, not {component}.")
+        views, strengths = self._views(X, y), self.correlations_
+        if component is not None and check_count("component", component, 0) >= len(strengths):
+            raise ValueError(f"component must be below {len(strengths)}, not {component}.")
         chosen = slice(None) if component is None else [component]
         shares = []
         for side, view in zip((self.x_projection_, self.y_projection_), views, strict=True):
-            signal = Projection(side.features, (side.weights * trust)[:, chosen], np.zeros(1))
+            signal = Projection(side.features, (side.weights * strengths)[:, chosen], np.zeros(1))
             slopes, sample = gradient_sample(signal, view, np.random.default_rng(0))
             effects = np.einsum("ij,ij->j", slopes, slopes) * sample.var(axis=0, dtype=np.float64)
             shares.append(effects / (effects.sum() or 1.0))
         return shares[0], shares[1]
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.x_projection_.size
 
 
 def _pair(name: str, value: Any) -> tuple[Any, ...]:

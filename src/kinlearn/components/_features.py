@@ -1,19 +1,19 @@
 """Random features as a transformer."""
 
-from functools import partial
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.arrays import precision
-from kinlearn.components._estimator import FeatureTransformer
+from kinlearn.components._estimator import FeatureTransformer, unsupervised
 from kinlearn.components._maps import generator
 from kinlearn.kernels.features import NystroemMap
-from kinlearn.kernels.projection import apply_map
-from kinlearn.kernels.rows import specimen
+from kinlearn.kernels.projection import FeatureMap
+from kinlearn.kernels.rows import prototype
 
 
+@dataclass(eq=False, repr=False)
 class RandomFeatures(FeatureTransformer):
     """Features z with z(x)·z(y) ≈ exp(−gamma‖x − y‖²), for dense or sparse rows.
 
@@ -45,29 +45,24 @@ class RandomFeatures(FeatureTransformer):
     1.0
     """
 
-    def __init__(
-        self,
-        n_features: int = 1000,
-        *,
-        features: str = "nystroem",
-        gamma: float | str = "median",
-        landmarks: Any = "random",
-        random_state: Any = None,
-    ) -> None:
-        self.n_features = n_features
-        self.features = features
-        self.gamma = gamma
-        self.landmarks = landmarks
-        self.random_state = random_state
+    n_features: int = 1000
+    _: KW_ONLY
+    features: str = "nystroem"
+    gamma: float | str = "median"
+    landmarks: Any = "random"
+    random_state: Any = None
 
+    @unsupervised
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Choose the kernel's width, and draw the features."""
         X = self._rows(X, reset=True)
         features = self._draw(X, generator(self.random_state))
         if isinstance(features, NystroemMap):
-            features = features.whitened(1e-6 if precision(specimen(X)) == np.float32 else 1e-10)
+            features = features.whitened(1e-6 if precision(prototype(X)) == np.float32 else 1e-10)
         self.map_ = features
         return self
 
+    @unsupervised
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Fit on the first batch. Later ones are only checked, so that the features stay the same."""
         if not hasattr(self, "map_"):
@@ -75,10 +70,5 @@ class RandomFeatures(FeatureTransformer):
         self._rows(X, reset=False)
         return self
 
-    def transform(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return self._apply(partial(apply_map, self.map_), X)
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.map_.size
+    def _output_map(self) -> FeatureMap:
+        return self.map_

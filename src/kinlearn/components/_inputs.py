@@ -1,11 +1,11 @@
-"""Checking rows where they are: in memory, on a device, or part by part when they are read."""
+"""Checking rows where they are: in memory, on a device, or batch by batch as they are read."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils import check_array
 
 from kinlearn._base.arrays import all_finite, cast, detached, is_foreign, namespace, to_numpy
 from kinlearn._base.partitioned import PartitionedArray, is_partitioned, map_rows, partitioned
@@ -18,7 +18,7 @@ ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": "numeric"}
 def checked(rows: Any, input_name: str = "X", **options: Any) -> Any:
     """scikit-learn's `check_array`, which leaves the rows where they are."""
     if isinstance(rows, PartitionedArray):
-        return map_batches(part_check(input_name, **options), rows)
+        return map_batches(batch_check(input_name, **options), rows)
     options = ROWS | {"input_name": input_name} | options
     if not is_foreign(rows):
         return check_array(rows, **options)
@@ -31,13 +31,13 @@ def checked(rows: Any, input_name: str = "X", **options: Any) -> Any:
     return rows
 
 
-def part_check(input_name: str = "X", **options: Any) -> Callable[[Any], Any]:
-    """`checked` for a partition, which may have no rows."""
+def batch_check(input_name: str = "X", **options: Any) -> Callable[[Any], Any]:
+    """`checked` for a batch, which may have no rows."""
     return partial(checked, input_name=input_name, ensure_min_samples=0, **options)
 
 
 def header(rows: Any) -> Any:
-    """Something in memory that has the rows' columns."""
+    """The rows themselves or, if they are partitioned, an empty batch with their columns."""
     return partitioned(rows)[0].like if is_partitioned(rows) else rows
 
 
@@ -58,10 +58,6 @@ def _second(first: Any, second: Any) -> Any:
     return second
 
 
-def check_same_height(X: Any, y: Any) -> None:
-    check_consistent_length(range(X.shape[0]), range(y.shape[0]))
-
-
 def lazily(function: Callable[[Any], Any], rows: Any, check: Callable[[Any], Any]) -> Any:
     """`function` of each checked batch. A Dask collection gives a Dask array."""
     return map_rows(partial(in_turn, check, function), rows, function(check(header(rows))))
@@ -74,5 +70,5 @@ def in_turn(first: Callable[[Any], Any], second: Callable[[Any], Any], rows: Any
 def apply_checked(function: Callable[[Any], Any], rows: Any, name: str, **options: Any) -> Any:
     """`function` of rows that have no recorded columns to compare with."""
     if is_partitioned(rows):
-        return lazily(function, rows, part_check(name, **options))
+        return lazily(function, rows, batch_check(name, **options))
     return function(checked(rows, name, **options))

@@ -17,7 +17,14 @@ from kinlearn.kernels.features import FourierMap, LinearMap, NystroemMap
 from kinlearn.kernels.functions import Kernel
 from kinlearn.kernels.moments import BLOCK_ROWS
 from kinlearn.kernels.projection import FeatureMap
-from kinlearn.kernels.rows import Sampled, block_of, foresee, prefetch, reduce_parts, sample_rows
+from kinlearn.kernels.rows import (
+    Sampled,
+    block_of,
+    peek_samples,
+    prefetch,
+    reduce_batches,
+    sample_rows,
+)
 from kinlearn.kernels.width import MEDIAN_ROWS, median_gamma
 
 FEATURES = ("nystroem", "fourier", "fastfood")
@@ -39,7 +46,7 @@ class MapSettings(NamedTuple):
     landmarks: Any
 
     def sample_sizes(self) -> list[int]:
-        """Of the samples that `draw` takes, in order, so that one pass can fetch them beforehand."""
+        """The sizes of the samples that `draw` takes, in order, so that one pass can fetch them."""
         if self.features == "linear":
             return []
         sizes = [MEDIAN_ROWS] if isinstance(self.gamma, str) else []
@@ -56,7 +63,7 @@ class MapSettings(NamedTuple):
         if self.features == "linear":
             return _rescaling(rows), 0.0
         if isinstance(rows, Sampled):
-            prefetch([rows], foresee(rows.shape[0], self.sample_sizes(), random))
+            prefetch([rows], peek_samples(rows.shape[0], self.sample_sizes(), random))
         if isinstance(self.gamma, str):
             check_choice("gamma, unless it is a number,", self.gamma, ["median"])
             gamma = median_gamma(rows, random)
@@ -103,10 +110,10 @@ def _distinct(rows: Any) -> Any:
 
 
 def _rescaling(rows: Any) -> LinearMap:
-    """Columns get a range of 1. At a variance of 1, a penalty could not tame a rarely used one."""
+    """Scale columns to a range of 1. Unit variance would let a rare indicator escape the penalty."""
     width = rows.shape[1]
     require_memory(3.0 * width**2, f"A linear view of {width:,} columns", "use random features")
-    low, high = reduce_parts(_extremes, _outer_extremes, [rows])
+    low, high = reduce_batches(_extremes, _outer_extremes, [rows])
     return LinearMap(low, np.where(high > low, high - low, 1.0))
 
 

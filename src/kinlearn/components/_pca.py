@@ -1,13 +1,15 @@
 """Kernel PCA on random features, and the autoencoder built on it."""
 
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from kinlearn._base.validation import check_count
-from kinlearn.components._estimator import FeatureTransformer, centred_projection, check_alpha
+from kinlearn._base.docs import documented
+from kinlearn._base.validation import check_count, check_penalty
+from kinlearn.components._estimator import FeatureTransformer, centred_projection, unsupervised
 from kinlearn.components._inputs import apply_checked
 from kinlearn.components._maps import MapSettings, generator, identity
 from kinlearn.components._solvers import norm_matrix, top_eigenpairs
@@ -19,23 +21,14 @@ from kinlearn.kernels.rows import map_batches
 
 
 class _PrincipalComponents(FeatureTransformer):
-    n_components: int
-
     def _solve(self, features: FeatureMap, moments: Moments) -> None:
         norm = norm_matrix(features, moments.epsilon)
         values, weights = top_eigenpairs(moments.scatter, self.n_components, norm)
         self.projection_ = centred_projection(features, weights, moments.mean)
         self.explained_variance_ = values / max(moments.n_rows - 1, 1)
 
-    def transform(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return self._apply(partial(apply_map, self.projection_), X)
 
-    @property
-    def _n_features_out(self) -> int:
-        return self.projection_.size
-
-
+@dataclass(eq=False, repr=False)
 class RandomizedKernelPCA(_PrincipalComponents):
     """Kernel PCA in one pass: the directions of most variance in random features.
 
@@ -64,26 +57,20 @@ class RandomizedKernelPCA(_PrincipalComponents):
     True
     """
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        n_features: int = 1000,
-        features: str = "nystroem",
-        gamma: float | str = "median",
-        landmarks: Any = "random",
-        random_state: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.n_features = n_features
-        self.features = features
-        self.gamma = gamma
-        self.landmarks = landmarks
-        self.random_state = random_state
+    n_components: int = 2
+    _: KW_ONLY
+    n_features: int = 1000
+    features: str = "nystroem"
+    gamma: float | str = "median"
+    landmarks: Any = "random"
+    random_state: Any = None
 
+    @unsupervised
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Draw the features, and find their principal components."""
         return self._add(X, None)
 
+    @unsupervised
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch. The first fixes the width and the landmarks, so it should be typical."""
         return self._add(X, self._moments_so_far())
@@ -91,17 +78,13 @@ class RandomizedKernelPCA(_PrincipalComponents):
     def _add(self, X: Any, earlier: Moments | None) -> Self:
         check_count("n_components", self.n_components)
         X = self._rows(X, reset=earlier is None)
-        if earlier is None:
-            features = self._draw(X, generator(self.random_state))
-            moments = moments_of([features], [X])
-        else:
-            features = self.projection_.features
-            moments = earlier.merge(moments_of([features], [X]))
+        features, moments = self._accumulate(earlier, X)
         self._solve(features, moments)
         self._keep(moments)
         return self
 
 
+@dataclass(eq=False, repr=False)
 class RandomizedAutoencoder(_PrincipalComponents):
     """Encode by `RandomizedKernelPCA`, and decode by `RandomFeatureRidge` from codes to inputs.
 
@@ -130,39 +113,31 @@ class RandomizedAutoencoder(_PrincipalComponents):
     True
     """
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        n_features: int = 1000,
-        features: str = "nystroem",
-        gamma: float | str = "median",
-        landmarks: Any = "random",
-        alpha: float | str = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.n_features = n_features
-        self.features = features
-        self.gamma = gamma
-        self.landmarks = landmarks
-        self.alpha = alpha
-        self.random_state = random_state
+    n_components: int = 2
+    _: KW_ONLY
+    n_features: int = 1000
+    features: str = "nystroem"
+    gamma: float | str = "median"
+    landmarks: Any = "random"
+    alpha: float | str = "auto"
+    random_state: Any = None
 
+    @unsupervised
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the encoder, and then the decoder on its codes."""
         check_count("n_components", self.n_components)
-        alpha, random = check_alpha(self.alpha), generator(self.random_state)
+        alpha, random = check_penalty("alpha", self.alpha), generator(self.random_state)
         X = self._rows(X, reset=True)
         features = self._draw(X, random)
         self._solve(features, moments_of([features], [X]))
         codes = map_batches(partial(apply_map, self.projection_), X)
-        decoding, _ = MapSettings(self.features, self.n_features, "median", "random").draw(
-            codes, random
-        )
+        settings = MapSettings(self.features, self.n_features, "median", "random")
+        decoding, _ = settings.draw(codes, random)
         moments = moments_of([decoding, identity(X.shape[1])], [codes, X], np.float64)
         self.decoder_, _ = ridge_projection(decoding, moments, alpha)
         return self
 
+    @documented("array of shape (rows, columns)", X="array of shape (rows, n_components)")
     def inverse_transform(self, X: Any) -> Any:
         """The rows that the codes `X` stand for."""
         check_is_fitted(self)

@@ -1,5 +1,6 @@
 """Learning from columns that exist only at training time."""
 
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
@@ -9,13 +10,15 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.arrays import take
+from kinlearn._base.docs import documented
 from kinlearn.components._cca import RandomizedKernelCCA
-from kinlearn.components._estimator import FeatureTransformer
+from kinlearn.components._estimator import FeatureTransformer, unsupervised
 from kinlearn.components._inputs import apply_checked, checked, header
 from kinlearn.kernels.projection import Projection, apply_map
 from kinlearn.kernels.rows import map_batches
 
 
+@dataclass(eq=False, repr=False)
 class PrivilegedFeatures(FeatureTransformer):
     """The functions of the ordinary columns that correlate most with the privileged ones.
 
@@ -45,30 +48,20 @@ class PrivilegedFeatures(FeatureTransformer):
     (1, 3)
     """
 
-    def __init__(
-        self,
-        privileged_columns: Any = -1,
-        *,
-        n_components: int = 10,
-        n_features: int = 1000,
-        features: str = "nystroem",
-        gamma: Any = "median",
-        landmarks: Any = "random",
-        alpha: float | str = "auto",
-        refine: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.privileged_columns = privileged_columns
-        self.n_components = n_components
-        self.n_features = n_features
-        self.features = features
-        self.gamma = gamma
-        self.landmarks = landmarks
-        self.alpha = alpha
-        self.refine = refine
-        self.random_state = random_state
+    privileged_columns: Any = -1
+    _: KW_ONLY
+    n_components: int = 10
+    n_features: int = 1000
+    features: str = "nystroem"
+    gamma: Any = "median"
+    landmarks: Any = "random"
+    alpha: float | str = "auto"
+    refine: int = 0
+    random_state: Any = None
 
+    @unsupervised
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit a CCA of the ordinary columns against the privileged ones."""
         X = self._rows(X, reset=True, ensure_min_features=2)
         privileged = np.zeros(X.shape[1], bool)
         for column in np.ravel(np.array(self.privileged_columns, dtype=object)):
@@ -92,7 +85,9 @@ class PrivilegedFeatures(FeatureTransformer):
             return int(column)
         raise ValueError(f"privileged_columns has {column!r}, which is not a column of X.")
 
+    @documented("array of shape (rows, n_components)")
     def transform(self, X: Any) -> Any:
+        """The variates of the ordinary columns. A data frame may lack the privileged ones."""
         check_is_fitted(self)
         frame = nw.from_native(header(X), eager_only=True, pass_through=True)
         names = getattr(self, "feature_names_in_", None)
@@ -101,10 +96,6 @@ class PrivilegedFeatures(FeatureTransformer):
             return apply_checked(partial(apply_map, self.projection_), X, "X")
         project = partial(_of_columns, self.projection_, ~self.privileged_)
         return self._apply(project, X, ensure_all_finite=False)
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.projection_.size
 
 
 def _columns(mask: np.ndarray, rows: Any) -> Any:

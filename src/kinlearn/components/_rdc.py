@@ -73,8 +73,24 @@ def rdc(
     side's ranks, with frequencies of standard deviation `scale` over the side's columns. Ties share
     a rank. Independent data scores about 0.2 at 1,000 rows, so read it with the p-value. That comes
     from Johnstone's law for the largest root, or from shuffling when few rows or rare values make
-    that law unsafe. `n_permutations` asks for that many shuffles in any case.
+    that law unsafe.
 
+    Parameters
+    ----------
+    x, y : arrays of shape (rows,) or (rows, columns)
+    n_features : int
+    scale : float
+    n_permutations : int, optional
+        Find the p-value from this many shuffles in any case.
+    random_state : int, RandomState, Generator or None
+
+    Returns
+    -------
+    Dependence
+        Its `statistic` and `pvalue`.
+
+    Examples
+    --------
     >>> x = np.linspace(-1, 1, 500)
     >>> result = rdc(x, np.cos(6 * x), random_state=0)
     >>> round(result.statistic, 2), result.pvalue <= 0.001
@@ -103,6 +119,19 @@ def rdc_matrix(
 
     A constant column scores 0 with every column. The p-values are not adjusted for their number.
 
+    Parameters
+    ----------
+    X : array of shape (rows, columns)
+    n_features, scale, n_permutations, random_state
+        As in `rdc`.
+
+    Returns
+    -------
+    Dependence
+        Its `statistic` and `pvalue` have shape (columns, columns).
+
+    Examples
+    --------
     >>> X = np.random.default_rng(0).normal(size=(500, 3))
     >>> X[:, 2] = X[:, 0] ** 2
     >>> (rdc_matrix(X, random_state=0).statistic[0] > 0.9).tolist()
@@ -142,18 +171,18 @@ def _all_pairs(
         shuffle(pairs, shuffles, shuffles + 1)
     else:
         small = [(i, j) for i, j in pairs if pvalue[i, j] < _WORTH_SHUFFLING]
-        doubtful = [(i, j) for i, j in small if _is_irregular(bases[i], bases[j])]
-        if doubtful:
-            # No shuffle is needed where the case is clear even without the three weightiest rows.
+        irregular = [(i, j) for i, j in small if _is_irregular(bases[i], bases[j])]
+        if irregular:
+            # No shuffle is needed where the case is clear even without the three most influential rows.
             roots = np.sqrt([basis.leverage for basis in bases])
             rest = np.maximum(statistic - 3 * np.outer(roots, roots), 0)
             cautious = _largest_root_tail(rest**2, ranks, n_rows)
-            for i, j in doubtful:
+            for i, j in irregular:
                 pvalue[i, j] = pvalue[j, i] = cautious[i, j]
-            doubtful = [pair for pair in doubtful if cautious[pair] > _CLEAR]
-        shuffle(doubtful, _FIRST_SHUFFLES, _ENOUGH_REACHED)
+            irregular = [pair for pair in irregular if cautious[pair] > _CLEAR]
+        shuffle(irregular, _FIRST_SHUFFLES, _ENOUGH_REACHED)
         # The smallest p-values must be fine enough to survive an adjustment for all the pairs.
-        smallest = [pair for pair in doubtful if pvalue[pair] < 0.01]
+        smallest = [pair for pair in irregular if pvalue[pair] < 0.01]
         finer = max(999, 100 * len(pairs)) // max(len(smallest), 1)
         shuffle(smallest if finer > _FIRST_SHUFFLES else [], finer, _ENOUGH_REACHED)
     np.fill_diagonal(statistic, ranks > 0)

@@ -20,7 +20,7 @@ _FREEDOM_COST = 1.1
 
 
 def norm_matrix(features: FeatureMap, epsilon: float = 0.0) -> np.ndarray:
-    """Its diagonal is raised until rounding of size `epsilon` cannot pass for a direction."""
+    """The matrix of the weights' norm, with a ridge that outweighs rounding errors of `epsilon`."""
     if isinstance(features, ChainedMap):
         return norm_matrix(features.second, epsilon)
     if not isinstance(features, NystroemMap):
@@ -47,7 +47,7 @@ def top_eigenpairs(
 
 
 def _signs(vectors: np.ndarray) -> np.ndarray:
-    """Of each column's first large entry: the largest alone is often tied with its opposite."""
+    """The sign of each column's first large entry. The very largest often ties with its negative."""
     sizes = np.abs(vectors)
     first = (sizes >= 0.9 * sizes.max(axis=0)).argmax(axis=0)
     return np.where(vectors[first, np.arange(vectors.shape[1])] < 0, -1.0, 1.0)

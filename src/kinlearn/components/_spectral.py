@@ -1,7 +1,7 @@
 """Spectral clustering on random features."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -13,28 +13,23 @@ from sklearn.metrics import pairwise_distances_argmin
 from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.arrays import beside, cast, namespace, supported, to_numpy
-from kinlearn._base.partitioned import PartitionedArray, is_partitioned
+from kinlearn._base.docs import documented
+from kinlearn._base.partitioned import PartitionedArray, gather, is_partitioned
 from kinlearn._base.validation import check_count
-from kinlearn.components._estimator import FeatureTransformer
+from kinlearn.components._estimator import FeatureTransformer, unsupervised
 from kinlearn.components._maps import generator
 from kinlearn.components._solvers import norm_matrix, top_eigenpairs
 from kinlearn.components._sums import moments_of, working_dtype
 from kinlearn.kernels.moments import accumulator, column_sums, row_blocks
 from kinlearn.kernels.projection import FeatureMap, Projection, apply_map, placed
-from kinlearn.kernels.rows import (
-    block_of,
-    gather,
-    reduce_parts,
-    sample_positions,
-    sample_rows,
-    specimen,
-)
+from kinlearn.kernels.rows import block_of, prototype, reduce_batches, sample_positions, sample_rows
 
 # An isolated row is a component of the graph, and would take a cluster. A floor on degrees stops it.
 _LEAST_DEGREE_SHARE = 0.05
 _START_ROWS_PER_CLUSTER, KMEANS_ROWS = 200, 100_000
 
 
+@dataclass(eq=False, repr=False)
 class RandomizedSpectralClustering(ClusterMixin, FeatureTransformer):
     """Ng, Jordan and Weiss's spectral clustering, with the affinities ZZᵀ of random features Z.
 
@@ -66,26 +61,18 @@ class RandomizedSpectralClustering(ClusterMixin, FeatureTransformer):
     2
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        n_features: int = 1000,
-        features: str = "nystroem",
-        gamma: float | str = "median",
-        landmarks: Any = "random",
-        n_init: int = 10,
-        random_state: Any = None,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.n_features = n_features
-        self.features = features
-        self.gamma = gamma
-        self.landmarks = landmarks
-        self.n_init = n_init
-        self.random_state = random_state
+    n_clusters: int = 8
+    _: KW_ONLY
+    n_features: int = 1000
+    features: str = "nystroem"
+    gamma: float | str = "median"
+    landmarks: Any = "random"
+    n_init: int = 10
+    random_state: Any = None
 
+    @unsupervised
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Embed the rows, and cluster them."""
         clusters = check_count("n_clusters", self.n_clusters)
         check_count("n_init", self.n_init)
         X, random = self._rows(X, reset=True), generator(self.random_state)
@@ -105,22 +92,23 @@ class RandomizedSpectralClustering(ClusterMixin, FeatureTransformer):
         self.labels_ = _nearest(self.cluster_centers_, embedding)
         return self
 
+    @documented("array of shape (rows,)", y="None\nIt is ignored.")
     def fit_predict(self, X: Any, y: Any = None) -> Any:
+        """Fit, and give each row's cluster."""
         self.fit(X)
         return self.predict(X) if is_partitioned(X) else self.labels_
 
+    @documented("array of shape (rows, n_clusters)")
     def transform(self, X: Any) -> Any:
         """The embedding. A row far from all the training rows may be at the origin."""
         check_is_fitted(self)
         return self._apply(partial(_embedding, self.projection_), X)
 
+    @documented("array of shape (rows,)")
     def predict(self, X: Any) -> Any:
+        """The cluster whose centre is nearest to each row's embedding."""
         check_is_fitted(self)
         return self._apply(partial(_clusters, self.projection_, self.cluster_centers_), X)
-
-    @property
-    def _n_features_out(self) -> int:
-        return self.projection_.size
 
 
 def _embedding(projection: Projection, rows: Any) -> Any:
@@ -181,9 +169,9 @@ class _OverRootDegree:
 
 def _spectral_projection(features: FeatureMap, X: Any, count: int) -> Projection:
     n_rows = X.shape[0]
-    dtype = supported(working_dtype(n_rows, features.size), specimen(X))
+    dtype = supported(working_dtype(n_rows, features.size), prototype(X))
     norm = norm_matrix(features, float(np.finfo(dtype).eps))
-    total = reduce_parts(partial(_feature_sums, features, dtype), operator.add, [X])
+    total = reduce_batches(partial(_feature_sums, features, dtype), operator.add, [X])
     if not np.isfinite(total).all():
         raise ValueError("The features overflow: scale the columns, or lower gamma.")
     to_degree = linalg.cho_solve(linalg.cho_factor(norm), total)

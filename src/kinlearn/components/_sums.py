@@ -2,7 +2,7 @@
 
 CCA magnifies the rounding of float32 products a thousandfold. So every fit multiplies the very same
 blocks: they start at multiples of `BLOCK_ROWS` in the whole data, and have one shift. The rows of a
-block that a partition's edge cuts are carried along until a merge completes it.
+block that a batch's edge cuts are carried along until a merge completes it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,9 +13,10 @@ import numpy as np
 
 from kinlearn._base.arrays import beside, take
 from kinlearn._base.memory import require_memory
+from kinlearn._base.partitioned import stack
 from kinlearn.kernels.moments import BLOCK_ROWS, Moments, row_blocks
 from kinlearn.kernels.projection import FeatureMap, placed
-from kinlearn.kernels.rows import block_of, first_rows, reduce_parts, stack
+from kinlearn.kernels.rows import block_of, first_rows, reduce_batches
 
 # Below this many multiply-adds, float32 would save no time worth its rounding.
 _SMALL_WORK = 2**28
@@ -45,24 +46,24 @@ def moments_of(
             shifts = [features.values(rows, dtype).mean(axis=0) for features, rows in pairs]
         left_out = np.empty(0, np.int64) if skip is None else skip
         summation = _Summation(maps, n_rows, dtype, shifts, left_out)
-        moments = reduce_parts(summation.moments, summation.merge, views).moments
+        moments = reduce_batches(summation.moments, summation.merge, views).moments
     if not np.isfinite(moments.scatter.diagonal()).all():
         raise ValueError("The features overflow: scale the columns, or lower gamma.")
     return moments
 
 
-class _Scrap(NamedTuple):
+class _Remainder(NamedTuple):
     """Each view's rows from `start` on, which are less than a block."""
 
     start: int
     views: list[Any]
 
 
-class _Stretch(NamedTuple):
+class _PartialSum(NamedTuple):
     """Consecutive rows: the moments of the whole blocks, if any, and what is left at the ends."""
 
     moments: Moments | None
-    scraps: list[_Scrap]
+    remainders: list[_Remainder]
 
 
 class _Summation(NamedTuple):
@@ -72,47 +73,47 @@ class _Summation(NamedTuple):
     shifts: list[np.ndarray] | None
     skip: np.ndarray
 
-    def moments(self, *views_and_start: Any) -> _Stretch:
+    def moments(self, *views_and_start: Any) -> _PartialSum:
         *views, start = views_and_start
         height = views[0].shape[0]
         first = min(-start % BLOCK_ROWS, height)
         last = height if start + height == self.n_rows else height - (height - first) % BLOCK_ROWS
-        scraps = [
-            _Scrap(start + low, [take(view, np.arange(low, high)) for view in views])
+        remainders = [
+            _Remainder(start + low, [take(view, np.arange(low, high)) for view in views])
             for low, high in ((0, first), (last, height))
             if low < high
         ]
         skipped = self.skip - start
         if len(_within(skipped, slice(first, last))) == last - first:
-            return _Stretch(None, scraps)
+            return _PartialSum(None, remainders)
         with np.errstate(over="ignore", invalid="ignore"):
             np.setbufsize(256)  # or NumPy copies each row through its buffer; errstate restores it
             blocks = self._features(views, row_blocks(last, first), skipped)
-            return _Stretch(Moments.of(blocks, self.dtype, True, self.shifts), scraps)
+            return _PartialSum(Moments.of(blocks, self.dtype, True, self.shifts), remainders)
 
     def _features(
         self, views: list[Any], blocks: Iterator[slice], skipped: np.ndarray
     ) -> Iterator[list[Any]]:
         maps = [placed(*pair) for pair in zip(self.maps, views, strict=True)]
         for block in blocks:
-            parts = [block_of(view, block) for view in views]
+            arrays = [block_of(view, block) for view in views]
             if len(left_out := _within(skipped, block)):
-                kept = np.delete(np.arange(parts[0].shape[0]), left_out)
-                parts = [take(part, kept) for part in parts]
-            if parts[0].shape[0]:
-                pairs = zip(maps, parts, strict=True)
-                yield [beside(each.values(part, self.dtype), views[0]) for each, part in pairs]
+                kept = np.delete(np.arange(arrays[0].shape[0]), left_out)
+                arrays = [take(array, kept) for array in arrays]
+            if arrays[0].shape[0]:
+                pairs = zip(maps, arrays, strict=True)
+                yield [beside(each.values(array, self.dtype), views[0]) for each, array in pairs]
 
-    def merge(self, left: _Stretch, right: _Stretch) -> _Stretch:
-        stretches = [left, right]
-        if right.scraps and right.scraps[0].start % BLOCK_ROWS:
-            (*before, tail), (head, *after) = left.scraps, right.scraps
+    def merge(self, left: _PartialSum, right: _PartialSum) -> _PartialSum:
+        sums = [left, right]
+        if right.remainders and right.remainders[0].start % BLOCK_ROWS:
+            (*before, tail), (head, *after) = left.remainders, right.remainders
             views = map(stack, zip(tail.views, head.views, strict=True))
             joint = self.moments(*views, tail.start)
-            stretches = [left._replace(scraps=before), joint, right._replace(scraps=after)]
-        known = [stretch.moments for stretch in stretches if stretch.moments is not None]
-        scraps = [scrap for stretch in stretches for scrap in stretch.scraps]
-        return _Stretch(reduce(Moments.merge, known) if known else None, scraps)
+            sums = [left._replace(remainders=before), joint, right._replace(remainders=after)]
+        known = [each.moments for each in sums if each.moments is not None]
+        remainders = [remainder for each in sums for remainder in each.remainders]
+        return _PartialSum(reduce(Moments.merge, known) if known else None, remainders)
 
 
 def _within(positions: np.ndarray, block: slice) -> np.ndarray:

@@ -1,8 +1,9 @@
 """Ridge regression and discriminant analysis on random features.
 
-Both work in float64: a good fit leans on directions too faint for float32 moments.
+Both work in float64: a good fit uses directions whose variance float32 moments would lose.
 """
 
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -15,22 +16,18 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kinlearn._base.arrays import beside, is_foreign, to_numpy
+from kinlearn._base.docs import documented
 from kinlearn._base.partitioned import is_partitioned, refuse_partitioned
-from kinlearn._base.validation import check_count
-from kinlearn.components._estimator import (
-    FeatureEstimator,
-    FeatureTransformer,
-    centred_projection,
-    check_alpha,
-)
-from kinlearn.components._inputs import ROWS, aligned, check_same_height
-from kinlearn.components._maps import generator, identity
+from kinlearn._base.validation import check_count, check_penalty, check_same_height
+from kinlearn.components._estimator import FeatureEstimator, FeatureTransformer, centred_projection
+from kinlearn.components._inputs import ROWS, aligned
+from kinlearn.components._maps import identity
 from kinlearn.components._solvers import norm_matrix, solve_ridge, top_eigenpairs
-from kinlearn.components._sums import moments_of
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import FeatureMap, Projection, apply_map, predictions
-from kinlearn.kernels.rows import map_batches, reduce_parts
+from kinlearn.kernels.rows import map_batches, reduce_batches
 
+_TARGETS = "array of shape (rows,) or (rows, targets)"
 _SCORE_ADVICE = "score a sample in memory, or compare the lazy predictions with y"
 
 
@@ -43,7 +40,7 @@ def _rows_and_targets(
         return validate_data(estimator, X, to_numpy(y), reset=reset, **options)
     X, y = aligned(X, to_numpy(y))
     X, y = estimator._rows(X, reset), map_batches(partial(_checked_targets, numbers), y)
-    check_same_height(X, y)
+    check_same_height(X.shape[0], y.shape[0])
     return X, y
 
 
@@ -82,6 +79,7 @@ def ridge_projection(
     return projection, alphas
 
 
+@dataclass(eq=False, repr=False)
 class RandomFeatureRidge(MultiOutputMixin, RegressorMixin, FeatureEstimator):
     """Kernel ridge regression in one pass: minimise Σ(y − f(x) − b)² + alpha‖f‖².
 
@@ -108,53 +106,46 @@ class RandomFeatureRidge(MultiOutputMixin, RegressorMixin, FeatureEstimator):
     1.0
     """
 
-    def __init__(
-        self,
-        alpha: float | str = "auto",
-        *,
-        n_features: int = 1000,
-        features: str = "nystroem",
-        gamma: float | str = "median",
-        landmarks: Any = "random",
-        random_state: Any = None,
-    ) -> None:
-        self.alpha = alpha
-        self.n_features = n_features
-        self.features = features
-        self.gamma = gamma
-        self.landmarks = landmarks
-        self.random_state = random_state
+    alpha: float | str = "auto"
+    _: KW_ONLY
+    n_features: int = 1000
+    features: str = "nystroem"
+    gamma: float | str = "median"
+    landmarks: Any = "random"
+    random_state: Any = None
 
+    @documented(y=_TARGETS)
     def fit(self, X: Any, y: Any) -> Self:
+        """Draw the features, and regress y on them."""
         return self._add(X, y, None)
 
+    @documented(y=_TARGETS)
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Add a batch. The first fixes the width and the landmarks, so it should be typical."""
         return self._add(X, y, self._moments_so_far())
 
     def _add(self, X: Any, y: Any, earlier: Moments | None) -> Self:
-        alpha, first = check_alpha(self.alpha), earlier is None
+        alpha, first = check_penalty("alpha", self.alpha), earlier is None
         X, y = _rows_and_targets(self, X, y, first, numbers=True)
         targets = map_batches(_as_columns, y)
         if not first and targets.shape[1] != self.projection_.size:
             raise ValueError(
                 f"y has {targets.shape[1]} columns, and earlier batches had {self.projection_.size}."
             )
-        features = (
-            self._draw(X, generator(self.random_state)) if first else self.projection_.features
-        )
-        moments = moments_of([features, identity(targets.shape[1])], [X, targets], np.float64)
-        moments = moments if earlier is None else earlier.merge(moments)
+        features, moments = self._accumulate(earlier, X, identity(targets.shape[1]), targets)
         self.projection_: Projection
         self.projection_, alphas = ridge_projection(features, moments, alpha)
         self.alpha_ = float(alphas[0]) if len(y.shape) == 1 else alphas
         self._keep(moments)
         return self
 
+    @documented(_TARGETS)
     def predict(self, X: Any) -> Any:
+        """Each row's predicted targets, in the shape that y had."""
         check_is_fitted(self)
         return self._apply(partial(predictions, self.projection_, not np.ndim(self.alpha_)), X)
 
+    @documented("float", y=_TARGETS)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions."""
         refuse_partitioned("score", _SCORE_ADVICE, X, y, sample_weight)
@@ -162,6 +153,7 @@ class RandomFeatureRidge(MultiOutputMixin, RegressorMixin, FeatureEstimator):
         return r2_score(to_numpy(y), predicted, sample_weight=to_numpy(sample_weight))
 
 
+@dataclass(eq=False, repr=False)
 class RandomizedKernelLDA(ClassifierMixin, FeatureTransformer):
     """Kernel discriminant analysis in one pass: CCA of random features with the one-hot classes.
 
@@ -194,28 +186,21 @@ class RandomizedKernelLDA(ClassifierMixin, FeatureTransformer):
     1.0
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        n_features: int = 1000,
-        features: str = "nystroem",
-        gamma: float | str = "median",
-        landmarks: Any = "random",
-        alpha: float | str = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.n_features = n_features
-        self.features = features
-        self.gamma = gamma
-        self.landmarks = landmarks
-        self.alpha = alpha
-        self.random_state = random_state
+    n_components: int | None = None
+    _: KW_ONLY
+    n_features: int = 1000
+    features: str = "nystroem"
+    gamma: float | str = "median"
+    landmarks: Any = "random"
+    alpha: float | str = "auto"
+    random_state: Any = None
 
+    @documented()
     def fit(self, X: Any, y: Any) -> Self:
+        """Draw the features, and find the directions that separate the classes."""
         return self._add(X, y, None, None)
 
+    @documented()
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Add a batch. The first fixes the width, the landmarks and the `classes` (default: its own)."""
         earlier = self._moments_so_far()
@@ -226,11 +211,11 @@ class RandomizedKernelLDA(ClassifierMixin, FeatureTransformer):
         return self._add(X, y, earlier, self.classes_)
 
     def _add(self, X: Any, y: Any, earlier: Moments | None, classes: Any) -> Self:
-        alpha, first = check_alpha(self.alpha), earlier is None
+        alpha, first = check_penalty("alpha", self.alpha), earlier is None
         if self.n_components is not None:
             check_count("n_components", self.n_components)
         X, y = _rows_and_targets(self, X, y, first, numbers=False)
-        labels = reduce_parts(_distinct_labels, np.union1d, [y])
+        labels = reduce_batches(_distinct_labels, np.union1d, [y])
         classes = labels if classes is None else np.unique(to_numpy(classes))
         if len(classes) < 2:
             raise ValueError("y has only one class, and discriminant analysis needs two.")
@@ -239,11 +224,7 @@ class RandomizedKernelLDA(ClassifierMixin, FeatureTransformer):
                 f"y has the label {unknown.tolist()[0]!r}: name every class in the first call to "
                 "partial_fit."
             )
-        features = (
-            self._draw(X, generator(self.random_state)) if first else self.projection_.features
-        )
-        moments = moments_of([features, _Indicators(classes)], [X, y], np.float64)
-        moments = moments if earlier is None else earlier.merge(moments)
+        features, moments = self._accumulate(earlier, X, _Indicators(classes), y)
         self.classes_ = classes
         self._solve(features, moments, alpha)
         self._keep(moments)
@@ -267,11 +248,9 @@ class RandomizedKernelLDA(ClassifierMixin, FeatureTransformer):
         self.priors_, self.correlations_ = counts / n_rows, np.sqrt(squares)
         self.alpha_ = float(alphas[0])
 
-    def transform(self, X: Any) -> Any:
-        check_is_fitted(self)
-        whole, kept = self.projection_, slice(self._n_features_out)
-        leading = Projection(whole.features, whole.weights[:, kept], whole.offset[kept])
-        return self._apply(partial(apply_map, leading), X)
+    def _output_map(self) -> Projection:
+        whole, kept = self.projection_, slice(self.n_components)
+        return Projection(whole.features, whole.weights[:, kept], whole.offset[kept])
 
     def _discriminant(self) -> "_Discriminant":
         check_is_fitted(self)
@@ -280,23 +259,26 @@ class RandomizedKernelLDA(ClassifierMixin, FeatureTransformer):
         products = Projection(self.projection_, self.centroids_.T, np.zeros(len(offsets)))
         return _Discriminant(products, offsets, self.classes_)
 
+    @documented("array of shape (rows,) for two classes, or (rows, classes) for more")
     def decision_function(self, X: Any) -> Any:
+        """Each class's log probability up to a constant or, for two, the log odds of the second."""
         return self._apply(self._discriminant().decisions, X)
 
+    @documented("array of shape (rows, classes)")
     def predict_proba(self, X: Any) -> Any:
+        """Each class's probability, in the order of `classes_`."""
         return self._apply(self._discriminant().probabilities, X)
 
+    @documented("array of shape (rows,)")
     def predict(self, X: Any) -> Any:
+        """Each row's most probable class."""
         return self._apply(self._discriminant().labels, X)
 
+    @documented("float")
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of right predictions."""
         refuse_partitioned("score", _SCORE_ADVICE, X, y, sample_weight)
         return super().score(X, to_numpy(y), to_numpy(sample_weight))
-
-    @property
-    def _n_features_out(self) -> int:
-        return min(self.n_components or self.projection_.size, self.projection_.size)
 
 
 class _Discriminant(NamedTuple):

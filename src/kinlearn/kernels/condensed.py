@@ -1,6 +1,6 @@
 """Any number of rows as a few weighted ones, on which every least squares problem is the same.
 
-A group of rows has a weight, a mean and a scatter matrix, and these add up over partitions. If the
+A group of rows has a weight, a mean and a scatter matrix, and these add up over batches. If the
 scatter is RᵀR with k rows in R, then the 2k rows mean ± √(k/weight)·R_j, sharing the weight
 equally, have them too. (These are the sigma points of Julier and Uhlmann's unscented transform.)
 """

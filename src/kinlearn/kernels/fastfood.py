@@ -12,7 +12,7 @@ from kinlearn.kernels.features import centred, cosines
 
 # Rows are transformed this many at a time, side by side, so every step is a vector operation.
 _LANES = 16
-_CHUNK_CELLS = 2**20
+_BLOCK_CELLS = 2**20
 
 
 @dataclass(eq=False, repr=False)
@@ -69,11 +69,11 @@ class FastfoodMap:
         order = np.array(self.order, np.uint32, order="C")
         angles = np.empty((rows.shape[0], self.size), dtype)
         first, second = np.empty((2, padded * _LANES), dtype)
-        step = _LANES * max(1, _CHUNK_CELLS // (padded * _LANES))
+        step = _LANES * max(1, _BLOCK_CELLS // (padded * _LANES))
         for start in range(0, len(angles), step):
-            chunk = centred(dense(rows[start : start + step]), self.centre, dtype)
+            block = centred(dense(rows[start : start + step]), self.centre, dtype)
             out = angles[start : start + step]
-            _project(chunk, signs, order, gaussians, scales, first, second, out)
+            _project(block, signs, order, gaussians, scales, first, second, out)
         return angles
 
     def _angles_on_device(self, rows: Any, dtype: Any) -> Any:

@@ -17,7 +17,7 @@ from kinlearn._base.validation import dense
 from kinlearn.kernels.functions import Kernel
 from kinlearn.kernels.rows import sample_rows
 
-# In units of gamma‖x − centre‖². Beyond the reach, float32 loses the distance between near rows.
+# In units of gamma‖x − centre‖². Beyond this, float32 loses the distance between near rows.
 _FLOAT32_REACH = 100.0
 # Within this norm no exponent needs clipping. Products of tiny values are subnormal, and very slow.
 _SAFE_NORM = 10.0

@@ -15,10 +15,10 @@ def row_blocks(stop: int, first: int = 0) -> Iterator[slice]:
     return (slice(start, min(start + BLOCK_ROWS, stop)) for start in range(first, stop, BLOCK_ROWS))
 
 
-def _shifted(part: Any, shift: Any, dtype: type, overwrite: bool) -> Any:
-    in_place = overwrite and part.dtype == getattr(namespace(part), dtype.__name__)
-    out = part if in_place else create("empty", part.shape, dtype, part)
-    return elementwise("subtract", part, shift, out=out)
+def _shifted(array: Any, shift: Any, dtype: type, overwrite: bool) -> Any:
+    in_place = overwrite and array.dtype == getattr(namespace(array), dtype.__name__)
+    out = array if in_place else create("empty", array.shape, dtype, array)
+    return elementwise("subtract", array, shift, out=out)
 
 
 def column_sums(rows: Any, dtype: type) -> Any:
@@ -64,21 +64,21 @@ class Moments(NamedTuple):
         copy. The arrays may be another library's, and then only the result comes to the host.
         """
         n_rows = 0
-        for parts in blocks:
+        for arrays in blocks:
             if not n_rows:
-                xp, dtype = namespace(parts[0]), supported(dtype, parts[0])
-                means = shifts or [xp.mean(part, axis=0) for part in parts]
-                means = [beside(mean, parts[0]) for mean in means]
-                edges = np.cumsum([0, *(part.shape[1] for part in parts)]).tolist()
+                xp, dtype = namespace(arrays[0]), supported(dtype, arrays[0])
+                means = shifts or [xp.mean(array, axis=0) for array in arrays]
+                means = [beside(mean, arrays[0]) for mean in means]
+                edges = np.cumsum([0, *(array.shape[1] for array in arrays)]).tolist()
                 spans, size = [slice(*pair) for pair in pairwise(edges)], edges[-1]
-                total, products = (accumulator((size,) * ndim, parts[0]) for ndim in (1, 2))
-            parts = [_shifted(*pair, dtype, overwrite) for pair in zip(parts, means, strict=True)]
-            n_rows += parts[0].shape[0]
+                total, products = (accumulator((size,) * ndim, arrays[0]) for ndim in (1, 2))
+            arrays = [_shifted(*pair, dtype, overwrite) for pair in zip(arrays, means, strict=True)]
+            n_rows += arrays[0].shape[0]
             for a, span in enumerate(spans):
-                total[span] += beside(column_sums(parts[a], dtype), total)
+                total[span] += beside(column_sums(arrays[a], dtype), total)
                 for b in range(a + 1):
-                    products[span, spans[b]] += beside(parts[a].T @ parts[b], products)
-            del parts  # the next block then gets their memory, which is still in the cache
+                    products[span, spans[b]] += beside(arrays[a].T @ arrays[b], products)
+            del arrays  # the next block then gets their memory, which is still in the cache
         if not n_rows:
             raise ValueError("Moments need at least one row.")
         total, products = to_numpy(total), to_numpy(products)

@@ -101,8 +101,8 @@ def gradients(features: FeatureMap, rows: Any, mixtures: np.ndarray) -> np.ndarr
         case LinearMap():
             return mixtures / features.scale
         case NystroemMap(kernel=("rbf", gamma, _, _), whitening=None):
-            pulls = 2 * gamma * features.values(rows) * mixtures
-            return pulls @ features.landmarks - pulls.sum(axis=1, keepdims=True) * dense(rows)
+            terms = 2 * gamma * features.values(rows) * mixtures
+            return terms @ features.landmarks - terms.sum(axis=1, keepdims=True) * dense(rows)
         case FourierMap():
             # A quarter turn of the phases gives each cosine's derivative.
             turned = FourierMap(features.centre, features.frequencies, features.phases + np.pi / 2)

@@ -1,19 +1,17 @@
-"""Samples of rows and sums over them, whether they are in memory, on a device or in partitions."""
+"""Samples of rows and sums over them, whether they are in memory, on a device or in batches."""
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
-from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from kinlearn._base.arrays import cast, is_foreign, namespace, precision, take, to_numpy
-from kinlearn._base.partitioned import PartitionedArray
+from kinlearn._base.arrays import cast, is_foreign, precision, take, to_numpy
+from kinlearn._base.partitioned import PartitionedArray, gather
 
 
 class Sampled(PartitionedArray):
-    """Partitioned rows that keep those fetched so far, so that one pass can serve many samples."""
+    """Partitioned rows with a cache of those fetched so far, so one pass can serve many samples."""
 
     def __init__(self, source: PartitionedArray) -> None:
         super().__init__(source.batches, source.like, source.sizes)
@@ -34,41 +32,13 @@ def prefetch(views: Sequence[Any], samples: Sequence[np.ndarray]) -> None:
             view.fetched, view.rows = wanted, rows
 
 
-def gather(
-    views: Sequence[PartitionedArray],
-    positions: np.ndarray,
-    function: Callable[[Any], Any] = to_numpy,
-) -> list[Any]:
-    """`function` of each view's rows at the rising `positions`. Only its results travel."""
-    first, *others = views
-    starts = first.starts
-    within = np.split(positions, np.searchsorted(positions, starts[1:]))
-    wanted = [rows - start for rows, start in zip(within, starts, strict=True)]
-    picked = first.batches.map(partial(_pick, function), *(view.batches for view in others), wanted)
-    blocks = picked.select(k for k, rows in enumerate(wanted) if len(rows)).collect()
-    return [stack(view) for view in zip(*blocks, strict=True)]
-
-
-def _pick(function: Callable[[Any], Any], *parts_and_positions: Any) -> list[Any]:
-    *parts, positions = parts_and_positions
-    return [function(take(part, positions)) for part in parts]
-
-
-def stack(blocks: Sequence[Any]) -> Any:
-    if any(map(sparse.issparse, blocks)):
-        return sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
-    return namespace(blocks[0]).concat(blocks)
-
-
 def rows_at(rows: Any, positions: np.ndarray) -> Any:
     """A copy, in this process's memory, of the rows at the rising `positions`."""
-    if isinstance(rows, PartitionedArray) and not isinstance(rows, Sampled):
-        rows = Sampled(rows)
     return to_numpy(take(rows, positions))
 
 
 def first_rows(views: Sequence[Any], count: int) -> list[Any]:
-    """Of partitioned views, only the parts that hold them are read."""
+    """Of partitioned views, only the batches that hold them are read."""
     if isinstance(views[0], PartitionedArray):
         return gather(views, np.arange(count))
     return [rows_at(view, np.arange(count)) for view in views]
@@ -83,8 +53,8 @@ def sample_rows(rows: Any, count: int, random: Any) -> Any:
     return rows_at(rows, sample_positions(rows.shape[0], count, random))
 
 
-def foresee(total: int, counts: Iterable[int], random: Any) -> list[np.ndarray]:
-    """The positions of the next samples of these sizes. `random` stays as it is."""
+def peek_samples(total: int, counts: Iterable[int], random: Any) -> list[np.ndarray]:
+    """The positions that the next samples of these sizes will have, without advancing `random`."""
     random = deepcopy(random)
     return [sample_positions(total, count, random) for count in counts]
 
@@ -95,16 +65,16 @@ def block_of(rows: Any, block: slice) -> Any:
 
 
 def map_batches(function: Callable[[Any], Any], rows: Any) -> Any:
-    """`function(rows)`, lazily if they are partitioned. It must then take a part of no rows too."""
+    """`function(rows)`, lazily if they are partitioned. It must then take a batch of no rows too."""
     if not isinstance(rows, PartitionedArray):
         return function(rows)
     return Sampled(rows.map(function, function(rows.like)))
 
 
-def reduce_parts(
+def reduce_batches(
     function: Callable[..., Any], merge: Callable[[Any, Any], Any], views: Sequence[Any]
 ) -> Any:
-    """Merge function(*each view's part, its first row's position) over the parts that have rows."""
+    """Merge function(*each view's batch, its first row's position) over the batches that have rows."""
     first, *others = views
     if not isinstance(first, PartitionedArray):
         return function(*views, 0)
@@ -112,6 +82,6 @@ def reduce_parts(
     return results.select(np.flatnonzero(first.sizes)).reduce(merge)
 
 
-def specimen(rows: Any) -> Any:
+def prototype(rows: Any) -> Any:
     """An array of the rows' library, device and type."""
     return rows.like if isinstance(rows, PartitionedArray) else rows

@@ -19,18 +19,18 @@ def _box_step(
     curvature: np.ndarray,
     scores: np.ndarray,
     multipliers: np.ndarray,
-    pull: np.ndarray,
+    neg_gradient: np.ndarray,
 ) -> tuple[float, float]:
-    """Update the boxed multipliers and the next pull. Returns both squared residuals."""
+    """Update the boxed multipliers and the next negative gradient. Returns both squared residuals."""
     primal = dual = 0.0
-    for i in range(len(pull)):
-        before, bend = multipliers[i], curvature[i]
-        unboxed = pull[i] - bend * scores[i]
-        owed = before + bend * target[i] - pull[i]
-        point = _RELAXATION * unboxed + (1.0 - _RELAXATION) * before + owed
-        reach = epsilon[i] * bend
+    for i in range(len(neg_gradient)):
+        before, step = multipliers[i], curvature[i]
+        unboxed = neg_gradient[i] - step * scores[i]
+        scaled_dual = before + step * target[i] - neg_gradient[i]
+        point = _RELAXATION * unboxed + (1.0 - _RELAXATION) * before + scaled_dual
+        reach = epsilon[i] * step
         after = min(max(point - min(max(point, -reach), reach), lo[i]), hi[i])
-        multipliers[i], pull[i] = after, 2.0 * after - point + bend * target[i]
+        multipliers[i], neg_gradient[i] = after, 2.0 * after - point + step * target[i]
         scale = 1.0 / max(hi[i] - lo[i], 1e-300)
         primal += (unboxed - after) * (unboxed - after) * scale
         dual += (after - before) * (after - before) * scale
@@ -47,12 +47,14 @@ def solve_admm(design: Design, loss: Loss, tol: float, max_iter: int | None) -> 
     rho, next_review = 1.0, float(_CHECK_EVERY)
     curvature = width / rho
     solve = design.factor(curvature)
-    multipliers, pull = np.zeros(len(width)), curvature * loss.target
+    multipliers, neg_gradient = np.zeros(len(width)), curvature * loss.target
     best: Solution | None = None
     last = max_iter or MAX_ITER
     for n_iter in range(1, last + 1):
-        weights = solve(design.weights(pull))
-        primal, dual = _box_step(*loss, curvature, design.scores(weights), multipliers, pull)
+        weights = solve(design.weights(neg_gradient))
+        primal, dual = _box_step(
+            *loss, curvature, design.scores(weights), multipliers, neg_gradient
+        )
         if n_iter % _CHECK_EVERY and n_iter < last:
             continue
         solution = _certify(design, loss, weights, multipliers.copy(), n_iter)
@@ -64,7 +66,7 @@ def solve_admm(design: Design, loss: Loss, tol: float, max_iter: int | None) -> 
             change = float(np.clip((primal / (dual * rho**2)) ** 0.25, 0.1, 10.0))
             if not 0.5 < change < 2.0:
                 rho, next_review = rho * change, 1.5 * n_iter
-                pull = multipliers + (pull - multipliers) / change
+                neg_gradient = multipliers + (neg_gradient - multipliers) / change
                 curvature = width / rho
                 solve = design.factor(curvature)
     assert best is not None

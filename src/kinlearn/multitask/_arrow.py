@@ -1,7 +1,7 @@
 """The linear design, whose Newton matrix is an arrow: a block per task and a shared border.
 
-Rows come in `Piece`s, each of which sums what it has of each task. `Arrow` needs only those sums,
-so it does not matter whether the pieces are with threads or on other machines.
+Rows come in batches, each of which sums its own rows of each task. `Arrow` needs only those sums,
+so it does not matter whether the batches are with threads or on other machines.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,10 +14,10 @@ from scipy.linalg.lapack import dpotrs
 from kinlearn._base.threads import Workers
 from kinlearn._base.validation import dense
 from kinlearn.multitask import _arrow_loops as loops
-from kinlearn.multitask._dual import Found, Solve, Terms, inner
+from kinlearn.multitask._dual import PassResult, Solve, Terms, inner
 
 _COPY_BLOCK = 2**16  # values transposed at a time, so that both layouts stay in cache
-_PIECE = 2**20  # about this many values, which stay in cache through all the steps of a pass
+_BATCH_VALUES = 2**20  # about this many values, which stay in cache through all the steps of a pass
 _ROW_STATE = 20  # the values that the interior point method holds for a row
 
 
@@ -31,7 +31,7 @@ def feature_major(features: Any, order: np.ndarray, constant: float, out: np.nda
     return columns
 
 
-class Piece:
+class RowBatch:
     """Rows sorted by task. `tasks` picks its tasks from all; the other arrays are as in the loops."""
 
     def __init__(
@@ -47,10 +47,10 @@ class Piece:
         loops.project(self.columns, self.starts, planes, scores)
         return scores
 
-    def sums(self, pull: np.ndarray) -> np.ndarray:
-        """Zᵀpull of each of its tasks."""
+    def sums(self, neg_gradient: np.ndarray) -> np.ndarray:
+        """Zᵀ·neg_gradient for each of its tasks."""
         sums = np.empty((self.n_tasks, len(self.columns)))
-        loops.sum_rows(self.columns, self.starts, pull, sums)
+        loops.sum_rows(self.columns, self.starts, neg_gradient, sums)
         return sums
 
     def blocks(self, curvature: np.ndarray) -> np.ndarray:
@@ -84,8 +84,6 @@ class Arrow:
         self._groups = list(pairwise(np.unique(np.searchsorted(effort, shares, "right")).tolist()))
 
     def _per_group(self, run: Callable[[int, int], Any]) -> list[Any]:
-        if len(self._groups) == 1:
-            return [run(*self._groups[0])]
         return self.workers.map(lambda group: run(*group), self._groups)
 
     def planes(self, weights: np.ndarray) -> np.ndarray:
@@ -166,82 +164,84 @@ class ArrowDesign(Arrow):
         heights = np.full(len(sizes), d) if by_features else np.minimum(sizes, d)
         super().__init__(heights, sharing, workers)
         shares = workers.shares(n * (d + _ROW_STATE) // 2)
-        # With many features, a piece must still have far more values than a block that it returns.
-        count = shares * max(n // max(_PIECE // (d + _ROW_STATE), 20 * d) // shares, 1)
+        # With many features, a batch must still have far more values than a block that it returns.
+        count = shares * max(n // max(_BATCH_VALUES // (d + _ROW_STATE), 20 * d) // shares, 1)
         cuts = np.arange(count) * n // count
         cut_tasks = np.searchsorted(starts, cuts, "right") - 1
         cuts = np.where(heights[cut_tasks] < d, starts[cut_tasks], cuts)  # short tasks stay whole
         self.spans = [slice(*span) for span in pairwise([*np.unique(cuts).tolist(), n])]
-        values = np.empty(n * d)  # in one allocation, which the system takes back afterwards
+        values = np.empty(
+            n * d
+        )  # one large allocation, which unlike many small ones is really freed
 
-        def piece(rows: slice) -> Piece:
+        def batch(rows: slice) -> RowBatch:
             first, last = np.searchsorted(starts, [rows.start, rows.stop - 1], "right") - [1, 0]
             out = values[rows.start * d : rows.stop * d]
-            return Piece(
+            return RowBatch(
                 feature_major(features, order[rows], constant, out),
                 slice(first, last),
                 np.clip(starts[first : last + 1], rows.start, rows.stop) - rows.start,
                 self.lines[first : last + 1],
             )
 
-        self._pieces = workers.map(piece, self.spans)
-        self._tasks = [piece.tasks for piece in self._pieces]
+        self._batches = workers.map(batch, self.spans)
+        self._tasks = [batch.tasks for batch in self._batches]
         self._tall = [slice(self._slots[t.start], self._slots[t.stop]) for t in self._tasks]
 
-    def _per_piece(self, run: Callable[[int, Piece], Any]) -> list[Any]:
-        if len(self._pieces) == 1:
-            return [run(0, self._pieces[0])]
-        return self.workers.map(lambda k: run(k, self._pieces[k]), range(len(self._pieces)))
+    def _per_batch(self, run: Callable[[int, RowBatch], Any]) -> list[Any]:
+        return self.workers.map(lambda k: run(k, self._batches[k]), range(len(self._batches)))
 
     def _combined(self, sums: Sequence[np.ndarray]) -> np.ndarray:
         return self.combined(added(sums, self._tasks, len(self.lines) - 1))
 
-    def _blocks(self, piece: Piece, curvature: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        if piece.n_tall < piece.n_tasks:
-            rows = (piece.columns, piece.starts, piece.lines)
+    def _blocks(self, batch: RowBatch, curvature: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        if batch.n_tall < batch.n_tasks:
+            rows = (batch.columns, batch.starts, batch.lines)
             loops.fill_short_tasks(*rows, self.own, curvature, factors, np.empty(len(self.own)))
-        return piece.blocks(curvature)
+        return batch.blocks(curvature)
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
         planes = self.planes(weights)
-        return np.concatenate(self._per_piece(lambda _, piece: piece.scores(planes[piece.tasks])))
+        return np.concatenate(self._per_batch(lambda _, batch: batch.scores(planes[batch.tasks])))
 
     def weights(self, multipliers: np.ndarray) -> np.ndarray:
         return self._combined(
-            self._per_piece(lambda k, piece: piece.sums(multipliers[self.spans[k]]))
+            self._per_batch(lambda k, batch: batch.sums(multipliers[self.spans[k]]))
         )
 
     def factor(self, curvature: np.ndarray) -> Solve:
         factors = self.new_factors()
-        blocks = self._per_piece(
-            lambda k, piece: self._blocks(piece, curvature[self.spans[k]], factors)
+        blocks = self._per_batch(
+            lambda k, batch: self._blocks(batch, curvature[self.spans[k]], factors)
         )
         return self.eliminate(added(blocks, self._tall, self._slots[-1]), factors)
 
-    def sweep(self, visit: Callable[..., Terms], weights: np.ndarray | None, factor: bool) -> Found:
+    def sweep(
+        self, visit: Callable[..., Terms], weights: np.ndarray | None, factor: bool
+    ) -> PassResult:
         planes = None if weights is None else self.planes(weights)
         factors = self.new_factors() if factor else np.empty(0)
 
-        def run(k: int, piece: Piece) -> tuple[Any, ...]:
-            terms = visit(k) if planes is None else visit(k, piece.scores(planes[piece.tasks]))
-            blocks = self._blocks(piece, terms.curvature, factors) if factor else None
-            return terms.totals, terms.rate, blocks, *map(piece.sums, terms.pulls)
+        def run(k: int, batch: RowBatch) -> tuple[Any, ...]:
+            terms = visit(k) if planes is None else visit(k, batch.scores(planes[batch.tasks]))
+            blocks = self._blocks(batch, terms.curvature, factors) if factor else None
+            return terms.totals, terms.rate, blocks, *map(batch.sums, terms.neg_gradients)
 
-        totals, rates, blocks, *pulls = zip(*self._per_piece(run), strict=True)
+        totals, rates, blocks, *neg_gradients = zip(*self._per_batch(run), strict=True)
         summed = [sum(each) for each in zip(*totals, strict=True)]
-        found = Found(summed, max(rates), [self._combined(sums) for sums in pulls])
+        result = PassResult(summed, max(rates), [self._combined(sums) for sums in neg_gradients])
         if not factor:
-            return found
+            return result
         whole = added(blocks, self._tall, self._slots[-1])
         del blocks
-        return found._replace(solve=self.eliminate(whole, factors))
+        return result._replace(solve=self.eliminate(whole, factors))
 
 
-def added(parts: Sequence[np.ndarray], places: list[Any], height: int) -> np.ndarray:
-    """The sum of tables that each have some `places` of `height` lines."""
-    if len(parts) == 1 and len(parts[0]) == height:
-        return parts[0]
-    total = np.zeros((height, parts[0].shape[1]))
-    for part, place in zip(parts, places, strict=True):
-        total[place] += part
+def added(tables: Sequence[np.ndarray], places: list[Any], height: int) -> np.ndarray:
+    """Add tables into one of `height` lines. Each table's lines go to its `places`."""
+    if len(tables) == 1 and len(tables[0]) == height:
+        return tables[0]
+    total = np.zeros((height, tables[0].shape[1]))
+    for table, place in zip(tables, places, strict=True):
+        total[place] += table
     return total

@@ -15,6 +15,7 @@ from typing import Any
 from numpy import int64, ndarray
 
 from kinlearn._base.compile import compiled, helper
+from kinlearn._base.vectors import add, dot
 
 # Diagonals grow by this share, which keeps collinear columns' rounding errors from turning a
 # pivot negative. It damps the step and leaves the optimum where it is.
@@ -39,14 +40,6 @@ def _add_lines(out: ndarray, matrix: ndarray, scales: ndarray, top: int, left: i
         m2, m3 = matrix[top + j2, left:], matrix[top + j3, left:]
         for i in range(len(out)):
             out[i] += s0 * m0[i] + s1 * m1[i] + s2 * m2[i] + s3 * m3[i]
-
-
-@helper
-def _dot(left: ndarray, right: ndarray) -> float:
-    total = 0.0
-    for i in range(len(left)):
-        total += left[i] * right[i]
-    return total
 
 
 @helper
@@ -97,7 +90,7 @@ def sum_rows(columns: ndarray, starts: ndarray, scales: ndarray, sums: ndarray) 
     """sums[t] = Σ scales[i] · z_i over the task's rows."""
     for t in range(len(sums)):
         for j in range(len(columns)):
-            sums[t, j] = _dot(scales[starts[t] : starts[t + 1]], columns[j, starts[t] :])
+            sums[t, j] = dot(scales[starts[t] : starts[t + 1]], columns[j, starts[t] :])
 
 
 @compiled
@@ -207,23 +200,20 @@ def reduce_tasks(
     coupling: ndarray,
     work: ndarray,
 ) -> None:
-    """Start to solve for the right-hand `sides`, in place, and add their pull on u to `coupling`."""
+    """Start to solve for the right-hand `sides`, in place, and add their terms in u to `coupling`."""
     d = len(own)
     for t in range(first, last):
         top, k, side = lines[t], lines[t + 1] - lines[t], sides[t]
         if k == d:
             for i in range(d):
                 side[i] /= factors[top + i, i]
-                solved = side[i]
-                rest, line = side[i + 1 :], factors[top + i, i + 1 :]
-                for j in range(len(rest)):
-                    rest[j] -= solved * line[j]
+                add(-side[i], factors[top + i, i + 1 : d], side[i + 1 :])
             _add_lines(coupling, factors, side, top, d)
         else:
             for j in range(d):
                 work[j] = own[j] * side[j]
             for i in range(k):
-                work[d + i] = _dot(work[:d], factors[top + i, d:])
+                work[d + i] = dot(work[:d], factors[top + i, d:])
             _add_lines(coupling, factors, work[d : d + k], top, d)
 
 
@@ -245,13 +235,13 @@ def finish_tasks(
         if k == d:
             for i in range(d - 1, -1, -1):
                 line = factors[top + i]
-                known = _dot(shared_step, line[d:]) + _dot(side[i + 1 :], line[i + 1 :])
+                known = dot(shared_step, line[d:]) + dot(side[i + 1 :], line[i + 1 :])
                 side[i] = (side[i] - known) / line[i]
         else:
             for j in range(d):
                 work[j] = own[j] * side[j] + shared_step[j]
             for i in range(k):
                 line = factors[top + i, d:]
-                along = _dot(work[:d], line)
+                along = dot(work[:d], line)
                 for j in range(d):
                     side[j] -= own[j] * along * line[j]

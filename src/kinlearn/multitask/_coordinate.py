@@ -15,7 +15,7 @@ _WORKING_SET = 256
 _SWEEPS_PER_SET = 100
 
 
-class Progress:
+class Screening:
     """The duality gap at θ = Φᵀa, and the box that safe screening has narrowed so far."""
 
     def __init__(self, loss: Loss, diagonal: np.ndarray) -> None:
@@ -41,7 +41,7 @@ class Progress:
         box.lo[proven] = box.hi[proven] = value[proven]
 
 
-def pack_rows(features: Any) -> loops.Rows:
+def pack_rows(features: Any) -> loops.CsrArrays:
     """Dense or CSR `features` in the one form that the loops are compiled for."""
     if sparse.issparse(features) and features.nnz:
         values, pointers = features.data, features.indptr
@@ -55,7 +55,7 @@ def pack_rows(features: Any) -> loops.Rows:
 
 
 def solve_linear(
-    rows: loops.Rows,
+    rows: loops.CsrArrays,
     tasks: np.ndarray,
     n_tasks: int,
     constant: float,
@@ -70,24 +70,24 @@ def solve_linear(
     planes = np.zeros((n_tasks + 1, len(sharing)))
     model = (rows, tasks, constant, planes[-1], planes[:-1])
     multipliers, scores = np.zeros(n), np.zeros(n)
-    progress = Progress(loss, diagonal)
-    progress.update(multipliers, scores)
+    screening = Screening(loss, diagonal)
+    screening.update(multipliers, scores)
     visits, budget = 0, int(max_passes * n)
-    while progress.gap > tol and visits < budget:
-        box = progress.box
+    while screening.gap > tol and visits < budget:
+        box = screening.box
         active = np.flatnonzero(box.lo < box.hi)
-        goal = max(tol / 2, progress.gap / 100) * progress.primal
-        stint = min(_PASSES_PER_CHECK * n, budget - visits)
+        goal = max(tol / 2, screening.gap / 100) * screening.primal
+        allowed = min(_PASSES_PER_CHECK * n, budget - visits)
         arrays = (sharing, diagonal, tuple(box), multipliers, active)
-        visits += max(loops.sweep_linear(*model, *arrays, goal, stint, visits), n // 4 + 1)
+        visits += max(loops.sweep_linear(*model, *arrays, goal, allowed, visits), n // 4 + 1)
         loops.score_rows(*model, scores)
-        progress.update(multipliers, scores)
+        screening.update(multipliers, scores)
     planes[:-1] += planes[-1]
-    return Solution(planes, multipliers, progress.primal, progress.gap, -(-visits // n))
+    return Solution(planes, multipliers, screening.primal, screening.gap, -(-visits // n))
 
 
 class RowCache:
-    """Rows of M, computed on demand. Beyond `capacity`, the least recently used make way."""
+    """CsrArrays of M, computed on demand. Beyond `capacity`, the least recently used make way."""
 
     def __init__(self, compute: Callable[[np.ndarray], np.ndarray], n: int, capacity: int) -> None:
         self._compute = compute
@@ -117,42 +117,41 @@ class RowCache:
 def solve_kernel(
     cache: RowCache, diagonal: np.ndarray, loss: Loss, tol: float, max_passes: float
 ) -> Solution:
-    """Descend on working sets of the rows that most want to move, whose kernel rows are cached.
+    """Descend on working sets of the rows with the steepest descents, whose kernel rows are cached.
 
     A pass is the work of reading all of M once. The solution's weights are its multipliers.
     """
     n = len(diagonal)
     size = min(_WORKING_SET, cache.capacity)
     multipliers, scores, descents = np.zeros(n), np.zeros(n), np.empty(n)
-    progress = Progress(loss, diagonal)
-    progress.update(multipliers, scores)
-    # Rows sorted by task or class would be swept in the worst order.
+    screening = Screening(loss, diagonal)
+    screening.update(multipliers, scores)
+    # CsrArrays sorted by task or class would be swept in the worst order.
     rng = np.random.default_rng(0)
     passes, fresh = 0.0, np.empty(0, np.intp)
-    while progress.gap > tol and passes < max_passes:
-        loops.measure_descents(tuple(progress.box), multipliers, scores, descents)
+    while screening.gap > tol and passes < max_passes:
+        loops.measure_descents(tuple(screening.box), multipliers, scores, descents)
         if descents.max() <= 0:
             break
-        # Every entry of M is positive, so rows that all want to move one way would soon stop each
-        # other: take as many of each direction. Rows that stay a second round prevent zigzags.
-        wish = np.maximum(descents, 0) * np.sign(
-            loss.target - scores - loss.epsilon * np.sign(multipliers)
-        )
+        # Every entry of M is positive, so multipliers that all move one way would soon stop each
+        # other: take as many of each direction. CsrArrays that stay a second round prevent zigzags.
+        directions = np.sign(loss.target - scores - loss.epsilon * np.sign(multipliers))
+        signed = np.maximum(descents, 0) * directions
         staying = fresh
-        wish[staying] = 0.0
+        signed[staying] = 0.0
         quota = max(size // 4, 1)
-        ranked = np.argsort(wish)
+        ranked = np.argsort(signed)
         fresh = np.concatenate([ranked[:quota], ranked[-quota:]])
-        fresh = fresh[wish[fresh] != 0][: size // 2]
+        fresh = fresh[signed[fresh] != 0][: size // 2]
         chosen = rng.permutation(np.concatenate([staying, fresh]) if size < n else n)
         slots = cache.slots(chosen)
         block, moved = cache.lines[np.ix_(slots, chosen)], multipliers[chosen]
-        part = tuple(field[chosen] for field in progress.box)
+        part = tuple(field[chosen] for field in screening.box)
         steps = loops.sweep_block(
             block, part, moved, scores[chosen], descents.max() / 10, _SWEEPS_PER_SET
         )
         loops.add_rows(cache.lines, slots, moved - multipliers[chosen], scores)
         multipliers[chosen] = moved
         passes += (steps + n + 5 * size) * size / n**2
-        progress.update(multipliers, scores)
-    return Solution(multipliers, multipliers, progress.primal, progress.gap, int(np.ceil(passes)))
+        screening.update(multipliers, scores)
+    return Solution(multipliers, multipliers, screening.primal, screening.gap, int(np.ceil(passes)))

@@ -7,14 +7,17 @@
 from numpy import ndarray, uint64
 
 from kinlearn._base.compile import compiled, helper, prefetch
+from kinlearn._base.vectors import add
 
-Rows = tuple[ndarray, ndarray, ndarray]
+CsrArrays = tuple[ndarray, ndarray, ndarray]
 
 
 @helper
-def _minimise(a: float, slope: float, bend: float, epsilon: float, lo: float, hi: float) -> float:
+def _minimise(
+    a: float, slope: float, curvature: float, epsilon: float, lo: float, hi: float
+) -> float:
     """The best value of one multiplier: soft-threshold by ε, then clip."""
-    point, reach = a - slope / bend, epsilon / bend
+    point, reach = a - slope / curvature, epsilon / curvature
     return min(max(point - min(max(point, -reach), reach), lo), hi)
 
 
@@ -27,7 +30,7 @@ def _descent(a: float, slope: float, epsilon: float, lo: float, hi: float) -> fl
 
 
 @helper
-def _score(rows: Rows, i: int, constant: float, shared: ndarray, deviation: ndarray) -> float:
+def _score(rows: CsrArrays, i: int, constant: float, shared: ndarray, deviation: ndarray) -> float:
     values, columns, pointers = rows
     row = values[pointers[i] : pointers[i + 1]]
     total = constant * (shared[-1] + deviation[-1])
@@ -43,7 +46,7 @@ def _score(rows: Rows, i: int, constant: float, shared: ndarray, deviation: ndar
 
 @compiled
 def score_rows(
-    rows: Rows,
+    rows: CsrArrays,
     tasks: ndarray,
     constant: float,
     shared: ndarray,
@@ -56,7 +59,7 @@ def score_rows(
 
 @compiled
 def sweep_linear(
-    rows: Rows,
+    rows: CsrArrays,
     tasks: ndarray,
     constant: float,
     shared: ndarray,
@@ -77,8 +80,8 @@ def sweep_linear(
     """
     values, columns, pointers = rows
     target, epsilon, lo, hi = loss
-    count, visits, firm, state = len(active), 0, 1e299, uint64(seed)
-    common, uniform = sharing[0], True  # then a gather per value is saved
+    count, visits, threshold, state = len(active), 0, 1e299, uint64(seed)
+    common, uniform = sharing[0], True  # equal sharings save a look-up per value
     for share in sharing:
         uniform &= share == common
     while visits < budget and count > 0:
@@ -89,22 +92,21 @@ def sweep_linear(
         visits += count
         kept, steepest, gap = 0, 0.0, 0.0
         for place in range(count):
-            # Rows come in random order, so without this each would wait for memory.
+            # CsrArrays come in random order, so without this each would wait for memory.
             ahead, following = active[min(place + 4, count - 1)], active[min(place + 2, count - 1)]
             for array in (target, epsilon, lo, hi, multipliers, diagonal):
                 prefetch(array, ahead)
             prefetch(tasks, ahead)
             prefetch(pointers, ahead)
-            for k in range(
-                pointers[following], min(pointers[following + 1], pointers[following] + 256), 8
-            ):
+            first = pointers[following]
+            for k in range(first, min(pointers[following + 1], first + 256), 8):
                 prefetch(values, k)
                 prefetch(columns, k)
             i = active[place]
             a, deviation = multipliers[i], deviations[tasks[i]]
             slope = _score(rows, i, constant, shared, deviation) - target[i]
             descent = _descent(a, slope, epsilon[i], lo[i], hi[i])
-            if descent < -firm:
+            if descent < -threshold:
                 continue
             active[kept] = i
             kept += 1
@@ -134,7 +136,7 @@ def sweep_linear(
                     deviation[k] += move - move * sharing[k]
             shared[-1] += step * constant * sharing[-1]
             deviation[-1] += step * constant * (1.0 - sharing[-1])
-        count, firm = kept, steepest
+        count, threshold = kept, steepest
         if gap <= goal:
             break
     return visits
@@ -142,10 +144,7 @@ def sweep_linear(
 
 @compiled
 def measure_descents(
-    loss: tuple[ndarray, ...],
-    multipliers: ndarray,
-    scores: ndarray,
-    descents: ndarray,
+    loss: tuple[ndarray, ...], multipliers: ndarray, scores: ndarray, descents: ndarray
 ) -> None:
     target, epsilon, lo, hi = loss
     for i in range(len(scores)):
@@ -173,9 +172,7 @@ def sweep_block(
             a, slope = multipliers[i], scores[i] - target[i]
             if _descent(a, slope, epsilon[i], lo[i], hi[i]) > goal:
                 multipliers[i] = _minimise(a, slope, block[i, i], epsilon[i], lo[i], hi[i])
-                step, line = multipliers[i] - a, block[i]
-                for k in range(len(scores)):
-                    scores[k] += step * line[k]
+                add(multipliers[i] - a, block[i], scores)
                 steps += 1
         if steps == before:
             break
@@ -186,6 +183,4 @@ def sweep_block(
 def add_rows(lines: ndarray, slots: ndarray, steps: ndarray, scores: ndarray) -> None:
     for k in range(len(slots)):
         if steps[k] != 0.0:
-            step, line = steps[k], lines[slots[k]]
-            for i in range(len(scores)):
-                scores[i] += step * line[i]
+            add(steps[k], lines[slots[k]], scores)

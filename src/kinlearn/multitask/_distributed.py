@@ -15,20 +15,21 @@ import numpy as np
 from kinlearn._base.batches import Batches
 from kinlearn._base.memory import require_memory
 from kinlearn.glm.planes import sort_by_task
-from kinlearn.multitask._arrow import Arrow, Piece, added, feature_major
-from kinlearn.multitask._dual import Found, Solution, Terms
+from kinlearn.multitask._arrow import Arrow, RowBatch, added, feature_major
+from kinlearn.multitask._dual import PassResult, Solution, Terms
 from kinlearn.multitask._hinges import Hinges
 from kinlearn.multitask._interior import solve_interior_point
 from kinlearn.multitask._losses import PlaneLoss
 from kinlearn.multitask._problems import Options
-from kinlearn.multitask._rows import TrainingSet
+from kinlearn.multitask._rows import TrainingSet, unless_none
 
 
 class _InPlace:
-    """A function that runs where its inputs are.
+    """A function that runs on the worker that holds its inputs.
 
-    Dask's scheduler lets idle workers steal tasks, inputs and all, except under a few names of its
-    own. Tying a task to a worker would stop that too, but also its recovery if the worker is lost.
+    Idle workers steal tasks and copy their inputs, unless Dask's `default-task-durations` lists the
+    task's name as instant. A test fails if the name used here leaves that list. Pinning the task to
+    a worker would also work, but then it could not be recovered if that worker were lost.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -39,50 +40,50 @@ class _InPlace:
 
 
 def map_each(
-    functions: Iterable[Callable[..., Any]], parts: Batches[Any], *others: Batches[Any]
+    functions: Iterable[Callable[..., Any]], batches: Batches[Any], *others: Batches[Any]
 ) -> Batches[Any]:
-    """A function for each part. As an input, what differs among them could draw the part to it."""
+    """Apply each function to its batch. Were it a task's input, Dask might move the batch to it."""
     mapped = (
-        parts.select([k]).map(_InPlace(function), *(other.select([k]) for other in others))
+        batches.select([k]).map(_InPlace(function), *(other.select([k]) for other in others))
         for k, function in enumerate(functions)
     )
-    return Batches([each.calls[0] for each in mapped], parts.on_dask)
+    return Batches([each.calls[0] for each in mapped], batches.on_dask)
 
 
-def held(parts: Batches[Any]) -> tuple[Batches[Any], list[np.ndarray]]:
-    """The parts that are not None, kept on the workers, and the distinct `tasks` of each."""
-    parts = parts.persist()
-    tasks = parts.map(_InPlace(_distinct_tasks)).collect()
+def held(batches: Batches[Any]) -> tuple[Batches[Any], list[np.ndarray]]:
+    """The batches that are not None, kept on the workers, and the distinct `tasks` of each."""
+    batches = batches.persist()
+    tasks = batches.map(_InPlace(_distinct_tasks)).collect()
     places = [k for k, each in enumerate(tasks) if each is not None]
-    return parts.select(places), [tasks[k] for k in places]
+    return batches.select(places), [tasks[k] for k in places]
 
 
-def _distinct_tasks(part: Any) -> np.ndarray | None:
-    return None if part is None else np.unique(part.tasks)
+def _distinct_tasks(batch: Any) -> np.ndarray | None:
+    return None if batch is None else np.unique(batch.tasks)
 
 
-class _Partition(Piece):
-    """A piece with its labels and weights. Any task may go on elsewhere, so all have d × d blocks."""
+class _Partition(RowBatch):
+    """A batch with its labels and weights. Tasks may span batches, so all have d × d blocks."""
 
-    def __init__(self, constant: float, part: TrainingSet) -> None:
-        order, starts = sort_by_task(part.tasks, part.n_tasks)
-        tasks, d = np.flatnonzero(np.diff(starts)), part.features.shape[1] + 1
+    def __init__(self, constant: float, batch: TrainingSet) -> None:
+        order, starts = sort_by_task(batch.tasks, batch.n_tasks)
+        tasks, d = np.flatnonzero(np.diff(starts)), batch.features.shape[1] + 1
         require_memory(
             float(len(order) * (d + 24) + len(tasks) * d * d),
             f"A partition of {len(order):,} rows and {d - 1:,} features",
             "use more workers or smaller partitions",
         )
-        columns = feature_major(part.features, order, constant, np.empty(d * len(order)))
+        columns = feature_major(batch.features, order, constant, np.empty(d * len(order)))
         starts = np.append(starts[tasks], len(order))
         super().__init__(columns, tasks, starts, d * np.arange(len(starts)))
-        self.labels, self.weights = part.y[order], part.weights[order]
+        self.labels, self.weights = batch.y[order], batch.weights[order]
 
     def __sizeof__(self) -> int:  # Dask decides by this what to move and what to spill
         return self.columns.nbytes + self.labels.nbytes + self.weights.nbytes
 
 
 class _Report(NamedTuple):
-    """Of a pass over some partitions. `tables` have a line for each of `tasks`: sums, then blocks."""
+    """A pass's results on some partitions. `tables` (sums, then blocks) have a line per task."""
 
     totals: np.ndarray
     rate: float
@@ -110,15 +111,15 @@ def _visit(
     visit: Callable[..., Terms],
     factor: bool,
     planes: np.ndarray | None,
-    part: _Partition,
+    batch: _Partition,
     before: _Visited | None = None,
 ) -> _Visited:
-    hinges = Hinges(loss(part.labels, part.weights)) if before is None else before.hinges.fork()
-    terms = visit(hinges) if planes is None else visit(hinges, part.scores(planes))
-    tables = [part.sums(pull) for pull in terms.pulls]
+    hinges = Hinges(loss(batch.labels, batch.weights)) if before is None else before.hinges.fork()
+    terms = visit(hinges) if planes is None else visit(hinges, batch.scores(planes))
+    tables = [batch.sums(neg_gradient) for neg_gradient in terms.neg_gradients]
     if factor:
-        tables.append(part.blocks(terms.curvature))
-    tasks = part.tasks if tables else np.empty(0, int)
+        tables.append(batch.blocks(terms.curvature))
+    tasks = batch.tasks if tables else np.empty(0, int)
     return _Visited(hinges, _Report(np.array(terms.totals), terms.rate, tasks, tables))
 
 
@@ -129,7 +130,7 @@ class _RowsOnWorkers:
 
     def sweep(
         self, visit: Callable[..., Terms], weights: np.ndarray | None = None, factor: bool = False
-    ) -> Found:
+    ) -> PassResult:
         problem, design, n_tasks = self._problem, self.design, self._problem.n_tasks
         planes = None if weights is None else design.planes(weights)
         # Partitions that have every task share one array, which the scheduler then holds once.
@@ -138,23 +139,24 @@ class _RowsOnWorkers:
         self._latest = [map_each(visits, problem.batches, *self._latest).persist()]
         report = self._latest[0].map(_InPlace(attrgetter("report"))).reduce(_Report.merge)
         tables = [added([table], [report.tasks], n_tasks) for table in report.tables]
-        found = Found(report.totals.tolist(), report.rate, [])
+        result = PassResult(report.totals.tolist(), report.rate, [])
         if factor:
-            found = found._replace(solve=design.eliminate(tables.pop(), design.new_factors()))
-        return found._replace(pulls=[design.combined(table) for table in tables])
+            result = result._replace(solve=design.eliminate(tables.pop(), design.new_factors()))
+        return result._replace(neg_gradients=[design.combined(table) for table in tables])
 
     def multipliers(self) -> np.ndarray:
         return np.empty(0)
 
 
 class DistributedProblem:
-    """As `LinearProblem`, for `parts` that are each a `TrainingSet` or None."""
+    """As `LinearProblem`, for `batches` that are each a `TrainingSet` or None."""
 
     def __init__(
-        self, parts: Batches[Any], n_tasks: int, options: Options, constant: float = 1.0
+        self, batches: Batches[Any], n_tasks: int, options: Options, constant: float = 1.0
     ) -> None:
         self.n_tasks, self._options = n_tasks, options
-        self.batches, self.tasks = held(parts.map(_InPlace(partial(_prepared, constant))))
+        prepare = partial(_Partition, constant)
+        self.batches, self.tasks = held(batches.map(_InPlace(partial(unless_none, prepare))))
 
     def solve(self, loss: PlaneLoss, sharing: np.ndarray) -> Solution:
         options, d = self._options, len(sharing)
@@ -167,7 +169,3 @@ class DistributedProblem:
         rows = _RowsOnWorkers(self, design, loss)
         solution = solve_interior_point(rows, options.tol, options.max_iter)
         return solution._replace(weights=design.planes(solution.weights))
-
-
-def _prepared(constant: float, part: TrainingSet | None) -> _Partition | None:
-    return None if part is None else _Partition(constant, part)

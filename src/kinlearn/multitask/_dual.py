@@ -47,20 +47,20 @@ Solve = Callable[[np.ndarray], np.ndarray]
 
 
 class Terms(NamedTuple):
-    """What a pass finds in some rows. `pulls` and `curvature`, D's diagonal, have a value per row."""
+    """A pass's results on some rows. Each gradient and `curvature` (D's diagonal) is per row."""
 
     totals: tuple[float, ...] = ()
     rate: float = 0.0  # 1 / the longest step that these rows allow
-    pulls: tuple[np.ndarray, ...] = ()
+    neg_gradients: tuple[np.ndarray, ...] = ()
     curvature: np.ndarray = np.empty(0)
 
 
-class Found(NamedTuple):
-    """The `Terms` of all the rows: totals added, the highest rate, each Φᵀpull, and D factored."""
+class PassResult(NamedTuple):
+    """The `Terms` of all rows: totals added, the top rate, Φᵀ of each gradient, D factored."""
 
     totals: list[float]
     rate: float
-    pulls: list[np.ndarray]
+    neg_gradients: list[np.ndarray]
     solve: Solve = np.copy  # for D = 0
 
 
@@ -92,7 +92,9 @@ class Design(Norm, Protocol):
     def factor(self, curvature: np.ndarray) -> Solve:
         """Factor I + ΦᵀDΦ for D = diag(curvature) ≥ 0, which the caller may then overwrite."""
 
-    def sweep(self, visit: Callable[..., Terms], weights: np.ndarray | None, factor: bool) -> Found:
+    def sweep(
+        self, visit: Callable[..., Terms], weights: np.ndarray | None, factor: bool
+    ) -> PassResult:
         """All three in one pass: visit(k), or visit(k, its scores), for the span at each place k."""
 
 

@@ -4,13 +4,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
-from sklearn.utils import Tags
+from sklearn.base import is_classifier
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kinlearn._base.partitioned import is_partitioned, lazy, partitioned
-from kinlearn._base.validation import check_number, class_weights
+from kinlearn._base.estimator import Estimator, ScoreClassifier
+from kinlearn._base.partitioned import PartitionedArray, is_partitioned, partitioned
+from kinlearn._base.validation import check_number, class_weights, require_target
 from kinlearn.glm.design import Design
 from kinlearn.glm.planes import UNSEEN, Planes
 from kinlearn.glm.variances import Variance
@@ -19,21 +19,15 @@ from kinlearn.multitask import _rows, _tasks
 from kinlearn.multitask._rows import TrainingSet
 
 
-class MultiTaskEstimator(BaseEstimator):
+class MultiTaskEstimator(Estimator):
     """`planes_` holds the `values` of `glm.planes.Planes`.
 
     Inside kinlearn, X may be a `Design`, or a `PartitionedArray` of them, with y left as None. The
     fitted model is then as if the design's tasks had been X's first column.
     """
 
-    task_column: str | int | None
     task_index_: int | None
     planes_: np.ndarray
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
     def _task_index(self, X: Any, reset: bool) -> int | None:
         """Check X's columns, and find the task's."""
@@ -66,29 +60,25 @@ class MultiTaskEstimator(BaseEstimator):
     def _training_set(
         self, X: Any, y: Any, sample_weight: Any, folds: tuple[int, int] | None = None
     ) -> TrainingSet:
-        """`folds`, a count and a seed, keeps the stand-ins for partitioned rows apart by fold."""
+        """With `folds`, a count and a seed, partitioned rows get separate stand-ins for each fold."""
         by_label = is_classifier(self)
+        if not isinstance(X.like if isinstance(X, PartitionedArray) else X, Design):
+            require_target(type(self).__name__, y)
         if is_partitioned(X):
             X, y, weights = partitioned(X, y, sample_weight)
             index = self._task_index(X.like, reset=True)
-            self._require_target(X.like, y)
             data = _rows.condense(X, y, weights, index, by_label, folds)
         else:
             split = self._split(X, reset=True)
-            self._require_target(X, y)
             if isinstance(X, Design):
                 data = _rows.from_design(X, by_label)
             else:
                 data = _rows.weighted_rows(*split, y, sample_weight)
         self.tasks_, tasks = _tasks.number_tasks(data.tasks)
-        parts = None if data.batches is None else data.map_batches(partial(_numbered, self.tasks_))
-        return data._replace(tasks=tasks, n_tasks=len(self.tasks_), batches=parts)
-
-    def _require_target(self, X: Any, y: Any) -> None:
-        if y is None and not isinstance(X, Design):
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
+        batches = (
+            None if data.batches is None else data.map_batches(partial(_numbered, self.tasks_))
+        )
+        return data._replace(tasks=tasks, n_tasks=len(self.tasks_), batches=batches)
 
     def _scorer(self) -> Scorer:
         """The fitted model as plain arrays."""
@@ -99,7 +89,7 @@ class MultiTaskEstimator(BaseEstimator):
         return None
 
     def _summary(self) -> dict[str, Any]:
-        """The `settings` worth showing, and any facts of the solve."""
+        """The `settings` worth showing, and the solver's diagnostics if there are any."""
         return {"settings": {}}
 
     def _scores(self, X: Any) -> np.ndarray:
@@ -148,10 +138,8 @@ class MultiTaskEstimator(BaseEstimator):
         return self._linear_planes()[-1, ..., -1]
 
 
-class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):
-    """One contest between two classes, or one of each class against the rest."""
-
-    class_weight: Any
+class MultiTaskClassifier(ScoreClassifier, MultiTaskEstimator):
+    """Two classes are one binary problem. With more, each class is fitted against the rest."""
 
     def _labelled_set(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
         """As `_training_set`, with y as positions in `classes_` and class weights applied."""
@@ -174,39 +162,26 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):
         if data.offset is not None:
             raise ValueError("An offset is added to log odds, so it needs the logistic loss.")
 
-    def _contests(self) -> list[int]:
-        """The positive class of each contest."""
+    def _positive_classes(self) -> list[int]:
+        """The positive class of each binary problem."""
         return [1] if len(self.classes_) == 2 else list(range(len(self.classes_)))
 
     def _plane_axes(self) -> tuple[int, ...]:
         return () if len(self.classes_) == 2 else (len(self.classes_),)
 
     def _signs(self, data: TrainingSet) -> np.ndarray:
-        """±1 per row and contest."""
+        """±1 per row and binary problem."""
         self._refuse_offset(data)
-        return np.where(data.y[:, None] == self._contests(), 1.0, -1.0)
-
-    @lazy(lambda self: np.empty((0, len(self.classes_)) if len(self.classes_) > 2 else 0))
-    def decision_function(self, X: Any) -> np.ndarray:
-        """A score per row, positive for `classes_[1]`; with more classes, a score per class."""
-        scores = self._scores(X)
-        return scores[:, 0] if len(self.classes_) == 2 else scores
-
-    @lazy(lambda self: self.classes_[:0])
-    def predict(self, X: Any) -> np.ndarray:
-        scores = self.decision_function(X)
-        return self.classes_[
-            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
-        ]
+        return np.where(data.y[:, None] == self._positive_classes(), 1.0, -1.0)
 
 
-def _numbered(known: np.ndarray, part: TrainingSet) -> TrainingSet:
-    return part._replace(tasks=_tasks.match_tasks(known, part.tasks), n_tasks=len(known))
+def _numbered(known: np.ndarray, batch: TrainingSet) -> TrainingSet:
+    return batch._replace(tasks=_tasks.match_tasks(known, batch.tasks), n_tasks=len(known))
 
 
-def _labelled(classes: np.ndarray, weights: np.ndarray, part: TrainingSet) -> TrainingSet:
-    labels = np.searchsorted(classes, part.y)
-    return part._replace(y=labels, weights=weights[labels] * part.weights)
+def _labelled(classes: np.ndarray, weights: np.ndarray, batch: TrainingSet) -> TrainingSet:
+    labels = np.searchsorted(classes, batch.y)
+    return batch._replace(y=labels, weights=weights[labels] * batch.weights)
 
 
 def check_sharing(sharing: Any, n_features: int) -> np.ndarray:
@@ -220,7 +195,3 @@ def check_sharing(sharing: Any, n_features: int) -> np.ndarray:
             "task column; one more value may follow for the intercept."
         )
     return values if len(values) > n_features else np.append(values, values.mean())
-
-
-def is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"

@@ -7,7 +7,7 @@ from scipy.linalg.blas import dsymv
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from kinlearn._base.threads import Workers
-from kinlearn.multitask._dual import Found, Solve, Terms, inner
+from kinlearn.multitask._dual import PassResult, Solve, Terms, inner
 
 
 class GramDesign:
@@ -29,10 +29,12 @@ class GramDesign:
     def squared_norm(self, weights: np.ndarray) -> float:
         return inner(weights, self.scores(weights))
 
-    def sweep(self, visit: Callable[..., Terms], weights: np.ndarray | None, factor: bool) -> Found:
+    def sweep(
+        self, visit: Callable[..., Terms], weights: np.ndarray | None, factor: bool
+    ) -> PassResult:
         terms = visit(0) if weights is None else visit(0, self.scores(weights))
-        found = Found(list(terms.totals), terms.rate, list(terms.pulls))
-        return found._replace(solve=self.factor(terms.curvature)) if factor else found
+        result = PassResult(list(terms.totals), terms.rate, list(terms.neg_gradients))
+        return result._replace(solve=self.factor(terms.curvature)) if factor else result
 
     def factor(self, curvature: np.ndarray) -> Solve:
         live = curvature > 1e-200

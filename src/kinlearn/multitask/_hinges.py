@@ -16,7 +16,7 @@ class Hinges:
     """The barrier's variables (see the loops). Each public method is one pass, in order of use.
 
     A pass that takes an array is given the rows' scores, of θ or of a step, and may keep it.
-    What lasts through all the passes is kept in `room`, of N_LASTING lines, if there is one.
+    `room` may give N_LASTING arrays, in which to keep the values that last through all passes.
     """
 
     N_LASTING = 12
@@ -29,7 +29,7 @@ class Hinges:
         self._borrowed = False
 
     def fork(self) -> Self:
-        """Hinges on which a pass leaves these as they are. Arrays are copied only when they change."""
+        """A copy whose passes leave this one unchanged. Arrays are copied only when they change."""
         fork = copy(self)
         fork._borrowed = True
         return fork
@@ -46,7 +46,7 @@ class Hinges:
         return line
 
     def _run(self, loop: Callable[..., Any], *arguments: Any) -> list[Any]:
-        return [loop(*state, *arguments) for state in self._states]
+        return [loop(state, *arguments) for state in self._states]
 
     def _gather(self, loop: Callable[..., Any], *inputs: np.ndarray) -> list[np.ndarray]:
         """The two values per row that `loop` adds up."""
@@ -62,7 +62,7 @@ class Hinges:
     def least_squares(self) -> Terms:
         """A quadratic that resembles the loss."""
         curvature = (self._loss.hi - self._loss.lo) / (8 * _START_OFFSET)
-        return Terms(pulls=(curvature * self._loss.target,), curvature=curvature)
+        return Terms(neg_gradients=(curvature * self._loss.target,), curvature=curvature)
 
     def start(self, scores: np.ndarray) -> Terms:
         """Set the variables, and `linearise`. Totals: the barrier's weight, the complementarity."""
@@ -87,17 +87,17 @@ class Hinges:
     def linearise(self) -> Terms:
         """The predictor's Newton system."""
         self._curvature = self.multipliers = np.empty(0)
-        pull, curvature = self._gather(loops.add_pull)
-        return Terms(pulls=(pull,), curvature=curvature)
+        neg_gradient, curvature = self._gather(loops.add_newton_terms)
+        return Terms(neg_gradients=(neg_gradient,), curvature=curvature)
 
     def predict(self, change: np.ndarray) -> Terms:
-        """The predictor's limit and second-order complementarity, and the corrector's pull.
+        """The predictor's limit and second-order complementarity, and the corrector's gradient.
 
-        That depends on an aim which these results will decide, so it comes as pull + aim·slope.
+        That gradient is linear in the aim, which these results decide, so its slope comes too.
         """
         self._predicted = change
-        pulls = self._gather(loops.add_corrected_pull, change)
-        return self._measure(change, 0.0, 0.0)._replace(pulls=tuple(pulls))
+        neg_gradients = self._gather(loops.add_corrector_terms, change)
+        return self._measure(change, 0.0, 0.0)._replace(neg_gradients=tuple(neg_gradients))
 
     def correct(self, change: np.ndarray, *, aim: float) -> Terms:
         """The corrected step's limit."""
@@ -115,8 +115,8 @@ class Hinges:
 
     def snap(self) -> Terms:
         """Put multipliers that are near a bound on it, and give the Newton system of the others."""
-        self.multipliers, self._curvature = self._gather(loops.add_snapped_pull)
-        return Terms(pulls=(self.multipliers,), curvature=self._curvature)
+        self.multipliers, self._curvature = self._gather(loops.add_snapped_terms)
+        return Terms(neg_gradients=(self.multipliers,), curvature=self._curvature)
 
     def rebalance(self, change: np.ndarray, *, last: bool) -> Terms:
         """Let the free multipliers follow a step."""
@@ -131,8 +131,8 @@ class Hinges:
         if clip:
             np.clip(multipliers, self._loss.lo, self._loss.hi, out=multipliers)
         self.multipliers = multipliers
-        return Terms(pulls=(multipliers,))
+        return Terms(neg_gradients=(multipliers,))
 
-    def judge(self, scores: np.ndarray) -> Terms:
-        """Totals: the primal's loss and the dual's gain, measured afresh."""
+    def objectives(self, scores: np.ndarray) -> Terms:
+        """Totals: the primal's loss and the dual's linear term, computed exactly."""
         return Terms((self._loss.total(scores), self._loss.gain(self.multipliers)))

@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from kinlearn.multitask._dual import Design, Found, Loss, Norm, Solution, Terms, certificate
+from kinlearn.multitask._dual import Design, Loss, Norm, PassResult, Solution, Terms, certificate
 from kinlearn.multitask._hinges import Hinges
 
 MAX_ITER = 200
@@ -22,7 +22,7 @@ _FIRST_SNAP = 100.0
 _ROUNDING = 1e-15
 
 
-class Rows(Protocol):
+class HingeRows(Protocol):
     """A plane's rows with their `Hinges`, wherever they are."""
 
     @property
@@ -30,7 +30,7 @@ class Rows(Protocol):
 
     def sweep(
         self, visit: Callable[..., Terms], weights: np.ndarray | None = None, factor: bool = False
-    ) -> Found:
+    ) -> PassResult:
         """visit(hinges), or visit(hinges, Φ·weights). With `factor`, its curvature is factored."""
 
     def multipliers(self) -> np.ndarray:
@@ -44,7 +44,7 @@ class RowsInMemory:
         self, design: Design, order: np.ndarray, loss_of: Callable[[np.ndarray], Loss]
     ) -> None:
         self.design, self._order = design, order
-        # The system takes one large allocation back afterwards, where threads' small ones linger.
+        # One large allocation is really freed afterwards, while threads' small ones would linger.
         room = np.empty((Hinges.N_LASTING, len(order)))
         self._hinges = design.workers.map(
             lambda rows: Hinges(loss_of(order[rows]), room[:, rows]), design.spans
@@ -52,7 +52,7 @@ class RowsInMemory:
 
     def sweep(
         self, visit: Callable[..., Terms], weights: np.ndarray | None = None, factor: bool = False
-    ) -> Found:
+    ) -> PassResult:
         return self.design.sweep(lambda k, *f: visit(self._hinges[k], *f), weights, factor)
 
     def multipliers(self) -> np.ndarray:
@@ -64,39 +64,39 @@ class RowsInMemory:
         return multipliers
 
 
-def solve_interior_point(rows: Rows, tol: float, max_iter: int | None) -> Solution:
+def solve_interior_point(rows: HingeRows, tol: float, max_iter: int | None) -> Solution:
     """Solve to a relative duality gap of `tol`, or return the best point reached."""
-    found = rows.sweep(Hinges.least_squares, factor=True)
-    weights = found.solve(found.pulls[0])
-    del found  # a factor may be most of the memory, so only one is held at a time
-    found = rows.sweep(Hinges.start, weights, factor=True)
-    mass, slack = found.totals
+    result = rows.sweep(Hinges.least_squares, factor=True)
+    weights = result.solve(result.neg_gradients[0])
+    del result  # a factor may be most of the memory, so only one is held at a time
+    result = rows.sweep(Hinges.start, weights, factor=True)
+    mass, slack = result.totals
     if mass == 0:
         return _snap(rows, weights, 0)
     best: Solution | None = None
     snap_below, lowest, objective = _FIRST_SNAP * tol, np.inf, slack
     last = max_iter or MAX_ITER
     for n_iter in range(1, last + 1):
-        if not found.pulls:
-            found = rows.sweep(Hinges.linearise, factor=True)
-        step, aim, length = _direction(rows, found, weights, mass, slack)
+        if not result.neg_gradients:
+            result = rows.sweep(Hinges.linearise, factor=True)
+        step, aim, length = _direction(rows, result, weights, mass, slack)
         weights += length * step
         # The next system comes with the same pass, unless this step looks like the last.
         going_on = (1 - length) * slack + length * aim * mass > snap_below * objective
-        del found
-        found = rows.sweep(
+        del result
+        result = rows.sweep(
             partial(Hinges.move, aim=aim, length=length, linearise=going_on), factor=going_on
         )
-        slack, loss = found.totals
+        slack, loss = result.totals
         objective = loss + rows.design.squared_norm(weights) / 2
         estimate, lowest = slack / objective, min(lowest, slack)
-        # Past the reach of the arithmetic, steps vanish or the slack climbs again.
+        # Once rounding dominates, steps vanish or the slack climbs again.
         exhausted = n_iter == last or not (
             estimate > _ROUNDING and slack < 1e3 * lowest and length > 1e-8
         )
         if estimate > snap_below and not exhausted:
             continue
-        found = Found([], 0.0, [])
+        result = PassResult([], 0.0, [])
         solution = _snap(rows, weights, n_iter)
         if best is None or solution.gap < best.gap:
             best = solution
@@ -108,31 +108,31 @@ def solve_interior_point(rows: Rows, tol: float, max_iter: int | None) -> Soluti
 
 
 def _direction(
-    rows: Rows, system: Found, weights: np.ndarray, mass: float, slack: float
+    rows: HingeRows, system: PassResult, weights: np.ndarray, mass: float, slack: float
 ) -> tuple[np.ndarray, float, float]:
     """The corrected step of θ, the complementarity per hinge that it aims for, and its length."""
-    predictor = rows.sweep(Hinges.predict, system.solve(system.pulls[0] - weights))
+    predictor = rows.sweep(Hinges.predict, system.solve(system.neg_gradients[0] - weights))
     length, (second_order,) = 1.0 / max(predictor.rate, 1.0), predictor.totals
     remaining = max(1 - length + length**2 * second_order / slack, 0.0)
     aim = min(remaining**3, _MOST_CENTRING) * slack / mass
-    pull, slope = predictor.pulls
-    step = system.solve(pull + aim * slope - weights)
+    neg_gradient, slope = predictor.neg_gradients
+    step = system.solve(neg_gradient + aim * slope - weights)
     rate = rows.sweep(partial(Hinges.correct, aim=aim), step).rate
     return step, aim, _STEP_FRACTION / max(rate, _STEP_FRACTION)
 
 
-def _snap(rows: Rows, weights: np.ndarray, n_iter: int) -> Solution:
+def _snap(rows: HingeRows, weights: np.ndarray, n_iter: int) -> Solution:
     """Put multipliers that are near a bound on it, and let a Newton step to θ = Φᵀa move the others."""
-    found = system = rows.sweep(Hinges.snap, factor=True)
+    result = system = rows.sweep(Hinges.snap, factor=True)
     if rows.design.by_rows:
-        weights = weights + system.solve(found.pulls[0] - weights)
-        found = rows.sweep(partial(Hinges.adopt, weights=weights))
-        weights = found.pulls[0]
+        weights = weights + system.solve(result.neg_gradients[0] - weights)
+        result = rows.sweep(partial(Hinges.adopt, weights=weights))
+        weights = result.neg_gradients[0]
     else:
         for last in (False, True):  # large curvatures magnify rounding, which a second step removes
-            step = system.solve(found.pulls[0] - weights)
-            found = rows.sweep(partial(Hinges.rebalance, last=last), step)
+            step = system.solve(result.neg_gradients[0] - weights)
+            result = rows.sweep(partial(Hinges.rebalance, last=last), step)
             weights = weights + step
-    loss, gain = rows.sweep(Hinges.judge, weights).totals
-    objective, gap = certificate(rows.design, weights, loss, found.pulls[0], gain)
+    loss, gain = rows.sweep(Hinges.objectives, weights).totals
+    objective, gap = certificate(rows.design, weights, loss, result.neg_gradients[0], gain)
     return Solution(weights, rows.multipliers(), objective, gap, n_iter)

@@ -18,6 +18,8 @@ from numpy import ndarray
 
 from kinlearn._base.compile import compiled, helper
 
+State = tuple[ndarray, ...]  # cost, share, above, below and heading
+
 
 @helper
 def _newton(
@@ -49,55 +51,34 @@ def _newton(
 
 
 @compiled
-def add_pull(
-    cost: ndarray,
-    share: ndarray,
-    above: ndarray,
-    below: ndarray,
-    heading: ndarray,
-    pull: ndarray,
-    curvature: ndarray,
-) -> None:
-    """Add the terms of pull − curvature·Δf, the row's multiplier after the predictor's full step."""
+def add_newton_terms(hinges: State, neg_gradient: ndarray, curvature: ndarray) -> None:
+    """After the predictor's full step, a row's multiplier is neg_gradient − curvature·Δf."""
+    cost, share, above, below, _ = hinges
     for i in range(len(cost)):
         a, z, xi = share[i], above[i], below[i]
-        bend = a * (1.0 - a) / (z * (1.0 - a) + xi * a)
-        pull[i] += cost[i] * (a + bend * (xi - z))
-        curvature[i] += abs(cost[i]) * bend
+        per_cost = a * (1.0 - a) / (z * (1.0 - a) + xi * a)
+        neg_gradient[i] += cost[i] * (a + per_cost * (xi - z))
+        curvature[i] += abs(cost[i]) * per_cost
 
 
 @compiled
-def add_corrected_pull(
-    cost: ndarray,
-    share: ndarray,
-    above: ndarray,
-    below: ndarray,
-    heading: ndarray,
-    predicted: ndarray,
-    pull: ndarray,
-    slope: ndarray,
+def add_corrector_terms(
+    hinges: State, predicted: ndarray, neg_gradient: ndarray, slope: ndarray
 ) -> None:
-    """Add the corrector's pull for an aim of 0, and its slope in the aim."""
+    """Add the corrector's negative gradient for an aim of 0, and its slope in the aim."""
+    cost, share, above, below, _ = hinges
     for i in range(len(cost)):
         a, z, xi, sign = share[i], above[i], below[i], 1.0 if cost[i] > 0.0 else -1.0
-        pull[i] += cost[i] * (a + _newton(a, z, xi, sign * predicted[i], 0.0, 0.0, 1.0)[0])
+        neg_gradient[i] += cost[i] * (a + _newton(a, z, xi, sign * predicted[i], 0.0, 0.0, 1.0)[0])
         slope[i] += cost[i] * (1.0 - 2.0 * a) / (z * (1.0 - a) + xi * a)
 
 
 @compiled
 def measure_step(
-    cost: ndarray,
-    share: ndarray,
-    above: ndarray,
-    below: ndarray,
-    heading: ndarray,
-    predicted: ndarray,
-    change: ndarray,
-    rates: ndarray,
-    aim: float,
-    keep: float,
+    hinges: State, predicted: ndarray, change: ndarray, rates: ndarray, aim: float, keep: float
 ) -> float:
     """Raise `rates` to 1 / (each row's longest step); return the second-order complementarity."""
+    cost, share, above, below, _ = hinges
     second_order = 0.0
     for i in range(len(cost)):
         a, z, xi, sign = share[i], above[i], below[i], 1.0 if cost[i] > 0.0 else -1.0
@@ -111,24 +92,17 @@ def measure_step(
 
 @compiled
 def take_step(
-    cost: ndarray,
-    share: ndarray,
-    above: ndarray,
-    below: ndarray,
-    heading: ndarray,
-    predicted: ndarray,
-    change: ndarray,
-    aim: float,
-    length: float,
+    hinges: State, predicted: ndarray, change: ndarray, aim: float, length: float
 ) -> tuple[float, float]:
     """Move along the corrected step, and return the new complementarity and loss."""
+    cost, share, above, below, heading = hinges
     slack = loss = 0.0
     for i in range(len(cost)):
         a, z, xi, sign = share[i], above[i], below[i], 1.0 if cost[i] > 0.0 else -1.0
         da, dz, dxi = _newton(a, z, xi, sign * predicted[i], sign * change[i], aim, 1.0)
         stride = length if cost[i] != 0.0 else 0.0
-        # Small is not enough, since a large M_ii makes every α small: it must also shrink faster
-        # than its partner.
+        # A large M_ii makes every α small, so α counts as bound for 0 only if it also shrinks
+        # faster than z. Likewise 1 − α and ξ.
         falls, rises = da * z < dz * a, -da * xi < dxi * (1.0 - a)
         a, z, xi = a + stride * da, z + stride * dz, xi + stride * dxi
         heading[i] = -1 if falls & (a < z) else 1 if rises & (1.0 - a < xi) else 0
@@ -139,19 +113,12 @@ def take_step(
 
 
 @compiled
-def add_snapped_pull(
-    cost: ndarray,
-    share: ndarray,
-    above: ndarray,
-    below: ndarray,
-    heading: ndarray,
-    pull: ndarray,
-    curvature: ndarray,
-) -> None:
-    """As `add_pull`, with decided hinges put on their bounds and the rest left to make up for it."""
+def add_snapped_terms(hinges: State, neg_gradient: ndarray, curvature: ndarray) -> None:
+    """As `add_newton_terms`, with decided hinges fixed on their bounds, so only the rest move."""
+    cost, share, above, below, heading = hinges
     for i in range(len(cost)):
         a, z, xi = share[i], above[i], below[i]
         undecided = heading[i] == 0
-        pull[i] += cost[i] * (a if undecided else 1.0 if heading[i] > 0 else 0.0)
-        bend = abs(cost[i]) * a * (1.0 - a) / (z * (1.0 - a) + xi * a)
-        curvature[i] += bend if undecided else 0.0
+        neg_gradient[i] += cost[i] * (a if undecided else 1.0 if heading[i] > 0 else 0.0)
+        per_cost = a * (1.0 - a) / (z * (1.0 - a) + xi * a)
+        curvature[i] += abs(cost[i]) * per_cost if undecided else 0.0

@@ -25,7 +25,7 @@ def band_loss(
     labels: np.ndarray,
     weights: np.ndarray,
 ) -> Loss:
-    """One half of the contest belongs at `side` (±1) or beyond, and the other within ±epsilon."""
+    """One side's rows belong at `side` (±1) or beyond, and the other side's within ±epsilon."""
     is_own = (labels == positive) == (side < 0)
     own = weights * is_own
     band, hinge = C_own * own, side * C * (weights - own)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.extmath import row_norms
 
 from kinlearn._base.memory import fits_in_memory, require_memory
 from kinlearn._base.threads import Workers, blas_threads
@@ -60,7 +61,7 @@ class Problem(ABC):
         self._data, self.options, self.n = data, options, len(data.tasks)
         self.order, self.starts = sort_by_task(self.tasks, self.n_tasks)
         self.solver = options.solver
-        self._patience = float(options.max_iter or _coordinate.MAX_PASSES)
+        self._max_passes = float(options.max_iter or _coordinate.MAX_PASSES)
         self._may_switch = False
         if self.solver == "auto":
             passes = self._newton_cost() / (self._pass_cost() + _PASS_OVERHEAD)
@@ -68,9 +69,9 @@ class Problem(ABC):
             worth_trying = _WORTH_TRYING_WIDE if self._is_wide() else _WORTH_TRYING
             self.solver = INTERIOR if affordable and passes < worth_trying else COORDINATE
             if affordable and self.solver == COORDINATE:
-                # Its speed depends on C and the data, which no shape foretells. Giving up after
+                # Its speed depends on C and the data, not only on their shape. Giving up after
                 # the other method's cost bounds the loss at a factor of two.
-                self._patience, self._may_switch = min(self._patience, passes), True
+                self._max_passes, self._may_switch = min(self._max_passes, passes), True
 
     def solve(self, loss: PlaneLoss) -> Solution:
         tol, max_iter = self.options.tol, self.options.max_iter
@@ -80,7 +81,7 @@ class Problem(ABC):
 
         if self.solver == COORDINATE:
             with blas_threads(1 if self.features.shape[1] < _WIDE_FOR_BLAS else None):
-                solution = self._descend(loss, self._patience)
+                solution = self._descend(loss, self._max_passes)
             if solution.gap <= tol or not self._may_switch:
                 return solution
             self.solver = INTERIOR
@@ -215,9 +216,7 @@ class LinearProblem(Problem):
     @cached_property
     def _packed(self) -> tuple[Any, np.ndarray]:
         """The rows as given, since sorting them would be a copy, and M's diagonal."""
-        return _coordinate.pack_rows(self.features), Kernel("linear", 1, 1, 0).diagonal(
-            self.features
-        )
+        return _coordinate.pack_rows(self.features), row_norms(self.features, squared=True)
 
     def _descend(self, loss: PlaneLoss, max_passes: float) -> Solution:
         rows, norms = self._packed

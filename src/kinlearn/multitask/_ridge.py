@@ -1,5 +1,6 @@
 """Multi-task ridge regression and classification."""
 
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -7,8 +8,9 @@ import numpy as np
 from scipy.special import ndtri
 from sklearn.base import RegressorMixin
 
+from kinlearn._base.docs import documented
 from kinlearn._base.partitioned import lazy
-from kinlearn._base.validation import check_choice, check_number
+from kinlearn._base.validation import check_choice, check_number, check_penalty, is_auto
 from kinlearn.glm.families import BINOMIAL, GAUSSIAN
 from kinlearn.glm.family import Family
 from kinlearn.glm.variances import PosteriorVariance
@@ -17,21 +19,14 @@ from kinlearn.multitask._estimator import (
     MultiTaskEstimator,
     TrainingSet,
     check_sharing,
-    is_auto,
 )
 from kinlearn.multitask._ridge_solvers import RidgeFit, fit_ridge
 
 
 class _RidgeModel(MultiTaskEstimator):
-    sharing: Any
-    alpha: Any
-
     def _solve(self, data: TrainingSet, targets: np.ndarray, family: Family = GAUSSIAN) -> RidgeFit:
-        sharing = alpha = None
-        if not is_auto(self.sharing):
-            sharing = check_sharing(self.sharing, data.features.shape[1])
-        if not is_auto(self.alpha):
-            alpha = check_number("alpha, unless it is 'auto',", self.alpha, 0, above=True)
+        width, alpha = data.features.shape[1], check_penalty("alpha", self.alpha, above=True)
+        sharing = None if is_auto(self.sharing) else check_sharing(self.sharing, width)
         return fit_ridge(data, targets, sharing, alpha, family)
 
     def _keep(self, fits: list[RidgeFit]) -> None:
@@ -46,6 +41,7 @@ class _RidgeModel(MultiTaskEstimator):
         return {"settings": {name: given[name] for name in ("loss", "sharing") if name in given}}
 
 
+@dataclass(eq=False, repr=False)
 class MultiTaskRidge(RegressorMixin, _RidgeModel):
     """Least squares with a shared plane u and a deviation v_t for each task.
 
@@ -84,14 +80,14 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
     array([3., 8.])
     """
 
-    def __init__(
-        self, task_column: str | int | None = None, *, sharing: Any = "auto", alpha: Any = "auto"
-    ) -> None:
-        self.task_column = task_column
-        self.sharing = sharing
-        self.alpha = alpha
+    task_column: str | int | None = None
+    _: KW_ONLY
+    sharing: Any = "auto"
+    alpha: Any = "auto"
 
+    @documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit a model for each task, and the shared one."""
         data = self._training_set(X, y, sample_weight)
         targets = data.y.astype(np.float64)[:, None]
         if not np.abs(targets).max() < 1e100:
@@ -115,6 +111,7 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
         }
         return self
 
+    @documented("array of shape (rows,), or two with `return_std`", return_std="bool")
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predictions and, on request, the standard deviation of a new observation about each."""
         return (self._mean(X), self._std(X)) if return_std else self._mean(X)
@@ -128,6 +125,7 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
         features, tasks = self._query(X, warn=False)
         return np.sqrt(self._variance().of(features, tasks))
 
+    @documented("array of shape (rows, 2)", coverage="float between 0 and 1")
     @lazy(lambda self: np.empty((0, 2)))
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """(lower, upper) per row, holding a new observation with probability `coverage`.
@@ -143,6 +141,7 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
         return PosteriorVariance(self.noise_variance_, **self.posterior_)
 
 
+@dataclass(eq=False, repr=False)
 class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
     """`MultiTaskRidge` on labels coded ±1, one class against the rest where there are more than two.
 
@@ -166,22 +165,16 @@ class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
         As in `MultiTaskRidge`.
     """
 
-    def __init__(
-        self,
-        task_column: str | int | None = None,
-        *,
-        sharing: Any = "auto",
-        alpha: Any = "auto",
-        loss: str = "squared",
-        class_weight: Any = None,
-    ) -> None:
-        self.task_column = task_column
-        self.sharing = sharing
-        self.alpha = alpha
-        self.loss = loss
-        self.class_weight = class_weight
+    task_column: str | int | None = None
+    _: KW_ONLY
+    sharing: Any = "auto"
+    alpha: Any = "auto"
+    loss: str = "squared"
+    class_weight: Any = None
 
+    @documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit a model for each task, and the shared one."""
         data = self._labelled_set(X, y, sample_weight)
         if check_choice("loss", self.loss, ["squared", "logistic"]) == "squared":
             self._keep([self._solve(data, self._signs(data))])
@@ -189,8 +182,8 @@ class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
         if data.batches is not None:  # each Newton step reads them twice
             data = data._replace(batches=data.batches.persist())
         # Each class weighs the rows its own way, so the classes cannot share one solve.
-        contests = (data.changed(partial(_against_rest, label)) for label in self._contests())
-        self._keep([self._solve(each, each.y[:, None], BINOMIAL) for each in contests])
+        problems = (data.changed(partial(_against_rest, k)) for k in self._positive_classes())
+        self._keep([self._solve(each, each.y[:, None], BINOMIAL) for each in problems])
         return self
 
 

@@ -78,19 +78,19 @@ def _planes(fit: Posterior, units: Units) -> np.ndarray:
 
 
 def _working_rows(
-    family: Family, planes: np.ndarray, part: TrainingSet
+    family: Family, planes: np.ndarray, batch: TrainingSet
 ) -> tuple[float, TrainingSet]:
     """The loss at `planes`, and the least squares problem that approximates it near them."""
-    fitted = apply_planes(planes, part.features, part.tasks)
-    scores = part.design.add_offset(fitted)
-    curvature = np.maximum(family.curvature(part.y, scores), _LEAST_CURVATURE)
-    working = (fitted - family.gradient(part.y, scores) / curvature)[:, 0]
-    rows = part._replace(y=working, weights=part.weights * curvature[:, 0], offset=None)
-    return float(part.weights @ family.loss(part.y, scores)), rows
+    fitted = apply_planes(planes, batch.features, batch.tasks)
+    scores = batch.design.add_offset(fitted)
+    curvature = np.maximum(family.curvature(batch.y, scores), _LEAST_CURVATURE)
+    working = (fitted - family.gradient(batch.y, scores) / curvature)[:, 0]
+    rows = batch._replace(y=working, weights=batch.weights * curvature[:, 0], offset=None)
+    return float(batch.weights @ family.loss(batch.y, scores)), rows
 
 
-def _working_moments(family: Family, planes: np.ndarray, part: TrainingSet) -> tuple[float, Any]:
-    loss, rows = _working_rows(family, planes, part)
+def _working_moments(family: Family, planes: np.ndarray, batch: TrainingSet) -> tuple[float, Any]:
+    loss, rows = _working_rows(family, planes, batch)
     return loss, group_moments(rows)
 
 
@@ -100,8 +100,8 @@ def _approximate(
     """As `_working_rows`, in one pass if the rows are in partitions."""
     if data.batches is None:
         return _working_rows(family, planes, data)
-    parts = data.map_batches(partial(_working_moments, family, planes))
-    loss, moments = parts.reduce(lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
+    batches = data.map_batches(partial(_working_moments, family, planes))
+    loss, moments = batches.reduce(lambda a, b: (a[0] + b[0], a[1].merge(b[1])))
     return loss, rows_like(moments)._replace(n_tasks=data.n_tasks)
 
 

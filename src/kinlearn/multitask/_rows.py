@@ -1,16 +1,16 @@
-"""Training rows, checked: all in memory, or in partitions with stand-ins for them in memory."""
+"""Training rows, checked: all in memory, or in batches with stand-ins for them in memory."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils import column_or_1d
 from sklearn.utils.validation import assert_all_finite
 
 from kinlearn._base.batches import Batches
 from kinlearn._base.partitioned import PartitionedArray, row_draws
-from kinlearn._base.validation import check_row_weights
+from kinlearn._base.validation import check_row_weights, check_same_height
 from kinlearn.glm.design import Design
 from kinlearn.kernels.condensed import GroupMoments
 from kinlearn.multitask import _tasks
@@ -20,7 +20,7 @@ class TrainingSet(NamedTuple):
     """The rows of positive weight. `rows` are their positions in X, or None for all.
 
     Of partitioned data these are weighted stand-ins (see `kernels.condensed`), with the moments of
-    each task, or of each task's classes. The `n_rows` real rows are then in `parts`, each of which
+    each task, or of each task's classes. The `n_rows` real rows are then in `batches`, each of which
     is a `TrainingSet` with tasks and labels numbered as here, or None if it has no rows.
     """
 
@@ -32,33 +32,36 @@ class TrainingSet(NamedTuple):
     rows: np.ndarray | None
     batches: Batches[Any] | None = None
     n_rows: int | None = None
-    folds: np.ndarray | None = None  # of stand-ins that were kept apart for cross-validation
-    offset: np.ndarray | None = None  # of labels: a number's is taken off `y`
+    folds: np.ndarray | None = None  # each stand-in's fold, for cross-validation
+    offset: np.ndarray | None = None  # only with labels: from a numeric `y` it is subtracted
 
     @property
     def design(self) -> Design:
         return Design(self.features, self.y, self.weights, (self.tasks,), self.offset)
 
     def map_batches(self, function: Callable[["TrainingSet"], Any]) -> Batches[Any]:
-        """`function` of the real rows, part by part, wherever they are."""
-        parts = Batches.of([self]) if self.batches is None else self.batches
-        return parts.map(partial(_unless_none, function))
+        """`function` of the real rows, batch by batch, wherever they are."""
+        batches = Batches.of([self]) if self.batches is None else self.batches
+        return batches.map(partial(unless_none, function))
 
     def changed(self, function: Callable[["TrainingSet"], "TrainingSet"]) -> "TrainingSet":
-        """The same change to these rows and to their parts."""
-        parts = None if self.batches is None else self.map_batches(function)
-        return function(self)._replace(batches=parts)
+        """The same change to these rows and to their batches."""
+        batches = None if self.batches is None else self.map_batches(function)
+        return function(self)._replace(batches=batches)
 
 
-def _unless_none(function: Callable[[Any], Any], part: Any) -> Any:
-    return None if part is None else function(part)
+def unless_none(function: Callable[[Any], Any], batch: Any) -> Any:
+    return None if batch is None else function(batch)
 
 
 def weighted_rows(features: Any, ids: np.ndarray, y: Any, sample_weight: Any) -> TrainingSet:
     """Checked rows, whose `tasks` are still their ids."""
-    y = column_or_1d(y, warn=True)
-    assert_all_finite(y, input_name="y")
-    check_consistent_length(features, y)
+    # scikit-learn's checks cost more than a small fit, so the usual y skips them.
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
+        y = column_or_1d(y, warn=True)
+    if y.dtype.kind not in "biuf" or not np.isfinite(y).all():
+        assert_all_finite(y, input_name="y")
+    check_same_height(features.shape[0], len(y))
     weights = check_row_weights(sample_weight, len(y))
     if weights.all():
         return TrainingSet(features, ids, 0, y, weights, None)
@@ -86,37 +89,37 @@ def condense(
 ) -> TrainingSet:
     """As `weighted_rows`, for partitioned rows. `folds` is their count and a seed."""
     others = [each for each in (y, weights) if each is not None]
-    parts = X.map(partial(_read_part, task_index, by_label), None, *others).batches
+    batches = X.map(partial(_read_batch, task_index, by_label), None, *others).batches
     if folds is not None:
-        parts = parts.map(partial(_in_folds, *folds), X.starts)
-    return stand_ins(parts, by_label)
+        batches = batches.map(partial(_in_folds, *folds), X.starts)
+    return stand_ins(batches, by_label)
 
 
-def _read_part(
+def _read_batch(
     task_index: int | None, by_label: bool, X: Any, y: Any = None, weights: Any = None
 ) -> TrainingSet | None:
     if isinstance(X, Design):
         return from_design(X, by_label) if X.weights.any() else None
     if weights is not None and not np.any(weights := np.asarray(weights)):
         return None
-    part = weighted_rows(*_tasks.split_column(X, task_index), y, weights)
-    if by_label and part.y.dtype.kind == "f" and (part.y != part.y.round()).any():
+    batch = weighted_rows(*_tasks.split_column(X, task_index), y, weights)
+    if by_label and batch.y.dtype.kind == "f" and (batch.y != batch.y.round()).any():
         raise ValueError("Unknown label type: y is continuous, and a classifier needs classes.")
-    return part
+    return batch
 
 
-def group_moments(part: TrainingSet, by_label: bool = False) -> GroupMoments:
+def group_moments(batch: TrainingSet, by_label: bool = False) -> GroupMoments:
     """Of the features within each task's classes, or of the features and y within each task."""
-    keys = [part.tasks] + [part.y] * by_label + ([] if part.folds is None else [part.folds])
-    return GroupMoments.of(keys, [part.features] + [part.y] * (not by_label), part.weights)
+    keys = [batch.tasks] + [batch.y] * by_label + ([] if batch.folds is None else [batch.folds])
+    return GroupMoments.of(keys, [batch.features] + [batch.y] * (not by_label), batch.weights)
 
 
-def stand_ins(parts: Batches[Any], by_label: bool = False) -> TrainingSet:
-    """One pass over parts that are each a `TrainingSet` or None."""
-    summarise = partial(_unless_none, partial(group_moments, by_label=by_label))
-    if (moments := parts.map(summarise).reduce(GroupMoments.merge)) is None:
+def stand_ins(batches: Batches[Any], by_label: bool = False) -> TrainingSet:
+    """One pass over batches that are each a `TrainingSet` or None."""
+    summarise = partial(unless_none, partial(group_moments, by_label=by_label))
+    if (moments := batches.map(summarise).reduce(GroupMoments.merge)) is None:
         raise ValueError("X has no rows, or sample_weight is zero for every row.")
-    return rows_like(moments, by_label)._replace(batches=parts)
+    return rows_like(moments, by_label)._replace(batches=batches)
 
 
 def rows_like(moments: GroupMoments, by_label: bool = False) -> TrainingSet:
@@ -125,10 +128,10 @@ def rows_like(moments: GroupMoments, by_label: bool = False) -> TrainingSet:
     return TrainingSet(features, tasks, 0, y, weights, None, None, moments.n_rows, *keys)
 
 
-def _in_folds(n_folds: int, seed: int, part: TrainingSet | None, start: int) -> TrainingSet | None:
+def _in_folds(n_folds: int, seed: int, batch: TrainingSet | None, start: int) -> TrainingSet | None:
     """A random fold for each row, which depends on its position and not on the partitioning."""
-    if part is None:
+    if batch is None:
         return None
-    rows = np.arange(len(part.y)) if part.rows is None else part.rows
+    rows = np.arange(len(batch.y)) if batch.rows is None else batch.rows
     draws = row_draws(seed, start, rows[-1] + 1)[rows]
-    return part._replace(folds=(draws * n_folds).astype(int))
+    return batch._replace(folds=(draws * n_folds).astype(int))

@@ -1,6 +1,7 @@
 """The multi-task support vector classifiers."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,7 @@ from kinlearn.multitask._svm_base import MultiTaskSVM
 from kinlearn.multitask._twin import TwinCoordinates, solve_distributed_twin_plane, solve_twin_plane
 
 
+@dataclass(eq=False, repr=False)
 class MultiTaskSVC(MultiTaskSVM):
     """One separating plane per task: RMTL (Evgeniou and Pontil, 2004).
 
@@ -88,26 +90,22 @@ class MultiTaskSVC(MultiTaskSVM):
 
     _sides = (0,)
 
-    def __init__(
-        self,
-        task_column: str | int | None = None,
-        *,
-        C: Any = 1.0,
-        sharing: Any = 0.5,
-        kernel: str = "linear",
-        gamma: Any = "scale",
-        degree: int = 3,
-        coef0: float = 1.0,
-        n_features: int | None = None,
-        solver: str = "auto",
-        tol: float = 1e-6,
-        max_iter: int | None = None,
-        cache_size: float = 1000,
-        class_weight: Any = None,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self._store(locals())
+    task_column: str | int | None = None
+    _: KW_ONLY
+    C: Any = 1.0
+    sharing: Any = 0.5
+    kernel: str = "linear"
+    gamma: Any = "scale"
+    degree: int = 3
+    coef0: float = 1.0
+    n_features: int | None = None
+    solver: str = "auto"
+    tol: float = 1e-6
+    max_iter: int | None = None
+    cache_size: float = 1000
+    class_weight: Any = None
+    n_jobs: int | None = None
+    random_state: Any = None
 
     def _per_plane(self, name: str, value: Any) -> list[Any]:
         if isinstance(value, Mapping) and len(self.classes_) == 2:
@@ -119,6 +117,7 @@ class MultiTaskSVC(MultiTaskSVM):
         return partial(hinge_loss, self._planes()[index].positive, C)
 
 
+@dataclass(eq=False, repr=False)
 class MultiTaskNPSVC(MultiTaskSVM):
     """Two nonparallel planes per task: MTNPSVM (Liu and Xu, 2022), or for one task NPSVM (Tian et al.).
 
@@ -149,31 +148,24 @@ class MultiTaskNPSVC(MultiTaskSVM):
         attributes are those of `MultiTaskSVC`, with this same axis for the two planes.
     """
 
-    C_own: Any
-    epsilon: Any
-
-    def __init__(
-        self,
-        task_column: str | int | None = None,
-        *,
-        C: Any = 1.0,
-        C_own: Any = None,
-        epsilon: Any = 0.1,
-        sharing: Any = 0.5,
-        kernel: str = "linear",
-        gamma: Any = "scale",
-        degree: int = 3,
-        coef0: float = 1.0,
-        n_features: int | None = None,
-        solver: str = "auto",
-        tol: float = 1e-6,
-        max_iter: int | None = None,
-        cache_size: float = 1000,
-        class_weight: Any = None,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self._store(locals())
+    task_column: str | int | None = None
+    _: KW_ONLY
+    C: Any = 1.0
+    C_own: Any = None
+    epsilon: Any = 0.1
+    sharing: Any = 0.5
+    kernel: str = "linear"
+    gamma: Any = "scale"
+    degree: int = 3
+    coef0: float = 1.0
+    n_features: int | None = None
+    solver: str = "auto"
+    tol: float = 1e-6
+    max_iter: int | None = None
+    cache_size: float = 1000
+    class_weight: Any = None
+    n_jobs: int | None = None
+    random_state: Any = None
 
     def _loss(self, index: int) -> PlaneLoss:
         C = self._numbers("C", self.C, above=True)[index]
@@ -183,6 +175,7 @@ class MultiTaskNPSVC(MultiTaskSVM):
         return partial(band_loss, plane.positive, -plane.own, C, C_own, epsilon)
 
 
+@dataclass(eq=False, repr=False)
 class MultiTaskTwinSVC(MultiTaskSVM):
     """Twin planes per task: DMTSVM (Xie and Sun, 2012), or for one task TWSVM (Jayadeva et al.).
 
@@ -210,29 +203,23 @@ class MultiTaskTwinSVC(MultiTaskSVM):
         other attributes are those of `MultiTaskNPSVC`.
     """
 
-    delta: Any
-
-    def __init__(
-        self,
-        task_column: str | int | None = None,
-        *,
-        C: Any = 1.0,
-        delta: Any = 0.01,
-        sharing: Any = 0.5,
-        kernel: str = "linear",
-        gamma: Any = "scale",
-        degree: int = 3,
-        coef0: float = 1.0,
-        n_features: int | None = None,
-        solver: str = "auto",
-        tol: float = 1e-6,
-        max_iter: int | None = None,
-        cache_size: float = 1000,
-        class_weight: Any = None,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self._store(locals())
+    task_column: str | int | None = None
+    _: KW_ONLY
+    C: Any = 1.0
+    delta: Any = 0.01
+    sharing: Any = 0.5
+    kernel: str = "linear"
+    gamma: Any = "scale"
+    degree: int = 3
+    coef0: float = 1.0
+    n_features: int | None = None
+    solver: str = "auto"
+    tol: float = 1e-6
+    max_iter: int | None = None
+    cache_size: float = 1000
+    class_weight: Any = None
+    n_jobs: int | None = None
+    random_state: Any = None
 
     def _solve(
         self, data: TrainingSet, sharings: np.ndarray, options: Options
@@ -243,11 +230,11 @@ class MultiTaskTwinSVC(MultiTaskSVM):
             data, used = _without_empty_columns(data)
             solve = partial(solve_twin_plane, data)
         else:
-            parts, tasks = held(data.batches)
+            batches, tasks = held(data.batches)
             if self.feature_map_ is not None:  # the old stand-ins lack the new features' moments
-                data = stand_ins(parts, by_label=True)._replace(n_tasks=data.n_tasks)
+                data = stand_ins(batches, by_label=True)._replace(n_tasks=data.n_tasks)
             used = np.ones(data.features.shape[1] + 1, bool)
-            solve = partial(solve_distributed_twin_plane, parts, tasks)
+            solve = partial(solve_distributed_twin_plane, batches, tasks)
         for plane, C, delta, sharing in zip(self._planes(), Cs, deltas, sharings, strict=True):
             sharing = np.broadcast_to(sharing, used.shape)[used]
             twin = TwinCoordinates(data, plane.positive, plane.own > 0, sharing, delta)

@@ -10,10 +10,11 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
+from kinlearn._base.docs import documented
 from kinlearn._base.memory import require_memory
 from kinlearn._base.partitioned import PartitionedArray, is_partitioned
 from kinlearn._base.threads import Workers, blas_threads
-from kinlearn._base.validation import check_choice, check_count, check_number, per_class
+from kinlearn._base.validation import check_choice, check_count, check_number, is_auto, per_class
 from kinlearn.glm.planes import Planes
 from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.functions import KERNELS, Kernel, make_kernel
@@ -21,20 +22,16 @@ from kinlearn.kernels.planes import DualPlanes, MappedPlanes, Scorer
 from kinlearn.multitask import _problems
 from kinlearn.multitask._distributed import DistributedProblem
 from kinlearn.multitask._dual import Solution
-from kinlearn.multitask._estimator import (
-    MultiTaskClassifier,
-    TrainingSet,
-    check_sharing,
-    is_auto,
-)
+from kinlearn.multitask._estimator import MultiTaskClassifier, TrainingSet, check_sharing
 from kinlearn.multitask._losses import PlaneLoss
+from kinlearn.multitask._problems import INTERIOR, SOLVERS, Options, check_magnitude
 from kinlearn.multitask._ridge_solvers import fit_ridge
 
 _COPY_BLOCK = 2**16  # values of support vectors copied at a time
 
 
 class Plane(NamedTuple):
-    """One plane of the contest that `positive` wins at positive scores.
+    """A plane of the two-class problem in which the class `positive` has positive scores.
 
     It lies near the positive class if `own` is 1, near the others if -1, and between them if 0.
     `key` is the class under which a dict holds its parameters.
@@ -46,28 +43,13 @@ class Plane(NamedTuple):
 
 
 class MultiTaskSVM(MultiTaskClassifier):
-    C: Any
-    sharing: Any
-    kernel: str
-    gamma: Any
-    degree: int
-    coef0: float
-    n_features: int | None
-    random_state: Any
-    solver: str
-    tol: float
-    max_iter: int | None
-    cache_size: float
-    n_jobs: int | None
     _sides: tuple[int, ...] = (-1, 1)
 
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keep a constructor's arguments unchanged, as scikit-learn requires."""
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
-
+    @documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        options = _problems.Options(
-            check_choice("solver", self.solver, _problems.SOLVERS),
+        """Fit a model for each task, and the shared one."""
+        options = Options(
+            check_choice("solver", self.solver, SOLVERS),
             check_number("tol", self.tol, 0, above=True),
             None if self.max_iter is None else check_count("max_iter", self.max_iter),
             check_number("cache_size", self.cache_size, 0, above=True),
@@ -99,22 +81,17 @@ class MultiTaskSVM(MultiTaskClassifier):
                 "An exact kernel compares every pair of rows, so it cannot work on Dask "
                 "collections: set n_features to approximate it."
             )
-        if self.solver not in ("auto", _problems.INTERIOR):
-            raise ValueError(
-                f"solver={self.solver!r} cannot work on Dask collections: use 'auto' or "
-                f"{_problems.INTERIOR!r}."
-            )
+        if self.solver not in ("auto", INTERIOR):
+            raise ValueError(f"solver={self.solver!r} cannot work on Dask: use {INTERIOR!r}.")
 
-    def _fit(self, data: TrainingSet, options: _problems.Options) -> None:
+    def _fit(self, data: TrainingSet, options: Options) -> None:
         kernel = make_kernel(
             self.kernel, self.gamma, self.degree, self.coef0, data.features, data.weights
         )
         if data.batches is None:
-            _problems.check_magnitude(kernel, data, options.workers)
+            check_magnitude(kernel, data, options.workers)
         else:
-            data = data._replace(
-                batches=data.map_batches(partial(_problems.check_magnitude, kernel))
-            )
+            data = data._replace(batches=data.map_batches(partial(check_magnitude, kernel)))
         self.kernel_ = kernel._asdict()
         sharings = self._sharings(data)
         self.feature_map_ = None if kernel.name == "linear" else self._feature_map(kernel, data)
@@ -130,17 +107,15 @@ class MultiTaskSVM(MultiTaskClassifier):
             )
         solutions, solvers = zip(*self._solve(mapped, sharings, options), strict=True)
         self._keep(data, solutions, sharings, options.workers)
-        self.solver_ = solvers[-1] if len(set(solvers)) == 1 else _problems.INTERIOR
+        self.solver_ = solvers[-1] if len(set(solvers)) == 1 else INTERIOR
 
     def _feature_map(self, kernel: Kernel, data: TrainingSet) -> NystroemMap | None:
         """The map to explicit features, or None where the kernel is used exactly."""
         return None if self.n_features is None else self._landmarks(kernel, data).whitened()
 
     def _landmarks(self, kernel: Kernel, data: TrainingSet) -> NystroemMap:
-        count = (
-            len(data.y) if self.n_features is None else check_count("n_features", self.n_features)
-        )
-        rows = data.features
+        rows, count = data.features, self.n_features
+        count = len(data.y) if count is None else check_count("n_features", count)
         if data.batches is not None:
             like = np.empty((0, rows.shape[1]))
             rows = PartitionedArray(data.batches.map(partial(_features_or, like)), like)
@@ -154,7 +129,7 @@ class MultiTaskSVM(MultiTaskClassifier):
         binary = len(self.classes_) == 2
         return [
             Plane(positive, own, 0 if binary and own < 0 else positive)
-            for positive in self._contests()
+            for positive in self._positive_classes()
             for own in self._sides
         ]
 
@@ -182,14 +157,14 @@ class MultiTaskSVM(MultiTaskClassifier):
         raise NotImplementedError
 
     def _solve(
-        self, data: TrainingSet, sharings: np.ndarray, options: _problems.Options
+        self, data: TrainingSet, sharings: np.ndarray, options: Options
     ) -> Iterator[tuple[Solution, str]]:
         """Each plane's solution and its solver."""
         losses, d = list(map(self._loss, range(len(sharings)))), data.features.shape[1] + 1
         if data.batches is not None:
-            spread = DistributedProblem(data.batches, data.n_tasks, options)
+            distributed = DistributedProblem(data.batches, data.n_tasks, options)
             for loss, sharing in zip(losses, sharings, strict=True):
-                yield spread.solve(loss, np.resize(sharing, d)), _problems.INTERIOR
+                yield distributed.solve(loss, np.resize(sharing, d)), INTERIOR
             return
         for index, (loss, sharing) in enumerate(zip(losses, sharings, strict=True)):
             if index == 0 or (sharing != sharings[index - 1]).any():
@@ -252,8 +227,8 @@ class MultiTaskSVM(MultiTaskClassifier):
         }
 
 
-def _features_or(like: np.ndarray, part: TrainingSet | None) -> Any:
-    return like if part is None else part.features
+def _features_or(like: np.ndarray, batch: TrainingSet | None) -> Any:
+    return like if batch is None else batch.features
 
 
 def _mapped(feature_map: NystroemMap, data: TrainingSet) -> TrainingSet:

@@ -7,9 +7,9 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
 
 from kinlearn._base.notices import UnseenTaskWarning
+from kinlearn._base.validation import check_features
 from kinlearn.glm.planes import UNSEEN
 
 
@@ -36,23 +36,6 @@ def locate_column(task_column: Any, names: np.ndarray | None, width: int) -> int
         f"task_column must be None, a column's name, or a position among X's {width} columns, "
         f"not {task_column!r}."
     )
-
-
-def check_features(features: Any, min_features: int = 1) -> Any:
-    """Finite float64 features: an array, or CSR with each entry stored once."""
-    features = check_array(
-        features,
-        accept_sparse="csr",
-        dtype=np.float64,
-        ensure_min_features=min_features,
-        input_name="X",
-    )
-    if sparse.issparse(features):
-        features = sparse.csr_array(features)
-        if not features.has_canonical_format:
-            features = features.copy()
-            features.sum_duplicates()
-    return features
 
 
 def split_column(X: Any, index: int | None) -> tuple[Any, np.ndarray]:
@@ -88,8 +71,8 @@ def _split_sparse(X: Any, index: int) -> tuple[Any, np.ndarray]:
     ids[rows], removed[rows + 1] = X.data[is_id], 1
     columns = X.indices[~is_id]
     columns -= columns > index
-    parts = (X.data[~is_id], columns, X.indptr - np.cumsum(removed, dtype=removed.dtype))
-    return sparse.csr_array(parts, shape=(X.shape[0], X.shape[1] - 1)), _check_ids(ids)
+    arrays = (X.data[~is_id], columns, X.indptr - np.cumsum(removed, dtype=removed.dtype))
+    return sparse.csr_array(arrays, shape=(X.shape[0], X.shape[1] - 1)), _check_ids(ids)
 
 
 def _check_ids(ids: np.ndarray) -> np.ndarray:

@@ -113,14 +113,14 @@ def solve_twin_plane(
 
 
 def solve_distributed_twin_plane(
-    parts: Batches[TrainingSet],
+    batches: Batches[TrainingSet],
     tasks: list[np.ndarray],
     twin: TwinCoordinates,
     C: float,
     options: Options,
 ) -> tuple[Solution, str]:
-    """The same, with no multipliers, for `parts` on Dask's workers that have these `tasks`."""
-    others = map_each((twin.only(each).others for each in tasks), parts)
+    """The same, with no multipliers, for `batches` on Dask's workers that have these `tasks`."""
+    others = map_each((twin.only(each).others for each in tasks), batches)
     problem = DistributedProblem(others, twin.n_tasks, options, constant=0.0)
     solution = problem.solve(partial(hinge_loss, twin.positive, C), twin.halves)
     return solution._replace(weights=twin.planes(solution.weights)), INTERIOR

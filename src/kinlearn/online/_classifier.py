@@ -1,5 +1,6 @@
 """Many yes-or-no tasks with one loss."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -7,17 +8,15 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from kinlearn._base.validation import dense
+from kinlearn._base.estimator import best_class
+from kinlearn._base.validation import dense, require_target
 from kinlearn.online import _loops as loops
-from kinlearn.online._learner import SharedLossLearner
+from kinlearn.online._learner import SharedLossLearner, documented
 from kinlearn.online._rows import refuse_partitions
 
 
 def target_array(estimator: Any, y: Any) -> np.ndarray:
-    if y is None:
-        raise ValueError(
-            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
-        )
+    require_target(type(estimator).__name__, y)
     if type(y) is np.ndarray:
         return y
     refuse_partitions(estimator, y)
@@ -66,7 +65,20 @@ def _signs(Y: np.ndarray) -> np.ndarray:
     return signs
 
 
-class SharedLossClassifier(ClassifierMixin, SharedLossLearner):
+class OnlineClassifier(ClassifierMixin, SharedLossLearner):
+    @documented()
+    def fit(self, X: Any, y: Any) -> Self:
+        """Start from zero, and make one pass in the order given."""
+        return self._take(X, y, None, afresh=True)
+
+    @documented()
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Go on with more rounds."""
+        return self._take(X, y, classes, afresh=False)
+
+
+@dataclass(eq=False, repr=False)
+class SharedLossClassifier(OnlineClassifier):
     """Online linear classifiers that share one loss (Dekel, Long and Singer, 2007).
 
     In each round task j suffers the hinge loss ℓ_j = (1 − y_j w_j·x_j)₊, and the round costs
@@ -94,7 +106,7 @@ class SharedLossClassifier(ClassifierMixin, SharedLossLearner):
     radius : float, optional
         The paper's R, a bound on c_j‖x_j‖ with the intercept's constant. By default the largest so far.
     task_weight : array, optional
-        c. It may run on, for tasks still to come.
+        c. It may be longer, for tasks still to come.
     average : bool
         Predict with the mean of each task's weights over its rounds.
     fit_intercept : bool
@@ -120,46 +132,22 @@ class SharedLossClassifier(ClassifierMixin, SharedLossLearner):
     True
     """
 
-    classes_: np.ndarray
-    multilabel_: bool
-
-    def __init__(
-        self,
-        norm: Any = 2,
-        *,
-        r: int | None = None,
-        update: str = "implicit",
-        C: float = 1.0,
-        horizon: int | None = None,
-        radius: float | None = None,
-        task_weight: Any = None,
-        average: bool = False,
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1.0,
-    ) -> None:
-        self.norm = norm
-        self.r = r
-        self.update = update
-        self.C = C
-        self.horizon = horizon
-        self.radius = radius
-        self.task_weight = task_weight
-        self.average = average
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
+    norm: Any = 2
+    _: KW_ONLY
+    r: int | None = None
+    update: str = "implicit"
+    C: float = 1.0
+    horizon: int | None = None
+    radius: float | None = None
+    task_weight: Any = None
+    average: bool = False
+    fit_intercept: bool = True
+    intercept_scaling: float = 1.0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
-
-    def fit(self, X: Any, y: Any) -> Self:
-        """Start from zero, and make one pass in the order given."""
-        return self._take(X, y, None, afresh=True)
-
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Go on with more rounds. `classes` lists all the values of a one-dimensional y."""
-        return self._take(X, y, classes, afresh=False)
 
     def _take(self, X: Any, y: Any, classes: Any, afresh: bool) -> Self:
         with self._batch(X, afresh) as rows:
@@ -181,17 +169,21 @@ class SharedLossClassifier(ClassifierMixin, SharedLossLearner):
             self._learn(rows, signs)
         return self
 
+    @documented("array of shape (rounds, tasks), or (rounds,) for two classes")
     def decision_function(self, X: Any) -> np.ndarray:
-        """(rounds, tasks), positive for a yes; (rounds,) for two classes."""
+        """Each task's score, which is positive for a yes."""
         scores = self._scores(X)
         return scores if self.multilabel_ or scores.shape[1] > 1 else scores[:, 0]
 
+    @documented("array of shape (rounds, tasks), or (rounds,) if y had that shape")
     def predict(self, X: Any) -> np.ndarray:
+        """A 0 or 1 for each task, or each round's class."""
         scores = self.decision_function(X)
-        if self.multilabel_:
-            return (scores > 0).astype(np.int64)
-        return self.classes_[scores.argmax(1) if scores.ndim == 2 else (scores > 0).astype(np.intp)]
+        return (
+            (scores > 0).astype(np.int64) if self.multilabel_ else best_class(scores, self.classes_)
+        )
 
+    @documented("float")
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rounds with no wrong label. Dormant tasks do not count."""
         predicted, y = self.predict(X), target_array(self, y)
@@ -212,10 +204,4 @@ class SharedLossClassifier(ClassifierMixin, SharedLossLearner):
         labels, `f1` is over all labels together, and `shared_loss` is the sum of the rounds' norms.
         """
         hits, wrong = self._total(loops.HITS), self._total(loops.WRONG)
-        return {
-            "n_rounds": int(self._total(loops.ROUNDS)),
-            "row_error": self._total(loops.WRONG_ROUNDS, loops.ROUNDS),
-            "label_error": self._total(loops.WRONG, loops.ANSWERS),
-            "f1": 2 * hits / max(2 * hits + wrong, 1),
-            "shared_loss": self._total(loops.SHARED_LOSS),
-        }
+        return self._metrics(f1=2 * hits / max(2 * hits + wrong, 1))

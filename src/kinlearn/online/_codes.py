@@ -1,16 +1,15 @@
 """Many classes through an error-correcting output code, with a loss shared by its bits."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state, column_or_1d
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import check_choice, check_count
-from kinlearn.online import _loops as loops
-from kinlearn.online._classifier import class_places, first_classes, target_array
-from kinlearn.online._learner import SharedLossLearner
+from kinlearn.online._classifier import OnlineClassifier, class_places, first_classes, target_array
+from kinlearn.online._learner import documented
 
 _DRAWS = 100
 _DRAWING_WORK = 2e9  # multiply-adds spent on comparing random codes
@@ -51,7 +50,8 @@ def random_code(n_classes: int, n_bits: int, random: np.random.RandomState) -> n
     return max((draw() for _ in range(draws)), key=code_distance)
 
 
-class SharedLossCodeClassifier(ClassifierMixin, SharedLossLearner):
+@dataclass(eq=False, repr=False)
+class SharedLossCodeClassifier(OnlineClassifier):
     """Online multiclass learning with an output code (Dekel, Long and Singer, 2007).
 
     Each class has a word of ±1, each bit is a task, and the prediction is the class whose word has
@@ -86,44 +86,20 @@ class SharedLossCodeClassifier(ClassifierMixin, SharedLossLearner):
     (8, 3, ['a', 'b', 'c', 'd'])
     """
 
-    def __init__(
-        self,
-        norm: Any = "r-max",
-        *,
-        r: int | None = None,
-        code: Any = "random",
-        n_bits: int | None = None,
-        update: str = "implicit",
-        C: float = 1.0,
-        horizon: int | None = None,
-        radius: float | None = None,
-        task_weight: Any = None,
-        average: bool = False,
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1.0,
-        random_state: Any = 0,
-    ) -> None:
-        self.norm = norm
-        self.r = r
-        self.code = code
-        self.n_bits = n_bits
-        self.update = update
-        self.C = C
-        self.horizon = horizon
-        self.radius = radius
-        self.task_weight = task_weight
-        self.average = average
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.random_state = random_state
-
-    def fit(self, X: Any, y: Any) -> Self:
-        """Start from zero, and make one pass in the order given."""
-        return self._take(X, y, None, afresh=True)
-
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Go on with more rounds. The first call needs `classes`, unless its y has them all."""
-        return self._take(X, y, classes, afresh=False)
+    norm: Any = "r-max"
+    _: KW_ONLY
+    r: int | None = None
+    code: Any = "random"
+    n_bits: int | None = None
+    update: str = "implicit"
+    C: float = 1.0
+    horizon: int | None = None
+    radius: float | None = None
+    task_weight: Any = None
+    average: bool = False
+    fit_intercept: bool = True
+    intercept_scaling: float = 1.0
+    random_state: Any = 0
 
     def _take(self, X: Any, y: Any, classes: Any, afresh: bool) -> Self:
         with self._batch(X, afresh) as rows:
@@ -177,15 +153,18 @@ class SharedLossCodeClassifier(ClassifierMixin, SharedLossLearner):
 
     def _decode(self, scores: np.ndarray) -> np.ndarray:
         size, words = max(_DECODED_CELLS // len(self.code_), 1), self.code_.T.astype(scores.dtype)
-        parts = [(scores[i : i + size] @ words).argmax(1) for i in range(0, len(scores), size)]
-        return np.concatenate(parts)
+        decoded = [(scores[i : i + size] @ words).argmax(1) for i in range(0, len(scores), size)]
+        return np.concatenate(decoded)
 
+    @documented("array of shape (rounds, classes), or (rounds,) for two classes")
     def decision_function(self, X: Any) -> np.ndarray:
-        """Each class's match, as (rounds, classes); for two classes, the second's lead."""
+        """Each word's product with the bits' scores or, for two classes, the second's lead."""
         matches = self._scores(X) @ self.code_.T
         return matches[:, 1] - matches[:, 0] if len(self.code_) == 2 else matches
 
+    @documented("array of shape (rounds,)")
     def predict(self, X: Any) -> np.ndarray:
+        """The class whose word best matches the bits' scores."""
         places = self._decode(self._scores(X))
         return self.classes_[places]
 
@@ -195,10 +174,5 @@ class SharedLossCodeClassifier(ClassifierMixin, SharedLossLearner):
 
         `row_error` is the share of wrong classes, and `label_error` that of wrong bits.
         """
-        n_rounds = int(self._total(loops.ROUNDS))
-        return {
-            "n_rounds": n_rounds,
-            "row_error": self.n_mistakes_ / n_rounds,
-            "label_error": self._total(loops.WRONG, loops.ANSWERS),
-            "shared_loss": self._total(loops.SHARED_LOSS),
-        }
+        metrics = self._metrics()
+        return metrics | {"row_error": self.n_mistakes_ / metrics["n_rounds"]}

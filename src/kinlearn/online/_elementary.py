@@ -1,17 +1,14 @@
-"""exp and log for compiled loops. Unlike the C library's, they vectorise.
+"""exp and log for compiled loops. Unlike the C library's, they vectorise."""
 
-Their callers' cached code holds a copy: after a change here, delete `__pycache__`.
-"""
-
-import numba
 import numpy as np
 
-_inlined = numba.njit(inline="always", fastmath=True, error_model="numpy")
+from kinlearn._base.compile import inlined
+
 _LN2 = 0.6931471805599453
 _HALF_ROOT_2 = 0x3FE6A09E667F3BCD  # the bits of √½
 
 
-@_inlined
+@inlined
 def exp(x: float) -> float:
     """Good to about |x| units in the last place. It levels off beyond ±400."""
     x = min(max(x, -400.0), 400.0)
@@ -24,7 +21,7 @@ def exp(x: float) -> float:
     return series * np.int64((np.int64(doublings) + 1023) << 52).view(np.float64)
 
 
-@_inlined
+@inlined
 def log(x: float) -> float:
     """For x > 0: its exponent, and a series for the rest, which lies between √½ and √2."""
     bits = np.float64(x).view(np.int64)

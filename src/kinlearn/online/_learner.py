@@ -2,34 +2,34 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from kinlearn._base import docs
+from kinlearn._base.estimator import Estimator
 from kinlearn._base.memory import require_memory
-from kinlearn._base.validation import check_choice, check_count, check_number
+from kinlearn._base.validation import check_choice, check_count, check_number, check_same_height
 from kinlearn.online import _loops as loops
 from kinlearn.online._norms import checked_direction, implicit_step, power_and_rank
 from kinlearn.online._rows import Rows, check_rows
 
 UPDATES = ("implicit", "perceptron", "infinite-horizon")
 _NOTHING = np.empty((0, 0))
+documented = partial(
+    docs.documented,
+    X="array or sparse matrix of shape (rounds, features)\nFor a row per task: an array of shape "
+    "(rounds, tasks, features), or a list with a sparse matrix per task.",
+    y="array of shape (rounds,) or (rounds, tasks)\nIn a matrix, NaN marks a dormant task.",
+)
 
 
-class SharedLossLearner(BaseEstimator):
+class SharedLossLearner(Estimator):
     """`weights_` is (features + 1, tasks), with the intercepts last."""
 
     _kind = loops.CLASSIFY
-    norm: Any
-    r: int | None
-    update: str
-    C: float
-    horizon: int | None
-    radius: float | None
-    task_weight: Any
-    average: bool
     weights_: np.ndarray
     lag_: np.ndarray
     task_rounds_: np.ndarray
@@ -38,7 +38,7 @@ class SharedLossLearner(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        tags.input_tags.three_d_array = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -53,6 +53,7 @@ class SharedLossLearner(BaseEstimator):
     def intercept_(self) -> np.ndarray:
         return self._in_use(-1)
 
+    @documented(count="int")
     def add_features(self, count: int) -> Self:
         """Accept `count` more columns from now on, as if they had been zero so far."""
         check_is_fitted(self)
@@ -72,6 +73,15 @@ class SharedLossLearner(BaseEstimator):
     def _total(self, place: int, per: int | None = None) -> float:
         check_is_fitted(self)
         return float(self.totals_[place] / (1 if per is None else max(self.totals_[per], 1)))
+
+    def _metrics(self, **more: float) -> dict[str, float]:
+        return {
+            "n_rounds": int(self._total(loops.ROUNDS)),
+            "row_error": self._total(loops.WRONG_ROUNDS, loops.ROUNDS),
+            "label_error": self._total(loops.WRONG, loops.ANSWERS),
+            **more,
+            "shared_loss": self._total(loops.SHARED_LOSS),
+        }
 
     @contextmanager
     def _batch(self, X: Any, afresh: bool) -> Iterator[Rows]:
@@ -112,11 +122,8 @@ class SharedLossLearner(BaseEstimator):
         if self.task_weight is None:
             return np.ones(n_tasks)
         weights = np.array(self.task_weight, np.float64)
-        if (
-            weights.ndim != 1
-            or len(weights) < n_tasks
-            or not 0 <= weights.min() <= weights.max() < 1e15
-        ):
+        is_list = weights.ndim == 1 and len(weights) >= n_tasks
+        if not (is_list and 0 <= weights.min() <= weights.max() < 1e15):
             raise ValueError(
                 f"task_weight must list a finite, non-negative number for each of the {n_tasks} tasks."
             )
@@ -134,18 +141,13 @@ class SharedLossLearner(BaseEstimator):
             f"A model of {n_features:,} features and {n_tasks:,} tasks",
             "use fewer features",
         )
-        self.weights_, self.lag_ = (
-            larger(self.weights_),
-            larger(self.lag_) if averaged else self.lag_,
-        )
+        self.weights_ = larger(self.weights_)
+        self.lag_ = larger(self.lag_) if averaged else self.lag_
         self.task_rounds_ = np.pad(self.task_rounds_, (0, n_tasks - len(self.task_rounds_)))
         self.n_features_in_ = n_features
 
     def _make_room(self, rows: Rows, n_rounds: int, n_tasks: int) -> None:
-        if n_rounds != rows.n_rounds:
-            raise ValueError(
-                f"X and y have inconsistent numbers of samples: {rows.n_rounds} and {n_rounds}."
-            )
+        check_same_height(rows.n_rounds, n_rounds)
         if not n_tasks or rows.n_tasks not in (0, n_tasks):
             raise ValueError(f"X has rows for {rows.n_tasks or 1} task(s), and y has {n_tasks}.")
         if "weights_" not in vars(self):

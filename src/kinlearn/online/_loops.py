@@ -21,11 +21,11 @@ ROUNDS, WRONG_ROUNDS, ANSWERS, WRONG, HITS, ERROR, SHARED_LOSS, LONGEST = range(
 # The rows of `work`: by task, then packed.
 LOSS, SQUARE, SIGN, STEP, _LOSS, _SQUARE, _STEP, _LOG, _SHIFT, _LOG_STEP, _SLOPE = range(11)
 WORK_ROWS = 11
-NO_LENGTH = 1e-100  # a row this short cannot move anything
+NO_LENGTH = 1e-100  # a row whose squared length is below this takes no step
 
 _AHEAD = 12  # entries between asking for a row of weights and using it
 _SCATTER = 6  # fewer than one task in this many are moved one by one
-_HASTY_ROUNDS = 16
+_UNGUARDED_SWEEPS = 16
 
 
 @helper
@@ -101,7 +101,7 @@ def _implicit_rank(work: Array, m: int, rank: int, C: float) -> None:
         theta += excess / slope if slope > 0 else 0.0
         if not low < theta < high:
             theta = (low + high) / 2
-        if high - low <= 1e-15 * high:  # θ has no digits left
+        if high - low <= 1e-15 * high:  # the bracket is as narrow as rounding allows
             theta, last = low, True
     for j in range(m if total > budget else 0):
         step[j] *= budget / total
@@ -128,41 +128,41 @@ def _implicit_euclidean(work: Array, m: int, C: float) -> None:
 def _implicit_power(work: Array, m: int, power: float, C: float, norm: float) -> None:
     """Solve C·square·u + θ·u^(q−1) = loss with ‖u‖_q = 1, for step = C·u.
 
-    Newton's method moves z = log u and θ together. Should that be slow, z is settled before each
-    move of θ, which can then be kept within a bracket.
+    Newton's method moves z = log u and θ together. Should that be slow, z must converge before
+    each move of θ, which can then be kept within a bracket.
     """
     logs, free, z, slope = work[_LOG], work[_SHIFT], work[_LOG_STEP], work[_SLOPE]
-    bend = 1 / (power - 1)  # q − 1
+    exponent = 1 / (power - 1)  # q − 1
     for j in range(m):
         z[j] = free[j] = logs[j] - log(C * work[_SQUARE, j])
-    excess = _log_norm(free, m, 1 + bend)
+    excess = _log_norm(free, m, 1 + exponent)
     if excess > 1e-12:
         low, high, theta = 0.0, norm, norm * (1 - exp(-excess))
         level = log(theta)
         for j in range(m):
-            z[j] = min(free[j] - excess, (logs[j] - level) / bend)
+            z[j] = min(free[j] - excess, (logs[j] - level) / exponent)
         for sweep in range(500):
             level, moved, total, fall = log(theta), 0.0, 0.0, 0.0
             for j in range(m):
-                linear, curved = z[j] - free[j], level + bend * z[j] - logs[j]
+                linear, curved = z[j] - free[j], level + exponent * z[j] - logs[j]
                 ratio = exp(-abs(linear - curved))
                 share = (1.0 if curved > linear else ratio) / (1 + ratio)
-                inverse = 1 / (1 - share + bend * share)
+                inverse = 1 / (1 - share + exponent * share)
                 change = (max(linear, curved) + log(1 + ratio)) * inverse
                 z[j] -= change
                 slope[j] = share * inverse  # −dz / d log θ
                 moved += change * change
-                mass = exp((1 + bend) * z[j])
+                mass = exp((1 + exponent) * z[j])
                 total += mass
                 fall += mass * slope[j]
-            moved *= max(bend, 1.0) ** 2
-            excess, careful = log(total) / (1 + bend), sweep >= _HASTY_ROUNDS
-            if careful and moved > 1e-12:
+            moved *= max(exponent, 1.0) ** 2
+            excess, guarded = log(total) / (1 + exponent), sweep >= _UNGUARDED_SWEEPS
+            if guarded and moved > 1e-12:
                 continue
-            if careful:
+            if guarded:
                 low, high = (theta, high) if excess > 0 else (low, theta)
             # ‖u‖^(1−q) is nearly linear in θ.
-            better = theta * (1 + (exp(bend * excess) - 1) * total / (bend * fall + 1e-200))
+            better = theta * (1 + (exp(exponent * excess) - 1) * total / (exponent * fall + 1e-200))
             if not low < better < high:
                 better = (theta + (high if excess > 0 else low)) / 2
             shift, theta = log(better / theta), better
@@ -227,7 +227,7 @@ def _solve(
     kept = 0
     for j in range(m):
         moving[kept], step[kept] = moving[j], step[j]
-        kept += step[j] > 1e-25 * C  # anything less would only breed slow subnormal numbers
+        kept += step[j] > 1e-25 * C  # smaller steps lead to subnormal numbers, which are slow
     return kept
 
 

@@ -1,5 +1,6 @@
 """Shared losses with a tolerance: for numbers, and for the centres of clouds of points."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -7,10 +8,14 @@ from sklearn.base import OutlierMixin, RegressorMixin
 
 from kinlearn.online import _loops as loops
 from kinlearn.online._classifier import target_array
-from kinlearn.online._learner import SharedLossLearner
+from kinlearn.online._learner import SharedLossLearner, documented
 from kinlearn.online._rows import Rows, check_values
 
 _DENSE_CELLS = 2**22
+_per_task = documented("array of shape (rounds, tasks), or (rounds,) for a single task")
+_with_awake = documented(
+    y="None\nIt is ignored.", awake="array of shape (rounds, tasks), optional\nFalse if dormant."
+)
 
 
 class _WithTolerance(SharedLossLearner):
@@ -23,18 +28,13 @@ class _WithTolerance(SharedLossLearner):
         An answer is wrong if it is further off than `epsilon`. `row_error` is the share of rounds
         with a wrong answer, and `label_error` the share of wrong answers.
         """
-        return {
-            "n_rounds": int(self._total(loops.ROUNDS)),
-            "row_error": self._total(loops.WRONG_ROUNDS, loops.ROUNDS),
-            "label_error": self._total(loops.WRONG, loops.ANSWERS),
-            "mean_distance": self._total(loops.ERROR, loops.ANSWERS),
-            "shared_loss": self._total(loops.SHARED_LOSS),
-        }
+        return self._metrics(mean_distance=self._total(loops.ERROR, loops.ANSWERS))
 
     def _shaped(self, answers: np.ndarray) -> np.ndarray:
         return answers[:, 0] if self.flat_ else answers
 
 
+@dataclass(eq=False, repr=False)
 class SharedLossRegressor(RegressorMixin, _WithTolerance):
     """Online linear regressions that share one loss (Dekel, Long and Singer, 2007).
 
@@ -53,42 +53,30 @@ class SharedLossRegressor(RegressorMixin, _WithTolerance):
 
     _kind = loops.REGRESS
 
-    def __init__(
-        self,
-        norm: Any = 2,
-        *,
-        r: int | None = None,
-        update: str = "implicit",
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        horizon: int | None = None,
-        radius: float | None = None,
-        task_weight: Any = None,
-        average: bool = False,
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1.0,
-    ) -> None:
-        self.norm = norm
-        self.r = r
-        self.update = update
-        self.C = C
-        self.epsilon = epsilon
-        self.horizon = horizon
-        self.radius = radius
-        self.task_weight = task_weight
-        self.average = average
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
+    norm: Any = 2
+    _: KW_ONLY
+    r: int | None = None
+    update: str = "implicit"
+    C: float = 1.0
+    epsilon: float = 0.1
+    horizon: int | None = None
+    radius: float | None = None
+    task_weight: Any = None
+    average: bool = False
+    fit_intercept: bool = True
+    intercept_scaling: float = 1.0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
+    @documented()
     def fit(self, X: Any, y: Any) -> Self:
         """Start from zero, and make one pass in the order given."""
         return self._take(X, y, afresh=True)
 
+    @documented()
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Go on with more rounds."""
         return self._take(X, y, afresh=False)
@@ -105,11 +93,14 @@ class SharedLossRegressor(RegressorMixin, _WithTolerance):
             self._learn(rows, awake.view(np.int8), check_values("y", known, np.float64))
         return self
 
+    @_per_task
     def predict(self, X: Any) -> np.ndarray:
+        """Each task's predicted number."""
         scores = self._scores(X)
         return self._shaped(scores)
 
 
+@dataclass(eq=False, repr=False)
 class SharedLossOneClass(OutlierMixin, _WithTolerance):
     """Online centres that share one loss: the uniclass problem of Dekel, Long and Singer (2007).
 
@@ -128,33 +119,23 @@ class SharedLossOneClass(OutlierMixin, _WithTolerance):
 
     _kind = loops.ENCLOSE
 
-    def __init__(
-        self,
-        norm: Any = 2,
-        *,
-        r: int | None = None,
-        update: str = "implicit",
-        C: float = 1.0,
-        epsilon: float = 1.0,
-        horizon: int | None = None,
-        radius: float | None = None,
-        task_weight: Any = None,
-        average: bool = False,
-    ) -> None:
-        self.norm = norm
-        self.r = r
-        self.update = update
-        self.C = C
-        self.epsilon = epsilon
-        self.horizon = horizon
-        self.radius = radius
-        self.task_weight = task_weight
-        self.average = average
+    norm: Any = 2
+    _: KW_ONLY
+    r: int | None = None
+    update: str = "implicit"
+    C: float = 1.0
+    epsilon: float = 1.0
+    horizon: int | None = None
+    radius: float | None = None
+    task_weight: Any = None
+    average: bool = False
 
+    @_with_awake
     def fit(self, X: Any, y: None = None, *, awake: Any = None) -> Self:
-        """One pass from the origin. `awake` is (rounds, tasks), false for a dormant task."""
+        """Start from the origin, and make one pass in the order given."""
         return self._take(X, awake, afresh=True)
 
+    @_with_awake
     def partial_fit(self, X: Any, y: None = None, *, awake: Any = None) -> Self:
         """Go on with more rounds."""
         return self._take(X, awake, afresh=False)
@@ -164,20 +145,14 @@ class SharedLossOneClass(OutlierMixin, _WithTolerance):
             self.flat_ = awake is None and not rows.n_tasks
             awake = np.ones((rows.n_rounds, rows.n_tasks or 1), bool) if awake is None else awake
             awake = target_array(self, awake)
-            if (
-                awake.ndim != 2
-                or len(awake) != rows.n_rounds
-                or ((awake != 0) & (awake != 1)).any()
-            ):
-                raise ValueError(
-                    f"awake must be true or false, as ({rows.n_rounds} rounds, tasks)."
-                )
-            for part in self._parts(rows):
-                self._learn(rows.dense_part(part.start, part.stop), awake[part].astype(np.int8))
+            if awake.shape[:-1] != (rows.n_rounds,) or ((awake != 0) & (awake != 1)).any():
+                raise ValueError(f"awake must be booleans of shape ({rows.n_rounds}, tasks).")
+            for block in self._blocks(rows):
+                self._learn(rows.dense_part(block.start, block.stop), awake[block].astype(np.int8))
         return self
 
     @staticmethod
-    def _parts(rows: Rows) -> list[slice]:
+    def _blocks(rows: Rows) -> list[slice]:
         """A centre's move touches every feature, so rows are made dense, a few at a time."""
         size = max(_DENSE_CELLS // (rows.n_features * max(rows.n_tasks, 1)), 1)
         return [slice(first, first + size) for first in range(0, rows.n_rounds, size)]
@@ -186,22 +161,25 @@ class SharedLossOneClass(OutlierMixin, _WithTolerance):
     def offset_(self) -> float:
         return -float(self.epsilon)
 
+    @_per_task
     def score_samples(self, X: Any) -> np.ndarray:
         """Minus the distance to each task's centre."""
         rows = self._rows_to_score(X)
         centres = self.coef_
         distances = np.empty((rows.n_rounds, len(centres)), centres.dtype)
-        for part in self._parts(rows):
-            points = rows.dense_part(part.start, part.stop).matrix()
+        for block in self._blocks(rows):
+            points = rows.dense_part(block.start, block.stop).matrix()
             for j, centre in enumerate(centres):
                 own = points[j :: rows.n_tasks] if rows.n_tasks else points
-                distances[part, j] = np.linalg.norm(own - centre, axis=1)
+                distances[block, j] = np.linalg.norm(own - centre, axis=1)
         return self._shaped(-distances)
 
+    @_per_task
     def decision_function(self, X: Any) -> np.ndarray:
-        """Negative for an outlier."""
+        """`epsilon` less the distance to each task's centre, so negative for an outlier."""
         return self.score_samples(X) - self.offset_
 
+    @_per_task
     def predict(self, X: Any) -> np.ndarray:
         """1 for an inlier, and −1 for an outlier."""
         return np.where(self.decision_function(X) >= 0, 1, -1)

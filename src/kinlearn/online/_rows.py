@@ -8,6 +8,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from kinlearn._base.partitioned import refuse_partitioned
+from kinlearn._base.validation import canonical
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _PLAIN = (np.ndarray, sparse.csr_array, sparse.csr_matrix)
@@ -15,7 +16,7 @@ _LARGEST_SQUARE = 1e100
 
 
 class Rows(NamedTuple):
-    """Checked rows in CSR form. Where each task has its own, a round is `n_tasks` rows in a run.
+    """Checked rows in CSR form. Where each task has its own, a round is `n_tasks` adjacent rows.
 
     Dense rows all use the one list of `columns`.
     """
@@ -39,8 +40,8 @@ class Rows(NamedTuple):
 
     def dense_part(self, first: int, last: int) -> "Rows":
         each = max(self.n_tasks, 1)
-        part = self.matrix()[first * each : last * each]
-        return _lay_out(part if self.dense else part.toarray(), self.values.dtype, self.n_tasks)
+        rows = self.matrix()[first * each : last * each]
+        return _lay_out(rows if self.dense else rows.toarray(), self.values.dtype, self.n_tasks)
 
 
 def refuse_partitions(estimator: Any, *values: Any) -> None:
@@ -60,7 +61,8 @@ def check_rows(estimator: Any, X: Any, dtype: np.dtype | None) -> Rows:
     if isinstance(X, list | tuple) and len(X) and sparse.issparse(X[0]):
         X, n_tasks = _interleaved(X), len(X)
     elif getattr(X, "ndim", 0) == 3 or (isinstance(X, list | tuple) and np.ndim(X[:1]) == 3):
-        X = check_array(X, allow_nd=True, dtype=FLOATS, input_name="X")
+        if type(X) is not np.ndarray:  # the checks below are enough for an array, and far faster
+            X = check_array(X, allow_nd=True, dtype=FLOATS, input_name="X")
         X, n_tasks = X.reshape(X.shape[0] * X.shape[1], X.shape[2]), X.shape[1]
     # scikit-learn's validation costs far more than learning from one row does.
     is_plain = (
@@ -97,15 +99,13 @@ def _lay_out(X: Any, dtype: np.dtype, n_tasks: int) -> Rows:
         raise ValueError(
             f"X is a damaged sparse matrix: it has entries outside its {width} columns."
         )
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
+    X = canonical(X)
     columns, starts = _writable(X.indices, np.int32), _writable(X.indptr, np.int64)
     return Rows(check_values("X", X.data, dtype), columns, starts, width, False, n_tasks)
 
 
 def _writable(array: np.ndarray, dtype: Any) -> np.ndarray:
-    """One compiled version then serves every array."""
+    """Numba would compile the pass again for a read-only or strided array."""
     array = np.ascontiguousarray(array, dtype)
     return array if array.flags.writeable else array.copy()
 

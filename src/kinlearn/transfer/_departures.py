@@ -15,7 +15,7 @@ _TUNING_TASKS, _TUNING_ROWS = 300, 10_000
 _TUNING_TOL = 1e-4
 # The grid of task_alpha, as shares of the value at which the first task departs.
 _SHARES = np.geomspace(1, 1e-3, 22)
-# Tasks whose levels seem not to vary at all get a prior worth this many average tasks.
+# The intercept penalty when the tasks' levels show no variation beyond noise.
 _LARGEST_INTERCEPT_PENALTY = 1e4
 
 
@@ -71,9 +71,8 @@ class Departures:
             return float(alphas[0])
         cells = np.array(losses)
         excess = cells - cells[:, [cells.sum(axis=0).argmin()]]
-        return float(
-            alphas[np.argmax(excess.sum(axis=0) <= excess.std(axis=0) * len(cells) ** 0.5)]
-        )
+        is_near = excess.sum(axis=0) <= excess.std(axis=0) * len(cells) ** 0.5
+        return float(alphas[np.argmax(is_near)])
 
     def fit(self, task_alpha: float, intercept_penalty: float) -> tuple[np.ndarray, float, int]:
         """The planes, with the shared one last, and the largest gap and number of steps."""

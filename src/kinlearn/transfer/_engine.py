@@ -5,14 +5,13 @@ it, exactly while it is small and by coordinate descent beyond. One pass over th
 proves the fit, or finds what to add.
 """
 
-import zlib
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kinlearn._base.compile import compiled, helper
-from kinlearn.transfer._columns import Columns, add, combine, stored_dot
+from kinlearn._base.vectors import add
+from kinlearn.transfer._columns import Columns, combine, stored_dot
 from kinlearn.transfer._gram_step import (
     BUILT,
     Gram,
@@ -36,9 +35,9 @@ from kinlearn.transfer._penalty import (
 )
 from kinlearn.transfer._sweep_step import Model, Sweeps, sweep_step
 
-# An alpha that turns kinks into walls.
-_WALLS = 1e100
-# Alpha never falls faster than this. Stops added on the way are solved roughly.
+# An alpha so large that no coefficient leaves its kink. Solving for it finds the top of the path.
+_HUGE_ALPHA = 1e100
+# Each alpha is at least this share of the last. Those added to ensure it are solved roughly.
 _LONGEST_STRIDE, _ROUGH_TOL = 0.6, 1e-2
 # The strong rule's margin is at most this share of alpha.
 _WIDEST_MARGIN = 0.1
@@ -49,13 +48,13 @@ _NEWTON_REDUCTION = 0.03
 
 
 class State(NamedTuple):
-    """`coef`, `pull` (the negative gradient) and `is_member` go by coordinate. The first `size[0]`
-    of `members` are the working set; `trial` and `spare` go by their slots."""
+    """`coef`, `neg_gradient` and `is_member` have an entry per coordinate. The working set is the
+    first `size[0]` of `members`, and `trial` and `spare` have an entry per member."""
 
     table: np.ndarray
     coef: np.ndarray
     earlier_coef: np.ndarray
-    pull: np.ndarray
+    neg_gradient: np.ndarray
     trial: np.ndarray
     spare: np.ndarray
     members: np.ndarray
@@ -63,7 +62,7 @@ class State(NamedTuple):
     size: np.ndarray
     unpenalised: np.ndarray
     curvature: np.ndarray  # two sets: the working set's, then the unpenalised coordinates'
-    chances: np.ndarray
+    probabilities: np.ndarray
     vectors: np.ndarray
 
 
@@ -71,7 +70,7 @@ class Settings(NamedTuple):
     tol: float
     max_iter: int
     floor: float  # a loss that counts as zero
-    boxed: bool  # the top of the path needs solving for
+    boxed: bool  # at transfer 0.5, even a huge alpha leaves each coefficient free between its kinks
     has_ridge: bool
     relative: bool  # alphas come as shares of the top
 
@@ -89,12 +88,12 @@ class Output(NamedTuple):
 
 
 @helper
-def _update_pulls(X: Columns, fit: Fit, state: State, members: np.ndarray) -> None:
+def _update_gradients(X: Columns, fit: Fit, state: State, members: np.ndarray) -> None:
     for slot in range(len(members)):
         c = members[slot]
         plane, j = divmod(c, len(X.shift))
-        pull = stored_dot(X, j, fit.residual[plane]) - X.shift[j] * fit.residual_sums[plane]
-        state.pull[c] = state.spare[slot] = pull
+        neg_gradient = stored_dot(X, j, fit.residual[plane]) - X.shift[j] * fit.residual_sums[plane]
+        state.neg_gradient[c] = state.spare[slot] = neg_gradient
         state.trial[slot] = state.coef[c]
 
 
@@ -111,7 +110,7 @@ def _advance(X: Columns, fit: Fit, state: State, members: np.ndarray, alpha: flo
             p, old = penalty_of(state.table, members[slot], alpha), state.coef[members[slot]]
             new = state.trial[slot] if length == 1 else old + length * state.spare[slot]
             change += rise(p, old, new)
-            rounding += 1e-14 * abs(state.pull[members[slot]] * old)
+            rounding += 1e-14 * abs(state.neg_gradient[members[slot]] * old)
         if change <= rounding:
             break
         length = length / 2 if length > 1e-18 else 0.0
@@ -128,22 +127,22 @@ def _advance(X: Columns, fit: Fit, state: State, members: np.ndarray, alpha: flo
 
 
 @helper
-def _settle(X: Columns, fit: Fit, state: State, gram: Gram, floor: float) -> None:
-    """Fit what alpha does not penalise to rounding, which makes the residual dual feasible there."""
-    members, curvature, chances = state.unpenalised, state.curvature[1], state.chances[1]
-    last_decrement = 1e300
+def _fit_unpenalised(X: Columns, fit: Fit, state: State, gram: Gram, floor: float) -> None:
+    """Fit the unpenalised coordinates to full precision: the gap needs their gradient to be zero."""
+    curvature, probabilities = state.curvature[1], state.probabilities[1]
+    members, last_decrement = state.unpenalised, 1e300
     for _ in range(60 if len(members) else 0):
-        _update_pulls(X, fit, state, members)
+        _update_gradients(X, fit, state, members)
         if fit.family != GAUSSIAN or not gram.counts[BUILT]:
             drop_hessian(gram)
-            record_curvature(fit, curvature, chances)
-            extend_hessian(X, members, curvature, chances, fit.weights, gram, state.vectors)
+            record_curvature(fit, curvature, probabilities)
+            extend_hessian(X, members, curvature, probabilities, fit.weights, gram, state.vectors)
         gram_step(state.table, 0.0, 0.0, members, gram, state.trial, state.spare)
         decrement = 0.0
         for slot in range(len(members)):
             c = members[slot]
-            pull = state.pull[c] - state.table[c, FIXED_RIDGE] * state.coef[c]
-            decrement += pull * (state.trial[slot] - state.coef[c])
+            neg_gradient = state.neg_gradient[c] - state.table[c, FIXED_RIDGE] * state.coef[c]
+            decrement += neg_gradient * (state.trial[slot] - state.coef[c])
         if fit.totals[0] < 1e-3 * floor or decrement <= 1e-20 * (fit.totals[0] + floor):
             break
         length = _advance(X, fit, state, members, 0.0)
@@ -158,25 +157,25 @@ def _gap(fit: Fit, state: State, alpha: float, floor: float) -> tuple[float, flo
     members, scale = state.members[: state.size[0]], 1.0
     for c in members:
         p = penalty_of(state.table, c, alpha)
-        if p.ridge == 0 and 0 < p.outer < scale * abs(state.pull[c]):
-            scale = p.outer / abs(state.pull[c])
+        if p.ridge == 0 and 0 < p.outer < scale * abs(state.neg_gradient[c]):
+            scale = p.outer / abs(state.neg_gradient[c])
     gap, objective = loss_gap(fit, scale), fit.totals[0] + floor
     for c in members:
         p = penalty_of(state.table, c, alpha)
-        gap += fenchel_gap(p, state.coef[c], scale * state.pull[c])
-        if alpha < _WALLS:
+        gap += fenchel_gap(p, state.coef[c], scale * state.neg_gradient[c])
+        if alpha < _HUGE_ALPHA:
             objective += value(p, state.coef[c])
     return max(gap, 0.0) / objective, scale
 
 
 @helper
-def _enlist(state: State, c: int) -> None:
+def _admit(state: State, c: int) -> None:
     state.members[state.size[0]], state.is_member[c] = c, True
     state.size[0] += 1
 
 
 @helper
-def _enlist_violators(X: Columns, fit: Fit, state: State, alpha: float, scale: float) -> bool:
+def _admit_violators(X: Columns, fit: Fit, state: State, alpha: float, scale: float) -> bool:
     """The pass over all other columns. If it adds none, the working set's gap is the whole gap."""
     before, width = state.size[0], len(X.shift)
     for plane in range(len(fit.scores)):
@@ -184,16 +183,16 @@ def _enlist_violators(X: Columns, fit: Fit, state: State, alpha: float, scale: f
         for j in range(width):
             c = plane * width + j
             if not state.is_member[c]:
-                state.pull[c] = pull = stored_dot(X, j, residual) - X.shift[j] * residual_sum
+                state.neg_gradient[c] = g = stored_dot(X, j, residual) - X.shift[j] * residual_sum
                 left, right = slopes(penalty_of(state.table, c, alpha), state.coef[c])
-                if min(pull, scale * pull) < left or max(pull, scale * pull) > right:
-                    _enlist(state, c)
+                if min(g, scale * g) < left or max(g, scale * g) > right:
+                    _admit(state, c)
     return state.size[0] > before
 
 
 @helper
 def _screen(state: State, alpha: float, margin: float, afresh: bool) -> None:
-    """The strong rule: enlist what is off its kink, or is pulled nearly hard enough to leave it."""
+    """The strong rule: admit each coordinate that is off its kink, or is close to leaving it."""
     if afresh:
         for slot in range(state.size[0]):
             state.is_member[state.members[slot]] = False
@@ -201,8 +200,8 @@ def _screen(state: State, alpha: float, margin: float, afresh: bool) -> None:
     for c in range(len(state.coef)):
         if not state.is_member[c]:
             p, x = penalty_of(state.table, c, alpha), state.coef[c]
-            if not on_kink(p, x) or violation(p, x, state.pull[c]) > -margin * p.outer:
-                _enlist(state, c)
+            if not on_kink(p, x) or violation(p, x, state.neg_gradient[c]) > -margin * p.outer:
+                _admit(state, c)
 
 
 @helper
@@ -224,13 +223,13 @@ def _top(state: State) -> float:
     """The least alpha at which every coefficient that is on a kink stays there."""
     top = 0.0
     for c in range(len(state.coef)):
-        p, pull = penalty_of(state.table, c, 1.0), state.pull[c]
+        p, neg_gradient = penalty_of(state.table, c, 1.0), state.neg_gradient[c]
         left, right = slopes(p, state.coef[c])
         if state.table[c, FIXED_RIDGE] == 0 and p.outer + p.ridge > 0:
-            hold = right if pull > 0 else -left
+            hold = right if neg_gradient > 0 else -left
             exists = on_kink(p, state.coef[c]) and hold > 1e-14 * p.outer
             if exists or p.ridge > 0:  # with a ridge and no such alpha, any start will do
-                top = max(top, abs(pull) / (hold if exists else p.outer + p.ridge))
+                top = max(top, abs(neg_gradient) / (hold if exists else p.outer + p.ridge))
     return top
 
 
@@ -251,98 +250,84 @@ def _write(state: State, out: Output, index: int) -> None:
     out.records[2, index] = changes
 
 
-def _build(fingerprint: int) -> Any:
-    """Numba's cache sees no change in a callee's file, but it does key on a closure's contents."""
-
-    def trace(
-        X: Columns,
-        fit: Fit,
-        state: State,
-        gram: Gram,
-        unpenalised_gram: Gram,
-        sweeps: Sweeps,
-        settings: Settings,
-        out: Output,
-    ) -> tuple[float, int]:
-        """Solve for each of `out.alphas`, which fall. Returns the top of the path."""
-        curvature, chances, floor = state.curvature[0], state.chances[0], settings.floor
-        evaluate(fit, 0.0)
-        _settle(X, fit, state, unpenalised_gram, floor)
-        _enlist_violators(X, fit, state, _WALLS, 1.0)
-        # Index -1 finds the top of the path.
-        index, alpha, top, stride, steps, n_iter = -1, _WALLS, 0.0, 0.0, 0, 0
-        top_gap, first_loss = 0.0, fit.totals[0]
-        while index < len(out.alphas):
-            gap, tol, previous = top_gap, min(settings.tol, 1e-10), alpha
-            if index >= 0:
-                alpha, tol = out.alphas[index], settings.tol
-                if alpha < _LONGEST_STRIDE * previous and previous > 1e-12 * top:
-                    alpha, tol = _LONGEST_STRIDE * previous, max(tol, _ROUGH_TOL)
-            if settings.boxed if index < 0 else alpha < top or settings.has_ridge:
-                is_small = state.size[0] <= len(gram.hessian)
-                afresh = index <= 0 or not is_small or (fit.family != GAUSSIAN and steps > 4)
-                if afresh:
+@compiled
+def trace(
+    X: Columns,
+    fit: Fit,
+    state: State,
+    gram: Gram,
+    unpenalised_gram: Gram,
+    sweeps: Sweeps,
+    settings: Settings,
+    out: Output,
+) -> float:
+    """Solve for each of `out.alphas`, which fall. Returns the top of the path."""
+    curvature, probabilities, floor = state.curvature[0], state.probabilities[0], settings.floor
+    evaluate(fit, 0.0)
+    _fit_unpenalised(X, fit, state, unpenalised_gram, floor)
+    _admit_violators(X, fit, state, _HUGE_ALPHA, 1.0)
+    # Index -1 finds the top of the path. A plain -1 would compile `_write` again, for that literal.
+    index, alpha, top, stride, steps, n_iter = int(np.int64(-1)), _HUGE_ALPHA, 0.0, 0.0, 0, 0
+    top_gap, first_loss = 0.0, fit.totals[0]
+    while index < len(out.alphas):
+        gap, tol, previous = top_gap, min(settings.tol, 1e-10), alpha
+        if index >= 0:
+            alpha, tol = out.alphas[index], settings.tol
+            if alpha < _LONGEST_STRIDE * previous and previous > 1e-12 * top:
+                alpha, tol = _LONGEST_STRIDE * previous, max(tol, _ROUGH_TOL)
+        if settings.boxed if index < 0 else alpha < top or settings.has_ridge:
+            is_small = state.size[0] <= len(gram.hessian)
+            afresh = index <= 0 or not is_small or (fit.family != GAUSSIAN and steps > 4)
+            if afresh:
+                drop_hessian(gram)
+            elif settings.has_ridge:
+                drop_factor(gram)
+            fall = max(previous - alpha, 0.0)
+            _screen(state, alpha, min(fall / alpha, _WIDEST_MARGIN), afresh)
+            if fit.family != GAUSSIAN or not is_small:
+                _predict(X, fit, state, alpha, min(fall / stride, 1.0) if stride else 0.0)
+                stride = fall
+            slack = 0.01 * min(tol, 1e-6) if index >= 0 else 0.0
+            steps, last_gap, stuck = 0, 1e300, False
+            while True:
+                members = state.members[: state.size[0]]
+                _fit_unpenalised(X, fit, state, unpenalised_gram, floor)
+                _update_gradients(X, fit, state, members)
+                gap, scale = _gap(fit, state, alpha, floor + first_loss * (index < 0))
+                if gap <= tol or steps >= settings.max_iter or stuck:
+                    if not _admit_violators(X, fit, state, alpha, scale):
+                        break
+                    last_gap = 1e300
+                    continue
+                is_small = len(members) <= len(gram.hessian)
+                if not is_small or (fit.family != GAUSSIAN and gap > _STALE_PROGRESS * last_gap):
                     drop_hessian(gram)
-                elif settings.has_ridge:
-                    drop_factor(gram)
-                fall = max(previous - alpha, 0.0)
-                _screen(state, alpha, min(fall / alpha, _WIDEST_MARGIN), afresh)
-                if fit.family != GAUSSIAN or not is_small:
-                    _predict(X, fit, state, alpha, min(fall / stride, 1.0) if stride else 0.0)
-                    stride = fall
-                slack = 0.01 * min(tol, 1e-6) if index >= 0 else 0.0
-                steps, last_gap, stuck = 0, 1e300, False
-                while True:
-                    members = state.members[: state.size[0]]
-                    _settle(X, fit, state, unpenalised_gram, floor)
-                    _update_pulls(X, fit, state, members)
-                    gap, scale = _gap(fit, state, alpha, floor + first_loss * (index < 0))
-                    if gap <= tol or steps >= settings.max_iter or stuck:
-                        if not _enlist_violators(X, fit, state, alpha, scale):
-                            break
-                        last_gap = 1e300
-                        continue
-                    is_small = len(members) <= len(gram.hessian)
-                    if not is_small or (
-                        fit.family != GAUSSIAN and gap > _STALE_PROGRESS * last_gap
-                    ):
-                        drop_hessian(gram)
-                    if not gram.counts[BUILT]:
-                        record_curvature(fit, curvature, chances)
-                    is_fresh = fit.family == GAUSSIAN or not gram.counts[BUILT]
-                    if is_small:
-                        extend_hessian(
-                            X, members, curvature, chances, fit.weights, gram, state.vectors
-                        )
-                        gram_step(
-                            state.table, alpha, slack, members, gram, state.trial, state.spare
-                        )
-                    else:
-                        reduction = max(
-                            0.5 * tol / gap, _NEWTON_REDUCTION if fit.family != GAUSSIAN else 0.0
-                        )
-                        sweep_step(
-                            X, state.table, alpha, slack, reduction, members,
-                            Model(fit.residual, curvature, chances, fit.weights), sweeps, state.trial,
-                        )  # fmt: skip
-                    stuck = _advance(X, fit, state, members, alpha) == 0 and is_fresh
-                    steps, last_gap = steps + 1, gap
-                n_iter += steps
-            if index < 0:
-                alpha = top = max(_top(state), 1e-100)
-                for i in range(len(out.alphas) if settings.relative else 0):
-                    out.alphas[i] *= top
-                index, top_gap = 0, gap
-            elif alpha == out.alphas[index]:
-                _write(state, out, index)
-                out.records[0, index], out.records[1, index] = gap, n_iter
-                index, n_iter, alpha = index + 1, 0, min(alpha, top)
-        return top, fingerprint
-
-    return compiled(trace)
-
-
-_CALLEES = ("_columns.py", "_gram_step.py", "_losses.py", "_penalty.py", "_sweep_step.py")
-trace = _build(
-    zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in _CALLEES))
-)
+                if not gram.counts[BUILT]:
+                    record_curvature(fit, curvature, probabilities)
+                is_fresh = fit.family == GAUSSIAN or not gram.counts[BUILT]
+                if is_small:
+                    extend_hessian(
+                        X, members, curvature, probabilities, fit.weights, gram, state.vectors
+                    )
+                    gram_step(state.table, alpha, slack, members, gram, state.trial, state.spare)
+                else:
+                    reduction = max(
+                        0.5 * tol / gap, _NEWTON_REDUCTION if fit.family != GAUSSIAN else 0.0
+                    )
+                    sweep_step(
+                        X, state.table, alpha, slack, reduction, members,
+                        Model(fit.residual, curvature, probabilities, fit.weights), sweeps, state.trial,
+                    )  # fmt: skip
+                stuck = _advance(X, fit, state, members, alpha) == 0 and is_fresh
+                steps, last_gap = steps + 1, gap
+            n_iter += steps
+        if index < 0:
+            alpha = top = max(_top(state), 1e-100)
+            for i in range(len(out.alphas) if settings.relative else 0):
+                out.alphas[i] *= top
+            index, top_gap = 0, gap
+        elif alpha == out.alphas[index]:
+            _write(state, out, index)
+            out.records[0, index], out.records[1, index] = gap, n_iter
+            index, n_iter, alpha = index + 1, 0, min(alpha, top)
+    return top

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kinlearn._base.compile import helper
-from kinlearn.transfer._columns import Columns, add, dot, fill, four_dots, stored_add, total
+from kinlearn._base.vectors import add, dot, fill, total
+from kinlearn.transfer._columns import Columns, four_dots, stored_add
 from kinlearn.transfer._penalty import (
     minimiser,
     on_kink,
@@ -63,7 +64,7 @@ def extend_hessian(
     X: Columns,
     members: np.ndarray,
     curvature: np.ndarray,
-    chances: np.ndarray,
+    probabilities: np.ndarray,
     weights: np.ndarray,
     gram: Gram,
     vectors: np.ndarray,
@@ -83,7 +84,7 @@ def extend_hessian(
                         vector[i] *= curvature[plane, i]
                 else:
                     for i in range(len(vector)):
-                        vector[i] *= -weights[i] * chances[plane, i] * chances[other, i]
+                        vector[i] *= -weights[i] * probabilities[plane, i] * probabilities[other, i]
                 sums[b] = total(vector)
             for slot in range(first + count):
                 j = members[slot] - other * width
@@ -146,7 +147,7 @@ def _solve_face(
     members: np.ndarray,
     gram: Gram,
     x: np.ndarray,
-    pull: np.ndarray,
+    neg_gradient: np.ndarray,
 ) -> None:
     """Newton steps on the coordinates off their kinks. Each step stops at the first kink it meets."""
     for row in range(gram.counts[FACTORED] - 1, -1, -1):
@@ -157,7 +158,7 @@ def _solve_face(
     for slot in range(len(members)):
         p, before[slot] = penalty_of(table, members[slot], alpha), x[slot]
         if not on_kink(p, x[slot]):
-            excess[slot] = pull[slot] - slopes(p, x[slot])[0]
+            excess[slot] = neg_gradient[slot] - slopes(p, x[slot])[0]
             if not gram.is_factored[slot]:
                 _append(gram, slot, p.ridge)
     while gram.counts[FACTORED]:
@@ -187,7 +188,7 @@ def _solve_face(
             break
     for slot in range(len(members)):
         if x[slot] != before[slot]:
-            add(before[slot] - x[slot], gram.hessian[slot, : len(members)], pull)
+            add(before[slot] - x[slot], gram.hessian[slot, : len(members)], neg_gradient)
 
 
 @helper
@@ -198,21 +199,21 @@ def gram_step(
     members: np.ndarray,
     gram: Gram,
     x: np.ndarray,
-    pull: np.ndarray,
+    neg_gradient: np.ndarray,
 ) -> None:
-    """Move x, where the quadratic's negative gradient is `pull`, to the minimum.
+    """Move x to the minimum, given the quadratic's negative gradient at x.
 
     A violation below `slack` times its weight is rounding or a tie, and must not count as a change.
     """
     for _ in range(_MAX_ROUNDS):
-        _solve_face(table, alpha, members, gram, x, pull)
+        _solve_face(table, alpha, members, gram, x, neg_gradient)
         entered = False
         for slot in range(len(members)):
             p, old = penalty_of(table, members[slot], alpha), x[slot]
-            if on_kink(p, old) and violation(p, old, pull[slot]) > slack * p.outer:
+            if on_kink(p, old) and violation(p, old, neg_gradient[slot]) > slack * p.outer:
                 curvature = gram.hessian[slot, slot]
-                x[slot] = minimiser(p, curvature, curvature * old + pull[slot])
-                add(old - x[slot], gram.hessian[slot, : len(members)], pull)
+                x[slot] = minimiser(p, curvature, curvature * old + neg_gradient[slot])
+                add(old - x[slot], gram.hessian[slot, : len(members)], neg_gradient)
                 entered |= x[slot] != old
         if not entered:
             break

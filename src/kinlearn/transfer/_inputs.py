@@ -5,16 +5,19 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import assert_all_finite
 
-from kinlearn._base.partitioned import partitioned, refuse_partitioned
-from kinlearn._base.validation import check_count, check_number, check_row_weights
+from kinlearn._base.partitioned import is_partitioned, partitioned, refuse_partitioned
+from kinlearn._base.validation import (
+    check_count,
+    check_features,
+    check_number,
+    dense,
+    require_target,
+)
 from kinlearn.glm.families import count_planes, usual_family
-from kinlearn.multitask._rows import TrainingSet, condense
+from kinlearn.multitask._rows import TrainingSet, condense, weighted_rows
 from kinlearn.transfer._problem import Spec
 
 
@@ -22,59 +25,24 @@ class LostFeatureWarning(UserWarning):
     """The source has coefficients for features that X lacks."""
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def check_features(X: Any) -> Any:
-    """Finite float64 features: an array, or a sparse array with each entry stored once."""
-    is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
-    if is_plain and np.isfinite(X.sum()):  # check_array costs more than a small path
-        return X
-    X = check_array(X, accept_sparse=["csr", "csc"], dtype=np.float64, input_name="X")
-    if sparse.issparse(X):
-        X = sparse.csr_array(X) if X.format == "csr" else sparse.csc_array(X)
-        if not X.has_canonical_format:
-            X = X.copy()
-            X.sum_duplicates()
-    return X
-
-
-def check_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Any, np.ndarray, np.ndarray]:
-    """X, y and the weights of all rows."""
-    X = check_features(X)
-    if y is None:
-        raise ValueError("Fitting requires y to be passed, but the target y is None.")
-    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
-        y = column_or_1d(y, warn=True)
-    if y.dtype.kind not in "biuf" or not np.isfinite(y).all():
-        assert_all_finite(y, input_name="y")
-    if len(y) != X.shape[0]:
-        raise ValueError(
-            f"X and y have inconsistent numbers of samples: {X.shape[0]} and {len(y)}."
-        )
-    weights = np.ones(len(y)) if sample_weight is None else check_row_weights(sample_weight, len(y))
-    return X, y, weights
-
-
-def weighted_rows(X: Any, y: np.ndarray, weights: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
-    """The rows of positive weight."""
-    if weights.all():
-        return X, y, weights
-    rows = np.flatnonzero(weights)
-    return X[rows], y[rows], weights[rows]
-
-
 def refuse_logistic(X: Any) -> None:
     advice = "the log loss needs more than sums over rows; use MultiTaskRidgeClassifier or a sample"
     refuse_partitioned("The logistic Transfer Lasso", advice, X)
 
 
-def condensed(
+def training_rows(
     X: Any, y: Any, sample_weight: Any, folds: tuple[int, int] | None = None
 ) -> tuple[Any, TrainingSet]:
-    """X without its rows, and stand-ins for them that give the same squared loss in each fold."""
-    if y is None:
-        raise ValueError("Fitting requires y to be passed, but the target y is None.")
-    X, y, weights = partitioned(X, y, sample_weight)
-    return X.like, condense(X, y, weights, None, False, folds)
+    """Something in memory with X's columns, and the checked rows of positive weight.
+
+    Partitioned rows become stand-ins that give the same squared loss in each of the `folds`.
+    """
+    require_target("Fitting", y)
+    if is_partitioned(X):
+        X, y, weights = partitioned(X, y, sample_weight)
+        return X.like, condense(X, y, weights, None, False, folds)
+    features = check_features(X, ("csr", "csc"))
+    return X, weighted_rows(features, np.zeros(features.shape[0], np.int64), y, sample_weight)
 
 
 def as_numbers(name: str, values: Any) -> np.ndarray:
@@ -135,7 +103,7 @@ def align_source(coef: Any, names: Any, shape: tuple[int, int]) -> tuple[np.ndar
             )
         lost = [key for key, column in columns.items() if key not in known and column.any()]
         coef = np.transpose([columns.get(name, np.zeros(shape[0])) for name in names])
-    source = as_numbers("source_coef", coef.toarray() if sparse.issparse(coef) else coef)
+    source = as_numbers("source_coef", dense(coef))
     if np.atleast_2d(source).shape != shape:
         raise ValueError(
             f"source_coef has shape {source.shape}, but these features and classes need "

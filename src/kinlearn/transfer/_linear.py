@@ -1,10 +1,12 @@
 """The Transfer Lasso, for numbers and for labels, at fixed or cross-validated settings."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from kinlearn.transfer._estimator import Classifier, Regressor, Searching
 
 
+@dataclass(eq=False, repr=False)
 class TransferLasso(Regressor):
     """Least squares that keeps each coefficient at zero or at a source's value unless the data object.
 
@@ -61,34 +63,21 @@ class TransferLasso(Regressor):
     ([0.3, 1.9, 0.0], 1)
     """
 
-    def __init__(
-        self,
-        alpha: float = 0.01,
-        *,
-        source_coef: Any = None,
-        source_intercept: Any = None,
-        transfer: float = 0.75,
-        l1_ratio: float = 1.0,
-        penalty_weights: Any = None,
-        standardize: bool = False,
-        fit_intercept: bool = True,
-        intercept_penalty: float = 0.0,
-        tol: float = 1e-6,
-        max_iter: int = 200,
-    ) -> None:
-        self.alpha = alpha
-        self.source_coef = source_coef
-        self.source_intercept = source_intercept
-        self.transfer = transfer
-        self.l1_ratio = l1_ratio
-        self.penalty_weights = penalty_weights
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.intercept_penalty = intercept_penalty
-        self.tol = tol
-        self.max_iter = max_iter
+    alpha: float = 0.01
+    _: KW_ONLY
+    source_coef: Any = None
+    source_intercept: Any = None
+    transfer: float = 0.75
+    l1_ratio: float = 1.0
+    penalty_weights: Any = None
+    standardize: bool = False
+    fit_intercept: bool = True
+    intercept_penalty: float = 0.0
+    tol: float = 1e-6
+    max_iter: int = 200
 
 
+@dataclass(eq=False, repr=False)
 class TransferLogisticRegression(Classifier):
     """`TransferLasso` with the mean log loss: binomial for two classes, multinomial for more.
 
@@ -112,36 +101,22 @@ class TransferLogisticRegression(Classifier):
     [[2.0, 1.3, 0.0]]
     """
 
-    def __init__(
-        self,
-        alpha: float = 0.01,
-        *,
-        source_coef: Any = None,
-        source_intercept: Any = None,
-        transfer: float = 0.75,
-        l1_ratio: float = 1.0,
-        penalty_weights: Any = None,
-        standardize: bool = False,
-        fit_intercept: bool = True,
-        intercept_penalty: float = 0.0,
-        classes: Any = None,
-        tol: float = 1e-6,
-        max_iter: int = 200,
-    ) -> None:
-        self.alpha = alpha
-        self.source_coef = source_coef
-        self.source_intercept = source_intercept
-        self.transfer = transfer
-        self.l1_ratio = l1_ratio
-        self.penalty_weights = penalty_weights
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.intercept_penalty = intercept_penalty
-        self.classes = classes
-        self.tol = tol
-        self.max_iter = max_iter
+    alpha: float = 0.01
+    _: KW_ONLY
+    source_coef: Any = None
+    source_intercept: Any = None
+    transfer: float = 0.75
+    l1_ratio: float = 1.0
+    penalty_weights: Any = None
+    standardize: bool = False
+    fit_intercept: bool = True
+    intercept_penalty: float = 0.0
+    classes: Any = None
+    tol: float = 1e-6
+    max_iter: int = 200
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TransferLassoCV(Searching, Regressor):
     """`TransferLasso` with `alpha` and `transfer` chosen together by cross-validation.
 
@@ -179,48 +154,27 @@ class TransferLassoCV(Searching, Regressor):
     [0.3, 1.9, 0.0]
     """
 
-    def __init__(
-        self,
-        *,
-        source_coef: Any = None,
-        source_intercept: Any = None,
-        alphas: Any = None,
-        n_alphas: int = 100,
-        eps: float | None = None,
-        transfers: Any = (0.0, 0.25, 0.5, 0.75, 1.0),
-        cv: Any = 5,
-        rule: str = "best",
-        max_changes: int | None = None,
-        l1_ratio: float = 1.0,
-        penalty_weights: Any = None,
-        standardize: bool = False,
-        fit_intercept: bool = True,
-        intercept_penalty: float = 0.0,
-        tol: float = 1e-6,
-        max_iter: int = 200,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.source_coef = source_coef
-        self.source_intercept = source_intercept
-        self.alphas = alphas
-        self.n_alphas = n_alphas
-        self.eps = eps
-        self.transfers = transfers
-        self.cv = cv
-        self.rule = rule
-        self.max_changes = max_changes
-        self.l1_ratio = l1_ratio
-        self.penalty_weights = penalty_weights
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.intercept_penalty = intercept_penalty
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    source_coef: Any = None
+    source_intercept: Any = None
+    alphas: Any = None
+    n_alphas: int = 100
+    eps: float | None = None
+    transfers: Any = (0.0, 0.25, 0.5, 0.75, 1.0)
+    cv: Any = 5
+    rule: str = "best"
+    max_changes: int | None = None
+    l1_ratio: float = 1.0
+    penalty_weights: Any = None
+    standardize: bool = False
+    fit_intercept: bool = True
+    intercept_penalty: float = 0.0
+    tol: float = 1e-6
+    max_iter: int = 200
+    n_jobs: int | None = None
+    random_state: Any = 0
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TransferLogisticRegressionCV(Searching, Classifier):
     """`TransferLogisticRegression`, tuned as `TransferLassoCV` is, by log loss on stratified folds.
 
@@ -233,45 +187,22 @@ class TransferLogisticRegressionCV(Searching, Classifier):
     [[2.0, 0.0, 0.0]]
     """
 
-    def __init__(
-        self,
-        *,
-        source_coef: Any = None,
-        source_intercept: Any = None,
-        alphas: Any = None,
-        n_alphas: int = 100,
-        eps: float | None = None,
-        transfers: Any = (0.0, 0.25, 0.5, 0.75, 1.0),
-        cv: Any = 5,
-        rule: str = "best",
-        max_changes: int | None = None,
-        l1_ratio: float = 1.0,
-        penalty_weights: Any = None,
-        standardize: bool = False,
-        fit_intercept: bool = True,
-        intercept_penalty: float = 0.0,
-        classes: Any = None,
-        tol: float = 1e-6,
-        max_iter: int = 200,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.source_coef = source_coef
-        self.source_intercept = source_intercept
-        self.alphas = alphas
-        self.n_alphas = n_alphas
-        self.eps = eps
-        self.transfers = transfers
-        self.cv = cv
-        self.rule = rule
-        self.max_changes = max_changes
-        self.l1_ratio = l1_ratio
-        self.penalty_weights = penalty_weights
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.intercept_penalty = intercept_penalty
-        self.classes = classes
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    source_coef: Any = None
+    source_intercept: Any = None
+    alphas: Any = None
+    n_alphas: int = 100
+    eps: float | None = None
+    transfers: Any = (0.0, 0.25, 0.5, 0.75, 1.0)
+    cv: Any = 5
+    rule: str = "best"
+    max_changes: int | None = None
+    l1_ratio: float = 1.0
+    penalty_weights: Any = None
+    standardize: bool = False
+    fit_intercept: bool = True
+    intercept_penalty: float = 0.0
+    classes: Any = None
+    tol: float = 1e-6
+    max_iter: int = 200
+    n_jobs: int | None = None
+    random_state: Any = 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kinlearn._base.compile import helper
-from kinlearn.transfer._columns import total
+from kinlearn._base.vectors import total
 
 # Keeps a Newton step finite where probabilities have saturated.
 _LEAST_CURVATURE = 1e-14
@@ -15,7 +15,7 @@ GAUSSIAN, _BINOMIAL = range(2)
 
 
 class Fit(NamedTuple):
-    """The current fit, row by row. Arrays are (planes, rows), but `target`, `weights` and `totals`.
+    """The current fit. `target` and `weights` are (rows,), and the next four are (planes, rows).
 
     `target` holds numbers or class positions. `residual` is the loss's negative gradient, and
     `residual_sums` its sum per plane. `totals` holds the loss and its χ² bound.
@@ -27,15 +27,15 @@ class Fit(NamedTuple):
     scores: np.ndarray
     direction: np.ndarray
     residual: np.ndarray
-    chances: np.ndarray
+    probabilities: np.ndarray
     residual_sums: np.ndarray
     totals: np.ndarray
 
 
 @helper
 def evaluate(fit: Fit, length: float) -> float:
-    """The loss at scores + length * direction. Residuals and chances are left at that point."""
-    y, w, n_planes = fit.target, fit.weights, len(fit.scores)
+    """The loss at scores + length * direction. Residuals and probabilities are left at that point."""
+    y, w, p, n_planes = fit.target, fit.weights, fit.probabilities, len(fit.scores)
     scores, direction, residual = fit.scores[0], fit.direction[0], fit.residual[0]
     loss = odds = 0.0
     if fit.family == GAUSSIAN:
@@ -52,24 +52,24 @@ def evaluate(fit: Fit, length: float) -> float:
             wrong = (small if margin > 0 else 1.0) / (1 + small)
             loss += w[i] * (np.log1p(small) + max(-margin, 0.0))
             odds += w[i] * (small if margin > 0 else 1 / small)
-            residual[i], fit.chances[0, i] = w[i] * sign * wrong, wrong
+            residual[i], p[0, i] = w[i] * sign * wrong, wrong
     else:
         for i in range(len(y)):
             label, top, others = int(y[i]), -1e300, 0.0
             for k in range(n_planes):
-                fit.chances[k, i] = fit.scores[k, i] + length * fit.direction[k, i]
-                top = max(top, fit.chances[k, i])
-            own = fit.chances[label, i] - top
+                p[k, i] = fit.scores[k, i] + length * fit.direction[k, i]
+                top = max(top, p[k, i])
+            own = p[label, i] - top
             for k in range(n_planes):
-                fit.chances[k, i] = np.exp(max(fit.chances[k, i] - top, -300.0))
-                others += 0.0 if k == label else fit.chances[k, i]
+                p[k, i] = np.exp(max(p[k, i] - top, -300.0))
+                others += 0.0 if k == label else p[k, i]
             # Summing the other classes apart keeps a confident row's small loss accurate.
-            mass = others + fit.chances[label, i]
+            mass = others + p[label, i]
             loss += w[i] * (np.log1p(others) if own == 0 else np.log(mass) - own)
-            odds += w[i] * others / fit.chances[label, i]
+            odds += w[i] * others / p[label, i]
             for k in range(n_planes):
-                fit.chances[k, i] /= mass
-                fit.residual[k, i] = w[i] * (others / mass if k == label else -fit.chances[k, i])
+                p[k, i] /= mass
+                fit.residual[k, i] = w[i] * (others / mass if k == label else -p[k, i])
     for k in range(n_planes):
         fit.residual_sums[k] = total(fit.residual[k])
     fit.totals[0], fit.totals[1] = loss, odds
@@ -87,10 +87,10 @@ def loss_gap(fit: Fit, scale: float) -> float:
 
 
 @helper
-def record_curvature(fit: Fit, curvature: np.ndarray, chances: np.ndarray) -> None:
-    """The loss's second derivative in each score, and the chances, which couple the planes."""
+def record_curvature(fit: Fit, curvature: np.ndarray, probabilities: np.ndarray) -> None:
+    """The loss's second derivative in each score, and the probabilities, which couple the planes."""
     for k in range(len(curvature)):
         for i in range(len(fit.weights)):
-            chances[k, i] = chance = fit.chances[k, i]
-            spread = 1.0 if fit.family == GAUSSIAN else chance * (1 - chance) + _LEAST_CURVATURE
-            curvature[k, i] = fit.weights[i] * spread
+            probabilities[k, i] = p = fit.probabilities[k, i]
+            variance = 1.0 if fit.family == GAUSSIAN else p * (1 - p) + _LEAST_CURVATURE
+            curvature[k, i] = fit.weights[i] * variance

@@ -1,26 +1,23 @@
 """A pooled Lasso, and a sparse departure from it for each task."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
+from kinlearn._base.docs import documented
+from kinlearn._base.estimator import ScoreRegressor
 from kinlearn._base.memory import require_memory
-from kinlearn._base.partitioned import is_partitioned, lazy
+from kinlearn._base.partitioned import is_partitioned
 from kinlearn._base.threads import Workers
-from kinlearn._base.validation import check_count, check_number, check_row_weights
+from kinlearn._base.validation import check_count, check_number, check_penalty
 from kinlearn.glm.design import Design
 from kinlearn.glm.families import count_planes, usual_family
 from kinlearn.glm.planes import Planes
-from kinlearn.multitask._estimator import (
-    MultiTaskClassifier,
-    MultiTaskEstimator,
-    TrainingSet,
-    is_auto,
-)
+from kinlearn.multitask._estimator import MultiTaskClassifier, MultiTaskEstimator, TrainingSet
 from kinlearn.transfer import _inputs, _search
 from kinlearn.transfer._departures import Departures
-from kinlearn.transfer._estimator import per_class, probabilities
+from kinlearn.transfer._estimator import LogisticClassifier
 from kinlearn.transfer._problem import Problem, Spec
 from kinlearn.transfer._search import Fold
 
@@ -28,32 +25,13 @@ _N_ALPHAS = 40
 
 
 class _PooledThenTransferred(MultiTaskEstimator):
-    alpha: Any
-    task_alpha: Any
-    intercept_penalty: Any
-    standardize: bool
-    cv: Any
-    tol: float
-    max_iter: int
-    n_jobs: int | None
-    random_state: Any
-
     def _pooled_alpha(self, problem: Problem, rows: Design, folds: list[Fold]) -> float:
-        if not is_auto(self.alpha):
-            return check_number("alpha, unless it is 'auto',", self.alpha, 0)
+        if (alpha := check_penalty("alpha", self.alpha)) is not None:
+            return alpha
         alphas = problem.top(0.0) * problem.shares(_N_ALPHAS, None)
         with Workers(self.n_jobs) as workers:
             losses = _search.fold_losses(rows, problem.spec, folds, [0.0], alphas[None], workers)[0]
         return float(alphas[np.argmin(losses @ [rows.weights[test].sum() for _, test in folds])])
-
-    def _folds(self, data: TrainingSet, n_classes: int, sample_weight: Any) -> list[Fold]:
-        if data.folds is not None:
-            return _search.folds_by_number(data.folds)
-        rows, given = data.design, data.weights
-        if data.rows is not None and sample_weight is not None:
-            given = check_row_weights(sample_weight, len(sample_weight))
-        strata = data.tasks * n_classes + data.y if n_classes else data.tasks
-        return _search.make_folds(self.cv, rows, given, strata, self.random_state)
 
     def _fit(self, data: TrainingSet, n_classes: int, sample_weight: Any) -> Self:
         """`n_classes` is zero for a regression."""
@@ -70,24 +48,17 @@ class _PooledThenTransferred(MultiTaskEstimator):
             tol=check_number("tol", self.tol, 0, above=True),
             max_iter=check_count("max_iter", self.max_iter),
         )
-        folds = self._folds(data, n_classes, sample_weight)
+        strata = data.tasks * n_classes + data.y if n_classes else data.tasks
+        folds = _search.make_folds(self.cv, data, sample_weight, strata, self.random_state)
         problem = Problem(rows, spec)
         self.alpha_ = self._pooled_alpha(problem, rows, folds)
         departures = Departures(problem, rows, self.alpha_)
-        if is_auto(self.intercept_penalty):
-            self.intercept_penalty_ = departures.estimate_intercept_penalty(
-                data.n_rows or len(data.y)
-            )
-        else:
-            name = "intercept_penalty, unless it is 'auto',"
-            self.intercept_penalty_ = check_number(name, self.intercept_penalty, 0)
-        if is_auto(self.task_alpha):
-            self.task_alpha_ = departures.tune(self.intercept_penalty_, folds, self.random_state)
-        else:
-            self.task_alpha_ = check_number("task_alpha, unless it is 'auto',", self.task_alpha, 0)
-        self.planes_, self.dual_gap_, self.n_iter_ = departures.fit(
-            self.task_alpha_, self.intercept_penalty_
-        )
+        if (penalty := check_penalty("intercept_penalty", self.intercept_penalty)) is None:
+            penalty = departures.estimate_intercept_penalty(data.n_rows or len(data.y))
+        if (task_alpha := check_penalty("task_alpha", self.task_alpha)) is None:
+            task_alpha = departures.tune(penalty, folds, self.random_state)
+        self.task_alpha_, self.intercept_penalty_ = task_alpha, penalty
+        self.planes_, self.dual_gap_, self.n_iter_ = departures.fit(task_alpha, penalty)
         self.solver_ = "working-set"
         _inputs.warn_if_short(self.dual_gap_, spec.tol)
         return self
@@ -105,7 +76,8 @@ class _PooledThenTransferred(MultiTaskEstimator):
         return (self.coef_ != self.shared_coef_).reshape(len(self.tasks_), -1).sum(axis=1)
 
 
-class MultiTaskTransferLasso(RegressorMixin, _PooledThenTransferred):
+@dataclass(eq=False, repr=False)
+class MultiTaskTransferLasso(ScoreRegressor, _PooledThenTransferred):
     """A Lasso on all rows, then for each task a `TransferLasso` from it with `transfer=1`.
 
     With shared coefficients b, and m rows in the average task, each task minimises
@@ -148,42 +120,30 @@ class MultiTaskTransferLasso(RegressorMixin, _PooledThenTransferred):
     [[3, 1]]
     """
 
-    def __init__(
-        self,
-        task_column: str | int | None = None,
-        *,
-        alpha: float | str = "auto",
-        task_alpha: float | str = "auto",
-        intercept_penalty: float | str = "auto",
-        standardize: bool = False,
-        cv: Any = 5,
-        tol: float = 1e-6,
-        max_iter: int = 200,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.task_column = task_column
-        self.alpha = alpha
-        self.task_alpha = task_alpha
-        self.intercept_penalty = intercept_penalty
-        self.standardize = standardize
-        self.cv = cv
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    task_column: str | int | None = None
+    _: KW_ONLY
+    alpha: float | str = "auto"
+    task_alpha: float | str = "auto"
+    intercept_penalty: float | str = "auto"
+    standardize: bool = False
+    cv: Any = 5
+    tol: float = 1e-6
+    max_iter: int = 200
+    n_jobs: int | None = None
+    random_state: Any = 0
 
+    @documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the pooled model, and then each task's departures from it."""
         folds = _search.plan_folds(self.cv, self.random_state) if is_partitioned(X) else None
         data = self._training_set(X, y, sample_weight, folds)
         return self._fit(data._replace(y=_inputs.as_numbers("y", data.y)), 0, sample_weight)
 
-    @lazy(lambda self: np.empty(0))
-    def predict(self, X: Any) -> np.ndarray:
-        return self._scores(X)[:, 0]
 
-
-class MultiTaskTransferLogisticRegression(MultiTaskClassifier, _PooledThenTransferred):
+@dataclass(eq=False, repr=False)
+class MultiTaskTransferLogisticRegression(
+    LogisticClassifier, MultiTaskClassifier, _PooledThenTransferred
+):
     """`MultiTaskTransferLasso` with the log loss: binomial for two classes, multinomial for more.
 
     It also takes `class_weight`: None, "balanced", or a dict keyed by class.
@@ -198,38 +158,22 @@ class MultiTaskTransferLogisticRegression(MultiTaskClassifier, _PooledThenTransf
     [1.0, 1.0, 1.0, -1.0, 1.0]
     """
 
-    def __init__(
-        self,
-        task_column: str | int | None = None,
-        *,
-        alpha: float | str = "auto",
-        task_alpha: float | str = "auto",
-        intercept_penalty: float | str = "auto",
-        standardize: bool = False,
-        cv: Any = 5,
-        class_weight: Any = None,
-        tol: float = 1e-6,
-        max_iter: int = 200,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.task_column = task_column
-        self.alpha = alpha
-        self.task_alpha = task_alpha
-        self.intercept_penalty = intercept_penalty
-        self.standardize = standardize
-        self.cv = cv
-        self.class_weight = class_weight
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    task_column: str | int | None = None
+    _: KW_ONLY
+    alpha: float | str = "auto"
+    task_alpha: float | str = "auto"
+    intercept_penalty: float | str = "auto"
+    standardize: bool = False
+    cv: Any = 5
+    class_weight: Any = None
+    tol: float = 1e-6
+    max_iter: int = 200
+    n_jobs: int | None = None
+    random_state: Any = 0
 
+    @documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the pooled model, and then each task's departures from it."""
         _inputs.refuse_logistic(X)
         data = self._labelled_set(X, y, sample_weight)
         return self._fit(data, len(self.classes_), sample_weight)
-
-    @lazy(per_class)
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return probabilities(self.decision_function(X))

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from kinlearn._base.partitioned import is_partitioned
 from kinlearn._base.validation import check_choice, check_count, check_number
 from kinlearn.glm.design import Design
 from kinlearn.transfer import _inputs
@@ -58,20 +57,17 @@ def transfer_path(
     [0, 1, 1]
     """
     settings = dict(locals())
-    names = list(X.columns) if hasattr(X, "columns") else None
-    if is_partitioned(X):
-        if loss != "squared":
-            _inputs.refuse_logistic(X)
-        data = _inputs.condensed(X, y, sample_weight)[1]
-        X, y, sample_weight = data.features, data.y, data.weights
-    X, y, weights = _inputs.weighted_rows(*_inputs.check_rows(X, y, sample_weight))
+    if loss != "squared":
+        _inputs.refuse_logistic(X)
+    header, data = _inputs.training_rows(X, y, sample_weight)
+    names = list(header.columns) if hasattr(header, "columns") else None
     if check_choice("loss", loss, ["squared", "logistic"]) == "logistic":
-        classes, y = _inputs.number_classes(y, classes)
+        classes, y = _inputs.number_classes(data.y, classes)
     else:
-        classes, y = None, _inputs.as_numbers("y", y)
-    spec, _ = _inputs.check_spec(settings, X.shape[1], names, classes)
+        classes, y = None, _inputs.as_numbers("y", data.y)
+    spec, _ = _inputs.check_spec(settings, data.features.shape[1], names, classes)
     transfer = check_number("transfer", transfer, 0, 1)
-    problem = Problem(Design(X, y, weights), spec)
+    problem = Problem(Design(data.features, y, data.weights), spec)
     if alphas is None:
         shares = problem.shares(check_count("n_alphas", n_alphas), _inputs.check_eps(eps))
         path = problem.path(transfer, shares, relative=True)

@@ -62,10 +62,10 @@ def slopes(p: Penalty, x: float) -> tuple[float, float]:
 
 
 @helper
-def violation(p: Penalty, x: float, pull: float) -> float:
-    """By how much `pull`, the loss's negative gradient, exceeds what holds x in place."""
+def violation(p: Penalty, x: float, neg_gradient: float) -> float:
+    """How far the loss's negative gradient lies outside the penalty's subdifferential at x."""
     left, right = slopes(p, x)
-    return max(left - pull, pull - right)
+    return max(left - neg_gradient, neg_gradient - right)
 
 
 @helper
@@ -108,11 +108,11 @@ def rise(p: Penalty, old: float, new: float) -> float:
 
 
 @helper
-def fenchel_gap(p: Penalty, x: float, pull: float) -> float:
-    """penalty(x) + conjugate(pull) - x pull, for a pull at which the conjugate is finite."""
+def fenchel_gap(p: Penalty, x: float, dual: float) -> float:
+    """penalty(x) + conjugate(dual) - x dual, where the conjugate is finite."""
     if p.ridge > 0:
-        best = minimiser(p, 0.0, pull)
-        return pull * (best - x) - rise(p, x, best)
+        best = minimiser(p, 0.0, dual)
+        return dual * (best - x) - rise(p, x, best)
     if p.outer == 0:
         return 0.0
-    return max(pull * (p.low - x) - rise(p, x, p.low), pull * (p.high - x) - rise(p, x, p.high))
+    return max(dual * (p.low - x) - rise(p, x, p.low), dual * (p.high - x) - rise(p, x, p.high))

@@ -24,7 +24,7 @@ _NO_ROWS = np.empty(0, np.uint32)
 
 
 class Spec(NamedTuple):
-    """A problem, but for its rows, `alpha` and `transfer`. `source` is (planes, features)."""
+    """All of a problem except its rows, `alpha` and `transfer`. `source` is (planes, features)."""
 
     family: Family
     source: np.ndarray
@@ -57,10 +57,10 @@ class TransferPath(NamedTuple):
 class Problem:
     """The design's features are float64, dense or sparse, and its weights are positive.
 
-    The solver sees centred columns, less those that say nothing, and scores that start at the source's.
+    The solver sees centred columns, without the constant ones, and scores that start at the source's.
     """
 
-    @np.errstate(over="ignore", invalid="ignore")  # overflow is refused below, in words
+    @np.errstate(over="ignore", invalid="ignore")  # overflow raises a ValueError below
     def __init__(self, design: Design, spec: Spec) -> None:
         X, y, weights = design.features, design.target, design.weights
         mass = weights.sum()
@@ -232,15 +232,15 @@ class Problem:
             by_coordinate[0].reshape(n_planes, width)[:, :n_kept] = limit
             if (limit != source).any():
                 by_row[0] += self._product(limit - source)
-        coef, earlier, pull, trial, spare = by_coordinate
+        coef, earlier, neg_gradient, trial, spare = by_coordinate
         earlier[:] = coef
-        scores, direction, residual, chances = by_row[:4]
+        scores, direction, residual, probabilities = by_row[:4]
         fit = Fit(
             COMPILED_FAMILIES.index(spec.family.name), self.target, self.weights, scores, direction,
-            residual, chances, np.empty(n_planes), np.empty(2),
+            residual, probabilities, np.empty(n_planes), np.empty(2),
         )  # fmt: skip
         state = _engine.State(
-            table.reshape(size, 8), coef, earlier, pull, trial, spare, np.empty(size, np.int64),
+            table.reshape(size, 8), coef, earlier, neg_gradient, trial, spare, np.empty(size, np.int64),
             np.zeros(size, bool), np.zeros(1, np.int64), unpenalised, by_row[4:6], by_row[6:],
             np.zeros((4, n_rows)),
         )  # fmt: skip
@@ -248,11 +248,8 @@ class Problem:
         settings = _engine.Settings(
             spec.tol, spec.max_iter, float(self.floor), bool(boxed), bool(l1_ratio < 1), relative
         )
-        coefs, intercepts = (
-            np.zeros((len(alphas), *spec.source.shape)),
-            np.empty((len(alphas), n_planes)),
-        )
-        intercepts[:] = self.intercept
+        coefs = np.zeros((len(alphas), *spec.source.shape))
+        intercepts = np.full((len(alphas), n_planes), self.intercept, float)
         if self.has_source:
             coefs[:] = spec.source
         records = np.zeros((3, len(alphas)))
@@ -261,9 +258,9 @@ class Problem:
         )
         grams = empty_gram(capacity), empty_gram(len(unpenalised))
         sweeps = empty_sweeps(size, n_planes, n_rows)
-        top, _ = _engine.trace(self.columns, fit, state, *grams, sweeps, settings, out)
+        top = _engine.trace(self.columns, fit, state, *grams, sweeps, settings, out)
         if n_planes > 1 and len(unpenalised):
-            # What is added to every class changes nothing, so add nothing.
+            # Adding a constant to every class changes no probability, so remove any such drift.
             free = self.places[weights == 0]
             drift = (coefs[..., free] - spec.source[:, free]).mean(axis=1, keepdims=True)
             coefs[..., free] -= drift
@@ -304,7 +301,7 @@ class Problem:
         if alphas[-1] > 0:
             return self._trace(transfer, ratio, alphas, relative)[1]
         # At alpha = 0 every coefficient is unpenalised.
-        parts = self._trace(transfer, ratio, alphas[alphas > 0], relative)[1]
+        positive = self._trace(transfer, ratio, alphas[alphas > 0], relative)[1]
         rest = self._trace(1.0, 1.0, np.ones(np.sum(alphas == 0)), False, strength=0)[1]
-        joined = TransferPath(*map(np.concatenate, zip(parts, rest, strict=True)))
+        joined = TransferPath(*map(np.concatenate, zip(positive, rest, strict=True)))
         return joined._replace(alphas=alphas)

@@ -12,6 +12,7 @@ from kinlearn._base.threads import Workers, blas_threads
 from kinlearn._base.validation import check_count
 from kinlearn.glm.design import Design
 from kinlearn.glm.family import Family
+from kinlearn.multitask._rows import TrainingSet
 from kinlearn.transfer._problem import Problem, Spec, TransferPath
 
 Fold = tuple[np.ndarray, np.ndarray]
@@ -21,18 +22,20 @@ _BLOCK = 2**20
 
 def make_folds(
     cv: Any,
-    rows: Design,
-    given_weights: np.ndarray,
+    data: TrainingSet,
+    sample_weight: Any,
     strata: np.ndarray | None,
     random_state: Any,
     groups: Any = None,
 ) -> list[Fold]:
-    """Training and held-out positions in `rows`, the rows whose given weight is positive.
+    """Training and held-out positions in `data`.
 
     A number of folds deals shuffled rows out stratum by stratum, however small the strata are.
-    A splitter, or a list of splits, speaks of all the rows given.
+    A splitter, or a list of splits, counts the rows of zero `sample_weight` too, which `data` lacks.
     """
-    n_rows = len(rows.target)
+    if data.folds is not None:
+        return _folds_by_number(data.folds)
+    n_rows = len(data.y)
     if isinstance(cv, Integral):
         if groups is not None:
             raise ValueError("groups needs a splitter that uses them, such as cv=GroupKFold().")
@@ -41,10 +44,11 @@ def make_folds(
             order = order[np.argsort(strata[order], kind="stable")]
         fold = np.empty(n_rows, int)
         fold[order] = np.arange(n_rows) % check_count("cv", cv, 2)
-        return folds_by_number(fold)
-    kept = given_weights > 0
-    place, y = np.cumsum(kept) - 1, np.zeros(len(kept), rows.target.dtype)
-    y[kept] = rows.target
+        return _folds_by_number(fold)
+    has_all = data.rows is None or sample_weight is None
+    kept = np.ones(n_rows, bool) if has_all else np.asarray(sample_weight) > 0
+    place, y = np.cumsum(kept) - 1, np.zeros(len(kept), data.y.dtype)
+    y[kept] = data.y
     splits = check_cv(cv).split(np.empty((len(kept), 1)), y, groups)
     folds = [(place[a][kept[a]], place[b][kept[b]]) for a, b in splits]
     return [(train, test) for train, test in folds if len(train) and len(test)]
@@ -57,7 +61,7 @@ def plan_folds(cv: Any, random_state: Any) -> tuple[int, int]:
     return check_count("cv", cv, 2), int(check_random_state(random_state).randint(2**31 - 1))
 
 
-def folds_by_number(fold: np.ndarray) -> list[Fold]:
+def _folds_by_number(fold: np.ndarray) -> list[Fold]:
     folds = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
     return folds if len(folds) > 1 else []
 

@@ -9,15 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from kinlearn._base.compile import helper
+from kinlearn._base.vectors import add, dot, fill, total
 from kinlearn.transfer._columns import (
     Columns,
-    add,
     combine,
-    dot,
-    fill,
     stored_add,
     stored_dot,
-    total,
     weighted_add,
     weighted_moments,
 )
@@ -28,11 +25,11 @@ _MAX_CYCLES = 40
 
 
 class Model(NamedTuple):
-    """The loss's quadratic model in the scores. The chances and row weights couple the planes."""
+    """The loss's quadratic model in the scores. The probabilities and row weights couple the planes."""
 
     residual: np.ndarray
     curvature: np.ndarray
-    chances: np.ndarray
+    probabilities: np.ndarray
     weights: np.ndarray
 
 
@@ -104,14 +101,14 @@ def _extrapolate(
     fill(mixed, 0.0)
     for plane in range(n_planes if n_planes > 1 else 0):
         for i in range(len(mixed)):
-            mixed[i] += model.chances[plane, i] * work.scores[plane, i]
+            mixed[i] += model.probabilities[plane, i] * work.scores[plane, i]
     for plane in range(n_planes):
         scores, residual = work.scores[plane], work.residual[plane]
         for i in range(len(scores)):
             drop = model.curvature[plane, i] * scores[i]
             if n_planes > 1:
-                chance = model.chances[plane, i]
-                drop -= model.weights[i] * chance * (mixed[i] - chance * scores[i])
+                share = model.probabilities[plane, i]
+                drop -= model.weights[i] * share * (mixed[i] - share * scores[i])
             change += scores[i] * (drop / 2 - residual[i])
             scores[i] = drop
     if change < 0:
@@ -123,23 +120,24 @@ def _extrapolate(
 
 @helper
 def _open_plane(work: Sweeps, plane: int) -> float:
-    """Note the plane's residual before it moves, and return its sum."""
+    """Save the plane's residual before it moves, and return its sum."""
     for i in range(len(work.saved)):
         work.saved[i] = work.residual[plane, i]
     return total(work.saved)
 
 
 @helper
-def _close_plane(model: Model, work: Sweeps, plane: int, owed: float) -> None:
-    """Bring the plane's residual up to date. What one class has gained, the others lose."""
-    residual, h, gain = work.residual[plane], model.curvature[plane], work.saved
-    add(owed, h, residual)
+def _close_plane(model: Model, work: Sweeps, plane: int, pending: float) -> None:
+    """Apply the `pending` shifts, and carry the plane's change over to the other classes."""
+    residual, gain = work.residual[plane], work.saved
+    h, p = model.curvature[plane], model.probabilities
+    add(pending, h, residual)
     if len(work.residual) > 1:
         for i in range(len(h)):
-            gain[i] = (residual[i] - gain[i]) * model.weights[i] * model.chances[plane, i] / h[i]
+            gain[i] = (residual[i] - gain[i]) * model.weights[i] * p[plane, i] / h[i]
         for other in range(len(work.residual)):
             for i in range(len(h) if other != plane else 0):
-                work.residual[other, i] -= gain[i] * model.chances[other, i]
+                work.residual[other, i] -= gain[i] * p[other, i]
 
 
 @helper
@@ -167,10 +165,13 @@ def sweep_step(
         mass[slot], square = weighted_moments(X, j, curvature[plane])
         square -= X.shift[j] * (2 * mass[slot] - X.shift[j] * weight[plane])
         diagonal[slot] = max(square, 1e-200)
-    enough, plane = -1.0, 0
+    enough, plane = (
+        -1.0,
+        int(np.int64(0)),
+    )  # a plain 0 would compile the helpers again, for that literal
     for _ in range(_MAX_CYCLES):
-        # Shifts touch every row, so they wait: the open plane's residual lacks owed * curvature.
-        owed, residual_sum = 0.0, _open_plane(work, plane)
+        # A column's shift changes every row, so the shifts are summed in `pending` and applied later.
+        pending, residual_sum = 0.0, _open_plane(work, plane)
         for sweep in range(DEPTH):
             moves, moved = work.slots[sweep], 0.0
             for slot in range(len(members)):
@@ -180,25 +181,25 @@ def sweep_step(
                     continue
                 j = members[slot] - plane * width
                 if not 0 <= j < width:
-                    _close_plane(model, work, plane, owed)
+                    _close_plane(model, work, plane, pending)
                     plane, j = divmod(members[slot], width)
-                    owed, residual_sum = 0.0, _open_plane(work, plane)
-                pull = stored_dot(X, j, work.residual[plane])
-                pull += owed * mass[slot] - X.shift[j] * residual_sum
-                if resting and violation(p, old, pull) <= slack * p.outer:
+                    pending, residual_sum = 0.0, _open_plane(work, plane)
+                neg_gradient = stored_dot(X, j, work.residual[plane])
+                neg_gradient += pending * mass[slot] - X.shift[j] * residual_sum
+                if resting and violation(p, old, neg_gradient) <= slack * p.outer:
                     continue
-                x[slot] = minimiser(p, diagonal[slot], diagonal[slot] * old + pull)
+                x[slot] = minimiser(p, diagonal[slot], diagonal[slot] * old + neg_gradient)
                 moves[slot] = move = x[slot] - old
                 if even:
                     stored_add(X, j, -move * curvature[0, 0], work.residual[plane])
                 else:
                     weighted_add(X, j, -move, curvature[plane], work.residual[plane])
-                owed += move * X.shift[j]
+                pending += move * X.shift[j]
                 residual_sum -= move * (mass[slot] - X.shift[j] * weight[plane])
                 moved += diagonal[slot] * move**2
             if enough < 0:
                 enough = reduction**2 * moved
             if moved <= enough:
                 return
-        _close_plane(model, work, plane, owed)
+        _close_plane(model, work, plane, pending)
         _extrapolate(X, table, alpha, members, model, work, x)

@@ -16,16 +16,14 @@ from kinlearn.transfer._problem import Problem, Spec, TransferPath
 def intercept_prior(
     rows: Design, sources: np.ndarray, family: Family, n_rows: float | None = None
 ) -> float:
-    """For how many rows the prior on a task's shift from its source counts.
+    """The weight, in rows, of the prior that keeps a task's intercept near its source's.
 
     That is the noise variance over the variance of the shifts, by the method of moments. It is
     infinite if the tasks show no shift. `n_rows` is by default the sum of the weights.
     """
     scores = rows.add_offset(apply_planes(sources, rows.features, rows.tasks))
-    gradients, curvatures = (
-        family.gradient(rows.target, scores),
-        family.curvature(rows.target, scores),
-    )
+    gradients = family.gradient(rows.target, scores)
+    curvatures = family.curvature(rows.target, scores)
     tasks, weights = np.unique(rows.tasks, return_inverse=True)[1], rows.weights
     totals, masses = (
         np.array([np.bincount(tasks, weights * column) for column in values.T])
@@ -33,7 +31,7 @@ def intercept_prior(
     )
     spare = (n_rows or round(weights.sum())) - totals.shape[1]
     if not family.has_dispersion:
-        # Weights say how rows compare, so the noise in a sum follows their squares.
+        # Weights are relative, so the variance of a weighted sum grows with their squares.
         noise = (weights**2 @ curvatures).sum() / masses.sum()
     elif spare > 0:
         noise = weights @ (gradients[:, 0] - (totals / masses)[0, tasks]) ** 2 / spare
