@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and it builds as a site."""
 
+import inspect
 import re
 import shlex
 import subprocess
@@ -39,7 +40,7 @@ def test_synopses_have_real_flags_and_every_flag_is_in_the_manual():
     for name, rest in re.findall(rf"kinlearn ({'|'.join(FLAGS)}) ([^`\n]*)", TEXT):
         assert set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", rest)) <= FLAGS[name], rest
     flags = {flag for each in FLAGS.values() for flag in each if flag.startswith("--")}
-    assert not [flag for flag in flags if flag not in TEXT]
+    assert not [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", TEXT)]
 
 
 def test_the_site_builds_with_every_public_name(tmp_path):
@@ -47,3 +48,21 @@ def test_the_site_builds_with_every_public_name(tmp_path):
     subprocess.run(build, cwd=ROOT, check=True)
     page = (tmp_path / "api.html").read_text(encoding="utf-8")
     assert not [name for name in kinlearn.__all__ if f'id="kinlearn.{name}"' not in page]
+
+
+def test_the_estimators_own_methods_describe_each_parameter_and_the_result():
+    classes = [getattr(kinlearn, name) for name in kinlearn.__all__]
+    methods = [
+        method
+        for cls in classes
+        if hasattr(cls, "get_params")
+        for name, method in inspect.getmembers(cls, inspect.isroutine)
+        if not name.startswith("_") and method.__module__.startswith("kinlearn.")
+    ]
+    assert len(methods) > 80
+    for method in methods:
+        text = inspect.getdoc(method)
+        summary, parameters, result = re.split(r"\n(?:Parameters|Returns)\n-+\n", text)
+        names = set(inspect.signature(method).parameters) - {"self"}
+        assert summary.strip() and result.strip(), method
+        assert names == set(re.findall(r"^\**(\w+)", parameters, re.MULTILINE)), method

@@ -182,7 +182,8 @@ def test_isolated_points_take_no_cluster():
     rows = np.vstack([X, [[500, 0], [0, -900], [70, 70]]])
     model = kinlearn.RandomizedSpectralClustering(3, gamma=0.5, random_state=0).fit(rows)
     assert adjusted_rand_score(model.labels_[:300], truth) > 0.98
-    assert model.predict([[1e4, 1e4]])[0] in range(3)
+    np.testing.assert_allclose(model.transform([[1e4, 1e4]]), 0, atol=1e-12)
+    assert model.predict([[1e4, 1e4]])[0] == linalg.norm(model.cluster_centers_, axis=1).argmin()
 
 
 def test_the_autoencoder_restores_the_mean_and_beats_pca():

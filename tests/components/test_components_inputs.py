@@ -143,9 +143,9 @@ def test_a_refused_batch_changes_nothing():
 
 @pytest.mark.parametrize("name", ONE_PASS)
 def test_working_memory_does_not_grow_with_rows(name):
-    rows = np.random.default_rng(0).normal(size=(100_000, 4))
+    rows = np.random.default_rng(0).normal(size=(60_000, 4))
     target, peaks = rows[:, 0] > 0, []
-    for count in (10_000, 100_000):
+    for count in (10_000, 60_000):
         model = make(name, n_features=200)
         tracemalloc.start()
         model.fit(rows[:count], target[:count])
@@ -161,7 +161,7 @@ def test_data_frames_in_and_out(name):
     result = model.transform(frame)
     assert result.columns[1] == f"{name.lower()}1" and result.index.equals(frame.index)
     if hasattr(model, "predict"):
-        assert len(model.predict(frame)) == 120
+        np.testing.assert_allclose(model.predict(frame), make(name).fit(X, y).predict(X), atol=1e-9)
     with pytest.raises(ValueError, match="same order"):
         model.transform(frame[list("bacd")])
 

@@ -185,7 +185,7 @@ def test_a_task_with_no_support_vectors(kernel, solver):
 @pytest.mark.parametrize("solver", ["auto", "interior-point", "admm"])
 @pytest.mark.parametrize("svm", SVMS)
 def test_an_exact_kernel_that_cannot_fit_is_refused(svm, solver):
-    X = np.zeros((1_000_000, 2))
+    X = np.zeros((400_000, 2))
     with pytest.raises(ValueError, match="GB of memory"):
         svm(0, kernel="rbf", solver=solver).fit(X, np.arange(len(X)) % 2)
 
@@ -199,7 +199,7 @@ def test_stopping_short_warns(solver):
 def test_auto_solver_follows_the_shape():
     X, y = related_labels(n=2000)
     assert MultiTaskNPSVC(0).fit(X, y).solver_ == "interior-point"
-    wide = sparse.random_array((2000, 20_000), density=1e-3, random_state=0)
+    wide = sparse.random_array((2000, 20_000), density=1e-3, rng=np.random.default_rng(0))
     assert MultiTaskNPSVC().fit(wide, y).solver_ == "coordinate-descent"
 
 

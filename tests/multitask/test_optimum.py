@@ -1,5 +1,7 @@
 """Every SVM, kernel and solver against its primal problem, written out in CVXPY."""
 
+import threading
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from sklearn.svm import LinearSVC
 from synthetic import related_labels
 
 from kinlearn import MultiTaskNPSVC, MultiTaskSVC, MultiTaskTwinSVC
+from kinlearn.multitask import _arrow
 
 SOLVERS = ["interior-point", "coordinate-descent", "admm"]
 KERNEL = {"gamma": 0.3, "degree": 2, "coef0": 1.0}
@@ -54,26 +57,26 @@ def reference_plane(model, X, y, weights, label):
     return problem.solve(solver="CLARABEL", canon_backend="SCIPY"), f.value
 
 
-def assert_optimal(model, X, y, weights, as_input=np.asarray):
-    model.fit(as_input(X), y, sample_weight=weights)
+def assert_optimal(model, X, y, weights, as_input=np.asarray, solvers=None):
     labels = [1] if isinstance(model, MultiTaskSVC) else [0, 1]
     objectives, f = zip(*[reference_plane(model, X, y, weights, k) for k in labels], strict=True)
-    assert model.dual_gap_ <= model.tol
-    np.testing.assert_allclose(
-        model.objective_.ravel(), objectives, rtol=2 * model.tol + 1e-7, atol=1e-8
-    )
     expected = f[0] if len(f) == 1 else np.abs(f[0]) - np.abs(f[1])
-    np.testing.assert_allclose(model.decision_function(as_input(X)), expected, atol=0.02)
+    for solver in solvers or [model.solver]:
+        model.set_params(solver=solver).fit(as_input(X), y, sample_weight=weights)
+        assert model.dual_gap_ <= model.tol, solver
+        rtol = 2 * model.tol + 1e-7
+        np.testing.assert_allclose(model.objective_.ravel(), objectives, rtol, 1e-8, err_msg=solver)
+        scores = model.decision_function(as_input(X))
+        np.testing.assert_allclose(scores, expected, atol=0.02, err_msg=solver)
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])
 @pytest.mark.parametrize("estimator", [MultiTaskSVC, MultiTaskNPSVC, MultiTaskTwinSVC])
-def test_reaches_the_optimum(estimator, kernel, solver):
+def test_every_solver_reaches_the_optimum(estimator, kernel):
     X, y = related_labels(n=60, d=3)
     weights = np.random.default_rng(1).uniform(0.5, 2, len(y))
-    model = estimator(0, C=0.7, sharing=0.6, kernel=kernel, solver=solver, **KERNEL)
-    assert_optimal(model.set_params(max_iter=200_000), X, y, weights)
+    model = estimator(0, C=0.7, sharing=0.6, kernel=kernel, **KERNEL)
+    assert_optimal(model.set_params(max_iter=200_000), X, y, weights, solvers=SOLVERS)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -154,7 +157,7 @@ def test_a_small_kernel_cache_gives_the_same_model():
 
 
 def test_screening_pins_only_multipliers_that_are_optimal():
-    from kinlearn.multitask._coordinate import Progress
+    from kinlearn.multitask._coordinate import Screening
     from kinlearn.multitask._dual import Loss
 
     X, y = related_labels(n=300)
@@ -167,20 +170,26 @@ def test_screening_pins_only_multipliers_that_are_optimal():
         tasks = X[:, 0].astype(int)
         scores[tol] = (X[:, 1:] * model.coef_[tasks, 1]).sum(axis=1) + model.intercept_[tasks, 1]
     loss = Loss(y - 1.0, 0.3 * y, np.full(300, -0.2), 0.2 * y)
-    progress = Progress(loss, (X[:, 1:] ** 2).sum(axis=1) + 1)
-    progress.update(multipliers[1e-4], scores[1e-4])
-    pinned = progress.box.lo == progress.box.hi
+    screening = Screening(loss, (X[:, 1:] ** 2).sum(axis=1) + 1)
+    screening.update(multipliers[1e-4], scores[1e-4])
+    pinned = screening.box.lo == screening.box.hi
     assert pinned.mean() > 0.4
-    np.testing.assert_array_equal(progress.box.lo[pinned], multipliers[1e-11][pinned])
+    np.testing.assert_array_equal(screening.box.lo[pinned], multipliers[1e-11][pinned])
 
 
 @pytest.mark.parametrize("solver", ["interior-point", "admm"])
-def test_thread_counts_agree(solver):
-    X, y = related_labels(n=90_000, d=10, n_tasks=50)
+def test_thread_counts_agree(solver, monkeypatch):
+    X, y = related_labels(n=3000, d=10, n_tasks=50)
+    monkeypatch.setattr("kinlearn._base.threads._WORK_PER_THREAD", 5000)
+    used, dense = set(), _arrow.dense
+    monkeypatch.setattr(
+        _arrow, "dense", lambda rows: used.add(threading.get_ident()) or dense(rows)
+    )
     settings = {"solver": solver, "C": 0.1, "tol": 1e-4}
     one, three = (MultiTaskNPSVC(0, n_jobs=n, **settings).fit(X, y) for n in (1, 3))
     np.testing.assert_allclose(three.objective_, one.objective_, rtol=1e-7)
     np.testing.assert_allclose(three.coef_, one.coef_, atol=1e-5)
+    assert len(used) > 1
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "poly"])

@@ -58,13 +58,13 @@ def test_results_are_numpys_and_stay_on_the_device(name, wrap, tmp_path):
 
 @pytest.mark.parametrize("name", ["pca", "autoencoder", "cca linear", "cca", "lda", "spectral"])
 def test_partitions_on_a_device(name, wrap):
-    def pieces(array):
+    def in_batches(array):
         if isinstance(array, PartitionedArray):
             return array
         rows = PartitionedArray(Batches.of(np.split(array, [0, 700])), array[:0], [0, 700, 800])
         return rows.map(wrap, wrap(rows.like))
 
-    lazy = outputs(name, fit(name, pieces), pieces)
+    lazy = outputs(name, fit(name, in_batches), in_batches)
     parts = [{method: rows.batches.collect()[k] for method, rows in lazy.items()} for k in range(3)]
     parts = [on_host(part, wrap(X)) for part in parts]
     assert_as_in_memory(name, {m: np.concatenate([part[m] for part in parts]) for m in lazy})

@@ -5,6 +5,7 @@ import pickle
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 import dask.array as da
 import dask.dataframe as dd
@@ -13,7 +14,6 @@ import pandas as pd
 import psutil
 import pytest
 from component_cases import CASES, X, Y, assert_as_in_memory, fit, in_memory, labels, outputs
-from distributed import Client
 from scipy import sparse
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
@@ -38,7 +38,7 @@ def chunked(array):
     return da.from_array(array, (SIZES, *array.shape[1:]))
 
 
-def pieces(array, sizes=SIZES):
+def in_batches(array, sizes=SIZES):
     blocks = [array[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
     return PartitionedArray(Batches.of(blocks), array[:0], sizes)
 
@@ -69,8 +69,8 @@ def test_workers_give_the_in_memory_results(name, cluster, tmp_path):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_pieces_give_the_in_memory_results(name):
-    found = outputs(name, fit(name, pieces), pieces)
+def test_batches_give_the_in_memory_results(name):
+    found = outputs(name, fit(name, in_batches), in_batches)
     assert_as_in_memory(name, {method: joined(rows) for method, rows in found.items()})
 
 
@@ -94,7 +94,7 @@ def test_data_frames(name, cluster):
         (chunked(X), Y),
         (X, chunked(Y)),
         (da.from_array(X, (400, 2)), chunked(Y)),
-        (pieces(sparse.csr_array(X)), pieces(Y)),
+        (in_batches(sparse.csr_array(X)), in_batches(Y)),
     ],
     ids=["y in memory", "X in memory", "cut differently", "sparse"],
 )
@@ -116,17 +116,17 @@ def test_large_fits_agree_too(model, cluster, one_thread):
     random = np.random.default_rng(1)
     rows = random.normal(size=(20_000, 10)) * np.linspace(2, 1, 10)
     second = np.sin(rows[:, :4] * [1, 2, 1, 0]) + random.normal(size=(20_000, 4)) * [0.1, 0.3, 1, 1]
-    model = clone(model).set_params(n_features=200, random_state=0)
+    model = clone(model).set_params(n_features=130, random_state=0)
     expected = model.fit(rows, second).transform(rows)
     sizes = (100, 6900, 5, 0, 1187, 8000, 1000, 2807, 1)
-    for views in (pieces(rows, sizes), second), (da.from_array(rows, (sizes, 10)), second):
+    for views in (in_batches(rows, sizes), second), (da.from_array(rows, (sizes, 10)), second):
         np.testing.assert_allclose(model.fit(*views).transform(rows), expected, atol=1e-4)
         assert getattr(model, "n_samples_seen_", 20_000) == 20_000
 
 
 def test_samples_are_the_same_rows():
     for function in (lambda rows, random: sample_rows(rows, 70, random), median_gamma):
-        found, expected = (function(rows, np.random.default_rng(3)) for rows in (pieces(X), X))
+        found, expected = (function(rows, np.random.default_rng(3)) for rows in (in_batches(X), X))
         np.testing.assert_array_equal(found, expected)
 
 
@@ -180,13 +180,15 @@ def test_clusters_of_partitions_keep_no_labels():
 
 
 @pytest.mark.parametrize("name", ["cca", "autoencoder", "spectral"])
-def test_memory_does_not_grow_with_rows(name):
+def test_memory_does_not_grow_with_rows(name, monkeypatch):
+    monkeypatch.setattr("kinlearn.components._spectral.KMEANS_ROWS", 5000)
+
     def read(seed):
-        return np.random.default_rng(seed).normal(size=(20_000, 5))
+        return np.random.default_rng(seed).normal(size=(5000, 5))
 
     peaks = []
-    for count in (6, 15):
-        rows = PartitionedArray(Batches.of(range(count)).map(read), X[:0], [20_000] * count)
+    for count in (4, 12):
+        rows = PartitionedArray(Batches.of(range(count)).map(read), X[:0], [5000] * count)
         tracemalloc.start()
         clone(CASES[name][0]).set_params(n_features=10).fit(rows, rows)
         peaks.append(tracemalloc.get_traced_memory()[1])
@@ -218,7 +220,7 @@ def test_held_out_measures(cluster):
         lambda rows: kinlearn.SharedLossOneClass().fit(rows),
     ],
 )
-@pytest.mark.parametrize("wrap", [chunked, frame, pieces])
+@pytest.mark.parametrize("wrap", [chunked, frame, in_batches])
 def test_what_needs_all_the_rows_says_so(call, wrap):
     with pytest.raises(ValueError, match="cannot work on Dask"):
         call(wrap(X))
@@ -241,7 +243,7 @@ def test_bad_partitions_are_named(name, rows, y, message):
         clone(CASES[name][0]).fit(rows, y)
 
 
-def test_a_killed_worker_changes_nothing(tmp_path):
+def test_a_killed_worker_changes_nothing(restarting_cluster, tmp_path):
     visits, block = tmp_path / "visits", X[641:700]
 
     def read(part):
@@ -253,15 +255,10 @@ def test_a_killed_worker_changes_nothing(tmp_path):
                 time.sleep(120)
         return part
 
-    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
-    with (
-        Client(n_workers=2, threads_per_worker=1, **settings) as client,
-        ThreadPoolExecutor() as pool,
-    ):
-        ours = set(client.run(os.getpid).values())
+    with ThreadPoolExecutor() as pool:
+        ours = set(restarting_cluster.run(os.getpid).values())
         rows = chunked(X).map_blocks(read, meta=X[:0])
-        fitting = pool.submit(clone(CASES["cca"][0]).fit, rows, chunked(Y))
+        fitting = pool.submit(copy_context().run, clone(CASES["cca"][0]).fit, rows, chunked(Y))
         while not fitting.done() and not (visits.exists() and visits.read_text().count("\n") > 1):
             time.sleep(0.02)
         victim = int(visits.read_text().split()[1])

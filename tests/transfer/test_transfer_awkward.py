@@ -107,8 +107,13 @@ def test_separable_classes_give_a_finite_fit(alpha, weights):
 def test_a_column_that_is_all_zero_in_one_fold(kind):
     X, y, source = problem(kind)
     X[1:, 0] = 0
-    model = estimator(kind, True, source_coef=source, standardize=True, n_alphas=10).fit(X, y)
-    assert np.isfinite(model.cv_losses_).all()
+    X[0, 0], folds = 1.5, [(np.arange(20, 60), np.arange(20)), (np.arange(40), np.arange(40, 60))]
+    source[..., 0] = 0  # so that in the first fold, the column might as well be absent
+    model = estimator(kind, True, standardize=True, alphas=[0.1, 0.02], cv=folds, tol=1e-10)
+    without = model.set_params(source_coef=source[..., 1:]).fit(X[:, 1:], y).cv_losses_
+    losses = model.set_params(source_coef=source).fit(X, y).cv_losses_
+    assert np.isfinite(losses).all()
+    np.testing.assert_allclose(losses[..., 0], without[..., 0], rtol=1e-6)
 
 
 def test_sparse_data_stays_sparse():

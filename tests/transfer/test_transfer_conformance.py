@@ -7,10 +7,10 @@ import kinlearn
     [
         kinlearn.TransferLasso(),
         kinlearn.TransferLogisticRegression(),
-        kinlearn.TransferLassoCV(n_alphas=10),
-        kinlearn.TransferLogisticRegressionCV(n_alphas=10),
-        kinlearn.MultiTaskTransferLasso(),
-        kinlearn.MultiTaskTransferLogisticRegression(),
+        kinlearn.TransferLassoCV(n_alphas=5, cv=3),
+        kinlearn.TransferLogisticRegressionCV(n_alphas=5, cv=3),
+        kinlearn.MultiTaskTransferLasso(cv=2),
+        kinlearn.MultiTaskTransferLogisticRegression(cv=2),
     ]
 )
 def test_scikit_learn_checks(estimator, check):

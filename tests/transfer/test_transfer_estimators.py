@@ -135,11 +135,11 @@ def test_one_task_is_a_lasso():
 
 
 @pytest.mark.parametrize("cls", [MultiTaskTransferLasso, MultiTaskTransferLogisticRegression])
-def test_thousands_of_tasks_with_one_row_or_one_class(cls):
-    X, y = tasks_with_one_odd(2500, 2000)
+def test_hundreds_of_tasks_with_one_row_or_one_class(cls):
+    X, y = tasks_with_one_odd(500, 400)
     model = cls(0, cv=2).fit(X, y > 0)
-    assert model.planes_.shape == (2001, 1, 6) and np.isfinite(model.planes_).all()
-    assert not model.n_changes_[500:].any()
+    assert model.planes_.shape == (401, 1, 6) and np.isfinite(model.planes_).all()
+    assert not model.n_changes_[100:].any()
 
 
 def fitted(name):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -18,7 +20,7 @@ def step(request, monkeypatch):
 
 @pytest.mark.parametrize("kind", LOSSES)
 @pytest.mark.parametrize("seed", range(10))
-def test_matches_cvxpy(kind, seed, step):
+def test_both_steps_match_cvxpy(kind, seed, monkeypatch):
     rng = np.random.default_rng(seed)
     X, y, source = problem(kind, *[(60, 12), (25, 30), (220, 8)][seed % 3], seed)
     source, (n, p) = np.atleast_2d(source), X.shape
@@ -27,12 +29,16 @@ def test_matches_cvxpy(kind, seed, step):
     weights[0] *= seed % 2
     standardize, held, shrink = seed > 4, seed in (1, 8), 0.3 * (seed in (2, 3, 9))
     old_intercept = rng.normal(size=len(source))
-    path = transfer_path(
+    solve = partial(
+        transfer_path,
         sparse.csr_array(X) if seed in (0, 3, 4, 7, 8) else X, y, loss=loss_name(kind),
         source_coef=source, source_intercept=old_intercept, transfer=t, alphas=[alpha],
         l1_ratio=ratio, penalty_weights=weights, standardize=standardize, fit_intercept=not held,
         intercept_penalty=shrink, sample_weight=rows, tol=1e-9,
     )  # fmt: skip
+    paths = [solve()]
+    monkeypatch.setattr(_problem.Problem, "_capacity", lambda *_: 0)
+    paths.append(solve())  # by coordinate descent
 
     rows /= rows.sum()
     mean = rows @ X
@@ -50,9 +56,10 @@ def test_matches_cvxpy(kind, seed, step):
     level = cp.sum_squares((coef - source) @ mean + intercept - old_intercept)
     goal = rows @ loss + alpha * cp.sum(ratio * l1 + (1 - ratio) * l2 / 2) + shrink * level / 2
     best = cp.Problem(cp.Minimize(goal), [intercept == old_intercept] * held).solve("CLARABEL")
-    coef.value, intercept.value = np.atleast_2d(path.coefs[0]), np.atleast_1d(path.intercepts[0])
-    assert goal.value == pytest.approx(best, rel=1e-6)
-    assert not held or np.array_equal(intercept.value, old_intercept)
+    for path in paths:
+        coef.value, intercept.value = np.atleast_2d(path.coefs[0]), np.ravel(path.intercepts[0])
+        assert goal.value == pytest.approx(best, rel=1e-6)
+        assert not held or np.array_equal(intercept.value, old_intercept)
 
 
 @pytest.mark.parametrize("kind", LOSSES)
@@ -70,6 +77,7 @@ def test_the_gap_bounds_the_distance_from_the_optimum(kind, transfer, l1_ratio, 
         ])
         for path in (rough, exact)
     )  # fmt: skip
+    assert rough.dual_gaps.max() <= 0.03
     assert np.all(found - best <= (rough.dual_gaps + 1e-8) * found)
 
 
@@ -134,11 +142,13 @@ def test_alpha_zero_is_least_squares():
 
 
 @pytest.mark.parametrize("kind", LOSSES)
-def test_a_working_set_that_outgrows_the_gram_matrix(kind):
+def test_a_working_set_that_outgrows_the_gram_matrix(kind, monkeypatch):
+    monkeypatch.setattr(_problem, "_GRAM_SPARSE", 50)
     X, y, source = problem(kind, 300, 1500, density=0.03)
     settings = {"loss": loss_name(kind), "source_coef": source, "n_alphas": 15, "tol": 1e-8}
     dense, thin = (transfer_path(Z, y, **settings) for Z in (X, sparse.csc_array(X)))
     np.testing.assert_allclose(X @ thin.coefs[-1].T, X @ dense.coefs[-1].T, atol=2e-3)
+    assert thin.n_changes[1] < 50 < thin.n_changes[-1]
 
 
 @pytest.mark.parametrize("transfer", [0.25, 0.5, 1])
