@@ -13,7 +13,8 @@ import kinlearn
 from kinlearn.evaluation.comparison import plan_folds
 from kinlearn.scoring.stream_model import Curves
 from kinlearn.selection.splits import Splitter
-from kinlearn.tables.dataset import Roles, read_dataset
+from kinlearn.tables.dataset import read_dataset
+from kinlearn.tables.roles import Roles
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
 
@@ -52,7 +53,7 @@ def test_task_gains_add_up_to_the_gain_over_the_rival(fitted, figures):
 
 def test_sharing_curve_is_that_of_plain_refits(fitted, figures):
     data = read_dataset(
-        open_source(TABLE, [], Dialect()), Roles("sales", "shop"), 0
+        open_source(TABLE, [], Dialect()), Roles("sales", ["shop"]), 0
     ).uniform_sample()
     folds = plan_folds(Splitter(data, "random", 0))
     y = np.concatenate([data.y[fold.test] for fold in folds])

@@ -10,11 +10,13 @@ from synthetic import related_tasks, shops
 
 import kinlearn
 from kinlearn._base.differences import Difference, outcome, paired_difference
-from kinlearn.evaluation import baselines, metrics
+from kinlearn.evaluation import linear_baselines as baselines
+from kinlearn.evaluation import metrics
 from kinlearn.evaluation.comparison import _worse_tasks
 from kinlearn.glm.design import Design
 from kinlearn.selection.splits import Splitter
-from kinlearn.tables.dataset import Roles, read_dataset
+from kinlearn.tables.dataset import read_dataset
+from kinlearn.tables.roles import Roles
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
 
@@ -30,7 +32,7 @@ def labelled(frame):
 
 def dataset(frame):
     source = open_source(frame, [], Dialect())
-    return read_dataset(source, Roles("sales", "shop", "day"), 0).uniform_sample()
+    return read_dataset(source, Roles("sales", ["shop"], "day"), 0).uniform_sample()
 
 
 @pytest.mark.parametrize("as_labels", [False, True])

@@ -53,7 +53,9 @@ def _options(
 def _complain(kind: str, message: object) -> None:
     from kinlearn.report.terminal import plain
 
-    print(f"{kind}: {plain(' '.join(str(message).splitlines()))}", file=sys.stderr)
+    # Only an indented line, such as the mark under a formula's fault, keeps a line of its own.
+    lines = (str(plain(" ".join(line.splitlines()))) for line in str(message).split("\n    "))
+    print(f"{kind}: " + "\n    ".join(lines), file=sys.stderr)
 
 
 def run() -> None:

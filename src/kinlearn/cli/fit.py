@@ -8,13 +8,41 @@ from kinlearn.cli import _shared
 
 def fit(
     data: _shared.Data,
-    target: _shared.Target,
+    *,
+    target: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None,
     output: _shared.ModelOutput,
-    task: _shared.Task = None,
+    task: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN",
+            help="The column that names each row's group. Repeat it for more; A/B nests B in A.",
+        ),
+    ] = None,
+    formula: Annotated[
+        str | None,
+        Option(metavar="TEXT", help="Exactly this mixed model, such as 'y ~ x + (1 + x | g)'."),
+    ] = None,
+    family: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="gaussian, binomial, poisson, negative-binomial, gamma, tweedie, or auto.",
+        ),
+    ] = None,
+    power: Annotated[
+        float | None, Option(metavar="P", help="Tweedie's power. By default it is learned.")
+    ] = None,
+    exposure: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="The time or size that a count or cost grows with."),
+    ] = None,
+    weight: Annotated[
+        str | None, Option(metavar="COLUMN", help="Each row's precision, or a share's trials.")
+    ] = None,
     model: Annotated[
         str,
         Option(
-            metavar="auto|npsvm|svm|twin|ridge|lasso",
+            metavar="auto|npsvm|svm|twin|ridge|lasso|mixed",
             help="auto is ridge for a number, and for labels the better of npsvm and ridge.",
         ),
     ] = "auto",
@@ -48,5 +76,5 @@ def fit(
     from kinlearn.report import terminal
 
     with _shared.progress_bar() as progress:
-        result = _shared.call(kinlearn.fit, locals(), progress)
+        result = _shared.call(kinlearn.fit, locals() | {"task": tuple(task or ())}, progress)
     _shared.print_result(result.to_dict(), terminal.print_fit, as_json, output, report)

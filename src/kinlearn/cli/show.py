@@ -11,10 +11,13 @@ def show(
     task: Annotated[
         str | None, Option(metavar="ID", help="Show this task beside the shared model.")
     ] = None,
+    rank: Annotated[
+        str | None, Option(metavar="GROUPING", help="Order this grouping's levels, with intervals.")
+    ] = None,
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
-    """Show a model's shared and per-task coefficients."""
+    """Show a model's shared and per-task coefficients, and their uncertainty."""
     from kinlearn.report import terminal
 
-    _shared.print_result(kinlearn.show(model, task), terminal.print_model, as_json)
+    _shared.print_result(kinlearn.show(model, task, rank=rank), terminal.print_model, as_json)

@@ -1,116 +1,55 @@
-"""The simpler models that a multi-task model has to beat, each tuned with the same care."""
-
-from dataclasses import replace
-from typing import Any, Self
+"""The baselines that are not linear models: a task's mean, its last value, and boosting."""
 
 import numpy as np
-from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold
 
-from kinlearn.glm.design import Design
-from kinlearn.multitask import MultiTaskRidge
-from kinlearn.selection.method import Method
+from kinlearn.evaluation.linear_baselines import group_means
 from kinlearn.selection.splits import Fold
-from kinlearn.selection.tuning import Choice, Tuner, is_costly, quietly
+from kinlearn.selection.tuning import is_costly, quietly
+from kinlearn.tables.sample import Sample
 
-TASK_MEAN, POOLED, DUMMIES, SEPARATE = "task mean", "pooled", "pooled with task dummies", "separate"
-BOOSTING, LAST_VALUE = "gradient boosting", "last value"
+TASK_MEAN, BOOSTING, LAST_VALUE = "task mean", "gradient boosting", "last value"
 
-_PENALTIES = [10.0 ** (k / 2) for k in range(-6, 11)]
-_FREE_INTERCEPT = 3.0  # a task's intercept column this large is penalised a ninth as much
 _MOST_CATEGORIES = 255  # scikit-learn's limit in boosting
 _COARSE_BINS = 32  # with many classes and features, the search for splits takes all the time
 _WORTH_THREADS = 10**6  # values
+_BOOSTING_LOSSES = {"gaussian": "squared_error", "proportion": "squared_error", "gamma": "gamma"}
 
 
-class _PlainModel(BaseEstimator):
-    """A penalised linear model that is POOLED, has task DUMMIES too, or is SEPARATE for each task."""
-
-    def __init__(self, structure: str, n_tasks: int, penalty: float) -> None:
-        self.structure, self.n_tasks, self.penalty = structure, n_tasks, penalty
-
-
-class PlainRidge(RegressorMixin, _PlainModel):
-    def fit(self, rows: Design, _: None) -> Self:
-        # Centring within tasks gives separate models their own free intercepts.
-        self.means_ = np.zeros((self.n_tasks, rows.shape[1] + 1))
-        if self.structure == SEPARATE:
-            table = np.column_stack([rows.features, rows.target])
-            self.means_ = group_means(table, rows.tasks, self.n_tasks)
-        sharing = {POOLED: 1.0, DUMMIES: [1.0] * rows.shape[1] + [0.0], SEPARATE: 0.0}
-        model = MultiTaskRidge(0, sharing=sharing[self.structure], alpha=self.penalty)
-        self.model_ = model.fit(self._centred(rows), None)
-        return self
-
-    def predict(self, rows: Design) -> np.ndarray:
-        return self.model_.predict(self._centred(rows))
-
-    def _centred(self, rows: Design) -> Design:
-        means, tasks = self.means_[rows.tasks], rows.tasks * (self.structure != POOLED)
-        features, offset = rows.features - means[:, :-1], rows.add_offset(means[:, -1:])[:, 0]
-        return replace(rows, features=features, groupings=(tasks,), offset=offset)
+def _rates(data: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """The target with its offset taken out, and the weights that go with that."""
+    if data.offset is None or data.classes:
+        return data.y, data.weights
+    if data.family.is_quadratic:
+        return data.y - data.offset, data.weights
+    return data.y / np.exp(data.offset), data.weights * np.exp(data.offset)
 
 
-class PlainLogistic(ClassifierMixin, _PlainModel):
-    def fit(self, rows: Design, _: None) -> Self:
-        # The penalty's name differs between versions of scikit-learn. Row weights do the same.
-        model, weights = LogisticRegression(tol=1e-5, max_iter=300), rows.weights / self.penalty
-        self.model_ = model.fit(self._expanded(rows), rows.target, sample_weight=weights)
-        self.classes_ = model.classes_
-        return self
-
-    def decision_function(self, rows: Design) -> np.ndarray:
-        return self.model_.decision_function(self._expanded(rows))
-
-    def _expanded(self, rows: Design) -> Any:
-        features, n = rows.features, len(rows.tasks)
-        if self.structure == POOLED:
-            return features
-        own = np.ones((n, 1))
-        if self.structure == SEPARATE:
-            own = np.column_stack([features, _FREE_INTERCEPT * own])
-        width = own.shape[1]
-        columns = rows.tasks[:, None] * width + np.arange(width)
-        arrays = (own.ravel(), columns.ravel(), np.arange(n + 1) * width)
-        blocks = sparse.csr_array(arrays, shape=(n, self.n_tasks * width))
-        if self.structure == SEPARATE:
-            return blocks
-        return sparse.hstack([sparse.csr_array(features), blocks], format="csr")
-
-
-def plain_model(tuner: Tuner, structure: str, method: Method, rival: Choice) -> Choice:
-    """The best model of this structure: ridge or logistic, or the `rival` without its sharing."""
-    kind = PlainLogistic if tuner.data.classes else PlainRidge
-    n_tasks = len(tuner.data.tasks.keys)
-    choices = [tuner.best(lambda penalty: kind(structure, n_tasks, penalty), _PENALTIES, 10.0)]
-    if structure != DUMMIES:
-        choices += method.unshared(rival, tuner, pooled=structure == POOLED)
-    return min(choices, key=lambda choice: choice.loss)
-
-
-def group_means(
-    values: np.ndarray, groups: np.ndarray, n_groups: int, prior_rows: float = 0.0
-) -> np.ndarray:
-    """Each group's mean row, as if it also had `prior_rows` rows at the overall mean."""
-    prior_rows = max(prior_rows, 1e-9)
-    sums = np.column_stack([np.bincount(groups, column, n_groups) for column in values.T])
-    counts = np.bincount(groups, minlength=n_groups)[:, None]
-    return (sums + prior_rows * values.mean(axis=0)) / (counts + prior_rows)
+def _totals(fold: Fold, rates: np.ndarray) -> np.ndarray:
+    """The held-out rows' predictions, with their offset put back."""
+    if fold.data.offset is None:
+        return rates
+    offset = fold.data.offset[fold.test]
+    return rates + offset if fold.data.family.is_quadratic else rates * np.exp(offset)
 
 
 def _targets(fold: Fold) -> np.ndarray:
     """The training target as columns: the number, or an indicator per class."""
-    return np.eye(fold.data.n_classes)[fold.y_train] if fold.data.classes else fold.y_train[:, None]
+    y = _rates(fold.data)[0][fold.train]
+    return np.eye(fold.data.n_classes)[y] if fold.data.classes else y[:, None]
 
 
 def _by_group(fold: Fold, groups: np.ndarray, n_groups: int) -> np.ndarray:
-    """The mean target of each held-out row's group. Class shares are smoothed away from zero."""
-    prior_rows = 2.0 if fold.data.classes else 0.0
-    means = group_means(_targets(fold), groups[fold.train], n_groups, prior_rows)[groups[fold.test]]
-    return _hedged(means, fold) if fold.data.classes else means[:, 0]
+    """The mean target of each held-out row's group. Shares and rates are smoothed away from zero."""
+    prior_rows, weights = (
+        2.0 * (not fold.data.family.is_quadratic),
+        _rates(fold.data)[1][fold.train],
+    )
+    means = group_means(_targets(fold), groups[fold.train], n_groups, prior_rows, weights)
+    means = means[groups[fold.test]]
+    return _hedged(means, fold) if fold.data.classes else _totals(fold, means[:, 0])
 
 
 def _hedged(probabilities: np.ndarray, fold: Fold) -> np.ndarray:
@@ -140,12 +79,16 @@ def last_value(fold: Fold) -> np.ndarray:
         return _by_group(
             fold, np.where(previous < 0, data.n_classes, data.y[previous]), data.n_classes + 1
         )
-    return np.where(previous < 0, fold.y_train.mean(), data.y[previous])[fold.test]
+    rates = _rates(data)[0]
+    return _totals(
+        fold, np.where(previous < 0, rates[fold.train].mean(), rates[previous])[fold.test]
+    )
 
 
 def boosting(fold: Fold, seed: int, use_task: bool) -> np.ndarray:
     """scikit-learn's histogram boosting, with tree size and count chosen within the training rows."""
-    y, classes = fold.y_train, fold.data.classes
+    classes, (y, weights) = fold.data.classes, (each[fold.train] for each in _rates(fold.data))
+    weighting = {} if (weights == 1).all() else {"sample_weight": weights / weights.mean()}
     if np.ptp(y) == 0:
         return task_mean(fold)
     X_train, X_test, categorical = _boosting_features(fold, seed, use_task)
@@ -161,6 +104,8 @@ def boosting(fold: Fold, seed: int, use_task: bool) -> np.ndarray:
         early_stopping=False,
         random_state=seed,
     )
+    if not classes:
+        model.set_params(loss=_BOOSTING_LOSSES.get(fold.data.family.name, "poisson"))
     counts = np.unique(y, return_counts=True)[1] if classes else np.array([len(y)])
     with quietly(is_large=X_train.size > _WORTH_THREADS):
         if counts.min() >= 2 and len(y) >= 10 * len(counts):  # enough for a stratified fifth
@@ -169,14 +114,15 @@ def boosting(fold: Fold, seed: int, use_task: bool) -> np.ndarray:
             )
             sizes = [6] if is_slow else [6, 31]
             trials = [
-                clone(search).set_params(max_leaf_nodes=size).fit(X_train, y) for size in sizes
+                clone(search).set_params(max_leaf_nodes=size).fit(X_train, y, **weighting)
+                for size in sizes
             ]
             best = max(trials, key=lambda trial: trial.validation_score_.max())
             rounds = max(int(best.validation_score_.argmax()), 1)
             model.set_params(max_leaf_nodes=best.max_leaf_nodes, max_iter=rounds)
-        model.fit(X_train, y)
+        model.fit(X_train, y, **weighting)
     if not classes:
-        return model.predict(X_test)
+        return _totals(fold, model.predict(X_test))
     probabilities = np.zeros((len(X_test), len(classes)))
     probabilities[:, model.classes_] = model.predict_proba(X_test)
     return _hedged(probabilities, fold)
@@ -185,22 +131,28 @@ def boosting(fold: Fold, seed: int, use_task: bool) -> np.ndarray:
 def _boosting_features(
     fold: Fold, seed: int, use_task: bool
 ) -> tuple[np.ndarray, np.ndarray, list[int] | None]:
-    """The task is a category. With too many for that, it is its mean target on other rows."""
-    designs, n_tasks = (fold.training, fold.held_out), len(fold.data.tasks.keys)
-    tasks, categorical = fold.training.tasks, None
-    if not use_task:
-        return fold.training.features, fold.held_out.features, None
-    if len(np.unique(tasks)) <= _MOST_CATEGORIES:
-        columns, categorical = [each.tasks for each in designs], [0]
-    else:
-        targets = _targets(fold)
+    """Each grouping is a category. With too many levels for that, it is its mean target on other rows."""
+    train: list[np.ndarray] = []
+    test: list[np.ndarray] = []
+    categorical: list[int] = []
+    for place, (name, levels) in enumerate(fold.data.groups.items()):
+        if name is None or not (use_task or place):
+            continue
+        codes, held, n_levels = levels.codes[fold.train], levels.codes[fold.test], len(levels.keys)
+        if len(np.unique(codes)) <= _MOST_CATEGORIES:
+            categorical.append(sum(column.shape[1] for column in train))
+            train.append(codes[:, None])
+            test.append(held[:, None])
+            continue
+        targets, weights = _targets(fold), _rates(fold.data)[1][fold.train]
         means = np.empty_like(targets)
-        for inside, outside in KFold(5, shuffle=True, random_state=seed).split(tasks):
-            means[outside] = group_means(targets[inside], tasks[inside], n_tasks, 2.0)[
-                tasks[outside]
-            ]
-        columns = [means, group_means(targets, tasks, n_tasks, 2.0)[fold.held_out.tasks]]
+        for inside, outside in KFold(5, shuffle=True, random_state=seed).split(codes):
+            known = group_means(targets[inside], codes[inside], n_levels, 2.0, weights[inside])
+            means[outside] = known[codes[outside]]
+        train.append(means)
+        test.append(group_means(targets, codes, n_levels, 2.0, weights)[held])
     X_train, X_test = (
-        np.column_stack([c, d.features]) for c, d in zip(columns, designs, strict=True)
+        np.hstack([*train, fold.training.features]),
+        np.hstack([*test, fold.held_out.features]),
     )
-    return X_train, X_test, categorical
+    return X_train, X_test, categorical or None

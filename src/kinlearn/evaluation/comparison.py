@@ -8,7 +8,8 @@ import numpy as np
 from kinlearn._base.differences import Difference, outcome, paired_difference
 from kinlearn._base.progress import Progress
 from kinlearn.evaluation import baselines, sharing
-from kinlearn.evaluation.baselines import BOOSTING, DUMMIES, LAST_VALUE, POOLED, SEPARATE, TASK_MEAN
+from kinlearn.evaluation.baselines import BOOSTING, LAST_VALUE, TASK_MEAN
+from kinlearn.evaluation.linear_baselines import DUMMIES, POOLED, SEPARATE, plain_model
 from kinlearn.evaluation.metrics import loss_unit, mean_task_auc, summarise
 from kinlearn.selection.method import Method
 from kinlearn.selection.splits import Fold, Splitter
@@ -102,7 +103,7 @@ def _predict_fold(
     predictions[TASK_MEAN] = baselines.task_mean(fold)
     for structure in _structures(splitter):
         progress.begin(f"Comparing: {structure}")
-        predictions[structure] = baselines.plain_model(tuner, structure, *winner).predict(fold)
+        predictions[structure] = plain_model(tuner, structure, *winner).predict(fold)
     progress.begin(f"Comparing: {BOOSTING}")
     use_task = data.task is not None and splitter.kind != "new-tasks"
     predictions[BOOSTING] = baselines.boosting(fold, splitter.seed, use_task)
@@ -117,7 +118,11 @@ def _structures(splitter: Splitter) -> list[str]:
 
 def count_stages(splitter: Splitter, folds: list[Fold], methods: Sequence[Method]) -> int:
     each = len(methods) + len(_structures(splitter)) + 1
-    return len(folds) * (each + (len(splitter.data.tasks.keys) > 1))
+    return len(folds) * (each + _has_curve(splitter, methods[0]))
+
+
+def _has_curve(splitter: Splitter, method: Method) -> bool:
+    return len(splitter.data.tasks.keys) > 1 and bool(method.sharing_values)
 
 
 def compare(
@@ -135,7 +140,7 @@ def compare(
     rows = np.concatenate([fold.test for fold in folds])
     y, tasks, clusters = data.y[rows], data.tasks.codes[rows], splitter.clusters(rows)
     metric, unit = loss_unit(data, rows)
-    losses = {name: data.family.error(y, values) / unit for name, values in predictions.items()}
+    losses = {name: data.errors(rows, values) / unit for name, values in predictions.items()}
     gains = {
         name: paired_difference(loss - losses[MODEL], clusters) for name, loss in losses.items()
     }
@@ -145,7 +150,7 @@ def compare(
     is_exact = not data.classes and size < _TOO_EXACT * gains[TASK_MEAN].mean
     size = gains[TASK_MEAN].mean if is_exact else size  # or rounding errors would be told apart
     for name, values in predictions.items():
-        scores = summarise(data.family, y, values)
+        scores = summarise(data, rows, values)
         if data.n_classes == 2 and data.task:
             # Within a fold: each has its own calibration, which would scramble a joint ranking.
             turns = np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
@@ -174,7 +179,9 @@ def compare(
         boosting_does_better=outcome(gains[BOOSTING], size) < 0,
         verdict=verdict,
         worse_tasks=_worse_tasks(over_rival, tasks, data.tasks.names) if data.task else [],
-        sharing_curve=sharing.sweep(folds, winners, progress) if len(data.tasks.keys) > 1 else None,
+        sharing_curve=sharing.sweep(folds, winners, progress)
+        if _has_curve(splitter, methods[0])
+        else None,
         task_gains=by_task if data.task else {},
     )
 

@@ -1,5 +1,7 @@
 """Scores of held-out predictions: numbers, or a probability for each class."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -24,18 +26,49 @@ def _varies(y: np.ndarray) -> bool:
     return bool(np.ptp(y) and y.var())
 
 
-def summarise(family: Family, y: np.ndarray, predictions: np.ndarray) -> dict[str, float | None]:
-    loss = float(family.error(y, predictions).mean())
-    if not family.has_classes:
-        return {"r2": 1 - loss / float(y.var()) if _varies(y) else None, "rmse": loss**0.5}
+def constant_score(family: Family, y: np.ndarray, weights: np.ndarray, offset: Any) -> float:
+    """The score of a model of numbers that knows only the offset."""
+    if family.is_quadratic:
+        return float(np.average(y if offset is None else y - offset, weights=weights))
+    exposure = weights.sum() if offset is None else weights @ np.exp(offset)
+    mean = np.clip(weights @ y / exposure, 1e-9, 1 - 1e-9 if family.name == "proportion" else None)
+    return float(family.link(mean))
+
+
+def _null_error(data: Sample, rows: np.ndarray) -> float:
+    """Of the best constant for these rows. It is 0 if their target does not vary."""
+    y, offset = data.y[rows], None if data.offset is None else data.offset[rows]
+    if not (_varies(y) and data.weights[rows].any()):
+        return 0.0
+    scores = np.full(len(y), constant_score(data.family, y, data.weights[rows], offset))
+    return float(
+        data.errors(
+            rows, data.family.mean((scores + (0 if offset is None else offset))[:, None])
+        ).mean()
+    )
+
+
+def summarise(data: Sample, rows: np.ndarray, predictions: np.ndarray) -> dict[str, float | None]:
+    """`d2` is the share of the deviance that is explained, which for normal noise is `r2`."""
+    y, weights = data.y[rows], data.weights[rows] if data.weights[rows].any() else None
+    loss = float(data.errors(rows, predictions).mean())
+    if not data.classes:
+        explained = 1 - loss / null if (null := _null_error(data, rows)) else None
+        rmse = float(np.average((y - predictions) ** 2, weights=weights)) ** 0.5
+        if data.family.is_quadratic:
+            return {"r2": explained, "rmse": rmse}
+        return {"d2": explained, "deviance": loss, "rmse": rmse}
     scores: dict[str, float | None] = {"log_loss": loss}
     if predictions.shape[1] == 2:
         scores["auc"] = mean_task_auc(y == 1, predictions[:, 1], np.zeros(len(y)))
-    return scores | {"accuracy": float((predictions.argmax(axis=1) == y).mean())}
+    return scores | {
+        "accuracy": float(np.average(predictions.argmax(axis=1) == y, weights=weights))
+    }
 
 
 def loss_unit(data: Sample, rows: np.ndarray) -> tuple[str, float]:
-    """The metric of gains, and what to divide row losses by: the variance turns them into R²."""
+    """The metric of gains, and what to divide row losses by: a constant's error turns them into R²."""
     if data.classes:
         return "log loss", 1.0
-    return "R²", next((float(y.var()) for y in (data.y[rows], data.y) if _varies(y)), 1.0)
+    unit = _null_error(data, rows) or _null_error(data, np.arange(len(data.y))) or 1.0
+    return "R²" if data.family.is_quadratic else "D²", unit

@@ -75,7 +75,7 @@ def _judge(
     policies = [
         Policy(
             name,
-            summarise(family, y, values),
+            summarise(splitter.data, rows, values),
             changes[name],
             None if name == REFRESH else gains[name],
         )
@@ -212,7 +212,7 @@ def replay(
                 "policy": name,
                 "changes": counts[name][-1],
             }
-            steps.append(record | summarise(data.family, data.y[coming], predicted[name][-1]))
+            steps.append(record | summarise(data, coming, predicted[name][-1]))
 
     rows = np.concatenate(batches[2:])
     batch_of = np.repeat(np.arange(len(batches) - 2), [len(batch) for batch in batches[2:]])

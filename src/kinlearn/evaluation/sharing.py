@@ -38,7 +38,7 @@ def sweep(
             by_value[value].append(varied.predict(fold))
             progress.tick()
     data = folds[0].data
-    y = data.y[np.concatenate([fold.test for fold in folds])]
+    rows = np.concatenate([fold.test for fold in folds])
     metric = {0: "r2", 2: "auc"}.get(data.n_classes, "accuracy")
-    scores = [summarise(data.family, y, np.concatenate(each))[metric] for each in by_value.values()]
+    scores = [summarise(data, rows, np.concatenate(each))[metric] for each in by_value.values()]
     return SharingCurve(setting, list(values), metric, scores)

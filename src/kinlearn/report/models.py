@@ -4,10 +4,13 @@ from typing import Any
 
 from kinlearn._base.differences import signed
 from kinlearn.report.blocks import Blocks, Grid, Line, notes, verdict
+from kinlearn.report.effects import describe_effects, describe_ranking
 from kinlearn.tables.table import listing
 
 METRICS = {
     "r2": "R²",
+    "d2": "D²",
+    "deviance": "deviance",
     "rmse": "RMSE",
     "log_loss": "log loss",
     "auc": "AUC",
@@ -28,6 +31,8 @@ def _overview(summary: dict[str, Any]) -> Blocks:
         for name, value in summary["settings"].items()
     )
     tasks = f", {summary['n_tasks']:,} tasks by {summary['task']}" if summary["task"] else ""
+    if len(groupings := summary["groupings"]) > 1:
+        tasks = "".join(f", {count:,} levels of {name}" for name, count in groupings.items())
     yield Line(summary["estimator"] + (f" ({settings})" if settings else ""), "heading")
     yield Line(
         f"Predicts {summary['target']} from {summary['n_features']:,} features; "
@@ -39,11 +44,20 @@ def _overview(summary: dict[str, Any]) -> Blocks:
             f"Solver {summary['solver']}, duality gap {summary['dual_gap']:.0e}, "
             f"{share:.0%} support vectors."
         )
+    if summary.get("formula"):
+        yield Line(summary["formula"])
+    if "log_likelihood" in summary:
+        state = "Converged" if summary["converged"] else "DID NOT CONVERGE"
+        method = "REML log-likelihood" if summary["reml"] else "log-likelihood"
+        value, aic = summary["log_likelihood"], summary["aic"]
+        figures = "" if value is None else f"; {method} {value:,.2f}, AIC {aic:,.2f}"
+        yield Line(f"{state} in {summary['n_iter']} iterations{figures}.")
     yield from notes(summary["notes"])
 
 
 def describe_fit(result: dict[str, Any]) -> Blocks:
     yield from _overview(result)
+    yield from describe_effects(result)
     if (comparison := result["comparison"]) is None:
         return
     yield Line()
@@ -106,7 +120,13 @@ def _worse_tasks(comparison: dict[str, Any]) -> Blocks:
 
 def describe_model(summary: dict[str, Any]) -> Blocks:
     yield from _overview(summary)
-    yield from describe_planes(summary)
+    if "ranking" in summary:
+        yield from describe_ranking(summary["ranking"], summary["ratio"])
+        return
+    # A mixed model's tables say it all, unless one task was asked for.
+    if "variance_components" not in summary or len(summary["task_rows"]) < summary["n_tasks"]:
+        yield from describe_planes(summary)
+    yield from describe_effects(summary)
 
 
 def describe_planes(summary: dict[str, Any]) -> Blocks:

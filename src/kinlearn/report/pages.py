@@ -19,13 +19,14 @@ from kinlearn.report.components import (
 )
 from kinlearn.report.models import describe_fit, describe_planes
 from kinlearn.report.online import describe_stream
-from kinlearn.report.plots import changes, components, models, online
+from kinlearn.report.plots import changes, components, effects, models, online
 from kinlearn.report.plots.canvas import Plot
 from kinlearn.report.plots.models import Slopes
 from kinlearn.scoring.coefficients import coefficients, plane_summaries, plane_titles
+from kinlearn.scoring.effects import ranking
 from kinlearn.scoring.table_model import TableModel
 
-_MOST_PLANES, _MOST_PAIRS = 12, 30
+_MOST_PLANES, _MOST_PAIRS, _MOST_GROUPINGS = 12, 30, 4
 
 Summary = dict[str, Any]
 
@@ -40,13 +41,17 @@ def _names(model: TableModel) -> Slopes:
     return Slopes(model.tasks, plane_titles(model), model.recipe.names(), model.recipe.spread)
 
 
-def fit_page(summary: Summary, model: TableModel, compared: Comparison | None) -> Page:
+def fit_page(
+    summary: Summary, model: TableModel, compared: Comparison | None, residuals: pl.DataFrame | None
+) -> Page:
     comparison = summary["comparison"]
 
     def blocks() -> Iterator[Line | Grid]:
         if comparison is None:
             yield Line("This model was not compared, so a simpler one may be as good.", "headline")
         yield from describe_fit(summary)
+        if model.groupings:
+            return
         planes = list(islice(plane_summaries(model, list(range(len(model.tasks)))), _MOST_PLANES))
         yield from describe_planes(summary | {"planes": planes})
         if planes and (count := len(plane_titles(model))) > len(planes):
@@ -62,7 +67,9 @@ def fit_page(summary: Summary, model: TableModel, compared: Comparison | None) -
                 yield models.task_gains(comparison, gains, rows)
             if (curve := comparison["sharing_curve"]) and None not in curve["scores"]:
                 yield models.sharing(comparison, summary["settings"].get("sharing"))
-        if model.predictor.is_linear:
+        if model.groupings:
+            yield from _mixed_plots(summary, model, residuals)
+        elif model.predictor.is_linear:
             names, slopes = _names(model), coefficients(model)[..., :-1]
             if (slopes[:-1] * names.spread).any():
                 yield (
@@ -72,6 +79,26 @@ def fit_page(summary: Summary, model: TableModel, compared: Comparison | None) -
                 )
 
     return Page(f"fit: {model.target}" + f" by {model.task}" * bool(model.task), blocks(), plots())
+
+
+def _mixed_plots(
+    summary: Summary, model: TableModel, residuals: pl.DataFrame | None
+) -> Iterator[Plot]:
+    spreads, family = (
+        dict(zip(model.recipe.names(), model.recipe.spread, strict=True)),
+        model.predictor.family,
+    )
+    if any(spreads.get(row["term"]) and row["std_error"] for row in summary["fixed_effects"]):
+        scale = "the log odds" if family.ratio == "odds ratio" else f"log {model.target}"
+        yield effects.forest(
+            summary["fixed_effects"], spreads, scale if family.ratio else model.target
+        )
+    if groupings := [each for each in model.groupings if each.columns][:_MOST_GROUPINGS]:
+        yield effects.caterpillar(
+            [ranking(model, each.name)[: len(each.keys)] for each in groupings]
+        )
+    if residuals is not None:
+        yield effects.residuals(residuals, family.is_quadratic)
 
 
 def _moves(names: Slopes, old: np.ndarray, new: np.ndarray, when: str) -> Iterator[Plot]:

@@ -22,12 +22,15 @@ class Calibration:
     bias: np.ndarray
 
     @classmethod
-    def learn(cls, scores: np.ndarray, labels: np.ndarray) -> "Calibration":
+    def learn(cls, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> "Calibration":
         """Fit to scores of rows that the classifier was not trained on."""
         scores = per_class(scores)
         # One row with a wild feature has a wild score, and alone would flatten every probability.
         if usual := usual_range(sizes := np.ptp(scores, axis=1)):
-            scores, labels = scores[sizes <= usual[1]], labels[sizes <= usual[1]]
+            scores, labels, weights = (
+                each[sizes <= usual[1]] for each in (scores, labels, weights)
+            )
+        weights = weights / (weights.sum() or 1.0)
         n, n_classes = scores.shape
         counts = np.bincount(labels, minlength=n_classes)
         # Platt's softened targets keep the slope finite when the scores separate the classes.
@@ -39,9 +42,9 @@ class Calibration:
 
         def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
             logs = log_softmax(point[0] * unit + point[1:, None], axis=0)
-            excess = np.exp(logs) - targets
+            excess = (np.exp(logs) - targets) * weights
             gradient = np.append((excess * unit).sum(), excess.sum(axis=1))
-            return -(targets * logs).sum() / max(n, 1), gradient / max(n, 1)
+            return -(targets * logs * weights).sum(), gradient
 
         start = np.append(0.5, np.log(counts + 1.0))
         bounds = [(1e-6, None)] + [(None, None)] * n_classes

@@ -12,7 +12,7 @@ INTERCEPT = "(intercept)"
 
 def plane_summaries(fitted: TableModel, shown: list[int]) -> Iterator[dict[str, Any]]:
     """The planes of `show`, for the tasks at these positions."""
-    if not fitted.predictor.is_linear:
+    if not fitted.predictor.is_readable:
         return
     recipe, names = fitted.recipe, [*fitted.recipe.names(), INTERCEPT]
     in_units = coefficients(fitted)
@@ -31,7 +31,8 @@ def plane_summaries(fitted: TableModel, shown: list[int]) -> Iterator[dict[str, 
             "vary": {names[j]: float(variation[j]) for j in np.lexsort((-weight, -variation))},
         }
         differs = values[:-1, :-1] != values[-1, :-1]
-        if 2 * differs.sum() < differs.size or fitted.predictor.planes.sparse:
+        is_sparse = 2 * differs.sum() < differs.size or fitted.predictor.planes.sparse
+        if is_sparse and fitted.predictor.is_linear:
             lists = {fitted.tasks[t]: [names[j] for j in np.flatnonzero(differs[t])] for t in shown}
             plane["departures"] = {task: found for task, found in lists.items() if found}
         yield plane

@@ -6,19 +6,21 @@ from typing import Any, Protocol
 import numpy as np
 
 from kinlearn.glm.design import Design
+from kinlearn.glm.effects import MixedVariance
 from kinlearn.glm.family import Family
 from kinlearn.glm.planes import Planes
 from kinlearn.glm.variances import Variance
 from kinlearn.kernels.planes import Scorer
 from kinlearn.scoring.calibration import Calibration
+from kinlearn.scoring.mixed import MixedModel
 
 
 class FittedEstimator(Protocol):
     """What a method's estimator hands over once it is fitted. Nothing else of it is read."""
 
-    def _scorer(self) -> Scorer: ...
+    def _scorer(self) -> Scorer | MixedModel: ...
 
-    def _variance(self) -> Variance | None: ...
+    def _variance(self) -> Variance | MixedVariance | None: ...
 
     def _summary(self) -> dict[str, Any]: ...
 
@@ -27,24 +29,34 @@ class FittedEstimator(Protocol):
 class Predictor:
     """prediction = family.mean(offset + the scorer's scores, calibrated if they are a classifier's)."""
 
-    scorer: Scorer
+    scorer: Scorer | MixedModel
     family: Family
     calibration: Calibration | None = None
-    variance: Variance | None = None
+    variance: Variance | MixedVariance | None = None
 
     @property
     def is_linear(self) -> bool:
         return isinstance(self.scorer, Planes)
 
     @property
+    def is_readable(self) -> bool:
+        """Whether it has coefficients: a plane for each task, or a mixed model's effects."""
+        return isinstance(self.scorer, Planes | MixedModel)
+
+    @property
     def planes(self) -> Planes:
+        if isinstance(self.scorer, MixedModel):
+            return self.scorer.planes
         if not isinstance(self.scorer, Planes):
             raise ValueError("A kernel model has no coefficients: look at its predictions.")
         return self.scorer
 
     def scores(self, design: Design) -> np.ndarray:
         """(rows, planes), before calibration and the offset."""
-        scores = self.scorer.scores(design.features, design.tasks)
+        if isinstance(self.scorer, MixedModel):
+            scores = self.scorer.scores(design)
+        else:
+            scores = self.scorer.scores(design.features, design.tasks)
         if not np.isfinite(scores).all():
             raise ValueError("The rows have values so large that the scores overflow.")
         return scores
@@ -58,13 +70,12 @@ class Predictor:
     def interval(self, design: Design, scores: np.ndarray, coverage: float) -> list[np.ndarray]:
         """The lower and upper ends that hold a new observation with probability `coverage`."""
         assert self.variance is not None
-        variance, scores = (
-            self.variance.of(design.features, design.tasks),
-            design.add_offset(scores),
-        )
-        return [
-            self.family.quantile(0.5 + side * coverage / 2, scores, variance) for side in (-1, 1)
-        ]
+        if isinstance(self.variance, MixedVariance):
+            variance = self.variance.of(design)
+        else:
+            variance = self.variance.of(design.features, design.tasks)
+        levels, scores = (0.5 - coverage / 2, 0.5 + coverage / 2), design.add_offset(scores)
+        return [self.family.quantile(level, scores, variance, design.weights) for level in levels]
 
     def grown(self, n_tasks: int, n_features: int) -> "Predictor":
         """The same predictions, with room for more tasks and features."""

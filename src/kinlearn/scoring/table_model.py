@@ -9,18 +9,22 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.notices import Notice, UnseenTaskWarning
+from kinlearn.glm import formula as formulas
 from kinlearn.glm.design import Design
 from kinlearn.glm.families import usual_family
 from kinlearn.glm.variances import ValidatedVariance
 from kinlearn.scoring.calibration import Calibration
+from kinlearn.scoring.mixed import MixedModel
 from kinlearn.scoring.predictor import FittedEstimator, Predictor
 from kinlearn.scoring.row_model import RowModel
 from kinlearn.tables.column_type import Kinds
-from kinlearn.tables.dataset import read_tasks
+from kinlearn.tables.groupings import TableGrouping, read_groups
 from kinlearn.tables.matching import positions
+from kinlearn.tables.measures import read_offset, read_weights
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.schema import Schema
-from kinlearn.tables.table import Table, listing
+from kinlearn.tables.table import Table, fold, listing
+from kinlearn.tables.text import Levels, as_text
 
 
 @dataclass(repr=False, eq=False)
@@ -29,6 +33,7 @@ class TableModel(RowModel):
 
     `estimator` was fitted on the recipe's features, with positions in `tasks` as its task ids
     and positions in `classes` as its labels. `classes` and `calibration` are None for a number.
+    A mixed model lists its `groupings`, of which the tasks are the first.
     """
 
     target: str
@@ -44,6 +49,9 @@ class TableModel(RowModel):
     noise: float | None  # validation RMSE, where the estimator has no intervals of its own
     notes: list[str]
     schema: Schema = field(default_factory=Schema)
+    groupings: list[TableGrouping] = field(default_factory=list)
+    offsets: list[formulas.Variable] = field(default_factory=list)
+    weight: str | None = None
 
     def __repr__(self) -> str:
         return (
@@ -54,6 +62,8 @@ class TableModel(RowModel):
     def predictor(self) -> Predictor:
         """The model as plain arrays, which is all that the commands use of the estimator."""
         family = usual_family(len(self.classes or ()))
+        if isinstance(self.estimator, MixedModel) and not self.classes:
+            family = self.estimator.fits[0].family
         predictor = Predictor(self.estimator._scorer(), family, self.calibration)
         variance = self.estimator._variance()
         if variance is None and self.noise is not None:
@@ -72,36 +82,84 @@ class TableModel(RowModel):
             "n_tasks": len(self.tasks),
             "n_rows": int(self.task_rows.sum()),
             "n_features": len(self.recipe.centre),
+            "groupings": {each.name: len(each.keys) for each in self.all_groupings if each.columns},
             "notes": self.notes,
         } | solve
 
+    @property
+    def all_groupings(self) -> list[TableGrouping]:
+        """Of any model. With no task, there is one grouping that has no columns."""
+        columns = (self.task,) if self.task else ()
+        return self.groupings or [
+            TableGrouping(columns, self.task_keys, self.tasks, self.task_rows)
+        ]
+
     def kinds(self, table: Table | None = None) -> Kinds:
-        task: Kinds = {self.task: "id"} if self.task else {}
-        return task | self.recipe.kinds()
+        """The weight is optional: it only sets the width of an interval."""
+        kinds: Kinds = {name: "id" for each in self.all_groupings for name in each.columns}
+        kinds |= {offset.column: "number" for offset in self.offsets}
+        if table and self.weight and fold(self.weight) in map(fold, table.frame.columns):
+            kinds[self.weight] = "number"
+        return kinds | self.recipe.kinds()
 
     def task_positions(self, keys: list[str]) -> np.ndarray:
         """Positions in `tasks`, with -1 for a task that training did not have."""
         return positions(self.task_keys, keys)
 
-    def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Notice]]:
-        levels = read_tasks(table, self.task, self.keep_case)
-        tasks = self.task_positions(levels.keys)[levels.codes]
-        variables = self.recipe.read(table, self.keep_case)
-        design = Design.of(self.recipe.features_of(variables, len(tasks)), tasks)
-        columns = self._columns(design, coverage)
+    def design(self, table: Table) -> tuple[Design, list[Notice]]:
+        """Of a typed table, with notices of what training did not have."""
+        variables, codes = self.recipe.read(table, self.keep_case), []
         notices = self.recipe.surprises(variables)
-        if self.task:
-            columns["task"] = table.column(self.task).str.strip_chars()
-            columns["unseen_task"] = tasks < 0
-            if unseen := [levels.names[code] for code in np.unique(levels.codes[tasks < 0])]:
-                after = (
-                    " belong to tasks that training did not have, and get the shared model, such as "
-                    f"{listing(unseen[:5])}."
-                )
-                notices.append(
-                    Notice(("unseen",), "", int((tasks < 0).sum()), after, UnseenTaskWarning)
-                )
-        return pl.DataFrame(columns), notices
+        for grouping in self.all_groupings:
+            codes.append(
+                grouping.codes(found := read_groups(table, grouping.columns, self.keep_case))
+            )
+            notices += self._unseen(grouping, found, codes[-1] < 0)
+        weights = read_weights(table, self.weight if self.weight in table.frame.columns else None)
+        design = Design(
+            self.recipe.features_of(variables, table.n_rows),
+            np.full(table.n_rows, np.nan),
+            np.where(weights > 0, weights, 1.0),
+            tuple(codes),
+            read_offset(table, self.offsets),
+        )
+        return design, notices
+
+    def _unseen(self, grouping: TableGrouping, found: Levels, is_new: np.ndarray) -> list[Notice]:
+        if not is_new.any():
+            return []
+        examples = listing([found.names[code] for code in np.unique(found.codes[is_new])[:5]])
+        what = "belong to tasks that training did not have, and get the shared model"
+        if len(self.groupings) > 1:
+            what = f"have a level of {grouping.name} that training did not, and get no effect of it"
+        after = f" {what}, such as {examples}."
+        return [Notice(("unseen", grouping.name), "", int(is_new.sum()), after, UnseenTaskWarning)]
+
+    def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Notice]]:
+        design, notices = self.design(table)
+        # Only a formula leaves gaps in the features. An offset of −∞ is an exposure of 0.
+        offset = np.zeros(table.n_rows) if design.offset is None else design.offset
+        has_gap = np.isnan(offset) | (
+            np.isnan(design.features).any(axis=1) if self.groupings else False
+        )
+        if (is_blank := has_gap | np.isinf(offset)).any():
+            features = np.where(is_blank[:, None], 0.0, design.features)
+            design = replace(design, features=features, offset=np.where(is_blank, 0.0, offset))
+        frame = pl.DataFrame(self._columns(design, coverage))
+        if is_blank.any():
+            zero = pl.when(pl.Series(~has_gap)).then(0.0) if self.classes is None else None
+            frame = frame.select(pl.when(pl.Series(~is_blank)).then(pl.all()).otherwise(zero))
+        if has_gap.any():
+            first = table.row_numbers[has_gap][0]
+            after = f" lack a value in the model, and get no prediction; the first is row {first}."
+            notices.append(Notice(("gap",), "", int(has_gap.sum()), after))
+        if columns := self.all_groupings[0].columns:
+            cells = [as_text(table.column(name)).str.strip_chars() for name in columns]
+            frame = frame.with_columns(
+                task=pl.concat_str([cell.alias("") for cell in cells], separator=":"),
+                unseen_task=np.any([codes < 0 for codes in design.groupings], axis=0),
+            )
+        return frame, notices
 
     def _columns(self, design: Design, coverage: float) -> dict[str, Any]:
         scores = self.predictor.scores(design)

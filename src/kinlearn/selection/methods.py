@@ -4,6 +4,7 @@ from kinlearn.glm.family import Family
 from kinlearn.multitask import MultiTaskNPSVC, MultiTaskSVC, MultiTaskTwinSVC
 from kinlearn.selection.lasso import Lasso
 from kinlearn.selection.method import Method
+from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.ridge import Ridge
 from kinlearn.selection.svm import SVM
 
@@ -13,6 +14,7 @@ METHODS: dict[str, Method] = {
     "twin": SVM("DMTSVM", MultiTaskTwinSVC),
     "ridge": Ridge(),
     "lasso": Lasso(),
+    "mixed": Mixed(),
 }
 _AUTOMATIC = ("ridge", "npsvm")
 

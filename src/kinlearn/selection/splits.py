@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from kinlearn.glm.design import Design
 from kinlearn.tables.recipe import Recipe
-from kinlearn.tables.sample import Sample, whole_tasks
+from kinlearn.tables.sample import Sample, TableDesign, whole_tasks
 
 TUNING_ROWS = 40_000
 _TIME_BLOCKS = 10
@@ -35,11 +34,11 @@ class Fold:
         return self.given or Recipe.learn(self.data.variables, self.train)
 
     @cached_property
-    def training(self) -> Design:
+    def training(self) -> TableDesign:
         return self.data.design(self.recipe, self.train)
 
     @cached_property
-    def held_out(self) -> Design:
+    def held_out(self) -> TableDesign:
         return self.data.design(self.recipe, self.test)
 
     @property

@@ -93,23 +93,28 @@ class Tuner:
         kernel: str = "linear",
     ) -> None:
         self.data, self.splitter, self.kernel = splitter.data, splitter, kernel
-        self._on_step = on_step
+        self.on_step = on_step
         self.folds = splitter.inner_folds(rows, tuning_rows(kernel))
         first = self.folds[0]
         if is_costly(self.data.n_classes, first.recipe) and len(first.test) >= _AMPLE_HELD_OUT:
             self.folds = [first]
-        self._y = self.data.y[np.concatenate([fold.test for fold in self.folds])]
+        self._rows = np.concatenate([fold.test for fold in self.folds])
         self._tried: dict[str, Choice] = {}
 
     def validate(self, estimator: Any) -> Choice:
         key = f"{type(estimator)}{estimator.get_params()}"
         if key not in self._tried:
             scores = np.concatenate([held_out_scores(estimator, fold) for fold in self.folds])
-            calibration = Calibration.learn(scores, self._y) if self.data.classes else None
+            y = self.data.y[self._rows]
+            calibration = (
+                Calibration.learn(scores, y, self.data.weights[self._rows])
+                if self.data.classes
+                else None
+            )
             predictions = calibration.probabilities(scores) if calibration else scores[:, 0]
-            loss = float(self.data.family.error(self._y, predictions).mean())
+            loss = float(self.data.errors(self._rows, predictions).mean())
             self._tried[key] = Choice(estimator, loss, calibration)
-            self._on_step()
+            self.on_step()
         return self._tried[key]
 
     def walk(self, build: Callable[[Any], Any], values: Sequence[Any], start: Any) -> Any:

@@ -34,6 +34,11 @@ def _add_schema(model: Saved) -> None:
     )
 
 
+def _add_roles(model: Saved) -> None:
+    _add_schema(model)
+    model["state"] |= {"groupings": [], "offsets": [], "weight": None}
+
+
 def _move_conventions(recipe: Saved) -> None:
     """A stream's one decimal mark and date order become each column's own."""
     state = recipe["state"]
@@ -50,7 +55,7 @@ def _add_baseline(stream: Saved) -> None:
 MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
     1: {
         "RefreshedModel": _add_variance,
-        "TableModel": _add_schema,
+        "TableModel": _add_roles,
         "EmbeddingModel": _add_schema,
         "RelationModel": _add_schema,
         "StreamModel": _add_baseline,

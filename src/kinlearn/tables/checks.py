@@ -21,7 +21,7 @@ _ADVICE = "if so, leave it out with --drop"
 def warn_of_near_twins(tallies: list[Tally]) -> None:
     """Levels that differ by a final stop or by letter width. They may be meant to."""
     for each in tallies:
-        if isinstance(each, LevelTally) and each.part == "category":
+        if isinstance(each, LevelTally) and each.part in ("category", "group"):
             spellings = each.levels["name"]
             loose = spellings.str.normalize("NFKC").str.strip_chars_end(".,;")
             if len(twins := loose.filter(loose.is_duplicated() & (loose != ""))):

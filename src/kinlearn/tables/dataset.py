@@ -1,119 +1,127 @@
-"""A table with its roles assigned: the target, the task, the time, and the features."""
+"""A table with its roles assigned: the target, the groupings, the time, and the features."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from kinlearn._base.notices import warn_of
-from kinlearn._base.validation import check_choice
-from kinlearn.glm.design import Design
+from kinlearn.glm import formula as formulas
+from kinlearn.glm.families import usual_family
+from kinlearn.glm.family import Family
 from kinlearn.tables.checks import warn_of_copies
-from kinlearn.tables.column_type import Kind, Kinds
+from kinlearn.tables.column_type import Kind
+from kinlearn.tables.formula_recipe import FormulaRecipe
+from kinlearn.tables.groupings import TableGrouping, read_groups
 from kinlearn.tables.matching import positions
+from kinlearn.tables.measures import read_offset, read_times, read_weights, transformed
 from kinlearn.tables.profile import TableProfile
 from kinlearn.tables.recipe import Recipe
-from kinlearn.tables.sample import Sample, whole_tasks
-from kinlearn.tables.schema import ADVICE, Schema, infer_kind, infer_kinds
+from kinlearn.tables.roles import Roles
+from kinlearn.tables.sample import Sample, TableDesign, whole_tasks
+from kinlearn.tables.schema import Schema
 from kinlearn.tables.source import TableSource
-from kinlearn.tables.table import Table, fold
+from kinlearn.tables.table import Table
 from kinlearn.tables.tallies import MAX_DISTINCT, LevelTally, Tally
-from kinlearn.tables.targets import MAX_CLASSES, find_classes, target_values
-from kinlearn.tables.text import Levels, read_levels
-from kinlearn.tables.variables import Variable, variables_of
-
-_TIME_ADVICE = ", so it cannot order the rows in time"
+from kinlearn.tables.targets import find_classes, target_values
+from kinlearn.tables.text import Levels
+from kinlearn.tables.variables import Variable
 
 
-class Roles(NamedTuple):
-    """The columns that the user named, and how to read them."""
-
-    target: str
-    task: str | None = None
-    time: str | None = None
-    drop: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    target_type: str | None = None
-    keep_case: bool = False
-
-    @property
-    def named(self) -> list[str]:
-        names = (self.target, self.task, self.time, *self.drop, *self.categorical)
-        return [name for name in names if name]
-
-    def target_kind(self, preview: Table) -> Kind:
-        if self.target_type is not None:
-            check_choice("--target-type", self.target_type, ["number", "label"])
-        kind = self.target_type or infer_kind(preview, self.target, compact_dates=False)
-        if kind == "number" and not self.target_type and _are_long_ids(preview.column(self.target)):
-            return "category"
-        return "number" if kind == "number" else "category"
-
-
-def _are_long_ids(column: pl.Series) -> bool:
-    """A few whole numbers that have too many digits for a float are labels."""
-    if not (column.dtype.is_integer() or column.dtype == pl.String):
-        return False
-    is_long = column.drop_nulls().head(MAX_CLASSES).cast(pl.String).str.contains(r"^\d{16,}$")
-    return bool(is_long.any() and is_long.all()) and column.n_unique() <= MAX_CLASSES
-
-
-class _Sampler(NamedTuple):
+class Sampler(NamedTuple):
     """All that a worker needs to turn a typed batch into a `Sample`."""
 
     roles: Roles
     features: frozenset[str]
     classes: list[str] | None
-    tasks: Levels  # of the whole table, with no codes
+    groupings: list[TableGrouping]
+    family: Family
 
     def sample(self, table: Table, variables: list[Variable]) -> Sample:
-        target, task, time, *_, keep_case = self.roles
-        found = next((each.values for each in variables if each.column == task), None)
-        tasks = self.tasks._replace(codes=self.task_codes(table, found))
-        y = target_values(table, target, self.classes, keep_case)
-        features = [each for each in variables if each.column in self.features]
-        return Sample(target, task, y, self.classes, tasks, _times(table, time), features)
+        found: list[Any] = [each.values for each in variables if each.part == "group"]
+        groups = {
+            each.name or None: Levels(each.codes(levels), each.keys, each.names, [])
+            for each, levels in zip(self.groupings, found or [self._tasks(table)], strict=True)
+        }
+        features = [v for v in variables if v.column in self.features and v.part != "group"]
+        y, weights, offset, time = self.measures(table)
+        target = str(self.response)
+        return Sample(target, y, self.classes, self.family, groups, weights, offset, time, features)
 
-    def design(self, recipe: Recipe, table: Table, variables: list[Variable]) -> Design:
-        return self.sample(table, variables).design(recipe)
+    @property
+    def response(self) -> formulas.Variable:
+        left = self.roles.formula and self.roles.formula.response
+        return left or formulas.Variable(self.roles.target)
 
-    def task_codes(self, table: Table, found: Any = None) -> np.ndarray:
-        found = found or read_tasks(table, self.roles.task, self.roles.keep_case)
-        return positions(self.tasks.keys, found.keys)[found.codes]
-
-    def by_task(self, values: np.ndarray, table: Table) -> np.ndarray:
-        return values[self.task_codes(table)]
+    def measures(self, table: Table) -> tuple[np.ndarray, np.ndarray, Any, Any]:
+        """The target, the weights, the offset and the times."""
+        roles, family = self.roles, self.family
+        if self.classes is not None:
+            y = target_values(table, roles.target, self.classes, roles.keep_case)
+        elif not (allowed := family.allows(y := transformed(table, self.response))).all():
+            name = family.name.replace("proportion", "binomial")
+            raise table.fault(roles.target, ~allowed, f"but --family {name} needs {family.support}")
+        weights, offset = read_weights(table, roles.weight), read_offset(table, roles.offsets)
+        if offset is not None and (is_idle := np.isinf(offset)).any():
+            if (y[is_idle] != 0).any():
+                raise table.fault(roles.target, is_idle & (y != 0), "but its exposure is 0")
+            weights[is_idle] = offset[is_idle] = 0.0  # such a row says nothing
+        return y, weights, offset, read_times(table, roles.time)
 
     def check(self, table: Table) -> None:
-        _times(table, self.roles.time)
-        target_values(table, self.roles.target, self.classes, self.roles.keep_case)
+        self.measures(table)
+
+    def design(self, recipe: Recipe, table: Table, variables: list[Variable]) -> TableDesign:
+        return self.sample(table, variables).design(recipe)
+
+    def by_task(self, values: np.ndarray, table: Table) -> np.ndarray:
+        return values[self.groupings[0].codes(self._tasks(table))]
+
+    def _tasks(self, table: Table) -> Levels:
+        return read_groups(table, self.groupings[0].columns, self.roles.keep_case)
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """What is known of all the rows, and the ways to get at them. `tasks` has no codes."""
+    """What is known of all the rows, and the ways to get at them.
+
+    There is always a first grouping, which is the `tasks`. It may have no columns.
+    """
 
     profile: TableProfile
     roles: Roles
     features: list[str]
     classes: list[str] | None
-    tasks: Levels
-    task_rows: np.ndarray
+    groupings: list[TableGrouping]
+    family: Family
+
+    @property
+    def tasks(self) -> TableGrouping:
+        return self.groupings[0]
 
     @property
     def tallies(self) -> list[Tally]:
         return self.profile.tallies_for(self.features)
 
     @property
-    def _sampler(self) -> _Sampler:
-        return _Sampler(self.roles, frozenset(self.features), self.classes, self.tasks)
+    def _sampler(self) -> Sampler:
+        return Sampler(
+            self.roles, frozenset(self.features), self.classes, self.groupings, self.family
+        )
+
+    def recipe(self) -> Recipe:
+        formula = self.roles.formula
+        return (
+            FormulaRecipe.of(formula, self.profile)
+            if formula
+            else Recipe.from_tallies(self.tallies)
+        )
 
     def design(self, recipe: Recipe) -> Any:
         """Of all the rows: a `Design`, or if they come in batches, a partitioned one."""
-        like = Design.of(np.empty((0, recipe.width)), np.empty(0, int))
+        none = self.profile.sample.read(0, 0)
+        like = self._sampler.design(recipe, none, self.profile.read(none))
         return self.profile.map_rows(partial(self._sampler.design, recipe), like)
 
     def uniform_sample(self) -> Sample:
@@ -122,23 +130,24 @@ class Dataset:
 
     def whole_tasks(self, wanted: int) -> Sample:
         """About `wanted` rows, of tasks kept whole as far as that allows."""
-        limit, rates = self.profile.sample_size(wanted), np.zeros(len(self.task_rows))
-        chosen = whole_tasks(self.task_rows, limit, np.random.default_rng(self.profile.seed))
-        rates[chosen] = limit / self.task_rows[chosen].sum()
+        limit, sizes = self.profile.sample_size(wanted), self.tasks.rows
+        chosen = whole_tasks(sizes, limit, np.random.default_rng(self.profile.seed))
+        rates = np.zeros(len(sizes))
+        rates[chosen] = limit / sizes[chosen].sum()
         return self._draw(rates)
 
     def even_sample(self, wanted: int) -> Sample:
         """About `wanted` rows: all those of the small tasks, and equal numbers of the others'."""
-        sizes = np.sort(self.task_rows)
+        sizes = np.sort(self.tasks.rows)
         totals = np.cumsum(sizes) + sizes * np.arange(len(sizes))[::-1]
         quota = np.interp(self.profile.sample_size(wanted), [0, *totals], [0, *sizes])
-        return self._draw(quota / np.maximum(self.task_rows, 1))
+        return self._draw(quota / np.maximum(self.tasks.rows, 1))
 
     def _draw(self, rates: np.ndarray) -> Sample:
         if (profile := self.profile).sample.n_rows == profile.n_rows:
             return self.uniform_sample()
         table = profile.draw(partial(self._sampler.by_task, rates))
-        return self._sample(table, variables_of(table, profile.schema.kinds, profile.keep_case))
+        return self._sample(table, profile.read(table))
 
     def _sample(self, table: Table, variables: list[Variable]) -> Sample:
         if not table.n_rows:
@@ -153,104 +162,75 @@ class Dataset:
 def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
     """Training rows. The preview gives the columns' kinds, and the profile checks them."""
     preview = source.preview
-    target = preview.find(roles.target)
-    task, time = (preview.find(name) if name else None for name in (roles.task, roles.time))
-    dropped = {preview.find(name) for name in roles.drop}
-    if target == task or target in dropped or task in dropped:
-        raise ValueError("The target, the task and the dropped columns must all be different.")
-    roles = roles._replace(target=target, task=task, time=time)
-    features = preview.others([target, *dropped, *filter(None, [task])])
-    advice = dict.fromkeys(features, ADVICE)
-    advice[target] = "" if roles.target_type else "; correct it, or pass --target-type label"
-    target_kind, schema = roles.target_kind(preview), Schema.of(preview)
-    complete = _with_roles(schema, preview, roles, target_kind, {}, advice).complete_rows(preview)
-    kinds = infer_kinds(complete, features, roles.categorical)
-    guessed = {*features, *[target] * (not roles.target_type)}
-    guessed -= {preview.find(name) for name in roles.categorical}
-    schema = _with_roles(schema, complete, roles, target_kind, kinds, advice)
-    profile = TableProfile.take(source, schema, roles.keep_case, seed, guessed)
+    roles, blank = roles.found_in(preview), Schema.of(preview)
+    target_kind = roles.target_kind(preview)
+    complete = roles.schema(blank, preview, target_kind, {}).complete_rows(preview)
+    kinds = roles.feature_kinds(complete)
+    guessed = {*kinds, *[roles.target] * (not roles.target_type)}
+    guessed -= set(map(preview.find, roles.categorical))
+    schema = roles.schema(blank, complete, target_kind, kinds)
+    profile = TableProfile.take(source, schema, roles.keep_case, seed, guessed, roles.groupings)
 
-    tasks, task_rows = _count_tasks(profile, task)
-    classes = find_classes(source.name, profile.tallies_for([target])[0], roles.target_type)
-    dataset = Dataset(profile, roles, features, classes, tasks, task_rows)
-    if time and not source.is_whole:
+    groupings = _count_levels(profile, roles)
+    classes = find_classes(source.name, profile.tallies_for([roles.target])[0], roles.target_type)
+    family = usual_family(len(classes or ()))
+    dataset = Dataset(profile, roles, list(kinds), classes, groupings, family)
+    if roles.time and not source.is_whole:
         dataset.check_all_rows()
-    profile.warn_of_suspects(features)
-    profile.warn_of_outliers([target])
+    profile.warn_of_suspects(kinds)
+    profile.warn_of_outliers([roles.target])
     sample = dataset.uniform_sample()
     warn_of_copies(sample.variables, sample.y)
     return dataset
 
 
 def read_new_rows(source: TableSource, model: Any, time: str | None, seed: int) -> Dataset:
-    """Rows with their target, read as a `TableModel` read its own. Any new tasks follow its tasks."""
-    roles = Roles(model.target, model.task, time, keep_case=model.keep_case)
+    """Rows with their target, read as a `TableModel` read its own. Any new levels follow its own."""
+    roles = Roles(
+        model.target,
+        time=time,
+        target_type="label" if model.classes else "number",
+        keep_case=model.keep_case,
+        weight=model.weight,
+        offsets=model.offsets,
+        groupings=[each.columns for each in model.all_groupings if each.columns],
+    )
     kinds = model.recipe.kinds()
     target_kind: Kind = "category" if model.classes else "number"
-    schema = _with_roles(model.schema, source.preview, roles, target_kind, kinds, {})
-    profile = TableProfile.take(source, schema, model.keep_case, seed)
-    found, counts = _count_tasks(profile, model.task)
-    places = positions(model.task_keys, found.keys)
-    new = np.flatnonzero(places < 0)
-    places[new] = len(model.tasks) + np.arange(len(new))
-    keys, names = [found.keys[k] for k in new], [found.names[k] for k in new]
-    tasks = found._replace(keys=model.task_keys + keys, names=model.tasks + names)
-    task_rows = np.bincount(places, counts, len(tasks.keys)).astype(int)
-    dataset = Dataset(profile, roles, list(kinds), model.classes, tasks, task_rows)
+    schema = roles.schema(model.schema, source.preview, target_kind, kinds)
+    profile = TableProfile.take(
+        source, replace(schema, advice=None), model.keep_case, seed, (), roles.groupings
+    )
+    groupings = list(map(_after, model.all_groupings, _count_levels(profile, roles)))
+    family = model.predictor.family
+    dataset = Dataset(profile, roles, list(kinds), model.classes, groupings, family)
     profile.warn_of_outliers([*kinds, model.target])
     if (time or model.classes) and not source.is_whole:
         dataset.check_all_rows()
     return dataset
 
 
-def _with_roles(
-    schema: Schema,
-    preview: Table,
-    roles: Roles,
-    target_kind: Kind,
-    features: Kinds,
-    advice: dict[str, str],
-) -> Schema:
-    task: Kinds = {roles.task: "id"} if roles.task else {}
-    kinds = task | {roles.target: target_kind} | features
-    if roles.time and fold(roles.time) not in map(fold, kinds):
-        kinds[roles.time] = _time_kind(preview, roles.time)
-        advice = advice | {roles.time: _TIME_ADVICE}
-    return schema.reading(kinds, [*task, roles.target], advice)
+def _after(known: TableGrouping, found: TableGrouping) -> TableGrouping:
+    """The known levels and then the new ones, with the numbers of rows that were found."""
+    places = positions(known.keys, found.keys)
+    new = np.flatnonzero(places < 0)
+    places[new] = len(known.keys) + np.arange(len(new))
+    keys, names = [found.keys[k] for k in new], [found.names[k] for k in new]
+    rows = np.bincount(places, found.rows, len(known.keys) + len(new)).astype(int)
+    return TableGrouping(known.columns, known.keys + keys, known.names + names, rows)
 
 
-def _count_tasks(profile: TableProfile, task: str | None) -> tuple[Levels, np.ndarray]:
-    """The tasks and their numbers of rows. A table with no complete row is refused."""
-    name = profile.source.name
+def _count_levels(profile: TableProfile, roles: Roles) -> list[TableGrouping]:
+    """A table with no complete row is refused."""
+    name, groupings = profile.source.name, []
     if not profile.n_rows:
         raise ValueError(f"{name}: column {profile.notices[-1].topic[1]!r} has no values.")
     warn_of(profile.notices)
-    if task is None:
-        return Levels(np.empty(0, int), ["all"], ["all"], []), np.array([profile.n_rows])
-    (tally,) = profile.tallies_for([task])
-    assert isinstance(tally, LevelTally)
-    if tally.overflowed:
-        raise ValueError(f"{name}: {task!r} names over {MAX_DISTINCT:,} tasks, which is the limit.")
-    return Levels(np.empty(0, int), tally.keys, tally.names, []), tally.counts.copy()
-
-
-def read_tasks(table: Table, task: str | None, keep_case: bool) -> Levels:
-    if task is None:
-        return Levels(np.zeros(table.n_rows, np.intp), ["all"], ["all"], [])
-    return read_levels(table.column(task), keep_case, is_id=True)
-
-
-def _time_kind(table: Table, name: str) -> Kind:
-    return "date" if infer_kind(table, name) == "date" else "number"
-
-
-def _times(table: Table, name: str | None) -> np.ndarray | None:
-    if name is None:
-        return None
-    if (column := table.column(name)).dtype == pl.String:  # it is also the task, or a category
-        schema = Schema().reading({name: _time_kind(table, name)}, (), {name: _TIME_ADVICE})
-        column = schema.read(table)[1].column(name)
-    time = (column.dt.epoch("us") / 1e6 if column.dtype == pl.Datetime else column).to_numpy()
-    if np.isnan(time).any():
-        raise table.fault(name, np.isnan(time), "but a time split needs a time in every row")
-    return time
+    for columns, tally in zip(roles.groupings, profile.tallies, strict=False):
+        assert isinstance(tally, LevelTally)
+        if tally.overflowed:
+            raise ValueError(
+                f"{name}: {tally.column!r} names over {MAX_DISTINCT:,} tasks, which is the limit."
+            )
+        groupings.append(TableGrouping(columns, tally.keys, tally.names, tally.counts.copy()))
+    return groupings or [TableGrouping((), ["all"], ["all"], np.array([profile.n_rows]))]

@@ -14,6 +14,7 @@ from kinlearn._base.outliers import usual_range
 from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn.tables import checks
 from kinlearn.tables.column_type import Kinds
+from kinlearn.tables.groupings import Columns
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.schema import ADVICE, Schema, infer_kinds, kind_of
 from kinlearn.tables.source import BatchReader, TableSource
@@ -26,6 +27,7 @@ SAMPLE_ROWS = 100_000
 _SAMPLE_COLUMNS = 40
 
 Variables = list[Variable]
+Read = Callable[[Table], Variables]
 
 
 class _Count(NamedTuple):
@@ -49,7 +51,7 @@ class TableProfile:
 
     source: TableSource
     schema: Schema
-    keep_case: bool
+    read: Read
     seed: int
     preview: Table
     tables: Batches[Table]
@@ -67,15 +69,17 @@ class TableProfile:
         keep_case: bool,
         seed: int,
         guessed: Collection[str] = (),
+        groupings: Sequence[Columns] = (),
     ) -> "TableProfile":
         """The `guessed` columns got their kinds from the preview. If one turns out to hold numbers
         or dates that the preview lacked, the pass is repeated."""
-        profile = cls._count(source, keep_case, seed, *source.read(schema))
+        read = partial(variables_of, kinds=schema.kinds, keep_case=keep_case, groupings=groupings)
+        profile = cls._count(source, read, seed, *source.read(schema))
         if source.is_whole:
             return profile
         if corrected := profile._corrected_kinds(guessed):
             schema = schema.reading(schema.kinds | corrected, schema.required, schema.advice)
-            return cls.take(source, schema, keep_case, seed)
+            return cls.take(source, schema, keep_case, seed, (), groupings)
         checks.warn_of_sums(profile.tallies)
         return profile
 
@@ -99,13 +103,12 @@ class TableProfile:
     def _count(
         cls,
         source: TableSource,
-        keep_case: bool,
+        read: Read,
         seed: int,
         schema: Schema,
         preview: Table,
         tables: Batches[Table],
     ) -> "TableProfile":
-        read = partial(variables_of, kinds=schema.kinds, keep_case=keep_case)
         if source.readers is None:
             (sample,) = tables.collect()
             variables = read(sample)
@@ -117,7 +120,7 @@ class TableProfile:
             variables = read(sample := replace(Table.stacked(count.samples), name=source.name))
             count = count._replace(tallies=list(map(_with_median, count.tallies, variables)))
         found = np.array(count.sizes), count.tallies, count.notices, sample, variables
-        return cls(source, schema, keep_case, seed, preview, tables, *found)
+        return cls(source, schema, read, seed, preview, tables, *found)
 
     def _corrected_kinds(self, guessed: Collection[str]) -> Kinds:
         preview, found = self.source.preview, {}
@@ -137,7 +140,7 @@ class TableProfile:
 
     def tallies_for(self, columns: Collection[str]) -> list[Tally]:
         wanted = set(columns)
-        return [each for each in self.tallies if each.column in wanted]
+        return [each for each in self.tallies if each.column in wanted and each.part != "group"]
 
     def sample_size(self, wanted: int) -> int:
         return _sample_size(self.source, wanted)
@@ -190,7 +193,7 @@ class TableProfile:
         """
         if self.source.is_whole:
             return function(self.sample, self.variables)
-        of_table = partial(_map_rows, function, self.schema.kinds, self.keep_case, like)
+        of_table = partial(_map_rows, function, self.read, like)
         return PartitionedArray(self.tables.map(of_table), like, self.sizes)
 
     def features(self, recipe: Recipe) -> Any:
@@ -205,9 +208,7 @@ class TableProfile:
         """The profile of the other rows, and the rows at these positions."""
         starts = (np.cumsum(self.sizes) - self.sizes).tolist()
         held, rest = (self.tables.map(partial(_at, positions, k), starts) for k in (True, False))
-        others = self._count(
-            self.source, self.keep_case, self.seed, self.schema, self.preview, rest
-        )
+        others = self._count(self.source, self.read, self.seed, self.schema, self.preview, rest)
         return others, Table.stacked(held.collect())
 
 
@@ -217,9 +218,7 @@ def _sample_size(source: TableSource, wanted: int) -> int:
     return wanted * _SAMPLE_COLUMNS // width
 
 
-def _count(
-    read: Callable[[Table], Variables], seed: int, rate: float, table: Table, reader: BatchReader
-) -> _Count:
+def _count(read: Read, seed: int, rate: float, table: Table, reader: BatchReader) -> _Count:
     tallies = tallies_of(read(table), with_median=False)
     sample = _drawn(lambda _: rate, seed, table, reader)
     return _Count([table.n_rows], tallies, list(table.notices), [sample])
@@ -239,10 +238,8 @@ def _with_median(whole: Tally, sampled: Variable) -> Tally:
     return whole
 
 
-def _map_rows(
-    function: Callable[..., Any], kinds: Kinds, keep_case: bool, like: Any, table: Table
-) -> Any:
-    return function(table, variables_of(table, kinds, keep_case)) if table.n_rows else like
+def _map_rows(function: Callable[..., Any], read: Read, like: Any, table: Table) -> Any:
+    return function(table, read(table)) if table.n_rows else like
 
 
 def _features(recipe: Recipe, table: Table, variables: Variables) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.notices import Notice
+from kinlearn.glm.terms import GroupTerm, Terms
 from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.matching import positions
 from kinlearn.tables.table import Table, listing
@@ -16,6 +18,7 @@ from kinlearn.tables.text import MISSING, Levels
 from kinlearn.tables.variables import Variable, variables_of
 
 MAX_LEVELS = 100
+_MOST_BLOCKS, _FEWEST_IN_BLOCK = 12, 10  # fewer levels say little about their variance
 # A cycle is told apart from the trend only once the dates span it twice.
 _SHORTEST_SPAN = {"hour": 2, "weekday": 14, "month": 730}
 
@@ -198,6 +201,40 @@ class Recipe:
     def names(self) -> list[str]:
         return [name for encoding in self.encodings for name in encoding.names()]
 
+    def spans(self) -> list[slice]:
+        """Where each encoding's features are."""
+        ends = np.cumsum([0, *(len(encoding.names()) for encoding in self.encodings)]).tolist()
+        return [slice(start, stop) for start, stop in pairwise(ends)]
+
+    def full_categories(self) -> list[slice]:
+        """The features of each category that has an indicator for every level."""
+        pairs = zip(self.encodings, self.spans(), strict=True)
+        return [s for e, s in pairs if type(e) is CategoryEncoding and s.stop - s.start > 2]
+
+    def owners(self) -> list[str]:
+        """The column that each feature comes from."""
+        return [encoding.column for encoding in self.encodings for _ in encoding.names()]
+
+    def terms(self, groupings: dict[str, int]) -> Terms:
+        """For a mixed model with these numbers of levels: shrunk features, and an intercept per level.
+
+        A large category's indicators share a variance, and so do all the other features.
+        """
+        blocks: dict[str, list[int]] = {}
+        for encoding, span in zip(self.encodings, self.spans(), strict=True):
+            own = range(span.start, span.stop)
+            has_own = len(own) >= _FEWEST_IN_BLOCK and len(blocks) < _MOST_BLOCKS
+            title = f"{encoding.column} {encoding.part}".removesuffix(" category")
+            blocks.setdefault(title if has_own else "features", []).extend(own)
+        return Terms(
+            shrunk=tuple(map(tuple, blocks.values())),
+            groups=tuple(GroupTerm(k, correlated=False) for k in range(len(groupings))),
+            n_levels=tuple(groupings.values()),
+            feature_names=tuple(self.names()),
+            grouping_names=tuple(groupings),
+            shrunk_names=tuple(blocks),
+        )
+
     def kinds(self) -> Kinds:
         """The columns in use."""
         plain: Kinds = {"number": "number", "category": "category"}
@@ -213,10 +250,9 @@ class Recipe:
         what = f"A table of {n_rows:,} rows and {width:,} features"
         require_memory(2.0 * n_rows * width, what, "leave columns out with --drop")
         # Writing a feature at a time is quicker down columns, and the solvers want rows.
-        X, start = np.zeros((n_rows, width), order="F"), 0
+        X = np.zeros((n_rows, width), order="F")
         by_name = {variable[:2]: variable for variable in variables}
-        for encoding in self.encodings:
-            span = slice(start, start := start + len(encoding.names()))
+        for encoding, span in zip(self.encodings, self.spans(), strict=True):
             block, variable = X[:, span], by_name[encoding.column, encoding.part]
             values: Any = variable.values if isinstance(rows, int) else _take(variable, rows)
             encoding.write(values, block)

@@ -1,26 +1,40 @@
 """Rows of a dataset that are in memory, as tuning and comparisons need them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from kinlearn.glm.design import Design
-from kinlearn.glm.families import usual_family
 from kinlearn.glm.family import Family
+from kinlearn.glm.terms import Terms
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.text import Levels
 from kinlearn.tables.variables import Variable
 
+_LEAST_MEAN = 1e-3
+
+
+@dataclass(frozen=True)
+class TableDesign(Design):
+    """`terms` says which columns are fixed and which shrunk, and has their names."""
+
+    terms: Terms = field(default_factory=Terms)
+
 
 @dataclass(frozen=True)
 class Sample:
-    """`y` holds numbers, or positions in `classes`."""
+    """`y` holds numbers, or positions in `classes`. `family` is the one that judges predictions.
+
+    `groups` has each grouping's levels by its name. With none, it has one level under None.
+    """
 
     target: str
-    task: str | None
     y: np.ndarray
     classes: list[str] | None
-    tasks: Levels
+    family: Family
+    groups: dict[str | None, Levels]
+    weights: np.ndarray
+    offset: np.ndarray | None
     time: np.ndarray | None
     variables: list[Variable]
 
@@ -29,23 +43,39 @@ class Sample:
         return len(self.classes or ())
 
     @property
-    def family(self) -> Family:
-        return usual_family(self.n_classes)
+    def task(self) -> str | None:
+        """The first grouping is the one that splits, and the results by task, go by."""
+        return next(iter(self.groups))
 
-    def design(self, recipe: Recipe, rows: np.ndarray | None = None) -> Design:
-        if rows is None:
-            return Design.of(
-                recipe.features_of(self.variables, len(self.y)), self.tasks.codes, self.y
-            )
-        return Design.of(
-            recipe.features_of(self.variables, rows), self.tasks.codes[rows], self.y[rows]
+    @property
+    def tasks(self) -> Levels:
+        return self.groups[self.task]
+
+    def design(self, recipe: Recipe, rows: np.ndarray | None = None) -> TableDesign:
+        features = recipe.features_of(self.variables, len(self.y) if rows is None else rows)
+        which = slice(None) if rows is None else rows
+        sizes = {name: len(levels.keys) for name, levels in self.groups.items() if name}
+        return TableDesign(
+            features,
+            self.y[which],
+            self.weights[which],
+            tuple(levels.codes[which] for levels in self.groups.values()),
+            None if self.offset is None else self.offset[which],
+            recipe.terms(sizes),
         )
+
+    def errors(self, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """Each row's error, weighted so that their mean is the weighted mean."""
+        weights = self.weights[rows]
+        if self.family.ratio and not self.classes:  # a mean of 0 or less would be infinitely wrong
+            predictions = np.maximum(predictions, _LEAST_MEAN * self.y.mean())
+        return self.family.error(self.y[rows], predictions) * weights / (weights.mean() or 1.0)
 
     def with_own_tasks(self) -> "Sample":
         """Without the tasks that it has no rows of, for which a baseline would need room."""
         present, codes = np.unique(self.tasks.codes, return_inverse=True)
         keys, names = ([values[k] for k in present] for values in self.tasks[1:3])
-        return replace(self, tasks=Levels(codes, keys, names, []))
+        return replace(self, groups=self.groups | {self.task: Levels(codes, keys, names, [])})
 
 
 def whole_tasks(sizes: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:

@@ -19,6 +19,7 @@ from kinlearn.tables.text import as_text, is_missing, value_text
 ADVICE = "; correct it, or name the column in --categorical or --drop"
 MAX_COLUMNS = 5000
 _SAMPLE = 2000
+_ANY_CONVENTION = {"number": ".", "date": "dmy"}
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,13 @@ class Schema:
     def complete_rows(self, table: Table) -> Table:
         """The rows that have every required column, with a notice on each kind that does not."""
         for name in self.required:
-            own = ColumnType(self.columns[name].kind)
-            column = self._typed(table, name, own, lambda: ".")[0]  # any mark shows the gaps
-            is_number = own.kind == "number"
-            gaps = (
-                np.isnan(column.to_numpy()) if is_number else is_missing(column, own.kind == "id")
-            )
+            # Any convention shows the gaps.
+            own = replace(self.columns[name], convention=None)
+            column = self._typed(table, name, own, partial(_ANY_CONVENTION.get, own.kind))[0]
+            if column.dtype == pl.String:
+                gaps = is_missing(column, own.kind == "id")
+            else:
+                gaps = np.isnan(column.to_numpy())
             if gaps.any():
                 first = table.row_numbers[gaps][0]
                 after = f" with no {name!r} were left out, the first being row {first}."

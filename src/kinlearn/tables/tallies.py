@@ -79,7 +79,7 @@ class LevelTally(NamedTuple):
         if overflowed:
             levels = levels.top_k(_KEPT_PAST_THE_LIMIT, by="count")
         levels = levels.drop("respelled")
-        levels = levels.sort("key") if self.part == "category" else levels
+        levels = levels.sort("key") if self.part in ("category", "group") else levels
         respelled = sorted(levels.filter(pl.col("name").is_in(mixed))["name"])
         n_rows = self.n_rows + other.n_rows
         return LevelTally(self.column, self.part, n_rows, levels, respelled, overflowed)

@@ -1,10 +1,12 @@
 """A typed table's columns as the variables that features are made of. Nothing here is learned."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from kinlearn.tables.column_type import Kind, Kinds
+from kinlearn.tables.groupings import Columns, grouping_name, read_groups
 from kinlearn.tables.table import Table
 from kinlearn.tables.text import MISSING, Levels, read_levels
 
@@ -17,7 +19,7 @@ _CYCLES = {
 
 
 class Variable(NamedTuple):
-    """A "number", a "category", or one `part` of a date: "days", "weekday", "month" or "hour"."""
+    """A "number", a "category", a "group", or a date's "days", "weekday", "month" or "hour"."""
 
     column: str
     part: str
@@ -28,8 +30,8 @@ def _variables(table: Table, name: str, kind: Kind, keep_case: bool) -> list[Var
     column = table.column(name)
     if kind == "number":
         return [Variable(name, kind, column.to_numpy())]
-    if kind != "date":
-        return [Variable(name, "category", read_levels(column, keep_case, is_id=kind == "id"))]
+    if kind != "date":  # an id matters only through its groupings
+        return [] if kind == "id" else [Variable(name, kind, read_levels(column, keep_case))]
     days = column.dt.epoch("us").to_numpy() / _MICROSECONDS_PER_DAY
     whole = np.floor(np.nan_to_num(days)).astype(np.int64)
     positions = {
@@ -45,5 +47,11 @@ def _variables(table: Table, name: str, kind: Kind, keep_case: bool) -> list[Var
     return variables
 
 
-def variables_of(table: Table, kinds: Kinds, keep_case: bool) -> list[Variable]:
-    return [v for name, kind in kinds.items() for v in _variables(table, name, kind, keep_case)]
+def variables_of(
+    table: Table, kinds: Kinds, keep_case: bool, groupings: Sequence[Columns] = ()
+) -> list[Variable]:
+    """The groupings come first."""
+    groups = [
+        Variable(grouping_name(g), "group", read_groups(table, g, keep_case)) for g in groupings
+    ]
+    return groups + [v for n, kind in kinds.items() for v in _variables(table, n, kind, keep_case)]

@@ -13,7 +13,8 @@ from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
 from kinlearn.evaluation.policies import History, PolicyComparison, replay
 from kinlearn.selection.splits import Splitter
-from kinlearn.tables.dataset import Roles, read_dataset
+from kinlearn.tables.dataset import read_dataset
+from kinlearn.tables.roles import Roles
 from kinlearn.tables.schema import MAX_COLUMNS
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
@@ -87,11 +88,15 @@ def backtest(
     check_report(report, [data])
     target, task, time = str(target), as_name(task), as_name(time)
     drop = [*as_list(drop), *([time] if time else [])]
-    roles = Roles(target, task, time, drop, as_list(categorical), target_type, keep_case)
+    roles = Roles(
+        target, as_list(task or None), time, drop, as_list(categorical), target_type, keep_case
+    )
     source = open_source(
         data, roles.named, Dialect(encoding, decimal, date_order), None, MAX_COLUMNS
     )
     dataset = read_dataset(source, roles, check_seed(seed))
+    if len(dataset.roles.ids) > 1:
+        raise ValueError("A backtest takes one column as its --task.")
     sample = dataset.uniform_sample()
     splitter, rows = Splitter(sample, "random", seed), np.arange(len(sample.y))
     if batch_size is None:

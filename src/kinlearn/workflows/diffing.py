@@ -47,6 +47,8 @@ class Diff:
 def diff(old: Any, new: Any) -> Diff:
     """Compare two linear models of the same target, given as objects or as paths."""
     before, after = open_fitted(old, "compared"), open_fitted(new, "compared")
+    if before.groupings or after.groupings:
+        raise ValueError("Mixed models cannot be compared: set their kinlearn show side by side.")
     if not (before.predictor.is_linear and after.predictor.is_linear):
         raise ValueError("A kernel model has no coefficients to compare: compare its predictions.")
     titles = plane_titles(after)

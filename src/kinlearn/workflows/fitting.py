@@ -1,12 +1,13 @@
 """`kinlearn fit`: from a raw table to a tuned model and an honest comparison."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, field, is_dataclass, replace
 from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from kinlearn._base.differences import Difference
 from kinlearn._base.files import PathLike
@@ -14,18 +15,22 @@ from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_choice
 from kinlearn.evaluation import comparison
 from kinlearn.evaluation.comparison import Comparison
+from kinlearn.evaluation.residuals import residual_sample
 from kinlearn.kernels.functions import KERNELS
+from kinlearn.scoring.effects import effects_summary
 from kinlearn.scoring.table_model import TableModel
+from kinlearn.selection.method import Method
 from kinlearn.selection.methods import METHODS, candidates
 from kinlearn.selection.splits import Splitter, parse_split
 from kinlearn.selection.tuning import Tuner, tuning_rows
 from kinlearn.storage.models import check_model_output
-from kinlearn.tables.dataset import Dataset, Roles, read_dataset
-from kinlearn.tables.recipe import Recipe
+from kinlearn.tables.dataset import Dataset, read_dataset
+from kinlearn.tables.roles import Roles
 from kinlearn.tables.sample import Sample
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
 from kinlearn.workflows._options import as_list, as_name, check_seed
+from kinlearn.workflows.mixed_request import MixedRequest, fit_notes, hints
 from kinlearn.workflows.reporting import check_report, finish
 from kinlearn.workflows.resources import Resources, announce_reading
 
@@ -38,13 +43,17 @@ class FitResult:
 
     model: TableModel
     comparison: Comparison | None
+    residuals: pl.DataFrame | None = field(
+        default=None, repr=False
+    )  # of some rows of a mixed model
 
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn fit --json` prints."""
-        return self.model.overview() | {"comparison": as_plain(self.comparison)}
+        effects = effects_summary(self.model) if self.model.groupings else {}
+        return self.model.overview() | effects | {"comparison": as_plain(self.comparison)}
 
     def _page(self, pages: ModuleType) -> Any:
-        return pages.fit_page(self.to_dict(), self.model, self.comparison)
+        return pages.fit_page(self.to_dict(), self.model, self.comparison, self.residuals)
 
 
 def as_plain(value: Any) -> Any:
@@ -57,9 +66,14 @@ def as_plain(value: Any) -> Any:
 
 def fit(
     data: Any,
-    target: str,
-    task: str | None = None,
+    target: str | None = None,
+    task: str | Sequence[str] | None = None,
     *,
+    formula: str | None = None,
+    family: str | None = None,
+    power: float | None = None,
+    exposure: str | None = None,
+    weight: str | None = None,
     model: str = "auto",
     kernel: str = "linear",
     drop: str | Sequence[str] = (),
@@ -85,6 +99,9 @@ def fit(
     `data` is a path (CSV, TSV, Parquet, a folder of Parquet, or xlsx) or a pandas or Polars data
     frame. The other arguments are the options of `kinlearn fit`. The model is saved if `output` is
     given, and `progress` is called with what is being done and the share done so far.
+
+    A list of tasks, a nested one such as "school/class", a `formula`, a `family`, an `exposure` or
+    a `weight` makes it a mixed model.
     """
     check_choice("--model", model, ["auto", *METHODS])
     check_choice("--kernel", kernel, KERNELS)
@@ -93,20 +110,24 @@ def fit(
     check_model_output(output, [data])
     check_report(report, [data, output])
     resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 2)
-    target, task = str(target), as_name(task)
-    roles = Roles(target, task, time, as_list(drop), as_list(categorical), target_type, keep_case)
-    dialect = Dialect(encoding, decimal, date_order)
+    tasks = list(filter(None, as_list(task)))
+    roles = Roles("", tasks, time, as_list(drop), as_list(categorical), target_type, keep_case)
+    request = MixedRequest(formula, family, power, as_name(exposure), as_name(weight))
+    roles, dialect = request.roles(roles, as_name(target)), Dialect(encoding, decimal, date_order)
     with resources.running(data, meter):
-        source = resources.open(data, roles.named, dialect, [task, target, *roles.drop], True)
+        unencoded = [*tasks, roles.target, *roles.drop]
+        source = resources.open(data, roles.named, dialect, unencoded, uses_all=formula is None)
+        model = request.method_name(model, kernel, roles.found_in(source.preview))
         needs_memory = partial(_needs_memory, model, kernel, resources, data)
-        if not source.is_whole and needs_memory(roles.target_kind(source.preview) != "number"):
+        has_passes = roles.target_kind(source.preview) != "number" or request.has_passes
+        if not source.is_whole and needs_memory(has_passes):
             source = open_source(data, roles.named, dialect)
         announce_reading(source, meter)
         dataset = read_dataset(source, roles, seed)
         # A numeric target with only two values holds labels, which the preview could not tell.
         if not source.is_whole and needs_memory(bool(dataset.classes)):
             dataset = read_dataset(open_source(data, roles.named, dialect), roles, seed)
-        settings = _Settings(model, kernel, kind, compare, seed, resources.on_dask)
+        settings = _Settings(model, kernel, kind, compare, seed, resources.on_dask, request)
         result = _fit(dataset, settings, meter)
     finish(result, output, report, meter)
     return result
@@ -119,14 +140,15 @@ class _Settings(NamedTuple):
     compare: bool
     seed: int
     on_dask: bool
+    request: MixedRequest
 
 
 def _needs_memory(
-    model: str, kernel: str, resources: Resources, data: Any, has_labels: bool
+    model: str, kernel: str, resources: Resources, data: Any, has_passes: bool
 ) -> bool:
     """Whether to read a large table whole after all, as this model needs more than sums over rows."""
     batches = METHODS[model].batches if model in METHODS else "anywhere"
-    if kernel == "linear" and batches != "on Dask" and not has_labels:
+    if kernel == "linear" and batches != "on Dask" and not has_passes:
         return False
     if resources.may_hold(data):  # even the ridge classifier may take many passes
         return True
@@ -150,14 +172,22 @@ def _needs_memory(
 
 def _fit(dataset: Dataset, settings: _Settings, meter: Progress) -> FitResult:
     """The model of all the rows. Of a large table, tuning and the comparison see a sample."""
-    model, kernel, kind, compare, seed, on_dask = settings
+    model, kernel, kind, compare, seed, on_dask, request = settings
     profile, name = dataset.profile, dataset.profile.source.name
-    recipe, sample = Recipe.from_tallies(dataset.tallies), _sample(dataset, settings)
-    notes = profile.notes + recipe.describe(dataset.features)
-    methods = candidates(model, kernel, sample.family, sample.target)
-    splitter = Splitter(sample, kind, seed)
+    if model == "mixed":
+        dataset, mixed = request.method(dataset)
+    recipe, sample = dataset.recipe(), _sample(dataset, settings)
+    notes = (
+        profile.notes
+        + recipe.describe(dataset.features)
+        + hints(dataset, recipe, sample, request.family)
+    )
+    methods: list[Method] = (
+        [mixed] if model == "mixed" else candidates(model, kernel, sample.family, sample.target)
+    )
+    splitter = Splitter(sample, kind, seed, recipe if request.formula else None)
     _check_split(splitter, name)
-    if not recipe.encodings and sample.task is None:
+    if not (recipe.encodings or sample.task or model == "mixed"):
         raise ValueError(f"{name} has no column that varies, besides the target, to learn from.")
     tuner = Tuner(splitter, np.arange(len(sample.y)), meter.tick, kernel)
     for method in methods[1:]:
@@ -176,7 +206,11 @@ def _fit(dataset: Dataset, settings: _Settings, meter: Progress) -> FitResult:
     estimator, noise = method.fit(choice, dataset.design(recipe), tuner)
 
     n_rows, n_sampled = profile.n_rows, len(sample.y)
-    if n_rows > (most := min(tuning_rows(kernel), n_sampled)) and sample.classes:
+    if (
+        n_rows > (most := min(tuning_rows(kernel), n_sampled))
+        and sample.classes
+        and model != "mixed"
+    ):
         notes.append(f"Tuning used a sample of up to {most:,} rows.")
     if folds and n_rows > (most := min(comparison.COMPARISON_ROWS, n_sampled)):
         notes.append(f"The comparison used a sample of up to {most:,} rows.")
@@ -185,18 +219,28 @@ def _fit(dataset: Dataset, settings: _Settings, meter: Progress) -> FitResult:
     if compare and not folds:
         notes.append(f"No comparison: it needs at least {comparison.FEWEST_ROWS} rows.")
     notes += profile.batch_notes(recipe)
+    roles, tasks = dataset.roles, dataset.tasks
     fitted = TableModel(
-        sample.target, sample.task, dataset.tasks.names, dataset.tasks.keys, dataset.task_rows,
-        sample.classes, profile.keep_case, recipe, estimator, choice.calibration, noise, notes,
-        profile.schema,
+        sample.target, sample.task, tasks.names, tasks.keys, tasks.rows, sample.classes,
+        roles.keep_case, recipe, estimator, choice.calibration, noise, notes, profile.schema,
+        dataset.groupings if model == "mixed" else [], list(roles.offsets), roles.weight,
     )  # fmt: skip
+    residuals = None
+    if model == "mixed":
+        notes += fit_notes(fitted, mixed)
+        # The family that the fit chose, with its learned parameters, judges every model.
+        splitter = replace(splitter, data=replace(sample, family=fitted.predictor.family))
+        folds = [replace(fold, data=splitter.data) for fold in folds]
+        residuals = residual_sample(fitted, dataset.uniform_sample(), seed)
     compared = comparison.compare(splitter, folds, methods, kernel, meter) if folds else None
-    return FitResult(fitted, compared)
+    return FitResult(fitted, compared, residuals)
 
 
 def _sample(dataset: Dataset, settings: _Settings) -> Sample:
     method = METHODS.get(settings.model)
-    is_tuned = dataset.classes or (method and method.needs_validation)
+    is_tuned = (
+        dataset.classes or settings.request.family == "auto" or (method and method.needs_validation)
+    )
     if settings.compare or is_tuned or settings.split == "new-tasks":
         return dataset.whole_tasks(comparison.COMPARISON_ROWS).with_own_tasks()
     return dataset.uniform_sample().with_own_tasks()

@@ -117,7 +117,7 @@ def relate(
             estimator = RandomizedKernelCCA(
                 components, n_features=n_features, refine=refine, random_state=seed
             )
-            result = _relate_views(profile, [x, y], estimator, device, meter)
+            result = _relate_views(profile, [x, y], estimator, keep_case, device, meter)
         else:
             pairs, more = rank_pairs(profile, seed, meter)
             result = RelateResult(profile.n_rows, [*profile.notes, *more], pairs)
@@ -143,6 +143,7 @@ def _relate_views(
     profile: TableProfile,
     views: list[list[str]],
     estimator: RandomizedKernelCCA,
+    keep_case: bool,
     device: str | None,
     meter: Progress,
 ) -> RelateResult:
@@ -169,7 +170,7 @@ def _relate_views(
     linear = RandomizedKernelCCA(estimator.n_components, features="linear", random_state=seed)
     linear.fit(X, Y)
     meter.begin("Testing on held-out rows")
-    X, Y = (recipe.features(held, profile.keep_case) for recipe in recipes)
+    X, Y = (recipe.features(held, keep_case) for recipe in recipes)
     figures = {
         "correlation": estimator.correlations(X, Y),
         "p_value": estimator.permutation_test(X, Y, random_state=seed),
@@ -181,9 +182,7 @@ def _relate_views(
         shares = estimator.input_importances(X, Y, component=k)
         drivers = zip(("x_columns", "y_columns"), map(_by_column, recipes, shares), strict=True)
         components.append({name: float(v[k]) for name, v in figures.items()} | dict(drivers))
-    model = RelationModel(
-        recipes[0], recipes[1], profile.keep_case, estimator, notes, profile.schema
-    )
+    model = RelationModel(recipes[0], recipes[1], keep_case, estimator, notes, profile.schema)
     variates = model.describe_rows(X, Y).gather_every(-(-n_held_out // _MOST_VARIATES))
     return RelateResult(n_rows, notes, None, components, n_held_out, model, variates)
 
@@ -191,7 +190,6 @@ def _relate_views(
 def _by_column(recipe: Recipe, shares: np.ndarray) -> dict[str, float]:
     """Features' shares added up by column, the largest first."""
     totals = dict.fromkeys(recipe.kinds(), 0.0)
-    owners = [encoding.column for encoding in recipe.encodings for _ in encoding.names()]
-    for column, share in zip(owners, shares.tolist(), strict=True):
+    for column, share in zip(recipe.owners(), shares.tolist(), strict=True):
         totals[column] += share
     return dict(sorted(totals.items(), key=lambda item: -item[1]))

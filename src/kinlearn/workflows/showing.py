@@ -5,27 +5,33 @@ from typing import Any
 import polars as pl
 
 from kinlearn.scoring.coefficients import plane_summaries
+from kinlearn.scoring.effects import effects_summary, ranking
 from kinlearn.scoring.table_model import TableModel
 from kinlearn.tables.table import listing
 from kinlearn.tables.text import read_levels
 from kinlearn.workflows.predicting import open_fitted
 
 
-def show(model: Any, task: object = None) -> dict[str, Any]:
+def show(model: Any, task: object = None, *, rank: str | None = None) -> dict[str, Any]:
     """What `kinlearn show --json` prints: a summary, and the coefficients of each linear plane.
 
     A coefficient is the change in the prediction (for labels, in the plane's value) per unit of
     the column as the user wrote it. Each plane has `shared` coefficients, those of all `tasks`
     or of the one named, and the features by how much they `vary`: the spread of their coefficient
     over tasks, times the feature's standard deviation. For a lasso,
-    `departures` lists the features in which each does not.
+    `departures` lists the features in which each differs from the shared model.
+
+    Where the model has them, `fixed_effects` gives the shared coefficients with their 95% intervals,
+    and `variance_components`, `variance_shares` and `correlations` describe the groupings. `rank`
+    names a grouping, whose levels `ranking` then lists from the highest effect down.
     """
     fitted = open_fitted(model, "shown")
     shown = list(range(len(fitted.tasks))) if task is None else [_position(fitted, str(task))]
     summary = fitted.overview() | {
         "task_rows": {fitted.tasks[t]: int(fitted.task_rows[t]) for t in shown}
     }
-    return summary | {"planes": list(plane_summaries(fitted, shown))}
+    summary |= {} if rank is None else {"ranking": ranking(fitted, str(rank))}
+    return summary | effects_summary(fitted) | {"planes": list(plane_summaries(fitted, shown))}
 
 
 def _position(model: TableModel, task: str) -> int:

@@ -13,6 +13,7 @@ from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
 from kinlearn.evaluation.comparison import COMPARISON_ROWS, FEWEST_ROWS, plan_folds
 from kinlearn.evaluation.policies import PolicyComparison, compare_once
+from kinlearn.glm.effects import MixedVariance
 from kinlearn.glm.variances import after_refresh
 from kinlearn.scoring.predictor import Predictor
 from kinlearn.scoring.refreshed import RefreshedModel
@@ -92,6 +93,10 @@ def update(
     check_report(report, [model, data, output])
     check_seed(seed)
     old = open_fitted(model, "updated")
+    if old.groupings:
+        raise ValueError(
+            "A mixed model cannot be updated: run kinlearn fit on the old and new rows together."
+        )
     if not can_refresh(old.estimator):
         raise ValueError(
             "Only lasso and ridge models can be updated, and this is an SVM: "
@@ -152,7 +157,7 @@ def _update(
             "gain over each task's mean. Check the data, and consider kinlearn fit.",
             stacklevel=3,
         )
-    if idle := int((dataset.task_rows == 0).sum()):
+    if idle := int((dataset.tasks.rows == 0).sum()):
         notes.append(f"{idle:,} task(s) have no new rows, and stay as they are.")
     if compare and not folds:
         notes.append(
@@ -171,6 +176,7 @@ def _successor(
 ) -> TableModel:
     """Only the tasks whose planes have changed get new intervals, from the validation `error`."""
     planes, variance = after.planes.values, old.predictor.variance
+    assert not isinstance(variance, MixedVariance)
     if variance is not None:
         changed = (planes != before.planes.values).any(axis=(1, 2))[:-1]
         variance = after_refresh(variance, len(old.tasks), len(old.recipe.centre), changed, error)
@@ -178,7 +184,7 @@ def _successor(
         old,
         tasks=dataset.tasks.names,
         task_keys=dataset.tasks.keys,
-        task_rows=dataset.task_rows + np.pad(old.task_rows, (0, len(planes) - 1 - len(old.tasks))),
+        task_rows=dataset.tasks.rows + np.pad(old.task_rows, (0, len(planes) - 1 - len(old.tasks))),
         recipe=recipe,
         estimator=RefreshedModel(planes, variance),
         noise=None if old.classes else error**0.5,

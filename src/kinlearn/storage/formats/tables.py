@@ -3,10 +3,13 @@
 FIELDS = {
     "scoring.table_model.TableModel": (
         "target task tasks task_keys task_rows classes keep_case recipe estimator calibration "
-        "noise notes schema"
+        "noise notes schema groupings offsets weight"
     ),
     "tables.schema.Schema": "columns",
     "tables.column_type.ColumnType": "kind convention currency zone last_year",
+    "tables.groupings.TableGrouping": "columns keys names rows",
+    "tables.formula_recipe.FormulaRecipe": "encodings centre spread scale encoding columns spellings",
+    "scoring.mixed.MixedModel": "fits formula",
     "tables.recipe.Recipe": "encodings centre spread scale",
     "tables.recipe.NumberEncoding": "column part fill origin flags_missing",
     "tables.recipe.CategoryEncoding": "column part keys labels rare",

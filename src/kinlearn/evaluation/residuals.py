@@ -1,0 +1,25 @@
+"""Some training rows' residuals, for the report's checks of a mixed model."""
+
+import numpy as np
+import polars as pl
+
+from kinlearn.scoring.table_model import TableModel
+from kinlearn.tables.sample import Sample
+
+_MOST_ROWS = 5000
+
+
+def residual_sample(model: TableModel, data: Sample, seed: int) -> pl.DataFrame | None:
+    """`observed`, `fitted`, `weight` and the deviance `residual`. None for more than two classes."""
+    if data.n_classes > 2:
+        return None
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(data.weights))[:_MOST_ROWS]
+    design, family = data.design(model.recipe, rows), model.predictor.family
+    predictions = model.predictor.predict(design)
+    fitted = predictions[:, 1] if data.classes else predictions
+    noise = getattr(model.predictor.variance, "noise", 0) or family.dispersion
+    sizes = np.sqrt(
+        np.maximum(design.weights * family.deviance(design.target, predictions), 0) / noise
+    )
+    columns = {"observed": design.target.astype(float), "fitted": fitted, "weight": design.weights}
+    return pl.DataFrame(columns | {"residual": np.sign(design.target - fitted) * sizes})

@@ -1,0 +1,75 @@
+"""Finding the features whose slopes differ among a grouping's levels, without fitting each."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kinlearn._base.batches import Batches
+from kinlearn.glm.design import Design
+from kinlearn.glm.effects import MixedFit
+from kinlearn.glm.terms import INTERCEPT, Terms
+
+_LEAST_Z = 2.0
+_MOST_SLOPES = 12  # of one grouping; their cost grows with the cube
+_MOST_CROSSED = 2000  # effects outside the largest grouping, which may fill a dense matrix
+_MOST_SUMS = 2**22  # levels × features; past this, only the first levels are tested
+
+
+def with_varying_slopes(fit: MixedFit, designs: Batches[Design], nested: set[int]) -> Terms:
+    """The terms of `fit`, which has intercepts only, with the slopes that a score test supports.
+
+    A slope's variance is 0 unless its levels' gradients are larger than their rows explain (Lin,
+    1997). The `nested` groupings cross no others, so their slopes are cheap.
+    """
+    terms, sums = fit.terms, designs.map(partial(_level_sums, fit)).reduce(_added)
+    scores = np.array([_z_scores(*each) for each in sums])
+    chosen: list[list[int]] = [[] for _ in terms.groups]
+    sizes = np.array([terms.n_levels[term.grouping] for term in terms.groups])
+    costs = np.where([term.grouping in nested for term in terms.groups], 0, sizes)
+    costs[sizes.argmax()], spent = 0, 0
+    for place in np.argsort(-scores, axis=None)[: np.count_nonzero(scores > _LEAST_Z)]:
+        k, column = map(int, np.unravel_index(place, scores.shape))
+        if len(chosen[k]) < _MOST_SLOPES and (
+            not costs[k] or costs.sum() + spent + costs[k] <= _MOST_CROSSED
+        ):
+            chosen[k].append(column)
+            spent += costs[k]
+    pairs = zip(terms.groups, chosen, strict=True)
+    return replace(
+        terms, groups=tuple(replace(g, columns=(INTERCEPT, *sorted(c))) for g, c in pairs)
+    )
+
+
+def _level_sums(fit: MixedFit, design: Design) -> list[list[np.ndarray]]:
+    """For each grouping and level: sums of 1, x and x², under three weightings of the rows."""
+    scores, X = design.add_offset(fit.effects.scores(design))[:, 0], design.features
+    _, gradient, curvature = fit.family.expansion(design.target, scores)
+    residuals, found = design.weights * gradient, []
+    for term in fit.terms.groups:
+        n_levels = min(fit.terms.n_levels[term.grouping], _MOST_SUMS // X.shape[1])
+        rows = np.flatnonzero((codes := design.groupings[term.grouping]) < n_levels)
+        by_curvature, by_residual, by_square = (
+            sparse.csr_array((weights[rows], (codes[rows], rows)), (n_levels, len(X)))
+            for weights in (design.weights * curvature, residuals, residuals**2)
+        )
+        totals = [each.sum(axis=1)[:, None] for each in (by_curvature, by_residual, by_square)]
+        found.append([*totals, by_curvature @ X, by_residual @ X, by_square @ X, by_square @ X**2])
+    return found
+
+
+def _added(first: Any, second: Any) -> Any:
+    return [list(map(np.add, a, b)) for a, b in zip(first, second, strict=True)]
+
+
+def _z_scores(*sums: np.ndarray) -> np.ndarray:
+    """Features are centred within each level, so that one that is constant there scores 0."""
+    curvature, residual, square, curvature_x, residual_x, square_x, square_xx = sums
+    centre = curvature_x / np.maximum(curvature, 1e-300)
+    gradient = residual_x - centre * residual
+    expected = square_xx - 2 * centre * square_x + centre**2 * square
+    varies = expected > 1e-9 * square_xx
+    spread = np.sqrt(2 * (varies * expected**2).sum(axis=0))
+    return (varies * (gradient**2 - expected)).sum(axis=0) / np.maximum(spread, 1e-300)

@@ -1,0 +1,65 @@
+"""What `fit` and `show` say of effects and their uncertainty."""
+
+from typing import Any
+
+from kinlearn.report.blocks import Blocks, Grid, Line
+
+_MOST_ROWS = 40
+_TITLES = {"std_error": "std. error", "p_value": "p", "std_dev": "std. dev.", "other_term": "with"}
+
+
+def _grid(rows: list[dict[str, Any]], columns: list[str]) -> Grid:
+    """Of those `columns` that the rows have, led by the plane if there are several."""
+    columns = ["plane"] * (len({row["plane"] for row in rows}) > 1) + columns
+    columns = [name for name in columns if name in rows[0]]
+    cells = (["" if row[name] is None else row[name] for name in columns] for row in rows)
+    return Grid([_TITLES.get(name, name.replace("_", " ")) for name in columns], cells)
+
+
+def describe_effects(summary: dict[str, Any]) -> Blocks:
+    if fixed := summary.get("fixed_effects"):
+        yield Line()
+        kind = "Fixed" if summary.get("formula") else "Shared"
+        yield Line(f"{kind} effects, per unit of each column, with 95% intervals", "heading")
+        if len(fixed) > _MOST_ROWS:
+            yield Line(f"The {_MOST_ROWS} clearest of {len(fixed):,}; --json has all.")
+            fixed = sorted(fixed, key=_clarity, reverse=True)[:_MOST_ROWS]
+        ends = (
+            ["ratio", "ratio_lower", "ratio_upper"] if "ratio" in fixed[0] else ["lower", "upper"]
+        )
+        yield _grid(fixed, ["term", "estimate", "std_error", *ends, "p_value"])
+    if summary.get("caveats"):
+        yield Line()
+        yield from map(Line, summary["caveats"])
+    if summary.get("variance_shares"):
+        yield Line()
+        yield Line("Random effects: how much the groups differ", "heading")
+        yield _grid(summary["variance_components"], ["group", "term", "std_dev"])
+        if summary["correlations"]:
+            yield Line()
+            yield _grid(summary["correlations"], ["group", "term", "other_term", "correlation"])
+        shares = (f"{row['group']} {row['share']:.0%}" for row in summary["variance_shares"])
+        if len({row["plane"] for row in summary["variance_shares"]}) == 1:
+            yield Line()
+            yield Line(
+                f"Shares of the variance that the shared effects leave: {', '.join(shares)}."
+            )
+
+
+def _clarity(row: dict[str, Any]) -> float:
+    return abs(row["estimate"]) / row["std_error"] if row["std_error"] else 0.0
+
+
+def describe_ranking(rows: list[dict[str, Any]], ratio: str | None) -> Blocks:
+    yield Line()
+    scale = f", as the log of the {ratio}" if ratio else ""
+    yield Line(f"Levels of {rows[0]['group']}, against an average one{scale}", "heading")
+    n_above, n_below = sum(row["lower"] > 0 for row in rows), sum(row["upper"] < 0 for row in rows)
+    yield Line(
+        f"By their 95% intervals, {n_above:,} of {len(rows):,} are above it and {n_below:,} below. "
+        "Levels with few rows are shrunk the most."
+    )
+    if len(rows) > _MOST_ROWS:
+        yield Line(f"These are the first and last {_MOST_ROWS // 2}; --json has all.")
+        rows = rows[: _MOST_ROWS // 2] + rows[-_MOST_ROWS // 2 :]
+    yield _grid(rows, ["level", "rank", "rows", "estimate", "lower", "upper"])

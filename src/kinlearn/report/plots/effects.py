@@ -1,0 +1,101 @@
+"""Plots of a mixed model: its effects, its groups, and its residuals."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.special import ndtri
+
+from kinlearn.report.plots import canvas
+from kinlearn.report.plots.canvas import BLUE, GREY, INK, RED, Plot, finished, label, number
+
+_MOST_EFFECTS, _MOST_NAMED, _MOST_LEVELS, _BINS = 20, 25, 300, 12
+
+
+def _colours(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+    return np.where(lows > 0, BLUE, np.where(highs < 0, RED, GREY))
+
+
+def forest(effects: list[dict[str, Any]], spreads: dict[str, float], outcome: str) -> Plot:
+    """`spreads` has each term's standard deviation, which puts them all on one scale."""
+    rows = [row for row in effects if spreads.get(row["term"]) and row["std_error"] is not None]
+    rows = sorted(rows, key=lambda row: -abs(row["estimate"]) * spreads[row["term"]])[
+        :_MOST_EFFECTS
+    ]
+    figure, (axes,) = canvas.panels(0.9 + 0.3 * len(rows))
+    ends = [
+        [row[key] * spreads[row["term"]] for row in rows] for key in ("estimate", "lower", "upper")
+    ]
+    estimates, lows, highs = np.array(ends)
+    axes.hlines(range(len(rows)), lows, highs, _colours(lows, highs), lw=2)
+    axes.scatter(estimates, range(len(rows)), 25, _colours(lows, highs), zorder=3)
+    axes.axvline(0, color=INK, lw=1)
+    has_planes = len({row["plane"] for row in effects}) > 1
+    names = (f"{row['term']}, {row['plane']}" if has_planes else row["term"] for row in rows)
+    canvas.name_rows(axes, list(map(label, names)))
+    texts = (
+        f" ×{number(r['ratio'])}" if r.get("ratio") else f" {number(r['estimate'])}" for r in rows
+    )
+    canvas.write_beside(axes, list(texts))
+    axes.set_xlabel(f"effect of one standard deviation on {label(outcome, 24)}")
+    caption = (
+        "Each bar is a 95% interval, in grey if it includes zero. The figure beside it is the effect "
+        "of one unit of the column."
+    )
+    return finished("forest", "The shared effects", caption, figure)
+
+
+def caterpillar(rankings: list[list[dict[str, Any]]]) -> Plot:
+    """A panel for each grouping's levels, in order."""
+    heights = [0.5 + 0.17 * len(rows) if len(rows) <= _MOST_NAMED else 2.4 for rows in rankings]
+    figure, panels = canvas.panels(
+        0.4 + sum(heights) + 0.4 * len(heights), len(heights), height_ratios=heights
+    )
+    for axes, ranking in zip(panels, rankings, strict=True):
+        places = np.unique(np.linspace(0, len(ranking) - 1, _MOST_LEVELS).round().astype(int))
+        rows = [ranking[place] for place in places]
+        estimates, lows, highs = (
+            np.array([r[k] for r in rows]) for k in ("estimate", "lower", "upper")
+        )
+        is_named = len(rows) <= _MOST_NAMED
+        ranks = places + (not is_named)
+        axes.hlines(ranks, lows, highs, _colours(lows, highs), lw=2 if is_named else 0.6)
+        axes.plot(estimates, ranks, "o", color=INK, ms=3.5 if is_named else 1.2)
+        axes.axvline(0, color=INK, lw=1)
+        if is_named:
+            canvas.name_rows(axes, [label(row["level"]) for row in rows])
+        else:
+            axes.set(ylim=(1.02 * len(ranking) + 1, -0.02 * len(ranking)), ylabel="rank")
+        axes.set_xlabel(f"effect of each {label(ranking[0]['group'], 40)}")
+    caption = (
+        "Each level against an average one, with its 95% interval: in grey if it cannot be told from "
+        "average. Levels with few rows are shrunk towards zero."
+    )
+    return finished("caterpillar", "The groups, in order", caption, figure)
+
+
+def residuals(rows: pl.DataFrame, is_normal: bool) -> Plot:
+    rows = rows.sort("fitted")
+    observed, fitted, weights, residual = (column.to_numpy() for column in rows)
+    bins = np.arange(len(rows)) * min(_BINS, max(len(rows) // 10, 1)) // len(rows)
+    figure, (left, right) = canvas.panels(3.1, 1, 2)
+    canvas.dots(left, fitted, residual, color=BLUE)
+    left.axhline(0, color=INK, lw=1)
+    left.set(xlabel="fitted", ylabel="standardised residual" if is_normal else "deviance residual")
+    if is_normal:
+        x, y = ndtri((np.arange(len(rows)) + 0.5) / len(rows)), np.sort(residual)
+        right.set(xlabel="normal quantile", ylabel="sorted residual")
+        check = "they should follow the line if the noise is normal"
+    else:
+        x, y = (
+            np.bincount(bins, weights * v) / np.bincount(bins, weights) for v in (fitted, observed)
+        )
+        right.set(xlabel="mean fitted", ylabel="mean observed")
+        check = "groups of rows with like predictions should lie on the line"
+    canvas.dots(right, x, y, color=BLUE)
+    right.plot([x.min(), x.max()], [x.min(), x.max()], color=INK, lw=1)
+    caption = (
+        f"Of {len(rows):,} training rows. On the left, a bend or a funnel suggests a missing term or "
+        f"another family; on the right, {check}."
+    )
+    return finished("residuals", "Residual checks", caption, figure)

@@ -1,0 +1,172 @@
+"""A model's effects with their uncertainty, in the user's units, as rows for `show` and the report."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.special import ndtr, ndtri
+
+from kinlearn.glm import inference
+from kinlearn.glm.effects import MixedFit
+from kinlearn.glm.planes import UNSEEN
+from kinlearn.glm.terms import INTERCEPT as ONES
+from kinlearn.glm.variances import PosteriorVariance
+from kinlearn.scoring.coefficients import INTERCEPT, plane_titles
+from kinlearn.scoring.mixed import MixedModel
+from kinlearn.scoring.table_model import TableModel
+from kinlearn.tables.recipe import Recipe
+from kinlearn.tables.table import fold, listing
+
+_Z, _NO_VARIANCE = ndtri(0.975), 1e-8
+_GET_UNSHRUNK = "For unshrunk effects with p-values, pass fit a --formula."
+
+
+def effects_summary(model: TableModel) -> dict[str, Any]:
+    """The tables that the model can give, and `caveats` on how to read its coefficients."""
+    tables: dict[str, list[pl.DataFrame]] = {}
+    if isinstance(model.estimator, MixedModel):
+        for title, fit in zip(plane_titles(model), model.estimator.fits, strict=True):
+            for name, table in _mixed_tables(model.estimator, fit, model.recipe).items():
+                tables.setdefault(name, []).append(table.with_columns(plane=pl.lit(title)))
+    elif isinstance(variance := model.predictor.variance, PosteriorVariance):
+        coef, covariance = model.predictor.planes.values[UNSEEN, 0], _ridge_covariance(variance)
+        shared = _shared_effects(model.recipe, coef, covariance, has_ratio=False)
+        tables["fixed_effects"] = [shared.with_columns(plane=pl.lit(model.target))]
+    rows = {name: pl.concat(each).fill_nan(None).to_dicts() for name, each in tables.items()}
+    return rows | {"ratio": _ratio(model), "caveats": _caveats(model, bool(tables))}
+
+
+def _ratio(model: TableModel) -> str | None:
+    """What exp(estimate) is, where it means something."""
+    return model.estimator.fits[0].family.ratio if isinstance(model.estimator, MixedModel) else None
+
+
+def _caveats(model: TableModel, has_errors: bool) -> list[str]:
+    mixed = model.estimator if isinstance(model.estimator, MixedModel) else None
+    ratio, caveats = _ratio(model), []
+    if not (mixed and mixed.formula) and model.predictor.is_readable:
+        lacking = "" if has_errors else ", and have no standard errors"
+        caveats.append(f"These effects are shrunk towards zero{lacking}. {_GET_UNSHRUNK}")
+        if has_errors and model.recipe.full_categories():
+            caveats.append("A category's levels are measured against their mean.")
+    if model.classes and not mixed and model.predictor.is_linear:
+        is_plain = model.calibration is None or model.calibration.slope == 1
+        caveats += ["They are scores, not log odds: for those, pass --family binomial."] * (
+            not is_plain
+        )
+    elif mixed and ratio:
+        against = " against all the others" * (len(mixed.fits) > 1)
+        scale = f"log odds{against}" if ratio == "odds ratio" else "logs"
+        caveats.append(f"Estimates are {scale}; each ratio is the {ratio} for one more unit.")
+    return caveats
+
+
+def _mixed_tables(mixed: MixedModel, fit: MixedFit, recipe: Recipe) -> dict[str, pl.DataFrame]:
+    if mixed.formula:
+        fixed = inference.fixed_effects(fit)
+    else:
+        covariance, columns = np.zeros((len(fit.effects.coef),) * 2), fit.effects.columns
+        covariance[np.ix_(columns, columns)] = fit.effects.covariance
+        fixed = _shared_effects(recipe, fit.effects.coef, covariance, bool(fit.family.ratio))
+        # A block with no variance is held at zero. That is a lack of evidence, not certainty.
+        blocks = zip(fit.terms.shrunk, fit.shrunk_variances, strict=True)
+        unit = fit.variance.noise or 1.0
+        held = [k for block, variance in blocks if variance < _NO_VARIANCE * unit for k in block]
+        is_free = ~pl.int_range(pl.len()).is_in(held)
+        fixed = fixed.with_columns(pl.when(is_free).then(pl.exclude("term", "estimate", "ratio")))
+    components = inference.variance_components(in_units(fit, recipe))
+    return {
+        "fixed_effects": fixed,
+        "variance_components": components.filter(pl.col("group") != "shared"),
+        "variance_shares": inference.variance_shares(fit)[: None if fit.effects.groups else 0],
+        "correlations": inference.correlations(fit),
+    }
+
+
+def in_units(fit: MixedFit, recipe: Recipe) -> MixedFit:
+    """With each group's slopes per unit of the column. Its intercept stays that of the average row."""
+    groups = []
+    for group in fit.effects.groups:
+        scale = np.append(recipe.scale, 1.0)[group.columns]
+        values, errors = group.values / scale, group.std_errors / scale
+        covariance = group.covariance / np.outer(scale, scale)
+        groups.append(replace(group, values=values, std_errors=errors, covariance=covariance))
+    return replace(fit, effects=replace(fit.effects, groups=tuple(groups)))
+
+
+def _ridge_covariance(variance: PosteriorVariance) -> np.ndarray:
+    """Of the shared plane, on the features as they were given."""
+    change = np.diag(np.append(1 / variance.scale * np.ones_like(variance.origin), 1.0))
+    change[-1, :-1] = -variance.origin / variance.scale
+    return variance.noise * change @ variance.covariance @ change.T
+
+
+def _shared_effects(
+    recipe: Recipe, coef: np.ndarray, covariance: np.ndarray, has_ratio: bool
+) -> pl.DataFrame:
+    """Shrunk coefficients with their posterior intervals. A p-value would not be valid for them."""
+    change = recipe.coefficients(np.eye(len(coef))).T
+    estimates = change @ coef
+    # Moving all of a category's levels together changes no prediction, so that is not counted as error.
+    for span in recipe.full_categories():
+        change[:, span] -= change[:, span].mean(axis=1, keepdims=True)
+    errors = np.sqrt(np.maximum(((change @ covariance) * change).sum(axis=1), 0))
+    ends = {"lower": estimates - _Z * errors, "upper": estimates + _Z * errors}
+    table = {
+        "term": [*recipe.names(), INTERCEPT],
+        "estimate": estimates,
+        "std_error": errors,
+    } | ends
+    if has_ratio:
+        with np.errstate(over="ignore"):
+            table |= {"ratio": np.exp(estimates)} | {
+                f"ratio_{k}": np.exp(v) for k, v in ends.items()
+            }
+    return pl.DataFrame(table)
+
+
+def ranking(model: TableModel, name: str) -> list[dict[str, Any]]:
+    """A grouping's levels, from the highest effect down, each with its 95% interval.
+
+    `above` is the probability that the level's effect is above that of an average level.
+    """
+    names = [each.name for each in model.all_groupings if each.columns]
+    typed = fold(name.replace("/", ":"))
+    places = [k for k, each in enumerate(names) if typed == fold(each.replace("/", ":"))]
+    places = places or [k for k, each in enumerate(names) if fold(each).endswith(f":{typed}")]
+    if len(places) != 1:
+        known = f"it has {listing(names)}" if names else "it was fitted without one"
+        raise ValueError(f"The model has no grouping {name!r} to rank; {known}.")
+    grouping, tables = model.all_groupings[places[0]], []
+    for title, (values, errors) in zip(
+        plane_titles(model), _level_effects(model, places[0]), strict=True
+    ):
+        with np.errstate(all="ignore"):
+            above = np.nan_to_num(ndtr(values / errors), nan=0.5)
+        table = {
+            "level": grouping.names,
+            "rows": grouping.rows,
+            "estimate": values,
+            "std_error": errors,
+        }
+        table |= {"lower": values - _Z * errors, "upper": values + _Z * errors, "above": above}
+        ordered = pl.DataFrame(table).sort("estimate", descending=True, maintain_order=True)
+        labels = {"group": pl.lit(grouping.name), "plane": pl.lit(title)}
+        tables.append(ordered.with_row_index("rank", 1).with_columns(**labels))
+    return pl.concat(tables).to_dicts()
+
+
+def _level_effects(model: TableModel, grouping: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each plane, the levels' intercepts, or their first slopes if they have none, and the errors."""
+    if isinstance(model.estimator, MixedModel):
+        fits = (in_units(fit, model.recipe) for fit in model.estimator.fits)
+        groups = [next(g for g in fit.effects.groups if g.grouping == grouping) for fit in fits]
+        places = [int(np.argmax(group.columns == ONES)) for group in groups]
+        return [(g.values[:, k], g.std_errors[:, k]) for g, k in zip(groups, places, strict=True)]
+    if not isinstance(variance := model.predictor.variance, PosteriorVariance):
+        family = "binomial" if model.classes else "gaussian"
+        raise ValueError(f"This model has no intervals to rank by: fit it with --family {family}.")
+    levels, tasks = model.predictor.planes.values[:, 0, -1], np.arange(len(model.tasks))
+    unknown = variance.of(np.zeros((len(tasks), model.recipe.width)), tasks) - variance.noise
+    return [(levels[:-1] - levels[UNSEEN], np.sqrt(np.maximum(unknown, 0)))]

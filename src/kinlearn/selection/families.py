@@ -1,0 +1,93 @@
+"""Which families could describe a target, and which of them predicts held-out rows best."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import log_ndtr, logsumexp
+
+from kinlearn._base.differences import paired_difference
+from kinlearn.glm.design import Design
+from kinlearn.glm.effects import MixedFit
+from kinlearn.glm.families import number_family
+from kinlearn.glm.family import Family
+from kinlearn.mixed.solver import fit_mixed
+from kinlearn.selection.tuning import Tuner, quietly
+from kinlearn.tables.sample import Sample
+
+_LARGE_COUNT = 20  # from here on, a density is as good as a whole number's probability
+_AMPLE_HELD_OUT = 1000
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
+
+
+def possible_families(data: Sample, low: float, high: float, has_exposure: bool) -> list[Family]:
+    """The simplest first. `low` and `high` are the target's ends over all the rows."""
+    y = data.y
+    is_whole, trials = bool((y == y.round()).all()), y * data.weights
+    if (
+        low >= 0
+        and high <= 1
+        and data.weights.max() > 1
+        and np.allclose(trials, trials.round(), 0, 0.02)
+    ):
+        return [number_family("binomial")]
+    names = ["gaussian"] * (not has_exposure or low < 0)
+    if low >= 0:
+        names += ["poisson", "negative-binomial"] * is_whole
+        if not is_whole or np.median(y[y > 0]) >= _LARGE_COUNT:
+            names.append("gamma" if low > 0 else "tweedie")
+    return [number_family(name, "auto") for name in names]
+
+
+def suggestion(y: np.ndarray) -> str | None:
+    """For a model with normal noise, if the target is of another kind."""
+    if y.min() < 0 or not np.ptp(y):
+        return None
+    skew = (((y - y.mean()) / y.std()) ** 3).mean()
+    if (y == y.round()).all() and np.median(y[y > 0]) < 10 * _LARGE_COUNT:
+        kind, family = "counts", "poisson"
+        is_apt = skew > 0.8 or (skew > 0.2 and (y == 0).mean() > 0.01)
+    else:
+        kind, family, is_apt = "skewed amounts", "gamma" if y.min() > 0 else "tweedie", skew > 1
+    advice = f"--family {family} keeps predictions above zero, and --family auto tests which suits"
+    return f"The target looks like {kind}: {advice}." if is_apt else None
+
+
+def best_family(families: Sequence[Family], tuner: Tuner) -> Family:
+    """By held-out log-likelihood: the simplest that is not clearly worse than the best."""
+    if len(families) == 1:
+        return families[0]
+    folds = tuner.folds[: 1 if len(tuner.folds[0].test) >= _AMPLE_HELD_OUT else None]
+    is_whole, scores = bool((tuner.data.y == tuner.data.y.round()).all()), []
+    for family in families:
+        with quietly():
+            fits = [fit_mixed(fold.training, fold.training.terms, family) for fold in folds]
+        held = (_log_scores(fit, f.held_out, is_whole) for fit, f in zip(fits, folds, strict=True))
+        scores.append(np.concatenate(list(held)))
+        tuner.on_step()
+    best, rows = max(scores, key=np.mean), np.arange(len(scores[0]))
+    # A few huge misses make a poor family's mean uncertain, so a mere lead of 0.02 rules it out too.
+    gaps = (paired_difference(best - each, rows) for each in scores)
+    return next(
+        f for f, gap in zip(families, gaps, strict=True) if gap.low <= 0 and gap.mean < 0.02
+    )
+
+
+def _log_scores(fit: MixedFit, rows: Design, is_whole: bool) -> np.ndarray:
+    """The log of each held-out value's probability or density, the score's uncertainty included."""
+    rows = rows.take(rows.weights > 0)
+    y, weights, family = rows.target, rows.weights, fit.family
+    scores = rows.add_offset(fit.effects.scores(rows))[:, 0]
+    spread = np.sqrt(fit.variance.of(rows))
+    if not family.is_quadratic:
+        with np.errstate(over="ignore"):
+            losses = np.array([family.expansion(y, scores + node * spread)[0] for node in _NODES])
+        shares = (_NODE_WEIGHTS / _NODE_WEIGHTS.sum())[:, None]
+        found = logsumexp(-weights * losses / family.dispersion, axis=0, b=shares)
+        return found + family.log_constant(y, weights)
+    # The other families give a probability to each whole number, or to zero. So must this one.
+    z, half = (y - scores) / spread, 0.5 * is_whole / spread
+    found = -(z**2) / 2 - np.log(spread * np.sqrt(2 * np.pi))
+    if is_whole:
+        upper, lower = log_ndtr(half - np.abs(z)), log_ndtr(-half - np.abs(z))
+        found = np.where(half > 1e-3, upper + np.log(1e-16 - np.expm1(lower - upper)), found)
+    return np.where(y == 0, log_ndtr(z + half), found)

@@ -1,0 +1,106 @@
+"""The recipe of a formula: its own terms, in the user's units, and nothing else."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from kinlearn._base.notices import Notice
+from kinlearn.glm.encoding import FormulaEncoding, FrameProfile
+from kinlearn.glm.formula import Formula
+from kinlearn.glm.terms import Terms
+from kinlearn.tables.column_type import Kinds
+from kinlearn.tables.matching import positions
+from kinlearn.tables.profile import Read, TableProfile
+from kinlearn.tables.recipe import Recipe
+from kinlearn.tables.table import Table, listing
+from kinlearn.tables.tallies import LevelTally
+from kinlearn.tables.text import MISSING, Levels
+from kinlearn.tables.variables import Variable
+
+Spellings = dict[str, tuple[list[str], list[str]]]  # each category's keys, and their names
+_SPREAD_ROWS = 5000
+
+
+@dataclass
+class FormulaRecipe(Recipe):
+    """Features are neither centred nor scaled. A row that lacks a value has NaN among them."""
+
+    encoding: FormulaEncoding
+    columns: Kinds
+    spellings: Spellings
+
+    @classmethod
+    def of(cls, formula: Formula, profile: TableProfile) -> "FormulaRecipe":
+        """It takes one more pass, for the levels of C() and the knots of s()."""
+        kinds = {each.column: profile.schema.kinds[each.column] for each in formula.variables}
+        spellings = {
+            each.column: (each.keys, each.names)
+            for each in profile.tallies_for(kinds)
+            if isinstance(each, LevelTally) and each.part == "category"
+        }
+        survey = partial(_survey, formula, spellings, profile.read)
+        learned = FormulaEncoding.of(formula, profile.tables.map(survey).reduce(FrameProfile.merge))
+        # The table's own groupings and offsets serve, as they match ids across sources.
+        encoding = replace(learned, groupings=(), offsets=())
+        zeros = np.zeros(len(encoding.features))
+        recipe = cls([], zeros, zeros, zeros + 1, encoding, kinds, spellings)
+        n_rows = profile.sample.n_rows
+        some = np.random.default_rng(0).choice(n_rows, min(n_rows, _SPREAD_ROWS), replace=False)
+        spread = recipe.features_of(profile.variables, some).std(axis=0)
+        return replace(recipe, spread=spread[: len(zeros)])
+
+    def names(self) -> list[str]:
+        return list(self.encoding.terms.feature_names)
+
+    def kinds(self) -> Kinds:
+        return dict(self.columns)
+
+    def owners(self) -> list[str]:
+        """An interaction belongs to its columns together, such as "a:b"."""
+        columns = ((factor.variable.column for factor in each) for each in self.encoding.features)
+        return [":".join(dict.fromkeys(each)) for each in columns]
+
+    def terms(self, groupings: dict[str, int]) -> Terms:
+        return replace(self.encoding.terms, n_levels=tuple(groupings.values()))
+
+    def features_of(self, variables: list[Variable], rows: np.ndarray | int) -> np.ndarray:
+        if not self.encoding.features:
+            return np.zeros((rows if isinstance(rows, int) else len(rows), 1))
+        frame = _frame(self.spellings, variables)
+        return self.encoding.design(frame if isinstance(rows, int) else frame[rows])[0].features
+
+    def surprises(self, variables: list[Variable]) -> list[Notice]:
+        return self.encoding.design(_frame(self.spellings, variables))[1] if variables else []
+
+    def describe(self, columns: Iterable[str]) -> list[str]:
+        firsts = [f"{variable} = {levels[0]}" for variable, levels in self.encoding.levels.items()]
+        dates = [name for name, kind in self.columns.items() if kind == "date"]
+        groups = {"Levels are measured against": firsts, "Dates, as days since 1970": dates}
+        return [f"{title}: {listing(names, 20, str)}." for title, names in groups.items() if names]
+
+
+def _frame(spellings: Spellings, variables: list[Variable]) -> pl.DataFrame:
+    """Numbers, days, and each category's levels under the names that training gave them."""
+    columns = []
+    for name, part, values in variables:
+        if part in ("number", "days"):
+            columns.append(pl.Series(name, values))
+        elif isinstance(values, Levels) and name in spellings and part == "category":
+            keys, names = spellings[name]
+            found = zip(positions(keys, values.keys), values.keys, values.names, strict=True)
+            levels = [
+                None if key == MISSING else own if k < 0 else names[k] for k, key, own in found
+            ]
+            columns.append(pl.Series(levels, dtype=pl.String).gather(values.codes).alias(name))
+    return pl.DataFrame(columns)
+
+
+def _survey(formula: Formula, spellings: Spellings, read: Read, table: Table) -> Any:
+    columns = {column.name: column for column in _frame(spellings, read(table))}
+    blank = pl.zeros(table.n_rows, eager=True)  # stands in for the groupings
+    needed = [columns.get(name, blank.alias(name)) for name in formula.columns]
+    return FrameProfile.of(formula, pl.DataFrame(needed or [blank]))

@@ -1,0 +1,58 @@
+"""Groupings: the combinations of some columns' ids, such as each class within its school."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinlearn.tables.matching import JOINT, positions
+from kinlearn.tables.table import Table, fold
+from kinlearn.tables.text import Levels, read_levels
+
+Columns = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TableGrouping:
+    """Each level has a key, a name and a number of `rows`. With no columns, there is one level."""
+
+    columns: Columns
+    keys: list[str]
+    names: list[str]
+    rows: np.ndarray
+
+    @property
+    def name(self) -> str:
+        return grouping_name(self.columns)
+
+    def codes(self, found: Levels) -> np.ndarray:
+        """Each row's level, or -1 for one that this grouping lacks."""
+        return positions(self.keys, found.keys)[found.codes]
+
+
+def grouping_name(columns: Columns) -> str:
+    return ":".join(columns)
+
+
+def parse_groupings(table: Table, tasks: Sequence[str]) -> list[Columns]:
+    """A/B is A, and B within A. A:B is only the latter. A column's own name is never split."""
+    known, found = set(map(fold, table.frame.columns)), []
+    for task in tasks:
+        columns: list[str] = []
+        for level in [task] if fold(task) in known else task.split("/"):
+            names = [level] if fold(level) in known else level.split(":")
+            columns += [table.find(name) for name in names]
+            found.append(tuple(dict.fromkeys(columns)))
+    return list({frozenset(columns): columns for columns in found}.values())
+
+
+def read_groups(table: Table, columns: Columns, keep_case: bool) -> Levels:
+    if not columns:
+        return Levels(np.zeros(table.n_rows, np.intp), ["all"], ["all"], [])
+    found, *inner = (read_levels(table.column(name), keep_case, is_id=True) for name in columns)
+    for levels in inner:
+        pairs, codes = np.unique(found.codes * len(levels.keys) + levels.codes, return_inverse=True)
+        both = [divmod(pair, len(levels.keys)) for pair in pairs.tolist()]
+        keys = [found.keys[a] + JOINT + levels.keys[b] for a, b in both]
+        found = Levels(codes, keys, [f"{found.names[a]}:{levels.names[b]}" for a, b in both], [])
+    return found

@@ -1,0 +1,48 @@
+"""A typed table's weights, offsets and times, with an error that names any row that cannot be used."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from kinlearn.glm.formula import Variable
+from kinlearn.tables.roles import TIME_ADVICE, time_kind
+from kinlearn.tables.schema import Schema
+from kinlearn.tables.table import Table
+
+
+def transformed(table: Table, variable: Variable, allow_zero: bool = False) -> np.ndarray:
+    """The column under its functions. With `allow_zero`, the log of 0 is −∞."""
+    values = table.column(variable.column).to_numpy(writable=True)
+    for function in variable.functions:
+        outside = values < 0 if allow_zero or function == "sqrt" else values <= 0
+        if outside.any():
+            raise table.fault(variable.column, outside, f"whose {function} cannot be taken")
+        with np.errstate(divide="ignore"):
+            values = np.log(values) if function == "log" else np.sqrt(values)
+    return values
+
+
+def read_offset(table: Table, offsets: Sequence[Variable]) -> np.ndarray | None:
+    """It is −∞ where an exposure is 0."""
+    return np.sum([transformed(table, each, True) for each in offsets], axis=0) if offsets else None
+
+
+def read_weights(table: Table, name: str | None) -> np.ndarray:
+    if name is None:
+        return np.ones(table.n_rows)
+    if (negative := (weights := table.column(name).to_numpy(writable=True)) < 0).any():
+        raise table.fault(name, negative, "but a weight cannot be negative")
+    return weights
+
+
+def read_times(table: Table, name: str | None) -> np.ndarray | None:
+    if name is None:
+        return None
+    if (column := table.column(name)).dtype == pl.String:  # it is also the task, or a category
+        schema = Schema().reading({name: time_kind(table, name)}, (), {name: TIME_ADVICE})
+        column = schema.read(table)[1].column(name)
+    time = (column.dt.epoch("us") / 1e6 if column.dtype == pl.Datetime else column).to_numpy()
+    if np.isnan(time).any():
+        raise table.fault(name, np.isnan(time), "but a time split needs a time in every row")
+    return time

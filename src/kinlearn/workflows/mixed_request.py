@@ -1,0 +1,163 @@
+"""The options of `fit` that ask for a mixed model, checked against each other and against the table."""
+
+from dataclasses import dataclass, replace
+
+from kinlearn._base.validation import check_choice, check_number
+from kinlearn.glm.families import GAUSSIAN, NUMBER_FAMILIES, number_family
+from kinlearn.glm.formula import Variable, parse_formula
+from kinlearn.scoring.mixed import MixedModel
+from kinlearn.scoring.table_model import TableModel
+from kinlearn.selection.families import possible_families, suggestion
+from kinlearn.selection.mixed import Mixed
+from kinlearn.tables.dataset import Dataset
+from kinlearn.tables.recipe import MAX_LEVELS, CategoryEncoding, Recipe
+from kinlearn.tables.roles import Roles
+from kinlearn.tables.sample import Sample
+from kinlearn.tables.table import fold
+from kinlearn.tables.tallies import NumberTally
+
+
+@dataclass(frozen=True)
+class MixedRequest:
+    formula: str | None
+    family: str | None
+    power: float | None
+    exposure: str | None
+    weight: str | None
+
+    def __post_init__(self) -> None:
+        if self.family is not None:
+            check_choice("--family", self.family, ["auto", *NUMBER_FAMILIES])
+        if self.power is not None:
+            if self.family != "tweedie":
+                raise ValueError("--power is for --family tweedie.")
+            check_number("--power", self.power, 1.01, 1.99)
+        if self.exposure is not None and self.family in ("gaussian", "binomial"):
+            raise ValueError(
+                f"--exposure multiplies a count or an amount, so it cannot go with --family "
+                f"{self.family}: use --weight, or another family."
+            )
+
+    @property
+    def has_passes(self) -> bool:
+        """Whether a fit of numbers needs many passes over the rows."""
+        return self.family not in (None, "gaussian") or self.exposure is not None
+
+    def roles(self, roles: Roles, target: str | None) -> Roles:
+        formula = None if self.formula is None else parse_formula(self.formula)
+        left = formula and formula.response
+        if left and target is not None and fold(target) != fold(left.column):
+            raise ValueError(
+                f"--target is {target!r}, but the formula's target is {left.column!r}."
+            )
+        if (target := left.column if left else target) is None:
+            raise ValueError(
+                "Say what to predict: pass --target COLUMN, or a --formula such as 'y ~ x'."
+            )
+        if formula and roles.tasks:
+            raise ValueError(
+                f"A formula names its own groupings: add (1 | {roles.tasks[0]}), and leave out --task."
+            )
+        offsets = [*(formula.offsets if formula else ())]
+        offsets += [Variable(self.exposure, ("log",))] if self.exposure else []
+        # A count that happens to be only 0 or 1 is still a count.
+        is_number = (
+            self.family not in (None, "auto", "binomial")
+            or self.exposure
+            or (left and left.functions)
+        )
+        if is_number and roles.target_type == "label":
+            raise ValueError("Labels take --family binomial or none, and no exposure or function.")
+        target_type = "number" if is_number else roles.target_type
+        return replace(
+            roles,
+            target=target,
+            target_type=target_type,
+            weight=self.weight,
+            offsets=offsets,
+            formula=formula,
+        )
+
+    def method_name(self, model: str, kernel: str, roles: Roles) -> str:
+        """What `--model` comes to."""
+        given = [f"--{name}" for name, value in vars(self).items() if value is not None]
+        given += ["more than one grouping"] * (len(roles.ids) > 1)
+        if not given and model != "mixed":
+            return model
+        if model not in ("auto", "mixed") or kernel != "linear":
+            other = f"--kernel {kernel}" if kernel != "linear" else f"--model {model}"
+            raise ValueError(
+                f"{other} cannot go with {(given or ['--model mixed'])[0]}: leave it out."
+            )
+        return "mixed"
+
+    def method(self, dataset: Dataset) -> tuple[Dataset, Mixed]:
+        """The dataset with the family that checks its target, and the method to fit it."""
+        _check_groupings(dataset)
+        if dataset.classes:
+            if dataset.roles.offsets:
+                raise ValueError(
+                    "An offset needs a target that is a number: pass --target-type number."
+                )
+            return dataset, Mixed((), self.formula)
+        if self.family == "auto" or (self.family is None and self.exposure):
+            sample, (tally,) = (
+                dataset.uniform_sample(),
+                dataset.profile.tallies_for([dataset.roles.target]),
+            )
+            assert isinstance(tally, NumberTally)
+            low, high = (tally.low, tally.high) if sample.target == tally.column else (-1.0, 1.0)
+            has_log = any(each.outer == "log" for each in dataset.roles.offsets)
+            if has_log and low < 0 and self.exposure:
+                raise ValueError(
+                    "--exposure needs a target of counts or amounts, and this one is negative."
+                )
+            choices = possible_families(sample, low, high, has_log)
+        else:
+            choices = [number_family(self.family or "gaussian", self.power or "auto")]
+        if choices[0].is_quadratic and len(choices) == 1:
+            _check_noise(dataset)
+        return replace(dataset, family=choices[0] if len(choices) == 1 else GAUSSIAN), Mixed(
+            choices, self.formula
+        )
+
+
+def _check_groupings(dataset: Dataset) -> None:
+    for grouping in dataset.groupings:
+        if grouping.columns and len(grouping.keys) == 1:
+            raise ValueError(
+                f"The grouping {grouping.name!r} has only one level, so its variance cannot be "
+                "identified: leave it out."
+            )
+
+
+def _check_noise(dataset: Dataset) -> None:
+    for grouping in dataset.groupings:
+        if grouping.columns and grouping.rows.max() == 1:
+            raise ValueError(
+                f"The grouping {grouping.name!r} has a level for every row, so it cannot be "
+                "identified apart from the noise: leave it out."
+            )
+
+
+def hints(dataset: Dataset, recipe: Recipe, sample: Sample, family: str | None) -> list[str]:
+    """The options that would suit this table better than those that were given."""
+    is_plain = not (sample.classes or dataset.roles.offsets) and family is None
+    found = list(filter(None, [suggestion(sample.y)])) if is_plain else []
+    for each in recipe.encodings:
+        if isinstance(each, CategoryEncoding) and len(each.keys) == MAX_LEVELS and each.rare:
+            found.append(
+                f"{each.column} has {len(each.keys) + len(each.rare):,} levels, cut to {MAX_LEVELS}: "
+                f"add --task {each.column} to give each its own effect."
+            )
+    return found
+
+
+def fit_notes(model: TableModel, method: Mixed) -> list[str]:
+    assert isinstance(model.estimator, MixedModel)
+    notes = list(dict.fromkeys(note for fit in model.estimator.fits for note in fit.notes))
+    if len(method.choices) > 1:
+        chosen = model.predictor.family.name
+        others = ", ".join(family.name for family in method.choices if family.name != chosen)
+        notes.append(f"Held-out rows chose the family {chosen} over {others}.")
+    return notes
