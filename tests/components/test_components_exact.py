@@ -210,3 +210,15 @@ def test_privileged_columns_teach_and_are_never_read_later():
         features.transform(new[["b", "a", "c"]])
     with pytest.raises(ValueError, match="'hunt', which is not a column"):
         features.set_params(privileged_columns=["hunt"]).fit(frame)
+
+
+@pytest.mark.parametrize("kind", ["linear", "nystroem"])
+def test_correlations_fall_and_wide_views_are_warned_of(kind, recwarn):
+    X, Y = np.random.default_rng(0).normal(size=(2, 20, 30))
+    model = kinlearn.RandomizedKernelCCA(3, features=kind, random_state=0)
+    with pytest.warns(UserWarning, match="60 columns and only 20 rows"):
+        model.fit(X, Y)
+    assert (np.diff(model.correlations_) < 0).all()
+    np.testing.assert_allclose(model.correlations(X, Y), model.correlations_)
+    model.fit(X[:, :10], Y[:, :10])
+    assert not recwarn

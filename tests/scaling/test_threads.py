@@ -28,6 +28,7 @@ def blas_counts():
 @pytest.fixture(autouse=True)
 def eight_cores(monkeypatch):
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 8)
+    monkeypatch.setattr("kinlearn._base.threads.usable_cpus", lambda: 8)
     with BLAS.limit(limits=4):
         yield
         assert blas_counts() == {4}

@@ -1,13 +1,13 @@
 """Refusing work that memory cannot hold, before it starts."""
 
 import sys
-from pathlib import Path
 
 import psutil
 
+from kinlearn._base import cgroups
+
 # Below this, asking the system costs more than the allocation.
 _SMALL = 2**26
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def available_bytes() -> int:
@@ -15,13 +15,11 @@ def available_bytes() -> int:
     room = psutil.virtual_memory().available
     if sys.platform == "linux":
         process = psutil.Process()
-        used = process.memory_info()
         address_space = process.rlimit(psutil.RLIMIT_AS)[0]
         if address_space != psutil.RLIM_INFINITY:
-            room = min(room, address_space - used.vms)
-        if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-            room = min(room, int(limit) - used.rss)
-    return max(room, 0)
+            room = min(room, address_space - process.memory_info().vms)
+        room = min(room, cgroups.free_memory())
+    return int(max(room, 0))
 
 
 def fits_in_memory(n_floats: float) -> bool:

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property, partial, wraps
+from itertools import islice
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
+from kinlearn._base import dask_inputs
 from kinlearn._base.arrays import namespace, take, to_numpy
 from kinlearn._base.batches import Batches
 
@@ -95,7 +97,7 @@ def _unless_empty(function: Callable[..., Any], like: Any, *batches: Any) -> Any
 
 
 def is_partitioned(value: Any) -> bool:
-    return isinstance(value, PartitionedArray) or hasattr(type(value), "to_delayed")
+    return isinstance(value, PartitionedArray) or dask_inputs.is_dask(value)
 
 
 def refuse_partitioned(what: str, advice: str, *values: Any) -> None:
@@ -104,53 +106,44 @@ def refuse_partitioned(what: str, advice: str, *values: Any) -> None:
         raise ValueError(f"{what} cannot work on Dask collections: {advice}.")
 
 
-def partitioned(X: Any, *others: Any) -> list[Any]:
-    """X, and each of the `others` cut at the same rows, as `PartitionedArray`. None stays None."""
-    first = _as_partitioned(X)
-    return [first, *(None if other is None else _cut_like(first, other) for other in others)]
+def partitioned(X: Any, *others: Any, repeatable: bool = False) -> list[Any]:
+    """X, and each of the `others` cut at the same rows, as `PartitionedArray`. None stays None.
 
-
-def _as_partitioned(value: Any) -> PartitionedArray:
-    if isinstance(value, PartitionedArray):
-        return value
-    if not hasattr(value, "chunks"):  # a data frame or a series
-        from dask.dataframe.utils import make_meta
-
-        return PartitionedArray(Batches(value.to_delayed(), True), make_meta(value))
-    if not value.ndim or np.isnan(value.shape[1:]).any():
-        raise ValueError(f"A Dask array needs rows and a known width, not the shape {value.shape}.")
-    if value.numblocks[1:] != (1,) * (value.ndim - 1):
-        value = value.rechunk(dict.fromkeys(range(1, value.ndim), -1))
-    sizes = None if np.isnan(value.shape[0]) else value.chunks[0]
-    like = np.empty((0, *value.shape[1:]), value.dtype)
-    return PartitionedArray(Batches(value.to_delayed().ravel().tolist(), True), like, sizes)
+    With `repeatable`, every pass finds the rows in the same order: shuffled ones are persisted.
+    """
+    given = [value for value in (X, *others) if value is not None]
+    pairs = zip(given, dask_inputs.describe_together(given), strict=True)
+    arrays = [value if found is None else PartitionedArray(*found) for value, found in pairs]
+    if repeatable and dask_inputs.is_shuffled(X):
+        calls = [call for array in arrays for call in array.batches.calls]
+        kept = iter(Batches(calls, True).persist().calls)  # in one computation, so one shuffle
+        for array in arrays:
+            array.batches = Batches(list(islice(kept, len(array.batches))), True)
+    first, rest = arrays[0], iter(arrays[1:])
+    return [first, *(None if other is None else _cut_like(first, next(rest)) for other in others)]
 
 
 def _cut_like(first: PartitionedArray, value: Any) -> PartitionedArray:
-    if not is_partitioned(value):
+    if in_memory := not isinstance(value, PartitionedArray):
         value = value if hasattr(value, "shape") else np.asarray(value)
-        whole = Batches.of([value], first.batches.on_dask)
-        other = PartitionedArray(whole, value[:0], value.shape[:1])
-    else:
-        other = _as_partitioned(value)
-        unknown = first._sizes is None or other._sizes is None
-        # Counting would cost a pass. `map` checks each pair of batches when it meets them.
-        if len(other.batches) == len(first.batches) and unknown:
-            return other
-    if other.shape[0] != first.shape[0]:
+    # Counting would cost a pass. `map` checks each pair of batches when it meets them.
+    elif len(value.batches) == len(first.batches) and (
+        first._sizes is None or value._sizes is None
+    ):
+        return value
+    if value.shape[0] != first.shape[0]:
         raise ValueError(
-            f"The inputs have different numbers of rows: {first.shape[0]:,} and {other.shape[0]:,}."
+            f"The inputs have different numbers of rows: {first.shape[0]:,} and {value.shape[0]:,}."
         )
-    if np.array_equal(other.sizes, first.sizes):
-        return other
-    if not is_partitioned(value):
+    if in_memory:
         cuts = zip(first.starts, first.sizes, strict=True)
         blocks = (value[start : start + size] for start, size in cuts)
-        return PartitionedArray(Batches.of(blocks, first.batches.on_dask), other.like, first.sizes)
-    array = _dask_array(
-        PartitionedArray(other.batches.map(np.asarray), np.asarray(other.like), other.sizes)
-    )
-    return _as_partitioned(array.rechunk({0: tuple(first.sizes.tolist())}))
+        return PartitionedArray(Batches.of(blocks, first.batches.on_dask), value[:0], first.sizes)
+    if np.array_equal(value.sizes, first.sizes):
+        return value
+    rows = PartitionedArray(value.batches.map(np.asarray), np.asarray(value.like), value.sizes)
+    array = _dask_array(rows).rechunk({0: tuple(first.sizes.tolist())})
+    return PartitionedArray(*dask_inputs.describe(array, optimise=False))
 
 
 def _dask_array(rows: PartitionedArray) -> Any:
@@ -169,7 +162,12 @@ def map_rows(function: Callable[[Any], np.ndarray], X: Any, like: np.ndarray) ->
 
     `like` is its result for no rows, which gives the type and the width.
     """
-    result = _as_partitioned(X).map(function, like)
+    if dask_inputs.is_shuffled(X):
+        raise ValueError(
+            f"The results could not be matched with the rows, which come from {dask_inputs.SHUFFLED}: "
+            f"{dask_inputs.PERSIST}."
+        )
+    result = partitioned(X)[0].map(function, like)
     return result if isinstance(X, PartitionedArray) else _dask_array(result)
 
 

@@ -12,8 +12,11 @@ from numbers import Integral
 from threading import Event, Lock
 from typing import Any, Self, TypeVar
 
+import joblib
 import numba
 from threadpoolctl import ThreadpoolController, threadpool_limits
+
+from kinlearn._base import cgroups
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -21,6 +24,13 @@ Result = TypeVar("Result")
 # Handing work to a thread takes about as long as this many multiply-adds.
 _WORK_PER_THREAD = 400_000
 _cap: ContextVar[int | None] = ContextVar("cap", default=None)
+
+
+@cache
+def usable_cpus() -> int:
+    """How many CPUs this process may use, given its affinity and any quota."""
+    # joblib reads only the top control group, and a batch job or a service runs in one below it.
+    return int(max(min(joblib.cpu_count(), cgroups.cpu_quota()), 1))
 
 
 @cache
@@ -95,7 +105,7 @@ def threads(n_jobs: int | None) -> Iterator[None]:
     As everywhere in kinlearn, None and -1 mean all, -2 all but one, and so on. An estimator's own
     `n_jobs` can lower the count further, and cannot raise it.
     """
-    if n_jobs is None:
+    if n_jobs is None and cgroups.cpu_quota() == inf:  # BLAS and OpenMP know nothing of quotas
         yield
         return
     count = Workers(n_jobs).count
@@ -104,10 +114,8 @@ def threads(n_jobs: int | None) -> Iterator[None]:
 
 
 def _in_foreign_pool() -> bool:
-    """Whether this is a task of joblib or of a Dask worker. Neither can be, unless it is imported."""
-    if (joblib := sys.modules.get("joblib.parallel")) and (
-        joblib.get_active_backend()[0].nesting_level
-    ):
+    """Whether this is a task of joblib or of a Dask worker."""
+    if joblib.parallel.get_active_backend()[0].nesting_level:
         return True
     if get_worker := getattr(sys.modules.get("distributed"), "get_worker", None):
         with suppress(ValueError):
@@ -118,9 +126,9 @@ def _in_foreign_pool() -> bool:
 class Workers:
     """The threads of one fit. `n_jobs=None` and -1 mean all, -2 all but one, and so on.
 
-    "All" is Numba's count, which follows the process's CPU affinity and NUMBA_NUM_THREADS. In a task
-    of joblib or of a Dask worker it is one, so a parallel search does not oversubscribe. Inside these
-    threads, BLAS and any further `Workers` have one thread each.
+    "All" is `usable_cpus`, or NUMBA_NUM_THREADS if that is less. In a task of joblib or of a Dask
+    worker it is one, so a parallel search does not oversubscribe. Inside these threads, BLAS and any
+    further `Workers` have one thread each.
     """
 
     def __init__(self, n_jobs: int | None = 1) -> None:
@@ -129,7 +137,8 @@ class Workers:
             raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
         cap = _cap.get()
         if n_jobs < 0:
-            available = cap or (1 if _in_foreign_pool() else numba.config.NUMBA_NUM_THREADS)
+            all_cpus = min(numba.config.NUMBA_NUM_THREADS, usable_cpus())
+            available = cap or (1 if _in_foreign_pool() else all_cpus)
             n_jobs = max(available + 1 + n_jobs, 1)
         self.count: int = int(min(n_jobs, cap or n_jobs))
         self._pool: ThreadPoolExecutor | None = None

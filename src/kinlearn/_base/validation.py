@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
 
 
 def dense(matrix: Any) -> np.ndarray:
@@ -31,6 +32,22 @@ def canonical(matrix: Any) -> Any:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     return matrix
+
+
+def column_names(X: Any) -> list[str] | None:
+    """A data frame's labels as text. The type is asked, since a series would look among its rows."""
+    return [str(label) for label in X.columns] if hasattr(type(X), "columns") else None
+
+
+def check_data(estimator: Any, X: Any, *y: Any, **options: Any) -> Any:
+    """scikit-learn's `validate_data`, which would refuse a frame whose labels are partly text."""
+    if (
+        hasattr(type(X), "iloc")
+        and X.ndim == 2
+        and len({type(label) is str for label in X.columns}) > 1
+    ):
+        X = X.set_axis(column_names(X), axis="columns")
+    return validate_data(estimator, X, *y, **options)
 
 
 def check_same_height(x_rows: int, y_rows: int) -> None:

@@ -166,7 +166,7 @@ class CanonicalSearch:
         self, maps: list[FeatureMap], views: list[Any], skip: np.ndarray | None
     ) -> tuple[Moments, Moments]:
         size = sum(features.size for features in maps)
-        require_memory(7.0 * size**2, f"CCA on {size:,} features", "lower n_features")
+        require_memory(7.0 * size**2, f"CCA on {size:,} features", "use fewer random features")
         dtype = working_dtype(self.n_rows, size)
         held = [rows_at(view, self.held_rows) for view in self.views]
         return moments_of(maps, views, dtype, skip), moments_of(maps, held, dtype)

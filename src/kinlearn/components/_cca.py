@@ -1,5 +1,6 @@
 """Kernel CCA on random features."""
 
+import warnings
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
@@ -16,6 +17,7 @@ from kinlearn._base.validation import (
     check_count,
     check_penalty,
     check_same_height,
+    column_names,
     require_target,
 )
 from kinlearn.components._canonical import CanonicalSearch, gradient_sample, projections
@@ -61,7 +63,7 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
     Attributes
     ----------
     correlations_ : array of shape (n_components,)
-        On the training rows, so they are too high: see `correlations`.
+        From the highest down. They are on the training rows, so too high: see `correlations`.
     held_out_scores_ : array
         The summed held-out correlation before refining, and after each round and layer that was
         kept. Empty if there were none to try.
@@ -111,6 +113,12 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         choices = zip(_pair("gamma", self.gamma), _pair("landmarks", self.landmarks), strict=True)
         settings = [MapSettings(self.features, size, *view) for view in choices]
         views, self._random = self._views(X, y, reset=True), generator(self.random_state)
+        if (width := sum(view.shape[1] for view in views)) > (height := views[0].shape[0]):
+            warnings.warn(
+                f"The two views have {width:,} columns and only {height:,} rows, so even unrelated "
+                "ones correlate highly on those rows. Trust only correlations on held-out rows.",
+                stacklevel=2,
+            )
         search = CanonicalSearch(views, settings, count, alpha, self._random)
         sampler = np.random.default_rng([search.seed, 1])
         kept = sample_positions(search.n_rows, self._sample_size(), sampler)
@@ -163,14 +171,14 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         X, y = aligned(X, y)
         X, Y = self._rows(X, reset), checked(y, "y", ensure_2d=False)
         if reset:
-            self.y_shape_, self.y_names_ = tuple(Y.shape[1:]), _names(y)
+            self.y_shape_, self.y_names_ = tuple(Y.shape[1:]), column_names(header(y))
         Y = map_batches(self._second_view(y), Y)
         check_same_height(X.shape[0], Y.shape[0])
         return [X, Y]
 
     def _second_view(self, y: Any) -> Any:
         """The function that makes a matrix of checked rows of `y`."""
-        if (names := _names(y)) and self.y_names_ and names != self.y_names_:
+        if (names := column_names(header(y))) and self.y_names_ and names != self.y_names_:
             raise ValueError("y must have the columns that it had in fit, in the same order.")
         return partial(_as_matrix, int(np.prod(self.y_shape_)))
 
@@ -265,11 +273,6 @@ def _pair(name: str, value: Any) -> tuple[Any, ...]:
     if isinstance(value, tuple) and len(value) != 2:
         raise ValueError(f"{name}, as a tuple, needs one entry for each of the two views.")
     return value if isinstance(value, tuple) else (value, value)
-
-
-def _names(y: Any) -> list[str] | None:
-    y = header(y)
-    return [str(name) for name in y.columns] if hasattr(y, "columns") else None
 
 
 def _as_matrix(width: int, Y: Any) -> Any:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.arrays import is_foreign
 from kinlearn._base.docs import documented
 from kinlearn._base.estimator import Estimator
 from kinlearn._base.partitioned import is_partitioned
-from kinlearn._base.validation import check_choice
+from kinlearn._base.validation import check_choice, check_data
 from kinlearn.components._inputs import ROWS, aligned, batch_check, checked, header, lazily
 from kinlearn.components._maps import FEATURES, MapSettings, generator
 from kinlearn.components._sums import moments_of
@@ -39,10 +39,10 @@ class FeatureEstimator(Estimator):
     def _rows(self, X: Any, reset: bool, **options: Any) -> Any:
         """Checked rows. Those of a `PartitionedArray` are checked as each batch is read."""
         if not (is_partitioned(X) or is_foreign(X)):
-            return validate_data(self, X, reset=reset, **ROWS, **options)
+            return check_data(self, X, reset=reset, **ROWS, **options)
         (X,) = aligned(X)
         rows = checked(X, **options)
-        validate_data(self, header(X), reset=reset, skip_check_array=True)
+        check_data(self, header(X), reset=reset, skip_check_array=True)
         return rows
 
     def _apply(self, function: Callable[[Any], Any], X: Any, **options: Any) -> Any:

@@ -47,7 +47,7 @@ def aligned(X: Any, *others: Any) -> list[Any]:
     if not any(map(is_partitioned, values)):
         return values
     place = [*map(is_partitioned, values)].index(True)
-    first, *rest = partitioned(values.pop(place), *values)
+    first, *rest = partitioned(values.pop(place), *values, repeatable=True)
     if not first.shape[0]:
         raise ValueError("X has no rows.")
     rest = [first.map(_second, other.like, other) for other in rest]  # compares each pair's heights

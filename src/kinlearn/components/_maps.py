@@ -71,7 +71,9 @@ class MapSettings(NamedTuple):
             gamma = check_number("gamma", self.gamma, 0, above=True)
         if self.features == "nystroem":
             return self._nystroem(Kernel("rbf", gamma, 1, 0.0), rows, count, random), gamma
-        require_memory(3.0 * BLOCK_ROWS * count, f"A map of {count:,} features", "lower n_features")
+        require_memory(
+            3.0 * BLOCK_ROWS * count, f"A map of {count:,} features", "use fewer random features"
+        )
         centre = np.ravel(sample_rows(rows, _CENTRE_ROWS, random).astype(np.float64).mean(axis=0))
         kind = FourierMap if self.features == "fourier" else FastfoodMap
         return kind.draw(gamma, centre, count, random), gamma

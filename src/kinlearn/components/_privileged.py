@@ -5,12 +5,12 @@ from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
-import narwhals as nw
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.arrays import take
 from kinlearn._base.docs import documented
+from kinlearn._base.validation import column_names
 from kinlearn.components._cca import RandomizedKernelCCA
 from kinlearn.components._estimator import FeatureTransformer, unsupervised
 from kinlearn.components._inputs import apply_checked, checked, header
@@ -89,10 +89,8 @@ class PrivilegedFeatures(FeatureTransformer):
     def transform(self, X: Any) -> Any:
         """The variates of the ordinary columns. A data frame may lack the privileged ones."""
         check_is_fitted(self)
-        frame = nw.from_native(header(X), eager_only=True, pass_through=True)
         names = getattr(self, "feature_names_in_", None)
-        ordinary = None if names is None else list(names[~self.privileged_])
-        if isinstance(frame, nw.DataFrame) and frame.columns == ordinary:
+        if names is not None and column_names(header(X)) == list(names[~self.privileged_]):
             return apply_checked(partial(apply_map, self.projection_), X, "X")
         project = partial(_of_columns, self.projection_, ~self.privileged_)
         return self._apply(project, X, ensure_all_finite=False)

@@ -114,12 +114,13 @@ def solve_canonical(
     for scatter, floor, view in zip(own, (x_floor, y_floor), weights, strict=True):
         real &= scatter > 0.3 * floor * (view**2).sum(axis=0)
     scales = [real / np.sqrt(np.where(real, scatter, 1.0)) for scatter in own]
-    root = np.sqrt(moments.n_rows)
-    return Canonical(
-        (weights[0] * scales[0] * root, weights[1] * scales[1] * root),
-        np.clip(shared * scales[0] * scales[1], 0, 1),
-        alpha,
+    correlations = np.clip(shared * scales[0] * scales[1], 0, 1)
+    # The pairs were found in the order of their penalised correlations, which can differ.
+    order, root = np.argsort(-correlations, kind="stable"), np.sqrt(moments.n_rows)
+    first, second = (
+        (view * scale * root)[:, order] for view, scale in zip(weights, scales, strict=True)
     )
+    return Canonical((first, second), correlations[order], alpha)
 
 
 def _whitener(scatter: np.ndarray, penalty: np.ndarray, epsilon: float) -> tuple[np.ndarray, float]:

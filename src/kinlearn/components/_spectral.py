@@ -173,7 +173,7 @@ def _spectral_projection(features: FeatureMap, X: Any, count: int) -> Projection
     norm = norm_matrix(features, float(np.finfo(dtype).eps))
     total = reduce_batches(partial(_feature_sums, features, dtype), operator.add, [X])
     if not np.isfinite(total).all():
-        raise ValueError("The features overflow: scale the columns, or lower gamma.")
+        raise ValueError("The features overflow: scale the columns, or widen the kernel.")
     to_degree = linalg.cho_solve(linalg.cho_factor(norm), total)
     # Approximate degrees can be negative; a true one includes the row's own affinity of 1.
     least = max(1.0, _LEAST_DEGREE_SHARE * float(total @ to_degree) / n_rows)

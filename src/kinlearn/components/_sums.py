@@ -26,7 +26,7 @@ _SHIFT_ROWS = 256
 def working_dtype(n_rows: int, size: int) -> type:
     """The precision for moments of `size` features, once it is sure that they fit in memory."""
     floats = 5.0 * size**2 + 2.0 * min(n_rows, BLOCK_ROWS) * size
-    require_memory(floats, f"The covariance of {size:,} features", "lower n_features")
+    require_memory(floats, f"The covariance of {size:,} features", "use fewer random features")
     return np.float32 if n_rows * size**2 > _SMALL_WORK else np.float64
 
 
@@ -48,7 +48,7 @@ def moments_of(
         summation = _Summation(maps, n_rows, dtype, shifts, left_out)
         moments = reduce_batches(summation.moments, summation.merge, views).moments
     if not np.isfinite(moments.scatter.diagonal()).all():
-        raise ValueError("The features overflow: scale the columns, or lower gamma.")
+        raise ValueError("The features overflow: scale the columns, or widen the kernel.")
     return moments
 
 

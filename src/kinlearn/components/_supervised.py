@@ -13,12 +13,12 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.arrays import beside, is_foreign, to_numpy
 from kinlearn._base.docs import documented
 from kinlearn._base.partitioned import is_partitioned, refuse_partitioned
-from kinlearn._base.validation import check_count, check_penalty, check_same_height
+from kinlearn._base.validation import check_count, check_data, check_penalty, check_same_height
 from kinlearn.components._estimator import FeatureEstimator, FeatureTransformer, centred_projection
 from kinlearn.components._inputs import ROWS, aligned
 from kinlearn.components._maps import identity
@@ -37,7 +37,7 @@ def _rows_and_targets(
     """y is `numbers` in any count of columns, or else labels. It is kept on the host."""
     if y is None or not (is_partitioned(X) or is_partitioned(y) or is_foreign(X)):
         options = {"multi_output": numbers, "y_numeric": numbers, **ROWS}
-        return validate_data(estimator, X, to_numpy(y), reset=reset, **options)
+        return check_data(estimator, X, to_numpy(y), reset=reset, **options)
     X, y = aligned(X, to_numpy(y))
     X, y = estimator._rows(X, reset), map_batches(partial(_checked_targets, numbers), y)
     check_same_height(X.shape[0], y.shape[0])

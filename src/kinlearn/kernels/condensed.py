@@ -6,6 +6,7 @@ equally, have them too. (These are the sigma points of Julier and Uhlmann's unsc
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,25 @@ from kinlearn._base.validation import dense
 _ROUNDING = 1e-14
 
 
+class _Table(NamedTuple):
+    """Weighted rows. `keys` are arrays that together name each row's group."""
+
+    keys: list[np.ndarray]
+    values: np.ndarray
+    weights: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "_Table":
+        return _Table([key[rows] for key in self.keys], self.values[rows], self.weights[rows])
+
+    def join(self, other: "_Table") -> "_Table":
+        what = f"Holding {len(self.weights) + len(other.weights):,} rows of small groups"
+        require_memory(self.values.size + other.values.size, what, "use fewer features")
+        keys = [np.concatenate(pair) for pair in zip(self.keys, other.keys, strict=True)]
+        return _Table(keys, *map(np.concatenate, zip(self[1:], other[1:], strict=True)))
+
+
 class GroupMoments(NamedTuple):
-    """`keys` are arrays that together name each group. The other arrays have a line per group.
+    """The moments of large groups, and the rows of the groups whose moments would take more room.
 
     >>> X, group = np.random.default_rng(0).normal(size=(1000, 2)), np.arange(1000) % 3
     >>> halves = (GroupMoments.of([group[k::2]], [X[k::2]], np.ones(500)) for k in (0, 1))
@@ -26,22 +44,53 @@ class GroupMoments(NamedTuple):
     (12, True)
     """
 
-    keys: list[np.ndarray]
     n_rows: int
+    small: _Table
+    large: "_Scatters | None"
+
+    @classmethod
+    def of(
+        cls, keys: Sequence[np.ndarray], columns: Sequence[Any], weights: np.ndarray
+    ) -> "GroupMoments":
+        """`columns` are arrays that lie side by side, and `weights` are positive."""
+        width = sum(np.prod(block.shape[1:], dtype=int) for block in columns)
+        what = f"A batch of {len(weights):,} rows and {width:,} columns"
+        require_memory(4.0 * len(weights) * width, what, "use fewer features or smaller partitions")
+        values = np.column_stack([dense(block) for block in columns]).astype(float, copy=False)
+        return cls._condensed(len(weights), _Table(list(keys), values, weights), [])
+
+    @classmethod
+    def _condensed(cls, n_rows: int, table: _Table, earlier: list[Any]) -> "GroupMoments":
+        groups = _number(table.keys)[1]
+        is_large = (np.bincount(groups) > 2 * table.values.shape[1])[groups]
+        scatters = [each for each in earlier if each is not None]
+        if is_large.any():
+            scatters.append(_Scatters.of(table if is_large.all() else table.take(is_large)))
+            table = table.take(~is_large)
+        return cls(n_rows, table, reduce(_Scatters.merge, scatters) if scatters else None)
+
+    def merge(self, other: "GroupMoments") -> "GroupMoments":
+        n_rows, table = self.n_rows + other.n_rows, self.small.join(other.small)
+        return self._condensed(n_rows, table, [self.large, other.large])
+
+    def stand_ins(self) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+        """The keys, values and weights of rows that have each group's moments."""
+        return self.small if self.large is None else self.large.sigma_points().join(self.small)
+
+
+class _Scatters(NamedTuple):
+    """Each array has a line per group."""
+
+    keys: list[np.ndarray]
     weight: np.ndarray
     mean: np.ndarray
     scatter: np.ndarray
 
     @classmethod
-    @np.errstate(over="ignore", invalid="ignore")  # overflow is refused in `stand_ins`
-    def of(
-        cls, keys: Sequence[np.ndarray], columns: Sequence[Any], weights: np.ndarray
-    ) -> "GroupMoments":
-        """`columns` are arrays that lie side by side, and `weights` are positive."""
-        firsts, groups = _number(keys)
-        width = sum(np.prod(block.shape[1:], dtype=int) for block in columns)
-        _require_room(len(firsts), width, 3.0 * len(weights) * width)
-        table = np.column_stack([dense(block) for block in columns]).astype(float, copy=False)
+    @np.errstate(over="ignore", invalid="ignore")  # overflow is refused in `sigma_points`
+    def of(cls, given: _Table) -> "_Scatters":
+        keys, table, weights = given
+        (firsts, groups), width = _number(keys), table.shape[1]
         sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
         starts, weight = np.cumsum(sizes) - sizes, np.bincount(groups, weights)
         mean, scatter = table[firsts], np.empty((len(sizes), width, width))
@@ -58,14 +107,15 @@ class GroupMoments(NamedTuple):
             stack *= np.sqrt(shares)[..., None]
             mean[members] += offset[:, 0]
             scatter[members] = stack.mT @ stack
-        return cls([key[firsts] for key in keys], len(weights), weight, mean, scatter)
+        return cls([key[firsts] for key in keys], weight, mean, scatter)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def merge(self, other: "GroupMoments") -> "GroupMoments":
+    def merge(self, other: "_Scatters") -> "_Scatters":
         keys = [np.concatenate(pair) for pair in zip(self.keys, other.keys, strict=True)]
         firsts, groups = _number(keys)
         width, (ours, theirs) = self.mean.shape[1], np.split(groups, [len(self.weight)])
-        _require_room(len(firsts), width)
+        what = f"Summing {width:,} columns in {len(firsts):,} groups of rows"
+        require_memory(6.0 * len(firsts) * width**2, what, "use fewer features")
         weight = np.bincount(groups, np.concatenate([self.weight, other.weight]))
         mean = np.concatenate([self.mean, other.mean])[firsts]
         scatter = np.zeros((len(firsts), width, width))
@@ -74,11 +124,9 @@ class GroupMoments(NamedTuple):
         mean[theirs] += step * share[:, None]
         step *= np.sqrt(share * (weight[theirs] - other.weight))[:, None]
         scatter[theirs] += other.scatter + step[:, :, None] * step[:, None]
-        n_rows = self.n_rows + other.n_rows
-        return GroupMoments([key[firsts] for key in keys], n_rows, weight, mean, scatter)
+        return _Scatters([key[firsts] for key in keys], weight, mean, scatter)
 
-    def stand_ins(self) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-        """The keys, values and weights of rows that have these moments."""
+    def sigma_points(self) -> _Table:
         if not np.isfinite(self.scatter).all():
             raise ValueError("X or y has values too large to square: rescale them.")
         norms = np.sqrt(np.einsum("gii->gi", self.scatter))
@@ -93,7 +141,7 @@ class GroupMoments(NamedTuple):
         rows = np.stack([steps, -steps], axis=1).reshape(-1, steps.shape[1])
         groups = np.repeat(groups, 2)
         rows += self.mean[groups]
-        return [key[groups] for key in self.keys], rows, (self.weight / (2 * ranks))[groups]
+        return _Table([key[groups] for key in self.keys], rows, (self.weight / (2 * ranks))[groups])
 
 
 def _number(keys: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -104,10 +152,3 @@ def _number(keys: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         joint = np.unique(joint, return_inverse=True)[1] * len(distinct) + codes
     _, firsts, groups = np.unique(joint, return_index=True, return_inverse=True)
     return firsts, groups
-
-
-def _require_room(n_groups: int, width: int, more: float = 0.0) -> None:
-    what = f"Summing {width:,} columns in {n_groups:,} groups of rows"
-    require_memory(
-        6.0 * n_groups * width**2 + more, what, "use fewer features or smaller partitions"
-    )

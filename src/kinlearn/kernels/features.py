@@ -55,10 +55,12 @@ class NystroemMap:
 
     def gram(self) -> np.ndarray:
         count = self.landmarks.shape[0]
-        require_memory(4.0 * count**2, f"A kernel of {count:,} landmarks", "lower n_features")
+        require_memory(
+            4.0 * count**2, f"A kernel of {count:,} landmarks", "use fewer random features"
+        )
         gram = Kernel(*self.kernel).matrix(self.landmarks, self.landmarks)
         if not np.isfinite(gram).all():
-            raise ValueError("The kernel overflows: scale the features, or lower gamma or degree.")
+            raise ValueError("The kernel overflows: scale the features.")
         return gram
 
     def inverse_root(self, cutoff: float) -> np.ndarray:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.estimator import Estimator, ScoreClassifier
 from kinlearn._base.partitioned import PartitionedArray, is_partitioned, partitioned
-from kinlearn._base.validation import check_number, class_weights, require_target
+from kinlearn._base.validation import check_data, check_number, class_weights, require_target
 from kinlearn.glm.design import Design
 from kinlearn.glm.planes import UNSEEN, Planes
 from kinlearn.glm.variances import Variance
@@ -37,7 +37,7 @@ class MultiTaskEstimator(Estimator):
             return 0
         if self.task_column is not None and len(X.shape) != 2:
             raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
-        validate_data(self, X, reset=reset, skip_check_array=True)
+        check_data(self, X, reset=reset, skip_check_array=True)
         index, names = None, getattr(self, "feature_names_in_", None)
         if self.task_column is not None:
             index = _tasks.locate_column(self.task_column, names, X.shape[1])

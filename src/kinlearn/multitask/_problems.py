@@ -289,6 +289,6 @@ def check_magnitude(
     if not largest < (1e40 if kernel.name == "linear" else _LARGEST_KERNEL_VALUE):
         raise ValueError(
             f"The {kernel.name} kernel reaches {largest:.1e} on these rows, which is too large to "
-            "solve accurately: scale the features, for example with StandardScaler."
+            "solve accurately: scale the features."
         )
     return data

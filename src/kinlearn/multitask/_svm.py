@@ -255,5 +255,5 @@ def _without_empty_columns(data: TrainingSet) -> tuple[TrainingSet, np.ndarray]:
         used[:-1] = np.bincount(features.indices, minlength=features.shape[1]) > 0
         features = features[:, np.flatnonzero(used[:-1])]
     what = f"A twin SVM on {n:,} rows of {features.shape[1]:,} features"
-    require_memory(8.0 * n * used.sum(), what, "use fewer of either, or MultiTaskNPSVC")
+    require_memory(8.0 * n * used.sum(), what, "use fewer of either, or another model")
     return data._replace(features=features), used

@@ -73,7 +73,7 @@ class MultiTaskSVM(MultiTaskClassifier):
     def _check_distributable(self, X: Any) -> None:
         if isinstance(X, PartitionedArray) and not X.batches.on_dask:
             raise ValueError(
-                f"{type(self).__name__} keeps a multiplier for every row, so it cannot stream a "
+                "An SVM keeps a multiplier for every row, so it cannot stream a "
                 "file: hold the rows in memory or on Dask's workers, or use a ridge model."
             )
         if check_choice("kernel", self.kernel, KERNELS) != "linear" and self.n_features is None:
@@ -234,7 +234,9 @@ def _features_or(like: np.ndarray, batch: TrainingSet | None) -> Any:
 def _mapped(feature_map: NystroemMap, data: TrainingSet) -> TrainingSet:
     n, width = len(data.y), feature_map.size
     require_memory(
-        3.0 * n * width, f"A kernel of {n:,} rows by {width:,} features", "set a lower n_features"
+        3.0 * n * width,
+        f"A kernel of {n:,} rows by {width:,} features",
+        "use fewer random features",
     )
     return data._replace(features=feature_map.values(data.features))
 

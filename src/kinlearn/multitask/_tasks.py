@@ -1,6 +1,8 @@
 """The task column: taking it out of X, and matching its ids."""
 
+import re
 import warnings
+from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,6 +13,10 @@ from scipy import sparse
 from kinlearn._base.notices import UnseenTaskWarning
 from kinlearn._base.validation import check_features
 from kinlearn.glm.planes import UNSEEN
+
+_MISSING = "The task column has missing values."
+_NUMBER_OR_TIME = re.compile(r"-?\d+\.\d+|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?")
+_NANOSECONDS = {"seconds": 10**9, "milliseconds": 10**6, "microseconds": 10**3}
 
 
 def as_table(X: Any) -> Any:
@@ -47,10 +53,12 @@ def split_column(X: Any, index: int | None) -> tuple[Any, np.ndarray]:
     if width < 2:
         raise ValueError("X has 0 feature(s) besides the task column; at least 1 is required.")
     if nw.dependencies.is_into_dataframe(X):
-        frame = nw.from_native(X, eager_only=True)
+        frame = nw.from_native(_with_plain_labels(X), eager_only=True)
         ids = frame[:, index]
         if ids.null_count():
-            raise ValueError("The task column has missing values.")
+            raise ValueError(_MISSING)
+        if ids.dtype in (nw.Int128, nw.UInt128):  # which NumPy lacks
+            ids = ids.cast(nw.String)
         others = [j for j in range(width) if j != index]
         return check_features(frame[:, others].to_native()), _check_ids(ids.to_numpy())
     if sparse.issparse(X):
@@ -61,6 +69,15 @@ def split_column(X: Any, index: int | None) -> tuple[Any, np.ndarray]:
         X[:, 1:] if index == 0 else X[:, :-1] if index == width - 1 else np.delete(X, index, 1)
     )
     return check_features(features), _check_ids(X[:, index])
+
+
+def _with_plain_labels(frame: Any) -> Any:
+    """Columns are picked by position, but libraries do that by name, and Polars reads `*` as all."""
+    labels = [f"x{position}" for position in range(frame.shape[1])]
+    if nw.dependencies.is_polars_dataframe(frame):
+        frame = frame.clone()  # no data is copied
+        frame.columns = labels
+    return frame.set_axis(labels, axis="columns") if hasattr(type(frame), "iloc") else frame
 
 
 def _split_sparse(X: Any, index: int) -> tuple[Any, np.ndarray]:
@@ -75,13 +92,46 @@ def _split_sparse(X: Any, index: int) -> tuple[Any, np.ndarray]:
     return sparse.csr_array(arrays, shape=(X.shape[0], X.shape[1] - 1)), _check_ids(ids)
 
 
+def _shortest(text: str) -> str:
+    """One spelling of a number, a time or a duration, whatever precision it was written with."""
+    count, _, unit = text.partition(" ")
+    if unit in _NANOSECONDS and count.lstrip("-").isdecimal():
+        return f"{int(count) * _NANOSECONDS[unit]} nanoseconds"
+    if not _NUMBER_OR_TIME.fullmatch(text):
+        return text
+    text = text.rstrip("0").rstrip(".") if "." in text else text
+    return text.replace(" ", "T").removesuffix("T00:00:00")
+
+
+def _from_objects(values: list[Any]) -> np.ndarray:
+    """Whole numbers as integers, without passing through a float, and all else as text."""
+    kinds = set(map(type, values))
+    if kinds == {str}:
+        return np.array(values)
+    # NaN and NaT differ from themselves, and pandas' NA compares as NA.
+    if any(value is None or str(value == value) != "True" for value in values):
+        raise ValueError(_MISSING)
+    if all(issubclass(kind, Real | Decimal) for kind in kinds):
+        _check_ids(np.array([value for value in values if isinstance(value, float | np.floating)]))
+        if all(value == int(value) for value in values):
+            whole = np.array(values if kinds <= {bool, np.bool_} else list(map(int, values)))
+            return whole if whole.dtype.kind in "bi" else np.array([str(int(v)) for v in values])
+    return np.array(
+        [value if isinstance(value, str) else _shortest(str(value)) for value in values]
+    )
+
+
 def _check_ids(ids: np.ndarray) -> np.ndarray:
-    """Ids as integers or as text."""
+    """Ids as signed integers or as text. NumPy would compare signed with unsigned ones as floats."""
     if ids.dtype == object:
-        values = ids.tolist()
-        if any(value is None or (isinstance(value, float) and np.isnan(value)) for value in values):
-            raise ValueError("The task column has missing values.")
-        ids = np.array(values) if all(isinstance(value, Real) for value in values) else ids
+        return _from_objects(ids.tolist())
+    if ids.dtype.kind in "mM":
+        distinct, places = np.unique(ids, return_inverse=True)
+        if np.isnat(distinct).any():
+            raise ValueError(_MISSING)
+        return np.array([_shortest(str(each)) for each in distinct])[places]
+    if ids.dtype == np.uint64:
+        return ids.astype(np.int64 if ids.max() < 2**63 else str)
     if ids.dtype.kind in "biu":
         return ids
     if ids.dtype.kind != "f":
@@ -108,8 +158,17 @@ def number_tasks(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def match_tasks(known: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """Each row's position in `known`, or UNSEEN. The number 7 matches the text "7"."""
+    known = _check_ids(known)
     if (known.dtype.kind == "U") != (ids.dtype.kind == "U"):
         known, ids = known.astype(str), ids.astype(str)
+    tasks = _positions(known, ids)
+    # Ids that were fitted as text, or saved by the first release, may be spelled at greater length.
+    if known.dtype.kind == "U" and (unseen := tasks == UNSEEN).any():
+        tasks[unseen] = _positions(np.array(list(map(_shortest, known.tolist()))), ids[unseen])
+    return tasks
+
+
+def _positions(known: np.ndarray, ids: np.ndarray) -> np.ndarray:
     order = np.argsort(known)
     tasks = order[np.minimum(np.searchsorted(known, ids, sorter=order), len(known) - 1)]
     return np.where(known[tasks] == ids, tasks, UNSEEN)

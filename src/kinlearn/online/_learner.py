@@ -221,7 +221,9 @@ class SharedLossLearner(Estimator):
         rows, k = check_rows(self, X, self.weights_.dtype), len(self.task_rounds_)
         if rows.n_tasks not in (0, k):
             raise ValueError(f"X has rows for {rows.n_tasks} tasks, and the model has {k}.")
-        require_memory(2.0 * rows.n_rounds * k, f"Scoring {rows.n_rounds:,} rows", "use batches")
+        require_memory(
+            2.0 * rows.n_rounds * k, f"Scoring {rows.n_rounds:,} rows", "score fewer rows at a time"
+        )
         return rows
 
     def _scores(self, X: Any) -> np.ndarray:

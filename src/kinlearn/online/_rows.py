@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
-from sklearn.utils.validation import validate_data
 
 from kinlearn._base.partitioned import refuse_partitioned
-from kinlearn._base.validation import canonical
+from kinlearn._base.validation import canonical, check_data
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _PLAIN = (np.ndarray, sparse.csr_array, sparse.csr_matrix)
@@ -74,7 +73,7 @@ def check_rows(estimator: Any, X: Any, dtype: np.dtype | None) -> Rows:
         and not hasattr(estimator, "feature_names_in_")
     )
     if not is_plain:
-        X = validate_data(
+        X = check_data(
             estimator, X, reset=reset, accept_sparse="csr", dtype=FLOATS, ensure_all_finite=False
         )
     return _lay_out(X, X.dtype if dtype is None else dtype, n_tasks)

@@ -6,13 +6,21 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin, is_classifier
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.docs import documented
 from kinlearn._base.estimator import Estimator, ScoreClassifier, ScoreRegressor
 from kinlearn._base.partitioned import is_partitioned, lazy
 from kinlearn._base.threads import Workers
-from kinlearn._base.validation import check_choice, check_count, check_features, check_number, dense
+from kinlearn._base.validation import (
+    check_choice,
+    check_count,
+    check_data,
+    check_features,
+    check_number,
+    column_names,
+    dense,
+)
 from kinlearn.glm.families import usual_family
 from kinlearn.multitask._rows import TrainingSet
 from kinlearn.transfer import _inputs, _search
@@ -92,9 +100,9 @@ class TransferEstimator(Estimator):
         if is_classifier(self):
             _inputs.refuse_logistic(X)
         header, data = _inputs.training_rows(X, y, sample_weight, folds)
-        validate_data(self, header, skip_check_array=True)
+        check_data(self, header, skip_check_array=True)
         classes, y = self._encode(data.y)
-        names, width = getattr(self, "feature_names_in_", None), data.features.shape[1]
+        names, width = column_names(header), data.features.shape[1]
         spec, self.lost_features_ = _inputs.check_spec(vars(self), width, names, classes)
         return data._replace(y=y), spec
 
@@ -118,7 +126,7 @@ class TransferEstimator(Estimator):
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "coef_")
         features = check_features(X, ("csr", "csc"))
-        validate_data(self, X, reset=False, skip_check_array=True)
+        check_data(self, X, reset=False, skip_check_array=True)
         return features @ np.atleast_2d(self.coef_).T + self.intercept_
 
 

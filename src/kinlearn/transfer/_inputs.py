@@ -26,7 +26,7 @@ class LostFeatureWarning(UserWarning):
 
 
 def refuse_logistic(X: Any) -> None:
-    advice = "the log loss needs more than sums over rows; use MultiTaskRidgeClassifier or a sample"
+    advice = "the log loss needs more than sums over rows; use a ridge model, or a sample"
     refuse_partitioned("The logistic Transfer Lasso", advice, X)
 
 
@@ -84,7 +84,7 @@ def _by_name(name: str, values: Any, names: Any) -> Mapping[Any, Any] | None:
         return None
     if names is None:
         raise ValueError(f"{name} goes by name, but X has no column names: pass a data frame.")
-    return values
+    return {str(key): value for key, value in values.items()}
 
 
 def align_source(coef: Any, names: Any, shape: tuple[int, int]) -> tuple[np.ndarray, list[str]]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kinlearn._base.validation import check_choice, check_count, check_number
+from kinlearn._base.validation import check_choice, check_count, check_number, column_names
 from kinlearn.glm.design import Design
 from kinlearn.transfer import _inputs
 from kinlearn.transfer._problem import Problem, TransferPath
@@ -60,12 +60,11 @@ def transfer_path(
     if loss != "squared":
         _inputs.refuse_logistic(X)
     header, data = _inputs.training_rows(X, y, sample_weight)
-    names = list(header.columns) if hasattr(header, "columns") else None
     if check_choice("loss", loss, ["squared", "logistic"]) == "logistic":
         classes, y = _inputs.number_classes(data.y, classes)
     else:
         classes, y = None, _inputs.as_numbers("y", data.y)
-    spec, _ = _inputs.check_spec(settings, data.features.shape[1], names, classes)
+    spec, _ = _inputs.check_spec(settings, data.features.shape[1], column_names(header), classes)
     transfer = check_number("transfer", transfer, 0, 1)
     problem = Problem(Design(data.features, y, data.weights), spec)
     if alphas is None:
