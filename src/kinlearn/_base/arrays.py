@@ -85,7 +85,10 @@ def to_numpy(array: Any) -> Any:
         return array
     if compat.is_torch_array(array):
         return array.numpy(force=True)
-    return array.get() if compat.is_cupy_array(array) else np.from_dlpack(array, device="cpu")
+    if compat.is_cupy_array(array):
+        return array.get()
+    # Older NumPy gives a read-only view, which is then copied.
+    return np.require(np.from_dlpack(array, device="cpu"), requirements="W")
 
 
 def beside(array: Any, like: Any) -> Any:
