@@ -219,3 +219,9 @@ def test_saved_files_give_their_results(name, tmp_path):
     found = np.column_stack([again.predict(FRAME[:4]), again.predict_interval(FRAME[:4])])
     np.testing.assert_allclose(found, SAVED[name], atol=1e-9)
     assert again.summary() == model.summary() and again.group_effects_.height
+
+
+def test_a_saved_ridge_keeps_each_tasks_noise():
+    model = kinlearn.load(FIXTURES / "mixed_uneven_noise.npz")
+    variance = model.of(np.zeros((3, 1)), np.array([0, 1, -1]))
+    np.testing.assert_allclose(variance, [9.0296819, 1.0523569, 4.5492233], 1e-6)

@@ -3,10 +3,15 @@
 import numpy as np
 import pytest
 from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge, RidgeClassifier
 from synthetic import related_labels, related_tasks
 
 from kinlearn import MultiTaskNPSVC, MultiTaskRidge, MultiTaskRidgeClassifier, UnseenTaskWarning
+from kinlearn.glm.design import Design
+from kinlearn.glm.terms import INTERCEPT, GroupTerm, Terms
+from kinlearn.mixed.solver import fit_mixed
+from kinlearn.multitask import _ridge_solvers
 
 
 def expanded(X, sharing, n_tasks):
@@ -132,3 +137,75 @@ def test_degenerate_targets():
     np.testing.assert_allclose(MultiTaskRidge(0).fit(X[:1], [4.0]).predict(X[:1]), 4.0)
     exact = 2 * X[:, 1] + X[:, 0]
     np.testing.assert_allclose(MultiTaskRidge(0).fit(X, exact).predict(X), exact, atol=1e-4)
+
+
+@pytest.mark.parametrize(("between", "levels"), [(10, 20), (10, 0), (0, 1e3), (0, 1e5)])
+@pytest.mark.parametrize("rows", [3, 10])
+def test_the_slope_within_tasks_survives_large_task_levels(between, levels, rows):
+    rng, tasks = np.random.default_rng(0), np.arange(500) % (500 // rows)
+    level, within = rng.normal(size=500)[tasks], rng.normal(size=500)
+    y = levels * level + rng.normal(size=500)[tasks] - 2 * within + rng.normal(0, 0.5, 500)
+    model = MultiTaskRidge(0).fit(np.column_stack([tasks, between * level + within]), y)
+    assert model.converged_ and model.shared_coef_[0] == pytest.approx(-2, abs=0.15)
+
+
+def test_a_small_slope_survives_beside_slopes_that_dwarf_the_noise():
+    X, _, slopes = one_feature_varies(30, 20, 2)
+    y = 1e4 * (slopes - 3)[X[:, 0].astype(int)] * X[:, 1] + X[:, 2]
+    y += np.random.default_rng(1).normal(size=len(y))
+    assert MultiTaskRidge(0).fit(X, y).shared_coef_[1] == pytest.approx(1, abs=0.15)
+
+
+def test_the_ridge_reaches_the_mixed_models_optimum():
+    X, y = related_tasks(n=600, n_tasks=30)
+    X[:, 1:] = (X[:, 1:] - X[:, 1:].mean(axis=0)) / X[:, 1:].std(axis=0)
+    rows, columns = Design.of(X[:, 1:], X[:, 0].astype(int), y), (0, 1, 2, 3)
+    terms = Terms(shrunk=(columns,), groups=(GroupTerm(0, (*columns, INTERCEPT), False),))
+    fit, ridge = fit_mixed(rows, terms), MultiTaskRidge(0).fit(X, y)
+    assert ridge.noise_variance_ == pytest.approx(fit.variance.noise, rel=0.01)
+    np.testing.assert_allclose(ridge.predict(X), fit.predict(rows), atol=0.05)
+
+
+def test_logistic_variances_do_not_run_away_with_a_rare_class_and_ramps():
+    rng = np.random.default_rng(0)
+    x, tasks = rng.normal(size=(4000, 3)), np.arange(4000) % 10
+    scores = -4 + 3 * (x[:, 0] > 1.5) + 2 * (x[:, 1] > 1) * (tasks < 3) + rng.normal(size=10)[tasks]
+    ramps = np.clip(x[..., None] * 2 - np.arange(-4, 5), 0, 1).reshape(4000, -1)
+    X, y = np.column_stack([tasks, ramps]), rng.random(4000) < expit(scores)
+    model = MultiTaskRidgeClassifier(0, loss="logistic").fit(X[:2000], y[:2000])
+    found, signs = model.decision_function(X[2000:]), 1 - 2 * y[2000:]
+    assert model.converged_ and np.abs(found).max() < 15
+    assert (
+        np.logaddexp(0, signs * found).mean() < 1.2 * np.logaddexp(0, signs * scores[2000:]).mean()
+    )
+
+
+def test_a_logistic_fit_that_stops_early_says_so(monkeypatch):
+    monkeypatch.setattr(_ridge_solvers, "_MAX_NEWTON_STEPS", 2)
+    with pytest.warns(ConvergenceWarning, match="did not converge"):
+        assert not MultiTaskRidgeClassifier(0, loss="logistic").fit(*related_labels()).converged_
+
+
+def test_intervals_follow_noise_that_differs_by_task():
+    rng, tasks = np.random.default_rng(0), np.arange(4000) % 10
+    X = np.column_stack([tasks, rng.normal(size=4000)])
+    y = X[:, 1] + rng.normal(size=4000) * np.where(tasks < 2, 5, 1)
+    lower, upper = MultiTaskRidge(0).fit(X[:2000], y[:2000]).predict_interval(X).T
+    covered = np.bincount(tasks[2000:], ((lower < y) & (y < upper))[2000:]) / 200
+    assert covered.min() > 0.8 and covered.max() < 0.97
+
+
+@pytest.mark.filterwarnings("ignore::kinlearn.UnseenTaskWarning")
+def test_slopes_that_cancel_within_a_task_do_not_widen_an_unseen_ones_interval():
+    rng, tasks = np.random.default_rng(0), np.arange(6000) % 150
+    centres, (slopes, levels) = rng.normal(0, 5, 150), rng.normal(size=(2, 150))
+    within, seen = rng.normal(size=6000), tasks < 90
+    X = np.column_stack([tasks, centres[tasks] + within])
+    y = levels[tasks] + slopes[tasks] * within + rng.normal(0, 0.5, 6000)
+    terms = Terms((INTERCEPT, 0), (), (GroupTerm(0, (INTERCEPT, 0), False),))
+    rows = Design.of(X[:, 1:], np.where(seen, tasks, -1), y)
+    for lower, upper in (
+        MultiTaskRidge(0).fit(X[seen], y[seen]).predict_interval(X).T,
+        fit_mixed(rows.take(seen), terms).interval(rows, 0.9).T,
+    ):
+        assert 0.82 < ((lower < y) & (y < upper))[~seen].mean() < 0.96

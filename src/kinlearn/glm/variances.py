@@ -22,19 +22,35 @@ class PosteriorVariance:
     starts: np.ndarray
 
     def of(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        return self.noise * (1 + self._unknown(features, tasks, 1.0))
+
+    def _unknown(self, features: Any, tasks: np.ndarray, unseen_share: float) -> np.ndarray:
+        """The score's variance, relative to the noise."""
         variance = np.empty(len(tasks))
         for task, rows in rows_by_task(tasks):
             z = np.ones((len(rows), features.shape[1] + 1))
             z[:, :-1] = (dense(features[rows]) - self.origin) / self.scale
             prior = z * self.own_variance
-            own = (prior * z).sum(axis=1)
+            own = (prior * z).sum(axis=1) * (unseen_share if task == UNSEEN else 1.0)
             if task != UNSEEN:
                 whitened = self.whitened[self.starts[task] : self.starts[task + 1]]
                 learned = prior @ whitened.T
                 own -= (learned**2).sum(axis=1)
                 z -= learned @ whitened
-            variance[rows] = 1 + own + ((z @ self.covariance) * z).sum(axis=1)
-        return self.noise * np.maximum(variance, 1.0)
+            variance[rows] = own + ((z @ self.covariance) * z).sum(axis=1)
+        return np.maximum(variance, 0.0)
+
+
+@dataclass(frozen=True)
+class UnevenVariance(PosteriorVariance):
+    """Each task's noise has its own size, and an unseen task adds a share of the prior variance."""
+
+    noise_ratios: np.ndarray
+    unseen_share: float
+
+    def of(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        noise = self.noise * np.append(self.noise_ratios, 1.0)[tasks]
+        return noise * (1 + self._unknown(features, tasks, self.unseen_share))
 
 
 @dataclass(frozen=True)

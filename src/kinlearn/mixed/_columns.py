@@ -9,6 +9,7 @@ from kinlearn.glm.terms import INTERCEPT, Basis
 from kinlearn.mixed._loops import accumulate, expand
 
 _BLOCK_VALUES = 2**16
+_NARROW = 20  # for this few columns, a general product is faster than a symmetric one
 _SPARSE_SHARE = 0.25  # of the rows that have a value in a column
 
 
@@ -58,7 +59,7 @@ class Columns:
             self.slots.append((places, values[:, None]))
 
     def _blocks(self) -> list[slice]:
-        step = max(_BLOCK_VALUES // max(len(self.places), 1), 1024)
+        step = max(_BLOCK_VALUES // max(len(self.places), 1), 4096)
         return [slice(start, start + step) for start in range(0, self.n_rows, step)]
 
     @property
@@ -85,10 +86,11 @@ class Columns:
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """XᵀWX."""
-        inner, roots = np.zeros((len(self.dense),) * 2), np.sqrt(weights)
+        inner, is_narrow = np.zeros((len(self.dense),) * 2), len(self.dense) <= _NARROW
+        scales = weights if is_narrow else np.sqrt(weights)
         for rows in self._blocks():
-            block = self.dense[:, rows] * roots[rows]
-            inner += block @ block.T
+            block = self.dense[:, rows] * scales[rows]
+            inner += block @ (self.dense[:, rows] if is_narrow else block).T
         if not self.slots:
             return inner
         half, across = np.zeros((self.width,) * 2), np.zeros((self.width, 1, len(inner)))

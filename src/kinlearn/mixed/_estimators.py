@@ -2,6 +2,7 @@
 
 import warnings
 from copy import copy
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from kinlearn._base.docs import documented
 from kinlearn._base.notices import warn_of
 from kinlearn._base.partitioned import is_partitioned, lazy, map_rows
 from kinlearn._base.validation import check_count, check_number, check_row_weights
@@ -27,6 +29,12 @@ from kinlearn.mixed._frames import column_names, named_columns
 from kinlearn.mixed._summary import summarise
 from kinlearn.mixed._training import read_training
 from kinlearn.mixed.solver import fit_mixed
+
+_documented = partial(
+    documented,
+    X="pandas, Polars or Dask data frame, or dict of columns\nWith every column that the formula names.",
+    coverage="float between 0 and 1",
+)
 
 
 class _MixedModel(BaseEstimator):
@@ -136,15 +144,18 @@ class _MixedModel(BaseEstimator):
         """The number of Newton iterations."""
         return self._fitted.n_iter
 
+    @documented("str")
     def summary(self) -> str:
         """The estimates, the variances and any cautions, as text to print."""
         return summarise(self._fitted, self.encoding_.formula)
 
+    @documented("LikelihoodRatio", other="MixedRegressor or MixedClassifier")
     def likelihood_ratio(self, other: "_MixedModel") -> LikelihoodRatio:
         """The same as `kinlearn.likelihood_ratio(self, other)`."""
         return likelihood_ratio(self, other)
 
 
+@dataclass(eq=False, repr=False)
 class MixedRegressor(RegressorMixin, _MixedModel):
     """A linear or generalised linear mixed model, with nested and crossed random effects.
 
@@ -190,63 +201,41 @@ class MixedRegressor(RegressorMixin, _MixedModel):
     array([3., 8.])
     """
 
-    def __init__(
-        self,
-        formula: str,
-        family: str = "gaussian",
-        *,
-        power: float | str = 1.5,
-        reml: bool = True,
-        solver: str = "auto",
-        tol: float = 1e-6,
-        max_iter: int = 200,
-    ) -> None:
-        self.formula = formula
-        self.family = family
-        self.power = power
-        self.reml = reml
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
+    formula: str
+    family: str = "gaussian"
+    _: KW_ONLY
+    power: float | str = 1.5
+    reml: bool = True
+    solver: str = "auto"
+    tol: float = 1e-6
+    max_iter: int = 200
 
+    @_documented(
+        y="array of shape (rows,), optional\nIn place of the left side's column, under its log or sqrt.",
+        sample_weight="array of shape (rows,), optional\nPrecisions, as in lme4: a row's variance is "
+        'divided by its weight. They are trials for "binomial", and repeats for counts.',
+    )
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn the model. Rows with missing values are left out, with a warning.
-
-        Parameters
-        ----------
-        X : pandas, Polars or Dask data frame, or dict of columns
-            Holds every column that the formula names.
-        y : array of shape (rows,), optional
-            The target, in place of the left side's column. A log or sqrt there applies to it.
-        sample_weight : array of shape (rows,), optional
-            Precisions, as in lme4: a row's variance is divided by its weight. They are trials for
-            "binomial", and repeats for counts.
-        """
+        """Learn the model. Rows with missing values are left out, with a warning."""
         if not isinstance(self.reml, bool | np.bool_):
             raise ValueError(f"reml must be True or False, not {self.reml!r}.")
         self._fit(X, y, sample_weight, number_family(self.family, self.power), bool(self.reml))
         return self
 
+    @_documented("array of shape (rows,)")
     @lazy(lambda self: np.empty(0))
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's mean, offset included, as (rows,). A level that is new adds no effect."""
+        """Each row's mean, offset included. A level that is new adds no effect."""
         return self._fitted.predict(self._design(X))
 
+    @_documented(
+        "array of shape (rows, 2)",
+        sample_weight="array of shape (rows,) or float, optional\nThe new rows' precisions or trials.",
+    )
     def predict_interval(self, X: Any, coverage: float = 0.9, sample_weight: Any = None) -> Any:
         """The ends that hold a new observation with probability `coverage`.
 
         They allow for what is unknown of the effects, so a new level's are wider.
-
-        Parameters
-        ----------
-        X : data frame
-        coverage : float, default=0.9
-        sample_weight : array of shape (rows,) or float, optional
-            The new rows' precisions, or their numbers of trials.
-
-        Returns
-        -------
-        array of shape (rows, 2)
         """
         coverage = check_number("coverage", coverage, 0, 1 - 1e-12, above=True)
         if not is_partitioned(X):
@@ -257,6 +246,7 @@ class MixedRegressor(RegressorMixin, _MixedModel):
         return map_rows(each, X, np.empty((0, 2)))
 
 
+@dataclass(eq=False, repr=False)
 class MixedClassifier(ClassifierMixin, _MixedModel):
     """Logistic regression with random effects, for two classes, by Laplace's approximation.
 
@@ -281,19 +271,18 @@ class MixedClassifier(ClassifierMixin, _MixedModel):
     array(['n', 'y'], dtype='<U1')
     """
 
-    def __init__(
-        self, formula: str, *, solver: str = "auto", tol: float = 1e-6, max_iter: int = 200
-    ) -> None:
-        self.formula = formula
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
+    formula: str
+    _: KW_ONLY
+    solver: str = "auto"
+    tol: float = 1e-6
+    max_iter: int = 200
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
 
+    @_documented(y="array of shape (rows,), optional\nLabels, in place of the left side's column.")
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """As `MixedRegressor.fit`. The target holds two labels, and a weight repeats its row."""
         classes = self._fit(X, y, sample_weight, BINOMIAL, False)
@@ -301,26 +290,30 @@ class MixedClassifier(ClassifierMixin, _MixedModel):
         self.classes_ = classes
         return self
 
+    @_documented("array of shape (rows,)")
     @lazy(lambda self: np.empty(0))
     def decision_function(self, X: Any) -> np.ndarray:
-        """The log odds of `classes_[1]`, as (rows,)."""
+        """The log odds of `classes_[1]`."""
         design = self._design(X)
         return design.add_offset(self.result_.effects.scores(design))[:, 0]
 
+    @_documented("array of shape (rows, 2)")
     @lazy(lambda self: np.empty((0, 2)))
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class, as (rows, 2)."""
+        """The probability of each class."""
         return self._fitted.predict(self._design(X))
 
+    @_documented("array of shape (rows,)")
     @lazy(lambda self: self.classes_[:0])
     def predict(self, X: Any) -> np.ndarray:
-        """The likelier class, as (rows,)."""
+        """The likelier class."""
         is_second = self.decision_function(X) > 0
         return self.classes_[is_second.astype(int)]
 
+    @_documented("array of shape (rows, 2)")
     @lazy(lambda self: np.empty((0, 2)))
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """(rows, 2): ends that hold the probability of `classes_[1]`, with probability `coverage`."""
+        """The ends that hold the probability of `classes_[1]`, with probability `coverage`."""
         coverage = check_number("coverage", coverage, 0, 1 - 1e-12, above=True)
         design = self._design(X)
         scores = design.add_offset(self.result_.effects.scores(design))

@@ -40,13 +40,31 @@ class Solution(NamedTuple):
     uneven_noise: tuple[int, np.ndarray] | None = None
 
 
+def _shown_share(solution: Solution, k: int, prior: np.ndarray, blocks: np.ndarray) -> float:
+    """How much of the variance that independent slopes imply shows in the levels' own rows.
+
+    A level's rows often cover a small part of the features' range, where its large deviations mostly
+    cancel. Taken as independent, they would overstate how far a new level lies from the shared model.
+    """
+    segment, products = solution.system.layout.segments[k], solution.system.products.blocks[k]
+    if segment.width == 1 or segment.correlated or not prior.any():
+        return 1.0
+    effects = segment.of(solution.effects)
+    shown = (products * (blocks + effects[:, :, None] * effects[:, None])).sum()
+    return float(min(shown / (products.sum(axis=0) * prior).sum(), 1.0))
+
+
 def _posterior(solution: Solution, priors: list[np.ndarray]) -> MixedVariance:
     system, layout, unit = solution.system, solution.system.layout, solution.noise or 1.0
     blocks, scale = [unit * each for each in system.pair_covariances()], system.scale[:-1]
     coupling = system.effects(system.coupling[:, :-1] / scale)
     groups = [
         GroupPosterior(
-            grouping, layout.bases[k], priors[k], blocks[k], layout.segments[k].of(coupling)
+            grouping,
+            layout.bases[k],
+            priors[k] * _shown_share(solution, k, priors[k], blocks[k]),
+            blocks[k],
+            layout.segments[k].of(coupling),
         )
         for k, grouping in enumerate(layout.groupings)
     ]
@@ -68,9 +86,9 @@ def _effects(
     for segment, prior in zip(layout.segments, priors, strict=True):
         segment.of(values)[:, prior.diagonal() == 0] = 0.0
     groups = []
-    for segment, group in zip(layout.segments, variance.groups, strict=False):
+    for segment, group, prior in zip(layout.segments, variance.groups, priors, strict=False):
         to_user = group.basis.to_user()
-        covariance = to_user @ group.prior @ to_user.T
+        covariance = to_user @ prior @ to_user.T
         squares = np.einsum("lii->li", between(to_user, group.covariances, to_user))
         errors = np.sqrt(np.maximum(squares, 0)) * (covariance.diagonal() > 0)
         deviations = np.dot(segment.of(values), to_user.T)

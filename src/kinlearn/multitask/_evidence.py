@@ -12,12 +12,15 @@ from scipy import linalg
 from scipy.linalg.lapack import dpotri
 
 from kinlearn._base.threads import blas_threads
+from kinlearn.glm.noise import noise_ratios
 from kinlearn.multitask._moments import Moments
 
-_MAX_ROUNDS = 60
+_MAX_ROUNDS = 200
 _SETTLED = 1e-4  # a round's gain in log evidence per row; in all it must also be below 1
-# Relative to the noise. Only data that have none reach these, which keep the solves well conditioned.
-_LARGEST_SHARED, _LARGEST_OWN = 1e4, 1e6
+_RISING = 3.0  # a variance that would grow by this factor has not settled, however small the gain
+_UNSEEN_EFFECT = 1e-7  # degrees of freedom below which a variance is as good as zero
+_LARGEST = 1e12  # a variance times the rows that inform it, beyond which rounding hides the noise
+_UNSHRUNK = 1e6  # the same product, at which effects are as good as fixed
 
 
 Learn = Literal["each", "scale", "nothing"]
@@ -35,6 +38,8 @@ class Posterior(NamedTuple):
     whitened: list[np.ndarray]  # stacks of W, with WᵀW = Zᵀ(I + Z·diag(own)·Zᵀ)⁻¹Z
     log_evidence: float
     n_iter: int = 1
+    converged: bool = True
+    gain: float = 0.0  # in log evidence, from learning the variances
 
 
 def posterior(moments: Moments, shared_variance: np.ndarray, own_variance: np.ndarray) -> Posterior:
@@ -79,83 +84,172 @@ def posterior(moments: Moments, shared_variance: np.ndarray, own_variance: np.nd
 
 
 def _solve_lower(roots: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """Forward substitution on a whole stack, by halves, so that the work is matrix products."""
+    """Forward substitution on a whole stack: a row of all at a time, unless they are tall."""
     k = roots.shape[1]
-    if k == 1:
-        return sides / roots
     if k > 32:
         pairs = zip(roots, sides, strict=True)
         return np.stack(
             [linalg.solve_triangular(*pair, lower=True, check_finite=False) for pair in pairs]
         )
-    half = k // 2
-    top = _solve_lower(roots[:, :half, :half], sides[:, :half])
-    bottom = _solve_lower(roots[:, half:, half:], sides[:, half:] - roots[:, half:, :half] @ top)
-    return np.concatenate([top, bottom], axis=1)
+    scales = 1 / np.einsum("tii->ti", roots)[..., None]
+    unit, solved = roots * scales, sides * scales
+    for i in range(1, k):
+        solved[:, i : i + 1] -= unit[:, i : i + 1, :i] @ solved[:, :i]
+    return solved
 
 
 def learn_variances(
-    moments: Moments, shared: np.ndarray, own: np.ndarray, learn: Learn
+    moments: Moments, shared: np.ndarray, own: np.ndarray, learn: Learn, growth: float = np.inf
 ) -> Posterior:
-    """From these variances, learn the shared one and `each` deviation's, or one common `scale`."""
-    update = _update_each if learn == "each" else _update_scale
+    """From these variances, learn the shared one and `each` deviation's, or one common `scale`.
+
+    None may grow by more than the factor `growth` in all.
+    """
     with blas_threads(1):  # the products are small, and alternate between NumPy's BLAS and SciPy's
-        current = posterior(moments, shared, own)
-        for n_iter in range(2, _MAX_ROUNDS + 1):
-            if learn == "nothing" or current.noise <= 0:
+        first = posterior(moments, shared, own)
+        if learn == "nothing":
+            return first
+        search = _Search(moments, first, learn, growth)
+        found = search.climb(first)
+        found = search.best_of_two(found) if learn == "each" and not moments.noise_is_one else found
+    return found._replace(gain=found.log_evidence - first.log_evidence)
+
+
+class _Tally(NamedTuple):
+    """For each variance: its coefficients' squares, in units of the noise, and how many of those
+    coefficients the data determine. The ratio of the two is the next variance."""
+
+    squares: np.ndarray
+    freedom: np.ndarray
+    variances: np.ndarray
+
+    def pooled(self, squares: Any, variance: float) -> "_Tally":
+        return _Tally(*np.array([np.sum(squares), self.freedom.sum(), variance]))
+
+    def next(self, largest: Any) -> np.ndarray:
+        """A variance that the data say nothing about keeps its value.
+
+        One that is far too small goes at once to where it determines a coefficient (Tipping and
+        Faul, 2003), and none falls so low that it could not come back.
+        """
+        is_known = self.freedom > 1e-13
+        ratio = np.where(
+            is_known, self.squares / np.maximum(self.freedom * self.variances, 1e-300), 1
+        )
+        ratio = np.where(ratio > _RISING, 1 + (ratio - 1) / np.clip(self.freedom, 1e-13, 1), ratio)
+        ratio = np.maximum(ratio, np.where(self.freedom > _UNSEEN_EFFECT, 0.01, 1.0))
+        return np.minimum(self.variances * ratio, largest)
+
+
+class _Search:
+    def __init__(self, moments: Moments, first: Posterior, learn: Learn, growth: float) -> None:
+        self.moments, self.first, self.learn, self.growth = moments, first, learn, growth
+        self.n_tasks, self.n_rounds = len(first.deviations), 1
+        self.largest = max(_LARGEST / moments.n_rows, 1e4), _LARGEST * self.n_tasks / moments.n_rows
+
+    def _tallies(self, fit: Posterior) -> tuple[_Tally, _Tally]:
+        """Of the shared plane, then of the deviations."""
+        (d, n_targets), informed = fit.shared.shape, np.zeros(len(fit.shared))
+        for stack in fit.whitened:
+            explained = (stack @ fit.covariance @ stack.mT) @ stack
+            informed += np.einsum("tij,tij->j", stack, stack - explained)
+        prior, own = fit.shared_variance[:-1], fit.own_variance
+        left = np.divide(fit.covariance.diagonal()[:-1], prior, out=np.ones(d - 1), where=prior > 0)
+        squares = np.append(
+            (fit.shared[:-1] ** 2).sum(axis=1), (fit.deviations**2).sum(axis=(0, 2))
+        )
+        squares /= fit.noise * n_targets
+        freedom, variances = np.append(1 - left, own * informed), np.append(prior, own)
+        # While large effects are shrunk too hard, their penalty passes for noise. The residuals'
+        # own mean square then says how much smaller the noise is.
+        rows, penalty = self.moments.n_rows - 1, (squares / np.maximum(variances, 1e-300)).sum()
+        if not self.moments.noise_is_one and (spare := rows - freedom.sum()) > max(rows / 10, 1):
+            smaller = max((rows - penalty) / spare, 1e-6)
+            squares /= smaller if smaller < 0.7 else 1.0
+        parts = (slice(d - 1), slice(d - 1, None))
+        shared, deviations = (_Tally(squares[k], freedom[k], variances[k]) for k in parts)
+        return shared, deviations
+
+    def _update(self, fit: Posterior) -> tuple[np.ndarray, np.ndarray]:
+        shared, own = self._tallies(fit)
+        if self.learn == "scale":
+            both = _Tally(*map(np.append, shared, own))
+            room = self.largest[0] / (fit.shared_variance + fit.own_variance).min()
+            scale = both.pooled(both.squares / np.maximum(both.variances, 1e-300), 1.0)
+            factor = scale.next(max(room, 1.0))
+            return fit.shared_variance * factor, fit.own_variance * factor
+        each = own.next(self.largest[1])
+        common = shared.pooled(shared.squares, fit.shared_variance[-1]).next(self.largest[0])
+        # Many useless features can drive the common variance to zero, and an effect that a few tasks
+        # all have would then pass for their deviations, leaving nothing for an unseen task. So a
+        # feature's shared variance may rise above the common one, as far as its deviations'.
+        single = np.minimum(shared.next(self.largest[0]), each[:-1])
+        return np.append(np.maximum(common, single), common), each
+
+    def _posterior(self, shared: np.ndarray, own: np.ndarray) -> Posterior:
+        self.n_rounds += 1
+        if self.growth < np.inf:
+            shared = np.minimum(shared, self.growth * self.first.shared_variance)
+            own = np.minimum(own, self.growth * self.first.own_variance)
+        return posterior(self.moments, shared, own)
+
+    def climb(self, fit: Posterior, least_intercept: float = 0.0) -> Posterior:
+        """Until the evidence settles, or the intercepts' variance falls below `least_intercept`."""
+        for _ in range(_MAX_ROUNDS):
+            if fit.noise <= 0 or fit.own_variance[-1] < least_intercept:
                 break
-            previous, current = (
-                current,
-                posterior(moments, *update(current))._replace(n_iter=n_iter),
+            last, fit = fit, self._posterior(*self._update(fit))
+            before, after = (
+                np.append(each.own_variance, each.shared_variance[-1]) for each in (last, fit)
             )
-            if abs(current.log_evidence - previous.log_evidence) < min(
-                _SETTLED * moments.n_rows, 1.0
-            ):
+            is_level = abs(fit.log_evidence - last.log_evidence) < least_gain(self.moments)
+            if is_level and (after <= _RISING * before).all():
                 break
-    return current
+        else:
+            fit = fit._replace(converged=False)
+        return fit._replace(n_iter=self.n_rounds)
+
+    def best_of_two(self, found: Posterior) -> Posterior:
+        """A slope may be one thing between tasks and another within them, and each can be a local
+        optimum. So look at the fit within tasks, and climb from it too if its intercepts vary more."""
+        sampling, own = self.n_tasks / self.moments.n_rows, found.own_variance.copy()
+        if self.n_tasks < 2 or sampling > 0.9 or found.noise <= 0:
+            return found
+        near, own[-1] = 4 * (own[-1] + sampling), max(own[-1], _UNSHRUNK * sampling)
+        shared = np.maximum(found.shared_variance, self.first.shared_variance)
+        within = self._posterior(shared, own)
+        own[-1] = within.deviations[:, -1].var(axis=0).mean() / (within.noise + 1e-300)
+        if own[-1] > near:
+            other = self.climb(self._posterior(shared, np.minimum(own, self.largest[1])), near / 2)
+            found = other if other.log_evidence > found.log_evidence else found
+        return found._replace(n_iter=self.n_rounds)
 
 
-def _squares_and_freedom(fit: Posterior) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Per feature: its coefficients' squares in units of the noise, and how many of them the data
-    determine; for the shared plane, then the deviations. Their ratio is the next variance."""
-    d, n_targets = fit.shared.shape
-    informed = np.zeros(d)
-    for stack in fit.whitened:
-        explained = (stack @ fit.covariance @ stack.mT) @ stack
-        informed += np.einsum("tij,tij->j", stack, stack - explained)
-    prior = fit.shared_variance[:-1]
-    left = np.divide(fit.covariance.diagonal()[:-1], prior, out=np.ones(d - 1), where=prior > 0)
-    unit = fit.noise * n_targets
-    own_squares = (fit.deviations**2).sum(axis=(0, 2)) / unit
-    return (
-        (fit.shared[:-1] ** 2).sum(axis=1) / unit,
-        1 - left,
-        own_squares,
-        fit.own_variance * informed,
-    )
+def least_gain(moments: Moments) -> float:
+    """The rise in log evidence below which the variances count as settled."""
+    return min(_SETTLED * moments.n_rows, 1.0)
 
 
-def _next(squares: Any, freedom: Any, variance: Any, largest: float) -> Any:
-    """A variance that the data say nothing about keeps its value."""
-    proposal = np.where(freedom > 1e-9, squares / np.maximum(freedom, 1e-9), variance)
-    return np.clip(proposal, variance / 100, largest)
+def spreads(moments: Moments, fit: Posterior) -> tuple[np.ndarray, float]:
+    """Each task's noise over the common one, and the share of the deviations' variance that shows.
 
-
-def _update_each(fit: Posterior) -> tuple[np.ndarray, np.ndarray]:
-    squares, freedom, own_squares, own_freedom = _squares_and_freedom(fit)
-    own = _next(own_squares, own_freedom, fit.own_variance, _LARGEST_OWN)
-    common = _next(squares.sum(), freedom.sum(), fit.shared_variance[-1], _LARGEST_SHARED)
-    # Many useless features can drive the common variance to zero, and an effect that a few tasks
-    # all have would then pass for their deviations, leaving nothing for an unseen task. So a
-    # feature's shared variance may rise above the common one, as far as its deviations'.
-    single = _next(squares, freedom, fit.shared_variance[:-1], _LARGEST_SHARED)
-    return np.append(np.maximum(common, np.minimum(single, own[:-1])), common), own
-
-
-def _update_scale(fit: Posterior) -> tuple[np.ndarray, np.ndarray]:
-    squares, freedom, own_squares, own_freedom = _squares_and_freedom(fit)
-    shared, own = fit.shared_variance, fit.own_variance
-    size = (np.append(squares, own_squares) / np.maximum(np.append(shared[:-1], own), 1e-300)).sum()
-    room = _LARGEST_SHARED / (shared + own).min()
-    growth = _next(size, freedom.sum() + own_freedom.sum(), 1.0, max(room, 1.0))
-    return shared * growth, own * growth
+    A task's rows often cover a small part of the features' range, where its large deviations mostly
+    cancel. Taken as independent, they would overstate how far a new task lies from the shared plane.
+    """
+    d, (squares, freedom) = len(fit.shared), np.zeros((2, len(fit.deviations)))
+    apart = expected = 0.0
+    for stack, whitened, tasks in zip(moments.stacks, fit.whitened, moments.members, strict=True):
+        rows = stack[..., :d]
+        from_shared = stack[..., d:] + rows[..., -1:] * moments.target_mean - rows @ fit.shared
+        squares[tasks] = ((from_shared - rows @ fit.deviations[tasks]) ** 2).sum(axis=(1, 2))
+        sizes = np.einsum("tij,tij->tj", rows, rows)
+        freedom[tasks] = (
+            sizes[:, -1] - np.einsum("tij,tij->tj", whitened, whitened) @ fit.own_variance
+        )
+        apart, expected = (
+            apart + (from_shared**2).sum(),
+            expected + (sizes @ fit.own_variance).sum(),
+        )
+    ratios = noise_ratios(squares, np.maximum(freedom, 0))[1]
+    shown = (apart / (fit.noise + 1e-300) - moments.n_rows) / expected if expected > 0 else 1.0
+    return np.ones(len(squares)) if ratios is None else ratios, float(np.clip(shown, 0, 1))

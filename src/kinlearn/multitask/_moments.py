@@ -108,4 +108,5 @@ def _square_root(gram: Any) -> np.ndarray:
     norms = np.sqrt(gram.diagonal())
     norms[norms == 0] = 1.0
     factor, pivots, rank, _ = dpstrf(gram / norms / norms[:, None], tol=1e-14)
-    return np.triu(factor)[:rank, np.argsort(pivots)] * norms
+    upper = factor[:rank] * (np.arange(rank)[:, None] <= np.arange(len(norms)))
+    return upper[:, np.argsort(pivots)] * norms

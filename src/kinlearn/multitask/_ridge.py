@@ -1,5 +1,6 @@
 """Multi-task ridge regression and classification."""
 
+import warnings
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
@@ -7,19 +8,21 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtri
 from sklearn.base import RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
 
 from kinlearn._base.docs import documented
 from kinlearn._base.partitioned import lazy
 from kinlearn._base.validation import check_choice, check_number, check_penalty, is_auto
 from kinlearn.glm.families import BINOMIAL, GAUSSIAN
 from kinlearn.glm.family import Family
-from kinlearn.glm.variances import PosteriorVariance
+from kinlearn.glm.variances import PosteriorVariance, UnevenVariance
 from kinlearn.multitask._estimator import (
     MultiTaskClassifier,
     MultiTaskEstimator,
     TrainingSet,
     check_sharing,
 )
+from kinlearn.multitask._evidence import spreads
 from kinlearn.multitask._ridge_solvers import RidgeFit, fit_ridge
 
 
@@ -35,6 +38,14 @@ class _RidgeModel(MultiTaskEstimator):
         self.sharing_, self.intercept_sharing_ = sharings[..., :-1], sharings.T[-1]
         self.alpha_ = np.squeeze([fit.alpha for fit in fits])[..., :-1]
         self.n_iter_ = max(fit.posterior.n_iter for fit in fits)
+        self.converged_ = all(fit.posterior.converged for fit in fits)
+        if not self.converged_:
+            warnings.warn(
+                f"{type(self).__name__} did not converge in {self.n_iter_} rounds: its features may "
+                "fit the target almost exactly. Giving alpha and sharing fixes the variances.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
 
     def _summary(self) -> dict[str, Any]:
         given = self.get_params()
@@ -70,6 +81,8 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
     noise_variance_ : float
     n_iter_ : int
         Rounds of the evidence update.
+    converged_ : bool
+        If not, `fit` has warned.
 
     Examples
     --------
@@ -101,7 +114,7 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
             for task, block in zip(members, stack, strict=True)
         }
         blocks = [by_task[task] for task in range(data.n_tasks)]
-        self.posterior_ = {
+        self.posterior_: dict[str, Any] = {
             "origin": units.origin,
             "scale": units.scale,
             "own_variance": fit.own_variance,
@@ -109,6 +122,8 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
             "whitened": np.concatenate(blocks),
             "starts": np.cumsum([0, *map(len, blocks)]),
         }
+        if is_auto(self.sharing):
+            self.posterior_["noise_ratios"], self.posterior_["unseen_share"] = spreads(moments, fit)
         return self
 
     @documented("array of shape (rows,), or two with `return_std`", return_std="bool")
@@ -130,15 +145,16 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """(lower, upper) per row, holding a new observation with probability `coverage`.
 
-        It assumes Gaussian noise of one variance. An unseen task's is wider, since its whole
-        deviation is unknown.
+        The noise is taken as Gaussian. If `sharing` is learned, its size may differ by task. An
+        unseen task's interval is wider, since its whole deviation is unknown.
         """
         quantile = ndtri(0.5 + check_number("coverage", coverage, 0, 1 - 1e-12, above=True) / 2)
         mean, std = self.predict(X, return_std=True)
         return mean[:, None] + quantile * std[:, None] * [-1, 1]
 
     def _variance(self) -> PosteriorVariance:
-        return PosteriorVariance(self.noise_variance_, **self.posterior_)
+        kind = UnevenVariance if "noise_ratios" in self.posterior_ else PosteriorVariance
+        return kind(self.noise_variance_, **self.posterior_)
 
 
 @dataclass(eq=False, repr=False)
@@ -161,8 +177,10 @@ class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
     ----------
     classes_ : array of shape (classes,)
     coef_ : array of shape (tasks, features), or (tasks, classes, features)
-    tasks_, intercept_, shared_coef_, shared_intercept_, sharing_, intercept_sharing_, alpha_, n_iter_
+    tasks_, intercept_, shared_coef_, shared_intercept_, sharing_, intercept_sharing_, alpha_
         As in `MultiTaskRidge`.
+    n_iter_, converged_
+        Likewise.
     """
 
     task_column: str | int | None = None

@@ -8,12 +8,15 @@ import numpy as np
 from kinlearn.glm.families import GAUSSIAN
 from kinlearn.glm.family import Family
 from kinlearn.glm.planes import apply_planes
-from kinlearn.multitask._evidence import Learn, Posterior, learn_variances
+from kinlearn.multitask._evidence import Learn, Posterior, learn_variances, least_gain
 from kinlearn.multitask._moments import Moments, Units, measure_units, task_moments
 from kinlearn.multitask._rows import TrainingSet, group_moments, rows_like
 
-_MAX_NEWTON_STEPS = 50
-_STEPS_THAT_LEARN = 6  # later steps hold the variances, so that the iteration must converge
+_MAX_NEWTON_STEPS = 100
+_STEPS_THAT_LEARN = 40  # later steps hold the variances, so that the iteration must end
+# The quadratic model of the loss holds only nearby, and is far too hopeful of rare rows that are badly
+# fitted. So in one step a variance may grow only by this factor.
+_GROWTH = 4.0
 _SETTLED = 1e-9  # relative fall in the objective
 _LEAST_CURVATURE = 1e-5  # a row fitted more surely than this would overflow its working target
 
@@ -68,8 +71,7 @@ def fit_ridge(
 
 
 def _with_intercept(fit: Posterior, moments: Moments) -> Posterior:
-    fit.shared[-1] += moments.target_mean
-    return fit
+    return fit._replace(shared=np.vstack([fit.shared[:-1], fit.shared[-1] + moments.target_mean]))
 
 
 def _planes(fit: Posterior, units: Units) -> np.ndarray:
@@ -115,29 +117,34 @@ def _reweight(
 ) -> tuple[Moments, Posterior]:
     """Newton's method, each step a weighted ridge fit whose evidence is Laplace's approximation."""
 
-    def penalty(fit: Posterior) -> float:
-        squares = (fit.shared[:-1, 0] ** 2 / np.maximum(shared[:-1], 1e-300)).sum()
-        return float(squares + (fit.deviations[..., 0] ** 2 / np.maximum(own, 1e-300)).sum()) / 2
+    def penalty(plane: np.ndarray, deviations: np.ndarray) -> float:
+        squares = (plane[:-1, 0] ** 2 / np.maximum(shared[:-1], 1e-300)).sum()
+        return float(squares + (deviations[..., 0] ** 2 / np.maximum(own, 1e-300)).sum()) / 2
 
+    level = family.link(np.average(data.y, weights=data.weights))
+    level -= 0.0 if data.offset is None else np.average(data.offset, weights=data.weights)
     planes = np.zeros((data.n_tasks + 1, 1, len(shared)))
-    planes[..., -1] = family.link(np.average(data.y, weights=data.weights))
-    if data.offset is not None:
-        planes[..., -1] -= np.average(data.offset, weights=data.weights)
-    last, rounds = None, 0
+    planes[..., -1] = level
+    last = planes[-1].T, np.zeros((data.n_tasks, len(shared), 1))
+    rounds, is_learning, is_done = 0, learn != "nothing", False
     loss, working = _approximate(data, family, planes)
     for step in range(_MAX_NEWTON_STEPS):
         moments = task_moments(working, working.y[:, None], units)
         moments = moments._replace(n_rows=float(data.weights.sum()), noise_is_one=True)
-        learning = learn if step < _STEPS_THAT_LEARN else "nothing"
-        fit = _with_intercept(learn_variances(moments, shared, own, learning), moments)
+        learning = learn if is_learning and step < _STEPS_THAT_LEARN else "nothing"
+        fit = _with_intercept(learn_variances(moments, shared, own, learning, _GROWTH), moments)
         shared, own, rounds = fit.shared_variance, fit.own_variance, rounds + fit.n_iter
-        before = np.inf if last is None else loss + penalty(last)
+        before = loss + penalty(*last)
         loss, working = _approximate(data, family, _planes(fit, units))
-        while last is not None and loss + penalty(fit) > before * (1 + _SETTLED):
-            halfway = (fit.shared + last.shared) / 2, (fit.deviations + last.deviations) / 2
-            fit = fit._replace(shared=halfway[0], deviations=halfway[1])
+        while not loss + penalty(fit.shared, fit.deviations) <= before + _SETTLED * abs(before):
+            fit = fit._replace(
+                shared=(fit.shared + last[0]) / 2, deviations=(fit.deviations + last[1]) / 2
+            )
             loss, working = _approximate(data, family, _planes(fit, units))
-        last, objective = fit, loss + penalty(fit)
-        if learning == "nothing" and before - objective <= _SETTLED * objective:
+        last = fit.shared, fit.deviations
+        fall = before - loss - penalty(*last)
+        if learning != "nothing":
+            is_learning = max(fit.gain, fall / 10) > 2 * least_gain(moments)
+        elif is_done := fall <= _SETTLED * abs(before):
             break
-    return moments, fit._replace(n_iter=rounds)
+    return moments, fit._replace(n_iter=rounds, converged=is_done and not is_learning)

@@ -9,7 +9,7 @@ from importlib import import_module
 
 from kinlearn.storage.formats import components, mixed, multitask, online, tabular, transfer
 
-OPTIONAL_FIELDS = frozenset({"feature_names_in_"})
+OPTIONAL_FIELDS = frozenset({"feature_names_in_", "converged_"})
 
 _ENTRIES = {
     path.rpartition(".")[2]: (path.rpartition(".")[0], frozenset(fields.split()))

@@ -23,6 +23,9 @@ FIELDS = {
     "glm.effects.MixedVariance": "noise basis covariance groups pairs noise_grouping noise_ratios",
     "glm.effects.GroupPosterior": "grouping basis prior covariances coupling",
     "glm.effects.PairPosterior": "first second keys covariances",
+    "glm.variances.UnevenVariance": (
+        "noise origin scale own_variance covariance whitened starts noise_ratios unseen_share"
+    ),
     "glm.formula.Variable": "column functions",
     "glm.levels.Grouping": "columns levels keys",
     "glm.encoding.Factor": "variable level ramp",
