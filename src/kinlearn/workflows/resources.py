@@ -11,7 +11,7 @@ from typing import Any
 import kinlearn
 from kinlearn._base.batches import watching
 from kinlearn._base.progress import Progress
-from kinlearn._base.threads import threads
+from kinlearn._base.threads import threads, usable_cpus
 from kinlearn._base.validation import check_count
 from kinlearn.tables.header import MAX_FILE_COLUMNS
 from kinlearn.tables.inputs import is_path
@@ -34,7 +34,7 @@ class Resources:
 
     def __post_init__(self) -> None:
         if self.workers is not None:
-            most = 4 * (os.cpu_count() or 1)
+            most = 4 * usable_cpus()
             if check_count("--workers", self.workers) > most:
                 raise ValueError(f"--workers must be at most {most} on this machine.")
             if self.scheduler is not None:
