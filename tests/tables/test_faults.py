@@ -116,6 +116,8 @@ os.fsync = lambda _: (os.write(tell, b"x"), time.sleep(600))
 names, sys.argv[1:] = sys.argv[1:], ["predict", "model.npz", "shops.csv", "-o", "out.csv"]
 for name in names:
     if not (child := os.fork()):
+        for each in (signal.SIGINT, signal.SIGHUP):  # the tests may have been started ignoring them
+            signal.signal(each, signal.SIG_DFL)
         run()
     os.read(ready, 1)
     os.kill(child, getattr(signal, name))
@@ -135,6 +137,7 @@ def test_a_signal_while_writing_leaves_the_earlier_file_and_no_traceback():
 EARLY = """
 import os, signal, sys
 from kinlearn.__main__ import run
+signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.addaudithook(lambda e, a: e == "import" and a[0] == "typer" and os.kill(os.getpid(), signal.SIGINT))
 run()
 """

@@ -16,8 +16,11 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # no other gets signals
-            for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGINT)):
-                if signal.getsignal(number) not in (None, signal.SIG_IGN, self._interrupt):
+            numbers = [signal.SIGINT, signal.SIGTERM]
+            if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+                numbers.append(signal.SIGHUP)  # unless nohup has asked for it to be ignored
+            for number in numbers:
+                if signal.getsignal(number) is not None:
                     self._before[number] = signal.signal(number, self._interrupt)
         return self
 
