@@ -13,7 +13,7 @@ PACKAGE = Path(kinlearn.__file__).parent
 LAYERS = [
     ["_base"],
     ["glm"],
-    ["kernels", "mixed"],
+    ["kernels", "mixed", "trees"],
     ["multitask", "components", "online"],
     ["transfer"],
     ["tables"],

@@ -66,6 +66,7 @@ def test_verdict_when_the_truth_is_not_linear():
     X, y = related_tasks(n=2000)
     comparison = kinlearn.fit(table(X, y + 4 * np.abs(X[:, 1])), "y", "task").comparison
     assert comparison.boosting_does_better and "Boosting does better" in comparison.verdict[1]
+    assert "--shape auto" in comparison.verdict[1]
 
 
 def test_a_kernels_gain_is_not_credited_to_sharing(one_fold):

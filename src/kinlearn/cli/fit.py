@@ -39,6 +39,13 @@ def fit(
     weight: Annotated[
         str | None, Option(metavar="COLUMN", help="Each row's precision, or a share's trials.")
     ] = None,
+    shape: Annotated[
+        str,
+        Option(
+            metavar="linear|smooth|trees|auto",
+            help="Add a curve for each number, or boosted trees too; auto tests which is needed.",
+        ),
+    ] = "linear",
     model: Annotated[
         str,
         Option(

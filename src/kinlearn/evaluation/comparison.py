@@ -166,6 +166,8 @@ def compare(
     totals = np.bincount(tasks, over_rival)
     by_task = {data.tasks.names[t]: float(totals[t] / counts[t]) for t in np.flatnonzero(counts)}
     verdict = _verdict(gains, size, standing, metric, data.task is not None)
+    if (is_beaten := outcome(gains[BOOSTING], size) < 0) and not methods[0].may_have_trees:
+        verdict[1] += " To add curves or trees to this model, pass --shape auto."
     if is_exact:
         verdict.insert(0, "The fit is all but exact: is the target computed from the features?")
     return Comparison(
@@ -176,7 +178,7 @@ def compare(
         entries=entries,
         rival=rival,
         sharing_helps=data.task is not None and not unbeaten,
-        boosting_does_better=outcome(gains[BOOSTING], size) < 0,
+        boosting_does_better=is_beaten,
         verdict=verdict,
         worse_tasks=_worse_tasks(over_rival, tasks, data.tasks.names) if data.task else [],
         sharing_curve=sharing.sweep(folds, winners, progress)

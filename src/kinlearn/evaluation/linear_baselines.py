@@ -10,8 +10,8 @@ from scipy.optimize import minimize
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.linear_model import LogisticRegression
 
-from kinlearn.evaluation.metrics import constant_score
 from kinlearn.glm.design import Design
+from kinlearn.glm.families import constant_scores
 from kinlearn.glm.family import Family
 from kinlearn.glm.terms import Terms
 from kinlearn.multitask import MultiTaskRidge
@@ -108,7 +108,7 @@ class PlainGLM(RegressorMixin, _Expanded):
     def fit(self, rows: TableDesign, _: None) -> Self:
         self._learn_scale(rows)
         X, y = self._expanded(rows), rows.target
-        self.start_ = constant_score(self.family, y, rows.weights, rows.offset)
+        (self.start_,) = constant_scores(self.family, rows)
         base = rows.add_offset(np.full((len(y), 1), self.start_))[:, 0]
         # With the curvature near 1 and each column near unit length, few iterations are needed.
         curvature = rows.weights * self.family.expansion(y, base)[2]

@@ -1,11 +1,10 @@
 """Scores of held-out predictions: numbers, or a probability for each class."""
 
-from typing import Any
-
 import numpy as np
 import polars as pl
 
-from kinlearn.glm.family import Family
+from kinlearn.glm.design import Design
+from kinlearn.glm.families import constant_scores
 from kinlearn.tables.sample import Sample
 
 
@@ -26,26 +25,14 @@ def _varies(y: np.ndarray) -> bool:
     return bool(np.ptp(y) and y.var())
 
 
-def constant_score(family: Family, y: np.ndarray, weights: np.ndarray, offset: Any) -> float:
-    """The score of a model of numbers that knows only the offset."""
-    if family.is_quadratic:
-        return float(np.average(y if offset is None else y - offset, weights=weights))
-    exposure = weights.sum() if offset is None else weights @ np.exp(offset)
-    mean = np.clip(weights @ y / exposure, 1e-9, 1 - 1e-9 if family.name == "proportion" else None)
-    return float(family.link(mean))
-
-
 def _null_error(data: Sample, rows: np.ndarray) -> float:
     """Of the best constant for these rows. It is 0 if their target does not vary."""
     y, offset = data.y[rows], None if data.offset is None else data.offset[rows]
     if not (_varies(y) and data.weights[rows].any()):
         return 0.0
-    scores = np.full(len(y), constant_score(data.family, y, data.weights[rows], offset))
-    return float(
-        data.errors(
-            rows, data.family.mean((scores + (0 if offset is None else offset))[:, None])
-        ).mean()
-    )
+    design = Design(None, y, data.weights[rows], (), offset)
+    scores = design.add_offset(np.tile(constant_scores(data.family, design), (len(y), 1)))
+    return float(data.errors(rows, data.family.mean(scores)).mean())
 
 
 def summarise(data: Sample, rows: np.ndarray, predictions: np.ndarray) -> dict[str, float | None]:

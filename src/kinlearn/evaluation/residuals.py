@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from kinlearn.scoring.mixed import MixedModel
 from kinlearn.scoring.table_model import TableModel
 from kinlearn.tables.sample import Sample
 
@@ -17,7 +18,10 @@ def residual_sample(model: TableModel, data: Sample, seed: int) -> pl.DataFrame 
     design, family = data.design(model.recipe, rows), model.predictor.family
     predictions = model.predictor.predict(design)
     fitted = predictions[:, 1] if data.classes else predictions
-    noise = getattr(model.predictor.variance, "noise", 0) or family.dispersion
+    mixed = model.estimator
+    assert isinstance(mixed, MixedModel)
+    noise = mixed.fits[0].variance.noise * (mixed.trees.noise_ratio if mixed.trees else 1.0)
+    noise = noise or family.dispersion
     sizes = np.sqrt(
         np.maximum(design.weights * family.deviance(design.target, predictions), 0) / noise
     )

@@ -2,6 +2,9 @@
 
 from numbers import Real
 
+import numpy as np
+
+from kinlearn.glm.design import Design
 from kinlearn.glm.family import Family
 from kinlearn.glm.gamma import Gamma
 from kinlearn.glm.gaussian import Gaussian
@@ -53,3 +56,14 @@ def usual_family(n_classes: int) -> Family:
 def count_planes(n_classes: int) -> int:
     """How many scores a row has: one, unless there are more than two classes."""
     return n_classes if n_classes > 2 else 1
+
+
+def constant_scores(family: Family, rows: Design, n_planes: int = 1) -> np.ndarray:
+    """Each plane's score in a model that knows only the offset. It needs no features."""
+    y, weights, offset = rows.target, rows.weights, rows.offset
+    if n_planes > 1:
+        return np.log((np.bincount(y, weights, n_planes) + 0.5) / weights.sum())
+    if family.is_quadratic:
+        return np.average(y if offset is None else y - offset, weights=weights, keepdims=True)
+    mean = weights @ y / (weights.sum() if offset is None else weights @ np.exp(offset))
+    return family.link(np.clip([mean], 1e-9, 1 - 1e-9 if family.ratio == "odds ratio" else None))

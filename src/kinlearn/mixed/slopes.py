@@ -18,13 +18,16 @@ _MOST_CROSSED = 2000  # effects outside the largest grouping, which may fill a d
 _MOST_SUMS = 2**22  # levels × features; past this, only the first levels are tested
 
 
-def with_varying_slopes(fit: MixedFit, designs: Batches[Design], nested: set[int]) -> Terms:
+def with_varying_slopes(
+    fit: MixedFit, designs: Batches[Design], nested: set[int], n_features: int
+) -> Terms:
     """The terms of `fit`, which has intercepts only, with the slopes that a score test supports.
 
     A slope's variance is 0 unless its levels' gradients are larger than their rows explain (Lin,
-    1997). The `nested` groupings cross no others, so their slopes are cheap.
+    1997). The `nested` groupings cross no others, so their slopes are cheap. Only the first
+    `n_features` are tested.
     """
-    terms, sums = fit.terms, designs.map(partial(_level_sums, fit)).reduce(_added)
+    terms, sums = fit.terms, designs.map(partial(_level_sums, fit, n_features)).reduce(_added)
     scores = np.array([_z_scores(*each) for each in sums])
     chosen: list[list[int]] = [[] for _ in terms.groups]
     sizes = np.array([terms.n_levels[term.grouping] for term in terms.groups])
@@ -43,9 +46,9 @@ def with_varying_slopes(fit: MixedFit, designs: Batches[Design], nested: set[int
     )
 
 
-def _level_sums(fit: MixedFit, design: Design) -> list[list[np.ndarray]]:
+def _level_sums(fit: MixedFit, n_features: int, design: Design) -> list[list[np.ndarray]]:
     """For each grouping and level: sums of 1, x and x², under three weightings of the rows."""
-    scores, X = design.add_offset(fit.effects.scores(design))[:, 0], design.features
+    scores, X = design.add_offset(fit.effects.scores(design))[:, 0], design.features[:, :n_features]
     _, gradient, curvature = fit.family.expansion(design.target, scores)
     residuals, found = design.weights * gradient, []
     for term in fit.terms.groups:

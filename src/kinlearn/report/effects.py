@@ -1,10 +1,12 @@
 """What `fit` and `show` say of effects and their uncertainty."""
 
+from statistics import median
 from typing import Any
 
 from kinlearn.report.blocks import Blocks, Grid, Line
 
 _MOST_ROWS = 40
+_BARS = "▁▂▃▄▅▆▇█"
 _TITLES = {"std_error": "std. error", "p_value": "p", "std_dev": "std. dev.", "other_term": "with"}
 
 
@@ -28,6 +30,19 @@ def describe_effects(summary: dict[str, Any]) -> Blocks:
             ["ratio", "ratio_lower", "ratio_upper"] if "ratio" in fixed[0] else ["lower", "upper"]
         )
         yield _grid(fixed, ["term", "estimate", "std_error", *ends, "p_value"])
+    if curves := summary.get("curves"):
+        yield Line()
+        yield Line("Curves: each column's effect from its lowest value to its highest", "heading")
+        yield _grid(
+            list(map(_sketch, curves[:_MOST_ROWS])),
+            ["term", "from", "to", "curve", "least", "most", "band"],
+        )
+    if trees := summary.get("trees"):
+        yield Line()
+        yield Line(
+            f"{trees['n_trees']:,} trees cut the loss in validation by {trees['gain']:.1%}. These "
+            f"tables describe the model without them, whose weight in the blend is {trees['weight']:.2g}."
+        )
     if summary.get("caveats"):
         yield Line()
         yield from map(Line, summary["caveats"])
@@ -44,6 +59,21 @@ def describe_effects(summary: dict[str, Any]) -> Blocks:
             yield Line(
                 f"Shares of the variance that the shared effects leave: {', '.join(shares)}."
             )
+
+
+def _sketch(curve: dict[str, Any]) -> dict[str, Any]:
+    """A row that draws the curve over its knots. `band` is the typical half width of its 95% band."""
+    values, ends = curve["estimate"], {"from": curve["x"][0], "to": curve["x"][-1]}
+    least, most = min(values), max(values)
+    bars = (
+        _BARS[round((len(_BARS) - 1) * (value - least) / (most - least or 1))] for value in values
+    )
+    band = median(upper - value for upper, value in zip(curve["upper"], values, strict=True))
+    return (
+        curve
+        | ends
+        | {"curve": "".join(bars), "least": least, "most": most, "band": f"± {band:.2g}"}
+    )
 
 
 def _clarity(row: dict[str, Any]) -> float:

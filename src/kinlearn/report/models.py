@@ -124,7 +124,8 @@ def describe_model(summary: dict[str, Any]) -> Blocks:
         yield from describe_ranking(summary["ranking"], summary["ratio"])
         return
     # A mixed model's tables say it all, unless one task was asked for.
-    if "variance_components" not in summary or len(summary["task_rows"]) < summary["n_tasks"]:
+    is_one_task = len(summary["task_rows"]) < summary["n_tasks"]
+    if "variance_components" not in summary or (is_one_task and summary["planes"]):
         yield from describe_planes(summary)
     yield from describe_effects(summary)
 

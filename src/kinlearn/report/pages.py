@@ -88,11 +88,12 @@ def _mixed_plots(
         dict(zip(model.recipe.names(), model.recipe.spread, strict=True)),
         model.predictor.family,
     )
+    outcome = "the log odds" if model.classes or family.ratio == "odds ratio" else model.target
+    outcome = f"log {outcome}" if family.ratio and outcome == model.target else outcome
     if any(spreads.get(row["term"]) and row["std_error"] for row in summary["fixed_effects"]):
-        scale = "the log odds" if family.ratio == "odds ratio" else f"log {model.target}"
-        yield effects.forest(
-            summary["fixed_effects"], spreads, scale if family.ratio else model.target
-        )
+        yield effects.forest(summary["fixed_effects"], spreads, outcome)
+    if summary.get("curves"):
+        yield effects.curves(summary["curves"], outcome)
     if groupings := [each for each in model.groupings if each.columns][:_MOST_GROUPINGS]:
         yield effects.caterpillar(
             [ranking(model, each.name)[: len(each.keys)] for each in groupings]

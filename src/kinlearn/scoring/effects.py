@@ -13,12 +13,13 @@ from kinlearn.glm.planes import UNSEEN
 from kinlearn.glm.terms import INTERCEPT as ONES
 from kinlearn.glm.variances import PosteriorVariance
 from kinlearn.scoring.coefficients import INTERCEPT, plane_titles
+from kinlearn.scoring.curves import curve_points, held_at_zero
 from kinlearn.scoring.mixed import MixedModel
 from kinlearn.scoring.table_model import TableModel
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.table import fold, listing
 
-_Z, _NO_VARIANCE = ndtri(0.975), 1e-8
+_Z = ndtri(0.975)
 _GET_UNSHRUNK = "For unshrunk effects with p-values, pass fit a --formula."
 
 
@@ -34,7 +35,28 @@ def effects_summary(model: TableModel) -> dict[str, Any]:
         shared = _shared_effects(model.recipe, coef, covariance, has_ratio=False)
         tables["fixed_effects"] = [shared.with_columns(plane=pl.lit(model.target))]
     rows = {name: pl.concat(each).fill_nan(None).to_dicts() for name, each in tables.items()}
-    return rows | {"ratio": _ratio(model), "caveats": _caveats(model, bool(tables))}
+    if isinstance(mixed := model.estimator, MixedModel) and mixed.curves:
+        curves = [
+            curve | {"plane": title}
+            for title, fit in zip(plane_titles(model), mixed.fits, strict=True)
+            for curve in curve_points(fit, mixed.curves, model.recipe)
+        ]
+        bent = {(curve["term"], curve["plane"]) for curve in curves}
+        fixed = [row for row in rows["fixed_effects"] if (row["term"], row["plane"]) not in bent]
+        rows |= {"fixed_effects": fixed, "curves": curves}
+    return rows | {
+        "trees": _trees(model),
+        "ratio": _ratio(model),
+        "caveats": _caveats(model, bool(tables)),
+    }
+
+
+def _trees(model: TableModel) -> dict[str, float] | None:
+    """`weight` is that of the readable model in the blend."""
+    if not (isinstance(mixed := model.estimator, MixedModel) and mixed.trees):
+        return None
+    n_trees = sum(len(forest.leaves) for forest in mixed.trees.forests)
+    return {"n_trees": n_trees, "gain": mixed.trees.gain, "weight": mixed.weight}
 
 
 def _ratio(model: TableModel) -> str | None:
@@ -45,10 +67,10 @@ def _ratio(model: TableModel) -> str | None:
 def _caveats(model: TableModel, has_errors: bool) -> list[str]:
     mixed = model.estimator if isinstance(model.estimator, MixedModel) else None
     ratio, caveats = _ratio(model), []
-    if not (mixed and mixed.formula) and model.predictor.is_readable:
+    if not mixed.formula if mixed else model.predictor.is_linear:
         lacking = "" if has_errors else ", and have no standard errors"
         caveats.append(f"These effects are shrunk towards zero{lacking}. {_GET_UNSHRUNK}")
-        if has_errors and model.recipe.full_categories():
+        if has_errors and model.recipe.categories():
             caveats.append("A category's levels are measured against their mean.")
     if model.classes and not mixed and model.predictor.is_linear:
         is_plain = model.calibration is None or model.calibration.slope == 1
@@ -68,11 +90,11 @@ def _mixed_tables(mixed: MixedModel, fit: MixedFit, recipe: Recipe) -> dict[str,
     else:
         covariance, columns = np.zeros((len(fit.effects.coef),) * 2), fit.effects.columns
         covariance[np.ix_(columns, columns)] = fit.effects.covariance
-        fixed = _shared_effects(recipe, fit.effects.coef, covariance, bool(fit.family.ratio))
+        own = np.append(np.arange(recipe.width), -1)  # the curves' ramps follow the features
+        coef, covariance = fit.effects.coef[own], covariance[np.ix_(own, own)]
+        fixed = _shared_effects(recipe, coef, covariance, bool(fit.family.ratio))
         # A block with no variance is held at zero. That is a lack of evidence, not certainty.
-        blocks = zip(fit.terms.shrunk, fit.shrunk_variances, strict=True)
-        unit = fit.variance.noise or 1.0
-        held = [k for block, variance in blocks if variance < _NO_VARIANCE * unit for k in block]
+        held = [k for k in held_at_zero(fit) if k < recipe.width]
         is_free = ~pl.int_range(pl.len()).is_in(held)
         fixed = fixed.with_columns(pl.when(is_free).then(pl.exclude("term", "estimate", "ratio")))
     components = inference.variance_components(in_units(fit, recipe))
@@ -109,8 +131,8 @@ def _shared_effects(
     change = recipe.coefficients(np.eye(len(coef))).T
     estimates = change @ coef
     # Moving all of a category's levels together changes no prediction, so that is not counted as error.
-    for span in recipe.full_categories():
-        change[:, span] -= change[:, span].mean(axis=1, keepdims=True)
+    for start, stop, _ in recipe.categories():
+        change[:, start:stop] -= change[:, start:stop].mean(axis=1, keepdims=True)
     errors = np.sqrt(np.maximum(((change @ covariance) * change).sum(axis=1), 0))
     ends = {"lower": estimates - _Z * errors, "upper": estimates + _Z * errors}
     table = {

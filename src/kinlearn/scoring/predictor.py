@@ -6,7 +6,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from kinlearn.glm.design import Design
-from kinlearn.glm.effects import MixedVariance
 from kinlearn.glm.family import Family
 from kinlearn.glm.planes import Planes
 from kinlearn.glm.variances import Variance
@@ -20,7 +19,7 @@ class FittedEstimator(Protocol):
 
     def _scorer(self) -> Scorer | MixedModel: ...
 
-    def _variance(self) -> Variance | MixedVariance | None: ...
+    def _variance(self) -> Variance | None: ...
 
     def _summary(self) -> dict[str, Any]: ...
 
@@ -32,7 +31,7 @@ class Predictor:
     scorer: Scorer | MixedModel
     family: Family
     calibration: Calibration | None = None
-    variance: Variance | MixedVariance | None = None
+    variance: Variance | None = None
 
     @property
     def is_linear(self) -> bool:
@@ -40,8 +39,10 @@ class Predictor:
 
     @property
     def is_readable(self) -> bool:
-        """Whether it has coefficients: a plane for each task, or a mixed model's effects."""
-        return isinstance(self.scorer, Planes | MixedModel)
+        """Whether its coefficients say it all: a plane for each task, or a linear mixed model."""
+        return self.is_linear or (
+            isinstance(self.scorer, MixedModel) and self.scorer.shape == "linear"
+        )
 
     @property
     def planes(self) -> Planes:
@@ -69,10 +70,10 @@ class Predictor:
 
     def interval(self, design: Design, scores: np.ndarray, coverage: float) -> list[np.ndarray]:
         """The lower and upper ends that hold a new observation with probability `coverage`."""
-        assert self.variance is not None
-        if isinstance(self.variance, MixedVariance):
-            variance = self.variance.of(design)
+        if isinstance(self.scorer, MixedModel):
+            variance = self.scorer.variance(design)
         else:
+            assert self.variance is not None
             variance = self.variance.of(design.features, design.tasks)
         levels, scores = (0.5 - coverage / 2, 0.5 + coverage / 2), design.add_offset(scores)
         return [self.family.quantile(level, scores, variance, design.weights) for level in levels]

@@ -63,7 +63,7 @@ class TableModel(RowModel):
         """The model as plain arrays, which is all that the commands use of the estimator."""
         family = usual_family(len(self.classes or ()))
         if isinstance(self.estimator, MixedModel) and not self.classes:
-            family = self.estimator.fits[0].family
+            family = self.estimator.family
         predictor = Predictor(self.estimator._scorer(), family, self.calibration)
         variance = self.estimator._variance()
         if variance is None and self.noise is not None:

@@ -37,6 +37,10 @@ class Method(ABC):
         """Why `--model auto` should leave it out for these rows, if it should."""
         return None
 
+    @property
+    def may_have_trees(self) -> bool:
+        return False
+
     def settled(self, choice: Choice, rows: Design) -> Choice:
         """The choice with any settings fixed that its estimator would tune on these rows."""
         return choice

@@ -5,11 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
+from kinlearn.glm.families import GAUSSIAN
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.sample import Sample, TableDesign, whole_tasks
+from kinlearn.tables.text import Levels
 
 TUNING_ROWS = 40_000
+_SHAPE_ROWS, _AMPLE_HELD_OUT = 400_000, 2500
 _TIME_BLOCKS = 10
+
+Pairs = list[tuple[np.ndarray, np.ndarray]]  # each fold's training and held-out rows
 
 
 def parse_split(split: str) -> tuple[str, str | None]:
@@ -111,3 +116,18 @@ class Splitter:
         rng, tasks = np.random.default_rng(self.seed), self.data.tasks.codes[rows]
         rows = rows[np.isin(tasks, whole_tasks(np.bincount(tasks), limit, rng))]
         return np.sort(rng.permutation(rows)[:limit])
+
+
+def design_folds(
+    rows: TableDesign, kind: str, seed: int, has_classes: bool
+) -> tuple[Pairs, np.ndarray]:
+    """As few folds as hold out enough rows, and the held-out rows' clusters."""
+    tasks, classes = Levels(rows.tasks, [], [], []), ["", ""] if has_classes else None
+    data = Sample(
+        "", rows.target, classes, GAUSSIAN, {None: tasks}, rows.weights, None, rows.time, []
+    )
+    splitter = Splitter(data, kind, seed)
+    folds = splitter.inner_folds(np.arange(len(rows.target)), _SHAPE_ROWS)
+    enough = np.searchsorted(np.cumsum([len(fold.test) for fold in folds]), _AMPLE_HELD_OUT) + 1
+    pairs = [(fold.train, fold.test) for fold in folds[:enough]]
+    return pairs, splitter.clusters(np.concatenate([test for _, test in pairs]))

@@ -206,10 +206,11 @@ class Recipe:
         ends = np.cumsum([0, *(len(encoding.names()) for encoding in self.encodings)]).tolist()
         return [slice(start, stop) for start, stop in pairwise(ends)]
 
-    def full_categories(self) -> list[slice]:
-        """The features of each category that has an indicator for every level."""
+    def categories(self) -> tuple[tuple[int, int, bool], ...]:
+        """Of each category that has an indicator for every level: their ends, and if it is a date's."""
         pairs = zip(self.encodings, self.spans(), strict=True)
-        return [s for e, s in pairs if type(e) is CategoryEncoding and s.stop - s.start > 2]
+        full = ((e, s) for e, s in pairs if type(e) is CategoryEncoding and s.stop - s.start > 2)
+        return tuple((span.start, span.stop, each.part != "category") for each, span in full)
 
     def owners(self) -> list[str]:
         """The column that each feature comes from."""

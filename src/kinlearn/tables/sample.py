@@ -1,6 +1,7 @@
 """Rows of a dataset that are in memory, as tuning and comparisons need them."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +17,27 @@ _LEAST_MEAN = 1e-3
 
 @dataclass(frozen=True)
 class TableDesign(Design):
-    """`terms` says which columns are fixed and which shrunk, and has their names."""
+    """`terms` says which columns are fixed and which shrunk, and has their names.
+
+    `categories` has the (start, stop) of each category's indicators, and whether its levels are in
+    order. `time` is what a split in time goes by.
+    """
 
     terms: Terms = field(default_factory=Terms)
+    categories: tuple[tuple[int, int, bool], ...] = ()
+    time: np.ndarray | None = None
+
+    def take(self, rows: Any) -> "TableDesign":
+        time = None if self.time is None else self.time[rows]
+        return replace(self, **vars(super().take(rows)), time=time)
+
+    def stack(self, other: "TableDesign") -> "TableDesign":
+        arrays = {
+            name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        joined: dict[str, Any] = {k: np.concatenate([v, vars(other)[k]]) for k, v in arrays.items()}
+        groupings = tuple(map(np.concatenate, zip(self.groupings, other.groupings, strict=True)))
+        return replace(self, **joined, groupings=groupings)
 
 
 @dataclass(frozen=True)
@@ -62,6 +81,8 @@ class Sample:
             tuple(levels.codes[which] for levels in self.groups.values()),
             None if self.offset is None else self.offset[which],
             recipe.terms(sizes),
+            recipe.categories(),
+            None if self.time is None else self.time[which],
         )
 
     def errors(self, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:

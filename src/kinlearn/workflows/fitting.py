@@ -74,6 +74,7 @@ def fit(
     power: float | None = None,
     exposure: str | None = None,
     weight: str | None = None,
+    shape: str = "linear",
     model: str = "auto",
     kernel: str = "linear",
     drop: str | Sequence[str] = (),
@@ -101,7 +102,7 @@ def fit(
     given, and `progress` is called with what is being done and the share done so far.
 
     A list of tasks, a nested one such as "school/class", a `formula`, a `family`, an `exposure` or
-    a `weight` makes it a mixed model.
+    a `weight` makes it a mixed model. So does a `shape` of "smooth", "trees" or "auto".
     """
     check_choice("--model", model, ["auto", *METHODS])
     check_choice("--kernel", kernel, KERNELS)
@@ -112,7 +113,14 @@ def fit(
     resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 2)
     tasks = list(filter(None, as_list(task)))
     roles = Roles("", tasks, time, as_list(drop), as_list(categorical), target_type, keep_case)
-    request = MixedRequest(formula, family, power, as_name(exposure), as_name(weight))
+    request = MixedRequest(
+        formula,
+        family,
+        power,
+        as_name(exposure),
+        as_name(weight),
+        None if shape == "linear" else shape,
+    )
     roles, dialect = request.roles(roles, as_name(target)), Dialect(encoding, decimal, date_order)
     with resources.running(data, meter):
         unencoded = [*tasks, roles.target, *roles.drop]
@@ -227,7 +235,7 @@ def _fit(dataset: Dataset, settings: _Settings, meter: Progress) -> FitResult:
     )  # fmt: skip
     residuals = None
     if model == "mixed":
-        notes += fit_notes(fitted, mixed)
+        notes += fit_notes(fitted, mixed, profile.source.is_whole)
         # The family that the fit chose, with its learned parameters, judges every model.
         splitter = replace(splitter, data=replace(sample, family=fitted.predictor.family))
         folds = [replace(fold, data=splitter.data) for fold in folds]

@@ -9,12 +9,14 @@ from kinlearn.scoring.mixed import MixedModel
 from kinlearn.scoring.table_model import TableModel
 from kinlearn.selection.families import possible_families, suggestion
 from kinlearn.selection.mixed import Mixed
+from kinlearn.selection.shapes import SHAPES, sample_rows
 from kinlearn.tables.dataset import Dataset
 from kinlearn.tables.recipe import MAX_LEVELS, CategoryEncoding, Recipe
 from kinlearn.tables.roles import Roles
 from kinlearn.tables.sample import Sample
 from kinlearn.tables.table import fold
 from kinlearn.tables.tallies import NumberTally
+from kinlearn.trees.boosting import lightgbm
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,19 @@ class MixedRequest:
     power: float | None
     exposure: str | None
     weight: str | None
+    shape: str | None  # None for linear
 
     def __post_init__(self) -> None:
         if self.family is not None:
             check_choice("--family", self.family, ["auto", *NUMBER_FAMILIES])
+        if self.shape is not None:
+            check_choice("--shape", self.shape, SHAPES)
+            if self.formula is not None:
+                raise ValueError(
+                    "A formula says its own shape: write s(x) for a curve, and leave out --shape."
+                )
+            if self.shape != "smooth":
+                lightgbm()
         if self.power is not None:
             if self.family != "tweedie":
                 raise ValueError("--power is for --family tweedie.")
@@ -41,7 +52,7 @@ class MixedRequest:
     @property
     def has_passes(self) -> bool:
         """Whether a fit of numbers needs many passes over the rows."""
-        return self.family not in (None, "gaussian") or self.exposure is not None
+        return self.family not in (None, "gaussian") or bool(self.exposure or self.shape)
 
     def roles(self, roles: Roles, target: str | None) -> Roles:
         formula = None if self.formula is None else parse_formula(self.formula)
@@ -99,7 +110,7 @@ class MixedRequest:
                 raise ValueError(
                     "An offset needs a target that is a number: pass --target-type number."
                 )
-            return dataset, Mixed((), self.formula)
+            return dataset, Mixed((), self.formula, self.shape or "linear")
         if self.family == "auto" or (self.family is None and self.exposure):
             sample, (tally,) = (
                 dataset.uniform_sample(),
@@ -118,7 +129,7 @@ class MixedRequest:
         if choices[0].is_quadratic and len(choices) == 1:
             _check_noise(dataset)
         return replace(dataset, family=choices[0] if len(choices) == 1 else GAUSSIAN), Mixed(
-            choices, self.formula
+            choices, self.formula, self.shape or "linear"
         )
 
 
@@ -153,9 +164,19 @@ def hints(dataset: Dataset, recipe: Recipe, sample: Sample, family: str | None) 
     return found
 
 
-def fit_notes(model: TableModel, method: Mixed) -> list[str]:
+def fit_notes(model: TableModel, method: Mixed, is_whole: bool) -> list[str]:
     assert isinstance(model.estimator, MixedModel)
     notes = list(dict.fromkeys(note for fit in model.estimator.fits for note in fit.notes))
+    # A straight curve is no news.
+    notes = [note for note in notes if "the curve" not in note]
+    if method.shape == "auto":
+        notes.append(f"Validation chose the shape {model.estimator.shape}.")
+    if (
+        model.estimator.trees
+        and not is_whole
+        and (most := sample_rows(model.recipe.width)) < model.task_rows.sum()
+    ):
+        notes.append(f"The trees were grown on a sample of about {most:,} rows.")
     if len(method.choices) > 1:
         chosen = model.predictor.family.name
         others = ", ".join(family.name for family in method.choices if family.name != chosen)

@@ -13,7 +13,6 @@ from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
 from kinlearn.evaluation.comparison import COMPARISON_ROWS, FEWEST_ROWS, plan_folds
 from kinlearn.evaluation.policies import PolicyComparison, compare_once
-from kinlearn.glm.effects import MixedVariance
 from kinlearn.glm.variances import after_refresh
 from kinlearn.scoring.predictor import Predictor
 from kinlearn.scoring.refreshed import RefreshedModel
@@ -176,7 +175,6 @@ def _successor(
 ) -> TableModel:
     """Only the tasks whose planes have changed get new intervals, from the validation `error`."""
     planes, variance = after.planes.values, old.predictor.variance
-    assert not isinstance(variance, MixedVariance)
     if variance is not None:
         changed = (planes != before.planes.values).any(axis=(1, 2))[:-1]
         variance = after_refresh(variance, len(old.tasks), len(old.recipe.centre), changed, error)

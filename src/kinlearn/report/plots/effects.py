@@ -10,6 +10,7 @@ from kinlearn.report.plots import canvas
 from kinlearn.report.plots.canvas import BLUE, GREY, INK, RED, Plot, finished, label, number
 
 _MOST_EFFECTS, _MOST_NAMED, _MOST_LEVELS, _BINS = 20, 25, 300, 12
+_MOST_CURVES = 9
 
 
 def _colours(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
@@ -43,6 +44,27 @@ def forest(effects: list[dict[str, Any]], spreads: dict[str, float], outcome: st
         "of one unit of the column."
     )
     return finished("forest", "The shared effects", caption, figure)
+
+
+def curves(found: list[dict[str, Any]], outcome: str) -> Plot:
+    shown = sorted(found, key=lambda curve: -np.ptp(curve["estimate"]))[:_MOST_CURVES]
+    width = min(len(shown), 3)
+    height = -(-len(shown) // width)
+    figure, panels = canvas.panels(0.6 + 1.8 * height, height, width, sharey=True)
+    has_planes = len({curve["plane"] for curve in found}) > 1
+    for axes, curve in zip(panels, shown, strict=False):
+        axes.fill_between(curve["x"], curve["lower"], curve["upper"], color=BLUE, alpha=0.2, lw=0)
+        axes.plot(curve["x"], curve["estimate"], color=BLUE)
+        axes.axhline(0, color=GREY, lw=1)
+        axes.locator_params(axis="x", nbins=3)
+        axes.set_xlabel(label(curve["term"], 22) + f"\n{label(curve['plane'], 22)}" * has_planes)
+    for axes in panels[len(shown) :]:
+        axes.set_visible(False)
+    figure.supylabel(f"effect on {label(outcome, 20)}", fontsize="medium")
+    caption = (
+        "Each column's effect against its mean, with a 95% band. Past either end it stays level."
+    )
+    return finished("curves", "The curves", caption, figure)
 
 
 def caterpillar(rankings: list[list[dict[str, Any]]]) -> Plot:

@@ -1,0 +1,43 @@
+"""A smooth model's curves in the user's units, with their bands."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from kinlearn.glm.curves import Curves
+from kinlearn.glm.effects import MixedFit
+from kinlearn.tables.recipe import Recipe
+
+_NO_VARIANCE = 1e-8  # of the noise
+
+
+def held_at_zero(fit: MixedFit) -> set[int]:
+    """The columns of the shrunk blocks that have no variance."""
+    blocks, unit = (
+        zip(fit.terms.shrunk, fit.shrunk_variances, strict=True),
+        fit.variance.noise or 1.0,
+    )
+    return {
+        column for block, variance in blocks if variance < _NO_VARIANCE * unit for column in block
+    }
+
+
+def curve_points(fit: MixedFit, curves: Curves, recipe: Recipe) -> Iterator[dict[str, Any]]:
+    """Each curve that is not straight: its effect at each knot `x`, against its mean, with a 95% band."""
+    effects, straight, names = fit.effects, held_at_zero(fit), recipe.names()
+    covariance = np.zeros((len(effects.coef),) * 2)
+    covariance[np.ix_(effects.columns, effects.columns)] = effects.covariance
+    for column, knots, span in zip(curves.columns, curves.knots, curves.spans, strict=True):
+        if span.start in straight:
+            continue
+        features, own = np.zeros((len(knots), len(curves.low))), [column, *span]
+        features[:, column] = knots
+        basis = curves.expand(features)[:, own]
+        values = basis @ effects.coef[own]
+        variances = ((basis @ covariance[np.ix_(own, own)]) * basis).sum(axis=1)
+        margins = ndtri(0.975) * np.sqrt(np.maximum(variances, 0))
+        x = knots * recipe.scale[column] + recipe.centre[column]
+        points = {"x": x, "estimate": values, "lower": values - margins, "upper": values + margins}
+        yield {"term": names[column]} | {name: each.tolist() for name, each in points.items()}

@@ -1,0 +1,187 @@
+"""A table's mixed model in a shape: linear, with curves, with trees, or the simplest of them."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from kinlearn._base.batches import Batches
+from kinlearn._base.differences import outcome, paired_difference
+from kinlearn._base.partitioned import PartitionedArray, row_draws
+from kinlearn.glm.curves import Curves
+from kinlearn.glm.design import Design
+from kinlearn.glm.families import usual_family
+from kinlearn.glm.family import Family
+from kinlearn.glm.terms import Terms
+from kinlearn.mixed.slopes import with_varying_slopes
+from kinlearn.mixed.solver import fit_mixed
+from kinlearn.scoring.calibration import Calibration
+from kinlearn.scoring.mixed import MixedModel
+from kinlearn.selection.splits import design_folds
+from kinlearn.selection.tuning import quietly
+from kinlearn.selection.with_trees import Validation, plan_trees
+from kinlearn.tables.sample import TableDesign
+
+SHAPES = ("linear", "smooth", "trees", "auto")
+_SAMPLE_VALUES = 20_000_000
+_MOST_VARIANCES = 24  # more curves than this share one roughness
+_FEWEST_ROWS = 30
+
+
+class _Candidate(NamedTuple):
+    curves: Curves | None
+    validation: Validation
+
+
+@dataclass(eq=False, repr=False)
+class MixedEstimator(BaseEstimator):
+    """Fits a `TableDesign` by its own terms. Without a `formula`, it adds the slopes that vary.
+
+    `nested` has the groupings that cross no other. Folds follow `split` and `seed`.
+    """
+
+    family: Family
+    n_classes: int = 0
+    formula: str | None = None
+    nested: tuple[int, ...] = ()
+    shape: str = "linear"
+    split: str = "random"
+    seed: int = 0
+
+    def fit(self, rows: Any, _: None = None) -> Self:
+        self.classes_ = np.arange(self.n_classes)
+        if self.shape == "linear" and self.n_classes <= 2:
+            self.model_ = self._fit(rows, None)
+            return self
+        sample = self._sample(rows)
+        curves = None if self.shape == "linear" else Curves.learn(sample.features)
+        if (self.shape == "smooth" and self.n_classes <= 2) or len(sample.target) < _FEWEST_ROWS:
+            self.model_ = self._fit(rows, curves)
+            return self
+        folds = design_folds(sample, self.split, self.seed, bool(self.n_classes))
+        with quietly():
+            candidates = (
+                [self._validate(sample, folds, curves and curves.without_ramps())]
+                if self.shape == "auto"
+                else []
+            )
+            candidates.append(self._validate(sample, folds, curves))
+        errors = [each.validation.errors() for each in candidates]
+        readable = candidates[_simplest(errors, candidates[0].validation.clusters)]
+        plan = (
+            plan_trees(readable.validation, self.seed) if self.shape in ("trees", "auto") else None
+        )
+        if plan and self.shape == "auto":
+            is_needed = _simplest([*errors, plan.errors], readable.validation.clusters) == len(
+                errors
+            )
+            plan = plan if is_needed else None
+        # Terms that were chosen on one fold's rows are chosen again on all of them.
+        model = self._fit(rows, readable.curves)
+        calibration = readable.validation.calibration
+        model = (
+            replace(model, weight=calibration.slope, bias=calibration.shift)
+            if calibration
+            else model
+        )
+        self.model_ = plan.added_to(model, sample) if plan else model
+        return self
+
+    def predict(self, rows: Design) -> np.ndarray:
+        return self.model_.family.mean(self.decision_function(rows))
+
+    def decision_function(self, rows: Design) -> np.ndarray:
+        return rows.add_offset(self.model_.scores(rows))
+
+    def _sample(self, rows: Any) -> TableDesign:
+        if isinstance(rows, PartitionedArray):
+            rate = sample_rows(rows.shape[1]) / rows.shape[0]
+            drawn = rows.batches.map(partial(_drawn, rate, self.seed), rows.starts)
+            rows = drawn.reduce(TableDesign.stack)
+        return rows if rows.weights.all() else rows.take(rows.weights > 0)
+
+    def _fit(
+        self, rows: Any, curves: Curves | None, known: list[Terms] | None = None
+    ) -> MixedModel:
+        """`known` has each plane's terms, which saves testing the slopes again."""
+        like, fits = getattr(rows, "like", rows), []
+        rows = _mapped(partial(_expanded, curves), rows) if curves else rows
+        for plane in range(self.n_classes if self.n_classes > 2 else 1):
+            own = _mapped(partial(_against_rest, plane), rows) if self.n_classes > 2 else rows
+            terms = known[plane] if known else _with_curves(like.terms, curves)
+            fits.append(fit := fit_mixed(own, terms, self.family))
+            if not (known or self.formula) and terms.groups and terms.shrunk:
+                designs = own.batches if isinstance(own, PartitionedArray) else Batches.of([own])
+                terms = with_varying_slopes(fit, designs, set(self.nested), like.shape[1])
+                if terms.groups != fit.terms.groups:
+                    fits[-1] = fit_mixed(own, terms, self.family)
+        return MixedModel(fits, self.formula, curves)
+
+    def _validate(self, sample: TableDesign, folds: Any, curves: Curves | None) -> _Candidate:
+        pairs, clusters = folds
+        models: list[MixedModel] = []
+        for train, _ in pairs:
+            known = [fit.terms for fit in models[0].fits] if models else None
+            models.append(self._fit(sample.take(train), curves, known))
+        scores = [model.scores(sample) for model in models]
+        calibration, family = (
+            None,
+            usual_family(self.n_classes) if self.n_classes else models[0].family,
+        )
+        if self.n_classes > 2:  # separate fits give no probabilities that add up to 1
+            held = np.concatenate([test for _, test in pairs])
+            found = np.concatenate(
+                [each[test] for each, (_, test) in zip(scores, pairs, strict=True)]
+            )
+            calibration = Calibration.learn(found, sample.target[held], sample.weights[held])
+            scores = list(map(calibration.log_odds, scores))
+        validation = Validation(sample, family, pairs, scores, clusters, calibration)
+        return _Candidate(curves, validation)
+
+
+def sample_rows(n_features: int) -> int:
+    """How many rows of a table in batches choose the knots and the shape, and grow the trees."""
+    return _SAMPLE_VALUES // max(n_features, 40)
+
+
+def _simplest(errors: list[np.ndarray], clusters: np.ndarray) -> int:
+    """The first that is within a standard error of the best, or only slightly behind it."""
+    best = min(errors, key=np.mean)
+    gaps = (paired_difference(each - best, clusters) for each in errors)
+    halved = (gap._replace(low=(gap.low + gap.mean) / 2) for gap in gaps)
+    return next(k for k, gap in enumerate(halved) if outcome(gap, float(best.mean())) <= 0)
+
+
+def _with_curves(terms: Terms, curves: Curves | None) -> Terms:
+    if curves is None or not curves.columns:
+        return terms
+    names = [f"the curve of {terms.feature_name(column)}" for column in curves.columns]
+    blocks = [tuple(span) for span in curves.spans]
+    features = (name for name, block in zip(names, blocks, strict=True) for _ in block)
+    feature_names = (*terms.feature_names, *features)
+    if len(blocks) > _MOST_VARIANCES:
+        names, blocks = ["the curves"], [sum(blocks, ())]
+    shrunk, shrunk_names = (*terms.shrunk, *blocks), (*terms.shrunk_names, *names)
+    return replace(terms, shrunk=shrunk, shrunk_names=shrunk_names, feature_names=feature_names)
+
+
+def _mapped(function: Any, rows: Any) -> Any:
+    return (
+        rows.map(function, function(rows.like))
+        if isinstance(rows, PartitionedArray)
+        else function(rows)
+    )
+
+
+def _expanded(curves: Curves, rows: Design) -> Design:
+    return replace(rows, features=curves.expand(rows.features))
+
+
+def _against_rest(label: int, rows: Design) -> Design:
+    return replace(rows, target=(rows.target == label).astype(int))
+
+
+def _drawn(rate: float, seed: int, rows: TableDesign, start: int) -> TableDesign:
+    return rows.take(row_draws(seed, start, rows.shape[0]) < rate)

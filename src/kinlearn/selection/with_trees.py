@@ -1,0 +1,132 @@
+"""Adding boosted trees to a mixed model.
+
+Two sets of trees are grown: one corrects the mixed model, and one starts afresh. The first wins where
+groups are small, and the second where a group changes the shape of the effects. Validation blends them.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kinlearn.glm.design import Design
+from kinlearn.glm.families import BINOMIAL, constant_scores
+from kinlearn.glm.family import Family
+from kinlearn.glm.forest import TreeColumns
+from kinlearn.glm.terms import Terms
+from kinlearn.mixed.solver import fit_mixed
+from kinlearn.scoring.calibration import Calibration
+from kinlearn.scoring.mixed import MixedModel, Trees
+from kinlearn.selection.splits import Pairs
+from kinlearn.selection.tuning import quietly
+from kinlearn.tables.sample import TableDesign
+from kinlearn.trees.boosting import Booster, Cases
+
+MOST_LEVELS = 255  # of a grouping that trees split on
+_WEIGHTS = np.linspace(0, 1, 11)
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`scores[k]` has all the rows' scores, before the offset, by the model of fold k's training rows."""
+
+    rows: TableDesign
+    family: Family
+    folds: Pairs
+    scores: list[np.ndarray]
+    clusters: np.ndarray
+    calibration: Calibration | None
+
+    @property
+    def held(self) -> np.ndarray:
+        return np.concatenate([test for _, test in self.folds])
+
+    def errors(self, scores: np.ndarray | None = None) -> np.ndarray:
+        """Of the held-out rows: under these scores, offset included, or else the models' own."""
+        if scores is None:
+            pairs = zip(self.scores, self.folds, strict=True)
+            scores = np.concatenate([self.rows.add_offset(each)[test] for each, (_, test) in pairs])
+        return self.rows.weights[self.held] * self.family.loss(self.rows.target[self.held], scores)
+
+
+def tree_columns(rows: TableDesign, first_grouping: int = 0) -> TreeColumns:
+    """A date's hour, weekday and month are numbers to the trees, and other categories are not."""
+    is_plain = np.ones(rows.shape[1], bool)
+    for start, stop, _ in rows.categories:
+        is_plain[start:stop] = False
+    levels = rows.terms.n_levels
+    groupings = [k for k in range(first_grouping, len(levels)) if levels[k] <= MOST_LEVELS]
+    sizes = [0] * int(is_plain.sum())
+    sizes += [0 if is_ordered else stop - start for start, stop, is_ordered in rows.categories]
+    blocks = [(start, stop) for start, stop, _ in rows.categories]
+    return TreeColumns(
+        np.flatnonzero(is_plain),
+        blocks,
+        groupings,
+        np.array(sizes + [levels[k] for k in groupings]),
+    )
+
+
+def cases(
+    rows: Design, X: np.ndarray, start: np.ndarray, which: np.ndarray | slice = slice(None)
+) -> Cases:
+    return Cases(X[which], rows.target[which], rows.weights[which], rows.add_offset(start)[which])
+
+
+@dataclass(frozen=True)
+class TreePlan:
+    """`weight` is that of the corrected mixed model. `errors` are the blend's on the held-out rows."""
+
+    columns: TreeColumns
+    correcting: Booster
+    fresh: Booster
+    constant: np.ndarray
+    weight: float
+    errors: np.ndarray
+    described: Trees  # all but its forests
+
+    def added_to(self, model: MixedModel, rows: TableDesign) -> MixedModel:
+        X, weight, forests = self.columns.of(rows), self.weight, []
+        if weight > 0:
+            forests.append(self.correcting.forest(cases(rows, X, model.scores(rows)), weight))
+        if weight < 1:
+            start = np.tile(self.constant, (len(X), 1))
+            forests.append(self.fresh.forest(cases(rows, X, start), 1 - weight))
+        bias = weight * model.bias + (1 - weight) * self.constant
+        trees = replace(self.described, forests=forests)
+        return replace(model, trees=trees, weight=weight * model.weight, bias=bias)
+
+
+def plan_trees(validation: Validation, seed: int) -> TreePlan:
+    rows, family, folds = validation.rows, validation.family, validation.folds
+    # Where every held-out task is new, splitting on the task could only mislead.
+    is_new = not np.isin(rows.tasks[folds[0][1]], rows.tasks[folds[0][0]]).any()
+    X = (columns := tree_columns(rows, int(is_new))).of(rows)
+    constant = constant_scores(family, rows, validation.scores[0].shape[1])
+
+    def tuned(starts: list[np.ndarray]) -> tuple[Booster, np.ndarray]:
+        pairs = [
+            (cases(rows, X, start, train), cases(rows, X, start, test))
+            for start, (train, test) in zip(starts, folds, strict=True)
+        ]
+        return Booster(family, columns.sizes, seed).tuned(pairs, len(X))
+
+    correcting, corrected = tuned(validation.scores)
+    fresh, alone = tuned([np.tile(constant, (len(X), 1))] * len(folds))
+    blends = {float(weight): weight * corrected + (1 - weight) * alone for weight in _WEIGHTS}
+    weight = min(blends, key=lambda weight: validation.errors(blends[weight]).mean())
+    errors = validation.errors(blends[weight])
+    ratio = float(errors.mean() / max(validation.errors().mean(), 1e-300))
+    if not family.has_classes:  # the noise that is left has its own dispersion
+        held = validation.held
+        rest = Design(
+            np.zeros((len(held), 1)),
+            rows.target[held],
+            rows.weights[held],
+            (),
+            blends[weight][:, 0],
+        )
+        with quietly():
+            family = fit_mixed(rest, Terms(), family).family
+    saved = family if family.name != "multinomial" else BINOMIAL
+    described = Trees(columns, [], 1 - ratio, saved, ratio if family.is_quadratic else 1.0)
+    return TreePlan(columns, correcting, fresh, constant, weight, errors, described)

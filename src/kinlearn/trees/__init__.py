@@ -1,0 +1,1 @@
+"""Boosted trees for any family. LightGBM grows them, and is imported only then."""

@@ -1,0 +1,192 @@
+"""Gradient boosting (Friedman, 2001) of a family's loss, by LightGBM (Ke and others, 2017)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinlearn._base.threads import Workers
+from kinlearn.glm.family import Family
+from kinlearn.glm.forest import MOST_LEAVES, Forest, Split
+
+_LEAVES = (6, 24, MOST_LEAVES)
+_MOST_ROUNDS, _PATIENCE = 1500, 25
+_MANY_ROWS = 50_000
+_WORTH_THREADS = 5_000_000  # values; on a busy machine, OpenMP's threads mostly wait for each other
+
+
+def lightgbm() -> Any:
+    try:
+        import lightgbm
+    except (ImportError, OSError) as error:
+        raise ValueError(
+            "Trees need LightGBM, which cannot be loaded: install the system's OpenMP library "
+            "(apt install libgomp1, or brew install libomp), or use --shape smooth."
+        ) from error
+    return lightgbm
+
+
+class Cases(NamedTuple):
+    """`start` is (rows, planes): the scores that the trees add to."""
+
+    X: np.ndarray
+    target: np.ndarray
+    weights: np.ndarray
+    start: np.ndarray
+
+
+class Trial(NamedTuple):
+    """The round at which the held-out loss was least, that loss, and those scores."""
+
+    rounds: int
+    loss: float
+    scores: np.ndarray
+
+
+@dataclass(frozen=True)
+class Booster:
+    """`sizes` has each column's number of levels, or 0 for a number."""
+
+    family: Family
+    sizes: np.ndarray
+    seed: int
+    rate: float = 0.08
+    leaves: int = _LEAVES[0]
+    rounds: int = _MOST_ROUNDS
+
+    def tuned(
+        self, folds: Sequence[tuple[Cases, Cases]], n_rows: int
+    ) -> tuple["Booster", np.ndarray]:
+        """The size and number of trees for `n_rows`, and the held-out rows' scores in order.
+
+        The first fold chooses the size, and all of them the number.
+        """
+        n_training = float(np.mean([len(training.X) for training, _ in folds]))
+        best = replace(self, rate=2 * self.rate) if n_training > _MANY_ROWS else self
+        trial = best._trial(folds[:1])
+        for leaves in _LEAVES[1:]:
+            if n_training < 20 * leaves or trial.rounds < _PATIENCE:
+                break
+            larger = (candidate := replace(best, leaves=leaves))._trial(folds[:1])
+            if larger.loss >= trial.loss:
+                break
+            best, trial = candidate, larger
+        trial = best._trial(folds) if len(folds) > 1 else trial
+        # More rows support more trees.
+        rounds = trial.rounds * (n_rows / n_training) ** 0.5
+        return replace(best, rounds=round(rounds)), trial.scores
+
+    def forest(self, cases: Cases, scale: float = 1.0) -> Forest:
+        """With its leaves multiplied by `scale`."""
+        model, objective = self._begin(cases)
+        for _ in range(self.rounds):
+            model.update(fobj=objective)
+        return _read_forest(model.model_to_string(), cases.start.shape[1], scale)
+
+    def _trial(self, folds: Sequence[tuple[Cases, Cases]]) -> Trial:
+        """The folds stop together. If each stopped at its own best round, the loss would flatter."""
+        growing = [self._begin(training) for training, _ in folds]
+        scores: list[np.ndarray] = []
+        for (model, _), (_, held) in zip(growing, folds, strict=True):
+            model.add_valid(_dataset(held, self.sizes, model.train_set), "held out")
+        held = Cases(*map(np.concatenate, zip(*(each for _, each in folds), strict=True)))
+        best = Trial(0, self._loss(held, held.start), held.start)
+
+        def keep(found: np.ndarray, _: Any) -> tuple[str, float, bool]:
+            scores.append(found.reshape(-1, held.start.shape[1]))
+            return "", 0.0, False
+
+        for count in range(1, self.rounds + 1):
+            for model, objective in growing:
+                model.update(fobj=objective)
+                model.eval_valid(keep)
+            joined = np.concatenate(scores)
+            scores.clear()
+            if (loss := self._loss(held, joined)) < best.loss:
+                best = Trial(count, loss, joined)
+            elif count >= best.rounds + _PATIENCE:
+                break
+        return best
+
+    def _loss(self, cases: Cases, scores: np.ndarray) -> float:
+        return float(cases.weights @ self.family.loss(cases.target, scores))
+
+    def _begin(self, cases: Cases) -> tuple[Any, Any]:
+        family, (n_rows, n_planes) = self.family, cases.start.shape
+        # With a mean curvature of 1, the penalty counts as so many rows whatever the family.
+        weights = cases.weights[:, None]
+        weights = weights / max(
+            (weights * family.curvature(cases.target, cases.start)).mean(), 1e-12
+        )
+
+        def objective(scores: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
+            scores = scores.reshape(n_rows, n_planes)
+            both = family.gradient(cases.target, scores), family.curvature(cases.target, scores)
+            return np.squeeze(weights * both[0]), np.squeeze(weights * both[1])
+
+        settings = {
+            "objective": "none",
+            "metric": "none",
+            "num_class": n_planes,
+            "num_leaves": self.leaves,
+            "learning_rate": self.rate,
+            "min_data_in_leaf": int(np.clip(n_rows // 50, 2, 20)),
+            "min_data_per_group": int(np.clip(n_rows // 50, 2, 50)),
+            "lambda_l2": 5.0,
+            "max_delta_step": 0.0 if family.is_quadratic else 3.0,
+            "feature_fraction_bynode": 0.5 if cases.X.shape[1] > 4 else 1.0,
+            "bagging_fraction": 0.8,
+            "bagging_freq": 1,
+            "seed": self.seed % 2**31,
+            "deterministic": True,
+            "force_row_wise": True,
+            "num_threads": Workers(None).count if cases.X.size > _WORTH_THREADS else 1,
+        }
+        data = _dataset(cases, self.sizes)
+        return lightgbm().Booster(data.params | settings, data), objective
+
+
+def _dataset(cases: Cases, sizes: np.ndarray, reference: Any = None) -> Any:
+    X = np.where((sizes > 0) & (cases.X < 0), np.nan, cases.X)  # LightGBM's unseen level
+    return lightgbm().Dataset(
+        X,
+        np.zeros(len(X)),
+        reference,
+        init_score=np.squeeze(cases.start, 1) if cases.start.shape[1] == 1 else cases.start,
+        categorical_feature=np.flatnonzero(sizes).tolist(),
+        params={"verbosity": -1, "feature_pre_filter": False},
+    )
+
+
+def _read_forest(text: str, n_planes: int, scale: float) -> Forest:
+    """From LightGBM's text, in which a child below 0 is the leaf ~child."""
+    leaves: list[np.ndarray] = []
+    splits: list[Split] = []
+    for number, block in enumerate(text.partition("end of trees")[0].split("\nTree=")[1:]):
+        fields = {
+            key: value.split()
+            for key, _, value in (line.partition("=") for line in block.splitlines())
+        }
+        order: list[int] = []
+        _visit(0 if fields["left_child"] else -1, fields, number, order, splits)
+        leaves.append(scale * np.array(fields["leaf_value"], float)[order])
+    return Forest.of(leaves, [k % n_planes for k in range(len(leaves))], splits)
+
+
+def _visit(
+    node: int, fields: dict[str, list[str]], tree: int, order: list[int], splits: list[Split]
+) -> None:
+    """Append the node's leaves to `order` from left to right, and its splits to `splits`."""
+    if node < 0:
+        return order.append(~node)
+    before = len(order)
+    _visit(int(fields["left_child"][node]), fields, tree, order, splits)
+    threshold, levels = float(fields["threshold"][node]), []
+    if int(fields["decision_type"][node]) & 1:  # the threshold numbers a set of levels, as bits
+        first, last = map(int, fields["cat_boundaries"][int(threshold) : int(threshold) + 2])
+        words = np.array(fields["cat_threshold"][first:last], "<u4")
+        levels = np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little")).tolist()
+    column = int(fields["split_feature"][node])
+    splits.append(Split(tree, column, threshold, levels, 2 ** len(order) - 2**before))
+    _visit(int(fields["right_child"][node]), fields, tree, order, splits)
