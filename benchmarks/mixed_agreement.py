@@ -22,14 +22,20 @@ def gaps(cases):
         found, model = ours(case)
         apart = np.abs(found.estimates - peer.estimates) / found.errors
         ratios = np.abs(found.errors / peer.errors - 1)
-        yield found.deviance - peer.deviance, apart.max(), ratios.max(), model.converged_
+        yield (
+            found.deviance - peer.deviance,
+            apart.max(),
+            ratios.max(),
+            model.converged_,
+            bool(model.result_.notes),
+        )
 
 
 def report():
     cases = classics()
     rows = [
         [case.name, f"{excess:+.5f}", f"{apart:.2%}", f"{ratio:.2%}"]
-        for case, (excess, apart, ratio, _) in zip(cases, gaps(cases), strict=True)
+        for case, (excess, apart, ratio, *_) in zip(cases, gaps(cases), strict=True)
     ]
     first = table(
         ["data", "−2 log-likelihood, over theirs", "estimates, in errors", "errors"], rows
@@ -45,9 +51,27 @@ def report():
     header = ["family", "designs", "converged", "within all three", "worst −2 log-likelihood"]
     second = table([*header, "worst estimate", "worst error"], rows)
     for k in np.flatnonzero(~within):
-        case, (excess, apart, ratio, _) = cases[k], found[k]
+        case, (excess, apart, ratio, _, is_singular) = cases[k], found[k]
         terms = case.formula.partition("w + ")[2].replace("|", "&#124;")
         ratio = "theirs are NaN" if np.isnan(ratio) else f"{ratio:.1%}"
-        misses.append([k, case.family, terms, f"{excess:+.4f}", f"{apart:.1%}", ratio])
-    header = ["seed outside a limit", "family", "terms", "−2 log-likelihood", "estimates", "errors"]
+        misses.append(
+            [
+                k,
+                case.family,
+                terms,
+                "yes" if is_singular else "no",
+                f"{excess:+.4f}",
+                f"{apart:.1%}",
+                ratio,
+            ]
+        )
+    header = [
+        "seed outside a limit",
+        "family",
+        "terms",
+        "singular",
+        "−2 log-likelihood",
+        "estimates",
+        "errors",
+    ]
     return "\n\n".join([first, second] + [table(header, misses)] * bool(misses))

@@ -137,8 +137,9 @@ class MixedFit:
         As given, less any fixed columns that repeat others.
     family : Family
         With its learned parameters.
-    freedom : array
-        The degrees of freedom of each of `terms.fixed`: Satterthwaite's, or infinite.
+    freedom, widening : array
+        For the interval of each of `terms.fixed`: Satterthwaite's degrees of freedom, and a factor
+        on its standard error that makes up for maximum likelihood's bias where groups are few.
     shrunk_variances : array
         The variance of the coefficients in each block of `terms.shrunk`.
     shares : array
@@ -154,6 +155,7 @@ class MixedFit:
     effects: MixedEffects
     variance: MixedVariance
     freedom: np.ndarray
+    widening: np.ndarray
     shrunk_variances: np.ndarray
     shares: np.ndarray
     log_likelihood: float

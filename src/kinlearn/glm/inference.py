@@ -23,7 +23,7 @@ def fixed_effects(fit: MixedFit, coverage: float = 0.95) -> pl.DataFrame:
     columns = np.array(fit.terms.fixed, np.intp)
     estimates, errors = fit.effects.coef[columns], fit.effects.std_errors[columns]
     freedom = np.clip(fit.freedom, 1.0, 1e12)
-    margin = stdtrit(freedom, 0.5 + coverage / 2) * errors
+    margin = stdtrit(freedom, 0.5 + coverage / 2) * errors * fit.widening
     with np.errstate(all="ignore"):
         table = {
             "term": pl.Series(list(map(fit.terms.feature_name, fit.terms.fixed)), dtype=pl.String),
@@ -31,11 +31,10 @@ def fixed_effects(fit: MixedFit, coverage: float = 0.95) -> pl.DataFrame:
             "std_error": errors,
             "lower": estimates - margin,
             "upper": estimates + margin,
-            "p_value": 2 * stdtr(freedom, -np.abs(estimates / errors)),
+            "p_value": 2 * stdtr(freedom, -np.abs(estimates / (errors * fit.widening))),
+            "df": fit.freedom,
         }
-        if fit.family.is_quadratic:
-            table["df"] = freedom
-        elif fit.family.ratio:
+        if fit.family.ratio:
             ends = np.exp([estimates, estimates - margin, estimates + margin])
             table |= dict(zip(("ratio", "ratio_lower", "ratio_upper"), ends, strict=True))
     return pl.DataFrame(table)

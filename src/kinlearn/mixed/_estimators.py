@@ -92,10 +92,10 @@ class _MixedModel(BaseEstimator):
 
     @property
     def fixed_effects_(self) -> pl.DataFrame:
-        """`term`, `estimate`, `std_error`, `lower`, `upper` (95%) and `p_value`.
+        """`term`, `estimate`, `std_error`, `lower`, `upper` (95%), `p_value` and Satterthwaite's `df`.
 
-        A Gaussian model adds Satterthwaite's `df`. The others add `ratio`, `ratio_lower` and
-        `ratio_upper`, which are odds ratios or ratios of means.
+        A log or logit link adds `ratio`, `ratio_lower` and `ratio_upper`, which are ratios of means
+        or odds ratios.
         """
         return inference.fixed_effects(self._fitted)
 

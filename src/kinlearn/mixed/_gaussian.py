@@ -119,6 +119,7 @@ class GaussianModel:
             noise=point.noise,
             shared_covariance=point.system.whitening.T @ point.system.whitening,
             freedom=self._satterthwaite(point, whitening(information) @ best.step.free.T),
+            widening=np.ones(len(layout.terms.fixed)),
             information=point.derivatives()[1],
             deviance=point.value,
             n_family_parameters=1,
@@ -133,16 +134,7 @@ class GaussianModel:
 
         The parameters have the covariance 2·errorsᵀerrors.
         """
-        system, layout = point.system, self.layout
-        contrasts = layout.shared.to_user()[layout.n_shrunk :] * system.scale[:-1]
-        loadings = system.whitening @ contrasts.T
-        variances = (loadings**2).sum(axis=0)
-        slopes = [np.empty((0, len(variances)))]
-        responses = system.scores(system.spread @ loadings)
-        for (i, j), response in zip(self.covariances.entries, responses, strict=True):
-            products = np.einsum("lpf,lpf->pf", response[:, i], response[:, j])
-            slopes.append(products * (1 + (i != j))[:, None])
-        relative = np.concatenate(slopes) / variances - point.squares[:, None] / self.freedom
+        relative = point.system.variance_slopes() - point.squares[:, None] / self.freedom
         return 1 / (1 / self.freedom + ((errors @ relative) ** 2).sum(axis=0))
 
     def _uneven_noise(

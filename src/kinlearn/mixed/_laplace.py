@@ -246,8 +246,7 @@ class LaplaceModel:
             return LaplacePoint(values[0], 1e-12 * abs(values[0]), *slopes, mode.system, mode.best)
 
         if len(self.bounds):
-            lower, upper, strides, growths = (each[self.own] for each in self._space()[:4])
-            space = Space(lower, upper, strides, growths, [])
+            space = self._space().part(self.own, [])
             found = minimise(evaluate, x[self.own], space, 1e-2 if is_plain else 5.0, 10)
             x[self.own] = space.project(found.x + np.clip(found.step.direction, -0.2, 0.2))
         return np.append(x, mode.best[layout.n_random :]), mode.n_steps * is_plain
@@ -268,6 +267,7 @@ class LaplaceModel:
         if (covariance := self._fixed_covariance(best)) is not None:
             root = system.root[n_shrunk:, n_shrunk:]
             loadings[:, n_shrunk:] = loadings[:, n_shrunk:] @ root.T @ covariance
+        freedom, widening = self._small_sample(best)
         is_capped = bool((best.x[first] >= _LARGEST_VARIANCE).any())
         caution = (
             "A variance grows without limit: the groups or the features separate the outcomes."
@@ -279,7 +279,8 @@ class LaplaceModel:
             effects=system.effects(mode),
             noise=None,
             shared_covariance=loadings @ loadings.T,
-            freedom=np.full(len(self.layout.terms.fixed), np.inf),
+            freedom=freedom,
+            widening=widening,
             information=best.point.curvature[first, first],
             deviance=best.point.value,
             n_family_parameters=len(self.bounds),
@@ -287,6 +288,31 @@ class LaplaceModel:
             n_iter=best.n_iter + n_steps,
             cautions=(caution,) * is_capped,
         )
+
+    def _small_sample(self, best: Optimum[LaplacePoint]) -> tuple[np.ndarray, np.ndarray]:
+        """For the fixed effects' intervals: Satterthwaite's degrees of freedom, and a widening.
+
+        With few groups, maximum likelihood makes the variances too small. The widening is how much
+        each error would grow in one Newton step towards the restricted likelihood.
+        """
+        system, covariances, first = best.point.system, self.covariances, slice(self.own.start)
+        n_fixed, curvature = len(self.layout.terms.fixed), best.point.curvature[first, first]
+        share = self.family.has_dispersion / max(self.layout.n_rows - n_fixed, 1)
+        inverse, growth = np.full(n_fixed, share), np.full(n_fixed, share * n_fixed)
+        if covariances.size and best.converged:
+            ours, restricted = (
+                covariances.gradient(system.traces(n))
+                for n in (self.layout.n_shrunk, len(system.root))
+            )
+            x, gradient = best.x[first], best.point.gradient[first] + restricted - ours
+            curvature = curvature + np.diag(1e-3 / (1 + np.abs(x)) ** 2)
+            step = self._space().part(first, covariances.blocks).step(x, gradient, curvature)
+            information = step.free.T @ curvature @ step.free + np.diag(step.bending)
+            slopes = system.variance_slopes()
+            growth += np.clip(step.direction @ slopes, 0, 3)
+            inverse += ((whitening(information) @ step.free.T @ slopes) ** 2).sum(axis=0)
+        with np.errstate(divide="ignore"):
+            return 1 / inverse, np.sqrt(1 + growth)
 
     def _fixed_covariance(self, best: Optimum[LaplacePoint]) -> np.ndarray | None:
         """A root of it, from the Hessian in all free parameters by differences of the gradient.

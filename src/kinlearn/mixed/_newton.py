@@ -55,6 +55,11 @@ class Space(NamedTuple):
     growth: np.ndarray
     blocks: list[np.ndarray]
 
+    def part(self, span: slice, blocks: list[np.ndarray]) -> "Space":
+        return Space(
+            self.lower[span], self.upper[span], self.stride[span], self.growth[span], blocks
+        )
+
     def project(self, x: np.ndarray) -> np.ndarray:
         x = np.clip(x, self.lower, self.upper)
         for block in self.blocks:

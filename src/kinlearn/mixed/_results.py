@@ -31,6 +31,7 @@ class Solution(NamedTuple):
     noise: float | None
     shared_covariance: np.ndarray  # in u
     freedom: np.ndarray
+    widening: np.ndarray
     information: np.ndarray  # about `parameters`
     deviance: float
     n_family_parameters: int
@@ -206,6 +207,7 @@ def finish(solution: Solution, n_features: int, reml: bool, is_exact: bool) -> M
         effects=_effects(solution, priors, variance, n_features),
         variance=variance,
         freedom=solution.freedom,
+        widening=solution.widening,
         shrunk_variances=np.array(
             [prior[0, 0] * scales[each.start - layout.n_grouped] ** 2 for each, prior in shrunk]
         ),

@@ -134,3 +134,14 @@ class System:
             between(factors[pair.first], self.factor.inverse(k), factors[pair.second])
             for k, pair in enumerate(self.layout.pairs)
         ]
+
+    def variance_slopes(self) -> np.ndarray:
+        """The gradient of the log of each fixed effect's variance, as (parameters, fixed effects)."""
+        contrasts = self.layout.shared.to_user()[self.layout.n_shrunk :] * self.scale[:-1]
+        loadings = self.whitening @ contrasts.T
+        slopes = [np.empty((0, len(contrasts)))]
+        responses = self.scores(self.spread @ loadings)
+        for (i, j), response in zip(self.covariances.entries, responses, strict=True):
+            products = np.einsum("lpf,lpf->pf", response[:, i], response[:, j])
+            slopes.append(products * (1 + (i != j))[:, None])
+        return np.concatenate(slopes) / (loadings**2).sum(axis=0)

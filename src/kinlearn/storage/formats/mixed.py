@@ -15,8 +15,8 @@ FIELDS = {
     "glm.terms.GroupTerm": "grouping columns correlated",
     "glm.terms.Basis": "columns origin mixing",
     "glm.effects.MixedFit": (
-        "terms family effects variance freedom shrunk_variances shares log_likelihood n_parameters "
-        "n_rows reml is_exact converged n_iter cautions notes"
+        "terms family effects variance freedom widening shrunk_variances shares log_likelihood "
+        "n_parameters n_rows reml is_exact converged n_iter cautions notes"
     ),
     "glm.effects.MixedEffects": "coef columns covariance groups",
     "glm.effects.GroupEffects": "grouping columns values std_errors covariance",
