@@ -139,7 +139,7 @@ class MixedFit:
         With its learned parameters.
     freedom, widening : array
         For the interval of each of `terms.fixed`: Satterthwaite's degrees of freedom, and a factor
-        on its standard error that makes up for maximum likelihood's bias where groups are few.
+        on its standard error that makes up for that error's being too small where groups are few.
     shrunk_variances : array
         The variance of the coefficients in each block of `terms.shrunk`.
     shares : array

@@ -20,6 +20,7 @@ from kinlearn.mixed._rows import Products, Rows, add_up
 from kinlearn.mixed._system import Factoriser, System
 
 _LARGEST = 1e12  # a variance over its sampling variance, beyond which rounding hides the noise
+_FEW = 50  # degrees of freedom
 _UNSHRUNK = 1e6  # the same ratio, at which effects are as good as fixed
 
 
@@ -109,6 +110,13 @@ class GaussianModel:
         effects = point.system.effects(point.mode) + layout.constant(self.centre)
         information = best.step.free.T @ point.information(None) @ best.step.free
         information += np.diag(best.step.bending)
+        errors = whitening(information) @ best.step.free.T
+        freedom = self._satterthwaite(point, errors)
+        # The plain variance lacks the wobble, and is itself too small by as much again (Kenward and
+        # Roger, 1997). It matters only with few groups.
+        widening = np.ones(len(freedom))
+        for k in np.flatnonzero(freedom < _FEW) if len(errors) and self.factoriser.is_exact else ():
+            widening[k] = np.sqrt(1 + 2 * np.clip(point.system.wobble(int(k), errors), 0, 1))
         is_noiseless = is_capped or bool(point.misfit <= point.least_misfit)
         caution = "The model fits the rows almost exactly, so its standard errors mean little."
         return Solution(
@@ -118,8 +126,8 @@ class GaussianModel:
             effects=effects,
             noise=point.noise,
             shared_covariance=point.system.whitening.T @ point.system.whitening,
-            freedom=self._satterthwaite(point, whitening(information) @ best.step.free.T),
-            widening=np.ones(len(layout.terms.fixed)),
+            freedom=freedom,
+            widening=widening,
             information=point.derivatives()[1],
             deviance=point.value,
             n_family_parameters=1,

@@ -135,13 +135,28 @@ class System:
             for k, pair in enumerate(self.layout.pairs)
         ]
 
-    def variance_slopes(self) -> np.ndarray:
-        """The gradient of the log of each fixed effect's variance, as (parameters, fixed effects)."""
+    @cached_property
+    def responses(self) -> list[np.ndarray]:
+        """How far each fixed effect's estimate leans on each level, in its standard errors.
+
+        There is an array of (levels, width, fixed effects) for each segment.
+        """
         contrasts = self.layout.shared.to_user()[self.layout.n_shrunk :] * self.scale[:-1]
         loadings = self.whitening @ contrasts.T
-        slopes = [np.empty((0, len(contrasts)))]
-        responses = self.scores(self.spread @ loadings)
-        for (i, j), response in zip(self.covariances.entries, responses, strict=True):
+        return self.scores(self.spread @ (loadings / np.linalg.norm(loadings, axis=0)))
+
+    def variance_slopes(self) -> np.ndarray:
+        """The gradient of the log of each fixed effect's variance, as (parameters, fixed effects)."""
+        slopes = [np.empty((0, len(self.layout.terms.fixed)))]
+        for (i, j), response in zip(self.covariances.entries, self.responses, strict=True):
             products = np.einsum("lpf,lpf->pf", response[:, i], response[:, j])
             slopes.append(products * (1 + (i != j))[:, None])
-        return np.concatenate(slopes) / (loadings**2).sum(axis=0)
+        return np.concatenate(slopes)
+
+    def wobble(self, fixed: int, errors: np.ndarray) -> float:
+        """The relative variance that a fixed effect gains from the covariances' being estimated.
+
+        Their parameters have the covariance 2·errorsᵀerrors (Kackar and Harville, 1984).
+        """
+        directions = self.directions([each[..., fixed] for each in self.responses], None) @ errors.T
+        return 2 * float((directions * (directions - self.solve(directions, len(self.root)))).sum())
