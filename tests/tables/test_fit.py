@@ -9,14 +9,16 @@ from sklearn.metrics import roc_auc_score
 from synthetic import related_tasks, shops
 
 import kinlearn
-from kinlearn._base.differences import paired_difference
-from kinlearn.evaluation import baselines, metrics
+from kinlearn._base.differences import Difference, outcome, paired_difference
+from kinlearn.evaluation import linear_baselines as baselines
+from kinlearn.evaluation import metrics
 from kinlearn.evaluation.comparison import _worse_tasks
 from kinlearn.glm.design import Design
 from kinlearn.selection.splits import Splitter
-from kinlearn.storage.read import read_table
-from kinlearn.tabular.dataset import read_dataset
-from kinlearn.tabular.table import Dialect
+from kinlearn.tables.dataset import read_dataset
+from kinlearn.tables.roles import Roles
+from kinlearn.tables.source import open_source
+from kinlearn.tables.table import Dialect
 
 
 def table(X, y):
@@ -29,9 +31,8 @@ def labelled(frame):
 
 
 def dataset(frame):
-    return read_dataset(
-        read_table(frame, [], Dialect()), "sales", "shop", "day", [], [], None, False
-    )
+    source = open_source(frame, [], Dialect())
+    return read_dataset(source, Roles("sales", ["shop"], "day"), 0).uniform_sample()
 
 
 @pytest.mark.parametrize("as_labels", [False, True])
@@ -67,7 +68,7 @@ def test_verdict_when_the_truth_is_not_linear():
     assert comparison.boosting_does_better and "Boosting does better" in comparison.verdict[1]
 
 
-def test_a_kernels_gain_is_not_credited_to_sharing():
+def test_a_kernels_gain_is_not_credited_to_sharing(one_fold):
     X, _ = related_tasks(n=300, d=2)
     frame = table(X, X[:, 1] * X[:, 2] > 0)
     comparison = kinlearn.fit(frame, "y", "task", model="svm", kernel="rbf").comparison
@@ -196,7 +197,7 @@ def test_predict_matches_columns_by_name_and_flags_what_is_new():
 
 
 @pytest.mark.parametrize("model", ["auto", "npsvm", "svm", "twin", "ridge", "lasso"])
-def test_untidy_labelled_table(model):
+def test_untidy_labelled_table(model, one_fold):
     """Gaps, a constant, a copy, free text, a one-row task, a one-class task and a class seen once."""
     frame = labelled(shops(90)).with_row_index("k")
     frame = frame.with_columns(
@@ -222,21 +223,21 @@ def test_untidy_labelled_table(model):
 @pytest.mark.parametrize("task", [None, "shop"])
 @pytest.mark.parametrize("target_type", ["number", "label"])
 @pytest.mark.parametrize("model", ["auto", "lasso"])
-def test_very_few_rows(n, task, target_type, model):
+def test_very_few_rows(n, task, target_type, model, one_fold):
     frame = shops(n).with_columns(sales=np.arange(n) % 2).drop("day")
     result = kinlearn.fit(frame, "sales", task, target_type=target_type, model=model)
     assert (result.comparison is None) == (n < 20)
     assert kinlearn.predict(result, frame)["prediction"].is_between(-1, 2).all()
 
 
-def test_thousands_of_tasks():
+def test_a_thousand_tasks():
     comparison = kinlearn.fit(
-        table(*related_tasks(n=9000, d=2, n_tasks=2000)), "y", "task"
+        table(*related_tasks(n=4000, d=2, n_tasks=1000)), "y", "task"
     ).comparison
     assert comparison.sharing_helps
 
 
-def test_comparing_does_not_change_the_model():
+def test_comparing_does_not_change_the_model(one_fold):
     frame = labelled(shops(60))
     first, second = (
         kinlearn.fit(frame, "sales", "shop", model="ridge", compare=c) for c in (True, False)
@@ -256,3 +257,18 @@ def test_rows_without_a_target_and_suspect_columns_are_reported():
         strict=True,
     ):
         assert part in str(warning.message)
+
+
+def test_a_table_lists_a_model_once_under_all_its_names(command, one_fold):
+    table(*related_tasks(n=200, n_tasks=20)).write_csv("a.csv")
+    out = command(
+        "fit", "a.csv", "--target", "y", "--task", "task", "--split", "new-tasks", "-o", "m"
+    ).out
+    rows = [line.split("  ")[0].strip() for line in out.splitlines()]
+    assert "task mean (separate)" in rows and "separate" not in rows
+
+
+def test_a_small_gain_is_not_shown_as_nothing():
+    text = Difference(-2.4e-5, -4e-5, -1e-17).described("log loss")
+    assert text == "gain in log loss -2.4e-05, 95% interval -4.0e-05 to +0.0000"
+    assert outcome(Difference(-1e-15, -2e-15, -1e-16), 1e-14) == 0

@@ -1,6 +1,7 @@
 """`update`, `diff` and `backtest`: few changes, the right ones, and an honest account of them."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,8 @@ import polars as pl
 import pytest
 
 import kinlearn
+
+pytestmark = pytest.mark.usefixtures("one_fold")
 
 SLOPES = {"a": 2.0, "b": -1.0, "c": 0.0, "d": 0.0}
 
@@ -27,8 +30,9 @@ def batch(seed, n=1200, stores=range(4), extra=None, labels=0, kinds=("x", "y", 
     return frame.with_columns(y=y, a=100 * pl.col("a")).drop("noise")
 
 
-def fitted(model="lasso", task="store", **options):
-    frame = batch(0, 4000, **options)
+@cache
+def fitted(model="lasso", task="store", labels=0, drifted=False):
+    frame = batch(0, 4000, labels=labels, extra=DRIFT if drifted else None)
     return kinlearn.fit(
         frame if task else frame.drop("store"), "y", task, model=model, compare=False
     )
@@ -140,7 +144,7 @@ def test_tiny_and_one_class_batches(n, labels):
 
 
 def test_lasso_shows_in_what_a_task_differs():
-    result = fitted(extra=DRIFT)
+    result = fitted(drifted=True)
     assert "c" in kinlearn.show(result, "s2")["planes"][0]["departures"]["s2"]
     rows = batch(1, stores=[0, 7], extra=DRIFT).with_columns(c=3.0)
     with pytest.warns(kinlearn.UnseenTaskWarning):

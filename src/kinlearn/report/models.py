@@ -2,10 +2,15 @@
 
 from typing import Any
 
-from kinlearn.report.blocks import Blocks, Grid, Line, first_few, notes, verdict
+from kinlearn._base.differences import signed
+from kinlearn.report.blocks import Blocks, Grid, Line, notes, verdict
+from kinlearn.report.effects import describe_effects, describe_ranking
+from kinlearn.tables.table import listing
 
 METRICS = {
     "r2": "R²",
+    "d2": "D²",
+    "deviance": "deviance",
     "rmse": "RMSE",
     "log_loss": "log loss",
     "auc": "AUC",
@@ -26,6 +31,8 @@ def _overview(summary: dict[str, Any]) -> Blocks:
         for name, value in summary["settings"].items()
     )
     tasks = f", {summary['n_tasks']:,} tasks by {summary['task']}" if summary["task"] else ""
+    if len(groupings := summary["groupings"]) > 1:
+        tasks = "".join(f", {count:,} levels of {name}" for name, count in groupings.items())
     yield Line(summary["estimator"] + (f" ({settings})" if settings else ""), "heading")
     yield Line(
         f"Predicts {summary['target']} from {summary['n_features']:,} features; "
@@ -37,20 +44,38 @@ def _overview(summary: dict[str, Any]) -> Blocks:
             f"Solver {summary['solver']}, duality gap {summary['dual_gap']:.0e}, "
             f"{share:.0%} support vectors."
         )
+    if summary.get("formula"):
+        yield Line(summary["formula"])
+    if "log_likelihood" in summary:
+        state = "Converged" if summary["converged"] else "DID NOT CONVERGE"
+        method = "REML log-likelihood" if summary["reml"] else "log-likelihood"
+        value, aic = summary["log_likelihood"], summary["aic"]
+        figures = "" if value is None else f"; {method} {value:,.2f}, AIC {aic:,.2f}"
+        yield Line(f"{state} in {summary['n_iter']} iterations{figures}.")
     yield from notes(summary["notes"])
 
 
 def describe_fit(result: dict[str, Any]) -> Blocks:
     yield from _overview(result)
+    yield from describe_effects(result)
     if (comparison := result["comparison"]) is None:
         return
     yield Line()
     yield Line(f"On {comparison['test_rows']:,} held-out rows, {_HELD_OUT[comparison['split']]}:")
-    yield scores_grid(comparison["entries"], "this model's gain (95%)", {})
+    yield scores_grid(distinct_entries(comparison), "this model's gain (95%)", {})
     yield Line()
     yield from verdict(comparison["verdict"])
     if result["task"]:
         yield from _worse_tasks(comparison)
+
+
+def distinct_entries(comparison: dict[str, Any]) -> list[dict[str, Any]]:
+    """One entry for each model. A model that goes by several names has the others in brackets."""
+    entries, distinct = comparison["entries"], []
+    for entry in (entry for entry in entries if not entry["same_as"]):
+        others = ", ".join(other["name"] for other in entries if other["same_as"] == entry["name"])
+        distinct.append(entry | {"name": entry["name"] + f" ({others})" * bool(others)})
+    return distinct
 
 
 def scores_grid(
@@ -72,7 +97,7 @@ def _score(name: str, value: float | None) -> str:
 
 
 def gain_text(gain: dict[str, float] | None) -> str:
-    return f"{gain['mean']:+.4f} ± {gain['high'] - gain['mean']:.4f}" if gain else ""
+    return f"{signed(gain['mean'])} ± {signed(gain['high'] - gain['mean'])[1:]}" if gain else ""
 
 
 def _worse_tasks(comparison: dict[str, Any]) -> Blocks:
@@ -87,7 +112,7 @@ def _worse_tasks(comparison: dict[str, Any]) -> Blocks:
         yield Grid(
             ["task", "held-out rows", f"gain in {comparison['metric']}", "clear"],
             (
-                [t["task"], t["rows"], f"{t['gain']:+.4f}", "yes" if t["clear"] else "no"]
+                [t["task"], t["rows"], signed(t["gain"]), "yes" if t["clear"] else "no"]
                 for t in worse[:_MOST_TASKS]
             ),
         )
@@ -95,7 +120,13 @@ def _worse_tasks(comparison: dict[str, Any]) -> Blocks:
 
 def describe_model(summary: dict[str, Any]) -> Blocks:
     yield from _overview(summary)
-    yield from describe_planes(summary)
+    if "ranking" in summary:
+        yield from describe_ranking(summary["ranking"], summary["ratio"])
+        return
+    # A mixed model's tables say it all, unless one task was asked for.
+    if "variance_components" not in summary or len(summary["task_rows"]) < summary["n_tasks"]:
+        yield from describe_planes(summary)
+    yield from describe_effects(summary)
 
 
 def describe_planes(summary: dict[str, Any]) -> Blocks:
@@ -127,7 +158,7 @@ def _departures(departures: dict[str, list[str]], n_tasks: int) -> Blocks:
         f"{len(departures):,} of {n_tasks:,} task(s) differ from the shared model in a coefficient."
     )
     for task, names in list(departures.items())[:_MOST_FEATURES]:
-        yield Line(f"  {task} differs in {first_few(names, _MOST_VARYING)}.")
+        yield Line(f"  {task} differs in {listing(names, _MOST_VARYING, str)}.")
 
 
 def _coefficients(plane: dict[str, Any], names: list[str], has_tasks: bool) -> Grid:

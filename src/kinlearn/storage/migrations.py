@@ -15,8 +15,53 @@ def _add_variance(refreshed: Saved) -> None:
     refreshed["state"]["variance_"] = None
 
 
+def _schema(columns: dict[str, tuple[str, str | None]]) -> Saved:
+    """Format 1 read times in UTC, and years of two digits as 1970 to 2069."""
+    details = {"currency": None, "zone": "UTC", "last_year": 2069}
+    pairs = [
+        [name, {"class": "ColumnType", "state": {"kind": kind, "convention": convention} | details}]
+        for name, (kind, convention) in columns.items()
+    ]
+    return {"class": "Schema", "state": {"columns": {"dict": pairs}}}
+
+
+def _add_schema(model: Saved) -> None:
+    """Format 1 did not record how the columns were written, so each new file has to show it."""
+    parts = (each["state"] for each in _objects(model) if "part" in each["state"])
+    kinds = {part["column"]: part["part"] for part in parts}
+    model["state"]["schema"] = _schema(
+        {n: (kind if kind in ("number", "category") else "date", None) for n, kind in kinds.items()}
+    )
+
+
+def _add_roles(model: Saved) -> None:
+    _add_schema(model)
+    model["state"] |= {"groupings": [], "offsets": [], "weight": None}
+
+
+def _move_conventions(recipe: Saved) -> None:
+    """A stream's one decimal mark and date order become each column's own."""
+    state = recipe["state"]
+    by_kind = {"number": state.pop("decimal"), "date": state.pop("date_order")}
+    state["schema"] = _schema({n: (kind, by_kind.get(kind)) for n, kind in state["kinds"]["dict"]})
+
+
+def _add_baseline(stream: Saved) -> None:
+    """The rows that it has learned were not counted, so there is nothing to compare it with."""
+    stream["state"]["majority"] = None
+
+
 # MIGRATIONS[version][class name] turns an object of that version into one of the next.
-MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {1: {"RefreshedModel": _add_variance}}
+MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
+    1: {
+        "RefreshedModel": _add_variance,
+        "TableModel": _add_roles,
+        "EmbeddingModel": _add_schema,
+        "RelationModel": _add_schema,
+        "StreamModel": _add_baseline,
+        "StreamRecipe": _move_conventions,
+    }
+}
 FORMAT_VERSION = max(MIGRATIONS) + 1
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from kinlearn.scoring.coefficients import INTERCEPT, coefficients, plane_titles
 from kinlearn.scoring.table_model import TableModel
 from kinlearn.workflows.predicting import open_fitted
-from kinlearn.workflows.showing import coefficients, plane_titles
 
 SHARED = "(shared)"
 
@@ -47,6 +47,8 @@ class Diff:
 def diff(old: Any, new: Any) -> Diff:
     """Compare two linear models of the same target, given as objects or as paths."""
     before, after = open_fitted(old, "compared"), open_fitted(new, "compared")
+    if before.groupings or after.groupings:
+        raise ValueError("Mixed models cannot be compared: set their kinlearn show side by side.")
     if not (before.predictor.is_linear and after.predictor.is_linear):
         raise ValueError("A kernel model has no coefficients to compare: compare its predictions.")
     titles = plane_titles(after)
@@ -57,13 +59,14 @@ def diff(old: Any, new: Any) -> Diff:
         )
     old_names, new_names = _features(before), _features(after)
     features = list(dict.fromkeys([*old_names, *new_names]))
-    tasks: dict[str | None, str | None] = {None: SHARED if before.task or after.task else None}
+    # No task has an empty key, so that stands for the shared model.
+    tasks: dict[str, str | None] = {"": SHARED if before.task or after.task else None}
     for model in (after, before):
         tasks |= dict(zip(model.task_keys, model.tasks, strict=True)) if model.task else {}
     was, now = (_aligned(model, list(tasks), features) for model in (before, after))
     spread = dict(zip(old_names, before.recipe.spread, strict=True))
     spread |= dict(zip(new_names, after.recipe.spread, strict=True))
-    names, labels = [*features, "(intercept)"], list(tasks.values())
+    names, labels = [*features, INTERCEPT], list(tasks.values())
 
     def listed(places: np.ndarray) -> list[Change]:
         found = []
@@ -107,7 +110,7 @@ def _features(model: TableModel) -> list[str]:
     return [name.partition(" (days since ")[0] for name in model.recipe.names()]
 
 
-def _aligned(model: TableModel, tasks: list[Any], features: list[str]) -> np.ndarray:
+def _aligned(model: TableModel, tasks: list[str], features: list[str]) -> np.ndarray:
     values = coefficients(model)
     places = model.task_positions(tasks) if model.task else np.zeros(len(tasks), int)
     columns = {name: j for j, name in enumerate(features)}

@@ -1,24 +1,25 @@
 """`kinlearn predict`: applying a model to new rows."""
 
+import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, BinaryIO, Protocol, runtime_checkable
+from typing import Any, BinaryIO, Protocol, cast, runtime_checkable
 
 import polars as pl
 
 from kinlearn._base.batches import Batches
+from kinlearn._base.files import PathLike, check_not_input
 from kinlearn._base.notices import Notice, merge_notices, warn_of
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_number
 from kinlearn.scoring.row_model import RowModel
 from kinlearn.scoring.table_model import TableModel
-from kinlearn.storage.atomic import PathLike, check_output
 from kinlearn.storage.models import load
-from kinlearn.storage.sources import is_path
-from kinlearn.storage.write import check_table_name, write_csv, write_table
-from kinlearn.tabular.table import Dialect, Table
+from kinlearn.tables.inputs import is_path
+from kinlearn.tables.table import Dialect, Table
+from kinlearn.tables.write import check_table_output, write_csv, write_table
 from kinlearn.workflows.resources import Resources
 
 
@@ -46,8 +47,8 @@ def open_fitted(model: Any, action: str) -> TableModel:
     opened = open_model(model)
     if not isinstance(opened, TableModel):
         raise ValueError(
-            f"Only a model made by kinlearn fit can be {action}, and this is of the kind "
-            f"{type(opened).__name__}: for new data, run its own command again (stream has --resume)."
+            f"Only a model made by kinlearn fit can be {action}. For one made by embed, relate or "
+            "stream, run that command again on the new data (stream has --resume)."
         )
     return opened
 
@@ -74,8 +75,7 @@ def predict(
     `score` and a `probability_<label>` for each label; then `task` and `unseen_task`.
     For more predictions than memory holds, use `write_predictions`.
     """
-    if output is not None:
-        _check_output(output, model, data)
+    check_table_output(output, [model, data])
     resources = Resources(out_of_core, scheduler, workers, n_jobs)
     dialect = Dialect(encoding, decimal, date_order)
     with _predictions(model, data, coverage, dialect, resources, progress) as frames:
@@ -105,7 +105,10 @@ def write_predictions(
     Returns `n_rows` and `n_unseen_task_rows`.
     """
     if is_path(output):
-        _check_output(output, model, data)
+        check_table_output(output, [model, data])
+    else:
+        with suppress(OSError, AttributeError):  # it need not be a file on disk
+            check_not_input("the output", os.fstat(cast(BinaryIO, output).fileno()), [model, data])
     resources = Resources(out_of_core, scheduler, workers, n_jobs)
     dialect, totals = Dialect(encoding, decimal, date_order), count_predictions(pl.DataFrame())
 
@@ -123,11 +126,6 @@ def write_predictions(
 def count_predictions(frame: pl.DataFrame) -> dict[str, int]:
     unseen = frame["unseen_task"].sum() if "unseen_task" in frame.columns else 0
     return {"n_rows": len(frame), "n_unseen_task_rows": int(unseen)}
-
-
-def _check_output(output: Any, model: Any, data: Any) -> None:
-    check_output(output, [model, data])
-    check_table_name(output)
 
 
 @contextmanager
@@ -149,16 +147,17 @@ def _predictions(
     with resources.running(data, meter):
         if isinstance(fitted, ReadsSources):
             yield fitted.answers(data, dialect)
-        elif isinstance(source := resources.open(data, fitted.columns, dialect, [task]), Table):
-            yield _outputs(fitted, coverage, Batches.of([source]))
         else:
-            meter.begin("Predicting")
-            yield _outputs(fitted, coverage, source.typed(fitted.kinds(source.preview)))
+            source = resources.open(data, fitted.columns, dialect, [task])
+            if not source.is_whole:
+                meter.begin("Predicting")
+            *_, tables = source.read(fitted.schema.reading(fitted.kinds(source.preview)))
+            yield _outputs(fitted, coverage, tables)
     meter.finish()
 
 
 def _outputs(model: RowModel, coverage: float, tables: Batches[Table]) -> Iterator[pl.DataFrame]:
-    """The pieces' outputs in order, and after the last, each warning once."""
+    """The batches' outputs in order, and after the last, each warning once."""
     notes: dict[str, None] = {}
     notices: list[Notice] = []
     for frame, more_notices, more_notes in tables.map(partial(_apply, model, coverage)):

@@ -1,0 +1,182 @@
+"""What kind each column is and how it is written. It is learned once, and saved with the model."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+import numpy as np
+import polars as pl
+
+from kinlearn._base.notices import Notice
+from kinlearn.tables.column_type import ColumnType, Kind, Kinds, Usual
+from kinlearn.tables.dates import are_compact_dates, looks_like_dates, proven_order, read_dates
+from kinlearn.tables.header import check_width
+from kinlearn.tables.numbers import MOST_BANDS, are_bands, looks_numeric, proven_mark, read_numbers
+from kinlearn.tables.table import Table, fold
+from kinlearn.tables.text import as_text, is_missing, value_text
+
+ADVICE = "; correct it, or name the column in --categorical or --drop"
+MAX_COLUMNS = 5000
+_SAMPLE = 2000
+_ANY_CONVENTION = {"number": ".", "date": "dmy"}
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Turns a batch of cells into a typed table: floats, times and text.
+
+    Only `columns` is saved. Rows that lack a `required` column are left out, and `advice` ends the
+    error for a column's stray cell.
+    """
+
+    columns: Mapping[str, ColumnType] = field(default_factory=dict)
+    required: Sequence[str] = field(default=(), compare=False)
+    advice: Mapping[str, str] | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, table: Table) -> "Schema":
+        """All the table's columns, none of them in use yet."""
+        return cls(dict.fromkeys(table.frame.columns, ColumnType("unused")))
+
+    @property
+    def kinds(self) -> Kinds:
+        return {name: each.kind for name, each in self.columns.items() if each.kind != "unused"}
+
+    def reading(
+        self, kinds: Kinds, required: Sequence[str] = (), advice: Mapping[str, str] | None = None
+    ) -> "Schema":
+        """The schema that reads just these columns, in this order, written as they were before."""
+        unused: Kinds = {name: "unused" for name in self.columns if name not in kinds}
+        columns = {
+            name: replace(self.columns.get(name, ColumnType(kind)), kind=kind)
+            for name, kind in (kinds | unused).items()
+        }
+        return Schema(columns, required, advice)
+
+    def complete_rows(self, table: Table) -> Table:
+        """The rows that have every required column, with a notice on each kind that does not."""
+        for name in self.required:
+            # Any convention shows the gaps.
+            own = replace(self.columns[name], convention=None)
+            column = self._typed(table, name, own, partial(_ANY_CONVENTION.get, own.kind))[0]
+            if column.dtype == pl.String:
+                gaps = is_missing(column, own.kind == "id")
+            else:
+                gaps = np.isnan(column.to_numpy())
+            if gaps.any():
+                first = table.row_numbers[gaps][0]
+                after = f" with no {name!r} were left out, the first being row {first}."
+                notice = Notice(("no", name), f"{table.name}: ", int(gaps.sum()), after)
+                table = replace(table.keep(~gaps), notices=(*table.notices, notice))
+        return table
+
+    def read(self, table: Table, is_settled: bool = False) -> tuple["Schema", Table]:
+        """The schema with this table's conventions, and the typed table.
+
+        A column's convention is the user's option, or else what its own cells prove, then what the
+        table's other columns prove, and then the schema's. If an earlier batch of the same table
+        has settled the schema, its conventions are the only ones.
+        """
+        table, columns, typed = self.complete_rows(table), dict(self.columns), []
+        usual, shown, silent = cache(partial(self._usual, table)), defaultdict(set), []
+        for name, kind in self.kinds.items():
+            own, alike = columns[name], (kind, columns[name].convention)
+            given = own if is_settled else replace(own, convention=None)
+            column, columns[name] = self._typed(table, name, given, partial(usual, *alike))
+            typed.append(column.alias(name))
+            if convention := columns[name].convention:
+                shown[alike].add(convention)
+            else:
+                silent.append((name, alike))
+        for name, alike in silent:
+            # A column of whole numbers shows no mark, and takes that of the columns like it.
+            convention = min(shown[alike]) if len(shown[alike]) == 1 else alike[1]
+            columns[name] = replace(columns[name], convention=convention)
+        return replace(self, columns=columns), replace(
+            table, frame=pl.DataFrame(typed), stored=None
+        )
+
+    def _typed(
+        self, table: Table, name: str, own: ColumnType, usual: Usual
+    ) -> tuple[pl.Series, ColumnType]:
+        check_plain(table, name)
+        advice, dialect = (self.advice or {}).get(name, ""), table.dialect
+        if own.kind == "number":
+            own = replace(own, convention=dialect.decimal or own.convention)
+            return read_numbers(table, name, own, usual, advice)
+        if own.kind == "date":
+            own = replace(own, convention=dialect.date_order or own.convention)
+            return read_dates(table, name, own, usual, advice)
+        return as_text(table.column(name)), own
+
+    def _usual(self, table: Table, kind: Kind, before: str | None) -> str | None:
+        """The convention of a column whose own cells leave it open, and that had `before`.
+
+        A column that was written another way in training is no evidence about this one.
+        """
+        known = {fold(name): each.convention for name, each in self.columns.items()}
+        prove, head = proven_mark if kind == "number" else proven_order, table.read(0, _SAMPLE)
+        proven = {
+            prove(head.written(name))
+            for name, dtype in head.frame.schema.items()
+            if dtype == pl.String and known.get(fold(name), before) == before
+        } - {None}
+        return proven.pop() if len(proven) == 1 else before
+
+    def plain_numbers(self, preview: Table) -> list[str]:
+        """The columns that a CSV parser may take as floats: those with a decimal point."""
+        marks = {n: each.convention for n, each in self.columns.items() if each.kind == "number"}
+        has_commas = "," in (*marks.values(), preview.dialect.decimal) or preview.separator == ";"
+        return [preview.find(n) for n, m in marks.items() if m == "." or not (m or has_commas)]
+
+
+def check_plain(table: Table, name: str) -> None:
+    if (dtype := table.column(name).dtype).is_nested() or dtype in (pl.Binary, pl.Object):
+        raise ValueError(
+            f"{table.name}: column {table.find(name)!r} holds {dtype.base_type()} values, not "
+            "numbers, text or dates; leave it out with --drop."
+        )
+    check_calculated(table, name)
+
+
+def check_calculated(table: Table, name: str) -> None:
+    if (stored := table.stored_numbers(name)) is not None and stored.is_nan().any():
+        problem = "a formula that was never calculated: open the file in a spreadsheet and save it"
+        raise table.fault(name, stored.is_nan().fill_null(False), problem)
+
+
+def infer_kind(table: Table, name: str, compact_dates: bool = True) -> Kind:
+    """With `compact_dates`, whole numbers such as 20240131 or 202401 are dates."""
+    check_plain(table, name)
+    return kind_of(table.column(name), name if compact_dates else None)
+
+
+def kind_of(column: pl.Series, name: str | None) -> Kind:
+    if (dtype := column.dtype) in (pl.Duration, pl.Null):
+        return "number"
+    if dtype in (pl.Date, pl.Datetime):
+        return "date"
+    if dtype.is_numeric():
+        return "date" if name is not None and are_compact_dates(column, name) else "number"
+    if dtype != pl.String:
+        return "category"
+    filled = column.drop_nulls()
+    # The sample is random, since evenly spaced rows could all be, say, Mondays.
+    sample = value_text(filled.sample(min(_SAMPLE, len(filled)), seed=0)).drop_nulls()
+    if sample.is_empty():
+        sample = value_text(filled).drop_nulls().head(_SAMPLE)
+    if sample.is_empty() or not looks_numeric(sample):
+        return "date" if looks_like_dates(sample) else "category"
+    if name is not None and are_compact_dates(sample, name):
+        return "date"
+    # The open band may be too rare for the sample, so all the different values are looked at.
+    return (
+        "category" if sample.n_unique() <= MOST_BANDS and are_bands(filled.unique()) else "number"
+    )
+
+
+def infer_kinds(table: Table, names: Sequence[str], categorical: Sequence[str]) -> Kinds:
+    check_width(table.name, len(names), MAX_COLUMNS)
+    categories = set(map(table.find, categorical))
+    return {name: "category" if name in categories else infer_kind(table, name) for name in names}

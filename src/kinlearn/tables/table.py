@@ -1,0 +1,148 @@
+"""A batch of rows in memory, which can say where each of its cells came from."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from kinlearn._base.notices import Notice
+from kinlearn._base.validation import check_choice
+
+_MARKS, _ORDERS = [".", ","], ["dmy", "mdy", "ymd"]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the user has said about how a file is written. None leaves it to the file's contents."""
+
+    encoding: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal is not None:
+            check_choice("--decimal", self.decimal, _MARKS)
+        if self.date_order is not None:
+            check_choice("--date-order", self.date_order, _ORDERS)
+
+
+@dataclass(frozen=True)
+class Table:
+    """In a spreadsheet or a column of Python objects, text and numbers can be mixed. `frame` then
+    has them all as text, and `stored` has the numbers' exact values, with null for other cells and
+    NaN for a formula that has no value."""
+
+    name: str
+    frame: pl.DataFrame
+    row_numbers: np.ndarray  # as an editor or a spreadsheet shows them
+    dialect: Dialect = field(default_factory=Dialect)
+    separator: str | None = None  # None where the source stores numbers as numbers
+    notes: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()  # of rows that were left out
+    stored: pl.DataFrame | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.frame)
+
+    @classmethod
+    def stacked(cls, tables: Sequence["Table"]) -> "Table":
+        """The rows of tables that have the same columns, in types that hold them all."""
+        try:
+            frame = pl.concat((table.frame for table in tables), how="vertical_relaxed")
+        except pl.exceptions.PolarsError as error:
+            reason = str(error).splitlines()[0]
+            raise ValueError(
+                f"{tables[0].name} and the files beside it have clashing types ({reason})."
+            ) from error
+        stored = [table.stored for table in tables if table.stored is not None]
+        return replace(
+            tables[0],
+            frame=frame,
+            row_numbers=np.concatenate([table.row_numbers for table in tables]),
+            stored=pl.concat(stored) if stored else None,
+            notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
+        )
+
+    def read(self, first: int, n_rows: int) -> "Table":
+        """Up to `n_rows` rows from position `first`, as a Parquet file gives them too."""
+        span = slice(first, first + n_rows)
+        return self._rows(lambda frame: frame[span], span)
+
+    def keep(self, wanted: np.ndarray) -> "Table":
+        return self._rows(lambda frame: frame.filter(wanted), wanted)
+
+    def _rows(self, take: Callable[[pl.DataFrame], pl.DataFrame], which: Any) -> "Table":
+        stored = None if self.stored is None else take(self.stored)
+        return replace(
+            self, frame=take(self.frame), row_numbers=self.row_numbers[which], stored=stored
+        )
+
+    def find(self, name: str) -> str:
+        """The column of this name, or else the only one that differs by case or spacing."""
+        if self.frame.get_column(name, default=None) is not None:
+            return name
+        matches = [column for column in self.frame.columns if fold(column) == fold(name)]
+        if len(matches) > 1:
+            raise ValueError(f"{self.name}: {name!r} could be any of {listing(matches)}.")
+        if not matches:
+            raise ValueError(no_such_column(self.name, name, self.frame.columns))
+        return matches[0]
+
+    def column(self, name: str) -> pl.Series:
+        """It has no name, since Polars would take one such as "^x$" for a pattern."""
+        return self.frame.get_column(self.find(name)).alias("")
+
+    def stored_numbers(self, name: str) -> pl.Series | None:
+        found = (
+            None if self.stored is None else self.stored.get_column(self.find(name), default=None)
+        )
+        return None if found is None else found.alias("")
+
+    def written(self, name: str) -> pl.Series:
+        """The cells as text, without those that are stored as numbers."""
+        text, stored = self.column(name).cast(pl.String), self.stored_numbers(name)
+        return (
+            text if stored is None else pl.select(pl.when(stored.is_null()).then(text)).to_series()
+        )
+
+    def others(self, names: Sequence[str]) -> list[str]:
+        """The columns besides these, and besides an index that pandas or Dask stored."""
+        named = set(map(self.find, names))
+        return [name for name in self.frame.columns if name not in named and not is_index(name)]
+
+    def fault(self, name: str, where: pl.Series | np.ndarray, problem: str) -> ValueError:
+        """An error that names the first cell of the column for which `where` holds."""
+        index = int(np.argmax(np.asarray(where)))
+        cell = self.column(name)[index]
+        value = "nothing" if cell is None or cell != cell else _short(str(cell))
+        place = f"{self.name}, row {self.row_numbers[index]}"
+        return ValueError(f"{place}: column {self.find(name)!r} has {value}, {problem}.")
+
+
+def is_index(name: str) -> bool:
+    return bool(re.fullmatch(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?", name))
+
+
+def fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
+
+
+def _short(text: str) -> str:
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def listing(values: Sequence[str], most: int = 8, show: Callable[[str], str] = _short) -> str:
+    more = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(map(show, values[:most])) + more
+
+
+def no_such_column(source: str, name: str, columns: Sequence[str]) -> str:
+    close = difflib.get_close_matches(str(name), columns, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"it has {listing(columns, 12)}."
+    return f"{source} has no column {name!r}; {hint}"
