@@ -9,13 +9,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg.lapack import dpotri
+from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 
 from kinlearn._base.threads import blas_threads
 from kinlearn.glm.noise import noise_ratios
 from kinlearn.multitask._moments import Moments
 
-_MAX_ROUNDS = 200
+_MAX_ROUNDS, _NEARBY_ROUNDS = 200, 2
 _SETTLED = 1e-4  # a round's gain in log evidence per row; in all it must also be below 1
 _RISING = 3.0  # a variance that would grow by this factor has not settled, however small the gain
 _UNSEEN_EFFECT = 1e-7  # degrees of freedom below which a variance is as good as zero
@@ -55,13 +55,17 @@ def posterior(moments: Moments, shared_variance: np.ndarray, own_variance: np.nd
         log_volume += 2 * np.log(np.einsum("tii->ti", root)).sum()
         whitened.append(_solve_lower(root, stack))
     gram: Any = sum(flat.T @ flat for flat in (w.reshape(-1, d + n_targets) for w in whitened))
-    scale = np.append(np.sqrt(shared_variance[:-1]), 1.0)
+    scale, is_shrunk = np.sqrt(shared_variance), np.arange(d) < d - 1
+    scale[-1] = 1.0
     precision = gram[:d, :d] * scale * scale[:, None]
-    precision.flat[:: d + 1] += np.append(np.ones(d - 1), 0.0) + 1e-15 * precision.diagonal()
-    factor = linalg.cho_factor(precision, check_finite=False)
-    upper = np.triu(dpotri(factor[0])[0])
-    covariance = (upper + np.triu(upper, 1).T) * scale * scale[:, None]
-    unit_shared = linalg.cho_solve(factor, scale[:, None] * gram[:d, d:], check_finite=False)
+    precision.flat[:: d + 1] += is_shrunk + 1e-15 * precision.diagonal()
+    factor, failed = dpotrf(precision)
+    if failed:
+        raise np.linalg.LinAlgError("The shared plane's matrix is not positive definite.")
+    upper = dpotri(factor)[0]
+    covariance = (upper + upper.T) * scale * scale[:, None]
+    covariance.flat[:: d + 1] /= 2
+    unit_shared = dpotrs(factor, scale[:, None] * gram[:d, d:])[0]
     shared = scale[:, None] * unit_shared
 
     deviations = np.empty((sum(map(len, moments.members)), d, n_targets))
@@ -72,7 +76,7 @@ def posterior(moments: Moments, shared_variance: np.ndarray, own_variance: np.nd
         misfit += float((residual**2).sum())
     freedom = max(moments.n_rows - 1, 1.0)
     noise = 1.0 if moments.noise_is_one else misfit / (freedom * n_targets)
-    log_volume += 2 * np.log(factor[0].diagonal()).sum()
+    log_volume += 2 * np.log(factor.diagonal()).sum()
     log_evidence = (
         -(log_volume + (misfit if moments.noise_is_one else freedom * np.log(max(noise, 1e-300))))
         / 2
@@ -86,6 +90,8 @@ def posterior(moments: Moments, shared_variance: np.ndarray, own_variance: np.nd
 def _solve_lower(roots: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Forward substitution on a whole stack: a row of all at a time, unless they are tall."""
     k = roots.shape[1]
+    if sides.size < 2000:  # so small that the calls cost more than the arithmetic
+        return np.linalg.solve(roots, sides)
     if k > 32:
         pairs = zip(roots, sides, strict=True)
         return np.stack(
@@ -145,7 +151,9 @@ class _Search:
     def __init__(self, moments: Moments, first: Posterior, learn: Learn, growth: float) -> None:
         self.moments, self.first, self.learn, self.growth = moments, first, learn, growth
         self.n_tasks, self.n_rounds = len(first.deviations), 1
-        self.largest = max(_LARGEST / moments.n_rows, 1e4), _LARGEST * self.n_tasks / moments.n_rows
+        # Few rows can be fitted exactly, and then only the caps keep the solves well conditioned.
+        room = _LARGEST / moments.n_rows if moments.n_rows > 4 * len(first.shared) else 0.0
+        self.largest = max(room, 1e4), max(room * self.n_tasks, 1e6)
 
     def _tallies(self, fit: Posterior) -> tuple[_Tally, _Tally]:
         """Of the shared plane, then of the deviations."""
@@ -195,7 +203,8 @@ class _Search:
 
     def climb(self, fit: Posterior, least_intercept: float = 0.0) -> Posterior:
         """Until the evidence settles, or the intercepts' variance falls below `least_intercept`."""
-        for _ in range(_MAX_ROUNDS):
+        # Where growth is limited, the moments hold only nearby and are not worth climbing far on.
+        for _ in range(_MAX_ROUNDS if self.growth == np.inf else _NEARBY_ROUNDS):
             if fit.noise <= 0 or fit.own_variance[-1] < least_intercept:
                 break
             last, fit = fit, self._posterior(*self._update(fit))

@@ -1,5 +1,6 @@
 """Per-task sums of squares and products, which are all that the ridge models need of the rows."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from kinlearn.multitask._estimator import TrainingSet
 
 MAX_FEATURES = 5_000
 _BLOCK = 4096
+_SMALL = 10**6  # operations, below which all tasks are padded to one height and reduced in one call
 
 
 class Units(NamedTuple):
@@ -81,9 +83,26 @@ def task_moments(data: TrainingSet, targets: np.ndarray, units: Units) -> Moment
         block *= np.sqrt(data.weights[rows, None])
         return block
 
+    sizes = np.diff(starts)
+    if data.n_tasks * sizes.max() * width**2 <= _SMALL:
+        padded, tasks = np.zeros((data.n_tasks, sizes.max(), width)), data.tasks[order]
+        padded[tasks, np.arange(len(order)) - starts[tasks]] = weighted_rows(order)
+        stacks: list[Any] = [np.linalg.qr(padded, "r") if sizes.max() > width else padded]
+        members = [np.arange(data.n_tasks)]
+    else:
+        stacks, members = _stacked(weighted_rows, np.split(order, starts[1:-1]), width)
+    for stack in stacks if (units.mean != units.origin).any() else ():
+        # Moved to the origin only now, so that the products were formed without cancellation.
+        stack[..., :d] += stack[..., d : d + 1] * ((units.mean - units.origin) / units.scale)
+    return Moments(stacks, members, float(data.weights.sum()), target_mean)
+
+
+def _stacked(
+    weighted_rows: Callable[[np.ndarray], np.ndarray], by_task: list[np.ndarray], width: int
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Stacks of tasks of similar height, and the tasks in each."""
     groups: dict[int, list[tuple[int, np.ndarray]]] = {}
-    for task in range(data.n_tasks):
-        rows = order[starts[task] : starts[task + 1]]
+    for task, rows in enumerate(by_task):
         if len(rows) <= width:
             block = weighted_rows(rows)
         else:
@@ -95,12 +114,7 @@ def task_moments(data: TrainingSet, targets: np.ndarray, units: Units) -> Moment
         stacks.append(np.zeros((len(group), max(len(block) for _, block in group), width)))
         for place, (_, block) in zip(stacks[-1], group, strict=True):
             place[: len(block)] = block
-        # Moved to the origin only now, so that the products were formed without cancellation.
-        stacks[-1][..., :d] += stacks[-1][..., d : d + 1] * (
-            (units.mean - units.origin) / units.scale
-        )
-    members = [np.array([task for task, _ in group]) for group in groups.values()]
-    return Moments(stacks, members, float(data.weights.sum()), target_mean)
+    return stacks, [np.array([task for task, _ in group]) for group in groups.values()]
 
 
 def _square_root(gram: Any) -> np.ndarray:
