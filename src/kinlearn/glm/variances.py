@@ -22,7 +22,11 @@ class PosteriorVariance:
     starts: np.ndarray
 
     def of(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        return self.noise * (1 + self._unknown(features, tasks, 1.0))
+        return self.noise + self.of_scores(features, tasks)
+
+    def of_scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        """Without the noise."""
+        return self.noise * self._unknown(features, tasks, 1.0)
 
     def _unknown(self, features: Any, tasks: np.ndarray, unseen_share: float) -> np.ndarray:
         """The score's variance, relative to the noise."""
@@ -49,8 +53,13 @@ class UnevenVariance(PosteriorVariance):
     unseen_share: float
 
     def of(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        noise = self.noise * np.append(self.noise_ratios, 1.0)[tasks]
-        return noise * (1 + self._unknown(features, tasks, self.unseen_share))
+        return self._noise(tasks) + self.of_scores(features, tasks)
+
+    def of_scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        return self._noise(tasks) * self._unknown(features, tasks, self.unseen_share)
+
+    def _noise(self, tasks: np.ndarray) -> np.ndarray:
+        return self.noise * np.append(self.noise_ratios, 1.0)[tasks]
 
 
 @dataclass(frozen=True)

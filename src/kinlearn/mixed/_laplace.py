@@ -50,7 +50,7 @@ def _sensitivities(
             loss, gradient, curvature = family.expansion(rows.target, scores)
         weights = rows.weights / family.dispersion
         deviances[k] = 2 * (weights @ loss - family.log_constant(rows.target, rows.weights).sum())
-        if leverages is not None and len(families) > 1:
+        if leverages is not None:
             volumes[k] = leverages @ (weights * curvature)
             sides[:, k] = rows.transposed(weights * gradient)
     if leverages is not None:
@@ -217,10 +217,10 @@ class LaplaceModel:
         )
         curvature[rest, rest] = 2 * root @ root.T
         value = deviances[0] + mode.at[:n_random] @ mode.at[:n_random] + system.log_det(n_shrunk)
+        # What is left of Newton's step to the mode still changes the loss and the determinant.
+        value += remaining @ (tilt + system.pulled_back(sides[:, 0].copy()) + mode.at)
         rounding = 1e-7 + 1e-12 * abs(value) + 1e-4 * n_random * (not self.factoriser.is_exact)
-        return LaplacePoint(
-            value + tilt @ remaining, rounding, gradient, curvature, system, mode.best
-        )
+        return LaplacePoint(value, rounding, gradient, curvature, system, mode.best)
 
     def _space(self) -> Space:
         is_variance, n_fixed = self.covariances.is_variance, len(self.layout.terms.fixed)

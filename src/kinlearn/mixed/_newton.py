@@ -13,7 +13,8 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 from scipy.optimize import nnls
 
 _SECANTS = 6
-_SHORTEST_STEP = 1e-7
+_DUST = 1e-16  # what rounding leaves of an eigenvalue that a step took to zero
+_PATIENCE = 5  # iterations, after which steps that prove too short are lengthened
 _NEARLY = 1e-3  # a decrement at which a failed line search means only that rounding has taken over
 
 
@@ -64,18 +65,19 @@ class Space(NamedTuple):
         x = np.clip(x, self.lower, self.upper)
         for block in self.blocks:
             sizes, axes = np.linalg.eigh(x[block])
-            if sizes[0] < 0:
-                x[block] = (axes * np.maximum(sizes, 0)) @ axes.T
+            if sizes[0] < _DUST:
+                x[block] = (axes * np.where(sizes < _DUST, 0.0, sizes)) @ axes.T
         return x
 
     def step(self, x: np.ndarray, gradient: np.ndarray, curvature: np.ndarray) -> Step:
-        chart, room = np.eye(len(x)), self.lower - x
+        chart, room, corners = np.eye(len(x)), self.lower - x, []
         for block in self.blocks:
-            sizes, axes = _eigenbasis(x[block], gradient[block])
+            sizes, axes = _eigenbasis(x[block], gradient[block], curvature[block, block])
             i, j = np.nonzero(np.tri(len(block)))
             images = axes[i][:, i] * axes[j][:, j] + axes[i][:, j] * axes[j][:, i]
             chart[block[i, j][:, None], block[i, j]] = images / (1 + (i == j))
             room[block.diagonal()] = -sizes
+            corners += block[i, j][(i != j) & (sizes[i] + sizes[j] == 0)].tolist()
         slope, model = gradient @ chart, chart.T @ curvature @ chart
         held = (x >= self.upper) & (gradient < 0)
         step, pressure = _bounded_minimum(slope, model, room, held)
@@ -90,15 +92,27 @@ class Space(NamedTuple):
         if bending.any():
             model = model + np.diag(bending * ~held)
             step, pressure = _bounded_minimum(slope, model, room, held)
+        for block in self.blocks:
+            pushed = pressure[block.diagonal()] > 0
+            corners += block[np.triu(pushed & pushed[:, None], 1)].tolist()
+        if corners:
+            # Between two zero eigenvalues no covariance fits unless both grow. If this step counts on
+            # one, the projection undoes its gain, so move the variances alone first.
+            moved = self.project(x + chart @ step) - x
+            if moved @ (gradient + curvature @ moved / 2) > step @ (slope + model @ step / 2) / 2:
+                held[corners] = True
+                step, pressure = _bounded_minimum(slope, model, room, held)
         free = ~held & (pressure == 0)
         decrement = -float(step @ (slope + model @ step / 2))
         return Step(chart @ step, decrement, chart[:, free], bending[free])
 
 
-def _eigenbasis(covariance: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _eigenbasis(
+    covariance: np.ndarray, gradient: np.ndarray, curvature: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Where several eigenvalues are zero, the gradient chooses their eigenvectors."""
     sizes, axes = np.linalg.eigh(covariance)
-    null = sizes <= 1e-14 * sizes[-1]
+    null = sizes <= max(1e-14 * sizes[-1], 1e-9 / np.sqrt(np.abs(curvature).max() + 1))
     if null.sum() > 1:
         slope = (gradient + np.diag(gradient.diagonal())) / 2
         axes[:, null] = axes[:, null] @ np.linalg.eigh(axes[:, null].T @ slope @ axes[:, null])[1]
@@ -179,13 +193,20 @@ def minimise(
             break
         limits = space.stride + space.growth * np.abs(x)
         length = 1 / max((np.abs(step.direction) / limits).max(), 1.0)
-        found = _line_search(evaluate, x, point, step, length, space)
+        found = _line_search(
+            evaluate, x, point, step, length, space, 18 if step.decrement > _NEARLY else 4
+        )
         if found is None:
             converged = step.decrement <= _NEARLY + point.rounding
             if converged or not secants:
                 break
             secants.clear()
             continue
+        while n_iter > _PATIENCE and _is_straight(point, found[1], step, length):
+            further = _line_search(evaluate, x, point, step, 3 * length, space, tries=1)
+            if further is None or further[1].value >= found[1].value:
+                break
+            found, length = further, 3 * length
         moved, before, (x, point) = found[0] - x, (gradient, curvature), found
         gradient, curvature = point.derivatives()
         # A secant describes the present point only if the curvature changed little along the step.
@@ -195,6 +216,11 @@ def minimise(
     return Optimum(x, point, step, bool(converged), n_iter)
 
 
+def _is_straight(point: Point, found: Point, step: Step, length: float) -> bool:
+    """Whether the value fell almost as fast as its slope at the start, so the step was too short."""
+    return point.value - found.value > 1.6 * length * step.decrement + point.rounding
+
+
 def _line_search(
     evaluate: Callable[[np.ndarray, P | None], P],
     x: np.ndarray,
@@ -202,9 +228,9 @@ def _line_search(
     step: Step,
     length: float,
     space: Space,
+    tries: int,
 ) -> tuple[np.ndarray, P] | None:
-    shortest = length * (_SHORTEST_STEP if step.decrement > _NEARLY else 0.05)
-    while length > shortest:
+    for _ in range(tries):
         moved = space.project(x + length * step.direction)
         try:
             trial = evaluate(moved, point)

@@ -168,5 +168,5 @@ def _level_effects(model: TableModel, grouping: int) -> list[tuple[np.ndarray, n
         family = "binomial" if model.classes else "gaussian"
         raise ValueError(f"This model has no intervals to rank by: fit it with --family {family}.")
     levels, tasks = model.predictor.planes.values[:, 0, -1], np.arange(len(model.tasks))
-    unknown = variance.of(np.zeros((len(tasks), model.recipe.width)), tasks) - variance.noise
+    unknown = variance.of_scores(np.zeros((len(tasks), model.recipe.width)), tasks)
     return [(levels[:-1] - levels[UNSEEN], np.sqrt(np.maximum(unknown, 0)))]
