@@ -9,6 +9,7 @@ nav:
   - Start here: index.md
   - Choosing a model: choosing.md
   - The families:
+      - Mixed models: mixed.md
       - A model for each group: multitask.md
       - Transfer Lasso: transfer.md
       - Randomized components: components.md
@@ -21,6 +22,7 @@ nav:
       - API: api.md
   - Benchmarks:
       - Method: benchmarks/README.md
+      - Mixed models: benchmarks/mixed.md
       - Multi-task models: benchmarks/multitask.md
       - Transfer Lasso: benchmarks/transfer.md
       - Randomized components: benchmarks/components.md

@@ -1,7 +1,7 @@
 """Generalised linear models with no grouping, from a data frame, beside glum.
 
-glum is timed as it comes, which leaves out the dispersion, the likelihood and the standard errors
-that kinlearn's fit includes. The coefficients are compared with a second, tighter fit of glum's.
+kinlearn's fit includes the standard errors, the likelihood and its dispersion. glum is timed as it
+comes, and again with standard errors. Coefficients are compared with a tighter fit of glum's.
 """
 
 from functools import partial
@@ -11,6 +11,7 @@ import pandas as pd
 from common import duration, table, times
 from glum import GeneralizedLinearRegressor, TweedieDistribution
 from mixed_common import draw, processor_time
+from sklearn.base import clone
 
 import kinlearn
 
@@ -36,22 +37,31 @@ def report():
             kind = TweedieDistribution(power) if family == "tweedie" else family
             peer = GeneralizedLinearRegressor(family=kind, link="log", alpha=0, drop_first=True)
             fits = [partial(each.fit, X, y) for each in (model, peer)]
+            fits.append(partial(clone(peer).fit, X, y, store_covariance_matrix=True))
             turns = [[processor_time(fit, 3, 0.3)[0] for fit in fits] for _ in range(4)]
             seconds = np.median(turns[1:], axis=0)
             peer.set_params(gradient_tol=1e-9).fit(X, y)
             gap = np.abs(
                 model.fixed_effects_["estimate"].to_numpy() - [peer.intercept_, *peer.coef_]
             )
-            size = [f"{n:,}", len(gap)]
+            leads = [times(each / seconds[0]) for each in seconds[1:]]
             rows.append(
                 [
                     family,
-                    *size,
-                    *map(duration, seconds),
-                    times(seconds[1] / seconds[0]),
+                    f"{n:,}",
+                    len(gap),
+                    *map(duration, seconds[:2]),
+                    *leads,
                     f"{gap.max():.0e}",
                 ]
             )
-    return table(
-        ["family", "rows", "coefficients", "kinlearn", "glum", "lead", "largest gap"], rows
-    )
+    header = [
+        "family",
+        "rows",
+        "coefficients",
+        "kinlearn",
+        "glum",
+        "lead",
+        "lead, if glum gives errors",
+    ]
+    return table([*header, "largest gap in a coefficient"], rows)

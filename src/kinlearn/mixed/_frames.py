@@ -51,7 +51,10 @@ def as_series(cells: Any) -> pl.Series:
         return _from_objects(values.tolist()) if values.dtype == object else pl.Series(values)
     if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf":
         return pl.Series(cells.to_numpy())
-    codes, values = cells.factorize()
+    if cells.dtype.name == "category" and hasattr(cells, "cat"):
+        codes, values = cells.cat.codes.to_numpy().astype(np.intp), cells.cat.categories
+    else:
+        codes, values = cells.factorize()
     return _from_objects([*values.tolist(), None]).gather(np.where(codes < 0, len(values), codes))
 
 
