@@ -5,7 +5,7 @@ from datetime import date, datetime
 import numpy as np
 import polars as pl
 import pytest
-from cells import learned, values
+from cells import learned, read, values
 from synthetic import shops
 
 import kinlearn
@@ -27,6 +27,11 @@ NOW = date.today().year
         (["CHF 1’234.50", "CHF 12.-"], [1234.5, 12]),
         (["1 200 kr", "35,50 kr."], [1200, 35.5]),
         (["Rs. 1,00,000", "₹500"], [100000, 500]),
+        (["$5.25 USD", "USD $7", "($1,200.00) USD", "$2"], [5.25, 7, -1200, 2]),
+        (["Rp 5.000", "Rp12.500.000"], [5000, 12_500_000]),
+        (["Rs500", "Rs900", "Rs1,200.50"], [500, 900, 1200.5]),
+        (["USD100", "USD250"], [100, 250]),
+        (["(5%)", "2.5%", "#VALORE!"], [-0.05, 0.025, None]),
         (["1.5", "#DIV/0!", "#VALUE!", "#WERT!", "#REF!", "2"], [1.5, None, None, None, None, 2]),
     ],
 )
@@ -39,6 +44,7 @@ def test_amounts(cells, expected):
     [
         (["$5.50", "$7", "€6.25"], "row 3: .*'€6.25'.* in \\$"),
         (["5 USD", "$6", "CA$7"], "row 3: .* in USD"),
+        (["$5 USD", "$6 CAD"], "row 2: .* in USD"),
         (["1,459 €", "1,699 €"], "--decimal"),
         (["1.200", "900"], "--decimal"),
     ],
@@ -46,6 +52,29 @@ def test_amounts(cells, expected):
 def test_amounts_that_are_refused(cells, cause):
     with pytest.raises(ValueError, match=cause):
         values(cells)
+
+
+def test_a_comma_in_euros_is_no_thousands_mark_by_default_among_semicolons(tmp_path):
+    (path := tmp_path / "a.csv").write_text("litres;price\n40;€ 1,459\n35;€ 1,699\n", "utf-8")
+    with pytest.raises(ValueError, match="--decimal"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["rs123", "rs4567"],
+        ["RON95", "RON98", "Diesel"],
+        ["EUR001", "EUR002"],
+        [f"{year}-{(year + 1) % 100:02}" for year in range(2003, 2016)],
+        ["$10", "$20", "$50+"],
+        ["100", "500", "1,000+"],
+        ["1.0", "2.0", "3 or higher"],
+        ["5 €", "10 €", "20 € or more"],
+    ],
+)
+def test_names_seasons_and_bands_are_not_amounts_or_dates(cells):
+    assert values(cells) == cells
 
 
 def test_a_model_of_dollars_refuses_euros():
@@ -80,12 +109,16 @@ def test_compact_dates(layout):
     assert values([day.strftime(layout) for day in DAYS]) == DAYS
 
 
-@pytest.mark.parametrize("layout", ["%Y%m", "%YM%m", "%m/%Y", "%b-%y", "%b%Y", "%B %Y"])
+@pytest.mark.parametrize(
+    "layout", ["%Y%m", "%YM%m", "%m/%Y", "%b-%y", "%b%Y", "%B %Y", "%m.%Y", "%Y %b", "%b/%Y"]
+)
 def test_months(layout):
     assert values([day.strftime(layout) for day in DAYS]) == [day.replace(day=1) for day in DAYS]
 
 
-@pytest.mark.parametrize("layout", ["{y}Q{q}", "{y}-Q{q}", "{y} q{q}", "Q{q} {y}", "Q{q}/{y}"])
+@pytest.mark.parametrize(
+    "layout", ["{y}Q{q}", "{y}-Q{q}", "{y} q{q}", "Q{q} {y}", "Q{q}/{y}", "{q}Q{y}"]
+)
 def test_quarters(layout):
     cells = [layout.format(y=2024, q=q) for q in (1, 2, 3, 4)]
     assert values(cells) == [datetime(2024, month, 1) for month in (1, 4, 7, 10)]
@@ -96,6 +129,11 @@ def test_whole_numbers_are_dates_only_if_they_all_can_be():
     assert values(stamps) == DAYS and values([*map(float, stamps), np.nan]) == [*DAYS, None]
     assert values([*stamps, 20240231]) == [*stamps, 20240231]
     assert values([200001, 200105]) == [200001, 200105]
+    assert learned([*map(str, stamps * 20_000), "0"]).kinds == {"x": "number"}
+    assert values([202401, 202402], "year_week") == [202401, 202402]
+    longitudes = [f"11.{1990 + k}" for k in range(9)]
+    assert values(longitudes) == list(map(float, longitudes))
+    assert values(["2024m1", "2024m12"]) == [datetime(2024, 1, 1), datetime(2024, 12, 1)]
 
 
 def years(two_digits, name, schema=None):

@@ -17,6 +17,7 @@ from kinlearn.tables.zones import UTC, local_times
 DATE_NAME = re.compile(r"(?i)date|datum|fecha|(^|[\W_])(day|week|month|period|time|when|dt)$")
 _BIRTH_NAME = re.compile(r"(?i)birth|born|geb|naissance|nacim|(^|[\W_])dob($|[\W_])")
 _FUTURE_NAME = re.compile(r"(?i)matur|expir|renew|deadline|(^|[\W_])(due|until)($|[\W_])")
+_WEEK_NAME = re.compile(r"(?i)week|woche|semaine|semana|(^|[\W_])(wk|kw)($|[\W_])")
 _NEAR_YEARS, _FAR_YEARS = 10, 50
 _CLOCK = (
     r"[t ,:]+(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:\.\d+)?))?"
@@ -24,6 +25,7 @@ _CLOCK = (
 )
 _YEAR, _MONTH_NUMBER, _DAY = r"(?:19|20)\d\d", "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
 _COMPACT = rf"^{_YEAR}{_MONTH_NUMBER}({_DAY}(\d{{6}})?)?(\.0)?$"
+_DOTTED_MONTH = rf"^{_MONTH_NUMBER}\.{_YEAR}$"
 # Each spelling is rewritten as a day with hyphens. A month or a quarter stands for its first day.
 _SPELLINGS = [
     (r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
@@ -36,9 +38,10 @@ _SPELLINGS = [
     ),
     (rf"^({_YEAR})(\d\d)(\d\d)(\.0)?$", "$1-$2-$3"),
     (rf"^({_YEAR})m?(\d\d)(\.0)?$|^(\d{{4}})[-/](\d\d)$", "${1}${4}-${2}${5}-01"),
-    (rf"^(\d\d?)[-/]({_YEAR})$", "$2-$1-01"),
-    (r"^([a-z]{3})(?:[- ]?(\d{4})|-(\d\d))$", "1-$1-${2}${3}"),
-    (rf"^(q[1-4])[-/ ]?({_YEAR})$", "${2}${1}"),
+    (rf"^({_YEAR})(?:m(\d)|[-/ ]?([a-z]{{3}}))$", "${1}-${2}${3}-01"),
+    (rf"^(\d\d?)[-/.]({_YEAR})$", "$2-$1-01"),
+    (r"^([a-z]{3})(?:[-/., ]*(\d{4})|-(\d\d))$", "1-$1-${2}${3}"),
+    (rf"^(?:q([1-4])|([1-4])q)[-/ ]?({_YEAR})$", "${3}q${1}${2}"),
     *((rf"^({_YEAR})[-/ ]?q{k + 1}$", f"$1-{3 * k + 1}-01") for k in range(4)),
 ]
 # Layouts as (shape, format), once every separator is a hyphen. A shape must say how long the year is.
@@ -181,18 +184,32 @@ def proven_order(column: pl.Series) -> str | None:
 
 def looks_like_dates(sample: pl.Series) -> bool:
     """Whether most of these cells, from `value_text` and none missing, are dates in some order."""
-    if not sample.str.contains(r"\d").any():
+    if not sample.str.contains(r"\d").any() or _are_seasons(sample):
         return False
     readable = pl.select(pl.coalesce(_calendar_days(_with_colons(sample), _BY_ORDER).values()))
     return readable.to_series().count() > len(sample) / 2
 
 
+def _are_seasons(text: pl.Series) -> bool:
+    """Whether each is two years, as 2011-12 and 2012-13 are, and not all could be months."""
+    if not text.str.contains(r"^\d{4}[-/]\d\d$").all():
+        return False
+    first, second = text.str.head(4).cast(pl.Int32), text.str.tail(2).cast(pl.Int32)
+    return ((first + 1) % 100 == second).all() and not second.is_between(1, 12).all()
+
+
 def are_compact_dates(column: pl.Series, name: str) -> bool:
-    """Whether every cell is like 20240131 or 202401. A few could be so by chance."""
+    """Whether every cell is like 20240131, 202401 or 01.2024. A few could be so by chance."""
     first = column.drop_nulls().head(1).cast(pl.String).to_list()
-    if first and first[0] != "NaN" and not re.match(_COMPACT, first[0]):
+    if first and first[0] != "NaN" and not re.match(f"{_COMPACT}|{_DOTTED_MONTH}", first[0]):
         return False
     text = value_text(column.unique()).drop_nulls()
-    if len(text) < (1 if DATE_NAME.search(name) else 5) or not text.str.contains(_COMPACT).all():
+    if len(text) < (1 if DATE_NAME.search(name) else 5):
+        return False
+    if text.str.contains(_DOTTED_MONTH).all():
+        return text.str.starts_with("0").any()  # no number is written so
+    # A year's first twelve weeks look like its months.
+    are_weeks = _WEEK_NAME.search(name) and not text.str.contains(r"^\d{8}").all()
+    if are_weeks or not text.str.contains(_COMPACT).all():
         return False
     return not _calendar_days(_with_colons(text), ["ymd"])["ymd"].has_nulls()

@@ -6,15 +6,22 @@ import numpy as np
 import polars as pl
 
 from kinlearn.tables.column_type import ColumnType, Usual
-from kinlearn.tables.money import CURRENCY, WITH_DECIMAL_POINT, currencies, first_clash
+from kinlearn.tables.money import (
+    AROUND_AMOUNT,
+    CURRENCY,
+    LIKE_A_NAME,
+    WITH_DECIMAL_POINT,
+    currencies,
+    first_clash,
+)
 from kinlearn.tables.table import Table
 from kinlearn.tables.text import value_text
 
 MOST_BANDS = 100
 _WITH_UNIT = r"^[+-]?\d[\d.,]*\s?[\p{L}°][\p{L}°/ .]{0,7}[23]?$"
 _OPEN_BAND = (
-    r"^(\d+ ?(\+|plus|(or|and|&) (more|over|above|older|up|less|fewer|under|below))|"
-    r"([<>≤≥]=?|under|over|less than|more than|up to) ?\d+)$"
+    r"^(\d+ ?(\+|plus|(or|and|&) (more|over|above|older|up|higher|greater|less|fewer|under|"
+    r"below|lower|younger))|([<>≤≥]=?|under|over|below|above|less than|more than|up to) ?\d+)$"
 )
 _LARGEST = 1e100  # squares and their sums must stay finite
 
@@ -26,15 +33,15 @@ def _parse(text: pl.Series, decimal: str) -> pl.Series:
     cell = pl.col("text")
     bare = (
         cell.str.replace("−", "-", literal=True)
-        .str.replace(rf"^([(+-]?)\s*(?:{CURRENCY})\s*|\s*(?:{CURRENCY})(\)?)$", "${1}${2}")
+        .str.replace_all(AROUND_AMOUNT, "${1}${2}")
         .str.replace(r"^[-–—]$", "0")  # accountants write no money as "$-"
         .str.replace(r"(\d)[.,][-–]$", "$1")  # and whole amounts as "5,-"
-        .str.replace(r"^\(([\d., ]+)\)$", "-$1")
+        .str.replace(r"^\(([\d., ]+%?)\)$", "-$1")
         .str.replace(r"\s?%$", "")
     )
     valid = pl.col("bare").str.contains(rf"^[+-]?(({whole})({mark}\d*)?(e[+-]?\d+)?|inf|infinity)$")
     digits = pl.col("bare").str.replace_all(group, "").str.replace(mark, ".")
-    scale = pl.when(cell.str.ends_with("%")).then(100).otherwise(1)
+    scale = pl.when(cell.str.contains("%", literal=True)).then(100).otherwise(1)
     values = pl.when(valid).then(digits.cast(pl.Float64, strict=False) / scale)
     return text.to_frame("text").with_columns(bare=bare).select(values).to_series()
 
@@ -119,7 +126,7 @@ def _likely_mark(
     has_whole = text.filter(~marked).str.contains(r"[1-9]\d\d").any()
     is_grouped = has_whole and examples.str.contains(r"0\D*$").any()
     if currency and has_commas:  # money seldom has three decimals
-        is_prefixed = examples.str.contains(r"\d\)?$").all()
+        is_prefixed = separator != ";" and examples.str.contains(r"\d\)?$").all()
         return "." if is_grouped or is_prefixed or currency in WITH_DECIMAL_POINT else None
     if currency and currency not in WITH_DECIMAL_POINT:
         return "," if is_grouped else None
@@ -130,7 +137,7 @@ def looks_numeric(sample: pl.Series) -> bool:
     """Whether most of these cells, from `value_text` and none missing, were meant as numbers.
 
     Numbers with a unit count, so that they are reported instead of becoming categories. Codes
-    with leading zeros do not.
+    with leading zeros do not, nor do names that only start like a currency.
     """
     if sample.str.contains(r"^0\d+$").any() and sample.str.contains(r"^\d+$").all():
         return bool(sample.str.len_chars().max() == 2)  # but hours and months are often padded
@@ -140,15 +147,19 @@ def looks_numeric(sample: pl.Series) -> bool:
     # One frequent word, such as "unknown", must not outvote many different numbers.
     sample = distinct if len(distinct) > 20 else sample
     is_number = _parse(sample, ".").is_not_null() | _parse(sample, ",").is_not_null()
+    if sample.filter(is_number).str.contains(LIKE_A_NAME).all():
+        is_number &= False
     if len(distinct) > 20:
         is_number |= sample.str.contains(_WITH_UNIT)
     return is_number.sum() > len(sample) / 2
 
 
 def are_bands(distinct: pl.Series) -> bool:
-    """Whether these are a few whole numbers or ranges, with an open end such as "3+" or "<18"."""
+    """Whether these are a few whole amounts or ranges, with an open end such as "3+" or "<18"."""
     if len(distinct) > MOST_BANDS or not distinct.cast(pl.Float64, strict=False).has_nulls():
         return False
     text = value_text(distinct).drop_nulls()
+    text = text.str.replace_all(rf"(^|[^a-z])(?:{CURRENCY})|,(\d{{3}})\b|%|\.0\b", "${1}${2}")
+    text = text.str.replace_all(" +", " ").str.strip_chars()
     is_open = text.str.contains(_OPEN_BAND)
     return bool(is_open.any() and (is_open | text.str.contains(r"^\d+( ?(-|–|to) ?\d+)?$")).all())

@@ -116,6 +116,8 @@ class Schema:
         A column that was written another way in training is no evidence about this one.
         """
         known = {fold(name): each.convention for name, each in self.columns.items()}
+        if kind == "number":  # the point in 01.2024 is no decimal mark
+            known |= {fold(name): "date" for name, each in self.kinds.items() if each == "date"}
         prove, head = proven_mark if kind == "number" else proven_order, table.read(0, _SAMPLE)
         proven = {
             prove(head.written(name))
@@ -169,7 +171,7 @@ def kind_of(column: pl.Series, name: str | None) -> Kind:
     if sample.is_empty() or not looks_numeric(sample):
         return "date" if looks_like_dates(sample) else "category"
     if name is not None and are_compact_dates(sample, name):
-        return "date"
+        return "date" if are_compact_dates(value_text(filled.unique()), name) else "number"
     # The open band may be too rare for the sample, so all the different values are looked at.
     return (
         "category" if sample.n_unique() <= MOST_BANDS and are_bands(filled.unique()) else "number"

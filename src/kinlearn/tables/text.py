@@ -6,10 +6,12 @@ import numpy as np
 import polars as pl
 
 MISSING = ""  # the key of every missing cell
-# A spreadsheet's error cells, as it writes them to CSV in English, German, French and Spanish.
+# A spreadsheet's error cells, as it writes them to CSV in the main languages of Western Europe.
 _ERRORS = (
     "#n/a #div/0! #value! #ref! #name? #num! #null! #spill! #calc! #error! #nv #wert! #bezug! #zahl! "
-    "#valeur! #nom? #nombre! #n/d #¡div/0! #¡valor! #¡ref! #¿nombre? #¡num! err:502 err:504 err:511"
+    "#valeur! #nom? #nombre! #n/d #¡div/0! #¡valor! #¡ref! #¿nombre? #¡num! err:502 err:504 err:511 "
+    "#field! #blocked! #connect! #unknown! #busy! #getting_data #valore! #rif! #nome? #valor! #núm! "
+    "#deel/0! #waarde! #verw! #naam? #getal! #n/b"
 )
 _BLANK = ["", *_ERRORS.split()]
 _MISSING_TEXT = [*_BLANK, "na", "n/a", "n.a.", "#na", "<na>", "nan", "nat", "null", "?", "\\n"]
