@@ -11,7 +11,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
-from cells import read
+from cells import learned, read
 from synthetic import shops
 
 import kinlearn
@@ -80,16 +80,33 @@ def test_durations_are_seconds_and_dates_stay_dates():
     assert frame["day"][1] == datetime(2024, 1, 1, 12)
 
 
-def test_a_hidden_sheet_is_passed_over_and_hidden_rows_are_named():
+def test_an_early_date_is_no_duration_to_a_model_of_dates():
+    def unknown(book, sheet):
+        sheet.write("B3", 1, book.add_format({"num_format": "d/m/yyyy"}))
+
+    schema = learned([datetime(1980, 5, 1)], "born")
+    assert read(workbook({"born": []}, unknown), schema)[1].item() == datetime(1900, 1, 1)
+
+
+def test_a_header_merged_over_two_rows_is_one_header():
+    def merge(book, sheet):
+        sheet.merge_range("B1:B2", "a")
+        sheet.merge_range("C1:C2", "b")
+
+    assert read(workbook({"a": [1, 2], "b": ["x", "y"]}, merge))[1].rows() == [(1, "x"), (2, "y")]
+
+
+def test_a_hidden_sheet_is_passed_over_and_hidden_cells_are_named():
     def hide(book, old):
         (sheet := book.add_worksheet("New")).write_column("A1", ["y", 7, 8, 9])
         sheet.write_column("B1", ["x", 1, 3, 2])
         sheet.set_row(2, options={"hidden": True})
+        sheet.set_column("B:B", options={"hidden": True})
         sheet.activate()
         old.hide()
 
     notes = kinlearn.fit(workbook({"y": [1, 2], "x": [3, 4], "z": [5, 6]}, hide), "y").model.notes
-    assert "'New'" in notes[0] and "1 hidden row" in notes[1]
+    assert "'New'" in notes[0] and "1 hidden row" in notes[1] and "(s) 'x'" in notes[2]
 
 
 @pytest.mark.parametrize(
@@ -98,6 +115,7 @@ def test_a_hidden_sheet_is_passed_over_and_hidden_rows_are_named():
         ([np.int64(1), 1.5, Decimal("2.50"), None], [1, 1.5, 2.5, None]),
         ([np.int64(101), "A7", "B"], ["101", "A7", "B"]),
         ([timedelta(hours=1), timedelta(seconds=1.5)], [3600, 1.5]),
+        ([np.timedelta64(1, "h"), np.timedelta64(10**9, "ns")], [3600, 1]),
         ([True, None, False], ["true", None, "false"]),
         ([datetime(2024, 5, 1), "2024-05-02"], [datetime(2024, 5, 1), datetime(2024, 5, 2)]),
     ],
@@ -132,6 +150,23 @@ def test_pandas_own_types():
     assert all(column.to_list() == list(days) for column in typed[:, 4:])
 
 
+@pytest.mark.skipif(not hasattr(pl, "Extension"), reason="Older Polars gives the stored counts.")
+def test_periods_and_intervals_are_the_same_in_parquet():
+    units = ["Q", "Q-MAR", "M", "W", "W-TUE", "D", "h", "min"]
+    frame = pd.DataFrame({u: pd.period_range("1969-12-31", periods=3, freq=u) for u in units})
+    frame["year"] = pd.period_range("2024", periods=3, freq="Y")
+    frame["span"] = pd.interval_range(0.5, 3.5, closed="left")
+    frame.to_parquet("a.parquet")
+    typed = read("a.parquet")[1]
+    assert typed.equals(read(frame)[1])
+    assert all(typed[unit].to_list() == list(frame[unit].dt.start_time) for unit in units)
+
+
+def test_a_duration_can_name_a_task():
+    frame = shops(60).with_columns(shop=pl.duration(minutes=1 + pl.int_range(60) % 2))
+    assert kinlearn.fit(frame, **ROLES).model.tasks == ["120", "60"]
+
+
 @pytest.mark.parametrize("dtype", ["Int64", "UInt64", "int64[pyarrow]", object])
 @pytest.mark.filterwarnings("ignore:.*were left out")
 def test_long_ids_and_labels_do_not_merge(dtype):
@@ -152,7 +187,7 @@ def test_labels_of_columns_need_not_be_text():
         kinlearn.fit(numbered.set_axis([0, 1, "1", 3], axis=1), 3)
 
 
-@pytest.mark.parametrize("name", ["__index_level_0__", "__null_dask_index__", "Unnamed: 0"])
+@pytest.mark.parametrize("name", ["__index_level_0__", "__null_dask_index__", "Unnamed: 0", ""])
 def test_a_stored_index_is_not_a_feature(name):
     shops().sort("sales").with_row_index(name).sample(190, seed=0).write_parquet("a.parquet")
     for out_of_core in (False, True):

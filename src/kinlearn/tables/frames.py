@@ -1,5 +1,6 @@
 """Other libraries' data frames, as Polars'. Polars' own conversion would need PyArrow."""
 
+import re
 from collections.abc import Callable
 from datetime import timedelta
 from decimal import Decimal
@@ -30,8 +31,8 @@ def from_frame(source: Any, check_width: Callable[[int], None]) -> Table:
         source = source.set_axis(names, axis=1)
     frame = nw.from_native(source, eager_only=True)
     converted = {column.name: _convert(column) for column in frame.iter_columns()}
-    stored = [each.alias(name) for name, (_, each) in converted.items() if each is not None]
-    cells = pl.DataFrame([each.alias(name) for name, (each, _) in converted.items()])
+    stored = {name: each for name, (_, each) in converted.items() if each is not None}
+    cells = pl.DataFrame({name: each for name, (each, _) in converted.items()})
     return Table(
         _NAME, cells, 1 + np.arange(len(cells)), stored=pl.DataFrame(stored) if stored else None
     )
@@ -54,6 +55,7 @@ def _convert(column: Any) -> tuple[pl.Series, pl.Series | None]:
                 zone
             ) if zone else times, None
     cells = [None if gap else cell for cell, gap in zip(column.to_list(), gaps, strict=True)]
+    cells = [c.astype("m8[us]").item() if isinstance(c, np.timedelta64) else c for c in cells]
     types = set(map(type, cells)) - {type(None)}
     if any(issubclass(each, list | tuple | set | dict | np.ndarray | bytes) for each in types):
         return pl.Series(cells, strict=False), None
@@ -76,6 +78,7 @@ def _spelled(cell: Any) -> str | None:
         return str(cell).lower()
     if isinstance(cell, timedelta):
         return repr(cell.total_seconds())
-    # A week is spelled as two dates, and stands for the first.
-    is_week = hasattr(cell, "start_time") and "/" in str(cell)
-    return None if cell is None else str(cell.start_time if is_week else cell)
+    # A week is spelled as two dates, and a fiscal year's quarter like another of the calendar's.
+    if hasattr(cell, "start_time") and re.search("W-|Q-(?!DEC)", cell.freqstr):
+        return str(cell.start_time)
+    return None if cell is None else str(cell)

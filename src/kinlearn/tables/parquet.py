@@ -34,7 +34,7 @@ class ParquetFile(NamedTuple):
         columns = {column.name: column for column in frame}
         for key, value in self.constants.items():
             columns[key] = pl.repeat(value, len(frame), dtype=pl.String, eager=True).alias(key)
-        frame = pl.DataFrame([columns[name] for name in self.columns])
+        frame = pl.DataFrame({name: columns[name] for name in self.columns})
         return Table(self.name, frame, first + 1 + np.arange(len(frame)))
 
 

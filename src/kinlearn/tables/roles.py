@@ -12,6 +12,7 @@ from kinlearn.tables.groupings import Columns, parse_groupings
 from kinlearn.tables.schema import ADVICE, Schema, infer_kind, infer_kinds
 from kinlearn.tables.table import Table, fold
 from kinlearn.tables.targets import MAX_CLASSES
+from kinlearn.tables.text import as_text
 
 TIME_ADVICE = ", so it cannot order the rows in time"
 
@@ -92,7 +93,7 @@ class Roles:
         kinds = infer_kinds(table, [each.column for each in variables], self.categorical)
         for name in kinds.keys() - {each.column for each in variables if each.outer != "C"}:
             # Plain numbers under C() stay numbers, so that their levels are in numerical order.
-            cells = table.column(name).drop_nulls().cast(pl.String)
+            cells = as_text(table.column(name)).drop_nulls()
             kinds[name] = (
                 "number" if cells.str.contains(r"^-?\d{1,15}(\.\d+)?$").all() else "category"
             )

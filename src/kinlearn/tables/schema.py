@@ -78,13 +78,13 @@ class Schema:
         table's other columns prove, and then the schema's. If an earlier batch of the same table
         has settled the schema, its conventions are the only ones.
         """
-        table, columns, typed = self.complete_rows(table), dict(self.columns), []
+        table, columns, typed = self.complete_rows(table), dict(self.columns), {}
         usual, shown, silent = cache(partial(self._usual, table)), defaultdict(set), []
         for name, kind in self.kinds.items():
             own, alike = columns[name], (kind, columns[name].convention)
             given = own if is_settled else replace(own, convention=None)
             column, columns[name] = self._typed(table, name, given, partial(usual, *alike))
-            typed.append(column.alias(name))
+            typed[name] = column
             if convention := columns[name].convention:
                 shown[alike].add(convention)
             else:
@@ -151,7 +151,11 @@ def check_calculated(table: Table, name: str) -> None:
 def infer_kind(table: Table, name: str, compact_dates: bool = True) -> Kind:
     """With `compact_dates`, whole numbers such as 20240131 or 202401 are dates."""
     check_plain(table, name)
-    return kind_of(table.column(name), name if compact_dates else None)
+    column, stored = table.column(name), table.stored_numbers(name)
+    kind = kind_of(column, name if compact_dates else None)
+    if kind == "date" and stored is not None:  # a workbook's duration is written as an early date
+        return "number" if column.filter(stored.is_not_null()).str.contains(":").any() else kind
+    return kind
 
 
 def kind_of(column: pl.Series, name: str | None) -> Kind:

@@ -18,6 +18,9 @@ _FORMULA = re.compile(
 )
 _MERGED = re.compile(rb'mergeCell ref="%b:%b"' % (_PLACE, _PLACE))
 _HIDDEN_ROW = re.compile(rb'<row [^>]*hidden="(?:1|true)"')
+_HIDDEN_COLUMNS = re.compile(
+    rb'<col (?=[^>]*hidden="(?:1|true)")(?=[^>]*min="(\d+)")[^>]*max="(\d+)"'
+)
 
 
 class Markup(NamedTuple):
@@ -26,6 +29,7 @@ class Markup(NamedTuple):
     merged: list[tuple[range, range]] = []  # noqa: RUF012
     uncalculated: dict[int, dict[int, str]] = {}  # noqa: RUF012
     n_hidden_rows: int = 0
+    hidden_columns: tuple[range, ...] = ()
 
 
 def read_markup(content: bytes, name: str) -> dict[str, Markup]:
@@ -52,7 +56,9 @@ def read_markup(content: bytes, name: str) -> dict[str, Markup]:
                 for left, top, right, bottom in _MERGED.findall(xml)
             ]
             n_hidden = len(_HIDDEN_ROW.findall(xml)) if b"hidden=" in xml else 0
-            found[sheet.get("name", "")] = Markup(merged, _uncalculated(xml, is_stale), n_hidden)
+            hidden = tuple(range(int(a) - 1, int(b)) for a, b in _HIDDEN_COLUMNS.findall(xml))
+            formulas = _uncalculated(xml, is_stale)
+            found[sheet.get("name", "")] = Markup(merged, formulas, n_hidden, hidden)
         return found
 
 

@@ -12,6 +12,7 @@ import polars as pl
 
 from kinlearn._base.notices import Notice
 from kinlearn._base.validation import check_choice
+from kinlearn.tables.extensions import without_extension
 
 _MARKS, _ORDERS = [".", ","], ["dmy", "mdy", "ymd"]
 
@@ -96,7 +97,7 @@ class Table:
 
     def column(self, name: str) -> pl.Series:
         """It has no name, since Polars would take one such as "^x$" for a pattern."""
-        return self.frame.get_column(self.find(name)).alias("")
+        return without_extension(self.frame.get_column(self.find(name))).alias("")
 
     def stored_numbers(self, name: str) -> pl.Series | None:
         found = (
@@ -126,7 +127,8 @@ class Table:
 
 
 def is_index(name: str) -> bool:
-    return bool(re.fullmatch(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?", name))
+    """An index with no name gets one of these, or keeps none when Polars reads it from CSV."""
+    return bool(re.fullmatch(r"|__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?", name))
 
 
 def fold(name: str) -> str:

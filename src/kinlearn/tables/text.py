@@ -29,14 +29,14 @@ class Levels(NamedTuple):
 
 
 def as_text(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Duration:
+        column = column.dt.total_microseconds() / 1e6
     return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
 
 
 def value_text(column: pl.Series) -> pl.Series:
     """Text that is about to be read as numbers or dates: lower case, with null where missing."""
-    text = (
-        column.alias("").cast(pl.String).str.normalize("NFKC").str.strip_chars().str.to_lowercase()
-    )
+    text = as_text(column.alias("")).str.normalize("NFKC").str.strip_chars().str.to_lowercase()
     return pl.select(pl.when(~text.is_in(_MISSING_VALUE)).then(text)).to_series()
 
 

@@ -12,7 +12,7 @@ import polars as pl
 
 from kinlearn.tables.header import HEADER_SEARCH_ROWS, Record, find_header, with_header
 from kinlearn.tables.sheet_markup import Markup, read_markup
-from kinlearn.tables.table import Table
+from kinlearn.tables.table import Table, listing
 
 _DAMAGE = (
     fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError,
@@ -42,6 +42,10 @@ class _Sheet:
         self._fill_merged(text, [column.clear(len(column)) for column in text])
         return list(enumerate(map(list, pl.DataFrame(text).fill_null("").rows()), 1))
 
+    def hidden_columns(self, header: list[str]) -> list[str]:
+        spans, named = self.markup.hidden_columns, enumerate(header, self._left)
+        return [name for k, name in named if name and any(k in span for span in spans)]
+
     def cells(self, first: int) -> tuple[pl.DataFrame, pl.DataFrame]:
         """From the row at position `first`: the text, and the numbers as `Table.stored` has them."""
         text, stored = self._load("string"), self._load("float")
@@ -62,13 +66,14 @@ class _Sheet:
         return pl.DataFrame(text)[first:], pl.DataFrame(stored)[first:]
 
     def _read_durations(self, text: list[pl.Series], stored: list[pl.Series], first: int) -> None:
-        """As seconds, in each column whose dates are all early."""
+        """As seconds, in each column whose dates are all early.
+
+        The text stays, for a model that knows the column as dates: 1900-01-01 may stand for a gap.
+        """
         early = [int(column[first:].str.contains(_EARLY_DATE).sum()) for column in text]
         for k, spans in enumerate(self._load("duration") if any(early) else ()):
             if early[k] and early[k] >= spans[first:].count():
-                seconds = spans.dt.total_milliseconds() / 1000
-                text[k] = seconds.cast(pl.String).fill_null(text[k])
-                stored[k] = seconds.fill_null(stored[k])
+                stored[k] = (spans.dt.total_milliseconds() / 1000).fill_null(stored[k])
 
     def _fill_merged(self, text: list[pl.Series], stored: list[pl.Series]) -> None:
         """A merged cell holds for all its rows. A number holds for its columns too; a title does not."""
@@ -99,6 +104,8 @@ def read_workbook(
             sheet, (header_row, header) = find_header(name, named, visible)
         except ValueError:
             sheet, (header_row, header) = find_header(name, named, heads)
+        while (header_row + 1, header) in heads[sheet]:  # its cells are merged over several rows
+            header_row += 1
         check_width(sum(map(bool, header)))
         text, stored = sheet.cells(header_row)
     except _DAMAGE as error:
@@ -110,5 +117,7 @@ def read_workbook(
     notes = [f"Read the sheet {sheet.name!r}, one of {len(heads)}."] * (len(heads) > 1)
     if n_hidden := sheet.markup.n_hidden_rows:
         notes.append(f"The sheet's {n_hidden:,} hidden row(s) were read with the others.")
+    if hidden := sheet.hidden_columns(header):
+        notes.append(f"The sheet's hidden column(s) {listing(hidden)} were read with the others.")
     rows = header_row + 1 + np.arange(len(text))
     return with_header(Table(name, text, rows, notes=tuple(notes), stored=stored), header)
