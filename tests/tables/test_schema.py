@@ -105,6 +105,13 @@ def test_a_wild_cell_is_named(name, wild, shown, out_of_core, monkeypatch):
         kinlearn.fit("a.csv", **ROLES, out_of_core=out_of_core)
 
 
+def test_a_stream_names_a_wild_cell_that_would_set_its_scale():
+    frame = FRAME.select("visitors", up=pl.col("visitors") > 1000)
+    frame[7, "visitors"] = 999999
+    with pytest.warns(UserWarning, match="row 8: column 'visitors' has 999999"):
+        kinlearn.stream(frame, "up")
+
+
 def test_long_tails_and_rare_claims_are_not_wild():
     rng = np.random.default_rng(0)
     claims = rng.lognormal(7, 1, 3000) * (rng.random(3000) < 0.005)

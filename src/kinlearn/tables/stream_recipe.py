@@ -9,7 +9,13 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from kinlearn.tables.checks import warn_of_codes, warn_of_label_copies
+from kinlearn._base.outliers import usual_range
+from kinlearn.tables.checks import (
+    rows_outside,
+    warn_of_codes,
+    warn_of_label_copies,
+    warn_of_outliers,
+)
 from kinlearn.tables.column_type import ColumnType, Kind
 from kinlearn.tables.hashing import Entries, hash_words
 from kinlearn.tables.labels import Tags, list_separators, read_answers, read_tags
@@ -81,6 +87,9 @@ class StreamRecipe:
         )
         numbers = {name: typed.column(name).to_numpy() for name in used if kinds[name] == "number"}
         warn_of_codes(numbers)
+        for name, values in numbers.items():  # a wild value here would set the column's scale
+            if usual := usual_range(values):
+                warn_of_outliers(rows_outside(name, usual, typed), name, usual)
         centre, scale = np.array([_standard(v) for v in numbers.values()]).reshape(-1, 2).T.copy()
         groups = {
             "Words, hashed": text,
