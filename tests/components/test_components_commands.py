@@ -88,6 +88,13 @@ def test_relate_names_the_columns_that_drive_two_views(run, frame):
     assert_frame_equal(kinlearn.predict("m.npz", frame.drop("^out_.*$")), both[:, :1])
 
 
+def test_relate_says_once_that_columns_outnumber_rows():
+    wide = pl.DataFrame(np.random.default_rng(0).normal(size=(32, 26)))
+    with pytest.warns(UserWarning, match="26 columns and only 24 rows") as said:
+        kinlearn.relate(wide, wide.columns[:13], wide.columns[13:], components=1, n_features=10)
+    assert len(said) == 1
+
+
 def test_unrelated_views_are_reported_as_such(run):
     assert "0 of 3 components" in run("relate data.csv --x in_a,in_b --y out_noise")
 

@@ -114,7 +114,7 @@ def _distinct(rows: Any) -> Any:
 def _rescaling(rows: Any) -> LinearMap:
     """Scale columns to a range of 1. Unit variance would let a rare indicator escape the penalty."""
     width = rows.shape[1]
-    require_memory(3.0 * width**2, f"A linear view of {width:,} columns", "use random features")
+    require_memory(3.0 * width**2, f"A linear view of {width:,} columns", "use fewer columns")
     low, high = reduce_batches(_extremes, _outer_extremes, [rows])
     return LinearMap(low, np.where(high > low, high - low, 1.0))
 

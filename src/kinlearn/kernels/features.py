@@ -96,7 +96,11 @@ class FourierMap:
     @classmethod
     def draw(cls, gamma: float, centre: np.ndarray, count: int, random: Any) -> Self:
         what = f"A Fourier map from {len(centre):,} inputs to {count:,} features"
-        require_memory(2.0 * len(centre) * count, what, "use Nyström or Fastfood features")
+        require_memory(
+            2.0 * len(centre) * count,
+            what,
+            "use fewer columns or random features, or in Python Fastfood",
+        )
         frequencies = random.normal(0, np.sqrt(2 * gamma), (len(centre), count))
         return cls(centre, frequencies, random.uniform(0, 2 * np.pi, count))
 

@@ -109,7 +109,7 @@ def gradients(features: FeatureMap, rows: Any, mixtures: np.ndarray) -> np.ndarr
             return (turned.values(rows) * mixtures) @ features.frequencies.T
         case FastfoodMap():
             inputs = len(features.centre)
-            require_memory(3.0 * inputs**2, f"A gradient in {inputs:,} inputs", "use Nyström")
+            require_memory(3.0 * inputs**2, f"A gradient in {inputs:,} inputs", "use fewer columns")
             frequencies = features.angles(np.eye(inputs) + features.centre)
             explicit = FourierMap(features.centre, frequencies, features.phases)
             return gradients(explicit, rows, mixtures)

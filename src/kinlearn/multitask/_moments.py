@@ -48,7 +48,7 @@ def measure_units(data: TrainingSet) -> Units:
     if features.shape[1] > MAX_FEATURES:
         raise ValueError(
             f"The ridge models take at most {MAX_FEATURES:,} features, not {features.shape[1]:,}: "
-            "for wider data use MultiTaskSVC or MultiTaskNPSVC with a fixed sharing."
+            "use fewer (a command has --drop). In Python, the SVMs take more if sharing is fixed."
         )
     first = dense(features[:1])[0]
     offset, square = np.zeros(len(first)), np.zeros(len(first))

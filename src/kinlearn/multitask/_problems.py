@@ -104,7 +104,7 @@ class Problem(ABC):
         require_memory(
             self._newton_floats(),
             f"The {self.solver} solver, on {self.n:,} rows of {self.features.shape[1]:,} features,",
-            f"use solver={COORDINATE!r}",
+            f"use fewer of either, or in Python solver={COORDINATE!r}",
         )
         return self._make_design()
 
@@ -235,8 +235,8 @@ class KernelProblem(Problem):
             require_memory(
                 float(len(data.tasks)) ** 2,
                 f"An exact kernel on {len(data.tasks):,} rows",
-                f"set n_features to approximate it, or use solver={COORDINATE!r}, which recomputes "
-                "what does not fit in cache_size",
+                "use fewer rows or a linear kernel. In Python, n_features approximates it, and "
+                f"solver={COORDINATE!r} recomputes what does not fit in cache_size",
             )
         self.sharing, self.kernel = sharing, kernel
         super().__init__(data, options)
@@ -263,7 +263,11 @@ class KernelProblem(Problem):
     @cached_property
     def _cache(self) -> _coordinate.RowCache:
         capacity = min(int(self.options.cache_size * 1e6 / (8 * self.n)), self.n)
-        require_memory(float(capacity) * self.n, "The kernel cache", "lower cache_size")
+        require_memory(
+            float(capacity) * self.n,
+            "The kernel cache",
+            "use a linear kernel, or in Python a lower cache_size",
+        )
         return _coordinate.RowCache(self._rows_of_matrix, self.n, capacity)
 
     def _descend(self, loss: PlaneLoss, max_passes: float) -> Solution:

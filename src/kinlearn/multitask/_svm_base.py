@@ -64,7 +64,8 @@ class MultiTaskSVM(MultiTaskClassifier):
         if self.dual_gap_ > options.tol:
             warnings.warn(
                 f"The {self.solver_} solver stopped at a duality gap of {self.dual_gap_:.1e}, above "
-                f"tol={options.tol:g}. Scale the features, lower C, raise max_iter or change solver.",
+                f"{options.tol:g}, so the model may fall short of the best. Look for wild values, or "
+                "try another model. In Python, scale the features, lower C or raise max_iter.",
                 ConvergenceWarning,
                 stacklevel=2,
             )
@@ -74,12 +75,12 @@ class MultiTaskSVM(MultiTaskClassifier):
         if isinstance(X, PartitionedArray) and not X.batches.on_dask:
             raise ValueError(
                 "An SVM keeps a multiplier for every row, so it cannot stream a "
-                "file: hold the rows in memory or on Dask's workers, or use a ridge model."
+                "file: hold the rows in memory (--in-memory) or on Dask (--workers), or use a ridge."
             )
         if check_choice("kernel", self.kernel, KERNELS) != "linear" and self.n_features is None:
             raise ValueError(
                 "An exact kernel compares every pair of rows, so it cannot work on Dask "
-                "collections: set n_features to approximate it."
+                "collections: leave out --workers and --scheduler, or in Python set n_features."
             )
         if self.solver not in ("auto", INTERIOR):
             raise ValueError(f"solver={self.solver!r} cannot work on Dask: use {INTERIOR!r}.")

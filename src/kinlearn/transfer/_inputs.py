@@ -175,7 +175,8 @@ def check_eps(eps: Any) -> float | None:
 def warn_if_short(gap: float, tol: float) -> None:
     if not gap <= tol:
         warnings.warn(
-            f"The fit stopped at a relative duality gap of {gap:.2g}, above tol={tol:g}: "
+            f"The fit stopped at a relative duality gap of {gap:.2g}, above {tol:g}, so it may "
+            "fall short of the best. Leave out columns that nearly repeat others, or in Python "
             "raise max_iter, tol or alpha.",
             ConvergenceWarning,
             stacklevel=3,

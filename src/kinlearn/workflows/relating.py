@@ -1,5 +1,6 @@
 """`kinlearn relate`: which columns depend on which, in pairs or as two views."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -168,7 +169,9 @@ def _relate_views(
     X, Y = (on_device(train.features(recipe), device) for recipe in recipes)
     estimator.fit(X, Y)
     linear = RandomizedKernelCCA(estimator.n_components, features="linear", random_state=seed)
-    linear.fit(X, Y)
+    with warnings.catch_warnings():  # the first fit has said it
+        warnings.filterwarnings("ignore", "The two views have")
+        linear.fit(X, Y)
     meter.begin("Testing on held-out rows")
     X, Y = (recipe.features(held, keep_case) for recipe in recipes)
     figures = {
