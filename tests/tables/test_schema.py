@@ -74,6 +74,27 @@ def test_a_column_that_was_always_written_another_way_proves_nothing():
     assert values(["1,200"], schema=learned(["0.5"])) == [1200]
 
 
+def test_the_point_in_a_month_is_no_decimal_mark():
+    frame = pl.DataFrame({"month": ["01.2024", "02.2024"], "sold": ["1.200", "900"]})
+    with pytest.raises(ValueError, match="--decimal"):
+        read(frame)
+
+
+def test_an_error_cell_still_finds_the_level_that_an_older_model_made_of_it():
+    model = kinlearn.fit(shops(), **ROLES).model
+    rows = shops().filter(aisle="Fruit")
+    expected = kinlearn.predict(model, rows)
+    (keys,) = (each.keys for each in model.recipe.encodings if each.column == "aisle")
+    keys[keys.index("fruit")] = "#div/0!"
+    assert kinlearn.predict(model, rows.with_columns(aisle=pl.lit("#DIV/0!"))).equals(expected)
+
+
+def test_a_stream_says_what_to_do_when_its_first_rows_only_looked_like_dates():
+    codes = [202401 + k % 12 for k in range(2000)] + [202413]
+    with pytest.raises(ValueError, match=r"row 2001: .*--categorical"):
+        kinlearn.stream(pl.DataFrame({"lot": codes, "up": np.arange(2001) % 5 > 2}), "up")
+
+
 def test_currencies_may_not_change_between_batches(monkeypatch):
     monkeypatch.setattr(source, "MOST_ROWS", 100)
     monkeypatch.setattr(source, "_PREVIEW_BATCHES", 1)

@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from kinlearn.tables.text import BLANKS, MISSING
+
 JOINT = "\0"  # between the keys of a nested level, none of which can hold it
 
 
@@ -19,7 +21,7 @@ def positions(known: Sequence[str], keys: Sequence[str]) -> np.ndarray:
     """
     places = {key: position for position, key in enumerate(known)}
     found = np.array([places.get(key, -1) for key in keys], int)
-    absent = [k for k in np.flatnonzero(found < 0).tolist() if re.search(r"\d", keys[k])]
+    absent = [k for k in np.flatnonzero(found < 0).tolist() if re.search(r"\d|^$", keys[k])]
     if absent:
         theirs, ours = list(map(_value, known)), list(map(_value, keys))
         repeats = Counter(theirs) | Counter(ours)
@@ -31,6 +33,8 @@ def positions(known: Sequence[str], keys: Sequence[str]) -> np.ndarray:
 def _value(key: str) -> str:
     if key.isdigit():  # the usual case, quickly
         return key
+    if key.startswith("#") and key.lower() in BLANKS:  # format 1 took an error cell for a level
+        return MISSING
     if JOINT in key:
         return JOINT.join(map(_value, key.split(JOINT)))
     if re.fullmatch(r"-?(0|[1-9]\d*)\.\d+", key):

@@ -140,10 +140,8 @@ class StreamRecipe:
         """Gives the features of one file's batches. The first settles how they are all written."""
         advice = "; the first rows show how the column is written, unless you pass --decimal"
         numbers = (name for name, kind in self.kinds.items() if kind == "number")
-        schema, is_settled = (
-            self.schema.reading(self.kinds, (), dict.fromkeys(numbers, advice)),
-            False,
-        )
+        endings = dict.fromkeys(self.kinds, _ADVICE) | dict.fromkeys(numbers, advice)
+        schema, is_settled = self.schema.reading(self.kinds, (), endings), False
 
         def read(table: Table) -> Entries:
             nonlocal schema, is_settled
