@@ -136,6 +136,15 @@ def test_whole_numbers_are_dates_only_if_they_all_can_be():
     assert values(["2024m1", "2024m12"]) == [datetime(2024, 1, 1), datetime(2024, 12, 1)]
 
 
+def test_an_impossible_day_does_not_put_the_year_first():
+    cells = ["15/01/24", "31/06/24"]
+    with pytest.raises(ValueError, match="--date-order"):
+        values(cells)
+    with pytest.raises(ValueError, match=r"row 2: .*'31/06/24', which is not a date"):
+        values(cells, schema=learned(["15/01/2024"]))
+    assert values(cells, schema=learned(["99/01/24"]))[0] == datetime(2015, 1, 24)
+
+
 def years(two_digits, name, schema=None):
     return [day.year for day in values([f"16-Mar-{y % 100:02}" for y in two_digits], name, schema)]
 

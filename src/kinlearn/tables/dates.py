@@ -88,7 +88,10 @@ def _fitting_orders(text: pl.Series, orders: Iterable[str]) -> dict[str, pl.Seri
     """The days in those orders that read the most cells."""
     readings = _calendar_days(text, orders)
     fewest = min(days.null_count() for days in readings.values())
-    return {order: days for order, days in readings.items() if days.null_count() == fewest}
+    best = {order: days for order, days in readings.items() if days.null_count() == fewest}
+    # One slip, such as 31/06/24, does not show that the year comes first. Only 00, or over 31, does.
+    is_weak = list(best) == ["ymd"] and not text.str.contains(r"^(00|3[2-9]|[4-9]\d)\D").any()
+    return best | {"dmy": readings["dmy"]} if is_weak and "dmy" in readings else best
 
 
 def _clock(text: pl.Series) -> pl.DataFrame:
@@ -131,15 +134,15 @@ def read_dates(
     text = _with_colons(value_text(column))
     readings = _fitting_orders(text, [own.convention] if own.convention else _BY_ORDER)
     days = next(iter(readings.values()))
-    if (stray := days.is_null() & text.is_not_null()).any():
-        raise table.fault(name, stray, f"which is not a date like the others{advice}")
     order = next(iter(readings)) if len(readings) == 1 else None
-    differs = np.any([(other != days).fill_null(False) for other in readings.values()], axis=0)
-    if differs.any():
+    differs = np.any([other.ne_missing(days) for other in readings.values()], axis=0)
+    if differs.any() and days.null_count() == text.null_count():
         if (order := usual()) not in readings:
             problem = "whose day and month could be either way round"
             raise table.fault(name, differs, f"{problem}: pass --date-order dmy, mdy or ymd")
         days = readings[order]
+    if (stray := days.is_null() & text.is_not_null()).any():
+        raise table.fault(name, stray, f"which is not a date like the others{advice}")
     is_short = ~text.str.replace(_CLOCK, "").str.contains(r"\d{4}")
     if is_short.any():
         years = days.dt.year().cast(pl.Int64)

@@ -32,7 +32,8 @@ def _first_days(counts: pl.Series, frequency: str) -> pl.Series:
         return 1970 + counts
     if unit in ("M", "Q"):
         months = counts if unit == "M" else 3 * counts + _MONTHS.index(end) - 11
-        return pl.select(pl.date(1970 + months // 12, 1 + months % 12, 1)).to_series()
+        month = pl.lit(months)
+        return pl.select(pl.date(1970 + month // 12, 1 + month % 12, 1)).to_series()
     if unit == "W":
         return (7 * counts + _WEEKDAYS.index(end) - 10).cast(pl.Date)
     return (counts * _SECONDS[unit] * 10**6).cast(pl.Datetime("us")) if unit in _SECONDS else counts
