@@ -78,13 +78,13 @@ class Schema:
         table's other columns prove, and then the schema's. If an earlier batch of the same table
         has settled the schema, its conventions are the only ones.
         """
-        table, columns, typed = self.complete_rows(table), dict(self.columns), []
+        table, columns, typed = self.complete_rows(table), dict(self.columns), {}
         usual, shown, silent = cache(partial(self._usual, table)), defaultdict(set), []
         for name, kind in self.kinds.items():
             own, alike = columns[name], (kind, columns[name].convention)
             given = own if is_settled else replace(own, convention=None)
             column, columns[name] = self._typed(table, name, given, partial(usual, *alike))
-            typed.append(column.alias(name))
+            typed[name] = column
             if convention := columns[name].convention:
                 shown[alike].add(convention)
             else:
@@ -116,6 +116,8 @@ class Schema:
         A column that was written another way in training is no evidence about this one.
         """
         known = {fold(name): each.convention for name, each in self.columns.items()}
+        if kind == "number":  # the point in 01.2024 is no decimal mark
+            known |= {fold(name): "date" for name, each in self.kinds.items() if each == "date"}
         prove, head = proven_mark if kind == "number" else proven_order, table.read(0, _SAMPLE)
         proven = {
             prove(head.written(name))
@@ -149,7 +151,11 @@ def check_calculated(table: Table, name: str) -> None:
 def infer_kind(table: Table, name: str, compact_dates: bool = True) -> Kind:
     """With `compact_dates`, whole numbers such as 20240131 or 202401 are dates."""
     check_plain(table, name)
-    return kind_of(table.column(name), name if compact_dates else None)
+    column, stored = table.column(name), table.stored_numbers(name)
+    kind = kind_of(column, name if compact_dates else None)
+    if kind == "date" and stored is not None:  # a workbook's duration is written as an early date
+        return "number" if column.filter(stored.is_not_null()).str.contains(":").any() else kind
+    return kind
 
 
 def kind_of(column: pl.Series, name: str | None) -> Kind:
@@ -169,7 +175,7 @@ def kind_of(column: pl.Series, name: str | None) -> Kind:
     if sample.is_empty() or not looks_numeric(sample):
         return "date" if looks_like_dates(sample) else "category"
     if name is not None and are_compact_dates(sample, name):
-        return "date"
+        return "date" if are_compact_dates(value_text(filled.unique()), name) else "number"
     # The open band may be too rare for the sample, so all the different values are looked at.
     return (
         "category" if sample.n_unique() <= MOST_BANDS and are_bands(filled.unique()) else "number"
