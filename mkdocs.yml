@@ -23,6 +23,7 @@ nav:
   - Benchmarks:
       - Method: benchmarks/README.md
       - Mixed models: benchmarks/mixed.md
+      - Curves and trees: benchmarks/shapes.md
       - Multi-task models: benchmarks/multitask.md
       - Transfer Lasso: benchmarks/transfer.md
       - Randomized components: benchmarks/components.md

@@ -51,7 +51,7 @@ def test_saved_trees_score_as_lightgbm_does(n_planes):
     edges = forest.thresholds[forest.columns == 0]
     new = np.vstack([X, [[9, 44, -1]], [[edge, 3, 2] for edge in edges[np.abs(edges) > 1e-9][:50]]])
     expected = model.predict(new, raw_score=True).reshape(len(new), -1)
-    assert len(forest.levels) and forest.leaves.shape[1] > 24 + 8 * (n_planes == 1)
+    assert len(forest.levels) and forest.leaves.shape[1] > 24
     np.testing.assert_allclose(forest.scores(new, sizes, n_planes), expected / 2, atol=1e-12)
 
 

@@ -41,8 +41,8 @@ class _RidgeModel(MultiTaskEstimator):
         self.converged_ = all(fit.posterior.converged for fit in fits)
         if not self.converged_:
             warnings.warn(
-                f"{type(self).__name__} did not converge in {self.n_iter_} rounds: its features may "
-                "fit the target almost exactly. Giving alpha and sharing fixes the variances.",
+                f"The ridge model did not converge in {self.n_iter_} rounds. Its features may fit "
+                "the target almost exactly: look for a column that gives the target away.",
                 ConvergenceWarning,
                 stacklevel=3,
             )

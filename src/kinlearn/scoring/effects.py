@@ -98,9 +98,11 @@ def _mixed_tables(mixed: MixedModel, fit: MixedFit, recipe: Recipe) -> dict[str,
         is_free = ~pl.int_range(pl.len()).is_in(held)
         fixed = fixed.with_columns(pl.when(is_free).then(pl.exclude("term", "estimate", "ratio")))
     components = inference.variance_components(in_units(fit, recipe))
+    # Of the slopes that were tried unasked, those that do not vary are no news.
+    is_news = (pl.col("std_dev") > 0) | (pl.col("term") == "Intercept") | bool(mixed.formula)
     return {
         "fixed_effects": fixed,
-        "variance_components": components.filter(pl.col("group") != "shared"),
+        "variance_components": components.filter(pl.col("group") != "shared", is_news),
         "variance_shares": inference.variance_shares(fit)[: None if fit.effects.groups else 0],
         "correlations": inference.correlations(fit),
     }

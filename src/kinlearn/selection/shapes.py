@@ -28,6 +28,7 @@ SHAPES = ("linear", "smooth", "trees", "auto")
 _SAMPLE_VALUES = 20_000_000
 _MOST_VARIANCES = 24  # more curves than this share one roughness
 _FEWEST_ROWS = 30
+_WIDE_GAP = 0.02  # of the loss
 
 
 class _Candidate(NamedTuple):
@@ -147,11 +148,12 @@ def sample_rows(n_features: int) -> int:
 
 
 def _simplest(errors: list[np.ndarray], clusters: np.ndarray) -> int:
-    """The first that is within a standard error of the best, or only slightly behind it."""
+    """The first that is not clearly behind the best. With few rows, a wide gap counts too."""
     best = min(errors, key=np.mean)
-    gaps = (paired_difference(each - best, clusters) for each in errors)
-    halved = (gap._replace(low=(gap.low + gap.mean) / 2) for gap in gaps)
-    return next(k for k, gap in enumerate(halved) if outcome(gap, float(best.mean())) <= 0)
+    gaps, loss = (paired_difference(each - best, clusters) for each in errors), float(best.mean())
+    return next(
+        k for k, gap in enumerate(gaps) if outcome(gap, loss) <= 0 and gap.mean <= _WIDE_GAP * loss
+    )
 
 
 def _with_curves(terms: Terms, curves: Curves | None) -> Terms:

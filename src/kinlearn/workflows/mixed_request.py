@@ -167,8 +167,8 @@ def hints(dataset: Dataset, recipe: Recipe, sample: Sample, family: str | None) 
 def fit_notes(model: TableModel, method: Mixed, is_whole: bool) -> list[str]:
     assert isinstance(model.estimator, MixedModel)
     notes = list(dict.fromkeys(note for fit in model.estimator.fits for note in fit.notes))
-    # A straight curve is no news.
-    notes = [note for note in notes if "the curve" not in note]
+    if not method.formula:  # a straight curve, or a slope that does not vary, is no news
+        notes = [note for note in notes if "as zero" not in note or "Intercept" in note]
     if method.shape == "auto":
         notes.append(f"Validation chose the shape {model.estimator.shape}.")
     if (
