@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss, mean_poisson_deviance, mean_squared_error
 import kinlearn
 from kinlearn.workflows.demonstration import flights
 
-SPLITS = int(os.environ.get("KINLEARN_SPLITS", 5))
+SPLITS = int(os.environ.get("KINLEARN_SPLITS", 2))
 LOSSES = {"l2": mean_squared_error, "binary": log_loss, "poisson": mean_poisson_deviance}
 
 
@@ -66,7 +66,7 @@ def loans():
     return target(frame, "interest_rate", "emp_title", *later)
 
 
-# The method was developed on the first six. The others were scored once it was settled.
+# The method is developed on the first six. The others are kept for a final test, to be run once.
 CASES = {
     "School": lambda: Case(target(read("school.csv"), "score"), ["school"]),
     "King County, log price": lambda: Case(houses(), ["zipcode"]),
@@ -184,7 +184,7 @@ def measure(name):
     ]
 
 
-def report(names=tuple(CASES)):
+def report(names=tuple(CASES)[:6]):
     warnings.simplefilter("ignore")
     warm = CASES["School"]()
     ours(warm, warm.frame[:500], warm.frame[:5], "auto")

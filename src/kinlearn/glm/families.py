@@ -30,7 +30,9 @@ FAMILIES: dict[str, Family] = {
 GAUSSIAN, BINOMIAL = FAMILIES["gaussian"], FAMILIES["binomial"]
 # The names that a user may give for a target that is a number.
 NUMBER_FAMILIES = tuple(
-    name.replace("proportion", "binomial") for name, each in FAMILIES.items() if not each.has_classes
+    name.replace("proportion", "binomial")
+    for name, each in FAMILIES.items()
+    if not each.has_classes
 )
 
 

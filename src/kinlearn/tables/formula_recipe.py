@@ -1,6 +1,5 @@
 """The recipe of a formula: its own terms, in the user's units, and nothing else."""
 
-from kinlearn.glm.levels import level_labels
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,6 +11,7 @@ import polars as pl
 from kinlearn._base.notices import Notice
 from kinlearn.glm.encoding import FormulaEncoding, FrameProfile
 from kinlearn.glm.formula import Formula
+from kinlearn.glm.levels import level_labels
 from kinlearn.glm.terms import Terms
 from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.matching import positions
@@ -78,7 +78,10 @@ class FormulaRecipe(Recipe):
         return self.encoding.design(_frame(self.spellings, variables))[1] if variables else []
 
     def describe(self, columns: Iterable[str]) -> list[str]:
-        firsts = [f"{variable} = {level_labels(levels)[0]}" for variable, levels in self.encoding.levels.items()]
+        firsts = [
+            f"{variable} = {level_labels(levels)[0]}"
+            for variable, levels in self.encoding.levels.items()
+        ]
         dates = [name for name, kind in self.columns.items() if kind == "date"]
         groups = {"Levels are measured against": firsts, "Dates, as days since 1970": dates}
         return [f"{title}: {listing(names, 20, str)}." for title, names in groups.items() if names]

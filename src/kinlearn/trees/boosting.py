@@ -66,7 +66,7 @@ class Booster:
         best = replace(self, rate=2 * self.rate) if n_training > _MANY_ROWS else self
         trial = best._trial(folds[:1])
         for leaves in _LEAVES[1:]:
-            if n_training < 20 * leaves or trial.rounds < _PATIENCE:
+            if n_training < 20 * leaves:
                 break
             larger = (candidate := replace(best, leaves=leaves))._trial(folds[:1])
             if larger.loss >= trial.loss:
@@ -132,10 +132,13 @@ class Booster:
             "num_leaves": self.leaves,
             "learning_rate": self.rate,
             "min_data_in_leaf": int(np.clip(n_rows // 50, 2, 20)),
-            "min_data_per_group": int(np.clip(n_rows // 50, 2, 50)),
+            # A split on a category has many ways to fit noise, and needs more restraint than a number's.
+            "min_data_per_group": int(np.clip(n_rows // 50, 2, 100)),
+            "cat_smooth": np.clip(n_rows / 200, 2, 50),
+            "cat_l2": np.clip(n_rows / 100, 10, 100),
             "lambda_l2": 5.0,
             "max_delta_step": 0.0 if family.is_quadratic else 3.0,
-            "feature_fraction_bynode": 0.5 if cases.X.shape[1] > 4 else 1.0,
+            "feature_fraction_bynode": 0.8 if cases.X.shape[1] <= 12 else 0.5,
             "bagging_fraction": 0.8,
             "bagging_freq": 1,
             "seed": self.seed % 2**31,
