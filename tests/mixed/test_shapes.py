@@ -151,3 +151,18 @@ def test_very_few_rows_and_no_task(n):
         .is_finite()
         .all()
     )
+
+
+def test_hours_and_seasons_go_round():
+    rng = np.random.default_rng(0)
+    days, hour = rng.integers(4 * 365, size=1500), rng.uniform(0, 24, 1500)
+    y = np.cos(2 * np.pi * days / 365.25) + np.sin(2 * np.pi * hour / 24) + rng.normal(0, 0.2, 1500)
+    frame = pl.DataFrame({"day": np.datetime64("2020-01-01") + days, "hour": hour, "y": y})
+    model = kinlearn.fit(frame.filter(days < 3 * 365), "y", shape="smooth", compare=False)
+    later = frame.filter(days >= 3 * 365)
+    assert (kinlearn.predict(model, later)["prediction"] - later["y"]).std() < 0.23
+    curves = {curve["term"]: curve for curve in kinlearn.show(model)["curves"]}
+    for term, peak in (("hour", 6), ("day (day of year)", 1)):
+        x, values = curves[term]["x"], curves[term]["estimate"]
+        assert values[0] == pytest.approx(values[-1], abs=1e-6)
+        assert values[x.index(peak)] == pytest.approx(1, abs=0.15)

@@ -1,6 +1,9 @@
-"""Curves as features: a number becomes ramps between its quantiles."""
+"""Curves as features: a number becomes ramps between its quantiles, or round a cycle."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,54 +11,98 @@ _MOST_RAMPS, _FEWEST_RAMPS, _MOST_FEATURES = 16, 3, 320
 _ROWS_PER_RAMP = 15
 
 
+class Cycle(NamedTuple):
+    """A feature repeats every `period` from `start`, both in its own units.
+
+    With a `title` the cycle is one part of the feature, as a season is of a date. With none, it is
+    all of it. `shown` has the ends of the cycle as people count them, such as 0 and 24.
+    """
+
+    column: int
+    start: float
+    period: float
+    n_ramps: int
+    shown: tuple[float, float]
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A ramp from 0 to 1 between each two `knots` of one feature, less its mean in `centres`.
+
+    With independent priors on the ramps, the curve is a random walk. A cyclic one, which has a
+    `Cycle`'s `shown` and `title`, ends where it began.
+    """
+
+    column: int
+    knots: np.ndarray
+    centres: np.ndarray
+    shown: tuple[float, float] | None = None
+    title: str = ""
+
+    @classmethod
+    def centred(cls, values: np.ndarray, column: int, knots: np.ndarray, *cycle: Any) -> "Curve":
+        centres = cls(column, knots, np.zeros(len(knots) - 1), *cycle).ramps(values).mean(axis=0)
+        return cls(column, knots, centres, *cycle)
+
+    @property
+    def has_line(self) -> bool:
+        """Whether the feature's own coefficient is part of this curve."""
+        return self.shown is None
+
+    def ramps(self, values: np.ndarray) -> np.ndarray:
+        first, last = self.knots[[0, -1]]
+        values = values if self.has_line else first + (values - first) % (last - first)
+        ramps = np.clip((values[:, None] - self.knots[:-1]) / np.diff(self.knots), 0, 1)
+        return (
+            ramps if self.has_line else ramps - ramps.mean(axis=1, keepdims=True)
+        ) - self.centres
+
+
 @dataclass(frozen=True)
 class Curves:
     """Features are held within `low` and `high`, so that nothing runs away past the range of training.
 
-    Feature `columns[k]` also gets a ramp from 0 to 1 between each two of `knots[k]`, less its mean in
-    `centres[k]`. With independent priors on the ramps, the curve is a random walk about a line.
+    The ramps of each of the `curves` follow them.
     """
 
     low: np.ndarray
     high: np.ndarray
-    columns: list[int]
-    knots: list[np.ndarray]
-    centres: list[np.ndarray]
+    curves: list[Curve]
 
     @classmethod
-    def learn(cls, features: np.ndarray) -> "Curves":
+    def learn(cls, features: np.ndarray, cycles: Sequence[Cycle] = ()) -> "Curves":
         """Every feature with more than three values gets a curve."""
-        ordered = np.sort(features, axis=0)
-        columns = np.flatnonzero(
-            np.count_nonzero(np.diff(ordered, axis=0), axis=0) >= _FEWEST_RAMPS
-        )
-        count = min(
-            _MOST_RAMPS, _MOST_FEATURES // max(len(columns), 1), len(ordered) // _ROWS_PER_RAMP
-        )
-        columns = columns if count >= _FEWEST_RAMPS else columns[:0]
-        knots = [_knots(ordered[:, column], count) for column in columns]
-        centres = [
-            _ramps(ordered[:, c], each).mean(axis=0) for c, each in zip(columns, knots, strict=True)
-        ]
-        return cls(ordered[0].copy(), ordered[-1].copy(), columns.tolist(), knots, centres)
+        ordered, curves = np.sort(features, axis=0), []
+        is_number = np.count_nonzero(np.diff(ordered, axis=0), axis=0) >= _FEWEST_RAMPS
+        count = min(_MOST_RAMPS, _MOST_FEATURES // max(is_number.sum(), 1))
+        if (count := min(count, len(ordered) // _ROWS_PER_RAMP)) >= _FEWEST_RAMPS:
+            for column, start, period, n_ramps, shown, title in cycles:
+                knots = start + np.linspace(0, period, n_ramps + 1)
+                curves.append(Curve.centred(ordered[:, column], column, knots, shown, title))
+                is_number[column] &= bool(title)
+            for column in np.flatnonzero(is_number).tolist():
+                values = ordered[:, column]
+                curves.append(Curve.centred(values, column, _knots(values, count)))
+        return cls(ordered[0].copy(), ordered[-1].copy(), curves)
 
     def without_ramps(self) -> "Curves":
         """Straight lines that still stop at the ends of the range."""
-        return Curves(self.low, self.high, [], [], [])
+        return Curves(self.low, self.high, [])
 
     @property
     def spans(self) -> list[range]:
         """Where each curve's ramps are among the expanded features."""
-        ends = (len(self.low) + np.cumsum([0, *map(len, self.centres)])).tolist()
-        return [range(ends[k], ends[k + 1]) for k in range(len(self.columns))]
+        ends = len(self.low) + np.cumsum([0, *(len(curve.centres) for curve in self.curves)])
+        return [range(start, stop) for start, stop in pairwise(ends.tolist())]
 
     def expand(self, features: np.ndarray) -> np.ndarray:
-        expanded = np.empty((len(features), len(self.low) + sum(map(len, self.centres))))
-        expanded[:, : len(self.low)] = np.clip(features, self.low, self.high)
-        for k, span in enumerate(self.spans):
-            ramps = _ramps(features[:, self.columns[k]], self.knots[k])
-            expanded[:, span.start : span.stop] = ramps - self.centres[k]
-        return expanded
+        lines = np.clip(features, self.low, self.high)
+        # A straight line would not end where it began.
+        lines[:, [curve.column for curve in self.curves if not (curve.has_line or curve.title)]] = 0
+        return np.hstack(
+            [lines, *(curve.ramps(features[:, curve.column]) for curve in self.curves)]
+        )
 
 
 def _knots(ordered: np.ndarray, count: int) -> np.ndarray:
@@ -66,7 +113,3 @@ def _knots(ordered: np.ndarray, count: int) -> np.ndarray:
     shares = 0.75 * np.cumsum(counts) / len(ordered) + 0.25 * np.linspace(0, 1, len(distinct))
     places = np.searchsorted(shares, np.linspace(0, 1, count + 1)[1:-1])
     return np.unique([distinct[0], *distinct[places], distinct[-1]])
-
-
-def _ramps(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    return np.clip((values[:, None] - knots[:-1]) / np.diff(knots), 0, 1)

@@ -29,15 +29,16 @@ def curve_points(fit: MixedFit, curves: Curves, recipe: Recipe) -> Iterator[dict
     effects, straight, names = fit.effects, held_at_zero(fit), recipe.names()
     covariance = np.zeros((len(effects.coef),) * 2)
     covariance[np.ix_(effects.columns, effects.columns)] = effects.covariance
-    for column, knots, span in zip(curves.columns, curves.knots, curves.spans, strict=True):
+    for curve, span in zip(curves.curves, curves.spans, strict=True):
         if span.start in straight:
             continue
-        features, own = np.zeros((len(knots), len(curves.low))), [column, *span]
-        features[:, column] = knots
-        basis = curves.expand(features)[:, own]
+        column, knots = curve.column, curve.knots
+        basis, own = np.column_stack([knots * curve.has_line, curve.ramps(knots)]), [column, *span]
         values = basis @ effects.coef[own]
         variances = ((basis @ covariance[np.ix_(own, own)]) * basis).sum(axis=1)
         margins = ndtri(0.975) * np.sqrt(np.maximum(variances, 0))
         x = knots * recipe.scale[column] + recipe.centre[column]
+        x = x if curve.shown is None else np.linspace(*curve.shown, len(knots))
         points = {"x": x, "estimate": values, "lower": values - margins, "upper": values + margins}
-        yield {"term": names[column]} | {name: each.tolist() for name, each in points.items()}
+        term = f"{recipe.owners()[column]} ({curve.title})" if curve.title else names[column]
+        yield {"term": term} | {name: each.tolist() for name, each in points.items()}

@@ -59,7 +59,7 @@ class MixedModel:
     @property
     def shape(self) -> str:
         return (
-            "trees" if self.trees else "smooth" if self.curves and self.curves.columns else "linear"
+            "trees" if self.trees else "smooth" if self.curves and self.curves.curves else "linear"
         )
 
     @property

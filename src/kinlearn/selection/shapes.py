@@ -57,7 +57,7 @@ class MixedEstimator(BaseEstimator):
             self.model_ = self._fit(rows, None)
             return self
         sample = self._sample(rows)
-        curves = None if self.shape == "linear" else Curves.learn(sample.features)
+        curves = None if self.shape == "linear" else Curves.learn(sample.features, sample.cycles)
         if (self.shape == "smooth" and self.n_classes <= 2) or len(sample.target) < _FEWEST_ROWS:
             self.model_ = self._fit(rows, curves)
             return self
@@ -157,9 +157,11 @@ def _simplest(errors: list[np.ndarray], clusters: np.ndarray) -> int:
 
 
 def _with_curves(terms: Terms, curves: Curves | None) -> Terms:
-    if curves is None or not curves.columns:
+    if curves is None or not curves.curves:
         return terms
-    names = [f"the curve of {terms.feature_name(column)}" for column in curves.columns]
+    names = [
+        f"the curve of {terms.feature_name(c.column)} {c.title}".strip() for c in curves.curves
+    ]
     blocks = [tuple(span) for span in curves.spans]
     features = (name for name, block in zip(names, blocks, strict=True) for _ in block)
     feature_names = (*terms.feature_names, *features)

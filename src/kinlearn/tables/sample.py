@@ -1,13 +1,16 @@
 """Rows of a dataset that are in memory, as tuning and comparisons need them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from kinlearn.glm.curves import Cycle
 from kinlearn.glm.design import Design
 from kinlearn.glm.family import Family
 from kinlearn.glm.terms import Terms
+from kinlearn.tables.cycles import cycles_of
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.text import Levels
 from kinlearn.tables.variables import Variable
@@ -26,6 +29,7 @@ class TableDesign(Design):
     terms: Terms = field(default_factory=Terms)
     categories: tuple[tuple[int, int, bool], ...] = ()
     time: np.ndarray | None = None
+    cycles: Sequence[Cycle] = ()
 
     def take(self, rows: Any) -> "TableDesign":
         time = None if self.time is None else self.time[rows]
@@ -83,6 +87,7 @@ class Sample:
             recipe.terms(sizes),
             recipe.categories(),
             None if self.time is None else self.time[which],
+            cycles_of(recipe),
         )
 
     def errors(self, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
