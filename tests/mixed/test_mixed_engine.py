@@ -223,3 +223,31 @@ def test_sparse_indicators_give_what_dense_ones_do(name):
     fit, expected = (fit_mixed(each, terms, number_family(name)) for each in (packed, rows))
     np.testing.assert_allclose(fit.effects.coef, expected.effects.coef, atol=1e-6)
     np.testing.assert_allclose(fit.effects.std_errors, expected.effects.std_errors, 1e-5)
+
+
+def test_errors_at_a_singular_fit_are_those_of_the_hessian_in_the_factor():
+    rows, family = cases.design("poisson", 150, seed=3), number_family("poisson")
+    rows = replace(rows, weights=np.ones(150))
+    terms = Terms((INTERCEPT, 3), (), (GroupTerm(0, (INTERCEPT, 3)),))
+    fit = fit_mixed(rows, terms, family)
+    sizes, axes = np.linalg.eigh(fit.effects.groups[0].covariance)
+    assert "singular" in fit.notes[0]
+    columns, levels = np.column_stack([np.ones(150), rows.features[:, 3]]), np.eye(12)[rows.tasks]
+
+    def deviance(x):  # of the covariance's one column, and the fixed effects
+        Z, mode = levels * (columns @ x[:2])[:, None], np.zeros(12)
+        for _ in range(12):
+            mean = np.exp(scores := rows.offset + columns @ x[2:] + Z @ mode)
+            curvature = Z.T * mean @ Z + np.eye(12)
+            mode += np.linalg.solve(curvature, Z.T @ (rows.target - mean) - mode)
+        return (
+            2 * (mean - rows.target * scores).sum() + mode @ mode + np.linalg.slogdet(curvature)[1]
+        )
+
+    x, steps = np.append(axes[:, 1] * sizes[1] ** 0.5, fit.effects.coef[[-1, 3]]), 1e-3 * np.eye(4)
+    hessian = [
+        [sum(s * t * deviance(x + s * a + t * b) for s in (1, -1) for t in (1, -1)) for a in steps]
+        for b in steps
+    ]
+    errors = np.sqrt(8e-6 * np.linalg.inv(hessian).diagonal()[2:])
+    np.testing.assert_allclose(fit.effects.std_errors[[-1, 3]], errors, 2e-3)
