@@ -6,13 +6,15 @@ import numpy as np
 import polars as pl
 
 MISSING = ""  # the key of every missing cell
-# A spreadsheet's error cells, as it writes them to CSV in English, German, French and Spanish.
+# A spreadsheet's error cells, as it writes them to CSV in the main languages of Western Europe.
 _ERRORS = (
     "#n/a #div/0! #value! #ref! #name? #num! #null! #spill! #calc! #error! #nv #wert! #bezug! #zahl! "
-    "#valeur! #nom? #nombre! #n/d #¡div/0! #¡valor! #¡ref! #¿nombre? #¡num! err:502 err:504 err:511"
+    "#valeur! #nom? #nombre! #n/d #¡div/0! #¡valor! #¡ref! #¿nombre? #¡num! err:502 err:504 err:511 "
+    "#field! #blocked! #connect! #unknown! #busy! #getting_data #valore! #rif! #nome? #valor! #núm! "
+    "#deel/0! #waarde! #verw! #naam? #getal! #n/b"
 )
-_BLANK = ["", *_ERRORS.split()]
-_MISSING_TEXT = [*_BLANK, "na", "n/a", "n.a.", "#na", "<na>", "nan", "nat", "null", "?", "\\n"]
+BLANKS = ["", *_ERRORS.split()]
+_MISSING_TEXT = [*BLANKS, "na", "n/a", "n.a.", "#na", "<na>", "nan", "nat", "null", "?", "\\n"]
 # Among numbers and dates these can mean nothing else. Among categories they may be real.
 _MISSING_VALUE = [*_MISSING_TEXT, "none", "nil", "missing", "-", "--", "–", "—", ".", "..", "-nan"]
 
@@ -27,21 +29,21 @@ class Levels(NamedTuple):
 
 
 def as_text(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Duration:
+        column = column.dt.total_microseconds() / 1e6
     return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
 
 
 def value_text(column: pl.Series) -> pl.Series:
     """Text that is about to be read as numbers or dates: lower case, with null where missing."""
-    text = (
-        column.alias("").cast(pl.String).str.normalize("NFKC").str.strip_chars().str.to_lowercase()
-    )
+    text = as_text(column.alias("")).str.normalize("NFKC").str.strip_chars().str.to_lowercase()
     return pl.select(pl.when(~text.is_in(_MISSING_VALUE)).then(text)).to_series()
 
 
 def is_missing(text: pl.Series, is_id: bool) -> np.ndarray:
     """Where `read_levels` would give the key MISSING, without its cost."""
     bare = text.fill_null("").str.replace_all("\0", " ", literal=True).str.strip_chars()
-    return bare.str.to_lowercase().is_in(_BLANK if is_id else _MISSING_TEXT).to_numpy()
+    return bare.str.to_lowercase().is_in(BLANKS if is_id else _MISSING_TEXT).to_numpy()
 
 
 def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> Levels:
@@ -55,7 +57,7 @@ def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> L
         .str.replace(r"^(-?\d+)\.0$", "$1")
     )
     lower = pl.col("name").str.to_lowercase()
-    is_gap = lower.is_in(_BLANK if is_id else _MISSING_TEXT)
+    is_gap = lower.is_in(BLANKS if is_id else _MISSING_TEXT)
     key = pl.when(is_gap).then(pl.lit(MISSING)).otherwise("name" if keep_case else lower)
     cells = text.alias("text").value_counts().with_columns(name=spelling).with_columns(key=key)
     levels = (
