@@ -60,6 +60,13 @@ def command(capsys, tmp_path, monkeypatch):
     return run
 
 
+@pytest.fixture
+def few_folds(monkeypatch):
+    """Compare on one held-out quarter, as a larger table would, and tune on two folds, not five."""
+    monkeypatch.setattr("kinlearn.evaluation.comparison._AMPLE_ROWS", 0)
+    monkeypatch.setattr("kinlearn.selection.splits._INNER_FOLDS", (2, 2))
+
+
 @pytest.fixture(scope="session")
 def shared_client():
     import dask

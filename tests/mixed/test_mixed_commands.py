@@ -10,7 +10,6 @@ from polars.testing import assert_frame_equal
 from sklearn.linear_model import PoissonRegressor
 
 import kinlearn
-from kinlearn.evaluation import comparison
 from kinlearn.evaluation.linear_baselines import DUMMIES, PlainGLM
 from kinlearn.glm.families import FAMILIES
 from kinlearn.glm.terms import Terms
@@ -206,8 +205,7 @@ def test_the_plain_glm_is_scikit_learns():
     )
 
 
-def test_the_commands_compare_rank_and_report(command, monkeypatch):
-    monkeypatch.setattr(comparison, "_AMPLE_ROWS", 0)
+def test_the_commands_compare_rank_and_report(command, few_folds):
     policies().select("region", "broker", "age", "years", claims="poisson").write_csv("a.csv")
     fit = ["fit", "a.csv", "--target", "claims", "--task", "region", "-o", "m.npz"]
     assert "--family poisson" in command(*fit, "--no-compare").out

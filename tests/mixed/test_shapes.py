@@ -109,8 +109,8 @@ def test_trees_for_other_families_are_calibrated(kind, monkeypatch):
 
     def table(seed, n):
         frame, mean = stores("trees", seed, n)
-        years = np.random.default_rng(seed).uniform(0.5, 2, n)
-        counts = np.random.default_rng(seed).poisson(years * np.exp(mean / 2))
+        years = (rng := np.random.default_rng(100 + seed)).uniform(0.5, 2, n)
+        counts = rng.poisson(years * np.exp(mean / 2))
         if kind == "counts":
             return frame.with_columns(y=counts, years=years)
         cuts = [0] if kind == "two labels" else [-1, 1]

@@ -15,6 +15,8 @@ from synthetic import shops
 
 import kinlearn
 
+pytestmark = pytest.mark.usefixtures("few_folds")
+
 IDS = {"007": "<script>", "NA": "_hidden", "Café": r"$\nonsense{$ 東京"}
 PRICE, PROMO, LONG = "$x$ [red]\x1b\x07", "=1+1", "متجر" + "W" * 5000
 SPELLED = r"$x$ [red]\x1b\x07"

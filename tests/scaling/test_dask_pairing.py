@@ -95,7 +95,7 @@ def test_slices_of_one_array_stay_together():
     ],
 )
 @pytest.mark.parametrize(
-    "model", [kinlearn.MultiTaskRidge(), kinlearn.RandomFeatureRidge(n_features=30)]
+    "model", [kinlearn.MultiTaskRidge(), kinlearn.RandomFeatureRidge(n_features=30, random_state=0)]
 )
 def test_what_cannot_be_paired_is_refused_until_it_is_persisted(split, model):
     frame = dd.from_pandas(LEFT, 3).shuffle("id")

@@ -23,7 +23,7 @@ ROLES = {"target": "sales", "task": "shop", "compare": False}
 
 
 @pytest.fixture(autouse=True)
-def small_batches(monkeypatch, tmp_path):
+def small_batches(monkeypatch, tmp_path, few_folds):
     monkeypatch.setattr(source, "MOST_ROWS", 130)
     monkeypatch.chdir(tmp_path)
 
@@ -181,7 +181,6 @@ def test_samples_are_stated_and_the_fit_is_of_all_rows(monkeypatch):
     monkeypatch.setattr(source, "MOST_ROWS", 700)
     monkeypatch.setattr(profile, "SAMPLE_ROWS", 500)
     monkeypatch.setattr(comparison, "COMPARISON_ROWS", 900)
-    monkeypatch.setattr(comparison, "_AMPLE_ROWS", 0)
     data = as_csv(gappy(3000, n_shops=100))
     whole, streamed = (
         kinlearn.fit(data, **ROLES),

@@ -23,7 +23,7 @@ def fitted(command):
     return command
 
 
-def test_fit_predict_show(command, one_fold):
+def test_fit_predict_show(command, few_folds):
     shops().write_csv("shops.csv")
     status, out, err = command(*FIT)
     assert status == 0 and "Sharing " in out and "gradient boosting" in out and "Tuning" in err
@@ -97,7 +97,7 @@ def test_help_loads_no_numerics():
     assert not [name for name in ("numpy", "sklearn", "polars", "numba") if name in run.stderr]
 
 
-def test_demo_prints_commands_that_repeat_it(command, monkeypatch, one_fold):
+def test_demo_prints_commands_that_repeat_it(command, monkeypatch, few_folds):
     """On a part of the flights, to be quick."""
     some = demonstration.flights().filter(pl.col("dest").is_in(["ATL", "BOS", "LAX", "ORD"]))
     monkeypatch.setattr(demonstration, "flights", lambda: some.gather_every(3))

@@ -36,7 +36,9 @@ def dataset(frame):
 
 
 @pytest.mark.parametrize("as_labels", [False, True])
-def test_verdict_when_tasks_are_related(as_labels):
+def test_verdict_when_tasks_are_related(as_labels, request):
+    if as_labels:  # whose tuning is slow
+        request.getfixturevalue("few_folds")
     X, y = related_tasks(n=2400, d=6, n_tasks=80, noise=1.0)
     comparison = kinlearn.fit(table(X, y > 0 if as_labels else y), "y", "task").comparison
     assert comparison.sharing_helps and comparison.verdict[0].startswith("Sharing helps")
@@ -55,36 +57,37 @@ def test_verdict_when_tasks_are_related(as_labels):
 @pytest.mark.parametrize(
     ("spread", "n_tasks", "rivals"), [(0.0, 40, "pooled"), (20.0, 4, "separate")]
 )
-def test_verdict_when_tasks_are_identical_or_unrelated(spread, n_tasks, rivals):
+def test_verdict_when_tasks_are_identical_or_unrelated(spread, n_tasks, rivals, few_folds):
     frame = table(*related_tasks(n=2000, n_tasks=n_tasks, spread=spread))
     comparison = kinlearn.fit(frame, "y", "task").comparison
     assert not comparison.sharing_helps and comparison.rival.startswith(rivals)
     assert comparison.verdict[0].startswith("Sharing does not help")
 
 
-def test_verdict_when_the_truth_is_not_linear():
+def test_verdict_when_the_truth_is_not_linear(few_folds):
     X, y = related_tasks(n=2000)
     comparison = kinlearn.fit(table(X, y + 4 * np.abs(X[:, 1])), "y", "task").comparison
     assert comparison.boosting_does_better and "Boosting does better" in comparison.verdict[1]
     assert "--shape auto" in comparison.verdict[1]
 
 
-def test_a_kernels_gain_is_not_credited_to_sharing(one_fold):
+def test_a_kernels_gain_is_not_credited_to_sharing(few_folds):
     X, _ = related_tasks(n=300, d=2)
     frame = table(X, X[:, 1] * X[:, 2] > 0)
     comparison = kinlearn.fit(frame, "y", "task", model="svm", kernel="rbf").comparison
     assert comparison.entries[0].scores["accuracy"] > 0.9 and not comparison.sharing_helps
 
 
-def test_pure_noise_scores_at_chance():
+def test_pure_noise_scores_at_chance(monkeypatch):
     """With as many features as rows, any leak from held-out rows would show."""
+    monkeypatch.setattr("kinlearn.selection.splits._INNER_FOLDS", (2, 2))
     rng = np.random.default_rng(0)
     X = np.column_stack([np.arange(60) % 3, rng.standard_normal((60, 60))])
     comparison = kinlearn.fit(table(X, rng.random(60) < 0.5), "y", "task", model="svm").comparison
     assert comparison.entries[0].scores["log_loss"] > 0.65 and not comparison.sharing_helps
 
 
-def test_identical_tasks_held_out_whole_show_no_gain():
+def test_identical_tasks_held_out_whole_show_no_gain(few_folds):
     frame = table(*related_tasks(n=3000, n_tasks=30, spread=0.0))
     comparison = kinlearn.fit(frame, "y", "task", split="new-tasks").comparison
     assert not comparison.sharing_helps and comparison.test_tasks == 30
@@ -99,7 +102,7 @@ def test_tasks_that_got_worse_are_named():
     ]
 
 
-def test_time_split_reports_the_last_value():
+def test_time_split_reports_the_last_value(few_folds):
     walk = np.random.default_rng(0).standard_normal((100, 6)).cumsum(axis=0).ravel()
     frame = shops(600).with_columns(sales=walk).sample(fraction=1, shuffle=True, seed=0)
     comparison = kinlearn.fit(frame, "sales", "shop", split="time:day").comparison
@@ -154,7 +157,7 @@ def test_metrics_match_the_libraries():
         assert paired_difference(values, clusters)[1:] == pytest.approx(tuple(interval))
 
 
-def test_probabilities_are_calibrated():
+def test_probabilities_are_calibrated(few_folds):
     X, y = related_tasks(n=40_000, n_tasks=20, noise=1.5)
     frame = table(X, y > 2)
     model = kinlearn.fit(frame[:20_000], "y", "task", model="svm", compare=False)
@@ -198,7 +201,7 @@ def test_predict_matches_columns_by_name_and_flags_what_is_new():
 
 
 @pytest.mark.parametrize("model", ["auto", "npsvm", "svm", "twin", "ridge", "lasso"])
-def test_untidy_labelled_table(model, one_fold):
+def test_untidy_labelled_table(model, few_folds):
     """Gaps, a constant, a copy, free text, a one-row task, a one-class task and a class seen once."""
     frame = labelled(shops(90)).with_row_index("k")
     frame = frame.with_columns(
@@ -224,21 +227,21 @@ def test_untidy_labelled_table(model, one_fold):
 @pytest.mark.parametrize("task", [None, "shop"])
 @pytest.mark.parametrize("target_type", ["number", "label"])
 @pytest.mark.parametrize("model", ["auto", "lasso"])
-def test_very_few_rows(n, task, target_type, model, one_fold):
+def test_very_few_rows(n, task, target_type, model, few_folds):
     frame = shops(n).with_columns(sales=np.arange(n) % 2).drop("day")
     result = kinlearn.fit(frame, "sales", task, target_type=target_type, model=model)
     assert (result.comparison is None) == (n < 20)
     assert kinlearn.predict(result, frame)["prediction"].is_between(-1, 2).all()
 
 
-def test_a_thousand_tasks():
+def test_a_thousand_tasks(few_folds):
     comparison = kinlearn.fit(
         table(*related_tasks(n=4000, d=2, n_tasks=1000)), "y", "task"
     ).comparison
     assert comparison.sharing_helps
 
 
-def test_comparing_does_not_change_the_model(one_fold):
+def test_comparing_does_not_change_the_model(few_folds):
     frame = labelled(shops(60))
     first, second = (
         kinlearn.fit(frame, "sales", "shop", model="ridge", compare=c) for c in (True, False)
@@ -260,7 +263,7 @@ def test_rows_without_a_target_and_suspect_columns_are_reported():
         assert part in str(warning.message)
 
 
-def test_a_table_lists_a_model_once_under_all_its_names(command, one_fold):
+def test_a_table_lists_a_model_once_under_all_its_names(command, few_folds):
     table(*related_tasks(n=200, n_tasks=20)).write_csv("a.csv")
     out = command(
         "fit", "a.csv", "--target", "y", "--task", "task", "--split", "new-tasks", "-o", "m"

@@ -219,7 +219,7 @@ def test_a_label_under_other_names_is_a_copy():
         kinlearn.fit(frame, "sales", model="ridge", compare=False)
 
 
-def test_a_target_that_is_a_sum_of_columns_is_suspected(one_fold):
+def test_a_target_that_is_a_sum_of_columns_is_suspected(few_folds):
     frame = shops().with_columns(sales=100 * pl.col("price") + pl.col("visitors"))
     comparison = kinlearn.fit(frame, "sales", "shop").comparison
     assert "all but exact" in comparison.verdict[0] and not comparison.sharing_helps

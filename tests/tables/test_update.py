@@ -10,7 +10,7 @@ import pytest
 
 import kinlearn
 
-pytestmark = pytest.mark.usefixtures("one_fold")
+pytestmark = pytest.mark.usefixtures("few_folds")
 
 SLOPES = {"a": 2.0, "b": -1.0, "c": 0.0, "d": 0.0}
 

@@ -104,7 +104,7 @@ def test_separable_classes_give_a_finite_fit(alpha, weights):
 
 
 @pytest.mark.parametrize("kind", LOSSES)
-def test_a_column_that_is_all_zero_in_one_fold(kind):
+def test_a_column_that_is_all_zero_in_few_folds(kind):
     X, y, source = problem(kind)
     X[1:, 0] = 0
     X[0, 0], folds = 1.5, [(np.arange(20, 60), np.arange(20)), (np.arange(40), np.arange(40, 60))]

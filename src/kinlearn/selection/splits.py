@@ -12,6 +12,7 @@ from kinlearn.tables.text import Levels
 
 TUNING_ROWS = 40_000
 _SHAPE_ROWS, _AMPLE_HELD_OUT = 400_000, 2500
+_INNER_FOLDS = (5, 3)  # with few rows, and with many
 _TIME_BLOCKS = 10
 
 Pairs = list[tuple[np.ndarray, np.ndarray]]  # each fold's training and held-out rows
@@ -76,7 +77,7 @@ class Splitter:
     def inner_folds(self, rows: np.ndarray, limit: int = TUNING_ROWS) -> list[Fold]:
         """Folds for tuning within `rows`, of a sample if there are more than `limit`."""
         rows = self.sample(rows, limit)
-        count = (5 if len(rows) < limit / 4 else 3) + (self.kind == "time")
+        count = _INNER_FOLDS[len(rows) >= limit / 4] + (self.kind == "time")
         # A single task or moment can only be split by rows.
         return self.folds(rows, count) or replace(self, kind="random").folds(rows, count)
 
