@@ -1,5 +1,6 @@
 """What `fit` and `show` say of effects and their uncertainty."""
 
+from itertools import groupby
 from statistics import median
 from typing import Any
 
@@ -81,9 +82,19 @@ def _clarity(row: dict[str, Any]) -> float:
 
 
 def describe_ranking(rows: list[dict[str, Any]], ratio: str | None) -> Blocks:
+    planes = [list(each) for _, each in groupby(rows, lambda row: row["plane"])]
+    for each in planes:
+        yield from _ranking(each, ratio, len(planes) > 1)
+
+
+def _ranking(rows: list[dict[str, Any]], ratio: str | None, has_planes: bool) -> Blocks:
     yield Line()
     scale = f", as the log of the {ratio}" if ratio else ""
-    yield Line(f"Levels of {rows[0]['group']}, against an average one{scale}", "heading")
+    slope = "" if rows[0]["term"] == "Intercept" else f" by the slope of {rows[0]['term']}"
+    label = f", for the {rows[0]['plane']}" if has_planes else ""
+    yield Line(
+        f"Levels of {rows[0]['group']}{slope}, against an average one{scale}{label}", "heading"
+    )
     n_above, n_below = sum(row["lower"] > 0 for row in rows), sum(row["upper"] < 0 for row in rows)
     yield Line(
         f"By their 95% intervals, {n_above:,} of {len(rows):,} are above it and {n_below:,} below. "

@@ -163,7 +163,7 @@ def ranking(model: TableModel, name: str) -> list[dict[str, Any]]:
         known = f"it has {listing(names)}" if names else "it was fitted without one"
         raise ValueError(f"The model has no grouping {name!r} to rank; {known}.")
     grouping, tables = model.all_groupings[places[0]], []
-    for title, (values, errors) in zip(
+    for title, (term, values, errors) in zip(
         plane_titles(model), _level_effects(model, places[0]), strict=True
     ):
         with np.errstate(all="ignore"):
@@ -176,21 +176,22 @@ def ranking(model: TableModel, name: str) -> list[dict[str, Any]]:
         }
         table |= {"lower": values - _Z * errors, "upper": values + _Z * errors, "above": above}
         ordered = pl.DataFrame(table).sort("estimate", descending=True, maintain_order=True)
-        labels = {"group": pl.lit(grouping.name), "plane": pl.lit(title)}
+        labels = {"group": pl.lit(grouping.name), "term": pl.lit(term), "plane": pl.lit(title)}
         tables.append(ordered.with_row_index("rank", 1).with_columns(**labels))
     return pl.concat(tables).to_dicts()
 
 
-def _level_effects(model: TableModel, grouping: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each plane, the levels' intercepts, or their first slopes if they have none, and the errors."""
+def _level_effects(model: TableModel, grouping: int) -> list[tuple[str, np.ndarray, np.ndarray]]:
+    """For each plane: the intercept, or with none the first slope; its effects; and their errors."""
     if isinstance(model.estimator, MixedModel):
         fits = (in_units(fit, model.recipe) for fit in model.estimator.fits)
         groups = [next(g for g in fit.effects.groups if g.grouping == grouping) for fit in fits]
-        places = [int(np.argmax(group.columns == ONES)) for group in groups]
-        return [(g.values[:, k], g.std_errors[:, k]) for g, k in zip(groups, places, strict=True)]
+        k = int(np.argmax(groups[0].columns == ONES))
+        term = model.estimator.fits[0].terms.feature_name(int(groups[0].columns[k]))
+        return [(term, group.values[:, k], group.std_errors[:, k]) for group in groups]
     if not isinstance(variance := model.predictor.variance, PosteriorVariance):
         family = "binomial" if model.classes else "gaussian"
         raise ValueError(f"This model has no intervals to rank by: fit it with --family {family}.")
     levels, tasks = model.predictor.planes.values[:, 0, -1], np.arange(len(model.tasks))
     unknown = variance.of_scores(np.zeros((len(tasks), model.recipe.width)), tasks)
-    return [(levels[:-1] - levels[UNSEEN], np.sqrt(np.maximum(unknown, 0)))]
+    return [("Intercept", levels[:-1] - levels[UNSEEN], np.sqrt(np.maximum(unknown, 0)))]

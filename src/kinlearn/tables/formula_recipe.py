@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.notices import Notice
-from kinlearn.glm.encoding import FormulaEncoding, FrameProfile
+from kinlearn.glm.encoding import Factor, FormulaEncoding, FrameProfile
 from kinlearn.glm.formula import Formula
 from kinlearn.glm.levels import level_labels
 from kinlearn.glm.terms import Terms
@@ -78,9 +78,11 @@ class FormulaRecipe(Recipe):
         return self.encoding.design(_frame(self.spellings, variables))[1] if variables else []
 
     def describe(self, columns: Iterable[str]) -> list[str]:
+        factors = {factor for feature in self.encoding.features for factor in feature}
         firsts = [
             f"{variable} = {level_labels(levels)[0]}"
             for variable, levels in self.encoding.levels.items()
+            if Factor(variable, 0) not in factors
         ]
         dates = [name for name, kind in self.columns.items() if kind == "date"]
         groups = {"Levels are measured against": firsts, "Dates, as days since 1970": dates}
