@@ -24,9 +24,8 @@ def datasets():
 
 def encoded(model, frame):
     """The features that kinlearn made of this table, so that GPBoost gets the same."""
-    rows = np.arange(len(frame))
-    variables = model.recipe.read(model.schema.read(Table("", frame, rows))[1], keep_case=False)
-    return model.recipe.design(variables, rows, rows)[:, 1:]
+    _, typed = model.schema.read(Table("", frame, np.arange(len(frame))))
+    return model.recipe.features(typed, keep_case=False)
 
 
 def independent(X):

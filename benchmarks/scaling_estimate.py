@@ -98,7 +98,7 @@ def svm(X, y):
 
 
 def command():
-    """Seconds a row, and pieces a row, of `fit` on Parquet."""
+    """Seconds a row, and batches a row, of `fit` on Parquet."""
     with tempfile.TemporaryDirectory() as folder:
         fit = partial(kinlearn.fit, folder, "y", "task", compare=False, out_of_core=True)
         seconds = []
@@ -106,8 +106,8 @@ def command():
             rows(k).write_parquet(Path(folder) / f"{k}.parquet")
             took, result = timed(fit, 2 if k != 1 else 1)
             seconds.append(took)
-    pieces = int(result.model.notes[-1].split()[-2])
-    return (seconds[2] - seconds[0]) / (2 * FILE_ROWS), pieces / (3 * FILE_ROWS)
+    batches = int(result.model.notes[-1].split()[-2])
+    return (seconds[2] - seconds[0]) / (2 * FILE_ROWS), batches / (3 * FILE_ROWS)
 
 
 def report():
@@ -130,10 +130,10 @@ def report():
         lines.append([name, *costs, *map(duration, [*parts, sum(parts)])])
     header = ["fit", "a row", "a partition sends", "passes"]
     header += ["computing", "network", "scheduling", "in one place", "estimated total"]
-    per_row, pieces = command()
+    per_row, batches = command()
     return (
         f"{table(header, lines)}\n\nDask takes {duration(per_task)} a task. {note}\n\n"
         f"`kinlearn fit` on Parquet takes {1e6 * per_row:.2g} µs a row, so "
-        f"{duration(per_row * ROWS / WORKERS)} on each worker. Its {pieces * ROWS:,.0f} pieces, at about "
-        f"twenty tasks each, take {duration(20 * pieces * ROWS * per_task)} to schedule."
+        f"{duration(per_row * ROWS / WORKERS)} on each worker. Its {batches * ROWS:,.0f} batches, at about "
+        f"twenty tasks each, take {duration(20 * batches * ROWS * per_task)} to schedule."
     )
