@@ -134,6 +134,6 @@ def report():
     return (
         f"{table(header, lines)}\n\nDask takes {duration(per_task)} a task. {note}\n\n"
         f"`kinlearn fit` on Parquet takes {1e6 * per_row:.2g} µs a row, so "
-        f"{duration(per_row * ROWS / WORKERS)} on each worker. Its {batches * ROWS:,.0f} batches, at about "
-        f"twenty tasks each, take {duration(20 * batches * ROWS * per_task)} to schedule."
+        f"{duration(per_row * ROWS / WORKERS)} on each worker. Its {batches * ROWS:,.0f} batches, at "
+        f"about twenty tasks each, take {duration(20 * batches * ROWS * per_task)} to schedule."
     )
