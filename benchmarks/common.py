@@ -17,13 +17,13 @@ def read(name):
     return pl.read_csv(DATA / name, infer_schema_length=None)
 
 
-def timed(run, repeats=7, budget=10.0):
+def timed(run, repeats=7, budget=10.0, clock=time.perf_counter):
     """The median seconds of `run` and its last result, from as many repeats as fit the budget."""
     seconds = []
     while len(seconds) < repeats and sum(seconds) < budget:
-        start = time.perf_counter()
+        start = clock()
         result = run()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     return statistics.median(seconds), result
 
 

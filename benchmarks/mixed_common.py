@@ -6,7 +6,6 @@ results are kept there and are not measured again.
 
 import hashlib
 import os
-import statistics
 import subprocess
 import tempfile
 import time
@@ -16,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from common import timed
 from scipy.special import expit
 
 import kinlearn
@@ -45,12 +45,7 @@ class Result(NamedTuple):
 
 def processor_time(run, repeats=7, budget=2.0):
     """The median processor seconds of `run`, and its last result."""
-    seconds = []
-    while len(seconds) < repeats and sum(seconds) < budget:
-        start = time.process_time()
-        result = run()
-        seconds.append(time.process_time() - start)
-    return statistics.median(seconds), result
+    return timed(run, repeats, budget, time.process_time)
 
 
 def fit(case):

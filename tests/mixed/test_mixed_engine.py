@@ -18,7 +18,7 @@ from kinlearn.glm.terms import INTERCEPT, GroupTerm, Terms
 from kinlearn.mixed._cholesky import Pattern
 from kinlearn.mixed._laplace import LaplaceModel
 from kinlearn.mixed._layout import plan, survey
-from kinlearn.mixed._rows import Rows
+from kinlearn.mixed._rows import SolverBatch
 from kinlearn.mixed.solver import fit_mixed
 
 FIXED, SLOPES = (INTERCEPT, 0, 1), GroupTerm(0, (INTERCEPT, 0))
@@ -90,7 +90,7 @@ def nearly_nested(n=700):
 def test_the_sparse_factor_solves_and_inverts():
     rows, terms = nearly_nested(), Terms(groups=(GroupTerm(2), SLOPES, GroupTerm(1)))
     layout = plan(terms, survey(terms, number_family("gaussian"), rows))
-    pattern, batch = Pattern(layout).prepare(), Rows(layout, rows)
+    pattern, batch = Pattern(layout).prepare(), SolverBatch(layout, rows)
     assert pattern.n_sparse > 800  # so the classes were ordered, and mostly stay sparse
     factor = pattern.factorise(batch.products(rows.weights, rows.target).blocks)
     Z = batch.times(np.eye(layout.size)[:, :-1])
@@ -118,7 +118,7 @@ def test_laplace_is_the_dense_approximation_and_has_the_full_gradient(name):
     assert -2 * fit.log_likelihood == pytest.approx(deviance + mode @ mode + volume, abs=1e-4)
 
     layout = plan(FULL, survey(FULL, family, rows))
-    model = LaplaceModel(Batches.of([Rows(layout, rows)]), Pattern(layout).prepare(), family)
+    model = LaplaceModel(Batches.of([SolverBatch(layout, rows)]), Pattern(layout).prepare(), family)
     x = model._start()[0] + 0.03
     point = model.evaluate(x, None, 1e-3)
     values = [

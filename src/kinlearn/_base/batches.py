@@ -175,3 +175,8 @@ def _compute(wanted: list[Any], watched: list[Any]) -> list[Any]:
         marker.result()  # an error ends the pass at once
         listener(done / len(watched))
     return client.gather(futures[: len(wanted)])
+
+
+def unless_none(function: Callable[[Any], Any], batch: Any) -> Any:
+    """For `Batches.map`, where None stands for a batch of no rows."""
+    return None if batch is None else function(batch)

@@ -48,6 +48,12 @@ class MixedEffects:
         errors[self.columns] = np.sqrt(np.maximum(self.covariance.diagonal(), 0))
         return errors
 
+    def coef_covariance(self) -> np.ndarray:
+        """Over all of `coef`, with zeros for a column that has no shared coefficient."""
+        covariance = np.zeros((len(self.coef),) * 2)
+        covariance[np.ix_(self.columns, self.columns)] = self.covariance
+        return covariance
+
     def scores(self, design: Design) -> np.ndarray:
         """(rows, 1), before the offset."""
         shared = design.features @ self.coef[:-1] + self.coef[-1]

@@ -29,11 +29,7 @@ FAMILIES: dict[str, Family] = {
 }
 GAUSSIAN, BINOMIAL = FAMILIES["gaussian"], FAMILIES["binomial"]
 # The names that a user may give for a target that is a number.
-NUMBER_FAMILIES = tuple(
-    name.replace("proportion", "binomial")
-    for name, each in FAMILIES.items()
-    if not each.has_classes
-)
+NUMBER_FAMILIES = tuple(each.public_name for each in FAMILIES.values() if not each.has_classes)
 
 
 def number_family(name: str, power: float | str = 1.5) -> Family:

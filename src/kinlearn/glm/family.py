@@ -23,6 +23,11 @@ class Family(ABC):
     learns_shape = False  # a parameter other than the dispersion is learned, so the loss changes
     support = "any number"  # the values that a target may have, in words
 
+    @property
+    def public_name(self) -> str:
+        """The name that users type and read. Two families may share one."""
+        return self.name
+
     @abstractmethod
     def link(self, mean: np.ndarray) -> np.ndarray:
         """The score of a mean."""

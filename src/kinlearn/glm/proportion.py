@@ -17,6 +17,10 @@ class Proportion(Logit):
     name = "proportion"
     support = "shares from 0 to 1, with the numbers of trials as weights"
 
+    @property
+    def public_name(self) -> str:
+        return "binomial"
+
     def allows(self, target: np.ndarray) -> np.ndarray:
         return (target >= 0) & (target <= 1)
 

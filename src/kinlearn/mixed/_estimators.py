@@ -14,6 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.docs import documented
+from kinlearn._base.estimator import best_class
 from kinlearn._base.notices import warn_of
 from kinlearn._base.partitioned import is_partitioned, lazy, map_rows
 from kinlearn._base.validation import check_count, check_number, check_row_weights
@@ -307,8 +308,7 @@ class MixedClassifier(ClassifierMixin, _MixedModel):
     @lazy(lambda self: self.classes_[:0])
     def predict(self, X: Any) -> np.ndarray:
         """The likelier class."""
-        is_second = self.decision_function(X) > 0
-        return self.classes_[is_second.astype(int)]
+        return best_class(self.decision_function(X), self.classes_)
 
     @_documented("array of shape (rows, 2)")
     @lazy(lambda self: np.empty((0, 2)))

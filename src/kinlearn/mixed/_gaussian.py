@@ -16,7 +16,7 @@ from kinlearn.glm.terms import INTERCEPT
 from kinlearn.mixed._covariances import Covariances
 from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
 from kinlearn.mixed._results import Solution
-from kinlearn.mixed._rows import Products, Rows, add_up
+from kinlearn.mixed._rows import Products, SolverBatch, add_up
 from kinlearn.mixed._system import Factoriser, System
 
 _LARGEST = 1e12  # a variance over its sampling variance, beyond which rounding hides the noise
@@ -24,14 +24,14 @@ _FEW = 50  # degrees of freedom
 _UNSHRUNK = 1e6  # the same ratio, at which effects are as good as fixed
 
 
-def _products(centre: float, rows: Rows) -> Products:
+def _products(centre: float, rows: SolverBatch) -> Products:
     weights, target = rows.weights / rows.layout.mean_weight, rows.target - rows.offset - centre
     products = rows.products(weights, weighted := weights * target)
     products.shared[-1, -1] = weighted @ target
     return products
 
 
-def _squared_residuals(effects: np.ndarray, rows: Rows) -> list[np.ndarray]:
+def _squared_residuals(effects: np.ndarray, rows: SolverBatch) -> list[np.ndarray]:
     """For each grouping, its levels' sums of squares and numbers of rows."""
     squares = rows.weights * (rows.target - rows.offset - rows.scores(effects)) ** 2
     return [

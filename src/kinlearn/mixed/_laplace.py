@@ -15,7 +15,7 @@ from kinlearn.glm.family import Family
 from kinlearn.mixed._covariances import Covariances
 from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
 from kinlearn.mixed._results import Solution
-from kinlearn.mixed._rows import Products, Rows, add_up
+from kinlearn.mixed._rows import Products, SolverBatch, add_up
 from kinlearn.mixed._system import Factoriser, System
 
 _MAX_MODE_STEPS = 60
@@ -24,7 +24,7 @@ _LARGEST_VARIANCE = 1e4  # on the score's scale: only separation takes one this 
 _MOST_DIFFERENCES = 40  # each costs about one iteration
 
 
-def _expansion(family: Family, effects: np.ndarray, rows: Rows) -> tuple[float, Products]:
+def _expansion(family: Family, effects: np.ndarray, rows: SolverBatch) -> tuple[float, Products]:
     """Twice the loss, and the least squares problem that approximates it near `effects`."""
     scores, weights = rows.scores(effects), rows.weights / family.dispersion
     with np.errstate(all="ignore"):
@@ -34,7 +34,7 @@ def _expansion(family: Family, effects: np.ndarray, rows: Rows) -> tuple[float, 
 
 
 def _sensitivities(
-    families: list[Family], effects: np.ndarray, posterior: Any, rows: Rows
+    families: list[Family], effects: np.ndarray, posterior: Any, rows: SolverBatch
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each family: its deviance, and with a `posterior` the parts of log det H's gradient.
 
@@ -190,11 +190,13 @@ class LaplaceModel:
         solved = system.solve(np.column_stack([directions, drifts, tilt]), n_shrunk)
         response, remaining = solved[:, -1].copy(), mode.best - mode.at
 
-        pulls = [
+        crosses = [
             each.T @ (other - each)
             for each, other in zip(scores, system.scores(response), strict=True)
         ]
-        slopes = [trace + (pull + pull.T) / 2 for trace, pull in zip(traces, pulls, strict=True)]
+        slopes = [
+            trace + (cross + cross.T) / 2 for trace, cross in zip(traces, crosses, strict=True)
+        ]
         own = _slopes(deviances + volumes, n_own) + (2 * remaining - response) @ drifts
         # The mode's change with the fixed coefficients, which are the last entries of each column.
         root = system.root[n_shrunk:, n_shrunk:]

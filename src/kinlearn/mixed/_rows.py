@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinlearn._base.batches import Batches
+from kinlearn._base.batches import Batches, unless_none
 from kinlearn.glm.design import Design
 from kinlearn.glm.terms import find_keys, pair_keys
 from kinlearn.mixed._columns import Columns
@@ -26,7 +26,7 @@ class Products(NamedTuple):
     shared: np.ndarray
 
 
-class Rows:
+class SolverBatch:
     """One batch. A row whose level is unknown has no effect of that grouping."""
 
     def __init__(self, layout: Layout, design: Design) -> None:
@@ -106,10 +106,6 @@ def _added(first: Any, second: Any) -> Any:
         return first + second
     sums = [_added(*both) for both in zip(first, second, strict=True)]
     return Products(*sums) if isinstance(first, Products) else sums
-
-
-def unless_none(function: Callable[[Any], Any], part: Any) -> Any:
-    return None if part is None else function(part)
 
 
 def add_up(batches: Batches[Any], function: Callable[..., Any], *arguments: Any) -> Any:

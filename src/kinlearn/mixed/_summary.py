@@ -45,9 +45,7 @@ def summarise(fit: MixedFit, formula: str) -> Summary:
     ratio = f"; ratio is the {family.ratio}" if family.ratio else ""
     lines = [
         f"Mixed model: {formula}",
-        ", ".join(
-            [f"Family {family.name.replace('proportion', 'binomial')}", *own, f"by {method}"]
-        ),
+        ", ".join([f"Family {family.public_name}", *own, f"by {method}"]),
         ", ".join([f"{fit.n_rows:,} rows", *sizes]),
         f"Log-likelihood {fit.log_likelihood:.2f}, AIC {fit.aic:.2f}, {state} in {fit.n_iter} iterations",
         *_table(f"Fixed effects, with 95% intervals{ratio}", inference.fixed_effects(fit)),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from kinlearn._base.batches import Batches
+from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.notices import Notice
 from kinlearn._base.partitioned import PartitionedArray, is_partitioned, partitioned
 from kinlearn.glm.design import Design
@@ -14,7 +14,6 @@ from kinlearn.glm.encoding import FormulaEncoding, FrameProfile, complete_rows, 
 from kinlearn.glm.family import Family
 from kinlearn.glm.formula import Formula, Variable, point_at_column
 from kinlearn.mixed._frames import as_series, named_columns
-from kinlearn.mixed._rows import unless_none
 
 
 class Training(NamedTuple):
@@ -34,16 +33,18 @@ class _Batch(NamedTuple):
     n_missing: int
 
 
-class _Found(NamedTuple):
+class _TrainingProfile(NamedTuple):
     profile: FrameProfile | None
     labels: frozenset[Any]
     n_missing: int
 
-    def merge(self, other: "_Found") -> "_Found":
+    def merge(self, other: "_TrainingProfile") -> "_TrainingProfile":
         profile = self.profile or other.profile
         if self.profile and other.profile:
             profile = self.profile.merge(other.profile)
-        return _Found(profile, self.labels | other.labels, self.n_missing + other.n_missing)
+        return _TrainingProfile(
+            profile, self.labels | other.labels, self.n_missing + other.n_missing
+        )
 
 
 def _read(
@@ -73,9 +74,11 @@ def _read(
     return _Batch(frame, target, weights, n_missing)
 
 
-def _survey(formula: Formula, batch: _Batch) -> _Found:
+def _profile(formula: Formula, batch: _Batch) -> _TrainingProfile:
     labels = batch.target.unique().head(3).to_list() if isinstance(batch.target, pl.Series) else []
-    return _Found(FrameProfile.of(formula, batch.frame), frozenset(labels), batch.n_missing)
+    return _TrainingProfile(
+        FrameProfile.of(formula, batch.frame), frozenset(labels), batch.n_missing
+    )
 
 
 def _design(encoding: FormulaEncoding, labels: list[Any], batch: _Batch) -> Design:
@@ -106,13 +109,15 @@ def read_training(formula: Formula, family: Family, X: Any, y: Any, weights: Any
     if family.has_classes and formula.response is not None and formula.response.functions:
         raise point_at_column(formula.text, formula.response.column, "Labels take no function.")
     read = partial(_read, formula, family, (y is not None, weights is not None))
-    others, is_spread = [each for each in (y, weights) if each is not None], is_partitioned(X)
-    if is_spread:
-        spread, *others = partitioned(X, *others)
-        batches, like = spread.map(read, None, *others).batches, spread.like
+    others, is_lazy = [each for each in (y, weights) if each is not None], is_partitioned(X)
+    if is_lazy:
+        lazy, *others = partitioned(X, *others)
+        batches, like = lazy.map(read, None, *others).batches, lazy.like
     else:
         batches, like = Batches.of([read(X, *others)]), X
-    found = batches.map(partial(unless_none, partial(_survey, formula))).reduce(_Found.merge)
+    found = batches.map(partial(unless_none, partial(_profile, formula))).reduce(
+        _TrainingProfile.merge
+    )
     encoding = FormulaEncoding.of(formula, found and found.profile)
     _check_groupings(encoding, family, found.profile.n_rows)
     labels = sorted(found.labels)
@@ -125,7 +130,7 @@ def read_training(formula: Formula, family: Family, X: Any, y: Any, weights: Any
         )
     designs = batches.map(partial(unless_none, partial(_design, encoding, labels)))
     empty = Design(np.empty((0, len(encoding.features))), np.empty(0), np.empty(0))
-    rows = PartitionedArray(designs, empty) if is_spread else designs.collect()[0]
+    rows = PartitionedArray(designs, empty) if is_lazy else designs.collect()[0]
     notice = Notice(("missing",), "", found.n_missing, " have missing values, and were left out.")
     classes = np.array(labels) if family.has_classes else None
     return Training(rows, encoding, classes, [notice] * bool(found.n_missing), like)

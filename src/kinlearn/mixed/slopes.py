@@ -1,8 +1,6 @@
 """Finding the features whose slopes differ among a grouping's levels, without fitting each."""
 
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +9,7 @@ from kinlearn._base.batches import Batches
 from kinlearn.glm.design import Design
 from kinlearn.glm.effects import MixedFit
 from kinlearn.glm.terms import INTERCEPT, Terms
+from kinlearn.mixed._rows import add_up
 
 _LEAST_Z = 2.0
 _MOST_SLOPES = 12  # of one grouping; their cost grows with the cube
@@ -27,7 +26,7 @@ def with_varying_slopes(
     1997). The `nested` groupings cross no others, so their slopes are cheap. Only the first
     `n_features` are tested.
     """
-    terms, sums = fit.terms, designs.map(partial(_level_sums, fit, n_features)).reduce(_added)
+    terms, sums = fit.terms, add_up(designs, _level_sums, fit, n_features)
     scores = np.array([_z_scores(*each) for each in sums])
     chosen: list[list[int]] = [[] for _ in terms.groups]
     sizes = np.array([terms.n_levels[term.grouping] for term in terms.groups])
@@ -61,10 +60,6 @@ def _level_sums(fit: MixedFit, n_features: int, design: Design) -> list[list[np.
         totals = [each.sum(axis=1)[:, None] for each in (by_curvature, by_residual, by_square)]
         found.append([*totals, by_curvature @ X, by_residual @ X, by_square @ X, by_square @ X**2])
     return found
-
-
-def _added(first: Any, second: Any) -> Any:
-    return [list(map(np.add, a, b)) for a, b in zip(first, second, strict=True)]
 
 
 def _z_scores(*sums: np.ndarray) -> np.ndarray:

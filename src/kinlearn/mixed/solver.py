@@ -6,7 +6,7 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
-from kinlearn._base.batches import Batches
+from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.memory import fits_in_memory, require_memory
 from kinlearn._base.partitioned import PartitionedArray
 from kinlearn._base.validation import check_choice
@@ -21,7 +21,7 @@ from kinlearn.mixed._iterative import Probing
 from kinlearn.mixed._laplace import LaplaceModel
 from kinlearn.mixed._layout import Layout, Survey, plan, survey, used_columns
 from kinlearn.mixed._results import finish
-from kinlearn.mixed._rows import Rows, unless_none
+from kinlearn.mixed._rows import SolverBatch
 from kinlearn.mixed._system import Factoriser
 
 _BATCH_VALUES = 2**24
@@ -76,7 +76,7 @@ def fit_mixed(
         raise ValueError("There are no rows to fit, or every weight is zero.")
     layout = plan(terms, found)
     factoriser = _factoriser(layout, check_choice("solver", solver, ["auto", "exact", "iterative"]))
-    batches: Batches[Any] = designs.map(partial(unless_none, partial(Rows, layout)))
+    batches: Batches[Any] = designs.map(partial(unless_none, partial(SolverBatch, layout)))
     if is_held:
         batches = Batches.of(batches.collect())
     reml = reml and family.is_quadratic

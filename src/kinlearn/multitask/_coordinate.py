@@ -87,7 +87,7 @@ def solve_linear(
 
 
 class RowCache:
-    """CsrArrays of M, computed on demand. Beyond `capacity`, the least recently used make way."""
+    """Rows of M, computed on demand. Beyond `capacity`, the least recently used make way."""
 
     def __init__(self, compute: Callable[[np.ndarray], np.ndarray], n: int, capacity: int) -> None:
         self._compute = compute
@@ -126,7 +126,7 @@ def solve_kernel(
     multipliers, scores, descents = np.zeros(n), np.zeros(n), np.empty(n)
     screening = Screening(loss, diagonal)
     screening.update(multipliers, scores)
-    # CsrArrays sorted by task or class would be swept in the worst order.
+    # Rows sorted by task or class would be swept in the worst order.
     rng = np.random.default_rng(0)
     passes, fresh = 0.0, np.empty(0, np.intp)
     while screening.gap > tol and passes < max_passes:
@@ -134,7 +134,7 @@ def solve_kernel(
         if descents.max() <= 0:
             break
         # Every entry of M is positive, so multipliers that all move one way would soon stop each
-        # other: take as many of each direction. CsrArrays that stay a second round prevent zigzags.
+        # other: take as many of each direction. Rows that stay a second round prevent zigzags.
         directions = np.sign(loss.target - scores - loss.epsilon * np.sign(multipliers))
         signed = np.maximum(descents, 0) * directions
         staying = fresh

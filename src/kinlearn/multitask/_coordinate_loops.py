@@ -92,7 +92,7 @@ def sweep_linear(
         visits += count
         kept, steepest, gap = 0, 0.0, 0.0
         for place in range(count):
-            # CsrArrays come in random order, so without this each would wait for memory.
+            # Rows come in random order, so without this each would wait for memory.
             ahead, following = active[min(place + 4, count - 1)], active[min(place + 2, count - 1)]
             for array in (target, epsilon, lo, hi, multipliers, diagonal):
                 prefetch(array, ahead)

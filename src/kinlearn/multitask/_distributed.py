@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinlearn._base.batches import Batches
+from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.memory import require_memory
 from kinlearn.glm.planes import sort_by_task
 from kinlearn.multitask._arrow import Arrow, RowBatch, added, feature_major
@@ -21,7 +21,7 @@ from kinlearn.multitask._hinges import Hinges
 from kinlearn.multitask._interior import solve_interior_point
 from kinlearn.multitask._losses import PlaneLoss
 from kinlearn.multitask._problems import Options
-from kinlearn.multitask._rows import TrainingSet, unless_none
+from kinlearn.multitask._rows import TrainingSet
 
 
 class _InPlace:

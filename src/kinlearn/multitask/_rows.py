@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import assert_all_finite
 
-from kinlearn._base.batches import Batches
+from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn._base.validation import check_row_weights, check_same_height
 from kinlearn.glm.design import Design
@@ -48,10 +48,6 @@ class TrainingSet(NamedTuple):
         """The same change to these rows and to their batches."""
         batches = None if self.batches is None else self.map_batches(function)
         return function(self)._replace(batches=batches)
-
-
-def unless_none(function: Callable[[Any], Any], batch: Any) -> Any:
-    return None if batch is None else function(batch)
 
 
 def weighted_rows(features: Any, ids: np.ndarray, y: Any, sample_weight: Any) -> TrainingSet:

@@ -27,8 +27,7 @@ def held_at_zero(fit: MixedFit) -> set[int]:
 def curve_points(fit: MixedFit, curves: Curves, recipe: Recipe) -> Iterator[dict[str, Any]]:
     """Each curve that is not straight: its effect at each knot `x`, against its mean, with a 95% band."""
     effects, straight, names = fit.effects, held_at_zero(fit), recipe.names()
-    covariance = np.zeros((len(effects.coef),) * 2)
-    covariance[np.ix_(effects.columns, effects.columns)] = effects.covariance
+    covariance = effects.coef_covariance()
     for curve, span in zip(curves.curves, curves.spans, strict=True):
         if span.start in straight:
             continue

@@ -88,10 +88,8 @@ def _mixed_tables(mixed: MixedModel, fit: MixedFit, recipe: Recipe) -> dict[str,
     if mixed.formula:
         fixed = inference.fixed_effects(fit)
     else:
-        covariance, columns = np.zeros((len(fit.effects.coef),) * 2), fit.effects.columns
-        covariance[np.ix_(columns, columns)] = fit.effects.covariance
         own = np.append(np.arange(recipe.width), -1)  # the curves' ramps follow the features
-        coef, covariance = fit.effects.coef[own], covariance[np.ix_(own, own)]
+        coef, covariance = fit.effects.coef[own], fit.effects.coef_covariance()[np.ix_(own, own)]
         fixed = _shared_effects(recipe, coef, covariance, bool(fit.family.ratio))
         # A block with no variance is held at zero. That is a lack of evidence, not certainty.
         held = [k for k in held_at_zero(fit) if k < recipe.width]

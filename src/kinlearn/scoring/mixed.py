@@ -101,7 +101,7 @@ class MixedModel:
 
     def _summary(self) -> dict[str, Any]:
         family = self.family
-        settings: dict[str, Any] = {"family": family.name.replace("proportion", "binomial")}
+        settings: dict[str, Any] = {"family": family.public_name}
         settings |= {
             name: value for name, value in vars(family).items() if isinstance(value, float)
         }

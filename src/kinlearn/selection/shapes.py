@@ -12,7 +12,7 @@ from kinlearn._base.differences import outcome, paired_difference
 from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn.glm.curves import Curves
 from kinlearn.glm.design import Design
-from kinlearn.glm.families import usual_family
+from kinlearn.glm.families import count_planes, usual_family
 from kinlearn.glm.family import Family
 from kinlearn.glm.terms import Terms
 from kinlearn.mixed.slopes import with_varying_slopes
@@ -109,7 +109,7 @@ class MixedEstimator(BaseEstimator):
         """`known` has each plane's terms, which saves testing the slopes again."""
         like, fits = getattr(rows, "like", rows), []
         rows = _mapped(partial(_expanded, curves), rows) if curves else rows
-        for plane in range(self.n_classes if self.n_classes > 2 else 1):
+        for plane in range(count_planes(self.n_classes)):
             own = _mapped(partial(_against_rest, plane), rows) if self.n_classes > 2 else rows
             terms = known[plane] if known else _with_curves(like.terms, curves)
             fits.append(fit := fit_mixed(own, terms, self.family))

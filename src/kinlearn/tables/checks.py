@@ -11,7 +11,7 @@ from kinlearn.tables.dates import DATE_NAME
 from kinlearn.tables.table import Table, listing
 from kinlearn.tables.tallies import LevelTally, NumberTally, Tally
 from kinlearn.tables.text import Levels
-from kinlearn.tables.variables import Variable
+from kinlearn.tables.variables import MICROSECONDS_PER_DAY, Variable
 
 _FEWEST_ROWS = 20
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|nr|no)\.?$)|[a-z](Id|ID)$")
@@ -114,7 +114,7 @@ def _grouping(values: np.ndarray) -> bytes:
 def rows_outside(name: str, usual: tuple[float, float], table: Table) -> Table:
     column = table.column(name)
     values = (
-        column.dt.epoch("us") / 86_400e6 if column.dtype == pl.Datetime else column
+        column.dt.epoch("us") / MICROSECONDS_PER_DAY if column.dtype == pl.Datetime else column
     ).to_numpy()
     margin = usual[1] - usual[0]  # a sample's range is a little narrower than the table's
     return table.keep((values < usual[0] - margin) | (values > usual[1] + margin))

@@ -60,7 +60,7 @@ class Sampler(NamedTuple):
         if self.classes is not None:
             y = target_values(table, roles.target, self.classes, roles.keep_case)
         elif not (allowed := family.allows(y := transformed(table, self.response))).all():
-            name = family.name.replace("proportion", "binomial")
+            name = family.public_name
             raise table.fault(roles.target, ~allowed, f"but --family {name} needs {family.support}")
         weights, offset = read_weights(table, roles.weight), read_offset(table, roles.offsets)
         if offset is not None and (is_idle := np.isinf(offset)).any():

@@ -36,13 +36,9 @@ def find_classes(name: str, target: Tally, target_type: str | None) -> list[str]
     return classes
 
 
-def target_values(
-    table: Table, target: str, classes: list[str] | None, keep_case: bool
-) -> np.ndarray:
-    """Numbers, or positions in `classes`. A label that is a number matches however it is written."""
+def target_values(table: Table, target: str, classes: list[str], keep_case: bool) -> np.ndarray:
+    """Positions in `classes`. A label that is a number matches however it is written."""
     column = table.column(target)
-    if classes is None:
-        return column.to_numpy(writable=True)
     y, numbers = np.full(len(column), -1), pl.Series(classes).cast(pl.Float64, strict=False)
     if column.dtype == pl.String:
         known, found = read_levels(pl.Series(classes), keep_case), read_levels(column, keep_case)

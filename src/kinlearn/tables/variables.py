@@ -10,7 +10,7 @@ from kinlearn.tables.groupings import Columns, grouping_name, read_groups
 from kinlearn.tables.table import Table
 from kinlearn.tables.text import MISSING, Levels, read_levels
 
-_MICROSECONDS_PER_DAY = 86_400e6
+MICROSECONDS_PER_DAY = 86_400e6
 _CYCLES = {
     "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
     "month": ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"],
@@ -32,7 +32,7 @@ def _variables(table: Table, name: str, kind: Kind, keep_case: bool) -> list[Var
         return [Variable(name, kind, column.to_numpy())]
     if kind != "date":  # an id matters only through its groupings
         return [] if kind == "id" else [Variable(name, kind, read_levels(column, keep_case))]
-    days = column.dt.epoch("us").to_numpy() / _MICROSECONDS_PER_DAY
+    days = column.dt.epoch("us").to_numpy() / MICROSECONDS_PER_DAY
     whole = np.floor(np.nan_to_num(days)).astype(np.int64)
     positions = {
         "weekday": (whole + 3) % 7,  # 1 January 1970 was a Thursday
