@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from kinlearn.online import SharedLossOneClass as SharedLossOneClass
     from kinlearn.online import SharedLossRegressor as SharedLossRegressor
     from kinlearn.scoring.table_model import TableModel as TableModel
+    from kinlearn.selection.estimators import MixedBoostingClassifier as MixedBoostingClassifier
+    from kinlearn.selection.estimators import MixedBoostingRegressor as MixedBoostingRegressor
     from kinlearn.storage.models import load as load
     from kinlearn.storage.models import save as save
     from kinlearn.transfer import LostFeatureWarning as LostFeatureWarning
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
     from kinlearn.transfer import (
         MultiTaskTransferLogisticRegression as MultiTaskTransferLogisticRegression,
     )
+    from kinlearn.transfer import SharedChangeClassifier as SharedChangeClassifier
+    from kinlearn.transfer import SharedChangeRegressor as SharedChangeRegressor
     from kinlearn.transfer import TransferLasso as TransferLasso
     from kinlearn.transfer import TransferLassoCV as TransferLassoCV
     from kinlearn.transfer import TransferLogisticRegression as TransferLogisticRegression
@@ -50,8 +54,12 @@ if TYPE_CHECKING:
     from kinlearn.workflows.demonstration import demo as demo
     from kinlearn.workflows.diffing import diff as diff
     from kinlearn.workflows.embedding import embed as embed
+    from kinlearn.workflows.explaining import explain as explain
+    from kinlearn.workflows.explaining import waterfall as waterfall
+    from kinlearn.workflows.exporting import export as export
     from kinlearn.workflows.fitting import FitResult as FitResult
     from kinlearn.workflows.fitting import fit as fit
+    from kinlearn.workflows.importing import import_model as import_model
     from kinlearn.workflows.predicting import predict as predict
     from kinlearn.workflows.predicting import write_predictions as write_predictions
     from kinlearn.workflows.relating import relate as relate
@@ -81,16 +89,20 @@ _EXPORTS = {
         "AbsoluteNorm"
     ),
     "scoring.table_model": "TableModel",
+    "selection.estimators": "MixedBoostingRegressor MixedBoostingClassifier",
     "storage.models": "save load",
     "transfer": (
         "TransferLasso TransferLassoCV TransferLogisticRegression TransferLogisticRegressionCV "
         "MultiTaskTransferLasso MultiTaskTransferLogisticRegression transfer_path "
-        "LostFeatureWarning"
+        "SharedChangeRegressor SharedChangeClassifier LostFeatureWarning"
     ),
     "workflows.backtesting": "backtest BacktestResult",
     "workflows.demonstration": "demo",
     "workflows.diffing": "diff",
     "workflows.embedding": "embed",
+    "workflows.explaining": "explain waterfall",
+    "workflows.exporting": "export",
+    "workflows.importing": "import_model",
     "workflows.fitting": "FitResult fit",
     "workflows.predicting": "predict write_predictions",
     "workflows.relating": "relate",

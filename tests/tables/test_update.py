@@ -56,9 +56,9 @@ def test_a_drift_in_one_task_changes_that_task(model, labels):
     if not labels:
         assert first.new == pytest.approx(2, abs=0.2)
     if result.comparison:
-        keep, refresh, *fresh = result.comparison.policies
+        keep, refresh, *fresh, shared = result.comparison.policies
         assert keep.gain.low > 0 and refresh.changes == len(result.diff.changes)
-        assert refresh.changes < min(policy.changes for policy in fresh)
+        assert shared.changes <= refresh.changes < min(policy.changes for policy in fresh)
     idle = batch(2, stores=[3])
     assert kinlearn.predict(old, idle).equals(kinlearn.predict(result, idle))
 

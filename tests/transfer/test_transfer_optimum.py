@@ -9,13 +9,13 @@ from sklearn.linear_model import ElasticNet, LinearRegression, LogisticRegressio
 from transfer_cases import LOSSES, loss_name, objective, problem
 
 from kinlearn import TransferLasso, TransferLogisticRegression, transfer_path
-from kinlearn.transfer import _problem
+from kinlearn.transfer import _stack
 
 
 @pytest.fixture(params=["exact", "descent"])
 def step(request, monkeypatch):
     if request.param == "descent":
-        monkeypatch.setattr(_problem.Problem, "_capacity", lambda *_: 0)
+        monkeypatch.setattr(_stack, "_capacity", lambda *_: 0)
 
 
 @pytest.mark.parametrize("kind", LOSSES)
@@ -37,7 +37,7 @@ def test_both_steps_match_cvxpy(kind, seed, monkeypatch):
         intercept_penalty=shrink, sample_weight=rows, tol=1e-9,
     )  # fmt: skip
     paths = [solve()]
-    monkeypatch.setattr(_problem.Problem, "_capacity", lambda *_: 0)
+    monkeypatch.setattr(_stack, "_capacity", lambda *_: 0)
     paths.append(solve())  # by coordinate descent
 
     rows /= rows.sum()
@@ -143,7 +143,7 @@ def test_alpha_zero_is_least_squares():
 
 @pytest.mark.parametrize("kind", LOSSES)
 def test_a_working_set_that_outgrows_the_gram_matrix(kind, monkeypatch):
-    monkeypatch.setattr(_problem, "_GRAM_SPARSE", 50)
+    monkeypatch.setattr(_stack, "_GRAM_SPARSE", 50)
     X, y, source = problem(kind, 300, 1500, density=0.03)
     settings = {"loss": loss_name(kind), "source_coef": source, "n_alphas": 15, "tol": 1e-8}
     dense, thin = (transfer_path(Z, y, **settings) for Z in (X, sparse.csc_array(X)))

@@ -71,6 +71,11 @@ def inlined(function: Loop) -> Loop:
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
+def expanded(loop: Loop) -> Loop:
+    """A large `helper` with one caller. It is merged before compilation, and so compiled only once."""
+    return numba.njit(no_cpython_wrapper=True, inline="always", **_OPTIONS)(loop)
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """In a compiled loop: start loading `array[index]` into the cache. Any index is safe."""

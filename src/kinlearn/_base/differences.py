@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 _SLIGHT = 0.002  # a difference below this share of the loss counts as a tie
 _ROUNDING = 1e-12
@@ -34,7 +34,7 @@ def paired_difference(differences: np.ndarray, clusters: np.ndarray) -> Differen
     if count < 2:
         return Difference(mean, -np.inf, np.inf)
     error = np.sqrt((totals**2).sum() * count / (count - 1)) / len(differences)
-    margin = float(stdtrit(count - 1, 0.975) * error)
+    margin = float(scipy.special.stdtrit(count - 1, 0.975) * error)
     return Difference(mean, mean - margin, mean + margin)
 
 

@@ -10,6 +10,7 @@ _USUAL = {
     "X": "array, sparse matrix, data frame or Dask collection of shape (rows, columns)",
     "y": "array of shape (rows,)\nEach row's number or label.",
     "sample_weight": "array of shape (rows,), optional\nA weight of 2 counts a row twice.",
+    "offset": "array of shape (rows,), optional\nAdded to each score, as an exposure's log is.",
     "classes": "array of shape (classes,), optional\nAll the labels, if the first batch lacks some.",
     "random_state": "int, RandomState, Generator or None",
 }

@@ -10,13 +10,18 @@ class UnseenTaskWarning(UserWarning):
 
 
 class Notice(NamedTuple):
-    """Reads as `before`, the number of rows, `after`. Those with one `topic` say the same thing."""
+    """Reads as `before`, the number of rows, `after`. Those with one `topic` say the same thing.
+
+    It is given only if its rows are more than the `usual` number, and at least the `fewest`.
+    """
 
     topic: tuple[str, ...]
     before: str
     n_rows: int
     after: str
     category: type[Warning] = UserWarning
+    usual: float = -1.0
+    fewest: int = 0
 
     def __str__(self) -> str:
         return f"{self.before}{self.n_rows:,} row(s){self.after}"
@@ -26,11 +31,14 @@ def merge_notices(*lists: Iterable[Notice]) -> list[Notice]:
     """The first of each topic gives the wording, and so the example."""
     merged: dict[tuple[str, ...], Notice] = {}
     for notice in (notice for notices in lists for notice in notices):
-        first = merged.get(notice.topic, notice._replace(n_rows=0))
-        merged[notice.topic] = first._replace(n_rows=first.n_rows + notice.n_rows)
+        first = merged.get(notice.topic, notice._replace(n_rows=0, usual=0.0))
+        merged[notice.topic] = first._replace(
+            n_rows=first.n_rows + notice.n_rows, usual=first.usual + notice.usual
+        )
     return list(merged.values())
 
 
 def warn_of(notices: Iterable[Notice]) -> None:
     for notice in notices:
-        warnings.warn(str(notice), notice.category, stacklevel=4)
+        if notice.n_rows > notice.usual and notice.n_rows >= notice.fewest:
+            warnings.warn(str(notice), notice.category, stacklevel=4)

@@ -7,12 +7,12 @@ from itertools import islice
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils.validation import check_is_fitted
+import scipy
 
 from kinlearn._base import dask_inputs
 from kinlearn._base.arrays import namespace, take, to_numpy
 from kinlearn._base.batches import Batches
+from kinlearn._base.validation import is_sparse
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -78,8 +78,10 @@ def _pick(function: Callable[[Any], Any], *batches_and_positions: Any) -> list[A
 
 
 def stack(blocks: Sequence[Any]) -> Any:
-    if any(map(sparse.issparse, blocks)):
-        return sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
+    if any(map(is_sparse, blocks)):
+        return scipy.sparse.vstack(
+            [scipy.sparse.csr_array(block) for block in blocks], format="csr"
+        )
     return namespace(blocks[0]).concat(blocks)
 
 
@@ -179,6 +181,8 @@ def lazy(like: Callable[[Any], np.ndarray]) -> Callable[[Method], Method]:
         def lazily(self: Any, X: Any, *more: Any, **options: Any) -> Any:
             if not is_partitioned(X):
                 return method(self, X, *more, **options)
+            from sklearn.utils.validation import check_is_fitted
+
             check_is_fitted(self)
             # A copy, so that refitting the estimator leaves the result as it was.
             return map_rows(

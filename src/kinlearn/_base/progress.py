@@ -1,17 +1,37 @@
 """Telling a caller how far a long job has come."""
 
+import sys
+import time
 from collections.abc import Callable
 
-Listener = Callable[[str, float], None]  # what is being done, and the share done so far
+# It is told what is being done, and the share done so far. True draws a bar, and False is silent.
+Listener = Callable[[str, float], None] | bool
 
 _TICKS_PER_PASS = 5
+
+
+class _TextBar:
+    """One line that is rewritten, which a notebook shows as a terminal does. A short job has none."""
+
+    def __init__(self) -> None:
+        self._due, self._is_shown = time.monotonic() + 1.0, False
+
+    def __call__(self, title: str, share: float) -> None:
+        if share >= 1 and self._is_shown:
+            print(f"\r{'':70}\r", end="", file=sys.stderr, flush=True)
+        elif share < 1 and time.monotonic() > self._due:
+            self._due, self._is_shown = time.monotonic() + 0.2, True
+            line = f"{'█' * int(20 * share):░<20} {share:4.0%} {title}"
+            print(f"\r{line:70}", end="", file=sys.stderr, flush=True)
 
 
 class Progress:
     """A known number of stages, each of an unknown number of ticks and passes over the data."""
 
     def __init__(self, listener: Listener | None, stages: int) -> None:
-        self._listener, self._stages = listener, stages
+        if listener is True or (listener is None and "ipykernel" in sys.modules):
+            listener = _TextBar()
+        self._listener, self._stages = listener or None, stages
         self._stage, self._ticks, self._title = -1, 0, ""
         self._start = self._share = 0.0
 

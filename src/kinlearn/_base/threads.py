@@ -12,8 +12,6 @@ from numbers import Integral
 from threading import Event, Lock
 from typing import Any, Self, TypeVar
 
-import joblib
-import numba
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from kinlearn._base import cgroups
@@ -30,6 +28,8 @@ _cap: ContextVar[int | None] = ContextVar("cap", default=None)
 def usable_cpus() -> int:
     """How many CPUs this process may use, given its affinity and any quota."""
     # joblib reads only the top control group, and a batch job or a service runs in one below it.
+    import joblib  # loaded late, like Numba below, so that predicting starts quickly
+
     return int(max(min(joblib.cpu_count(), cgroups.cpu_quota()), 1))
 
 
@@ -115,6 +115,8 @@ def threads(n_jobs: int | None) -> Iterator[None]:
 
 def _in_foreign_pool() -> bool:
     """Whether this is a task of joblib or of a Dask worker."""
+    import joblib
+
     if joblib.parallel.get_active_backend()[0].nesting_level:
         return True
     if get_worker := getattr(sys.modules.get("distributed"), "get_worker", None):
@@ -137,6 +139,8 @@ class Workers:
             raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
         cap = _cap.get()
         if n_jobs < 0:
+            import numba
+
             all_cpus = min(numba.config.NUMBA_NUM_THREADS, usable_cpus())
             available = cap or (1 if _in_foreign_pool() else all_cpus)
             n_jobs = max(available + 1 + n_jobs, 1)

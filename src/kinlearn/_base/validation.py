@@ -1,17 +1,28 @@
 """Checks on rows, parameters and weights that every family of estimators shares."""
 
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import check_array
-from sklearn.utils.validation import validate_data
+import scipy
+
+
+def is_sparse(matrix: Any) -> bool:
+    """Without loading SciPy's sparse matrices, since none can exist until that is done."""
+    return "scipy.sparse" in sys.modules and scipy.sparse.issparse(matrix)
+
+
+def _scikit_learn() -> Any:
+    """It is slow to load, and the commands that only apply a model never need it."""
+    from sklearn.utils import validation
+
+    return validation
 
 
 def dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+    return matrix.toarray() if is_sparse(matrix) else matrix
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -20,10 +31,10 @@ def check_features(X: Any, formats: Sequence[str] = ("csr",)) -> Any:
     is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
     if is_plain and np.isfinite(X.sum()):  # check_array costs more than a small fit
         return X
-    X = check_array(X, accept_sparse=formats, dtype=np.float64, input_name="X")
-    if not sparse.issparse(X):
+    X = _scikit_learn().check_array(X, accept_sparse=formats, dtype=np.float64, input_name="X")
+    if not is_sparse(X):
         return X
-    return canonical(sparse.csr_array(X) if X.format == "csr" else sparse.csc_array(X))
+    return canonical(scipy.sparse.csr_array(X) if X.format == "csr" else scipy.sparse.csc_array(X))
 
 
 def canonical(matrix: Any) -> Any:
@@ -47,7 +58,7 @@ def check_data(estimator: Any, X: Any, *y: Any, **options: Any) -> Any:
         and len({type(label) is str for label in X.columns}) > 1
     ):
         X = X.set_axis(column_names(X), axis="columns")
-    return validate_data(estimator, X, *y, **options)
+    return _scikit_learn().validate_data(estimator, X, *y, **options)
 
 
 def check_same_height(x_rows: int, y_rows: int) -> None:
@@ -100,7 +111,7 @@ def check_row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
         return np.ones(n_rows)
     if isinstance(sample_weight, Real):
         sample_weight = np.full(n_rows, float(sample_weight))
-    weights = check_array(
+    weights = _scikit_learn().check_array(
         sample_weight, ensure_2d=False, dtype=np.float64, copy=True, input_name="sample_weight"
     )
     if weights.shape != (n_rows,):

@@ -10,7 +10,21 @@ from typing import Annotated
 import typer
 
 import kinlearn
-from kinlearn.cli import backtest, demo, diff, embed, fit, predict, relate, show, stream, update
+from kinlearn.cli import (
+    backtest,
+    demo,
+    diff,
+    embed,
+    explain,
+    export,
+    fit,
+    importing,
+    predict,
+    relate,
+    show,
+    stream,
+    update,
+)
 
 app = typer.Typer(
     help="Learn from related data: many small groups, a model to refresh, two views, or a stream.",
@@ -24,6 +38,9 @@ for _command in (
     fit.fit,
     predict.predict,
     show.show,
+    explain.explain,
+    export.export,
+    importing.import_model,
     update.update,
     diff.diff,
     backtest.backtest,
@@ -32,7 +49,7 @@ for _command in (
     stream.stream,
     demo.demo,
 ):
-    app.command()(_command)
+    app.command(_command.__name__.removesuffix("_model"))(_command)
 
 
 def _print_version(wanted: bool) -> None:

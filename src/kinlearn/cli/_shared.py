@@ -45,11 +45,53 @@ DateOrder = Annotated[
 ]
 
 Target = Annotated[str, Option(metavar="COLUMN", help="The column to predict.")]
-Task = Annotated[
-    str | None, Option(metavar="COLUMN", help="The column that names each row's group.")
+OptionalTarget = Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")]
+Tasks = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN",
+        help="The column that names each row's group. Repeat it for more; A/B nests B in A.",
+    ),
+]
+Formula = Annotated[
+    str | None,
+    Option(metavar="TEXT", help="Exactly this mixed model, such as 'y ~ x + (1 + x | g)'."),
+]
+Family = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="gaussian, binomial, poisson, negative-binomial, gamma, tweedie, or auto.",
+    ),
+]
+Power = Annotated[
+    float | None, Option(metavar="P", help="Tweedie's power. By default it is learned.")
+]
+Exposure = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="The time or size that a count or cost grows with."),
+]
+Weight = Annotated[
+    str | None, Option(metavar="COLUMN", help="Each row's precision, or a share's trials.")
+]
+Shape = Annotated[
+    str,
+    Option(
+        metavar="linear|smooth|trees|auto",
+        help="Add a curve for each number, or boosted trees too; auto tests which is needed.",
+    ),
 ]
 ModelOutput = Annotated[
     str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+]
+TableOutput = Annotated[
+    str,
+    Option(
+        "--output",
+        "-o",
+        metavar="OUT",
+        help="A .csv, .tsv, .parquet or .xlsx file, or - for standard output.",
+    ),
 ]
 Drop = Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leave out.")]
 Categorical = Annotated[
@@ -65,6 +107,21 @@ KeepCase = Annotated[
 ]
 MaxChanges = Annotated[
     int | None, Option(metavar="N", help="Change at most N coefficients, over all tasks.")
+]
+SharedChanges = Annotated[
+    bool, Option("--shared-changes", help="Make a drift that many groups share one change.")
+]
+Freeze = Annotated[
+    list[str] | None, Option(metavar="A,B", help="Coefficients or columns that must not change.")
+]
+HoldIntercepts = Annotated[bool, Option("--hold-intercepts", help="Change no intercept.")]
+MaxStep = Annotated[
+    list[str] | None,
+    Option(metavar="[NAME=]SIZE", help="The most that a coefficient may move, such as 0.1 or 10%."),
+]
+KeepSign = Annotated[
+    list[str] | None,
+    Option(metavar="A,B|all", help="Coefficients that must not pass through zero."),
 ]
 Report = Annotated[
     str | None, Option(metavar="FILE.html", help="Also write a page with the verdict and plots.")
@@ -144,6 +201,13 @@ def print_result(
         say(screen, f"Saved {' and '.join(written)}.")
 
 
+def print_done(result: dict[str, Any], sentence: str, as_json: bool) -> None:
+    """For a command with one line to say, which need not wait for Rich to load."""
+    from kinlearn.report.blocks import printable
+
+    print_json(result) if as_json else print(printable(sentence))
+
+
 def print_json(result: Any) -> None:
     print(json.dumps(_finite(result), indent=1, allow_nan=False))
 
@@ -160,24 +224,31 @@ def _finite(value: Any) -> Any:
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
     """A bar on standard error; where that is not a terminal, a line for each stage."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
-
-    errors, titles = Console(stderr=True), set()
-    columns = ("{task.description:<36}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    bar = Progress(*columns, console=errors, transient=True, redirect_stdout=False)
-    job = bar.add_task("", total=1.0)
+    titles: set[str] = set()
+    bars: list[Any] = []
 
     def update(title: str, share: float) -> None:
-        if errors.is_terminal:
-            bar.update(job, description=title, completed=share)
-            (bar.start if share < 1 else bar.stop)()
-        elif title not in titles and share < 1:
-            titles.add(title)
-            print(f"[{share:4.0%}] {title}", file=sys.stderr)
+        if not sys.stderr.isatty():
+            if title not in titles and share < 1:
+                titles.add(title)
+                print(f"[{share:4.0%}] {title}", file=sys.stderr)
+        elif bars or share < 1:  # a short job is done before it needs a bar
+            bars.extend([] if bars else [_bar()])
+            bars[0].update(bars[0].task_ids[0], description=title, completed=share)
+            (bars[0].start if share < 1 else bars[0].stop)()
 
     try:
         yield update
     finally:
-        if errors.is_terminal:
+        for bar in bars:
             bar.stop()
+
+
+def _bar() -> Any:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+    columns = ("{task.description:<36}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task("", total=1.0)
+    return bar

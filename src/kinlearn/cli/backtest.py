@@ -8,8 +8,8 @@ from kinlearn.cli import _shared
 
 def backtest(
     data: _shared.Data,
-    target: _shared.Target,
-    task: _shared.Task = None,
+    target: _shared.OptionalTarget = None,
+    task: _shared.Tasks = None,
     time: Annotated[
         str | None,
         Option(metavar="COLUMN", help="Order the rows by this, and cut them into ten batches."),
@@ -18,6 +18,17 @@ def backtest(
         int | None, Option(metavar="N", help="Cut into batches of N rows instead.")
     ] = None,
     max_changes: _shared.MaxChanges = None,
+    shared_changes: _shared.SharedChanges = False,
+    freeze: _shared.Freeze = None,
+    hold_intercepts: _shared.HoldIntercepts = False,
+    max_step: _shared.MaxStep = None,
+    keep_sign: _shared.KeepSign = None,
+    formula: _shared.Formula = None,
+    family: _shared.Family = None,
+    power: _shared.Power = None,
+    exposure: _shared.Exposure = None,
+    weight: _shared.Weight = None,
+    shape: _shared.Shape = "linear",
     drop: _shared.Drop = None,
     categorical: _shared.Categorical = None,
     target_type: _shared.TargetType = None,
@@ -33,5 +44,5 @@ def backtest(
     from kinlearn.report.changes import print_backtest
 
     with _shared.progress_bar() as progress:
-        result = _shared.call(kinlearn.backtest, locals(), progress)
+        result = _shared.call(kinlearn.backtest, locals() | {"task": tuple(task or ())}, progress)
     _shared.print_result(result.to_dict(), print_backtest, as_json, report)

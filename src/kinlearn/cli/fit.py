@@ -9,43 +9,15 @@ from kinlearn.cli import _shared
 def fit(
     data: _shared.Data,
     *,
-    target: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None,
+    target: _shared.OptionalTarget = None,
     output: _shared.ModelOutput,
-    task: Annotated[
-        list[str] | None,
-        Option(
-            metavar="COLUMN",
-            help="The column that names each row's group. Repeat it for more; A/B nests B in A.",
-        ),
-    ] = None,
-    formula: Annotated[
-        str | None,
-        Option(metavar="TEXT", help="Exactly this mixed model, such as 'y ~ x + (1 + x | g)'."),
-    ] = None,
-    family: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="gaussian, binomial, poisson, negative-binomial, gamma, tweedie, or auto.",
-        ),
-    ] = None,
-    power: Annotated[
-        float | None, Option(metavar="P", help="Tweedie's power. By default it is learned.")
-    ] = None,
-    exposure: Annotated[
-        str | None,
-        Option(metavar="COLUMN", help="The time or size that a count or cost grows with."),
-    ] = None,
-    weight: Annotated[
-        str | None, Option(metavar="COLUMN", help="Each row's precision, or a share's trials.")
-    ] = None,
-    shape: Annotated[
-        str,
-        Option(
-            metavar="linear|smooth|trees|auto",
-            help="Add a curve for each number, or boosted trees too; auto tests which is needed.",
-        ),
-    ] = "linear",
+    task: _shared.Tasks = None,
+    formula: _shared.Formula = None,
+    family: _shared.Family = None,
+    power: _shared.Power = None,
+    exposure: _shared.Exposure = None,
+    weight: _shared.Weight = None,
+    shape: _shared.Shape = "linear",
     model: Annotated[
         str,
         Option(

@@ -10,15 +10,7 @@ from kinlearn.cli import _shared
 def predict(
     model: _shared.Model,
     data: _shared.Data,
-    output: Annotated[
-        str,
-        Option(
-            "--output",
-            "-o",
-            metavar="OUT",
-            help="A .csv, .tsv, .parquet or .xlsx file, or - for standard output.",
-        ),
-    ] = "-",
+    output: _shared.TableOutput = "-",
     coverage: Annotated[
         float, Option(metavar="P", help="How often a number's interval should hold it.")
     ] = 0.9,
@@ -33,7 +25,6 @@ def predict(
     as_json: _shared.Json = False,
 ) -> None:
     """Predict each row of a table, and flag unseen tasks."""
-    from kinlearn.report import terminal
     from kinlearn.workflows.predicting import count_predictions
 
     with _shared.progress_bar() as progress:
@@ -44,7 +35,5 @@ def predict(
             file: Any = sys.stdout.buffer if output == "-" else output
             counts = _shared.call(kinlearn.write_predictions, locals() | {"output": file}, progress)
             result = {**counts, "output": output}
-    if as_json:
-        _shared.print_json(result)
-    elif output != "-":
-        terminal.say(_shared.console(), f"Wrote {result['n_rows']:,} predictions to {output}.")
+    if as_json or output != "-":
+        _shared.print_done(result, f"Wrote {result['n_rows']:,} predictions to {output}.", as_json)

@@ -11,6 +11,11 @@ def update(
     data: _shared.Data,
     output: _shared.ModelOutput,
     max_changes: _shared.MaxChanges = None,
+    shared_changes: _shared.SharedChanges = False,
+    freeze: _shared.Freeze = None,
+    hold_intercepts: _shared.HoldIntercepts = False,
+    max_step: _shared.MaxStep = None,
+    keep_sign: _shared.KeepSign = None,
     split: Annotated[
         str, Option(metavar="random|time:COLUMN", help="Which new rows to hold out.")
     ] = "random",
@@ -20,7 +25,10 @@ def update(
     encoding: _shared.Encoding = None,
     decimal: _shared.Decimal = None,
     date_order: _shared.DateOrder = None,
-    report: _shared.Report = None,
+    report: Annotated[
+        list[str] | None,
+        Option(metavar="FILE.html|FILE.xlsx", help="Also write the reviewer's page or workbook."),
+    ] = None,
     out_of_core: _shared.OutOfCore = None,
     scheduler: _shared.Scheduler = None,
     workers: _shared.Workers = None,
@@ -28,9 +36,9 @@ def update(
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
-    """Refresh a lasso or ridge model, changing few coefficients."""
+    """Refresh a model on new rows, changing few coefficients."""
     from kinlearn.report.changes import print_update
 
     with _shared.progress_bar() as progress:
-        result = _shared.call(kinlearn.update, locals(), progress)
-    _shared.print_result(result.to_dict(), print_update, as_json, output, report)
+        result = _shared.call(kinlearn.update, locals() | {"report": tuple(report or ())}, progress)
+    _shared.print_result(result.to_dict(), print_update, as_json, output, *report or ())

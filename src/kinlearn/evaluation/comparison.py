@@ -9,11 +9,13 @@ from kinlearn._base.differences import Difference, outcome, paired_difference
 from kinlearn._base.progress import Progress
 from kinlearn.evaluation import baselines, sharing
 from kinlearn.evaluation.baselines import BOOSTING, LAST_VALUE, TASK_MEAN
+from kinlearn.evaluation.boosting import boosting
 from kinlearn.evaluation.linear_baselines import DUMMIES, POOLED, SEPARATE, plain_model
 from kinlearn.evaluation.metrics import loss_unit, mean_task_auc, summarise
 from kinlearn.selection.method import Method
 from kinlearn.selection.splits import Fold, Splitter
 from kinlearn.selection.tuning import Choice, Tuner
+from kinlearn.trees.boosting import has_lightgbm
 
 MODEL = "this model"
 COMPARISON_ROWS = 200_000
@@ -92,7 +94,7 @@ def _predict_fold(
     splitter: Splitter, fold: Fold, methods: Sequence[Method], kernel: str, progress: Progress
 ) -> tuple[dict[str, np.ndarray], tuple[Method, Choice]]:
     """Each model's predictions, and the settings that "this model" was tuned to."""
-    data, tuner = splitter.data, Tuner(splitter, fold.train, progress.tick, kernel)
+    tuner = Tuner(splitter, fold.train, progress.tick, kernel)
     choices = []
     for method in methods:
         progress.begin(f"Comparing: {method.title}")
@@ -105,8 +107,8 @@ def _predict_fold(
         progress.begin(f"Comparing: {structure}")
         predictions[structure] = plain_model(tuner, structure, *winner).predict(fold)
     progress.begin(f"Comparing: {BOOSTING}")
-    use_task = data.task is not None and splitter.kind != "new-tasks"
-    predictions[BOOSTING] = baselines.boosting(fold, splitter.seed, use_task)
+    if has_lightgbm():
+        predictions[BOOSTING] = boosting(fold, splitter)
     if splitter.kind == "time":
         predictions[LAST_VALUE] = baselines.last_value(fold)
     return predictions, winner
@@ -166,7 +168,10 @@ def compare(
     totals = np.bincount(tasks, over_rival)
     by_task = {data.tasks.names[t]: float(totals[t] / counts[t]) for t in np.flatnonzero(counts)}
     verdict = _verdict(gains, size, standing, metric, data.task is not None)
-    if (is_beaten := outcome(gains[BOOSTING], size) < 0) and not methods[0].may_have_trees:
+    is_beaten = BOOSTING in gains and outcome(gains[BOOSTING], size) < 0
+    if BOOSTING not in gains:
+        verdict.append("Boosting was not tried, as LightGBM needs the system's OpenMP library.")
+    elif is_beaten and not methods[0].may_have_trees:
         verdict[1] += " To add curves or trees to this model, pass --shape auto."
     if is_exact:
         verdict.insert(0, "The fit is all but exact: is the target computed from the features?")

@@ -96,13 +96,16 @@ class Curves:
         ends = len(self.low) + np.cumsum([0, *(len(curve.centres) for curve in self.curves)])
         return [range(start, stop) for start, stop in pairwise(ends.tolist())]
 
-    def expand(self, features: np.ndarray) -> np.ndarray:
+    def lines(self, features: np.ndarray) -> np.ndarray:
+        """The features that have straight lines."""
         lines = np.clip(features, self.low, self.high)
         # A straight line would not end where it began.
         lines[:, [curve.column for curve in self.curves if not (curve.has_line or curve.title)]] = 0
-        return np.hstack(
-            [lines, *(curve.ramps(features[:, curve.column]) for curve in self.curves)]
-        )
+        return lines
+
+    def expand(self, features: np.ndarray) -> np.ndarray:
+        ramps = (curve.ramps(features[:, curve.column]) for curve in self.curves)
+        return np.hstack([self.lines(features), *ramps])
 
 
 def _knots(ordered: np.ndarray, count: int) -> np.ndarray:

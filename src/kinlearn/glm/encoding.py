@@ -4,22 +4,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import reduce
-from itertools import pairwise, product
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy import sparse
+import scipy
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.notices import Notice, UnseenTaskWarning
 from kinlearn.glm.design import Design
+from kinlearn.glm.factors import GAP, Factor, Feature, clipped, curve_features, surface_features
 from kinlearn.glm.formula import Formula, Term, Variable, parse_formula, point_at_column
 from kinlearn.glm.levels import Grouping, level_codes, level_labels, plain, sorted_levels
 from kinlearn.glm.terms import INTERCEPT, GroupTerm, Terms
 
-_RAMPS = 12
 _SKETCH = 512  # quantiles that stand for a smooth's values while batches are merged
 _MAX_FEATURES = 10_000
 
@@ -88,7 +88,7 @@ class FrameProfile(NamedTuple):
                 combinations[columns] = pl.DataFrame(
                     {str(k): plain(c) for k, c in enumerate(cells)}
                 ).unique()
-        values = (numbers(formula.text, variable, frame) for variable in formula.smooths)
+        values = (numbers(formula.text, variable, frame) for variable in formula.smoothed)
         sketches = [np.quantile(each, np.linspace(0, 1, _SKETCH)) for each in values]
         return cls(frame.height, categories, combinations, sketches)
 
@@ -118,18 +118,6 @@ def _is_category(variable: Variable, frame: pl.DataFrame) -> bool:
     return not (kind.is_numeric() or kind.is_temporal())
 
 
-@dataclass(frozen=True)
-class Factor:
-    """A variable's value, its indicator of one `level`, or its `ramp` from 0 to 1 between two knots."""
-
-    variable: Variable
-    level: int | None = None
-    ramp: tuple[float, float] | None = None
-
-
-Feature = tuple[Factor, ...]  # a product
-
-
 def _features(
     text: str, terms: tuple[Term, ...], intercept: bool, levels: dict[Variable, np.ndarray]
 ) -> list[Feature]:
@@ -155,6 +143,25 @@ def _features(
         features += [each[::-1] for each in product(*choices[::-1])]
         earlier.append(set(term))
     return features
+
+
+def _smooth_blocks(
+    formula: Formula, sketches: dict[Variable, np.ndarray]
+) -> dict[str, list[Feature]]:
+    """By name, the features that share each variance."""
+    for variable, sketch in sketches.items():
+        if len(curve_features(variable, sketch)) < 2:
+            problem = f"{variable} has too few distinct values for a curve: drop the s()."
+            raise point_at_column(formula.text, variable.column, problem)
+    blocks = {}
+    for smooth in formula.smooths:
+        name = f"s({', '.join(map(str, smooth))})"
+        if len(smooth) == 1:
+            blocks[name] = curve_features(smooth[0], sketches[smooth[0]])
+        else:
+            scales = surface_features({variable: sketches[variable] for variable in smooth})
+            blocks |= {f"{name}, {scale}": features for scale, features in scales.items()}
+    return blocks
 
 
 @dataclass(frozen=True)
@@ -188,23 +195,19 @@ class FormulaEncoding:
         seen, text = profile.combinations, formula.text
         levels = {v: sorted_levels(seen[v.column,].to_series()) for v in profile.categories}
         groupings = tuple(Grouping.of(each, seen[each].get_columns()) for each in formula.groupings)
+        sketches = dict(zip(formula.smoothed, profile.sketches, strict=True))
+        lines = {Factor(variable): clipped(variable, each) for variable, each in sketches.items()}
         places: dict[Feature, int] = {}
 
         def columns(features: list[Feature], intercept: bool = False) -> tuple[int, ...]:
+            features = [tuple(lines.get(factor, factor) for factor in each) for each in features]
             found = [places.setdefault(feature, len(places)) for feature in features]
             return (*[INTERCEPT] * intercept, *found)
 
         fixed = columns(
             _features(text, formula.terms, formula.intercept, levels), formula.intercept
         )
-        shrunk = []
-        for variable, sketch in zip(formula.smooths, profile.sketches, strict=True):
-            knots = np.unique(sketch[np.linspace(0, _SKETCH - 1, _RAMPS + 1).astype(int)]).tolist()
-            if len(knots) < 3:
-                problem = f"{variable} has too few distinct values for a curve: drop the s()."
-                raise point_at_column(text, variable.column, problem)
-            ramps = pairwise(knots)
-            shrunk.append(columns([(Factor(variable, ramp=ramp),) for ramp in ramps]))
+        shrunk = {name: columns(block) for name, block in _smooth_blocks(formula, sketches).items()}
         groups = [
             GroupTerm(
                 formula.groupings.index(bar.grouping),
@@ -216,14 +219,19 @@ class FormulaEncoding:
         labels = {variable: level_labels(known) for variable, known in levels.items()}
         terms = Terms(
             fixed,
-            tuple(shrunk),
+            tuple(shrunk.values()),
             tuple(groups),
             tuple(map(len, groupings)),
-            tuple(":".join(_name(factor, labels) for factor in feature) for feature in places),
+            tuple(":".join(factor.name(labels) for factor in feature) for feature in places),
             tuple(grouping.name for grouping in groupings),
-            tuple(f"s({variable})" for variable in formula.smooths),
+            tuple(shrunk),
         )
         return cls(text, formula.response, tuple(places), levels, groupings, formula.offsets, terms)
+
+    @property
+    def flagged(self) -> set[str]:
+        """The columns with an indicator of their gaps, where their other features are 0."""
+        return {f.variable.column for feature in self.features for f in feature if f.level == GAP}
 
     @property
     def value_columns(self) -> list[str]:
@@ -267,13 +275,18 @@ class FormulaEncoding:
             values[variable] = codes = level_codes(self.levels[variable], frame.get_column(name))
             if n_rows and codes.min() < 0:
                 values[variable] = np.where(complete_rows(frame, [name]), codes, np.nan)
-                after = f" have a level of {name} that the fit never saw, and count as its first."
+                after = (
+                    f" have a level of {name} that the fit never saw, and count as its base level."
+                )
                 notices.append(Notice(("level", name), "", (values[variable] < 0).sum(), after))
         n_indicators = sum(any(f.level is not None for f in each) for each in self.features)
-        columns = (
-            reduce(np.multiply, (_apply(f, values[f.variable]) for f in each))
-            for each in self.features
-        )
+        flagged = self.flagged
+
+        def value(factor: Factor) -> np.ndarray:
+            found = factor.of(values[factor.variable])
+            return np.nan_to_num(found) if factor.variable.column in flagged else found
+
+        columns = (reduce(np.multiply, map(value, each)) for each in self.features)
         if compact and n_indicators > max(len(self.features) / 2, 12) and n_rows > 2000:
             features = _sparse(columns, n_rows)
         else:
@@ -296,22 +309,6 @@ class FormulaEncoding:
         return design, [notice for notice in notices if notice.n_rows]
 
 
-def _name(factor: Factor, labels: dict[Variable, list[str]]) -> str:
-    if factor.ramp is not None:
-        return f"s({factor.variable})[{factor.ramp[0]:.6g} to {factor.ramp[1]:.6g}]"
-    level = "" if factor.level is None else f"[{labels[factor.variable][factor.level]}]"
-    return f"{factor.variable}{level}"
-
-
-def _apply(factor: Factor, values: np.ndarray) -> np.ndarray:
-    if factor.ramp is not None:
-        return np.clip((values - factor.ramp[0]) / (factor.ramp[1] - factor.ramp[0]), 0, 1)
-    if factor.level is None:
-        return values
-    is_level = values == factor.level
-    return np.where(np.isnan(values), np.nan, is_level) if values.dtype.kind == "f" else is_level
-
-
 def _dense(columns: Iterable[np.ndarray], n_rows: int, width: int) -> np.ndarray:
     what = f"A design of {n_rows:,} rows and {width:,} columns"
     require_memory(n_rows * width, what, "make a large category a grouping")
@@ -330,4 +327,4 @@ def _sparse(columns: Iterable[np.ndarray], n_rows: int) -> Any:
     starts = np.cumsum([0, *map(len, rows)])
     starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts
     parts = np.concatenate(values, dtype=np.float64), np.concatenate(rows), starts
-    return sparse.csc_array(parts, shape=(n_rows, len(rows)))
+    return scipy.sparse.csc_array(parts, shape=(n_rows, len(rows)))

@@ -1,5 +1,6 @@
 """Boosted trees as plain arrays, and the columns that they split on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,11 +48,13 @@ class Split(NamedTuple):
 class Forest:
     """`leaves` is (trees, most leaves), from left to right, and tree t adds to plane `planes[t]`.
 
-    The other arrays have an entry for each `Split`, in the order of the trees. A split's levels run
-    from its place in `level_starts`.
+    `counts` has each leaf's training rows. The other arrays have an entry for each `Split`, tree by
+    tree, and a tree's kth split parts its leaves k and k + 1. A split's levels run from its place in
+    `level_starts`.
     """
 
     leaves: np.ndarray
+    counts: np.ndarray
     planes: np.ndarray
     trees: np.ndarray
     columns: np.ndarray
@@ -61,12 +64,20 @@ class Forest:
     level_starts: np.ndarray
 
     @classmethod
-    def of(cls, leaves: list[np.ndarray], planes: list[int], splits: list[Split]) -> "Forest":
+    def of(
+        cls,
+        leaves: list[np.ndarray],
+        counts: list[np.ndarray],
+        planes: list[int],
+        splits: list[Split],
+    ) -> "Forest":
         values = np.zeros((len(leaves), max(map(len, leaves), default=1)))
-        for row, each in zip(values, leaves, strict=True):
-            row[: len(each)] = each
+        sizes = np.zeros(values.shape, np.int32)
+        for tree, (own, rows) in enumerate(zip(leaves, counts, strict=True)):
+            values[tree, : len(own)], sizes[tree, : len(own)] = own, rows
         return cls(
             values,
+            sizes,
             np.array(planes, np.int32),
             np.array([split.tree for split in splits], np.int32),
             np.array([split.column for split in splits], np.int32),
@@ -76,31 +87,69 @@ class Forest:
             np.cumsum([0, *(len(split.levels) for split in splits)]),
         )
 
-    def scores(self, X: np.ndarray, sizes: np.ndarray, n_planes: int) -> np.ndarray:
-        """(rows, planes), by QuickScorer (Lucchese and others, 2015), which suits whole arrays.
+    def nodes(self, tree: int) -> tuple[int, dict[tuple[int, int], int]]:
+        """The tree's first split; and for each node's span of leaves, the first on its right."""
+        first, stop = np.searchsorted(self.trees, [tree, tree + 1]).tolist()
+        lows = [(mask & -mask).bit_length() - 1 for mask in self.left_leaves[first:stop].tolist()]
+        found, spans = {}, [(0, stop - first + 1)]
+        for low, high in spans:
+            if high - low > 1:
+                middle = next(k for k in range(high - 1, low, -1) if lows[k - 1] == low)
+                found[low, high] = middle
+                spans += [(low, middle), (middle, high)]
+        return first, found
 
-        Each split that sends a row right rules out the leaves on its left. The row's leaf is the
-        leftmost that remains.
+    def credits(self, n_columns: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each tree's mean; and (trees, leaves, columns), how far each column moves a leaf from it.
+
+        A split is credited with the change in the mean over training rows (Saabas, 2014).
         """
+        credits = np.zeros((*self.leaves.shape, n_columns))
+        counts, totals = (
+            np.pad(v.cumsum(1), [(0, 0), (1, 0)]) for v in (self.counts, self.counts * self.leaves)
+        )
+        for tree, (rows, sums) in enumerate(zip(counts.tolist(), totals.tolist(), strict=True)):
+            first, nodes = self.nodes(tree)
+            means = {}
+            for (low, high), middle in nodes.items():
+                for a, b in ((low, high), (low, middle), (middle, high)):
+                    mean = (sums[b] - sums[a]) / max(rows[b] - rows[a], 1)
+                    means[a, b] = self.leaves[tree, a] if b - a == 1 else mean
+                    credits[tree, a:b, self.columns[first + middle - 1]] += (
+                        means[a, b] - means[low, high]
+                    )
+        return self.leaves[:, 0] - credits[:, 0].sum(axis=1), credits
+
+    def scores(self, X: np.ndarray, sizes: np.ndarray, n_planes: int) -> np.ndarray:
+        """(rows, planes)."""
         scores = np.zeros((len(X), n_planes))
+        for rows, trees, leaves in self.reached(X, sizes):
+            scores[rows] += self.leaves.take(leaves) @ np.eye(n_planes)[self.planes[trees]]
+        return scores
+
+    def reached(
+        self, X: np.ndarray, sizes: np.ndarray
+    ) -> Iterator[tuple[slice, slice, np.ndarray]]:
+        """Some rows, some trees, and the flat position in `leaves` of each row's leaf in each tree.
+
+        It is QuickScorer (Lucchese and others, 2015), which suits whole arrays. Each split that sends
+        a row right rules out the leaves on its left. The row's leaf is the leftmost that remains.
+        """
         for first in range(0, len(self.leaves), _TREES_AT_ONCE):
-            span = slice(first, first + _TREES_AT_ONCE)
-            leaves, to_planes = self.leaves[span], np.eye(n_planes)[self.planes[span]]
+            span = slice(first, min(first + _TREES_AT_ONCE, len(self.leaves)))
+            starts = np.arange(span.start, span.stop) * self.leaves.shape[1]
             splits = np.arange(*np.searchsorted(self.trees, [span.start, span.stop]))
             lookups = [
                 self._lookup(
-                    X[:, k], sizes[k], splits[self.columns[splits] == k], first, len(leaves)
+                    X[:, k], sizes[k], splits[self.columns[splits] == k], first, len(starts)
                 )
                 for k in np.unique(self.columns[splits])
             ]
-            starts = np.arange(len(leaves)) * leaves.shape[1]
             for rows in (slice(k, k + _ROWS_AT_ONCE) for k in range(0, len(X), _ROWS_AT_ONCE)):
-                alive = np.full((len(scores[rows]), len(leaves)), _ALL)
+                alive = np.full((len(X[rows]), len(starts)), _ALL)
                 for table, bins in lookups:
                     alive &= table[bins[rows]]
-                leftmost = np.bitwise_count(~alive & (alive - np.uint64(1)))
-                scores[rows] += leaves.take(starts + leftmost) @ to_planes
-        return scores
+                yield rows, span, starts + np.bitwise_count(~alive & (alive - np.uint64(1)))
 
     def _lookup(
         self, values: np.ndarray, n_levels: int, splits: np.ndarray, first: int, n_trees: int

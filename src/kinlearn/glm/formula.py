@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 
 FUNCTIONS = ("log", "sqrt", "C", "s", "offset")
 _TOKEN = re.compile(r"\s*(?:`(?P<quoted>[^`]+)`|(?P<name>[\w.]+)|(?P<sign>\|\||\S))")
-_MAX_TERMS, _MAX_DEPTH = 2000, 30
+_MAX_TERMS, _MAX_DEPTH, _MAX_SURFACE = 2000, 30, 4
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,13 @@ class Bar(NamedTuple):
 @dataclass(frozen=True)
 class Formula:
     """`terms` are in order of their number of variables. `smooths` and `offsets` have lost their
-    outer function, and each smooth's straight line is among `terms`."""
+    outer function, and the straight line of each smooth's variables is among `terms`."""
 
     text: str
     response: Variable | None
     intercept: bool
     terms: tuple[Term, ...]
-    smooths: tuple[Variable, ...]
+    smooths: tuple[Term, ...]  # of one variable a curve, and of more a surface
     offsets: tuple[Variable, ...]
     bars: tuple[Bar, ...]
 
@@ -63,6 +63,10 @@ class Formula:
         """Those that make features."""
         terms = [*self.terms, *(term for bar in self.bars for term in bar.terms)]
         return list(dict.fromkeys(variable for term in terms for variable in term))
+
+    @property
+    def smoothed(self) -> list[Variable]:
+        return list(dict.fromkeys(variable for smooth in self.smooths for variable in smooth))
 
     @property
     def groupings(self) -> list[tuple[str, ...]]:
@@ -151,10 +155,12 @@ class _Parser:
         right = self.sum()
         if self.next.kind != "end":
             self.unexpected("a +")
-        alone = [term[0] for term in right.terms]
-        smooths, offsets = ([v.inner for v in alone if v.outer == f] for f in ("s", "offset"))
-        terms = [term for term in right.terms if term[0].outer != "offset"]
-        terms = _distinct([(term[0].inner,) if term[0].outer == "s" else term for term in terms])
+        smooths = [tuple(v.inner for v in term) for term in right.terms if term[0].outer == "s"]
+        offsets = [term[0].inner for term in right.terms if term[0].outer == "offset"]
+        terms: list[Term] = []
+        for term in (term for term in right.terms if term[0].outer != "offset"):
+            terms += [(v.inner,) for v in term] if term[0].outer == "s" else [term]
+        terms = _distinct(terms)
         names = {frozenset(bar.grouping): bar.grouping for bar in reversed(right.bars)}
         bars = [bar._replace(grouping=names[frozenset(bar.grouping)]) for bar in right.bars]
         parts = (sorted(terms, key=len), smooths, offsets, dict.fromkeys(bars))
@@ -211,7 +217,7 @@ class _Parser:
             self.place += 1
             return _Sum(intercept=self.tokens[first].text == "1")
         if not self.take("("):
-            return _Sum([(self.variable(),)])
+            return _Sum([self.variables()])
         self.deepen(1)
         inside = self.sum()
         if bar := self.take("|", "||"):
@@ -239,6 +245,13 @@ class _Parser:
         return [Bar(effects.intercept is not False, terms, each, correlated) for each in columns]
 
     def variable(self) -> Variable:
+        first, found = self.place, self.variables()
+        if len(found) > 1:
+            self.fail("A surface is a term of its own.", first)
+        return found[0]
+
+    def variables(self) -> Term:
+        """One, unless they are those of s(x, z)."""
         first, token = self.place, self.next
         if token.kind not in ("name", "quoted"):
             self.unexpected("a column")
@@ -248,7 +261,7 @@ class _Parser:
             )
         self.place += 1
         if token.kind == "quoted" or not self.take("("):
-            return Variable(token.text)
+            return (Variable(token.text),)
         if token.text not in FUNCTIONS:
             self.fail(
                 f"{token.text}() is not one of the functions {', '.join(FUNCTIONS)}: compute it as "
@@ -256,13 +269,17 @@ class _Parser:
                 first,
             )
         self.deepen(1)
-        inner = self.variable()
+        inside = [self.variable()]
+        while token.text == "s" and len(inside) < _MAX_SURFACE and self.take(","):
+            inside.append(self.variable())
         self.deepen(-1)
         if not self.take(")"):
-            self.fail(f"{token.text}() takes one column, and then needs its closing bracket.")
-        if inner.outer in ("C", "s", "offset") or (token.text == "C" and inner.functions):
-            self.fail(f"{token.text}() cannot hold {inner.outer}().", first)
-        return Variable(inner.column, (*inner.functions, token.text))
+            count = f"up to {_MAX_SURFACE} columns" if token.text == "s" else "one column"
+            self.fail(f"{token.text}() takes {count}, and then needs its closing bracket.")
+        for inner in inside:
+            if inner.outer in ("C", "s", "offset") or (token.text == "C" and inner.functions):
+                self.fail(f"{token.text}() cannot hold {inner.outer}().", first)
+        return tuple(Variable(v.column, (*v.functions, token.text)) for v in dict.fromkeys(inside))
 
 
 def parse_formula(text: str) -> Formula:
@@ -278,5 +295,7 @@ def parse_formula(text: str) -> Formula:
 
 def point_at_column(text: str, column: str, problem: str) -> ValueError:
     names = (token for token in _Parser(text).tokens if token.kind != "sign")
-    token = next(token for token in names if token.text == column)
-    return point_at(text, token.start, token.stop, problem)
+    token = next((token for token in names if token.text == column), None)
+    return (
+        ValueError(problem) if token is None else point_at(text, token.start, token.stop, problem)
+    )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import gammainc
+import scipy
 
 from kinlearn.glm.log_link import LogLink, stirling_error
 from kinlearn.glm.quantiles import amount_quantile
@@ -64,4 +64,4 @@ class Gamma(LogLink):
     ) -> np.ndarray:
         """Of the gamma with the blurred distribution's mean and variance."""
         shape = 1 / np.expm1(blur + np.log1p(self.dispersion / weights))
-        return gammainc(shape, shape * amount * np.exp(-scores - blur / 2))
+        return scipy.special.gammainc(shape, shape * amount * np.exp(-scores - blur / 2))

@@ -1,9 +1,9 @@
 """Numbers with normal noise, and the identity link."""
 
 import numpy as np
-from scipy.special import ndtri
 
 from kinlearn.glm.family import Family, by_row
+from kinlearn.glm.special import normal_quantile
 
 
 class Gaussian(Family):
@@ -35,7 +35,7 @@ class Gaussian(Family):
         variance: np.ndarray,
         weights: np.ndarray | float = 1.0,
     ) -> np.ndarray:
-        return scores[..., 0] + ndtri(level) * np.sqrt(variance)
+        return scores[..., 0] + normal_quantile(level) * np.sqrt(variance)
 
     def log_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.log(weights / (2 * np.pi)) / 2

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import chdtrc, stdtr, stdtrit
+import scipy
 
 from kinlearn.glm.effects import MixedFit
 
@@ -23,7 +23,7 @@ def fixed_effects(fit: MixedFit, coverage: float = 0.95) -> pl.DataFrame:
     columns = np.array(fit.terms.fixed, np.intp)
     estimates, errors = fit.effects.coef[columns], fit.effects.std_errors[columns]
     freedom = np.clip(fit.freedom, 1.0, 1e12)
-    margin = stdtrit(freedom, 0.5 + coverage / 2) * errors * fit.widening
+    margin = scipy.special.stdtrit(freedom, 0.5 + coverage / 2) * errors * fit.widening
     with np.errstate(all="ignore"):
         table = {
             "term": pl.Series(list(map(fit.terms.feature_name, fit.terms.fixed)), dtype=pl.String),
@@ -31,7 +31,8 @@ def fixed_effects(fit: MixedFit, coverage: float = 0.95) -> pl.DataFrame:
             "std_error": errors,
             "lower": estimates - margin,
             "upper": estimates + margin,
-            "p_value": 2 * stdtr(freedom, -np.abs(estimates / (errors * fit.widening))),
+            "p_value": 2
+            * scipy.special.stdtr(freedom, -np.abs(estimates / (errors * fit.widening))),
             "df": fit.freedom,
         }
         if fit.family.ratio:
@@ -121,4 +122,4 @@ def compare(one: MixedFit, other: MixedFit) -> LikelihoodRatio:
     if not (freedom := large.n_parameters - small.n_parameters):
         raise ValueError("The models have as many parameters, so neither holds the other: use AIC.")
     statistic = max(2 * (large.log_likelihood - small.log_likelihood), 0.0)
-    return LikelihoodRatio(statistic, freedom, float(chdtrc(freedom, statistic)))
+    return LikelihoodRatio(statistic, freedom, float(scipy.special.chdtrc(freedom, statistic)))

@@ -1,10 +1,11 @@
 """Labels: two classes with the logit link, or more with a score for each."""
 
 import numpy as np
-from scipy.special import expit, logsumexp, softmax
+import scipy
 
 from kinlearn.glm.family import Family, by_row
 from kinlearn.glm.logit import Logit
+from kinlearn.glm.special import expit, softmax
 
 _LEAST_PROBABILITY = 1e-12  # keeps one confident mistake from making a mean infinite
 
@@ -49,10 +50,12 @@ class Multinomial(_Labels):
         return np.log(mean)
 
     def mean(self, scores: np.ndarray) -> np.ndarray:
-        return softmax(scores, axis=-1)
+        return softmax(scores)
 
     def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        return logsumexp(scores, axis=-1) - scores[np.arange(len(target)), ..., target]
+        return (
+            scipy.special.logsumexp(scores, axis=-1) - scores[np.arange(len(target)), ..., target]
+        )
 
     def gradient(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return self.mean(scores) - (by_row(target, scores) == np.arange(scores.shape[-1]))

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 
 import numpy as np
-from scipy.special import gammaln
+import scipy
 
 from kinlearn.glm.family import Family, by_row
 
@@ -40,6 +40,8 @@ class LogLink(Family):
 def stirling_error(x: np.ndarray | float) -> np.ndarray:
     """log Γ(x) less Stirling's formula. Its differences keep their digits where x is large."""
     small, inverse = np.minimum(x, 30.0), 1 / np.maximum(x, 30.0)
-    exact = gammaln(small) - (small - 0.5) * np.log(small) + small - np.log(2 * np.pi) / 2
+    exact = (
+        scipy.special.gammaln(small) - (small - 0.5) * np.log(small) + small - np.log(2 * np.pi) / 2
+    )
     square = inverse * inverse
     return np.where(small < 30, exact, inverse * (1 / 12 - square * (1 / 360 - square / 1260)))

@@ -1,7 +1,7 @@
 """What labels and proportions share: the logit link, and the binomial likelihood."""
 
 import numpy as np
-from scipy.special import gammaln, logit
+import scipy
 
 from kinlearn.glm.family import Family
 
@@ -12,7 +12,7 @@ class Logit(Family):
     ratio = "odds ratio"
 
     def link(self, mean: np.ndarray) -> np.ndarray:
-        return logit(mean)
+        return scipy.special.logit(mean)
 
     def expansion(self, target: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, ...]:
         odds = np.exp(-np.abs(scores))  # of the less likely outcome, so that nothing overflows
@@ -28,7 +28,11 @@ class Logit(Family):
         constant, mixed = np.zeros(len(target)), (target > 0) & (target < 1)
         trials = weights[mixed]
         wins = trials * target[mixed]
-        constant[mixed] = gammaln(trials + 1) - gammaln(wins + 1) - gammaln(trials - wins + 1)
+        constant[mixed] = (
+            scipy.special.gammaln(trials + 1)
+            - scipy.special.gammaln(wins + 1)
+            - scipy.special.gammaln(trials - wins + 1)
+        )
         return constant
 
     def latent_variance(self, mean: float) -> float:

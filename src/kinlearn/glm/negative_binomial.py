@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+import scipy
 
 from kinlearn.glm.log_link import stirling_error
 from kinlearn.glm.poisson import Poisson, of_counts
@@ -30,13 +30,18 @@ class NegativeBinomial(Poisson):
 
     def deviance(self, target: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         tail = (target + self.size) * np.log1p((target - predictions) / (predictions + self.size))
-        return 2 * (xlogy(target, target / predictions) - tail)
+        return 2 * (scipy.special.xlogy(target, target / predictions) - tail)
 
     def log_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
         def constant(counts: np.ndarray) -> np.ndarray:
             total = counts + self.size
             rising = (total - 0.5) * np.log1p(counts / self.size) - counts
-            return rising + stirling_error(total) - stirling_error(self.size) - gammaln(counts + 1)
+            return (
+                rising
+                + stirling_error(total)
+                - stirling_error(self.size)
+                - scipy.special.gammaln(counts + 1)
+            )
 
         return weights * of_counts(constant, target)
 

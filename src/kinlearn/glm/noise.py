@@ -1,7 +1,7 @@
 """Noise whose size differs by group, learned from the residuals and shrunk towards a common size."""
 
 import numpy as np
-from scipy.special import gammaln
+import scipy
 
 _PRIOR_FREEDOM = 2 + np.geomspace(0.25, 500, 12)
 _LEAST_GAIN = 3.0  # in log-likelihood, over noise of one size
@@ -18,7 +18,11 @@ def noise_ratios(squares: np.ndarray, freedom: np.ndarray) -> tuple[float, np.nd
     squares = squares * (freedom.sum() / squares.sum())
     step = max(len(squares) // 2000, 1)  # that many groups are enough to learn one number from
     some, their, prior = squares[::step], freedom[::step], _PRIOR_FREEDOM[:, None]
-    evidence = gammaln((prior + their) / 2) - gammaln(prior / 2) + prior / 2 * np.log(prior / 2 - 1)
+    evidence = (
+        scipy.special.gammaln((prior + their) / 2)
+        - scipy.special.gammaln(prior / 2)
+        + prior / 2 * np.log(prior / 2 - 1)
+    )
     evidence -= (prior + their) / 2 * np.log((prior - 2 + some) / 2)
     gains = evidence.sum(axis=1) + some.sum() / 2
     if gains.max() < _LEAST_GAIN:

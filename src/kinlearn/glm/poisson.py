@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betainc, gammaln, xlogy
+import scipy
 
 from kinlearn.glm.log_link import LogLink
 from kinlearn.glm.quantiles import count_quantile
@@ -29,10 +29,10 @@ class Poisson(LogLink):
         return np.exp(scores)
 
     def deviance(self, target: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        return 2 * (xlogy(target, target / predictions) - target + predictions)
+        return 2 * (scipy.special.xlogy(target, target / predictions) - target + predictions)
 
     def log_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return -weights * of_counts(lambda counts: gammaln(counts + 1), target)
+        return -weights * of_counts(lambda counts: scipy.special.gammaln(counts + 1), target)
 
     def relative_variance(self, mean: np.ndarray) -> np.ndarray:
         return 1 / mean + self._excess()
@@ -57,7 +57,7 @@ class Poisson(LogLink):
         """Of the negative binomial with the blurred distribution's mean and variance."""
         mean = np.exp(scores + blur / 2)
         excess = np.maximum(np.expm1(blur + np.log1p(self._excess())), 1e-8 / (1 + mean))
-        return 1 - betainc(count + 1, 1 / excess, mean * excess / (1 + mean * excess))
+        return 1 - scipy.special.betainc(count + 1, 1 / excess, mean * excess / (1 + mean * excess))
 
 
 def of_counts(function: Callable[[np.ndarray], np.ndarray], counts: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betainc, digamma, expit, xlogy
+import scipy
 
 from kinlearn.glm.family import by_row
 from kinlearn.glm.logit import Logit
@@ -25,7 +25,7 @@ class Proportion(Logit):
         return (target >= 0) & (target <= 1)
 
     def mean(self, scores: np.ndarray) -> np.ndarray:
-        return expit(scores[..., 0])
+        return scipy.special.expit(scores[..., 0])
 
     def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
         share = by_row(target, scores)
@@ -54,12 +54,21 @@ class Proportion(Logit):
 
 
 def _entropy(share: np.ndarray) -> np.ndarray:
-    return -xlogy(share, share) - xlogy(1 - share, 1 - share)
+    return -scipy.special.xlogy(share, share) - scipy.special.xlogy(1 - share, 1 - share)
 
 
 def _cdf(wins: np.ndarray, scores: np.ndarray, blur: np.ndarray, trials: np.ndarray) -> np.ndarray:
     """At most `wins` succeed if a beta variable exceeds the probability. The blur widens that beta."""
     a, b = wins + 1, np.maximum(trials - wins, 1)
     kept = 1 / (1 + blur / (1 / a + 1 / b) / (1 + 1 / np.minimum(a, b)))
-    shift = digamma(kept * a) - digamma(kept * b) - digamma(a) + digamma(b)
-    return np.where(wins < trials, betainc(kept * b, kept * a, expit(-scores - shift)), 1.0)
+    shift = (
+        scipy.special.digamma(kept * a)
+        - scipy.special.digamma(kept * b)
+        - scipy.special.digamma(a)
+        + scipy.special.digamma(b)
+    )
+    return np.where(
+        wins < trials,
+        scipy.special.betainc(kept * b, kept * a, scipy.special.expit(-scores - shift)),
+        1.0,
+    )

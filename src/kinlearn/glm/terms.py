@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+
+from kinlearn._base.validation import is_sparse
 
 INTERCEPT = -1  # stands for a column of ones, wherever columns are listed
 
@@ -56,7 +57,7 @@ def take_columns(features: Any, columns: np.ndarray) -> np.ndarray:
     if not real.any():
         return np.ones((features.shape[0], len(columns)))
     wanted = np.where(real, columns, columns[real][0])
-    if sparse.issparse(features):
+    if is_sparse(features):
         taken = features[:, wanted].toarray()
     else:  # `take` is the faster, but would first copy an array that is not in row order
         taken = features.take(wanted, 1) if features.flags.c_contiguous else features[:, wanted]

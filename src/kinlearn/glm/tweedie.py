@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, gammainc, gammaln, logit
+import scipy
 
 from kinlearn.glm.gamma import Gamma
 from kinlearn.glm.poisson import of_counts
@@ -66,7 +66,12 @@ class Tweedie(Gamma):
         n_terms = ((peak + 7 * width + 3 + 5 * down - first) / stride).max()
         counts = first + np.arange(n_terms)[:, None] * stride
         terms = counts * (log_peak / down + shape * np.log(shape))
-        terms -= of_counts(lambda j: gammaln(j + 1) + gammaln(np.maximum(j, 1) * shape), counts)
+        terms -= of_counts(
+            lambda j: (
+                scipy.special.gammaln(j + 1) + scipy.special.gammaln(np.maximum(j, 1) * shape)
+            ),
+            counts,
+        )
         largest = terms.max(axis=0)
         terms -= largest
         total = np.exp(np.maximum(terms, -100, out=terms), out=terms).sum(axis=0)
@@ -78,10 +83,12 @@ class Tweedie(Gamma):
     def search_space(self, mean: float, variance: float) -> np.ndarray:
         """The log of the relative variance at the mean, which hardly moves with the power."""
         spread = [np.log(max(variance / mean**2, 1e-6)), -15, 40]
-        return np.array([spread] + [[logit(self.power - 1), -4, 4]] * self.learns_power)
+        return np.array(
+            [spread] + [[scipy.special.logit(self.power - 1), -4, 4]] * self.learns_power
+        )
 
     def at(self, point: np.ndarray, mean: float) -> Self:
-        power = 1 + float(expit(point[1])) if self.learns_power else self.power
+        power = 1 + float(scipy.special.expit(point[1])) if self.learns_power else self.power
         return replace(self, dispersion=float(np.exp(point[0]) * mean ** (2 - power)), power=power)
 
     def _cdf(
@@ -94,7 +101,11 @@ class Tweedie(Gamma):
         positive = -np.expm1(-np.log1p(rate * excess) / excess)
         square = np.exp(blur) + noise * np.exp((self.power**2 / 2 - 1) * blur)
         shape = 1 / np.maximum(square * positive - 1, 1e-12)
-        return 1 - positive + positive * gammainc(shape, shape * amount * positive / mean)
+        return (
+            1
+            - positive
+            + positive * scipy.special.gammainc(shape, shape * amount * positive / mean)
+        )
 
 
 def _interpolated(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:

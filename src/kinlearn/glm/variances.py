@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from kinlearn._base.validation import dense
-from kinlearn.glm.planes import UNSEEN, rows_by_task
+from kinlearn.glm.planes import UNSEEN, bands, sort_by_task
+
+_BLOCK_VALUES = 2**15  # so that a block's arrays stay in the cache
 
 
 @dataclass(frozen=True)
@@ -30,19 +32,30 @@ class PosteriorVariance:
 
     def _unknown(self, features: Any, tasks: np.ndarray, unseen_share: float) -> np.ndarray:
         """The score's variance, relative to the noise."""
-        variance = np.empty(len(tasks))
-        for task, rows in rows_by_task(tasks):
-            z = np.ones((len(rows), features.shape[1] + 1))
-            z[:, :-1] = (dense(features[rows]) - self.origin) / self.scale
-            prior = z * self.own_variance
-            own = (prior * z).sum(axis=1) * (unseen_share if task == UNSEEN else 1.0)
-            if task != UNSEEN:
-                whitened = self.whitened[self.starts[task] : self.starts[task + 1]]
-                learned = prior @ whitened.T
-                own -= (learned**2).sum(axis=1)
-                z -= learned @ whitened
-            variance[rows] = own + ((z @ self.covariance) * z).sum(axis=1)
+        variance, ends = np.empty(len(tasks)), np.append(0, self.starts)  # UNSEEN has no rows
+        order, starts = sort_by_task(tasks + 1, len(self.starts))
+        counts, heights, width = np.diff(starts), np.diff(ends), len(self.own_variance)
+        for band in bands(counts):
+            most, height = counts[band].max(), heights[band].max()
+            step = max(_BLOCK_VALUES // ((most + height) * width), 1)
+            for members in (band[k : k + step, None] for k in range(0, len(band), step)):
+                taught = self.whitened.take(ends[members] + np.arange(height), 0, mode="clip")
+                taught *= (np.arange(height) < heights[members])[..., None]
+                for first in range(0, most, length := max(_BLOCK_VALUES // width, height, 1)):
+                    places = np.arange(first, min(first + length, most))
+                    rows = order[starts[members] + np.minimum(places, counts[members] - 1)]
+                    share = np.where(members == 0, unseen_share, 1.0)
+                    variance[rows] = self._stacked(dense(features[rows.ravel()]), taught, share)
         return np.maximum(variance, 0.0)
+
+    def _stacked(self, rows: np.ndarray, taught: np.ndarray, share: np.ndarray) -> np.ndarray:
+        """For several tasks with equally many `rows`, and what their own had `taught` them."""
+        z = np.ones((len(taught), len(rows) // len(taught), len(self.own_variance)))
+        z[..., :-1] = ((rows - self.origin) / self.scale).reshape(*z.shape[:2], -1)
+        learned = z @ (taught * self.own_variance).mT
+        own = share * (z**2 @ self.own_variance) - np.einsum("tik,tik->ti", learned, learned)
+        z -= learned @ taught
+        return own + np.einsum("tij,tij->ti", z @ self.covariance, z)
 
 
 @dataclass(frozen=True)

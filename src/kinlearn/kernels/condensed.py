@@ -13,6 +13,7 @@ import numpy as np
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
+from kinlearn.glm.planes import bands
 
 _ROUNDING = 1e-14
 
@@ -94,10 +95,7 @@ class _Scatters(NamedTuple):
         sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
         starts, weight = np.cumsum(sizes) - sizes, np.bincount(groups, weights)
         mean, scatter = table[firsts], np.empty((len(sizes), width, width))
-        # Groups of similar size are padded and stacked, so that NumPy can treat them at once.
-        bands = (np.log(sizes) / np.log(1.3)).astype(int)
-        for band in np.unique(bands):
-            members = np.flatnonzero(bands == band)
+        for members in bands(sizes):
             steps, size = np.arange(sizes[members].max()), sizes[members, None]
             rows = order[starts[members, None] + np.minimum(steps, size - 1)]
             shares, stack = weights[rows] * (steps < size), table[rows]

@@ -5,11 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from kinlearn._base.memory import require_memory
+from kinlearn.glm.coefficients import Coefficients
 from kinlearn.glm.planes import Planes, nearer_plane
 from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.functions import Kernel
 
 _BLOCK = 2**22  # kernel values held at a time
+
+# The kernel, its vectors, the coefficients of the similarities to those, and whether planes are paired.
+Expansion = tuple[Kernel, Any, Coefficients, bool]
 
 
 def _blocks(n_rows: int, basis: Any) -> list[slice]:
@@ -28,6 +33,13 @@ class MappedPlanes:
         blocks = _blocks(len(tasks), self.feature_map.landmarks)
         mapped = ((self.feature_map.values(features[b]), tasks[b]) for b in blocks)
         return np.concatenate([self.planes.scores(*each) for each in mapped])
+
+    def expansion(self, n_tasks: int) -> Expansion:
+        values, whitening = self.planes.values, self.feature_map.whitening
+        if whitening is not None:
+            values = np.dstack([values[..., :-1] @ whitening.T, values[..., -1]])
+        own = self.feature_map
+        return Kernel(*own.kernel), own.landmarks, Planes(values).coefficients, self.planes.paired
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,17 @@ class DualPlanes:
         blocks = _blocks(len(tasks), self.vectors)
         values = np.concatenate([self._values(features[b], tasks[b]) for b in blocks])
         return nearer_plane(values) if self.paired else values
+
+    def expansion(self, n_tasks: int) -> Expansion:
+        def with_constant(values: np.ndarray) -> np.ndarray:
+            return np.concatenate([values, values.sum(axis=-1, keepdims=True)], axis=-1)
+
+        what = f"A table of {n_tasks:,} tasks and {len(self.tasks):,} support vectors"
+        require_memory(3.0 * n_tasks * self.multipliers.size, what, "use kinlearn predict")
+        is_own = (self.tasks == np.arange(n_tasks)[:, None])[:, None]
+        own = with_constant(((1 - self.sharing) * self.multipliers).T * is_own)
+        shared = with_constant((self.sharing * self.multipliers).T)
+        return self.kernel, self.vectors, Coefficients.of(shared, [own]), self.paired
 
     def _values(self, features: Any, tasks: np.ndarray) -> np.ndarray:
         similarity = self.kernel.matrix(features, self.vectors)

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from kinlearn.glm.terms import INTERCEPT, Basis
-from kinlearn.mixed._loops import accumulate, expand
+from kinlearn.mixed._loops import accumulate, expand, narrow_gram, pack, slot_gram
 
 _BLOCK_VALUES = 2**16
-_NARROW = 20  # for this few columns, a general product is faster than a symmetric one
+_NARROW = 24  # for this few columns, a plain loop is faster than BLAS
 _SPARSE_SHARE = 0.25  # of the rows that have a value in a column
 
 
@@ -47,16 +47,16 @@ class Columns:
         counts = np.append(np.diff(features.indptr), self.n_rows)[basis.columns]
         is_packed = (counts < _SPARSE_SHARE * self.n_rows) & (basis.origin == 0)
         packed = np.flatnonzero(is_packed)
-        entries = features[:, basis.columns[packed]].tocsr()
-        lengths = np.diff(entries.indptr)
-        if not entries.nnz or lengths.max() > len(packed) / 3:
+        spans = [slice(*features.indptr[column : column + 2]) for column in basis.columns[packed]]
+        rows = np.concatenate([np.arange(0), *(features.indices[span] for span in spans)])
+        if not 0 < (depth := np.bincount(rows, minlength=1).max()) <= len(packed) / 3:
             return
-        self.places = np.flatnonzero(~is_packed)
-        for slot in range(lengths.max()):
-            at = entries.indptr[:-1] + slot
-            places = packed[entries.indices.take(at, mode="clip")]
-            values = entries.data.take(at, mode="clip") * basis.mixing[places] * (lengths > slot)
-            self.slots.append((places, values[:, None]))
+        self.places, used = np.flatnonzero(~is_packed), np.zeros(self.n_rows, np.intp)
+        self._packed = np.zeros((depth, self.n_rows), np.intp), np.zeros((depth, self.n_rows))
+        for place, span in zip(packed.tolist(), spans, strict=True):
+            data = features.data[span] * basis.mixing[place]
+            pack(*self._packed, used, features.indices[span].astype(np.intp), data, place)
+        self.slots = [(each, values[:, None]) for each, values in zip(*self._packed, strict=True)]
 
     def _blocks(self) -> list[slice]:
         step = max(_BLOCK_VALUES // max(len(self.places), 1), 4096)
@@ -86,23 +86,20 @@ class Columns:
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """XᵀWX."""
-        inner, is_narrow = np.zeros((len(self.dense),) * 2), len(self.dense) <= _NARROW
-        scales = weights if is_narrow else np.sqrt(weights)
-        for rows in self._blocks():
-            block = self.dense[:, rows] * scales[rows]
-            inner += block @ (self.dense[:, rows] if is_narrow else block).T
+        inner, weights = np.zeros((len(self.dense),) * 2), np.ascontiguousarray(weights)
+        if len(self.dense) <= _NARROW:
+            narrow_gram(inner, self.dense, weights, np.empty(256))
+            inner += np.tril(inner, -1).T
+        else:
+            for rows in self._blocks():
+                block = self.dense[:, rows] * np.sqrt(weights[rows])
+                inner += block @ block.T
         if not self.slots:
             return inner
-        half, across = np.zeros((self.width,) * 2), np.zeros((self.width, 1, len(inner)))
-        squares = np.zeros((self.width, 1, 1))
-        for k, (places, values) in enumerate(self.slots):
-            accumulate(across, places, weights, values, self.by_row)
-            accumulate(squares, places, weights, values, values)
-            for other_places, other_values in self.slots[:k]:
-                cells = places * self.width + other_places
-                accumulate(half.reshape(-1, 1, 1), cells, weights, values, other_values)
-        half[:, self.places] += across[:, 0]
-        gram = half + half.T + np.diag(squares.ravel())
+        half, across = np.zeros((self.width,) * 2), np.zeros((self.width, len(inner)))
+        slot_gram(half, across, *self._packed, weights, self.by_row)
+        half[:, self.places] += across
+        gram = half + half.T
         gram[self.places[:, None], self.places] = inner
         return gram
 

@@ -59,6 +59,12 @@ def _sensitivities(
     return deviances, volumes, sides
 
 
+def _pearson(family: Any, effects: np.ndarray, rows: SolverBatch) -> float:
+    """The sum of the squared residuals over the variances that the family expects."""
+    mean = np.exp(rows.scores(effects) + rows.offset)
+    return float(rows.weights @ ((rows.target / mean - 1) ** 2 / family.relative_variance(mean)))
+
+
 def _stencil(size: int) -> np.ndarray:
     """Steps for one-sided differences, which stay inside a lower bound."""
     axes = np.eye(size)
@@ -249,7 +255,11 @@ class LaplaceModel:
 
         if len(self.bounds):
             space = self._space().part(self.own, [])
-            found = minimise(evaluate, x[self.own], space, 1e-2 if is_plain else 5.0, 10)
+            if self.family.has_dispersion:  # Pearson's estimate is close, and takes one pass
+                pearson = add_up(self.batches, _pearson, self.family_at(x[self.own]), effects)
+                x[self.own.start] += np.log(max(pearson / layout.n_rows, 1e-6))
+            tol = 0.1 if is_plain else 5.0
+            found = minimise(evaluate, space.project(x[self.own]), space, tol, 10)
             x[self.own] = space.project(found.x + np.clip(found.step.direction, -0.2, 0.2))
         return np.append(x, mode.best[layout.n_random :]), mode.n_steps * is_plain
 

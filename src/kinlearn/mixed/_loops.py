@@ -8,6 +8,7 @@ factorises.
 import numpy as np
 
 from kinlearn._base.compile import compiled
+from kinlearn._base.vectors import add, dot
 
 Array = np.ndarray
 
@@ -40,6 +41,44 @@ def expand(out: Array, index: Array, left: Array, blocks: Array) -> None:
             factor = left[i, a]
             for b in range(out.shape[1]):
                 out[i, b] += factor * blocks[level, a, b]
+
+
+@compiled
+def narrow_gram(out: Array, columns: Array, weights: Array, scratch: Array) -> None:
+    """The lower triangle of columns @ diag(weights) @ columnsᵀ, in runs of rows that stay in cache."""
+    for start in range(0, len(weights), len(scratch)):
+        stop = min(start + len(scratch), len(weights))
+        run, weighted = weights[start:stop], scratch[: stop - start]
+        for a in range(len(columns)):
+            values = columns[a, start:stop]
+            for i in range(len(run)):
+                weighted[i] = run[i] * values[i]
+            for b in range(a + 1):
+                out[a, b] += dot(weighted, columns[b, start:stop])
+
+
+@compiled
+def pack(places: Array, values: Array, used: Array, rows: Array, data: Array, place: int) -> None:
+    """Put one sparse column's entries in each row's next free slot."""
+    for entry in range(len(rows)):
+        row = rows[entry]
+        places[used[row], row], values[used[row], row] = place, data[entry]
+        used[row] += 1
+
+
+@compiled
+def slot_gram(
+    own: Array, across: Array, places: Array, values: Array, weights: Array, dense: Array
+) -> None:
+    """The slots' weighted products: half of those with each other, and those with `dense` rows."""
+    for i in range(len(weights)):
+        row = dense[i]
+        for a in range(len(places)):
+            place, factor = places[a, i], weights[i] * values[a, i]
+            own[place, place] += factor * values[a, i] / 2
+            for b in range(a):
+                own[place, places[b, i]] += factor * values[b, i]
+            add(factor, row, across[place])
 
 
 @compiled

@@ -16,13 +16,13 @@ from kinlearn._base.validation import check_choice, check_number, check_penalty,
 from kinlearn.glm.families import BINOMIAL, GAUSSIAN
 from kinlearn.glm.family import Family
 from kinlearn.glm.variances import PosteriorVariance, UnevenVariance
+from kinlearn.mixed.evidence import spreads
 from kinlearn.multitask._estimator import (
     MultiTaskClassifier,
     MultiTaskEstimator,
     TrainingSet,
     check_sharing,
 )
-from kinlearn.multitask._evidence import spreads
 from kinlearn.multitask._ridge_solvers import RidgeFit, fit_ridge
 
 
@@ -108,19 +108,13 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
         self._keep([solved := self._solve(data, targets)])
         *_, units, moments, fit = solved
         self.noise_variance_ = fit.noise
-        by_task = {
-            int(task): block[block.any(axis=1)]
-            for members, stack in zip(moments.members, fit.whitened, strict=True)
-            for task, block in zip(members, stack, strict=True)
-        }
-        blocks = [by_task[task] for task in range(data.n_tasks)]
         self.posterior_: dict[str, Any] = {
             "origin": units.origin,
             "scale": units.scale,
             "own_variance": fit.own_variance,
             "covariance": fit.covariance,
-            "whitened": np.concatenate(blocks),
-            "starts": np.cumsum([0, *map(len, blocks)]),
+            "whitened": fit.whitened[:, :-1].copy(),
+            "starts": moments.starts,
         }
         if is_auto(self.sharing):
             self.posterior_["noise_ratios"], self.posterior_["unseen_share"] = spreads(moments, fit)

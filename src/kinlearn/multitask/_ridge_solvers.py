@@ -8,8 +8,8 @@ import numpy as np
 from kinlearn.glm.families import GAUSSIAN
 from kinlearn.glm.family import Family
 from kinlearn.glm.planes import apply_planes
-from kinlearn.multitask._evidence import Learn, Posterior, learn_variances, least_gain
-from kinlearn.multitask._moments import Moments, Units, measure_units, task_moments
+from kinlearn.mixed.evidence import Learn, Posterior, learn_variances, least_gain
+from kinlearn.mixed.row_space import Moments, Units, measure_units, task_moments
 from kinlearn.multitask._rows import TrainingSet, group_moments, rows_like
 
 _MAX_NEWTON_STEPS = 100
@@ -47,7 +47,7 @@ def fit_ridge(
     boost = max((data.n_rows or len(data.y)) / data.weights.sum(), 1.0)
     boost = boost if family.has_dispersion else 1.0
     data = data._replace(weights=data.weights * boost)
-    units = measure_units(data)
+    units = measure_units(data.design)
     squares = np.append(units.scale**2, 1.0)
     learn: Learn
     if sharing is None:
@@ -61,7 +61,7 @@ def fit_ridge(
         shared, own = sharing * total, (1 - sharing) * total
 
     if family.is_quadratic:
-        moments = task_moments(data, targets, units)
+        moments = task_moments(data.design, data.n_tasks, targets, units)
         fit = _with_intercept(learn_variances(moments, shared, own, learn), moments)
     else:
         moments, fit = _reweight(data, family, units, shared, own, learn)
@@ -129,7 +129,7 @@ def _reweight(
     rounds, is_learning, is_done = 0, learn != "nothing", False
     loss, working = _approximate(data, family, planes)
     for step in range(_MAX_NEWTON_STEPS):
-        moments = task_moments(working, working.y[:, None], units)
+        moments = task_moments(working.design, data.n_tasks, working.y[:, None], units)
         moments = moments._replace(n_rows=float(data.weights.sum()), noise_is_one=True)
         learning = learn if is_learning and step < _STEPS_THAT_LEARN else "nothing"
         fit = _with_intercept(learn_variances(moments, shared, own, learning, _GROWTH), moments)

@@ -33,7 +33,7 @@ class TrainingSet(NamedTuple):
     batches: Batches[Any] | None = None
     n_rows: int | None = None
     folds: np.ndarray | None = None  # each stand-in's fold, for cross-validation
-    offset: np.ndarray | None = None  # only with labels: from a numeric `y` it is subtracted
+    offset: np.ndarray | None = None  # least squares may subtract it from `y` instead
 
     @property
     def design(self) -> Design:
@@ -72,7 +72,7 @@ def from_design(design: Design, by_label: bool) -> TrainingSet:
     data = TrainingSet(design.features, design.tasks, 0, design.target, design.weights, rows)
     if by_label or design.offset is None:
         return data._replace(offset=design.offset)
-    return data._replace(y=design.target - design.offset)
+    return data._replace(y=design.target - design.offset.reshape(-1))
 
 
 def condense(

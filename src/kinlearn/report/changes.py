@@ -1,5 +1,6 @@
 """What `diff`, `update` and `backtest` say."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -17,8 +18,23 @@ _LISTS = {
 }
 
 
-def describe_diff(result: dict[str, Any]) -> Blocks:
-    changes = result["changes"]
+def _listed(changes: list[dict[str, Any]], ratio: str | None, which: str) -> Blocks:
+    # A column that would say the same in every row is left out.
+    shown = changes[:_MOST_CHANGES]
+    columns = ["group"] * (len({change["group"] for change in changes} - {None}) > 1)
+    columns += ["task"] * any(change["task"] for change in changes)
+    columns += ["plane"] * (len({change["plane"] for change in changes}) > 1)
+    columns += ["feature", "kind", "old", "new"]
+    rows = [["" if change[name] is None else change[name] for name in columns] for change in shown]
+    for row, change in zip(rows, shown if ratio else (), strict=False):
+        row.append(f"×{math.exp(min(change['new'] - change['old'], 700)):.4g}")
+    yield Grid([*columns, *[f"change in {ratio}"] * bool(ratio)], rows)
+    if len(changes) > _MOST_CHANGES:
+        yield Line(f"Those are the {_MOST_CHANGES} {which}; --json has all.")
+
+
+def describe_diff(result: dict[str, Any], has_tables: bool = True) -> Blocks:
+    changes, intercepts = result["changes"], result["intercepts"]
     if changes:
         kinds = ", ".join(
             f"{n:,} {kind}" for kind, n in sorted(Counter(c["kind"] for c in changes).items())
@@ -27,22 +43,36 @@ def describe_diff(result: dict[str, Any]) -> Blocks:
             f"{len(changes):,} of {result['n_coefficients']:,} coefficients differ: {kinds}.",
             "headline",
         )
-        # A column that would say the same in every row is left out.
-        has_tasks = any(change["task"] for change in changes)
-        columns = ["task"] * has_tasks + ["plane"] * (len({c["plane"] for c in changes}) > 1)
-        columns += ["feature", "kind", "old", "new"]
-        yield Grid(columns, ([change[c] for c in columns] for change in changes[:_MOST_CHANGES]))
-        if len(changes) > _MOST_CHANGES:
-            yield Line(f"Those are the {_MOST_CHANGES} with the largest effect; --json has all.")
-    else:
-        yield Line("No coefficient differs.", "headline")
-    if result["intercepts"]:
-        yield Line(
-            f"{len(result['intercepts']):,} intercept(s) moved; they do not count as changes."
+        yield from (
+            _listed(changes, result["ratio"], "with the largest effect") if has_tables else ()
         )
+    else:
+        yield Line(
+            "No coefficient differs" + (" but intercepts." if intercepts else "."), "headline"
+        )
+    if intercepts:
+        yield Line(f"{len(intercepts):,} intercept(s) moved{' too' * bool(changes)}.", "verdict")
+        yield from _listed(intercepts, result["ratio"], "that moved most") if has_tables else ()
+    yield from notes(result["notes"] if "kept" not in result else ())
     for key, title in _LISTS.items():
         if result[key]:
             yield Line(f"{title}: {listing(result[key], _MOST_NAMES, str)}.")
+
+
+def moved_by(value: float, is_relative: bool) -> str:
+    return f"{value:+z.1%}" if is_relative else f"{value:+z.3g}"
+
+
+def impact_sentence(impact: dict[str, Any]) -> str:
+    overall = impact["overall"]
+    mean, least, most = (
+        moved_by(overall[k], impact["is_relative"]) for k in ("change", "least", "most")
+    )
+    return (
+        f"{impact['subject']} moves for {overall['moved']:,} of {overall['rows']:,} "
+        f"new rows, by {least} to {most}; its mean goes from {overall['old']:.4g} to "
+        f"{overall['new']:.4g} ({mean})."
+    )
 
 
 def _policies(comparison: dict[str, Any], changes_title: str) -> Blocks:
@@ -53,11 +83,14 @@ def _policies(comparison: dict[str, Any], changes_title: str) -> Blocks:
     yield from verdict(comparison["verdict"])
 
 
-def describe_update(result: dict[str, Any]) -> Blocks:
+def describe_update(result: dict[str, Any], has_tables: bool = True) -> Blocks:
     if result["kept"]:
         yield Line("Nothing needs to change: no refresh clearly beat the old model.", "headline")
     if not result["kept"] or result["new_tasks"]:
-        yield from describe_diff(result)
+        yield from describe_diff(result, has_tables)
+    if not result["kept"]:
+        yield Line(impact_sentence(result["impact"]), "verdict")
+        yield Line("For each change's evidence, and the impact by group, pass --report.", "hint")
     yield from notes(result["notes"])
     if comparison := result["comparison"]:
         yield Line()

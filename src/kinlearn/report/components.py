@@ -8,6 +8,8 @@ from kinlearn.report.terminal import printer
 LEVEL = 0.05
 _MOST_DRIVERS, _LEAST_SHARE = 4, 0.05
 
+_MOST_PAIRS = 30
+
 
 def _opening(headline: str, result: dict[str, Any]) -> Blocks:
     yield Line(headline, "headline")
@@ -89,6 +91,10 @@ def describe_views(result: dict[str, Any]) -> Blocks:
         yield Line(f"Component {number} is driven by")
         for side in "xy":
             yield Line(f"  {side}: {_drivers(components[number - 1][f'{side}_columns'])}")
+
+
+def describe_relation(result: dict[str, Any]) -> Blocks:
+    return describe_views(result) if result["components"] else describe_pairs(result, _MOST_PAIRS)
 
 
 def _drivers(shares: dict[str, float]) -> str:

@@ -14,7 +14,7 @@ _TITLES = {"std_error": "std. error", "p_value": "p", "std_dev": "std. dev.", "o
 def _grid(rows: list[dict[str, Any]], columns: list[str]) -> Grid:
     """Of those `columns` that the rows have, led by the plane if there are several."""
     columns = ["plane"] * (len({row["plane"] for row in rows}) > 1) + columns
-    columns = [name for name in columns if name in rows[0]]
+    columns = [name for name in columns if any(row.get(name) is not None for row in rows)]
     cells = (["" if row[name] is None else row[name] for name in columns] for row in rows)
     return Grid([_TITLES.get(name, name.replace("_", " ")) for name in columns], cells)
 
@@ -23,7 +23,8 @@ def describe_effects(summary: dict[str, Any]) -> Blocks:
     if fixed := summary.get("fixed_effects"):
         yield Line()
         kind = "Fixed" if summary.get("formula") else "Shared"
-        yield Line(f"{kind} effects, per unit of each column, with 95% intervals", "heading")
+        intervals = ", with 95% intervals" * any(row["std_error"] is not None for row in fixed)
+        yield Line(f"{kind} effects, per unit of each column{intervals}", "heading")
         if len(fixed) > _MOST_ROWS:
             yield Line(f"The {_MOST_ROWS} clearest of {len(fixed):,}; --json has all.")
             fixed = sorted(fixed, key=_clarity, reverse=True)[:_MOST_ROWS]
@@ -38,6 +39,10 @@ def describe_effects(summary: dict[str, Any]) -> Blocks:
             list(map(_sketch, curves[:_MOST_ROWS])),
             ["term", "from", "to", "curve", "least", "most", "band"],
         )
+    if surfaces := summary.get("surfaces"):
+        yield Line()
+        yield Line("Surfaces: the range of each one's effect. The report draws them", "heading")
+        yield _grid(list(map(_sketch, surfaces)), ["term", "least", "most", "band"])
     if trees := summary.get("trees"):
         yield Line()
         yield Line(

@@ -13,8 +13,7 @@ from kinlearn.report.blocks import Grid, Line
 from kinlearn.report.changes import describe_backtest, describe_update
 from kinlearn.report.components import (
     describe_embedding,
-    describe_pairs,
-    describe_views,
+    describe_relation,
     holding_up,
 )
 from kinlearn.report.models import describe_fit, describe_planes
@@ -22,11 +21,13 @@ from kinlearn.report.online import describe_stream
 from kinlearn.report.plots import changes, components, effects, models, online
 from kinlearn.report.plots.canvas import Plot
 from kinlearn.report.plots.models import Slopes
+from kinlearn.report.review import describe_review
+from kinlearn.scoring.changes import SHARED_NAME
 from kinlearn.scoring.coefficients import coefficients, plane_summaries, plane_titles
 from kinlearn.scoring.effects import ranking
 from kinlearn.scoring.table_model import TableModel
 
-_MOST_PLANES, _MOST_PAIRS, _MOST_GROUPINGS = 12, 30, 4
+_MOST_PLANES, _MOST_GROUPINGS = 12, 4
 
 Summary = dict[str, Any]
 
@@ -94,6 +95,8 @@ def _mixed_plots(
         yield effects.forest(summary["fixed_effects"], spreads, outcome)
     if summary.get("curves"):
         yield effects.curves(summary["curves"], outcome)
+    if summary.get("surfaces"):
+        yield effects.surfaces(summary["surfaces"], outcome)
     if groupings := [each for each in model.groupings if each.columns][:_MOST_GROUPINGS]:
         yield effects.caterpillar(
             [ranking(model, each.name)[: len(each.keys)] for each in groupings]
@@ -109,7 +112,9 @@ def _moves(names: Slopes, old: np.ndarray, new: np.ndarray, when: str) -> Iterat
         yield changes.largest_changes(names, old, new)
 
 
-def update_page(summary: Summary, model: TableModel, old: np.ndarray) -> Page:
+def update_page(
+    summary: Summary, model: TableModel, old: np.ndarray, review: pl.DataFrame, groups: pl.DataFrame
+) -> Page:
     """`old` has the coefficients before the refresh."""
 
     def blocks() -> Iterator[Line | Grid]:
@@ -118,13 +123,25 @@ def update_page(summary: Summary, model: TableModel, old: np.ndarray) -> Page:
                 "The old model has broken down on these rows: check the data, and consider kinlearn fit.",
                 "headline",
             )
-        yield from describe_update(summary)
+        yield from describe_update(summary, has_tables=False)
+        yield from describe_review(summary, review, groups)
         if summary["comparison"] is None:
             yield Line("The refresh was not compared with fitting afresh.", "verdict")
 
     def plots() -> Iterator[Plot]:
-        new = coefficients(model)
-        yield from _moves(_names(model), old[:-1, :, :-1], new[:-1, :, :-1], "before and after")
+        names, new = _names(model), coefficients(model)
+        was, now = (each[: len(new) - 1, :, : len(names.spread)] for each in (old, new))
+        # What all tasks share is drawn once, as the shared model's.
+        if len(now) > 1 and (moved := new[-1, :, :-1] - old[-1, :, : now.shape[2]]).any():
+            own = np.where(np.isclose(now - was, moved, 1e-9, 0), was, now)
+            was, now = (
+                np.vstack([was, (new[-1, :, :-1] - moved)[None]]),
+                np.vstack([own, new[-1:, :, :-1]]),
+            )
+            names = names._replace(tasks=[*names.tasks, SHARED_NAME])
+        yield from _moves(names, was, now, "before and after")
+        if len(groups) > 1 and not summary["kept"]:
+            yield changes.impact(groups, summary["impact"]["is_relative"])
         if summary["comparison"] is not None:
             yield changes.trade_off(summary["comparison"], "coefficients changed")
 
@@ -177,8 +194,7 @@ def relate_page(summary: Summary, variates: pl.DataFrame | None) -> Page:
             if real := holding_up(found):
                 yield components.drivers(found, real)
 
-    blocks = describe_views(summary) if found else describe_pairs(summary, _MOST_PAIRS)
-    return Page("relate", blocks, plots())
+    return Page("relate", describe_relation(summary), plots())
 
 
 def stream_page(summary: Summary, curves: pl.DataFrame) -> Page:

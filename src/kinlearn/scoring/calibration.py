@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
+import scipy
 
 from kinlearn._base.outliers import usual_range
 from kinlearn.glm.families import usual_family
@@ -41,14 +40,16 @@ class Calibration:
         unit = np.ascontiguousarray(scores.T) / spread
 
         def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-            logs = log_softmax(point[0] * unit + point[1:, None], axis=0)
+            logs = scipy.special.log_softmax(point[0] * unit + point[1:, None], axis=0)
             excess = (np.exp(logs) - targets) * weights
             gradient = np.append((excess * unit).sum(), excess.sum(axis=1))
             return -(targets * logs * weights).sum(), gradient
 
         start = np.append(0.5, np.log(counts + 1.0))
         bounds = [(1e-6, None)] + [(None, None)] * n_classes
-        point = minimize(loss_and_gradient, start, jac=True, bounds=bounds, method="L-BFGS-B").x
+        point = scipy.optimize.minimize(
+            loss_and_gradient, start, jac=True, bounds=bounds, method="L-BFGS-B"
+        ).x
         return cls(float(point[0] / spread) or 1.0, point[1:])
 
     @property

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from kinlearn.scoring.table_model import TableModel
+from kinlearn.scoring.fitted_table import FittedTable
 
 INTERCEPT = "(intercept)"
 
 
-def plane_summaries(fitted: TableModel, shown: list[int]) -> Iterator[dict[str, Any]]:
+def plane_summaries(fitted: FittedTable, shown: list[int]) -> Iterator[dict[str, Any]]:
     """The planes of `show`, for the tasks at these positions."""
     if not fitted.predictor.is_readable:
         return
@@ -38,12 +38,12 @@ def plane_summaries(fitted: TableModel, shown: list[int]) -> Iterator[dict[str, 
         yield plane
 
 
-def coefficients(model: TableModel) -> np.ndarray:
+def coefficients(model: FittedTable) -> np.ndarray:
     """A linear model's (tasks + 1, planes, features + 1) in the user's units."""
     return model.recipe.coefficients(model.predictor.planes.values)
 
 
-def plane_titles(model: TableModel) -> list[str]:
+def plane_titles(model: FittedTable) -> list[str]:
     classes, count = model.classes, model.predictor.planes.values.shape[1]
     if classes is None:
         return [model.target]

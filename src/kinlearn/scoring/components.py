@@ -79,7 +79,7 @@ class RelationModel(RowModel):
 
 def _new_features(recipe: Recipe, table: Table, keep_case: bool) -> tuple[np.ndarray, list[Notice]]:
     variables = recipe.read(table, keep_case)
-    return recipe.features_of(variables, len(table.frame)), recipe.surprises(variables)
+    return recipe.apply(variables, len(table.frame))
 
 
 def _numbered(title: str, values: Any) -> dict[str, np.ndarray]:

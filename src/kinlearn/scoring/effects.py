@@ -5,37 +5,38 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtr, ndtri
+import scipy
 
 from kinlearn.glm import inference
 from kinlearn.glm.effects import MixedFit
 from kinlearn.glm.planes import UNSEEN
+from kinlearn.glm.special import Z_95
 from kinlearn.glm.terms import INTERCEPT as ONES
 from kinlearn.glm.variances import PosteriorVariance
 from kinlearn.scoring.coefficients import INTERCEPT, plane_titles
-from kinlearn.scoring.curves import curve_points, held_at_zero
+from kinlearn.scoring.curves import curve_points, held_at_zero, smooth_points
 from kinlearn.scoring.mixed import MixedModel
 from kinlearn.scoring.table_model import TableModel
+from kinlearn.tables.formula_recipe import FormulaRecipe
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.table import fold, listing
 
-_Z = ndtri(0.975)
 _GET_UNSHRUNK = "For unshrunk effects with p-values, pass fit a --formula."
 
 
 def effects_summary(model: TableModel) -> dict[str, Any]:
     """The tables that the model can give, and `caveats` on how to read its coefficients."""
     tables: dict[str, list[pl.DataFrame]] = {}
-    if isinstance(model.estimator, MixedModel):
-        for title, fit in zip(plane_titles(model), model.estimator.fits, strict=True):
-            for name, table in _mixed_tables(model.estimator, fit, model.recipe).items():
+    if model.mixed:
+        for plane, title in enumerate(plane_titles(model)):
+            for name, table in _mixed_tables(model.mixed, plane, model.recipe).items():
                 tables.setdefault(name, []).append(table.with_columns(plane=pl.lit(title)))
     elif isinstance(variance := model.predictor.variance, PosteriorVariance):
         coef, covariance = model.predictor.planes.values[UNSEEN, 0], _ridge_covariance(variance)
         shared = _shared_effects(model.recipe, coef, covariance, has_ratio=False)
         tables["fixed_effects"] = [shared.with_columns(plane=pl.lit(model.target))]
     rows = {name: pl.concat(each).fill_nan(None).to_dicts() for name, each in tables.items()}
-    if isinstance(mixed := model.estimator, MixedModel) and mixed.curves:
+    if (mixed := model.mixed) and mixed.curves:
         curves = [
             curve | {"plane": title}
             for title, fit in zip(plane_titles(model), mixed.fits, strict=True)
@@ -44,6 +45,14 @@ def effects_summary(model: TableModel) -> dict[str, Any]:
         bent = {(curve["term"], curve["plane"]) for curve in curves}
         fixed = [row for row in rows["fixed_effects"] if (row["term"], row["plane"]) not in bent]
         rows |= {"fixed_effects": fixed, "curves": curves}
+    elif mixed and mixed.formula and isinstance(model.recipe, FormulaRecipe):
+        smooths = [
+            points | {"plane": title}
+            for title, fit in zip(plane_titles(model), mixed.fits, strict=True)
+            for points in smooth_points(fit, model.recipe.encoding)
+        ]
+        for points in smooths:
+            rows.setdefault("surfaces" if "z" in points else "curves", []).append(points)
     return rows | {
         "trees": _trees(model),
         "ratio": _ratio(model),
@@ -53,7 +62,7 @@ def effects_summary(model: TableModel) -> dict[str, Any]:
 
 def _trees(model: TableModel) -> dict[str, float] | None:
     """`weight` is that of the readable model in the blend."""
-    if not (isinstance(mixed := model.estimator, MixedModel) and mixed.trees):
+    if not ((mixed := model.mixed) and mixed.trees):
         return None
     n_trees = sum(len(forest.leaves) for forest in mixed.trees.forests)
     return {"n_trees": n_trees, "gain": mixed.trees.gain, "weight": mixed.weight}
@@ -61,13 +70,18 @@ def _trees(model: TableModel) -> dict[str, float] | None:
 
 def _ratio(model: TableModel) -> str | None:
     """What exp(estimate) is, where it means something."""
-    return model.estimator.fits[0].family.ratio if isinstance(model.estimator, MixedModel) else None
+    return model.mixed.fits[0].family.ratio if model.mixed else None
 
 
 def _caveats(model: TableModel, has_errors: bool) -> list[str]:
-    mixed = model.estimator if isinstance(model.estimator, MixedModel) else None
+    mixed = model.mixed
     ratio, caveats = _ratio(model), []
-    if not mixed.formula if mixed else model.predictor.is_linear:
+    if mixed and mixed.added and not mixed.is_imported:
+        caveats.append(
+            "The model has been refreshed. Changed coefficients have no standard errors, and the other "
+            "errors and the variances are those of the first fit."
+        )
+    if not (mixed.formula or mixed.is_imported) if mixed else model.predictor.is_linear:
         lacking = "" if has_errors else ", and have no standard errors"
         caveats.append(f"These effects are shrunk towards zero{lacking}. {_GET_UNSHRUNK}")
         if has_errors and model.recipe.categories():
@@ -84,17 +98,42 @@ def _caveats(model: TableModel, has_errors: bool) -> list[str]:
     return caveats
 
 
-def _mixed_tables(mixed: MixedModel, fit: MixedFit, recipe: Recipe) -> dict[str, pl.DataFrame]:
+def _with_added(fixed: pl.DataFrame, mixed: MixedModel, plane: int, recipe: Recipe) -> pl.DataFrame:
+    """A coefficient that was changed or imported has no standard error."""
+    assert mixed.added is not None
+    added = recipe.coefficients(mixed.added.shared[plane])
+    names = [*recipe.names(), "Intercept" if mixed.formula else INTERCEPT]
+    changes = pl.DataFrame({"term": names, "added": added}).unique("term", maintain_order=True)
+    changes = changes if mixed.is_imported else changes.filter(pl.col("added") != 0)
+    fixed = fixed.clear() if mixed.is_imported else fixed
+    fixed = fixed.join(changes, "term", "full", coalesce=True, maintain_order="left_right")
+    estimate = pl.col("estimate").fill_null(0) + pl.col("added").fill_null(0)
+    errors = pl.when(pl.col("added").is_null()).then(
+        pl.exclude("term", "estimate", "ratio", "added")
+    )
+    ratio = {"ratio": estimate.exp()} if "ratio" in fixed.columns else {}
+    return fixed.with_columns(errors, estimate=estimate, **ratio).drop("added")
+
+
+def _mixed_tables(mixed: MixedModel, plane: int, recipe: Recipe) -> dict[str, pl.DataFrame]:
+    fit = mixed.fits[plane]
     if mixed.formula:
         fixed = inference.fixed_effects(fit)
     else:
-        own = np.append(np.arange(recipe.width), -1)  # the curves' ramps follow the features
-        coef, covariance = fit.effects.coef[own], fit.effects.coef_covariance()[np.ix_(own, own)]
+        # The curves' ramps follow the features, and a refresh may have added more.
+        own = (
+            np.eye(recipe.width + 1, len(fit.effects.coef))
+            * (np.arange(recipe.width + 1) < mixed.width)[:, None]
+        )
+        own[-1, -1] = 1.0
+        coef, covariance = own @ fit.effects.coef, own @ fit.effects.coef_covariance() @ own.T
         fixed = _shared_effects(recipe, coef, covariance, bool(fit.family.ratio))
         # A block with no variance is held at zero. That is a lack of evidence, not certainty.
-        held = [k for k in held_at_zero(fit) if k < recipe.width]
+        held = [k for k in held_at_zero(fit) if k < mixed.width]
         is_free = ~pl.int_range(pl.len()).is_in(held)
         fixed = fixed.with_columns(pl.when(is_free).then(pl.exclude("term", "estimate", "ratio")))
+    if mixed.added:
+        fixed = _with_added(fixed, mixed, plane, recipe)
     components = inference.variance_components(in_units(fit, recipe))
     # Of the slopes that were tried unasked, those that do not vary are no news.
     is_news = (pl.col("std_dev") > 0) | (pl.col("term") == "Intercept") | bool(mixed.formula)
@@ -134,7 +173,7 @@ def _shared_effects(
     for start, stop, _ in recipe.categories():
         change[:, start:stop] -= change[:, start:stop].mean(axis=1, keepdims=True)
     errors = np.sqrt(np.maximum(((change @ covariance) * change).sum(axis=1), 0))
-    ends = {"lower": estimates - _Z * errors, "upper": estimates + _Z * errors}
+    ends = {"lower": estimates - Z_95 * errors, "upper": estimates + Z_95 * errors}
     table = {
         "term": [*recipe.names(), INTERCEPT],
         "estimate": estimates,
@@ -165,14 +204,14 @@ def ranking(model: TableModel, name: str) -> list[dict[str, Any]]:
         plane_titles(model), _level_effects(model, places[0]), strict=True
     ):
         with np.errstate(all="ignore"):
-            above = np.nan_to_num(ndtr(values / errors), nan=0.5)
+            above = np.nan_to_num(scipy.special.ndtr(values / errors), nan=0.5)
         table = {
             "level": grouping.names,
             "rows": grouping.rows,
             "estimate": values,
             "std_error": errors,
         }
-        table |= {"lower": values - _Z * errors, "upper": values + _Z * errors, "above": above}
+        table |= {"lower": values - Z_95 * errors, "upper": values + Z_95 * errors, "above": above}
         ordered = pl.DataFrame(table).sort("estimate", descending=True, maintain_order=True)
         labels = {"group": pl.lit(grouping.name), "term": pl.lit(term), "plane": pl.lit(title)}
         tables.append(ordered.with_row_index("rank", 1).with_columns(**labels))
@@ -181,11 +220,15 @@ def ranking(model: TableModel, name: str) -> list[dict[str, Any]]:
 
 def _level_effects(model: TableModel, grouping: int) -> list[tuple[str, np.ndarray, np.ndarray]]:
     """For each plane: the intercept, or with none the first slope; its effects; and their errors."""
-    if isinstance(model.estimator, MixedModel):
-        fits = (in_units(fit, model.recipe) for fit in model.estimator.fits)
+    if model.mixed:
+        if model.mixed.added:
+            raise ValueError(
+                "A refreshed or imported model has no intervals to rank by: use kinlearn fit."
+            )
+        fits = (in_units(fit, model.recipe) for fit in model.mixed.fits)
         groups = [next(g for g in fit.effects.groups if g.grouping == grouping) for fit in fits]
         k = int(np.argmax(groups[0].columns == ONES))
-        term = model.estimator.fits[0].terms.feature_name(int(groups[0].columns[k]))
+        term = model.mixed.fits[0].terms.feature_name(int(groups[0].columns[k]))
         return [(term, group.values[:, k], group.std_errors[:, k]) for group in groups]
     if not isinstance(variance := model.predictor.variance, PosteriorVariance):
         family = "binomial" if model.classes else "gaussian"

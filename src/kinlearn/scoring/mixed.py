@@ -1,11 +1,13 @@
 """What stands in for the estimator of a table's mixed model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from kinlearn.glm.coefficients import Coefficients
 from kinlearn.glm.curves import Curves
 from kinlearn.glm.design import Design
 from kinlearn.glm.effects import MixedFit
@@ -36,10 +38,11 @@ class Trees:
 
 @dataclass(eq=False, repr=False)
 class MixedModel:
-    """score = `weight` × the fits' scores + `bias` + the trees' scores.
+    """score = `weight` × the fits' scores + `bias` + the trees' scores + those of `added`.
 
     `fits` has one fit, or with more than two classes one for each against the rest. They were given
-    the features as `curves` expands them.
+    the features as `curves` expands them. `added` holds what refreshes have changed, or what was
+    imported, and may have levels and features that the rest lacks.
     """
 
     fits: list[MixedFit]
@@ -48,6 +51,8 @@ class MixedModel:
     trees: Trees | None = None
     weight: float = 1.0
     bias: np.ndarray | float = 0.0
+    added: Coefficients | None = None
+    is_imported: bool = False
 
     def __repr__(self) -> str:
         return f"MixedModel({self._summary()['settings']})"
@@ -66,32 +71,79 @@ class MixedModel:
     def family(self) -> Family:
         return self.trees.family if self.trees else self.fits[0].family
 
+    @property
+    def width(self) -> int:
+        """How many features the fits were given, before any ramps."""
+        return len(self.curves.low) if self.curves else len(self.fits[0].effects.coef) - 1
+
+    def known(self, design: Design) -> Design:
+        """As the fits and the trees see it: a level that came later is unseen."""
+        if self.added is None:
+            return design
+        pairs = zip(design.groupings, self.fits[0].terms.n_levels or (1,), strict=True)
+        groupings = tuple(np.where(codes < count, codes, -1) for codes, count in pairs)
+        return replace(design, features=design.features[:, : self.width], groupings=groupings)
+
     def expanded(self, design: Design) -> Design:
-        return (
-            replace(design, features=self.curves.expand(design.features)) if self.curves else design
-        )
+        known = self.known(design)
+        return replace(known, features=self.curves.expand(known.features)) if self.curves else known
+
+    def lines(self, design: Design) -> Design:
+        """With the features that `coefficients` multiply."""
+        if not self.curves:
+            return design
+        own, later = np.split(design.features, [self.width], axis=1)
+        return replace(design, features=np.hstack([self.curves.lines(own), later]))
 
     def scores(self, design: Design) -> np.ndarray:
         expanded = self.expanded(design)
-        scores = (
-            self.weight * np.hstack([fit.effects.scores(expanded) for fit in self.fits]) + self.bias
-        )
-        return scores + self.trees.scores(design, len(self.fits)) if self.trees else scores
+        scores = self.weight * np.hstack([fit.effects.scores(expanded) for fit in self.fits])
+        scores += self.bias
+        if self.trees:
+            scores += self.trees.scores(self.known(design), len(self.fits))
+        return scores + self.added.scores(self.lines(design)) if self.added else scores
 
     def variance(self, design: Design) -> np.ndarray:
         variance = self.fits[0].variance.of(self.expanded(design))
         return variance * self.trees.noise_ratio if self.trees else variance
 
+    @property
+    def ramp_coef(self) -> np.ndarray:
+        """(planes, ramps)."""
+        return self.weight * np.array([fit.effects.coef[self.width : -1] for fit in self.fits])
+
+    @cached_property
+    def coefficients(self) -> Coefficients:
+        """All of the score but the curves' ramps and the trees."""
+        shared = np.array([fit.effects.coef[np.r_[: self.width, -1]] for fit in self.fits])
+        counts = self.fits[0].terms.n_levels or (1,)
+        nothing = [np.zeros((count, len(shared), 0)) for count in counts]
+        total = Coefficients(shared, [np.arange(0)] * len(counts), nothing)
+        for plane, fit in enumerate(self.fits):
+            own = total.zeros()
+            for group in fit.effects.groups:
+                own.columns[group.grouping] = group.columns
+                own.deviations[group.grouping] = (
+                    group.values[:, None] * np.eye(len(shared))[plane, :, None]
+                )
+            total += own
+        total = total.scaled(self.weight)
+        total.shared[:, -1] += self.bias
+        if self.added is None:
+            return total
+        return total.grown(self.added.n_levels, self.added.shared.shape[1] - 1) + self.added
+
     @cached_property
     def planes(self) -> Planes:
         """For each level of the first grouping, at an average level of the others."""
-        first = next((g for g in self.fits[0].effects.groups if g.grouping == 0), None)
-        shared = np.array([fit.effects.coef for fit in self.fits])
-        values = np.tile(shared, (2 if first is None else len(first.values) + 1, 1, 1))
-        for plane, fit in enumerate(self.fits):
-            for group in (group for group in fit.effects.groups if group.grouping == 0):
-                values[:-1, plane, group.columns] += group.values
-        return Planes(values)
+        return Planes(self.coefficients.planes())
+
+    def grown(self, n_levels: Sequence[int], n_features: int) -> "MixedModel":
+        added = self.added or self.coefficients.zeros()
+        return replace(self, added=added.grown(n_levels, n_features))
+
+    def changed(self, change: Coefficients) -> "MixedModel":
+        return replace(self, added=self.added + change if self.added else change)
 
     def _scorer(self) -> "MixedModel":
         return self
@@ -106,7 +158,9 @@ class MixedModel:
             name: value for name, value in vars(family).items() if isinstance(value, float)
         }
         settings |= {"shape": self.shape} if self.curves else {}
-        only = self.fits[0] if len(self.fits) == 1 and not self.trees else None
+        if self.is_imported:
+            return {"settings": settings}
+        only = self.fits[0] if len(self.fits) == 1 and not (self.trees or self.added) else None
         return {
             "settings": settings,
             "formula": self.formula,

@@ -1,17 +1,24 @@
 """What every supervised model of a table comes down to."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
+from kinlearn.glm.coefficients import Coefficients
 from kinlearn.glm.design import Design
 from kinlearn.glm.family import Family
 from kinlearn.glm.planes import Planes
 from kinlearn.glm.variances import Variance
-from kinlearn.kernels.planes import Scorer
 from kinlearn.scoring.calibration import Calibration
 from kinlearn.scoring.mixed import MixedModel
+
+
+class Scorer(Protocol):
+    """Planes, on the features or in a kernel's space."""
+
+    def scores(self, features: Any, tasks: np.ndarray) -> np.ndarray: ...
 
 
 class FittedEstimator(Protocol):
@@ -22,6 +29,29 @@ class FittedEstimator(Protocol):
     def _variance(self) -> Variance | None: ...
 
     def _summary(self) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class SavedEstimator:
+    """What an estimator in a model file handed over. `build` gives the estimator itself.
+
+    Building it loads scikit-learn and Numba, which predicting does not need.
+    """
+
+    name: str
+    planes: Planes
+    variance: Variance | None
+    summary: dict[str, Any]
+    build: Callable[[], FittedEstimator]
+
+    def _scorer(self) -> Planes:
+        return self.planes
+
+    def _variance(self) -> Variance | None:
+        return self.variance
+
+    def _summary(self) -> dict[str, Any]:
+        return dict(self.summary)
 
 
 @dataclass(frozen=True)
@@ -40,17 +70,40 @@ class Predictor:
     @property
     def is_readable(self) -> bool:
         """Whether its coefficients say it all: a plane for each task, or a linear mixed model."""
-        return self.is_linear or (
-            isinstance(self.scorer, MixedModel) and self.scorer.shape == "linear"
-        )
+        return self.mixed.shape == "linear" if self.mixed else self.is_linear
+
+    @property
+    def mixed(self) -> MixedModel | None:
+        return self.scorer if isinstance(self.scorer, MixedModel) else None
+
+    @property
+    def is_kernel(self) -> bool:
+        return not (self.is_linear or self.mixed)
+
+    @property
+    def ratio(self) -> str | None:
+        """What exp(coefficient) is called, where it means something."""
+        if self.mixed:
+            return self.mixed.fits[0].family.ratio
+        return self.family.ratio if self.calibration and self.calibration.slope == 1 else None
+
+    @property
+    def _explicit(self) -> Planes | MixedModel:
+        if not isinstance(self.scorer, Planes | MixedModel):
+            raise ValueError("A kernel model has no coefficients: look at its predictions.")
+        return self.scorer
 
     @property
     def planes(self) -> Planes:
-        if isinstance(self.scorer, MixedModel):
-            return self.scorer.planes
-        if not isinstance(self.scorer, Planes):
-            raise ValueError("A kernel model has no coefficients: look at its predictions.")
-        return self.scorer
+        return scorer if isinstance(scorer := self._explicit, Planes) else scorer.planes
+
+    @property
+    def coefficients(self) -> Coefficients:
+        """The linear part of the scores, on the features that `lines` gives."""
+        return self._explicit.coefficients
+
+    def lines(self, design: Design) -> Design:
+        return self.mixed.lines(design) if self.mixed else design
 
     def scores(self, design: Design) -> np.ndarray:
         """(rows, planes), before calibration and the offset."""
@@ -64,9 +117,13 @@ class Predictor:
 
     def predict(self, design: Design, scores: np.ndarray | None = None) -> np.ndarray:
         """A number per row, or a probability per row and class. Pass `scores` if they are known."""
+        return self.family.mean(self.family_scores(design, scores))
+
+    def family_scores(self, design: Design, scores: np.ndarray | None = None) -> np.ndarray:
+        """After calibration and the offset."""
         scores = self.scores(design) if scores is None else scores
         scores = scores if self.calibration is None else self.calibration.log_odds(scores)
-        return self.family.mean(design.add_offset(scores))
+        return design.add_offset(scores)
 
     def interval(self, design: Design, scores: np.ndarray, coverage: float) -> list[np.ndarray]:
         """The lower and upper ends that hold a new observation with probability `coverage`."""
@@ -78,10 +135,19 @@ class Predictor:
         levels, scores = (0.5 - coverage / 2, 0.5 + coverage / 2), design.add_offset(scores)
         return [self.family.quantile(level, scores, variance, design.weights) for level in levels]
 
-    def grown(self, n_tasks: int, n_features: int) -> "Predictor":
-        """The same predictions, with room for more tasks and features."""
-        return replace(self, scorer=self.planes.grown(n_tasks, n_features), variance=None)
+    def grown(self, n_levels: Sequence[int], n_features: int) -> "Predictor":
+        """The same predictions, with room for more levels of each grouping and more features."""
+        return replace(self, scorer=self._explicit.grown(n_levels, n_features), variance=None)
+
+    def changed(self, change: Coefficients) -> "Predictor":
+        return replace(self, scorer=self._explicit.changed(change))
 
     def count_changes(self, old: "Predictor", tasks: np.ndarray | slice = slice(-1)) -> int:
-        """How many coefficients of these tasks, intercepts aside, are not equal to the bit."""
+        """How many coefficients of these tasks, intercepts aside, are not equal to the bit.
+
+        A mixed model's groups may differ by nothing else, so its intercepts count, at every level.
+        """
+        if self.mixed:
+            change = self.coefficients + old.coefficients.scaled(-1)
+            return sum(int(np.count_nonzero(each)) for each in (change.shared, *change.deviations))
         return int((self.planes.values[tasks, :, :-1] != old.planes.values[tasks, :, :-1]).sum())

@@ -11,10 +11,14 @@ from kinlearn.glm.variances import Variance
 
 @dataclass(eq=False, repr=False)
 class RefreshedModel:
-    """`planes_` holds the `values` of `glm.planes.Planes`."""
+    """`planes_` holds the `values` of `glm.planes.Planes`.
+
+    If it `has_shared_changes`, a change that is common to all tasks is listed once.
+    """
 
     planes_: np.ndarray
     variance_: Variance | None = None
+    has_shared_changes: bool = False
 
     def __repr__(self) -> str:
         return f"RefreshedModel({len(self.planes_) - 1} tasks)"

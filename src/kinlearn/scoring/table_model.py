@@ -1,34 +1,22 @@
-"""A fitted model of a raw table."""
+"""The model that users hold: it predicts a table or one row, and shows its coefficients."""
 
-import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from kinlearn._base.notices import Notice, UnseenTaskWarning
-from kinlearn.glm import formula as formulas
-from kinlearn.glm.design import Design
-from kinlearn.glm.families import usual_family
-from kinlearn.glm.variances import ValidatedVariance
-from kinlearn.scoring.calibration import Calibration
-from kinlearn.scoring.mixed import MixedModel
-from kinlearn.scoring.predictor import FittedEstimator, Predictor
-from kinlearn.scoring.row_model import RowModel
-from kinlearn.tables.column_type import Kinds
-from kinlearn.tables.groupings import TableGrouping, read_groups
-from kinlearn.tables.matching import positions
-from kinlearn.tables.measures import read_offset, read_weights
-from kinlearn.tables.recipe import Recipe
-from kinlearn.tables.schema import Schema
-from kinlearn.tables.table import Table, fold, listing
-from kinlearn.tables.text import Levels, as_text
+from kinlearn._base.display import brief_html
+from kinlearn._base.validation import check_number
+from kinlearn.scoring.export.runtime import Scorer
+from kinlearn.scoring.export.scorecard import scorecard
+from kinlearn.scoring.export.table import coefficient_table
+from kinlearn.scoring.fitted_table import FittedTable
+from kinlearn.tables.source import open_source
+from kinlearn.tables.table import Dialect
 
 
-@dataclass(repr=False, eq=False)
-class TableModel(RowModel):
+class TableModel(FittedTable):
     """What `kinlearn.fit` learns, and `kinlearn.predict` and `kinlearn.show` take.
 
     `estimator` was fitted on the recipe's features, with positions in `tasks` as its task ids
@@ -36,148 +24,41 @@ class TableModel(RowModel):
     A mixed model lists its `groupings`, of which the tasks are the first.
     """
 
-    target: str
-    task: str | None
-    tasks: list[str]
-    task_keys: list[str]
-    task_rows: np.ndarray
-    classes: list[str] | None
-    keep_case: bool
-    recipe: Recipe
-    estimator: FittedEstimator
-    calibration: Calibration | None
-    noise: float | None  # validation RMSE, where the estimator has no intervals of its own
-    notes: list[str]
-    schema: Schema = field(default_factory=Schema)
-    groupings: list[TableGrouping] = field(default_factory=list)
-    offsets: list[formulas.Variable] = field(default_factory=list)
-    weight: str | None = None
-
-    def __repr__(self) -> str:
-        return (
-            f"TableModel(target={self.target!r}, task={self.task!r}, estimator={self.estimator!r})"
-        )
+    def predict(self, data: Any, coverage: float = 0.9) -> pl.DataFrame:
+        """As `kinlearn.predict`, for a path, a data frame or a list of dicts that fits in memory."""
+        check_number("coverage", coverage, 0, 0.999999, above=True)
+        return self.apply(open_source(data, self.columns, Dialect()).preview, coverage)
 
     @cached_property
-    def predictor(self) -> Predictor:
-        """The model as plain arrays, which is all that the commands use of the estimator."""
-        family = usual_family(len(self.classes or ()))
-        if isinstance(self.estimator, MixedModel) and not self.classes:
-            family = self.estimator.family
-        predictor = Predictor(self.estimator._scorer(), family, self.calibration)
-        variance = self.estimator._variance()
-        if variance is None and self.noise is not None:
-            variance = ValidatedVariance.around(predictor.planes.values, self.noise**2)
-        return replace(predictor, variance=variance)
+    def _row_scorer(self) -> Scorer:
+        return Scorer(scorecard(self)._asdict())
 
-    def overview(self) -> dict[str, Any]:
-        """What `fit` and `show` say of any model."""
-        solve = self.estimator._summary()
-        return {
-            "estimator": type(self.estimator).__name__,
-            "settings": solve.pop("settings"),
-            "target": self.target,
-            "classes": self.classes,
-            "task": self.task,
-            "n_tasks": len(self.tasks),
-            "n_rows": int(self.task_rows.sum()),
-            "n_features": len(self.recipe.centre),
-            "groupings": {each.name: len(each.keys) for each in self.all_groupings if each.columns},
-            "notes": self.notes,
-        } | solve
+    def predict_one(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """One row's `prediction`, and for labels its `score` and probabilities, with no interval.
+
+        It is the `predict` of the Python export: it takes typed values, and is safe from several
+        threads. The first call prepares the model.
+        """
+        return self._row_scorer.predict(row)
 
     @property
-    def all_groupings(self) -> list[TableGrouping]:
-        """Of any model. With no task, there is one grouping that has no columns."""
-        columns = (self.task,) if self.task else ()
-        return self.groupings or [
-            TableGrouping(columns, self.task_keys, self.tasks, self.task_rows)
-        ]
+    def coefficients(self) -> pl.DataFrame:
+        """`term` and `estimate`, with `group` and `level` for a deviation. Trees are left out."""
+        return coefficient_table(self)
 
-    def kinds(self, table: Table | None = None) -> Kinds:
-        """The weight is optional: it only sets the width of an interval."""
-        kinds: Kinds = {name: "id" for each in self.all_groupings for name in each.columns}
-        kinds |= {offset.column: "number" for offset in self.offsets}
-        if table and self.weight and fold(self.weight) in map(fold, table.frame.columns):
-            kinds[self.weight] = "number"
-        return kinds | self.recipe.kinds()
+    def __repr__(self) -> str:
+        return f"TableModel(target={self.target!r}, task={self.task!r}, estimator={self._name})"
 
-    def task_positions(self, keys: list[str]) -> np.ndarray:
-        """Positions in `tasks`, with -1 for a task that training did not have."""
-        return positions(self.task_keys, keys)
-
-    def design(self, table: Table) -> tuple[Design, list[Notice]]:
-        """Of a typed table, with notices of what training did not have."""
-        variables, codes = self.recipe.read(table, self.keep_case), []
-        notices = self.recipe.surprises(variables)
-        for grouping in self.all_groupings:
-            codes.append(
-                grouping.codes(found := read_groups(table, grouping.columns, self.keep_case))
-            )
-            notices += self._unseen(grouping, found, codes[-1] < 0)
-        weights = read_weights(table, self.weight if self.weight in table.frame.columns else None)
-        design = Design(
-            self.recipe.features_of(variables, table.n_rows),
-            np.full(table.n_rows, np.nan),
-            np.where(weights > 0, weights, 1.0),
-            tuple(codes),
-            read_offset(table, self.offsets),
-        )
-        return design, notices
-
-    def _unseen(self, grouping: TableGrouping, found: Levels, is_new: np.ndarray) -> list[Notice]:
-        if not is_new.any():
-            return []
-        examples = listing([found.names[code] for code in np.unique(found.codes[is_new])[:5]])
-        what = "belong to tasks that training did not have, and get the shared model"
-        if len(self.groupings) > 1:
-            what = f"have a level of {grouping.name} that training did not, and get no effect of it"
-        after = f" {what}, such as {examples}."
-        return [Notice(("unseen", grouping.name), "", int(is_new.sum()), after, UnseenTaskWarning)]
-
-    def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Notice]]:
-        design, notices = self.design(table)
-        # Only a formula leaves gaps in the features. An offset of −∞ is an exposure of 0.
-        offset = np.zeros(table.n_rows) if design.offset is None else design.offset
-        has_gap = np.isnan(offset) | (
-            np.isnan(design.features).any(axis=1) if self.groupings else False
-        )
-        if (is_blank := has_gap | np.isinf(offset)).any():
-            features = np.where(is_blank[:, None], 0.0, design.features)
-            design = replace(design, features=features, offset=np.where(is_blank, 0.0, offset))
-        frame = pl.DataFrame(self._columns(design, coverage))
-        if is_blank.any():
-            zero = pl.when(pl.Series(~has_gap)).then(0.0) if self.classes is None else None
-            frame = frame.select(pl.when(pl.Series(~is_blank)).then(pl.all()).otherwise(zero))
-        if has_gap.any():
-            first = table.row_numbers[has_gap][0]
-            after = f" lack a value in the model, and get no prediction; the first is row {first}."
-            notices.append(Notice(("gap",), "", int(has_gap.sum()), after))
-        if columns := self.all_groupings[0].columns:
-            cells = [as_text(table.column(name)).str.strip_chars() for name in columns]
-            frame = frame.with_columns(
-                task=pl.concat_str([cell.alias("") for cell in cells], separator=":"),
-                unseen_task=np.any([codes < 0 for codes in design.groupings], axis=0),
-            )
-        return frame, notices
-
-    def _columns(self, design: Design, coverage: float) -> dict[str, Any]:
-        scores = self.predictor.scores(design)
-        predictions = self.predictor.predict(design, scores)
-        if self.classes is None:
-            lower, upper = self.predictor.interval(design, scores, coverage)
-            return {"prediction": predictions, "lower": lower, "upper": upper}
-        best = predictions.argmax(axis=1)
-        columns = {
-            "prediction": self._typed_labels().gather(best),
-            "score": scores[np.arange(len(best)), best if len(self.classes) > 2 else 0],
-        }
-        named = zip(self.classes, predictions.T, strict=True)
-        return columns | {f"probability_{label}": values for label, values in named}
-
-    def _typed_labels(self) -> pl.Series:
-        """Whole numbers and booleans go back to Python as such."""
-        labels = pl.Series(self.classes)
-        if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", label) for label in labels):
-            return labels.cast(pl.Int64)
-        return labels == "true" if self.classes == ["false", "true"] else labels
+    def _repr_html_(self) -> str:
+        found = self.overview()
+        groups = "".join(f", {n:,} levels of {name}" for name, n in found["groupings"].items())
+        size = f"{found['n_features']:,} features; {found['n_rows']:,} rows{groups}"
+        line = f"Predicts {self.target} from {size}."
+        rows = []
+        if not self.predictor.is_kernel and len(shared := self.predictor.planes.values[-1]) == 1:
+            values = self.recipe.coefficients(shared[0]).tolist()
+            rows = [
+                [n, f"{v:.4g}"]
+                for n, v in zip([*self.recipe.names(), "Intercept"], values, strict=True)
+            ]
+        return brief_html(self._name, [line], ["term", "shared coefficient"], rows)

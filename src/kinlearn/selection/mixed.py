@@ -29,7 +29,6 @@ class Mixed(Method):
     title = "mixed model"
     estimators = (MixedModel,)
     families = tuple(FAMILIES)
-    can_refresh = False
     sharing_values = ()
 
     @property
@@ -41,7 +40,7 @@ class Mixed(Method):
         family = BINOMIAL if data.classes else best_family(self.choices or [data.family], tuner)
         split = tuner.splitter.kind, tuner.splitter.seed
         estimator = MixedEstimator(
-            family, data.n_classes, self.formula, _nested(data), self.shape, *split
+            family, data.n_classes, self.formula, nested_groupings(data), self.shape, *split
         )
         unchanged = Calibration(1.0, np.zeros(data.n_classes))  # the scores are log odds
         return Choice(estimator, calibration=unchanged if data.classes else None)
@@ -55,7 +54,7 @@ class Mixed(Method):
         return model, None
 
 
-def _nested(data: Sample) -> tuple[int, ...]:
+def nested_groupings(data: Sample) -> tuple[int, ...]:
     """The groupings in which each level of the largest one lies within a single level."""
     groups = list(data.groups.values())
     finest, found = max(groups, key=lambda levels: len(levels.keys)), []

@@ -1,52 +1,97 @@
-"""A linear model brought up to date on some rows of a sample: refreshed, or fitted afresh."""
+"""A model brought up to date on some rows of a sample: refreshed, or fitted afresh."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from kinlearn.glm.design import Design
 from kinlearn.glm.families import count_planes
 from kinlearn.glm.planes import UNSEEN, Planes
 from kinlearn.scoring.calibration import Calibration
 from kinlearn.scoring.predictor import Predictor
+from kinlearn.selection.controls import Controls
 from kinlearn.selection.methods import METHODS
+from kinlearn.selection.shapes import MixedEstimator
 from kinlearn.selection.splits import Fold, Splitter
 from kinlearn.selection.tuning import Tuner, quietly
-from kinlearn.tables.recipe import Recipe
-from kinlearn.transfer.refresh import Deployed, refresh
+from kinlearn.transfer.deployed import Deployed
+from kinlearn.transfer.refresh import Folds, Refresh, refresh
 
 _ABSENT = 10.0  # log odds against a class that the rows lack
 
 
-def deployed(model: Predictor, recipe: Recipe) -> Deployed:
-    spreads = recipe.spread / recipe.scale if len(recipe.scale) else np.ones(1)
-    old, calibration = Deployed(model.planes.values, model.family, spreads), model.calibration
-    return old._replace(slope=calibration.slope, bias=calibration.shift) if calibration else old
+Refit = Callable[[Splitter, np.ndarray, Callable[[], None]], Predictor]
 
 
-def refreshed(
-    old: Predictor,
-    splitter: Splitter,
-    rows: np.ndarray,
-    max_changes: int | None,
-    on_step: Callable[[], None],
-    whole: Any = None,
-) -> tuple[Predictor, float]:
-    """The new model, which is `old` itself if that is kept, and its error in validation.
+@dataclass(frozen=True)
+class Refresher:
+    """Refreshes of one model, whose features are those of the `splitter`'s recipe."""
 
-    If `rows` are only a sample to validate on, `whole` has the design to refresh on.
-    """
-    given = Fold(splitter.data, rows, rows[:0], splitter.recipe)
-    folds = [(fold.training, fold.held_out) for fold in splitter.inner_folds(rows)]
-    design = given.training if whole is None else whole
-    planes, error = refresh(deployed(old, given.recipe), design, folds, max_changes, on_step)
-    if planes is None:
-        return old, error
-    if splitter.data.task is None:  # the one task's plane is the shared one too
-        planes[UNSEEN] = planes[0]
-    return replace(old, scorer=Planes(planes)), error
+    old: Predictor
+    splitter: Splitter
+    controls: Controls
+
+    @cached_property
+    def deployed(self) -> Deployed:
+        old, recipe = self.old, self.splitter.recipe
+        assert recipe is not None
+        spreads, origin = np.ones(1), np.zeros(1)
+        if len(recipe.scale):
+            spreads, origin = recipe.spread / recipe.scale, -recipe.centre / recipe.scale
+        slope = old.calibration.slope if old.calibration else 1.0
+        limits, has_groups = self.controls.limits(old, recipe), self.splitter.data.task is not None
+        return Deployed(old.coefficients, old.family, spreads, origin, limits, slope, has_groups)
+
+    def design(self, rows: np.ndarray) -> Design:
+        return self.rebased(Fold(self.splitter.data, rows, rows[:0], self.splitter.recipe).training)
+
+    def rebased(self, rows: Design) -> Design:
+        return rebased(self.old, rows)
+
+    def folds(self, rows: np.ndarray) -> Folds:
+        found = self.splitter.inner_folds(rows)
+        pairs = [(self.rebased(fold.training), self.rebased(fold.held_out)) for fold in found]
+        return [pair for pair in pairs if all(len(each.target) for each in pair)]
+
+    def refreshed(
+        self, rows: np.ndarray, on_step: Callable[[], None], whole: Any = None
+    ) -> tuple[Predictor, Refresh]:
+        """The new model, which is the old one itself if that is kept.
+
+        If `rows` are only a sample to validate on, `whole` has the design to refresh on.
+        """
+        design = (
+            self.design(rows)
+            if whole is None
+            else whole.map(partial(rebased, self.old), whole.like)
+        )
+        done = refresh(
+            self.deployed, design, self.folds(rows), self.controls.shared_changes, on_step
+        )
+        return self.old if done.change is None else self.old.changed(done.change), done
+
+
+def rebased(old: Predictor, rows: Design) -> Design:
+    """The rows that have weight, with the old model's scores as their offset."""
+    rows = rows if rows.weights.all() else rows.take(rows.weights > 0)
+    # Precisions are relative, and a refresh counts weight as rows.
+    unit = rows.weights.mean() if old.mixed and old.family.has_dispersion and rows.shape[0] else 1.0
+    features, scores = old.lines(rows).features, old.family_scores(rows)
+    return Design(features, rows.target, rows.weights / unit, rows.groupings, scores)
+
+
+def fit_mixed_afresh(
+    estimator: MixedEstimator, splitter: Splitter, rows: np.ndarray, on_step: Callable[[], None]
+) -> Predictor:
+    data, design = splitter.data, Fold(splitter.data, rows, rows[:0], splitter.recipe).training
+    with quietly():
+        model = replace(estimator).fit(design).model_
+    on_step()
+    return Predictor(model, data.family if data.classes else model.family)
 
 
 def fit_afresh(

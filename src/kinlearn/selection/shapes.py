@@ -14,7 +14,7 @@ from kinlearn.glm.curves import Curves
 from kinlearn.glm.design import Design
 from kinlearn.glm.families import count_planes, usual_family
 from kinlearn.glm.family import Family
-from kinlearn.glm.terms import Terms
+from kinlearn.glm.terms import GroupTerm, Terms
 from kinlearn.mixed.slopes import with_varying_slopes
 from kinlearn.mixed.solver import fit_mixed
 from kinlearn.scoring.calibration import Calibration
@@ -29,10 +29,15 @@ _SAMPLE_VALUES = 20_000_000
 _MOST_VARIANCES = 24  # more curves than this share one roughness
 _FEWEST_ROWS = 30
 _WIDE_GAP = 0.02  # of the loss
+# In −2 log-likelihood. Predictions settle long before the last digits of the variances.
+_ROUGH_TOL, _SHAPED_TOL = 1.0, 0.1
+
+Slopes = list[tuple[GroupTerm, ...]]  # for each plane, what varies by each grouping
 
 
 class _Candidate(NamedTuple):
     curves: Curves | None
+    slopes: Slopes | None
     validation: Validation
 
 
@@ -63,30 +68,20 @@ class MixedEstimator(BaseEstimator):
             return self
         folds = design_folds(sample, self.split, self.seed, bool(self.n_classes))
         with quietly():
-            candidates = (
-                [self._validate(sample, folds, curves and curves.without_ramps())]
-                if self.shape == "auto"
-                else []
-            )
-            candidates.append(self._validate(sample, folds, curves))
-        errors = [each.validation.errors() for each in candidates]
-        readable = candidates[_simplest(errors, candidates[0].validation.clusters)]
-        plan = (
-            plan_trees(readable.validation, self.seed) if self.shape in ("trees", "auto") else None
-        )
-        if plan and self.shape == "auto":
-            is_needed = _simplest([*errors, plan.errors], readable.validation.clusters) == len(
-                errors
-            )
-            plan = plan if is_needed else None
-        # Terms that were chosen on one fold's rows are chosen again on all of them.
-        model = self._fit(rows, readable.curves)
-        calibration = readable.validation.calibration
-        model = (
-            replace(model, weight=calibration.slope, bias=calibration.shift)
-            if calibration
-            else model
-        )
+            readable = self._validate(sample, folds, curves)
+        has_trees, clusters = self.shape in ("trees", "auto"), readable.validation.clusters
+        plan = plan_trees(readable.validation, self.seed) if has_trees else None
+        if plan and curves and self.shape == "auto":
+            errors = [readable.validation.errors(), plan.errors]
+            if not _simplest(errors, clusters):  # trees are not needed, and curves may not be
+                with quietly():
+                    linear = self._validate(sample, folds, curves.without_ramps(), readable.slopes)
+                is_linear = not _simplest([linear.validation.errors(), *errors], clusters)
+                readable, plan = linear if is_linear else readable, None
+        # With trees to follow, the slopes that one fold's rows chose are good enough.
+        model = self._fit(rows, readable.curves, readable.slopes if plan else None)
+        if calibration := readable.validation.calibration:
+            model = replace(model, weight=calibration.slope, bias=calibration.shift)
         self.model_ = plan.added_to(model, sample) if plan else model
         return self
 
@@ -104,28 +99,33 @@ class MixedEstimator(BaseEstimator):
         return rows if rows.weights.all() else rows.take(rows.weights > 0)
 
     def _fit(
-        self, rows: Any, curves: Curves | None, known: list[Terms] | None = None
+        self, rows: Any, curves: Curves | None, slopes: Slopes | None = None, tol: float = 0.0
     ) -> MixedModel:
-        """`known` has each plane's terms, which saves testing the slopes again."""
+        """Known `slopes` save testing for them again."""
         like, fits = getattr(rows, "like", rows), []
         rows = _mapped(partial(_expanded, curves), rows) if curves else rows
+        tol = tol or (_SHAPED_TOL if curves else 1e-6)
         for plane in range(count_planes(self.n_classes)):
             own = _mapped(partial(_against_rest, plane), rows) if self.n_classes > 2 else rows
-            terms = known[plane] if known else _with_curves(like.terms, curves)
-            fits.append(fit := fit_mixed(own, terms, self.family))
-            if not (known or self.formula) and terms.groups and terms.shrunk:
+            terms = _with_curves(like.terms, curves)
+            if slopes:
+                terms = replace(terms, groups=slopes[plane])
+            elif not self.formula and terms.groups and terms.shrunk:
+                with quietly():
+                    plain = fit_mixed(own, terms, self.family, tol=_ROUGH_TOL)
                 designs = own.batches if isinstance(own, PartitionedArray) else Batches.of([own])
-                terms = with_varying_slopes(fit, designs, set(self.nested), like.shape[1])
-                if terms.groups != fit.terms.groups:
-                    fits[-1] = fit_mixed(own, terms, self.family)
+                terms = with_varying_slopes(plain, designs, set(self.nested), like.shape[1])
+            fits.append(fit_mixed(own, terms, self.family, tol=tol))
         return MixedModel(fits, self.formula, curves)
 
-    def _validate(self, sample: TableDesign, folds: Any, curves: Curves | None) -> _Candidate:
+    def _validate(
+        self, sample: TableDesign, folds: Any, curves: Curves | None, slopes: Slopes | None = None
+    ) -> _Candidate:
         pairs, clusters = folds
         models: list[MixedModel] = []
         for train, _ in pairs:
-            known = [fit.terms for fit in models[0].fits] if models else None
-            models.append(self._fit(sample.take(train), curves, known))
+            models.append(self._fit(sample.take(train), curves, slopes, _ROUGH_TOL))
+            slopes = [fit.terms.groups for fit in models[0].fits]
         scores = [model.scores(sample) for model in models]
         calibration, family = (
             None,
@@ -139,7 +139,7 @@ class MixedEstimator(BaseEstimator):
             calibration = Calibration.learn(found, sample.target[held], sample.weights[held])
             scores = list(map(calibration.log_odds, scores))
         validation = Validation(sample, family, pairs, scores, clusters, calibration)
-        return _Candidate(curves, validation)
+        return _Candidate(curves, slopes, validation)
 
 
 def sample_rows(n_features: int) -> int:

@@ -12,7 +12,11 @@ Saved = dict[str, Any]
 
 def _add_variance(refreshed: Saved) -> None:
     """With none of its own, all its intervals come from the table model's `noise`, as in format 1."""
-    refreshed["state"]["variance_"] = None
+    refreshed["state"] |= {"variance_": None, "has_shared_changes": False}
+
+
+def _add_family(lasso: Saved) -> None:
+    lasso["state"] |= {"family": "gaussian", "power": 1.5, "size": 1.0}
 
 
 def _schema(columns: dict[str, tuple[str, str | None]]) -> Saved:
@@ -36,7 +40,7 @@ def _add_schema(model: Saved) -> None:
 
 def _add_roles(model: Saved) -> None:
     _add_schema(model)
-    model["state"] |= {"groupings": [], "offsets": [], "weight": None}
+    model["state"] |= {"groupings": [], "offsets": [], "weight": None, "ranges": {"dict": []}}
 
 
 def _move_conventions(recipe: Saved) -> None:
@@ -56,6 +60,8 @@ MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
     1: {
         "RefreshedModel": _add_variance,
         "TableModel": _add_roles,
+        "TransferLasso": _add_family,
+        "TransferLassoCV": _add_family,
         "EmbeddingModel": _add_schema,
         "RelationModel": _add_schema,
         "StreamModel": _add_baseline,
@@ -78,7 +84,7 @@ def _objects(value: Any) -> Iterator[Saved]:
     if isinstance(value, dict):
         if "class" in value:
             yield value
-        value = list(value.get("state", value).values())
+        value = [*value.get("state", value).values(), *value.get("handover", ())]
     if isinstance(value, list):
         for item in value:
             if isinstance(item, dict | list):

@@ -5,16 +5,20 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable
+from functools import cache, partial
 from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 import kinlearn
 from kinlearn._base.files import PathLike, check_output, replacing
 from kinlearn._base.memory import require_memory
-from kinlearn.storage.formats import OPTIONAL_FIELDS, class_named, fields_of
+from kinlearn._base.validation import is_sparse
+from kinlearn.scoring.predictor import SavedEstimator
+from kinlearn.scoring.table_model import TableModel
+from kinlearn.storage.formats import OPTIONAL_FIELDS, class_named, fields_named, fields_of
 from kinlearn.storage.migrations import FORMAT_VERSION, migrate
 from kinlearn.tables.write import TABLE_SUFFIXES
 
@@ -39,30 +43,33 @@ def save(model: Any, path: PathLike, *, compress: bool = True) -> None:
     """Write a fitted estimator or `TableModel` to `path`, which is replaced whole or not at all."""
     if fields_of(type(model)) is None:
         raise ValueError(f"Only kinlearn's own models can be saved, not a {type(model).__name__}.")
-    arrays: dict[str, Any] = {}
+    arrays: dict[int, tuple[str, Any]] = {}
     header = {
         "format": FORMAT_VERSION,
         "written_by": kinlearn.__version__,
         "model": _encode(model, arrays),
     }
-    arrays[_ENTRY] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    entries: dict[str, Any] = dict(arrays.values()) | {
+        _ENTRY: np.frombuffer(json.dumps(header).encode(), np.uint8)
+    }
     with replacing(path) as file:
-        (np.savez_compressed if compress else np.savez)(file, **arrays)
+        (np.savez_compressed if compress else np.savez)(file, **entries)
 
 
 class _Archive:
-    """A model file's arrays. Each can be taken once, so that they take no more memory than stated."""
+    """A model file's arrays. Each is read once, so that they take no more memory than stated."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._zip = zipfile.ZipFile(file)
         self._members = {member.filename: member for member in self._zip.infolist()}
+        self.take = cache(self._read)
 
     def memory(self) -> int:
         """The bytes that loading needs."""
         sizes = sum(member.file_size for member in self._members.values())
         return sizes + _MEMORY_PER_JSON_BYTE * self._members[f"{_ENTRY}.npy"].file_size
 
-    def take(self, name: str) -> np.ndarray:
+    def _read(self, name: str) -> np.ndarray:
         with self._zip.open(self._members.pop(f"{name}.npy")) as member:
             array = np.lib.format.read_array(member, allow_pickle=False)
             if member.read(1):  # only at its end is a member's checksum compared
@@ -92,7 +99,7 @@ def load(path: PathLike) -> Any:
     )
 
 
-def _encode(value: Any, arrays: dict[str, Any]) -> Any:
+def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
     """JSON for `value`, with its arrays moved to `arrays`. Every JSON object names its one type."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -103,13 +110,15 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
         return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, dict):
         return {"dict": [_encode(list(pair), arrays) for pair in value.items()]}
-    if sparse.issparse(value):
+    if is_sparse(value):
         return {"csr": _encode([value.data, value.indices, value.indptr, value.shape], arrays)}
     if hasattr(value, "__array__"):
         if (value := np.asarray(value)).dtype == object:
             return {"objects": _encode(value.tolist(), arrays)}
-        arrays[name := f"array{len(arrays)}"] = value
-        return {"array": name}
+        # An array that two objects hold is written once.
+        return {"array": arrays.setdefault(id(value), (f"array{len(arrays)}", value))[0]}
+    if isinstance(value, SavedEstimator):
+        value = value.build()
     if (fields := fields_of(type(value))) is None:
         raise ValueError(
             f"The model holds {value!r}, and a model file stores data only, never code."
@@ -117,11 +126,13 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
     state = vars(value)
     if not fields <= state.keys():
         raise ValueError(f"This {type(value).__name__} has not been fitted, so it cannot be saved.")
-    saved = sorted((fields | OPTIONAL_FIELDS) & state.keys())
-    return {
-        "class": type(value).__name__,
-        "state": {name: _encode(state[name], arrays) for name in saved},
-    }
+    names = sorted((fields | OPTIONAL_FIELDS) & state.keys())
+    saved = {name: _encode(state[name], arrays) for name in names}
+    if isinstance(value, TableModel) and value.predictor.is_linear:
+        fitted = value._fitted
+        handover = [fitted._scorer(), fitted._variance(), fitted._summary()]
+        saved["estimator"]["handover"] = _encode(handover, arrays)
+    return {"class": type(value).__name__, "state": saved}
 
 
 def _decode(value: Any, archive: _Archive) -> Any:
@@ -138,7 +149,7 @@ def _decode(value: Any, archive: _Archive) -> Any:
             return np.array(_decode(items, archive), dtype=object)
         case {"csr": parts}:
             *arrays, shape = _decode(parts, archive)
-            matrix = sparse.csr_array(tuple(arrays), shape=shape)
+            matrix = scipy.sparse.csr_array(tuple(arrays), shape=shape)
             matrix.check_format(full_check=True)
             return matrix
         case dict():
@@ -147,9 +158,17 @@ def _decode(value: Any, archive: _Archive) -> Any:
 
 
 def _decode_object(value: Any, archive: _Archive) -> Any:
-    cls, state = class_named(value["class"]), value["state"]
-    if state.keys() - OPTIONAL_FIELDS != fields_of(cls):
-        raise ValueError(f"Wrong fields for {cls.__name__}.")
-    model: Any = object.__new__(cls)
-    vars(model).update({name: _decode(item, archive) for name, item in state.items()})
+    name = value["class"]
+    if value["state"].keys() - OPTIONAL_FIELDS != fields_named(name):
+        raise ValueError(f"Wrong fields for {name}.")
+    build = partial(_build, name, {k: _decode(item, archive) for k, item in value["state"].items()})
+    if "handover" not in value:
+        return build()
+    planes, variance, summary = _decode(value["handover"], archive)
+    return SavedEstimator(name, planes, variance, summary, build)
+
+
+def _build(name: str, state: dict[str, Any]) -> Any:
+    model: Any = object.__new__(class_named(name))
+    vars(model).update(state)
     return model

@@ -101,6 +101,10 @@ class Dataset:
         return self.groupings[0]
 
     @property
+    def response(self) -> formulas.Variable:
+        return self._sampler.response
+
+    @property
     def tallies(self) -> list[Tally]:
         return self.profile.tallies_for(self.features)
 
@@ -186,8 +190,10 @@ def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
 
 def read_new_rows(source: TableSource, model: Any, time: str | None, seed: int) -> Dataset:
     """Rows with their target, read as a `TableModel` read its own. Any new levels follow its own."""
+    formula = model.mixed and model.mixed.formula and formulas.parse_formula(model.mixed.formula)
     roles = Roles(
-        model.target,
+        model.target_column,
+        formula=formula or None,
         time=time,
         target_type="label" if model.classes else "number",
         keep_case=model.keep_case,
@@ -198,13 +204,19 @@ def read_new_rows(source: TableSource, model: Any, time: str | None, seed: int) 
     kinds = model.recipe.kinds()
     target_kind: Kind = "category" if model.classes else "number"
     schema = roles.schema(model.schema, source.preview, target_kind, kinds)
+    required = list(dict.fromkeys([*schema.required, *model.recipe.required]))
     profile = TableProfile.take(
-        source, replace(schema, advice=None), model.keep_case, seed, (), roles.groupings
+        source,
+        replace(schema, required=required, advice=None),
+        model.keep_case,
+        seed,
+        (),
+        roles.groupings,
     )
     groupings = list(map(_after, model.all_groupings, _count_levels(profile, roles)))
     family = model.predictor.family
     dataset = Dataset(profile, roles, list(kinds), model.classes, groupings, family)
-    profile.warn_of_outliers([*kinds, model.target])
+    profile.warn_of_outliers([*kinds, roles.target])
     if (time or model.classes) and not source.is_whole:
         dataset.check_all_rows()
     return dataset

@@ -1,7 +1,7 @@
 """Other libraries' data frames, as Polars'. Polars' own conversion would need PyArrow."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from decimal import Decimal
 from numbers import Real
@@ -21,8 +21,18 @@ _NAME = "the data frame"
 
 def from_frame(source: Any, check_width: Callable[[int], None]) -> Table:
     refuse_partitioned("This command", "pass a file, or compute the data frame", source)
+    if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
+        names = list(dict.fromkeys(name for row in source for name in row))
+        check_width(len(names))
+        check_distinct(_NAME, list(map(str, names)))
+        columns = {str(name): [row.get(name) for row in source] for name in names}
+        return _table(
+            {name: _from_cells(list(map(_or_none, each))) for name, each in columns.items()}
+        )
     if not nw.dependencies.is_into_dataframe(source):
-        raise ValueError(f"The data must be a path or a data frame, not {type(source).__name__}.")
+        raise ValueError(
+            f"The data must be a path or a data frame, or a list of dicts, not {type(source).__name__}."
+        )
     check_width(source.shape[1])
     if isinstance(source, pl.DataFrame):
         return Table(_NAME, source, 1 + np.arange(len(source)))
@@ -30,7 +40,17 @@ def from_frame(source: Any, check_width: Callable[[int], None]) -> Table:
         check_distinct(_NAME, names := list(map(str, source.columns)))
         source = source.set_axis(names, axis=1)
     frame = nw.from_native(source, eager_only=True)
-    converted = {column.name: _convert(column) for column in frame.iter_columns()}
+    return _table({column.name: _convert(column) for column in frame.iter_columns()})
+
+
+def _or_none(cell: Any) -> Any:
+    is_gap = type(cell).__name__ in ("NAType", "NaTType") or (
+        isinstance(cell, Real) and cell != cell
+    )
+    return None if is_gap else cell
+
+
+def _table(converted: dict[str, tuple[pl.Series, pl.Series | None]]) -> Table:
     stored = {name: each for name, (_, each) in converted.items() if each is not None}
     cells = pl.DataFrame({name: each for name, (each, _) in converted.items()})
     return Table(
@@ -55,12 +75,16 @@ def _convert(column: Any) -> tuple[pl.Series, pl.Series | None]:
                 zone
             ) if zone else times, None
     cells = [None if gap else cell for cell, gap in zip(column.to_list(), gaps, strict=True)]
+    return _from_cells(cells, dtype in (nw.Categorical, nw.Enum))
+
+
+def _from_cells(cells: list[Any], is_category: bool = False) -> tuple[pl.Series, pl.Series | None]:
     cells = [c.astype("m8[us]").item() if isinstance(c, np.timedelta64) else c for c in cells]
     types = set(map(type, cells)) - {type(None)}
     if any(issubclass(each, list | tuple | set | dict | np.ndarray | bytes) for each in types):
         return pl.Series(cells, strict=False), None
     text = pl.Series(cells if types <= {str} else list(map(_spelled, cells)), dtype=pl.String)
-    if dtype in (nw.Categorical, nw.Enum):
+    if is_category:
         return text.cast(pl.Categorical), None
     if not any(issubclass(each, Real | Decimal | timedelta) and each is not bool for each in types):
         return text, None

@@ -44,3 +44,15 @@ def _value(key: str) -> str:
             time = datetime.fromisoformat(key.upper() + "-01" * (len(key) == 7))
             return (time.astimezone(UTC) if time.tzinfo else time).isoformat()
     return key
+
+
+def other_spellings(key: str) -> list[str]:
+    """How a typed column may print this level, in Python or in a database."""
+    if key in ("true", "false"):
+        return ["1" if key == "true" else "0"]
+    if (value := _value(key)) == key:
+        return []
+    if "T" not in value:
+        return [value]
+    time = value.replace("T", " ")
+    return [time, time.removesuffix(" 00:00:00"), value.lower()]

@@ -13,7 +13,7 @@ from kinlearn.glm.terms import GroupTerm, Terms
 from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.matching import positions
 from kinlearn.tables.table import Table, listing
-from kinlearn.tables.tallies import MAX_DISTINCT, LevelTally, NumberTally, Tally, tallies_of
+from kinlearn.tables.tallies import MAX_DISTINCT, LevelTally, NumberTally, Tally, count, tallies_of
 from kinlearn.tables.text import MISSING, Levels
 from kinlearn.tables.variables import Variable, variables_of
 
@@ -57,7 +57,8 @@ class NumberEncoding:
 
     def write(self, values: np.ndarray, out: np.ndarray) -> None:
         gaps = np.isnan(values)
-        out[:, 0] = np.where(gaps, self.fill, values) - self.origin
+        np.subtract(values, self.origin, out=out[:, 0])
+        out[gaps, 0] = self.fill - self.origin
         out[:, 1:] = gaps[:, None]
 
 
@@ -131,6 +132,8 @@ class Recipe:
     spread: np.ndarray
     scale: np.ndarray
 
+    _new_level = "they count as an average one"
+
     @classmethod
     def learn(cls, variables: list[Variable], rows: np.ndarray) -> "Recipe":
         return cls.from_tallies(tallies_of(variables, rows))
@@ -173,7 +176,7 @@ class Recipe:
                 keys, labels, counts = (column.to_list() for column in new.head(MAX_LEVELS))
                 if keys:
                     added.append(AddedLevels(tally.column, tally.part, keys, labels, []))
-                    shares += [count / tally.n_rows for count in counts]
+                    shares += [rows / tally.n_rows for rows in counts]
         share = np.array(shares)
         return Recipe(
             self.encodings + added + more.encodings,
@@ -212,9 +215,22 @@ class Recipe:
         full = ((e, s) for e, s in pairs if type(e) is CategoryEncoding and s.stop - s.start > 2)
         return tuple((span.start, span.stop, each.part != "category") for each, span in full)
 
+    def curved(self) -> list[int]:
+        """The features that are part of a curve of the recipe's own."""
+        return []
+
+    @property
+    def required(self) -> list[str]:
+        """The columns without which a row has no features."""
+        return []
+
+    def sources(self) -> list[tuple[str, ...]]:
+        """The columns that each feature comes from."""
+        return [(encoding.column,) for encoding in self.encodings for _ in encoding.names()]
+
     def owners(self) -> list[str]:
-        """The column that each feature comes from."""
-        return [encoding.column for encoding in self.encodings for _ in encoding.names()]
+        """The same as one name each, such as "a:b" for an interaction."""
+        return [":".join(columns) for columns in self.sources()]
 
     def terms(self, groupings: dict[str, int]) -> Terms:
         """For a mixed model with these numbers of levels: shrunk features, and an intercept per level.
@@ -259,7 +275,8 @@ class Recipe:
             encoding.write(values, block)
             block -= self.centre[span]
             block /= self.scale[span]
-            block[np.isnan(block)] = 0.0
+            if not isinstance(encoding, NumberEncoding):  # a new level is an average one
+                block[np.isnan(block[:, 0])] = 0.0
         return np.ascontiguousarray(X)
 
     def features(self, table: Table, keep_case: bool) -> np.ndarray:
@@ -272,8 +289,9 @@ class Recipe:
         shifts = np.cumsum(slopes * self.centre, axis=-1)[..., -1:].sum(axis=-1)
         return np.concatenate([slopes, (planes[..., -1] - shifts)[..., None]], axis=-1)
 
-    def surprises(self, variables: list[Variable]) -> list[Notice]:
-        return self.surprises_in(tallies_of(variables, with_median=False))
+    def apply(self, variables: list[Variable], n_rows: int) -> tuple[np.ndarray, list[Notice]]:
+        """New rows' features, and what they hold that training did not."""
+        return self.features_of(variables, n_rows), self.surprises_in(list(map(count, variables)))
 
     def surprises_in(self, tallies: list[Tally]) -> list[Notice]:
         """What new rows hold that training did not."""
@@ -292,7 +310,7 @@ class Recipe:
                 new = tally.levels.filter((positions(known, tally.keys) < 0) & (tally.counts > 0))
                 if len(new):
                     before = f"{name!r} has a value that training did not in "
-                    after = f", such as {new['name'][0]!r}; they count as an average one."
+                    after = f", such as {new['name'][0]!r}; {self._new_level}."
                     found.append(Notice(("levels", name), before, int(new["count"].sum()), after))
         return found
 

@@ -104,6 +104,14 @@ def tally(
     return NumberTally(column, part, len(values), len(known), *fields)
 
 
+def count(variable: Variable) -> Tally:
+    """As `tally`, but of a number it finds only how many are known."""
+    column, part, values = variable
+    if isinstance(values, Levels):
+        return level_tally(column, part, values)
+    return NumberTally(column, part, len(values), len(values) - int(np.isnan(values).sum()))
+
+
 def level_tally(column: str, part: str, levels: Levels) -> LevelTally:
     counts = np.bincount(levels.codes, minlength=len(levels.keys))
     frame = pl.DataFrame(

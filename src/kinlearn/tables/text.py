@@ -14,9 +14,9 @@ _ERRORS = (
     "#deel/0! #waarde! #verw! #naam? #getal! #n/b"
 )
 BLANKS = ["", *_ERRORS.split()]
-_MISSING_TEXT = [*BLANKS, "na", "n/a", "n.a.", "#na", "<na>", "nan", "nat", "null", "?", "\\n"]
+MISSING_TEXT = [*BLANKS, "na", "n/a", "n.a.", "#na", "<na>", "nan", "nat", "null", "?", "\\n"]
 # Among numbers and dates these can mean nothing else. Among categories they may be real.
-_MISSING_VALUE = [*_MISSING_TEXT, "none", "nil", "missing", "-", "--", "–", "—", ".", "..", "-nan"]
+MISSING_VALUES = [*MISSING_TEXT, "none", "nil", "missing", "-", "--", "–", "—", ".", "..", "-nan"]
 
 
 class Levels(NamedTuple):
@@ -37,13 +37,13 @@ def as_text(column: pl.Series) -> pl.Series:
 def value_text(column: pl.Series) -> pl.Series:
     """Text that is about to be read as numbers or dates: lower case, with null where missing."""
     text = as_text(column.alias("")).str.normalize("NFKC").str.strip_chars().str.to_lowercase()
-    return pl.select(pl.when(~text.is_in(_MISSING_VALUE)).then(text)).to_series()
+    return pl.select(pl.when(~text.is_in(MISSING_VALUES)).then(text)).to_series()
 
 
 def is_missing(text: pl.Series, is_id: bool) -> np.ndarray:
     """Where `read_levels` would give the key MISSING, without its cost."""
     bare = text.fill_null("").str.replace_all("\0", " ", literal=True).str.strip_chars()
-    return bare.str.to_lowercase().is_in(BLANKS if is_id else _MISSING_TEXT).to_numpy()
+    return bare.str.to_lowercase().is_in(BLANKS if is_id else MISSING_TEXT).to_numpy()
 
 
 def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> Levels:
@@ -57,7 +57,7 @@ def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> L
         .str.replace(r"^(-?\d+)\.0$", "$1")
     )
     lower = pl.col("name").str.to_lowercase()
-    is_gap = lower.is_in(BLANKS if is_id else _MISSING_TEXT)
+    is_gap = lower.is_in(BLANKS if is_id else MISSING_TEXT)
     key = pl.when(is_gap).then(pl.lit(MISSING)).otherwise("name" if keep_case else lower)
     cells = text.alias("text").value_counts().with_columns(name=spelling).with_columns(key=key)
     levels = (

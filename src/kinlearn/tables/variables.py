@@ -11,7 +11,7 @@ from kinlearn.tables.table import Table
 from kinlearn.tables.text import MISSING, Levels, read_levels
 
 MICROSECONDS_PER_DAY = 86_400e6
-_CYCLES = {
+CYCLES = {
     "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
     "month": ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"],
     "hour": [f"{hour:02}" for hour in range(24)],
@@ -40,7 +40,7 @@ def _variables(table: Table, name: str, kind: Kind, keep_case: bool) -> list[Var
         "hour": np.minimum(((np.nan_to_num(days) - whole) * 24 + 1e-7).astype(np.int64), 23),
     }
     variables = [Variable(name, "days", days)]
-    for part, names in _CYCLES.items():
+    for part, names in CYCLES.items():
         codes = np.where(np.isnan(days), len(names), positions[part])
         levels = Levels(codes, [*names, MISSING], [*names, "(missing)"], [])
         variables.append(Variable(name, part, levels))

@@ -5,7 +5,7 @@ import gzip
 import io
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -59,12 +59,17 @@ def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: PathLike) -
                 _write_parquet(batches, file, folder)
         elif name.endswith(".xlsx"):
             with _scratch_folder(path) as folder:
-                _write_sheet(batches, file, folder, path)
+                _write_sheets({None: batches}, file, folder, path)
         elif name.endswith(".gz"):
             with gzip.GzipFile("", "wb", 6, file) as packed:
                 write_csv(batches, packed, separator)
         else:
             write_csv(batches, file, separator)
+
+
+def write_workbook(sheets: Mapping[str, pl.DataFrame], path: PathLike) -> None:
+    with replacing(path) as file, _scratch_folder(path) as folder:
+        _write_sheets({name: [frame] for name, frame in sheets.items()}, file, folder, path)
 
 
 def _scratch_folder(path: PathLike) -> tempfile.TemporaryDirectory[str]:
@@ -83,8 +88,8 @@ def _write_parquet(frames: Iterable[pl.DataFrame], file: BinaryIO, folder: str) 
         raise OSError(str(error).splitlines()[0]) from error
 
 
-def _write_sheet(
-    frames: Iterable[pl.DataFrame], file: BinaryIO, folder: str, path: PathLike
+def _write_sheets(
+    sheets: Mapping[Any, Iterable[pl.DataFrame]], file: BinaryIO, folder: str, path: PathLike
 ) -> None:
     import xlsxwriter
 
@@ -92,25 +97,33 @@ def _write_sheet(
     packed = io.BytesIO()  # or a failed archive would try again to close, once the file is gone
     try:
         with xlsxwriter.Workbook(packed, options) as book:
-            sheet, row = book.add_worksheet(), 0
-            sheet.add_write_handler(str, type(sheet).write_string)  # never a formula or a link
-            sheet.add_write_handler(int, _write_whole_number)
-            for frame in frames:
-                if max(row - 1, 0) + len(frame) > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
-                    raise ValueError(
-                        f"Cannot write {path}: a sheet holds {_SHEET_ROWS:,} rows and "
-                        f"{_SHEET_COLUMNS:,} columns; use .csv or .parquet."
-                    )
-                for cells in chain([frame.columns] * (not row), frame.iter_rows()):
-                    if sheet.write_row(row, 0, cells):
-                        raise ValueError(
-                            f"Cannot write {path}: row {row + 1} has text that is longer than a "
-                            "cell's 32,767 characters; use .csv or .parquet."
-                        )
-                    row += 1
+            for name, frames in sheets.items():
+                _fill_sheet(sheet := book.add_worksheet(name), frames, path)
+                if name:  # it is for reading
+                    sheet.set_column(0, 20, 18)
+                    sheet.freeze_panes(1, 0)
     except xlsxwriter.exceptions.FileCreateError as error:
         raise OSError(error.args[0].errno, error.args[0].strerror) from error
     file.write(packed.getbuffer())
+
+
+def _fill_sheet(sheet: Any, frames: Iterable[pl.DataFrame], path: PathLike) -> None:
+    row = 0
+    sheet.add_write_handler(str, type(sheet).write_string)  # never a formula or a link
+    sheet.add_write_handler(int, _write_whole_number)
+    for frame in frames:
+        if max(row - 1, 0) + len(frame) > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
+            raise ValueError(
+                f"Cannot write {path}: a sheet holds {_SHEET_ROWS:,} rows and "
+                f"{_SHEET_COLUMNS:,} columns; use .csv or .parquet."
+            )
+        for cells in chain([frame.columns] * (not row), frame.iter_rows()):
+            if sheet.write_row(row, 0, cells):
+                raise ValueError(
+                    f"Cannot write {path}: row {row + 1} has text that is longer than a "
+                    "cell's 32,767 characters; use .csv or .parquet."
+                )
+            row += 1
 
 
 def _write_whole_number(sheet: Any, row: int, column: int, value: int, *_: Any) -> Any:

@@ -10,11 +10,14 @@ from kinlearn.transfer._linear import (
 from kinlearn.transfer._multitask import MultiTaskTransferLasso, MultiTaskTransferLogisticRegression
 from kinlearn.transfer._path import transfer_path
 from kinlearn.transfer._problem import TransferPath
+from kinlearn.transfer._shared_changes import SharedChangeClassifier, SharedChangeRegressor
 
 __all__ = [
     "LostFeatureWarning",
     "MultiTaskTransferLasso",
     "MultiTaskTransferLogisticRegression",
+    "SharedChangeClassifier",
+    "SharedChangeRegressor",
     "TransferLasso",
     "TransferLassoCV",
     "TransferLogisticRegression",

@@ -1,5 +1,6 @@
 """Each task's sparse departure from a pooled Lasso, and how strongly to hold it back."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,8 @@ from sklearn.utils import check_random_state
 
 from kinlearn.glm.design import Design
 from kinlearn.transfer._problem import Problem, TransferPath
-from kinlearn.transfer._search import Fold, summed_errors
-from kinlearn.transfer._task_paths import TaskPaths, intercept_prior
+from kinlearn.transfer._search import Fold
+from kinlearn.transfer._task_paths import TaskPaths, TaskSpec, intercept_prior
 
 # Tuning looks at a sample of at most this many tasks, or at enough of them for this many rows.
 _TUNING_TASKS, _TUNING_ROWS = 300, 10_000
@@ -29,19 +30,21 @@ class Departures:
         self.scales = np.ones(rows.shape[1])
         self.scales[problem.places] = problem.scales
 
-    def _sources(self, pooled: TransferPath) -> np.ndarray:
-        plane = np.column_stack([pooled.coefs[0], pooled.intercepts[0]])
-        return np.broadcast_to(plane, (self.n_tasks + 1, *plane.shape))
+    def _from(self, pooled: TransferPath, rows: Design) -> Design:
+        """The rows, with their scores under the pooled fit as their offset."""
+        scores = rows.features @ pooled.coefs[0].T + pooled.intercepts[0]
+        return replace(rows, offset=rows.add_offset(scores))
 
     def _paths(
         self, rows: Design, pooled: TransferPath, intercept_penalty: float, tol: float
     ) -> TaskPaths:
         """Their strengths are task_alpha times the average task's weight."""
-        spec = self.spec._replace(penalty_weights=self.scales, standardize=False, tol=tol)
-        return TaskPaths(rows, self._sources(pooled), spec, intercept_penalty * self.mean_mass, 1.0)
+        sources = np.broadcast_to(pooled.coefs[0], (self.n_tasks, *pooled.coefs[0].shape))
+        spec = TaskSpec(self.spec.family, sources, self.scales, 1.0, tol, self.spec.max_iter)
+        return TaskPaths(self._from(pooled, rows), spec, intercept_penalty * self.mean_mass)
 
     def estimate_intercept_penalty(self, n_rows: int) -> float:
-        prior = intercept_prior(self.rows, self._sources(self.pooled), self.spec.family, n_rows)
+        prior = intercept_prior(self._from(self.pooled, self.rows), self.spec.family, n_rows)
         prior = prior / self.mean_mass if 1 < self.n_tasks < n_rows else np.inf
         return min(prior, _LARGEST_INTERCEPT_PENALTY)
 
@@ -64,23 +67,29 @@ class Departures:
         for train, test in folds:
             pooled = Problem(rows.take(train), self.spec).path(0.0, self.alphas)
             training, held_out = (rows.take(each[sampled[each]]) for each in (train, test))
+            if not len(both := np.intersect1d(training.tasks, held_out.tasks)):
+                continue
             paths = self._paths(training, pooled, intercept_penalty, max(tol, _TUNING_TOL))
-            for members, path in paths.with_held_out(held_out, 1.0, self.mean_mass * alphas):
-                losses.append(summed_errors(path, held_out.take(members), self.spec.family))
+            errors = paths.errors(self._from(pooled, held_out), 1.0, self.mean_mass * alphas)
+            sums = [np.bincount(held_out.tasks, held_out.weights * each)[both] for each in errors.T]
+            losses.append(np.transpose(sums))
         if not losses:  # no task has two rows
             return float(alphas[0])
-        cells = np.array(losses)
+        cells = np.concatenate(losses)
         excess = cells - cells[:, [cells.sum(axis=0).argmin()]]
         is_near = excess.sum(axis=0) <= excess.std(axis=0) * len(cells) ** 0.5
         return float(alphas[np.argmax(is_near)])
 
     def fit(self, task_alpha: float, intercept_penalty: float) -> tuple[np.ndarray, float, int]:
         """The planes, with the shared one last, and the largest gap and number of steps."""
-        fits = [self.pooled] * (self.n_tasks + 1)
+        pooled = self.pooled
+        planes = np.tile(
+            np.column_stack([pooled.coefs[0], pooled.intercepts[0]]), (self.n_tasks + 1, 1, 1)
+        )
+        gap, n_iter = float(pooled.dual_gaps[0]), max(int(pooled.n_iter[0]), 1)
         if self.n_tasks > 1:
-            paths = self._paths(self.rows, self.pooled, intercept_penalty, self.spec.tol)
-            for task, path in paths.paths(1.0, np.array([self.mean_mass * task_alpha])):
-                fits[task] = path
-        planes = np.array([np.column_stack([fit.coefs[0], fit.intercepts[0]]) for fit in fits])
-        n_iter = max(1, *(int(fit.n_iter[0]) for fit in fits))
-        return planes, max(float(fit.dual_gaps[0]) for fit in fits), n_iter
+            paths = self._paths(self.rows, pooled, intercept_penalty, self.spec.tol)
+            for solved in paths.paths(1.0, np.array([self.mean_mass * task_alpha])):
+                planes[solved.tasks] += solved.changes[:, 0]
+                gap, n_iter = max(gap, solved.gaps.max()), max(n_iter, int(solved.n_iter.max()))
+        return planes, float(gap), n_iter

@@ -1,4 +1,4 @@
-"""A whole path in one compiled call: proximal Newton on working sets, stopped by the duality gap.
+"""A whole path in compiled code: proximal Newton on working sets, stopped by the duality gap.
 
 For each alpha the strong rule picks a working set. Each step minimises the loss's quadratic model on
 it, exactly while it is small and by coordinate descent beyond. One pass over the other columns then
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinlearn._base.compile import compiled, helper
+from kinlearn._base.compile import expanded, helper
 from kinlearn._base.vectors import add
 from kinlearn.transfer._columns import Columns, combine, stored_dot
 from kinlearn.transfer._gram_step import (
@@ -24,6 +24,7 @@ from kinlearn.transfer._losses import GAUSSIAN, Fit, evaluate, loss_gap, record_
 from kinlearn.transfer._penalty import (
     FIXED_RIDGE,
     SOURCE,
+    UNBOUNDED,
     fenchel_gap,
     on_kink,
     penalty_of,
@@ -69,7 +70,6 @@ class State(NamedTuple):
 class Settings(NamedTuple):
     tol: float
     max_iter: int
-    floor: float  # a loss that counts as zero
     boxed: bool  # at transfer 0.5, even a huge alpha leaves each coefficient free between its kinks
     has_ridge: bool
     relative: bool  # alphas come as shares of the top
@@ -105,7 +105,7 @@ def _advance(X: Columns, fit: Fit, state: State, members: np.ndarray, alpha: flo
     combine(X, members, state.spare, fit.residual_sums, fit.direction)
     loss, length = fit.totals[0], 1.0
     while length > 0:
-        change, rounding = evaluate(fit, length) - loss, 1e-13 * loss
+        change, rounding = evaluate(fit, length) - loss, 1e-13 * (loss + abs(fit.totals[2]))
         for slot in range(len(members)):
             p, old = penalty_of(state.table, members[slot], alpha), state.coef[members[slot]]
             new = state.trial[slot] if length == 1 else old + length * state.spare[slot]
@@ -157,7 +157,8 @@ def _gap(fit: Fit, state: State, alpha: float, floor: float) -> tuple[float, flo
     members, scale = state.members[: state.size[0]], 1.0
     for c in members:
         p = penalty_of(state.table, c, alpha)
-        if p.ridge == 0 and 0 < p.outer < scale * abs(state.neg_gradient[c]):
+        is_open = abs(p.ceiling if state.neg_gradient[c] > 0 else p.floor) == UNBOUNDED
+        if is_open and p.ridge == 0 and 0 < p.outer < scale * abs(state.neg_gradient[c]):
             scale = p.outer / abs(state.neg_gradient[c])
     gap, objective = loss_gap(fit, scale), fit.totals[0] + floor
     for c in members:
@@ -250,7 +251,7 @@ def _write(state: State, out: Output, index: int) -> None:
     out.records[2, index] = changes
 
 
-@compiled
+@expanded
 def trace(
     X: Columns,
     fit: Fit,
@@ -259,10 +260,14 @@ def trace(
     unpenalised_gram: Gram,
     sweeps: Sweeps,
     settings: Settings,
+    floor: float,
     out: Output,
 ) -> float:
-    """Solve for each of `out.alphas`, which fall. Returns the top of the path."""
-    curvature, probabilities, floor = state.curvature[0], state.probabilities[0], settings.floor
+    """Solve for each of `out.alphas`, which fall. Returns the top of the path.
+
+    `floor` is a loss that counts as zero.
+    """
+    curvature, probabilities = state.curvature[0], state.probabilities[0]
     evaluate(fit, 0.0)
     _fit_unpenalised(X, fit, state, unpenalised_gram, floor)
     _admit_violators(X, fit, state, _HUGE_ALPHA, 1.0)

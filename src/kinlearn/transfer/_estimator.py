@@ -1,16 +1,15 @@
 """What the single-task estimators share."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import log_softmax
-from sklearn.base import ClassifierMixin, is_classifier
+from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.docs import documented
-from kinlearn._base.estimator import Estimator, ScoreClassifier, ScoreRegressor
-from kinlearn._base.partitioned import is_partitioned, lazy
+from kinlearn._base.estimator import Estimator, ScoreClassifier
+from kinlearn._base.partitioned import is_partitioned, lazy, refuse_partitioned
 from kinlearn._base.threads import Workers
 from kinlearn._base.validation import (
     check_choice,
@@ -19,12 +18,12 @@ from kinlearn._base.validation import (
     check_features,
     check_number,
     column_names,
-    dense,
 )
 from kinlearn.glm.families import usual_family
 from kinlearn.multitask._rows import TrainingSet
 from kinlearn.transfer import _inputs, _search
 from kinlearn.transfer._problem import Problem, Spec, TransferPath
+from kinlearn.transfer.sources import source_parameters
 
 
 class LogisticClassifier(ScoreClassifier):
@@ -45,6 +44,26 @@ class LogisticClassifier(ScoreClassifier):
         return log_softmax(np.outer(scores, [0, 1]) if scores.ndim == 1 else scores, axis=1)
 
 
+class FamilyRegressor(RegressorMixin):
+    """For a regressor with a `family`."""
+
+    @documented("array of shape (rows,)")
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Each row's predicted mean. A Dask collection gives a lazy Dask array."""
+        if offset is None:
+            return self._mean(X)
+        refuse_partitioned("An offset", "compute the rows first", X)
+        scores = self._scores(X)
+        return _inputs.family_of(vars(self)).mean(
+            scores + _inputs.check_offset(offset, len(scores))
+        )
+
+    @lazy(lambda self: np.empty(0))
+    def _mean(self, X: Any) -> np.ndarray:
+        scores = self._scores(X)
+        return _inputs.family_of(vars(self)).mean(scores)
+
+
 class TransferEstimator(Estimator):
     """A linear model that is fitted near a source."""
 
@@ -54,7 +73,8 @@ class TransferEstimator(Estimator):
 
         Parameters
         ----------
-        model : fitted linear model, or dict from feature name to coefficient
+        model : fitted linear model, or dict or series from feature name to coefficient
+            One of scikit-learn's, glum's or statsmodels' also gives its family and its link.
             If it has names, `fit` matches features by name: a new one starts at zero, and those
             that are gone are named in a warning and in `lost_features_`.
         **parameters
@@ -64,46 +84,25 @@ class TransferEstimator(Estimator):
         -------
         estimator of this class
         """
-        if isinstance(model, Mapping):
-            return cls(source_coef=dict(model), **parameters)
-        model = getattr(model, "best_estimator_", model)
-        if not hasattr(model, "coef_") or hasattr(model, "tasks_"):
-            raise ValueError(
-                f"from_model needs one fitted linear model with coef_; this {type(model).__name__} "
-                "is unfitted, not linear, a pipeline or a model of several tasks."
-            )
-        if is_classifier(model) != issubclass(cls, ClassifierMixin):
-            raise ValueError(f"A {type(model).__name__} cannot be the source of a {cls.__name__}.")
-        if hasattr(model, "decision_function_shape") and len(model.classes_) > 2:
-            raise ValueError("The source has coefficients per pair of classes, not per class.")
-        coef = np.array(dense(model.coef_), dtype=np.float64)
-        coef = coef[0] if coef.ndim == 2 and len(coef) == 1 else coef
-        source = {
-            "source_coef": coef,
-            "source_intercept": np.squeeze(getattr(model, "intercept_", 0.0)).tolist(),
-            "fit_intercept": getattr(model, "fit_intercept", True),
-        }
-        if hasattr(model, "feature_names_in_"):
-            source["source_coef"] = dict(zip(model.feature_names_in_, coef.T.tolist(), strict=True))
-        if is_classifier(model):
-            source["classes"] = model.classes_.tolist()
-        return cls(**source | parameters)
+        return cls(**source_parameters(cls, model, parameters) | parameters)
 
     def _encode(self, y: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
         """The classes, if any, and y as the solver takes it."""
         return None, _inputs.as_numbers("y", y)
 
     def _problem(
-        self, X: Any, y: Any, sample_weight: Any, folds: tuple[int, int] | None = None
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, folds: tuple[int, int] | None = None
     ) -> tuple[TrainingSet, Spec]:
         """The rows of positive weight, or stand-ins for partitioned ones, and what to solve."""
-        if is_classifier(self):
+        if getattr(self, "family", None) != "gaussian":
             _inputs.refuse_logistic(X)
-        header, data = _inputs.training_rows(X, y, sample_weight, folds)
+        header, data = _inputs.training_rows(X, y, sample_weight, folds, offset)
         check_data(self, header, skip_check_array=True)
         classes, y = self._encode(data.y)
         names, width = column_names(header), data.features.shape[1]
         spec, self.lost_features_ = _inputs.check_spec(vars(self), width, names, classes)
+        if classes is None:
+            spec.family.check(y, "y")
         return data._replace(y=y), spec
 
     def _keep_last(self, path: TransferPath, spec: Spec) -> Self:
@@ -116,11 +115,11 @@ class TransferEstimator(Estimator):
         return self
 
     @documented()
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Fit near the source, at the given `alpha` and `transfer`."""
         alpha = check_number("alpha", self.alpha, 0)
         transfer = check_number("transfer", self.transfer, 0, 1)
-        data, spec = self._problem(X, y, sample_weight)
+        data, spec = self._problem(X, y, sample_weight, offset)
         return self._keep_last(Problem(data.design, spec).path(transfer, np.array([alpha])), spec)
 
     def _scores(self, X: Any) -> np.ndarray:
@@ -130,7 +129,7 @@ class TransferEstimator(Estimator):
         return features @ np.atleast_2d(self.coef_).T + self.intercept_
 
 
-class Regressor(ScoreRegressor, TransferEstimator):
+class Regressor(FamilyRegressor, TransferEstimator):
     pass
 
 
@@ -159,14 +158,16 @@ class Searching(TransferEstimator):
         return ordered, np.outer([problem.top(transfer) for transfer in ordered], shares)
 
     @documented(groups="array of shape (rows,), optional\nIt goes to the splitter in `cv`.")
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None
+    ) -> Self:
         """Choose `alpha` and `transfer` by cross-validation, and fit on all the rows."""
         one_se = check_choice("rule", self.rule, ["best", "one-se"]) == "one-se"
         cap = self.max_changes
         cap = np.inf if cap is None else check_count("max_changes", cap, 0)
         cv = self.cv if groups is None else None
         plan = _search.plan_folds(cv, self.random_state) if is_partitioned(X) else None
-        data, spec = self._problem(X, y, sample_weight, plan)
+        data, spec = self._problem(X, y, sample_weight, offset, plan)
         rows, strata = data.design, data.y if spec.family.has_classes else None
         folds = _search.make_folds(self.cv, data, sample_weight, strata, self.random_state, groups)
         problem = Problem(rows, spec)

@@ -16,7 +16,9 @@ from kinlearn._base.validation import (
     dense,
     require_target,
 )
-from kinlearn.glm.families import count_planes, usual_family
+from kinlearn.glm.families import count_planes, number_family, usual_family
+from kinlearn.glm.family import Family
+from kinlearn.glm.negative_binomial import NegativeBinomial
 from kinlearn.multitask._rows import TrainingSet, condense, weighted_rows
 from kinlearn.transfer._problem import Spec
 
@@ -26,23 +28,50 @@ class LostFeatureWarning(UserWarning):
 
 
 def refuse_logistic(X: Any) -> None:
-    advice = "the log loss needs more than sums over rows; use a ridge model, or a sample"
-    refuse_partitioned("The logistic Transfer Lasso", advice, X)
+    advice = "its loss needs more than sums over rows; use a ridge or mixed model, or a sample"
+    refuse_partitioned("The logistic or other non-Gaussian Transfer Lasso", advice, X)
 
 
 def training_rows(
-    X: Any, y: Any, sample_weight: Any, folds: tuple[int, int] | None = None
+    X: Any, y: Any, sample_weight: Any, folds: tuple[int, int] | None = None, offset: Any = None
 ) -> tuple[Any, TrainingSet]:
     """Something in memory with X's columns, and the checked rows of positive weight.
 
     Partitioned rows become stand-ins that give the same squared loss in each of the `folds`.
     """
     require_target("Fitting", y)
+    if offset is not None:
+        refuse_partitioned("An offset", "subtract it from y", X)
     if is_partitioned(X):
         X, y, weights = partitioned(X, y, sample_weight)
         return X.like, condense(X, y, weights, None, False, folds)
     features = check_features(X, ("csr", "csc"))
-    return X, weighted_rows(features, np.zeros(features.shape[0], np.int64), y, sample_weight)
+    data = weighted_rows(features, np.zeros(features.shape[0], np.int64), y, sample_weight)
+    return X, with_offset(data, offset, features.shape[0])
+
+
+def check_offset(offset: Any, n_rows: int) -> np.ndarray:
+    """As (rows, 1)."""
+    if (values := as_numbers("offset", offset)).shape not in ((), (n_rows,), (n_rows, 1)):
+        raise ValueError(f"offset has shape {values.shape}, but X has {n_rows} rows.")
+    return values.reshape(-1, 1) + np.zeros((n_rows, 1))
+
+
+def with_offset(data: TrainingSet, offset: Any, n_rows: int) -> TrainingSet:
+    """`n_rows` counts the rows of zero weight too, which `data` lacks."""
+    if offset is None:
+        return data
+    values = check_offset(offset, n_rows)
+    return data._replace(offset=values if data.rows is None else values[data.rows])
+
+
+def family_of(settings: Mapping[str, Any]) -> Family:
+    """The family of a number that the parameters `family`, `power` and `size` state."""
+    if settings["family"] == "negative-binomial":
+        return NegativeBinomial(check_number("size", settings["size"], 0, above=True))
+    if settings["family"] == "tweedie" and settings["power"] == "auto":
+        raise ValueError("power must lie between 1 and 2: a refresh does not learn it.")
+    return number_family(settings["family"], settings["power"])
 
 
 def as_numbers(name: str, values: Any) -> np.ndarray:
@@ -146,7 +175,7 @@ def check_spec(
     if len(intercept) not in (1, n_planes):
         raise ValueError(f"source_intercept must have {n_planes} value(s), not {len(intercept)}.")
     spec = Spec(
-        usual_family(n_classes),
+        usual_family(n_classes) if n_classes else family_of(settings),
         source,
         intercept + np.zeros(n_planes),
         check_penalty_weights(settings["penalty_weights"], names, n_features),

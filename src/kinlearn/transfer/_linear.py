@@ -42,6 +42,11 @@ class TransferLasso(Regressor):
         The duality gap to reach, relative to the objective.
     max_iter : int
         The most Newton steps at one alpha.
+    family : {"gaussian", "poisson", "negative-binomial", "gamma", "tweedie", "binomial"}
+        Half its mean deviance takes the place of the squares. The link is the logit for "binomial",
+        whose target is a share, and the log for the four before it.
+    power, size : float
+        Tweedie's power, between 1 and 2; and the size k in the negative binomial's variance, μ + μ²/k.
 
     Attributes
     ----------
@@ -75,6 +80,9 @@ class TransferLasso(Regressor):
     intercept_penalty: float = 0.0
     tol: float = 1e-6
     max_iter: int = 200
+    family: str = "gaussian"
+    power: float = 1.5
+    size: float = 1.0
 
 
 @dataclass(eq=False, repr=False)
@@ -90,7 +98,7 @@ class TransferLogisticRegression(Classifier):
         keeps the source's intercept, unless `intercept_penalty` is set. If it has several but not
         all, an `intercept_penalty` of zero becomes 1/n, since the optimum would be infinite.
 
-    The others are those of `TransferLasso`.
+    The others are those of `TransferLasso`, but for its family.
 
     Examples
     --------
@@ -141,7 +149,7 @@ class TransferLassoCV(Searching, Regressor):
     alpha_, transfer_ : float
     transfers_, alphas_ : arrays, (transfers,) and (transfers, alphas)
     cv_losses_ : array, (transfers, alphas, folds)
-        The held-out mean squared error.
+        The held-out mean squared error, or deviance.
     cv_changes_ : array, (transfers, alphas)
         The number of changes when fitted on all rows.
 
@@ -172,6 +180,9 @@ class TransferLassoCV(Searching, Regressor):
     max_iter: int = 200
     n_jobs: int | None = None
     random_state: Any = 0
+    family: str = "gaussian"
+    power: float = 1.5
+    size: float = 1.0
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -6,22 +6,56 @@ import numpy as np
 
 from kinlearn._base.compile import helper
 from kinlearn._base.vectors import total
+from kinlearn.glm.family import Family
+from kinlearn.glm.negative_binomial import NegativeBinomial
+from kinlearn.glm.proportion import Proportion
 
 # Keeps a Newton step finite where probabilities have saturated.
 _LEAST_CURVATURE = 1e-14
 # A compiled loop cannot take a `Family`, so it gets the family's place in this list.
-COMPILED_FAMILIES = ("gaussian", "binomial", "multinomial")
-GAUSSIAN, _BINOMIAL = range(2)
+_COMPILED_FAMILIES = ("gaussian", "binomial", "multinomial", "proportion", "tweedie")
+GAUSSIAN, _BINOMIAL, _MULTINOMIAL, _PROPORTION = range(4)
+_POWERS = {"poisson": 1.0, "gamma": 2.0}
+
+
+class Loss(NamedTuple):
+    """A family's loss as the loops take it. Scores are moved by `shift`.
+
+    `least` is each row's weighted loss at its own best score.
+    """
+
+    family: int
+    power: float
+    target: np.ndarray
+    weights: np.ndarray
+    shift: float
+    least: np.ndarray
+
+    @classmethod
+    def of(cls, family: Family, target: np.ndarray, weights: np.ndarray) -> "Loss":
+        target, least, shift = target.astype(np.float64), np.zeros(len(target)), 0.0
+        if isinstance(family, NegativeBinomial):  # a share of count + size trials
+            trials, shift = target + family.size, -float(np.log(family.size))
+            family, target, weights = Proportion(), target / trials, weights * trials
+        if not (family.is_quadratic or family.has_classes):
+            least = weights * (
+                family.expansion(target, least)[0] - family.loss(target, least[:, None])
+            )
+        code = _COMPILED_FAMILIES.index("tweedie" if family.name in _POWERS else family.name)
+        power = _POWERS.get(family.name, getattr(family, "power", 0.0))
+        return cls(code, power, target, weights, shift, least)
 
 
 class Fit(NamedTuple):
     """The current fit. `target` and `weights` are (rows,), and the next four are (planes, rows).
 
     `target` holds numbers or class positions. `residual` is the loss's negative gradient, and
-    `residual_sums` its sum per plane. `totals` holds the loss and its χ² bound.
+    `residual_sums` its sum per plane. `totals` holds the loss, its χ² bound, and the
+    least that the compiled form of the loss can be, which is taken off.
     """
 
     family: int
+    power: float
     target: np.ndarray
     weights: np.ndarray
     scores: np.ndarray
@@ -53,6 +87,23 @@ def evaluate(fit: Fit, length: float) -> float:
             loss += w[i] * (np.log1p(small) + max(-margin, 0.0))
             odds += w[i] * (small if margin > 0 else 1 / small)
             residual[i], p[0, i] = w[i] * sign * wrong, wrong
+    elif fit.family != _MULTINOMIAL:  # these keep their curvature among the probabilities
+        up, down, loss = 2 - fit.power, fit.power - 1, -fit.totals[2]
+        for i in range(len(y)):
+            score = min(max(scores[i] + length * direction[i], -300.0), 300.0)
+            if fit.family == _PROPORTION:
+                small = np.exp(-abs(score))
+                loss += w[i] * (np.log1p(small) + max(score, 0.0) - y[i] * score)
+                error = y[i] - (1.0 if score > 0 else small) / (1 + small)
+                p[0, i] = small / (1 + small) ** 2
+            else:
+                rising, falling = np.exp(up * score), y[i] * np.exp(-down * score)
+                loss += w[i] * (rising / up if up > 0 else score)
+                loss += w[i] * (falling / down if down > 0 else -y[i] * score)
+                error, p[0, i] = falling - rising, up * rising + down * falling
+            residual[i] = w[i] * error
+            odds += residual[i] * error / (p[0, i] + 1e-200)
+        loss, odds = max(loss, 0.0), odds if down <= 0 else 1e300
     else:
         for i in range(len(y)):
             label, top, others = int(y[i]), -1e300, 0.0
@@ -80,8 +131,8 @@ def evaluate(fit: Fit, length: float) -> float:
 def loss_gap(fit: Fit, scale: float) -> float:
     """The loss's share of the duality gap at the dual point `scale` * residual.
 
-    It is exact for squared loss. For logistic loss it is a Kullback-Leibler divergence, which
-    convexity and χ² each bound from above without a logarithm per row.
+    It is exact for squared loss. Convexity bounds it from above for any other, and so does χ² where
+    it is a Kullback-Leibler divergence: for labels, shares and counts.
     """
     return (1 - scale) * min(fit.totals[0], (1 - scale) * fit.totals[1])
 
@@ -92,5 +143,6 @@ def record_curvature(fit: Fit, curvature: np.ndarray, probabilities: np.ndarray)
     for k in range(len(curvature)):
         for i in range(len(fit.weights)):
             probabilities[k, i] = p = fit.probabilities[k, i]
-            variance = 1.0 if fit.family == GAUSSIAN else p * (1 - p) + _LEAST_CURVATURE
+            variance = p * (1 - p * (fit.family < _PROPORTION)) + _LEAST_CURVATURE
+            variance = 1.0 if fit.family == GAUSSIAN else variance
             curvature[k, i] = fit.weights[i] * variance

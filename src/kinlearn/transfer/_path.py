@@ -3,7 +3,7 @@
 from typing import Any
 
 from kinlearn._base.validation import check_choice, check_count, check_number, column_names
-from kinlearn.glm.design import Design
+from kinlearn.glm.families import NUMBER_FAMILIES
 from kinlearn.transfer import _inputs
 from kinlearn.transfer._problem import Problem, TransferPath
 
@@ -28,6 +28,9 @@ def transfer_path(
     classes: Any = None,
     tol: float = 1e-6,
     max_iter: int = 200,
+    power: float = 1.5,
+    size: float = 1.0,
+    offset: Any = None,
 ) -> TransferPath:
     """The Transfer Lasso at many values of alpha, from the largest down.
 
@@ -35,7 +38,7 @@ def transfer_path(
 
     Parameters
     ----------
-    loss : "squared" or "logistic"
+    loss : "squared", "logistic", or a `family` of `TransferLasso`
     alphas : array, optional
         The values to solve for. They are returned sorted, the largest first.
     n_alphas, eps : int, float
@@ -56,17 +59,20 @@ def transfer_path(
     >>> path.n_changes.tolist()
     [0, 1, 1]
     """
-    settings = dict(locals())
-    if loss != "squared":
+    settings = dict(locals()) | {"family": "gaussian" if loss == "squared" else loss}
+    check_choice("loss", loss, ["squared", "logistic", *NUMBER_FAMILIES])
+    if settings["family"] != "gaussian":
         _inputs.refuse_logistic(X)
-    header, data = _inputs.training_rows(X, y, sample_weight)
-    if check_choice("loss", loss, ["squared", "logistic"]) == "logistic":
+    header, data = _inputs.training_rows(X, y, sample_weight, None, offset)
+    if loss == "logistic":
         classes, y = _inputs.number_classes(data.y, classes)
     else:
         classes, y = None, _inputs.as_numbers("y", data.y)
     spec, _ = _inputs.check_spec(settings, data.features.shape[1], column_names(header), classes)
     transfer = check_number("transfer", transfer, 0, 1)
-    problem = Problem(Design(data.features, y, data.weights), spec)
+    if classes is None:
+        spec.family.check(y, "y")
+    problem = Problem(data._replace(y=y).design, spec)
     if alphas is None:
         shares = problem.shares(check_count("n_alphas", n_alphas), _inputs.check_eps(eps))
         path = problem.path(transfer, shares, relative=True)

@@ -11,16 +11,13 @@ from kinlearn.glm.design import Design
 from kinlearn.glm.family import Family
 from kinlearn.transfer import _engine, _penalty
 from kinlearn.transfer._columns import Columns
-from kinlearn.transfer._gram_step import empty_gram
-from kinlearn.transfer._losses import COMPILED_FAMILIES, Fit
-from kinlearn.transfer._sweep_step import empty_sweeps
+from kinlearn.transfer._losses import Loss
+from kinlearn.transfer._stack import Stack, solve
 
-# Working sets up to these sizes are solved exactly, larger ones by coordinate descent.
-_GRAM_ALWAYS, _GRAM_SPARSE, _GRAM_RIDGE, _GRAM_DENSE = 400, 200, 100, 2500
 # Dense least squares with this many rows per column is first reduced to a square problem.
 _TALL = 3
 _BLOCK_ROWS = 1024
-_NO_ROWS = np.empty(0, np.uint32)
+NO_ROWS = np.empty(0, np.uint32)
 
 
 class Spec(NamedTuple):
@@ -125,7 +122,7 @@ class Problem:
         width, shift = len(self.means), np.zeros(len(self.means))
         shift[len(columns) :] = -1
         starts = np.minimum(np.arange(width + 1), len(columns)) * columns.shape[1]
-        self.columns = Columns(columns.ravel(), _NO_ROWS, starts, shift, True)
+        self.columns = Columns(columns.ravel(), NO_ROWS, starts, shift, True)
 
     def _take_dense(self, X: np.ndarray, means: np.ndarray) -> None:
         require_memory(X.size, "A centred copy of X", "use fewer rows, or a sparse matrix")
@@ -192,14 +189,6 @@ class Problem:
         limit = np.where(self.spec.penalty_weights[self.places] > 0, limit, source)
         return limit, l1_ratio > 0 and bool(((limit == 0) | (limit == source)).all())
 
-    def _capacity(self, n_coordinates: int, l1_ratio: float) -> int:
-        if l1_ratio < 1:  # the factor changes with alpha
-            few_rows = len(self.target) < n_coordinates
-            return min(n_coordinates, _GRAM_RIDGE if few_rows else _GRAM_ALWAYS)
-        if self.columns.dense or n_coordinates <= _GRAM_ALWAYS:
-            return min(n_coordinates, _GRAM_DENSE)
-        return _GRAM_SPARSE
-
     def _trace(
         self,
         transfer: float,
@@ -216,7 +205,7 @@ class Problem:
         table[:, n_kept:, _penalty.FIXED_RIDGE] = spec.intercept_penalty
         is_free = np.ones((n_planes, width), bool)
         is_free[:, :n_kept] = weights == 0
-        unpenalised, capacity = np.flatnonzero(is_free), self._capacity(size, l1_ratio)
+        unpenalised = np.flatnonzero(is_free)
         require_memory(
             len(alphas) * spec.source.size
             + 2 * len(unpenalised) ** 2
@@ -225,40 +214,36 @@ class Problem:
             "The path",
             "use fewer alphas, features or unpenalised features",
         )
-        by_coordinate, by_row = np.zeros((5, size)), np.zeros((8, n_planes, n_rows))
-        by_row[0] = self.scores
+        X, loss = self.columns, Loss.of(spec.family, self.target, self.weights)
+        coef, scores = np.zeros((n_planes, width)), self.scores + loss.shift
         if self.has_source:
-            limit = self._limit(transfer, l1_ratio)[0]
-            by_coordinate[0].reshape(n_planes, width)[:, :n_kept] = limit
+            coef[:, :n_kept] = limit = self._limit(transfer, l1_ratio)[0]
             if (limit != source).any():
-                by_row[0] += self._product(limit - source)
-        coef, earlier, neg_gradient, trial, spare = by_coordinate
-        earlier[:] = coef
-        scores, direction, residual, probabilities = by_row[:4]
-        fit = Fit(
-            COMPILED_FAMILIES.index(spec.family.name), self.target, self.weights, scores, direction,
-            residual, probabilities, np.empty(n_planes), np.empty(2),
-        )  # fmt: skip
-        state = _engine.State(
-            table.reshape(size, 8), coef, earlier, neg_gradient, trial, spare, np.empty(size, np.int64),
-            np.zeros(size, bool), np.zeros(1, np.int64), unpenalised, by_row[4:6], by_row[6:],
-            np.zeros((4, n_rows)),
+                scores += self._product(limit - source)
+        stack = Stack(
+            loss.family, loss.power, X.values, X.rows, X.dense, loss.target, loss.weights,
+            scores.ravel(), np.array([0, n_rows]), X.starts[None], X.shift[None],
+            loss.least.sum(keepdims=True), np.array([self.floor]), table.reshape(1, size, 10),
+            coef.reshape(1, size),
         )  # fmt: skip
         boxed = self.has_source and transfer == 0.5 and l1_ratio == 1
         settings = _engine.Settings(
-            spec.tol, spec.max_iter, float(self.floor), bool(boxed), bool(l1_ratio < 1), relative
+            spec.tol, spec.max_iter, bool(boxed), bool(l1_ratio < 1), relative
         )
         coefs = np.zeros((len(alphas), *spec.source.shape))
         intercepts = np.full((len(alphas), n_planes), self.intercept, float)
         if self.has_source:
             coefs[:] = spec.source
-        records = np.zeros((3, len(alphas)))
+        alphas, records = np.array(alphas, float), np.zeros((3, len(alphas)))
         out = _engine.Output(
-            np.array(alphas, float), coefs, intercepts, records, self.places, self.means
+            alphas[None],
+            coefs[None],
+            intercepts[None],
+            records[None],
+            self.places,
+            self.means[None],
         )
-        grams = empty_gram(capacity), empty_gram(len(unpenalised))
-        sweeps = empty_sweeps(size, n_planes, n_rows)
-        top = _engine.trace(self.columns, fit, state, *grams, sweeps, settings, out)
+        (top,) = solve(stack, unpenalised, settings, out)
         if n_planes > 1 and len(unpenalised):
             # Adding a constant to every class changes no probability, so remove any such drift.
             free = self.places[weights == 0]
@@ -268,7 +253,7 @@ class Problem:
             if spec.fit_intercept and spec.intercept_penalty == 0:
                 intercepts -= (intercepts - self.intercept).mean(axis=1, keepdims=True)
         n_iter, n_changes = records[1:].astype(np.int64)
-        return top, TransferPath(out.alphas, coefs, intercepts, records[0], n_changes, n_iter)
+        return top, TransferPath(alphas, coefs, intercepts, records[0], n_changes, n_iter)
 
     def _product(self, coefs: np.ndarray) -> np.ndarray:
         """The scores, (planes, rows), of coefficients on the solver's columns."""

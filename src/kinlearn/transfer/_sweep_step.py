@@ -44,12 +44,6 @@ class Sweeps(NamedTuple):
     system: np.ndarray
 
 
-def empty_sweeps(n_coordinates: int, n_planes: int, n_rows: int) -> Sweeps:
-    rows = np.empty((2, n_planes, n_rows))
-    slots, system = np.empty((DEPTH + 3, n_coordinates)), np.empty((DEPTH, DEPTH + 1))
-    return Sweeps(slots, rows[0], rows[1], np.empty(n_rows), np.empty((2, n_planes)), system)
-
-
 @helper
 def _mixture(moves: np.ndarray, size: int, system: np.ndarray) -> bool:
     """Put in `system`'s last column the weights, of sum one, of the shortest mixture of moves."""

@@ -1,27 +1,36 @@
-"""Each task's Transfer Lasso from a source plane of its own.
+"""Each task's Transfer Lasso from a source plane of its own, with no Python loop over the tasks.
 
-Departures from a pooled fit and the refresh of a deployed model are both this.
+Departures from a pooled fit and the refresh of a deployed model are both this. The rows' offset holds
+their scores under the sources, and the results are changes to the sources.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from kinlearn.glm.design import Design
 from kinlearn.glm.family import Family
-from kinlearn.glm.planes import apply_planes, rows_by_task
-from kinlearn.transfer._problem import Problem, Spec, TransferPath
+from kinlearn.glm.planes import apply_planes, sort_by_task
+from kinlearn.multitask._rows import from_design, group_moments, rows_like
+from kinlearn.transfer import _penalty
+from kinlearn.transfer._engine import Output, Settings
+from kinlearn.transfer._losses import Loss
+from kinlearn.transfer._problem import NO_ROWS
+from kinlearn.transfer._stack import Stack, solve
+
+_STACK_VALUES = 2**17  # coefficients in a stack of tasks
+_HELD = 1e30  # a prior that holds an intercept still
 
 
-def intercept_prior(
-    rows: Design, sources: np.ndarray, family: Family, n_rows: float | None = None
-) -> float:
+def intercept_prior(rows: Design, family: Family, n_rows: float | None = None) -> float:
     """The weight, in rows, of the prior that keeps a task's intercept near its source's.
 
     That is the noise variance over the variance of the shifts, by the method of moments. It is
     infinite if the tasks show no shift. `n_rows` is by default the sum of the weights.
     """
-    scores = rows.add_offset(apply_planes(sources, rows.features, rows.tasks))
+    scores = rows.add_offset(np.zeros((len(rows.target), 1)))
     gradients = family.gradient(rows.target, scores)
     curvatures = family.curvature(rows.target, scores)
     tasks, weights = np.unique(rows.tasks, return_inverse=True)[1], rows.weights
@@ -34,59 +43,200 @@ def intercept_prior(
         # Weights are relative, so the variance of a weighted sum grows with their squares.
         noise = (weights**2 @ curvatures).sum() / masses.sum()
     elif spare > 0:
-        noise = weights @ (gradients[:, 0] - (totals / masses)[0, tasks]) ** 2 / spare
+        rest = gradients[:, 0] - curvatures[:, 0] * (totals / masses)[0, tasks]
+        noise = weights @ rest**2 / spare * weights.sum() / masses.sum()
     else:
         return np.inf
     variance = (np.sum(totals**2 / masses) - noise * totals.size) / masses.sum()
     return float(noise / variance) if variance > 0 else np.inf
 
 
-class TaskPaths:
-    """`sources` is (tasks, planes, features + 1), and `spec` states the rest of every problem.
+class TaskSpec(NamedTuple):
+    """`sources` is (tasks, planes, features), and `weights` has each feature's in the penalty.
 
     A task whose rows weigh m gets the penalty strength / m**power. A power of 1 is a prior that is
-    the same for all tasks, and 1/2 asks the same evidence of all. The prior on each intercept's
-    shift counts for `prior_rows` rows. `reuse` keeps the prepared rows for further paths.
+    the same for all tasks, and 1/2 asks the same evidence of all. `bounds` has the least and the most
+    that each change may be, and needs transfer=1. With an `origin`, no task's score there changes.
     """
 
-    def __init__(
-        self,
-        rows: Design,
-        sources: np.ndarray,
-        spec: Spec,
-        prior_rows: float,
-        power: float,
-        reuse: bool = False,
-    ) -> None:
-        self.rows, self.members = rows, dict(rows_by_task(rows.tasks))
-        self.masses = np.bincount(rows.tasks, rows.weights)
-        self._sources, self._spec, self._prior_rows, self._power = sources, spec, prior_rows, power
-        self._kept = list(self._prepare()) if reuse else None
+    family: Family
+    sources: np.ndarray
+    weights: np.ndarray
+    power: float
+    tol: float
+    max_iter: int = 200
+    bounds: tuple[np.ndarray, np.ndarray] | None = None
+    origin: np.ndarray | None = None
 
-    def _prepare(self) -> Iterator[tuple[int, Problem]]:
-        for task, members in self.members.items():
-            spec = self._spec._replace(
-                source=np.array(self._sources[task, :, :-1]),
-                source_intercept=np.array(self._sources[task, :, -1]),
-                intercept_penalty=self._prior_rows / self.masses[task],
-            )
-            yield task, Problem(self.rows.take(members), spec)
 
-    def _problems(self) -> Iterable[tuple[int, Problem]]:
-        return self._kept or self._prepare()
+class Solved(NamedTuple):
+    """`changes` is (tasks, strengths, planes, features + 1), and the others (tasks, strengths)."""
+
+    tasks: np.ndarray
+    changes: np.ndarray
+    gaps: np.ndarray
+    n_iter: np.ndarray
+    top: float
+
+
+class _Tasks:
+    """Some tasks' rows, sorted by task, with their columns centred within each."""
+
+    def __init__(self, rows: Design, spec: TaskSpec, holds_one_class: bool) -> None:
+        self.spec, X, family = spec, rows.features, spec.family
+        self.tasks, firsts, self.codes, sizes = np.unique(rows.tasks, True, True, True)
+        self.row_starts, self.features = np.append(firsts, len(self.codes)), X
+        self.masses = np.add.reduceat(rows.weights, firsts)
+        weights, shape = rows.weights / self.masses[self.codes], (len(sizes), len(self.codes))
+        mean = sparse.csr_array((weights, np.arange(len(weights)), self.row_starts), shape)
+        self.scores = rows.add_offset(np.zeros((len(weights), spec.sources.shape[1])))
+        self.is_held = np.full(len(sizes), spec.origin is not None)
+        self.lacks_class = np.zeros(len(sizes), bool)
+        if family.has_classes and holds_one_class:  # an absent class's intercept has no optimum
+            n_classes = max(spec.sources.shape[1], 2)
+            n_present = np.count_nonzero(mean @ np.eye(n_classes)[rows.target], axis=1)
+            self.is_held, self.lacks_class = self.is_held | (n_present == 1), n_present < n_classes
+        target, self.levels, self.floor = (
+            rows.target,
+            np.zeros(len(sizes)),
+            np.full(len(sizes), 1e-9),
+        )
+        if family.is_quadratic:  # only the errors matter, and the intercept has a closed form
+            target, size = target - self.scores[:, 0], mean @ target**2
+            self.levels, self.scores = (mean @ target) * ~self.is_held, 0 * self.scores
+            target = target - self.levels[self.codes]
+            if not np.isfinite(size + (spread := mean @ target**2)).all():
+                raise ValueError("y or the source's predictions are too large to square.")
+            target *= (spread > 1e-28 * size)[self.codes]  # or only rounding is left to fit
+            self.floor = np.maximum(np.maximum(1e-9 * spread, 1e-20 * size), 1e-200)
+        self.loss = Loss.of(family, target, weights)
+        self.width = X.shape[1] + (not family.is_quadratic)
+        places = np.arange(len(weights)) - firsts[self.codes], sizes[self.codes]
+        planes = np.arange(self.scores.shape[1])
+        self.order = (firsts[self.codes] * len(planes) + places[0])[:, None] + np.outer(
+            places[1], planes
+        )
+        self._take_columns(X, mean, *places)
+
+    def _take_columns(self, X: Any, mean: Any, places: np.ndarray, heights: np.ndarray) -> None:
+        (n_rows, d), n_tasks, firsts = X.shape, len(self.tasks), self.row_starts[:-1]
+        means = (mean @ X).toarray() if sparse.issparse(X) else mean @ X
+        origin = 0.0 if self.spec.origin is None else self.spec.origin
+        self.means = np.where(self.is_held[:, None], origin, means)
+        self.shift, ends = (
+            np.full((n_tasks, self.width), -1.0),
+            np.minimum(np.arange(self.width + 1), d),
+        )
+        if sparse.issparse(X):
+            X = X.tocoo()
+            keys = self.codes[X.row] * d + X.col
+            order, counts = np.argsort(keys, kind="stable"), np.bincount(keys, None, n_tasks * d)
+            self.values, self.rows = X.data[order], places[X.row[order]].astype(np.uint32)
+            self.starts = np.append(0, np.cumsum(counts))[d * np.arange(n_tasks)[:, None] + ends]
+            self.shift[:, :d] = self.means
+            squares = (mean @ X.power(2)).toarray() - self.means * (2 * means - self.means)
+            self.varies = squares > 1e-14 * self.means**2
+            return
+        centred = X - self.means[self.codes]
+        self.varies = mean @ centred**2 > 1e-24 * self.means**2
+        self.values, self.rows, self.shift[:, :d] = np.empty(n_rows * d), NO_ROWS, 0.0
+        self.values[(d * firsts[self.codes] + places)[:, None] + np.outer(heights, range(d))] = (
+            centred * self.varies[self.codes]
+        )
+        self.starts = d * firsts[:, None] + np.outer(np.diff(self.row_starts), ends)
+
+    def _table(self, transfer: float, priors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The penalties, and the coefficients that they favour most."""
+        spec, source = self.spec, self.spec.sources[self.tasks]
+        table = _penalty.tabulate(source, spec.weights, 0 * spec.weights, transfer, self.width)
+        own, varies = table[:, :, : source.shape[2]], self.varies[:, None]
+        # A column that is constant in a task keeps its source's value, by bounds that meet.
+        low, high = (each[self.tasks] for each in spec.bounds) if spec.bounds else (-np.inf, np.inf)
+        for column, bound in ((_penalty.FLOOR, low), (_penalty.CEILING, high)):
+            bound = source + np.where(varies, bound, 0.0)
+            own[..., column] = np.clip(bound, -_penalty.UNBOUNDED, _penalty.UNBOUNDED)
+        for column in (_penalty.LOW, _penalty.HIGH):
+            own[..., column] = np.where(varies, own[..., column], source)
+        table[:, :, source.shape[2] :, _penalty.FIXED_RIDGE] = priors[:, None, None]
+        coef = np.zeros(table.shape[:-1])
+        coef[..., : source.shape[2]] = source if transfer >= 0.5 else source * ~varies
+        return table, coef
+
+    def solve(self, transfer: float, strengths: np.ndarray, prior_rows: float) -> Solved:
+        spec, loss, source = self.spec, self.loss, self.spec.sources[self.tasks]
+        n_tasks, n_planes, d = source.shape
+        priors = np.where(self.is_held, _HELD, (prior_rows + self.lacks_class) / self.masses)
+        (table, coef), scores = self._table(transfer, priors), np.empty(self.scores.size)
+        scores[self.order] = self.scores + loss.shift
+        if (moved := coef[..., :d] - source).any():
+            planes = np.dstack([moved, -np.einsum("tkj,tj->tk", moved, self.means)])
+            scores[self.order] += apply_planes(planes, self.features, self.codes)
+        stack = Stack(
+            loss.family, loss.power, self.values, self.rows, self.rows is NO_ROWS, loss.target,
+            loss.weights, scores, self.row_starts, self.starts, self.shift,
+            np.add.reduceat(loss.least, self.row_starts[:-1]), self.floor,
+            table.reshape(n_tasks, -1, 10), coef.reshape(n_tasks, -1),
+        )  # fmt: skip
+        out = Output(
+            strengths / self.masses[:, None] ** spec.power,
+            np.repeat(source[:, None], len(strengths), axis=1),
+            np.zeros((n_tasks, len(strengths), n_planes))
+            + (self.levels / (1 + priors))[:, None, None],
+            np.zeros((n_tasks, 3, len(strengths))),
+            np.arange(d),
+            np.hstack([self.means, self.shift[:, d:]]),
+        )
+        free = np.arange(d, coef[0].size, self.width) if self.width > d else np.arange(0)
+        if len(strengths) and not strengths.any():  # nothing is penalised
+            free, out.alphas[:], table[..., :3] = np.arange(coef[0].size), 1.0, 0.0
+        tops = solve(stack, free, Settings(spec.tol, spec.max_iter, False, False, False), out)
+        changes = np.concatenate([out.coefs - source[:, None], out.intercepts[..., None]], axis=3)
+        changes[..., -1] *= np.abs(changes[..., -1]) > 1e-20  # what a held intercept moves by
+        if n_planes > 1 and not prior_rows:  # a constant added to every class changes nothing
+            levels = changes[..., -1] + np.einsum("tskj,tj->tsk", changes[..., :-1], self.means)
+            changes[..., -1] -= levels.mean(axis=2, keepdims=True)
+        top = float((tops * self.masses**spec.power).max())
+        return Solved(self.tasks, changes, out.records[:, 0], out.records[:, 1], top)
+
+
+class TaskPaths:
+    """Rows made ready once for any number of paths.
+
+    The prior on each intercept's shift counts for `prior_rows` rows, unless a call says otherwise.
+    """
+
+    def __init__(self, rows: Design, spec: TaskSpec, prior_rows: float) -> None:
+        self.spec, self.prior_rows, (n_rows, width) = spec, prior_rows, rows.shape
+        is_tall = n_rows > 6 * width * np.count_nonzero(np.bincount(rows.tasks))
+        if spec.family.is_quadratic and is_tall and not sparse.issparse(rows.features):
+            rows = rows_like(group_moments(from_design(rows, False))).design
+        order, starts = sort_by_task(rows.tasks, len(spec.sources))
+        step = max(_STACK_VALUES // spec.sources[0].size, 1)
+        parts = (part for part in np.split(order, starts[step:-1:step]) if len(part))
+        self._stacks = [_Tasks(rows.take(part), spec, prior_rows == 0) for part in parts]
+
+    def paths(
+        self, transfer: float, strengths: np.ndarray, prior_rows: float | None = None
+    ) -> Iterator[Solved]:
+        """The tasks that have rows, many at a time, at these falling strengths."""
+        prior = self.prior_rows if prior_rows is None else prior_rows
+        return (stack.solve(transfer, strengths, prior) for stack in self._stacks)
 
     def top(self) -> float:
         """The strength below which some task first leaves its source."""
-        return max(each.top(1.0) * self.masses[t] ** self._power for t, each in self._problems())
+        return max(each.top for each in self.paths(1.0, np.empty(0)))
 
-    def paths(self, transfer: float, strengths: np.ndarray) -> Iterator[tuple[int, TransferPath]]:
-        """Each task that has rows, with its solutions at these falling strengths."""
-        for task, problem in self._problems():
-            yield task, problem.path(transfer, strengths / self.masses[task] ** self._power)
-
-    def with_held_out(
-        self, held_out: Design, transfer: float, strengths: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, TransferPath]]:
-        """For each task that has rows in both, its held-out ones and its path."""
-        members = dict(rows_by_task(held_out.tasks))
-        return ((members[t], path) for t, path in self.paths(transfer, strengths) if t in members)
+    def errors(
+        self, rows: Design, transfer: float, strengths: np.ndarray, prior_rows: float | None = None
+    ) -> np.ndarray:
+        """Of other rows: (rows, strengths). A task with no rows of its own keeps its source."""
+        family, (n_tasks, n_planes, _) = self.spec.family, self.spec.sources.shape
+        scores = np.zeros((len(rows.target), len(strengths), n_planes))
+        for solved in self.paths(transfer, strengths, prior_rows):
+            places = np.full(n_tasks, -1)
+            places[solved.tasks] = np.arange(len(solved.tasks))
+            own = np.flatnonzero(places[rows.tasks] >= 0)
+            planes = solved.changes.reshape(len(solved.tasks), len(strengths) * n_planes, -1)
+            found = apply_planes(planes, rows.features[own], places[rows.tasks[own]])
+            scores[own] = found.reshape(len(own), *scores.shape[1:])
+        return family.error_per_loss * family.loss(rows.target, rows.add_offset(scores))

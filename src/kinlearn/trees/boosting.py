@@ -11,7 +11,8 @@ from kinlearn.glm.family import Family
 from kinlearn.glm.forest import MOST_LEAVES, Forest, Split
 
 _LEAVES = (6, 24, MOST_LEAVES)
-_MOST_ROUNDS, _PATIENCE = 1500, 25
+_MOST_ROUNDS, _PATIENCE = 800, 15
+_HASTE = 2  # the search takes steps this much longer than the final fit's, and so fewer
 _MANY_ROWS = 50_000
 _WORTH_THREADS = 5_000_000  # values; on a busy machine, OpenMP's threads mostly wait for each other
 
@@ -25,6 +26,17 @@ def lightgbm() -> Any:
             "(apt install libgomp1, or brew install libomp), or use --shape smooth."
         ) from error
     return lightgbm
+
+
+def has_lightgbm() -> bool:
+    try:
+        return bool(lightgbm())
+    except ValueError:
+        return False
+
+
+def count_threads(X: np.ndarray) -> int:
+    return Workers(None).count if X.size > _WORTH_THREADS else 1
 
 
 class Cases(NamedTuple):
@@ -63,7 +75,7 @@ class Booster:
         The first fold chooses the size, and all of them the number.
         """
         n_training = float(np.mean([len(training.X) for training, _ in folds]))
-        best = replace(self, rate=2 * self.rate) if n_training > _MANY_ROWS else self
+        best = replace(self, rate=_HASTE * self.rate)
         trial = best._trial(folds[:1])
         for leaves in _LEAVES[1:]:
             if n_training < 20 * leaves:
@@ -75,7 +87,8 @@ class Booster:
         trial = best._trial(folds) if len(folds) > 1 else trial
         # More rows support more trees.
         rounds = trial.rounds * (n_rows / n_training) ** 0.5
-        return replace(best, rounds=round(rounds)), trial.scores
+        slowing = 1 if n_training > _MANY_ROWS else _HASTE
+        return replace(best, rate=best.rate / slowing, rounds=round(slowing * rounds)), trial.scores
 
     def forest(self, cases: Cases, scale: float = 1.0) -> Forest:
         """With its leaves multiplied by `scale`."""
@@ -115,15 +128,17 @@ class Booster:
     def _begin(self, cases: Cases) -> tuple[Any, Any]:
         family, (n_rows, n_planes) = self.family, cases.start.shape
         # With a mean curvature of 1, the penalty counts as so many rows whatever the family.
-        weights = cases.weights[:, None]
+        weights, target = cases.weights[:, None], cases.target.astype(float)
         weights = weights / max(
             (weights * family.curvature(cases.target, cases.start)).mean(), 1e-12
         )
 
         def objective(scores: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
-            scores = scores.reshape(n_rows, n_planes)
+            if n_planes == 1:
+                _, gradient, curvature = family.expansion(target, scores)
+                return weights[:, 0] * gradient, weights[:, 0] * curvature
             both = family.gradient(cases.target, scores), family.curvature(cases.target, scores)
-            return np.squeeze(weights * both[0]), np.squeeze(weights * both[1])
+            return weights * both[0], weights * both[1]
 
         settings = {
             "objective": "none",
@@ -144,7 +159,7 @@ class Booster:
             "seed": self.seed % 2**31,
             "deterministic": True,
             "force_row_wise": True,
-            "num_threads": Workers(None).count if cases.X.size > _WORTH_THREADS else 1,
+            "num_threads": count_threads(cases.X),
         }
         data = _dataset(cases, self.sizes)
         return lightgbm().Booster(data.params | settings, data), objective
@@ -165,6 +180,7 @@ def _dataset(cases: Cases, sizes: np.ndarray, reference: Any = None) -> Any:
 def _read_forest(text: str, n_planes: int, scale: float) -> Forest:
     """From LightGBM's text, in which a child below 0 is the leaf ~child."""
     leaves: list[np.ndarray] = []
+    counts: list[np.ndarray] = []
     splits: list[Split] = []
     for number, block in enumerate(text.partition("end of trees")[0].split("\nTree=")[1:]):
         fields = {
@@ -174,7 +190,8 @@ def _read_forest(text: str, n_planes: int, scale: float) -> Forest:
         order: list[int] = []
         _visit(0 if fields["left_child"] else -1, fields, number, order, splits)
         leaves.append(scale * np.array(fields["leaf_value"], float)[order])
-    return Forest.of(leaves, [k % n_planes for k in range(len(leaves))], splits)
+        counts.append(np.array(fields["leaf_count"] or ["1"], int)[order])
+    return Forest.of(leaves, counts, [k % n_planes for k in range(len(leaves))], splits)
 
 
 def _visit(

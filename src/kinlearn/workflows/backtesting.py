@@ -12,7 +12,10 @@ from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
 from kinlearn.evaluation.policies import History, PolicyComparison, replay
+from kinlearn.report.changes import describe_backtest
+from kinlearn.selection.controls import Controls
 from kinlearn.selection.splits import Splitter
+from kinlearn.selection.tuning import Tuner
 from kinlearn.tables.dataset import read_dataset
 from kinlearn.tables.roles import Roles
 from kinlearn.tables.schema import MAX_COLUMNS
@@ -20,13 +23,15 @@ from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
 from kinlearn.workflows._options import as_list, as_name, check_seed
 from kinlearn.workflows.fitting import as_plain
+from kinlearn.workflows.mixed_request import MixedRequest
 from kinlearn.workflows.reporting import check_report, finish
+from kinlearn.workflows.results import Result
 
 DEFAULT_BATCHES, FEWEST_BATCHES, MOST_BATCHES = 10, 4, 200
 
 
-@dataclass(frozen=True)
-class BacktestResult:
+@dataclass(frozen=True, repr=False)
+class BacktestResult(Result):
     """`steps` has a row for each policy on each scored batch, and `history` the coefficients."""
 
     n_batches: int
@@ -37,6 +42,8 @@ class BacktestResult:
     target: str
     classes: list[str] | None
     tasks: list[str]
+
+    _describe = describe_backtest
 
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn backtest --json` prints."""
@@ -55,12 +62,23 @@ class BacktestResult:
 
 def backtest(
     data: Any,
-    target: str,
-    task: str | None = None,
+    target: str | None = None,
+    task: str | Sequence[str] | None = None,
     *,
     time: str | None = None,
     batch_size: int | None = None,
     max_changes: int | None = None,
+    shared_changes: bool = False,
+    freeze: str | Sequence[str] = (),
+    hold_intercepts: bool = False,
+    max_step: Any = None,
+    keep_sign: str | Sequence[str] = (),
+    formula: str | None = None,
+    family: str | None = None,
+    power: float | None = None,
+    exposure: str | None = None,
+    weight: str | None = None,
+    shape: str = "linear",
     drop: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
     target_type: str | None = None,
@@ -75,30 +93,37 @@ def backtest(
     """Compare keeping a model, refreshing it, and refitting it, by score and by churn.
 
     Rows are ordered by the column `time`, which is not a feature, or else taken as they come. They
-    are cut into batches of `batch_size`, or else into ten. The other arguments are as in `fit`
-    and `update`.
+    are cut into batches of `batch_size`, or else into ten. The first model is a Lasso, unless an
+    argument asks for a mixed one. The other arguments are as in `fit` and `update`.
     """
     if time is None and batch_size is None:
         raise ValueError(
             "Say how to cut the table into batches: pass --time COLUMN or --batch-size N."
         )
-    for name, value, least in (("--batch-size", batch_size, 2), ("--max-changes", max_changes, 0)):
-        if value is not None:
-            check_count(name, value, least)
-    check_report(report, [data])
-    target, task, time = str(target), as_name(task), as_name(time)
-    drop = [*as_list(drop), *([time] if time else [])]
-    roles = Roles(
-        target, as_list(task or None), time, drop, as_list(categorical), target_type, keep_case
+    if batch_size is not None:
+        check_count("--batch-size", batch_size, 2)
+    controls = Controls.of(
+        shared_changes, max_changes, as_list(freeze), hold_intercepts, max_step, as_list(keep_sign)
     )
+    check_report(report, [data])
+    tasks, time = list(filter(None, as_list(task))), as_name(time)
+    drop = [*as_list(drop), *([time] if time else [])]
+    request = MixedRequest.of(formula, family, power, exposure, weight, shape)
+    roles = Roles("", tasks, time, drop, as_list(categorical), target_type, keep_case)
+    roles = request.roles(roles, as_name(target))
     source = open_source(
         data, roles.named, Dialect(encoding, decimal, date_order), None, MAX_COLUMNS
     )
     dataset = read_dataset(source, roles, check_seed(seed))
-    if len(dataset.roles.ids) > 1:
-        raise ValueError("A backtest takes one column as its --task.")
+    method = None
+    if request.method_name("auto", "linear", dataset.roles) == "mixed":
+        dataset, method = request.method(dataset)
+    controls.check(recipe := dataset.recipe())
     sample = dataset.uniform_sample()
-    splitter, rows = Splitter(sample, "random", seed), np.arange(len(sample.y))
+    splitter, rows = (
+        Splitter(sample, "random", seed, recipe if formula else None),
+        np.arange(len(sample.y)),
+    )
     if batch_size is None:
         numbers = splitter.time_blocks(rows, DEFAULT_BATCHES)
     else:
@@ -112,7 +137,8 @@ def backtest(
         )
     batches = [rows[numbers == number] for number in np.unique(numbers)]
     meter = Progress(progress, count - 1)
-    comparison, steps, history = replay(splitter, batches, max_changes, meter)
+    mixed = method.tune(Tuner(splitter, batches[0], meter.tick)).estimator if method else None
+    comparison, steps, history = replay(splitter, batches, controls, mixed, meter)
     frame = pl.DataFrame(steps, infer_schema_length=None)
     names = sample.target, sample.classes, sample.tasks.names
     result = BacktestResult(count, comparison, frame, dataset.profile.notes, history, *names)

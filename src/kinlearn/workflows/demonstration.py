@@ -4,7 +4,7 @@ import importlib.util
 import shlex
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ import polars as pl
 
 from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener
-from kinlearn.selection.methods import can_refresh
 from kinlearn.tables.write import write_table
 from kinlearn.workflows.fitting import FitResult, fit
 from kinlearn.workflows.predicting import predict
@@ -20,14 +19,13 @@ from kinlearn.workflows.reporting import write_report
 from kinlearn.workflows.updating import UpdateResult, update
 
 _LATE_MINUTES = 15
-_MAX_CHANGES = 10
 
 
 @dataclass(frozen=True)
 class DemoResult:
     commands: list[str]
     fit: FitResult
-    predictions: pl.DataFrame
+    predictions: pl.DataFrame = field(repr=False)
     update: UpdateResult
     reports: list[str]
 
@@ -89,32 +87,20 @@ def demo(
             write_report(result, reports[-1])
         return result
 
-    fitting = ["fit", january, "--target", "late", "--task", "dest"]
     fitted = run(
-        [*fitting, "-o", model],
-        lambda: fit(january, "late", "dest", seed=seed, output=model, progress=progress),
+        ["fit", january, "--target", "late", "--task", "dest", "--shape", "auto", "-o", model],
+        lambda: fit(
+            january, "late", "dest", shape="auto", seed=seed, output=model, progress=progress
+        ),
         "fit.html",
     )
     predictions = run(
         ["predict", model, february, "-o", output], lambda: predict(model, february, output=output)
     )
-    if not can_refresh(fitted.model.estimator):  # an SVM won
-        model = str(Path(folder) / "ridge.npz")
-        run(
-            [*fitting, "--model", "ridge", "--no-compare", "-o", model],
-            lambda: fit(
-                january, "late", "dest", model="ridge", compare=False, seed=seed, output=model
-            ),
-        )
     updated = run(
-        ["update", model, february, "--max-changes", str(_MAX_CHANGES), "-o", refreshed],
+        ["update", model, february, "--shared-changes", "-o", refreshed],
         lambda: update(
-            model,
-            february,
-            max_changes=_MAX_CHANGES,
-            seed=seed,
-            output=refreshed,
-            progress=progress,
+            model, february, shared_changes=True, seed=seed, output=refreshed, progress=progress
         ),
         "update.html",
     )

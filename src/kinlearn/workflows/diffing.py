@@ -1,20 +1,25 @@
 """`kinlearn diff`: the coefficients in which two models differ."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from kinlearn.scoring.coefficients import INTERCEPT, coefficients, plane_titles
+from kinlearn.report.changes import describe_diff
+from kinlearn.scoring.changes import changed_coefficients, feature_names
+from kinlearn.scoring.coefficients import plane_titles
 from kinlearn.scoring.table_model import TableModel
 from kinlearn.workflows.predicting import open_fitted
-
-SHARED = "(shared)"
+from kinlearn.workflows.results import Result
 
 
 @dataclass(frozen=True)
 class Change:
-    """A coefficient, in the user's units, that "changed", "entered" from zero or "left" for zero."""
+    """A coefficient, in the user's units, that "changed", "entered" from zero or "left" for zero.
+
+    `task` is a level of the grouping `group`, or "(shared)".
+    """
 
     task: str | None
     plane: str
@@ -22,13 +27,15 @@ class Change:
     kind: str
     old: float
     new: float
+    group: str | None = None
 
 
-@dataclass(frozen=True)
-class Diff:
+@dataclass(frozen=True, repr=False)
+class Diff(Result):
     """`changes` come largest effect first, and leave out the intercepts.
 
     A feature that a model lacks counts as zero there, and a task that it lacks as its shared model.
+    `ratio` is what exp(coefficient) is called, where it means something.
     """
 
     changes: list[Change]
@@ -38,18 +45,23 @@ class Diff:
     lost_tasks: list[str]
     new_features: list[str]
     lost_features: list[str]
+    ratio: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    _describe = describe_diff
 
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn diff --json` prints."""
-        return {"n_changes": len(self.changes)} | asdict(self)
+        listed = {
+            k: [dict(vars(each)) for each in vars(self)[k]] for k in ("changes", "intercepts")
+        }
+        return {"n_changes": len(self.changes)} | vars(self) | listed
 
 
 def diff(old: Any, new: Any) -> Diff:
-    """Compare two linear models of the same target, given as objects or as paths."""
+    """Compare two models of the same target, given as objects or as paths."""
     before, after = open_fitted(old, "compared"), open_fitted(new, "compared")
-    if before.groupings or after.groupings:
-        raise ValueError("Mixed models cannot be compared: set their kinlearn show side by side.")
-    if not (before.predictor.is_linear and after.predictor.is_linear):
+    if before.predictor.is_kernel or after.predictor.is_kernel:
         raise ValueError("A kernel model has no coefficients to compare: compare its predictions.")
     titles = plane_titles(after)
     if before.target != after.target or plane_titles(before) != titles:
@@ -57,66 +69,49 @@ def diff(old: Any, new: Any) -> Diff:
             f"These models cannot be compared: one has the planes {plane_titles(before)} for "
             f"{before.target!r}, and the other {titles} for {after.target!r}."
         )
-    old_names, new_names = _features(before), _features(after)
-    features = list(dict.fromkeys([*old_names, *new_names]))
-    # No task has an empty key, so that stands for the shared model.
-    tasks: dict[str, str | None] = {"": SHARED if before.task or after.task else None}
-    for model in (after, before):
-        tasks |= dict(zip(model.task_keys, model.tasks, strict=True)) if model.task else {}
-    was, now = (_aligned(model, list(tasks), features) for model in (before, after))
-    spread = dict(zip(old_names, before.recipe.spread, strict=True))
-    spread |= dict(zip(new_names, after.recipe.spread, strict=True))
-    names, labels = [*features, INTERCEPT], list(tasks.values())
-
-    def listed(places: np.ndarray) -> list[Change]:
-        found = []
-        for task, plane, j in places:
-            a, b = float(was[task, plane, j]), float(now[task, plane, j])
-            kind = "entered" if a == 0 else "left" if b == 0 else "changed"
-            found.append(Change(labels[task], titles[plane], names[j], kind, a, b))
-        return found
-
-    places = np.argwhere(was != now)
-    slopes = places[places[:, 2] < len(features)]
-    effects = (
-        np.abs(now - was)[tuple(slopes.T)] * np.array([spread[f] for f in features])[slopes[:, 2]]
+    if len({model.predictor.family.ratio in (None, "odds ratio") for model in (before, after)}) > 1:
+        raise ValueError(
+            "These models cannot be compared: only one has the log of the mean as its score."
+        )
+    old_names, new_names = feature_names(before), feature_names(after)
+    by_new = pl.when(pl.col("new") == 0).then(pl.lit("left")).otherwise(pl.lit("changed"))
+    kind = pl.when(pl.col("old") == 0).then(pl.lit("entered")).otherwise(by_new)
+    found = changed_coefficients(before, after).with_columns(kind=kind)
+    slopes, intercepts = (
+        [
+            Change(*row)
+            for row in found.filter(is_intercept=flag)[list(Change.__annotations__)].rows()
+        ]
+        for flag in (False, True)
     )
+    new_tasks, lost_tasks = _tasks_only_in(after, before), _tasks_only_in(before, after)
+    n_levels = sum(len(each.keys) for each in after.all_groupings) + len(lost_tasks)
     return Diff(
-        changes=listed(slopes[np.argsort(-effects, kind="stable")]),
-        n_coefficients=max(len(tasks) - 1, 1) * len(titles) * len(features),
-        intercepts=listed(places[places[:, 2] == len(features)]),
-        new_tasks=_tasks_only_in(after, before),
-        lost_tasks=_tasks_only_in(before, after),
+        changes=slopes,
+        n_coefficients=n_levels * len(titles) * len({*old_names, *new_names}),
+        intercepts=intercepts,
+        new_tasks=new_tasks,
+        lost_tasks=lost_tasks,
         new_features=[name for name in new_names if name not in old_names],
         lost_features=[name for name in old_names if name not in new_names],
+        ratio=after.predictor.ratio,
+        notes=_curves_and_trees(before, after),
     )
 
 
-def before_changes(model: TableModel, changes: list[Change]) -> np.ndarray:
-    """`coefficients(model)` with the changes to its tasks undone."""
-    values = coefficients(model)
-    tasks, planes, features = (
-        {name: place for place, name in enumerate(names)}
-        for names in (model.tasks, plane_titles(model), _features(model))
+def _curves_and_trees(before: TableModel, after: TableModel) -> list[str]:
+    old, new = (
+        [
+            m.mixed.ramp_coef,
+            *(each.leaves for each in (m.mixed.trees.forests if m.mixed.trees else ())),
+        ]
+        if m.mixed and m.mixed.shape != "linear"
+        else []
+        for m in (before, after)
     )
-    for change in changes:
-        if (task := 0 if change.task is None else tasks.get(change.task)) is not None:
-            values[task, planes[change.plane], features[change.feature]] = change.old
-    return values
-
-
-def _features(model: TableModel) -> list[str]:
-    """A trend's slope does not depend on the date that it is counted from."""
-    return [name.partition(" (days since ")[0] for name in model.recipe.names()]
-
-
-def _aligned(model: TableModel, tasks: list[str], features: list[str]) -> np.ndarray:
-    values = coefficients(model)
-    places = model.task_positions(tasks) if model.task else np.zeros(len(tasks), int)
-    columns = {name: j for j, name in enumerate(features)}
-    aligned = np.zeros((len(tasks), values.shape[1], len(features) + 1))
-    aligned[..., [*(columns[name] for name in _features(model)), -1]] = values[places]
-    return aligned
+    if len(old) != len(new) or not all(map(np.array_equal, old, new)):
+        return ["The curves or trees differ too, and are not listed: compare the predictions."]
+    return ["The curves and any trees are held fixed."] * bool(new or after.recipe.curved())
 
 
 def _tasks_only_in(model: TableModel, other: TableModel) -> list[str]:

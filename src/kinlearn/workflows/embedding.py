@@ -17,6 +17,7 @@ from kinlearn._base.validation import check_count, check_number
 from kinlearn.components import RandomizedKernelPCA, RandomizedSpectralClustering
 from kinlearn.components._spectral import KMEANS_ROWS
 from kinlearn.kernels.width import median_gamma
+from kinlearn.report.components import describe_embedding
 from kinlearn.scoring.components import EmbeddingModel
 from kinlearn.storage.models import check_model_output
 from kinlearn.tables.profile import TableProfile
@@ -33,12 +34,13 @@ from kinlearn.workflows._options import (
 from kinlearn.workflows.predicting import predict
 from kinlearn.workflows.reporting import check_report, finish
 from kinlearn.workflows.resources import Resources, announce_reading
+from kinlearn.workflows.results import ModelResult
 
 _SAMPLE_ROWS = 5000
 
 
-@dataclass(frozen=True)
-class EmbedResult:
+@dataclass(frozen=True, repr=False)
+class EmbedResult(ModelResult):
     """The model, and a `sample` of about 5,000 rows of the `embedding`, or all if there are fewer."""
 
     model: EmbeddingModel
@@ -51,6 +53,8 @@ class EmbedResult:
     def embedding(self) -> pl.DataFrame:
         """One row for each of the table's. A large table's are not kept, but computed again."""
         return self._all_rows()
+
+    _describe = describe_embedding
 
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn embed --json` prints."""

@@ -17,6 +17,7 @@ from kinlearn.evaluation import comparison
 from kinlearn.evaluation.comparison import Comparison
 from kinlearn.evaluation.residuals import residual_sample
 from kinlearn.kernels.functions import KERNELS
+from kinlearn.report.models import describe_fit
 from kinlearn.scoring.effects import effects_summary
 from kinlearn.scoring.table_model import TableModel
 from kinlearn.selection.method import Method
@@ -33,12 +34,13 @@ from kinlearn.workflows._options import as_list, as_name, check_seed
 from kinlearn.workflows.mixed_request import MixedRequest, fit_notes, hints
 from kinlearn.workflows.reporting import check_report, finish
 from kinlearn.workflows.resources import Resources, announce_reading
+from kinlearn.workflows.results import TableResult
 
 _FEWEST_NEW_TASKS = 4
 
 
-@dataclass(frozen=True)
-class FitResult:
+@dataclass(frozen=True, repr=False)
+class FitResult(TableResult):
     """The model, fitted on all rows, and the comparison, unless there was none."""
 
     model: TableModel
@@ -46,6 +48,8 @@ class FitResult:
     residuals: pl.DataFrame | None = field(
         default=None, repr=False
     )  # of some rows of a mixed model
+
+    _describe = describe_fit
 
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn fit --json` prints."""
@@ -113,14 +117,7 @@ def fit(
     resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 2)
     tasks = list(filter(None, as_list(task)))
     roles = Roles("", tasks, time, as_list(drop), as_list(categorical), target_type, keep_case)
-    request = MixedRequest(
-        formula,
-        family,
-        power,
-        as_name(exposure),
-        as_name(weight),
-        None if shape == "linear" else shape,
-    )
+    request = MixedRequest.of(formula, family, power, exposure, weight, shape)
     roles, dialect = request.roles(roles, as_name(target)), Dialect(encoding, decimal, date_order)
     with resources.running(data, meter):
         unencoded = [*tasks, roles.target, *roles.drop]
@@ -227,15 +224,10 @@ def _fit(dataset: Dataset, settings: _Settings, meter: Progress) -> FitResult:
     if compare and not folds:
         notes.append(f"No comparison: it needs at least {comparison.FEWEST_ROWS} rows.")
     notes += profile.batch_notes(recipe)
-    roles, tasks = dataset.roles, dataset.tasks
-    fitted = TableModel(
-        sample.target, sample.task, tasks.names, tasks.keys, tasks.rows, sample.classes,
-        roles.keep_case, recipe, estimator, choice.calibration, noise, notes, profile.schema,
-        dataset.groupings if model == "mixed" else [], list(roles.offsets), roles.weight,
-    )  # fmt: skip
+    fitted = TableModel.of(dataset, recipe, estimator, choice.calibration, noise, notes)
     residuals = None
     if model == "mixed":
-        notes += fit_notes(fitted, mixed, profile.source.is_whole)
+        fitted.notes += fit_notes(fitted, mixed, profile.source.is_whole)
         # The family that the fit chose, with its learned parameters, judges every model.
         splitter = replace(splitter, data=replace(sample, family=fitted.predictor.family))
         folds = [replace(fold, data=splitter.data) for fold in folds]

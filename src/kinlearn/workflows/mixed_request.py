@@ -1,6 +1,7 @@
 """The options of `fit` that ask for a mixed model, checked against each other and against the table."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from kinlearn._base.validation import check_choice, check_number
 from kinlearn.glm.families import GAUSSIAN, NUMBER_FAMILIES, number_family
@@ -17,6 +18,7 @@ from kinlearn.tables.sample import Sample
 from kinlearn.tables.table import fold
 from kinlearn.tables.tallies import NumberTally
 from kinlearn.trees.boosting import lightgbm
+from kinlearn.workflows._options import as_name
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,13 @@ class MixedRequest:
     exposure: str | None
     weight: str | None
     shape: str | None  # None for linear
+
+    @classmethod
+    def of(
+        cls, formula: Any, family: Any, power: Any, exposure: Any, weight: Any, shape: str
+    ) -> "MixedRequest":
+        columns = as_name(exposure), as_name(weight)
+        return cls(formula, family, power, *columns, None if shape == "linear" else shape)
 
     def __post_init__(self) -> None:
         if self.family is not None:

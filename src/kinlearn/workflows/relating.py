@@ -14,6 +14,7 @@ from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
 from kinlearn.components import RandomizedKernelCCA
+from kinlearn.report.components import describe_relation
 from kinlearn.scoring.components import RelationModel
 from kinlearn.storage.models import check_model_output
 from kinlearn.tables.profile import TableProfile
@@ -29,12 +30,13 @@ from kinlearn.workflows._options import (
 from kinlearn.workflows.pairing import rank_pairs
 from kinlearn.workflows.reporting import check_report, finish
 from kinlearn.workflows.resources import Resources, announce_reading
+from kinlearn.workflows.results import ModelResult
 
 _FEWEST_ROWS, _MOST_HELD_OUT, _MOST_VARIATES = 30, 10_000, 5000
 
 
-@dataclass(frozen=True)
-class RelateResult:
+@dataclass(frozen=True, repr=False)
+class RelateResult(ModelResult):
     """`pairs` of columns, strongest first; or, for two views, their `components` and a `model`."""
 
     n_rows: int
@@ -44,6 +46,8 @@ class RelateResult:
     n_held_out: int | None = None
     model: RelationModel | None = None
     variates: pl.DataFrame | None = None  # of some held-out rows
+
+    _describe = describe_relation
 
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn relate --json` prints."""

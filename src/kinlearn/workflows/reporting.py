@@ -8,17 +8,21 @@ from typing import TYPE_CHECKING, Any
 from kinlearn._base.files import PathLike, check_output, replacing
 from kinlearn._base.progress import Progress
 from kinlearn.storage.models import save
+from kinlearn.tables.write import write_workbook
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def check_report(path: PathLike | None, inputs: Iterable[object] = ()) -> None:
+def check_report(
+    path: PathLike | None, inputs: Iterable[object] = (), has_workbook: bool = False
+) -> None:
     """Refuse, before any long work, a report that cannot be written or would replace `inputs`."""
     if path is None:
         return
-    if Path(path).suffix.lower() not in (".html", ".htm"):
-        raise ValueError(f"Cannot write {path}: a report's name must end in .html.")
+    if Path(path).suffix.lower() not in (".html", ".htm", *[".xlsx"] * has_workbook):
+        endings = ".html or .xlsx" if has_workbook else ".html"
+        raise ValueError(f"Cannot write {path}: a report's name must end in {endings}.")
     others = [other for other in inputs if isinstance(other, str | os.PathLike)]
     check_output(path, others)
     if Path(path).resolve() in [Path(other).resolve() for other in others]:
@@ -28,9 +32,12 @@ def check_report(path: PathLike | None, inputs: Iterable[object] = ()) -> None:
 def write_report(result: Any, path: PathLike) -> None:
     """Write the result of `fit`, `update`, `backtest`, `embed`, `relate` or `stream` as a page.
 
-    It is what `--report` writes: the verdict, plots and tables, in one file that stands alone.
+    It is what `--report` writes: the verdict, plots and tables, in one file that stands alone. For
+    an update, a name that ends in .xlsx gives a workbook.
     """
-    check_report(path)
+    check_report(path, has_workbook=hasattr(result, "_sheets"))
+    if Path(path).suffix.lower() == ".xlsx":
+        return write_workbook(result._sheets(), path)
     from matplotlib import style
 
     from kinlearn.report.html import render

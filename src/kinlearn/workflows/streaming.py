@@ -16,6 +16,7 @@ from kinlearn._base.files import PathLike
 from kinlearn._base.validation import check_choice, check_count, check_number
 from kinlearn.evaluation.streams import stream_verdict
 from kinlearn.online import UPDATES, SharedLossClassifier
+from kinlearn.report.online import describe_stream
 from kinlearn.scoring.stream_model import METRICS, Bookmark, Curves, StreamModel, tallies
 from kinlearn.storage.models import check_model_output, load, save
 from kinlearn.tables.hashing import Entries
@@ -28,6 +29,7 @@ from kinlearn.tables.table import Dialect
 from kinlearn.workflows._options import as_list
 from kinlearn.workflows.interrupts import Interrupts
 from kinlearn.workflows.reporting import check_report, write_report
+from kinlearn.workflows.results import ModelResult
 
 Names = str | Sequence[str] | None
 
@@ -49,8 +51,8 @@ _MOST_BITS = 24
 _INTERCEPT_SCALING = 0.25
 
 
-@dataclass
-class StreamResult:
+@dataclass(repr=False)
+class StreamResult(ModelResult):
     model: StreamModel
     n_rows: int  # learned in this run
     n_skipped: int  # learned in the run that this one resumes
@@ -64,6 +66,8 @@ class StreamResult:
         return frame.filter(pl.col("n_rounds") > 0).unique(
             ["norm", "n_rounds"], maintain_order=True
         )
+
+    _describe = describe_stream
 
     def to_dict(self) -> dict[str, Any]:
         model = self.model

@@ -1,41 +1,54 @@
 """`kinlearn update`: refresh a deployed model on new data, changing few coefficients."""
 
 import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from kinlearn._base.files import PathLike
 from kinlearn._base.notices import warn_of
 from kinlearn._base.progress import Listener, Progress
-from kinlearn._base.validation import check_count
 from kinlearn.evaluation.comparison import COMPARISON_ROWS, FEWEST_ROWS, plan_folds
-from kinlearn.evaluation.policies import PolicyComparison, compare_once
+from kinlearn.evaluation.policies import PolicyComparison, compare_once, count_changes, refits_of
+from kinlearn.evaluation.review import Impact, impact_of, review_table
 from kinlearn.glm.variances import after_refresh
+from kinlearn.report.changes import describe_update
+from kinlearn.report.review import update_sheets
+from kinlearn.scoring.changes import changed_coefficients
 from kinlearn.scoring.predictor import Predictor
 from kinlearn.scoring.refreshed import RefreshedModel
 from kinlearn.scoring.table_model import TableModel
+from kinlearn.selection.controls import Controls
 from kinlearn.selection.methods import can_refresh
-from kinlearn.selection.refits import refreshed
+from kinlearn.selection.mixed import nested_groupings
+from kinlearn.selection.refits import Refresher
+from kinlearn.selection.shapes import MixedEstimator
 from kinlearn.selection.splits import Splitter, parse_split
 from kinlearn.storage.models import check_model_output
 from kinlearn.tables.dataset import Dataset, read_new_rows
+from kinlearn.tables.inputs import is_path
+from kinlearn.tables.ranges import ranges_of, widened
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.table import Dialect
-from kinlearn.workflows._options import check_seed
-from kinlearn.workflows.diffing import Diff, before_changes, diff
+from kinlearn.transfer.refresh import MOST_CHANGES
+from kinlearn.workflows._options import as_list, check_seed
+from kinlearn.workflows.diffing import Diff, diff
 from kinlearn.workflows.fitting import as_plain
 from kinlearn.workflows.predicting import open_fitted
-from kinlearn.workflows.reporting import check_report, finish
+from kinlearn.workflows.reporting import check_report, finish, write_report
 from kinlearn.workflows.resources import Resources, announce_reading
+from kinlearn.workflows.results import TableResult
 
-_MOST_LABELLED_ROWS = 500_000
+_MOST_ROWS = 500_000
 
 
-@dataclass(frozen=True)
-class UpdateResult:
+@dataclass(frozen=True, repr=False)
+class UpdateResult(TableResult):
     """The model to deploy, how it differs from the old one, and how the alternatives did."""
 
     model: TableModel
@@ -44,16 +57,40 @@ class UpdateResult:
     comparison: PolicyComparison | None
     broken_down: bool
     notes: list[str]
+    impact: Impact | None = field(default=None, repr=False)
+    _sources: Any = field(default=None, repr=False)  # the old model, and how it was refreshed
+
+    @cached_property
+    def review(self) -> pl.DataFrame:
+        """Every change, intercepts included, with its evidence. It repeats the refresh some 25 times.
+
+        `rows` are those that the coefficient affects. `held_out_gain` is what undoing this change
+        alone costs, in the comparison's metric. `chosen` is the share of bootstrap samples that make
+        the change too, and is empty for an intercept that only follows a slope.
+        """
+        old, refresher, done = self._sources
+        return review_table(changed_coefficients(old, self.model), refresher, done)
+
+    _describe = describe_update
 
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn update --json` prints."""
         own = {"kept": self.kept, "broken_down": self.broken_down, "notes": self.notes}
-        return own | self.diff.to_dict() | {"comparison": as_plain(self.comparison)}
+        more = {
+            "comparison": as_plain(self.comparison),
+            "impact": self.impact and self.impact.to_dict(),
+        }
+        return self.diff.to_dict() | own | more
 
     def _page(self, pages: ModuleType) -> Any:
-        return pages.update_page(
-            self.to_dict(), self.model, before_changes(self.model, self.diff.changes)
-        )
+        assert self.impact is not None
+        refresher = self._sources[1]
+        old = refresher.splitter.recipe.coefficients(refresher.old.planes.values)
+        return pages.update_page(self.to_dict(), self.model, old, self.review, self.impact.groups)
+
+    def _sheets(self) -> dict[str, pl.DataFrame]:
+        assert self.impact is not None
+        return update_sheets(self.to_dict(), self.review, self.impact.groups, self.impact.rows)
 
 
 def update(
@@ -61,6 +98,11 @@ def update(
     data: Any,
     *,
     max_changes: int | None = None,
+    shared_changes: bool = False,
+    freeze: str | Sequence[str] = (),
+    hold_intercepts: bool = False,
+    max_step: Any = None,
+    keep_sign: str | Sequence[str] = (),
     split: str = "random",
     compare: bool = True,
     encoding: str | None = None,
@@ -68,58 +110,70 @@ def update(
     date_order: str | None = None,
     seed: int = 0,
     output: PathLike | None = None,
-    report: PathLike | None = None,
+    report: PathLike | Sequence[PathLike] | None = None,
     out_of_core: bool | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
     n_jobs: int | None = None,
     progress: Listener | None = None,
 ) -> UpdateResult:
-    """Refresh a lasso or ridge model with the Transfer Lasso, task by task.
+    """Refresh a model on new rows, changing few coefficients. Curves and trees are held fixed.
 
     `model` is what `fit` or `update` returned, or a path; `data` has its columns and its target.
-    At most `max_changes` coefficients change over all tasks, intercepts aside. The other arguments
-    are as in `fit`.
+    Each task is refreshed on its own rows by the Transfer Lasso, and `max_changes` leaves the
+    intercepts aside. With `shared_changes`, a drift that is common to all groups or to a parent group
+    is one change, and a shift in an intercept counts as one too.
+
+    `freeze` and `keep_sign` name coefficients or columns, or are "all". `max_step` is the most that a
+    coefficient may move: a number, a ratio such as "10%", or a dict of them by name. A `report` may be
+    a page, a workbook or a list of both. The other arguments are as in `fit`.
     """
-    if max_changes is not None:
-        check_count("--max-changes", max_changes, 0)
+    controls = Controls.of(
+        shared_changes, max_changes, as_list(freeze), hold_intercepts, max_step, as_list(keep_sign)
+    )
     kind, time = parse_split(split)
     if kind == "new-tasks":
         raise ValueError(
             "An update is judged on the tasks that it changes: use --split random or time:COLUMN."
         )
     check_model_output(output, [model, data])
-    check_report(report, [model, data, output])
+    reports: Any = [] if report is None else [report] if is_path(report) else report
+    for each in reports:
+        check_report(each, [model, data, output], has_workbook=True)
     check_seed(seed)
     old = open_fitted(model, "updated")
-    if old.groupings:
-        raise ValueError(
-            "A mixed model cannot be updated: run kinlearn fit on the old and new rows together."
-        )
     if not can_refresh(old.estimator):
         raise ValueError(
-            "Only lasso and ridge models can be updated, and this is an SVM: "
+            "Only lasso and ridge models and mixed ones can be updated, and this is an SVM: "
             "run kinlearn fit on the old and new rows together, with --model lasso or --model ridge "
             "if you will want to update it."
         )
-    named = [old.target, *old.columns, *([time] if time else [])]
+    controls.check(old.recipe)
+    named = [old.target_column, *old.columns, *([time] if time else [])]
     resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 2)
-    if old.classes and resources.may_hold(data):  # the log loss needs more than sums over rows
+    if not _is_by_sums(old, controls) and resources.may_hold(data):
         resources = replace(resources, out_of_core=False)
     with resources.running(data, meter):
         dialect = Dialect(encoding, decimal, date_order)
-        source = resources.open(data, named, dialect, [old.task, old.target])
+        source = resources.open(data, named, dialect, [old.task, old.target_column])
         announce_reading(source, meter)
         dataset = read_new_rows(source, old, time, seed)
-        result = _update(old, dataset, max_changes, kind, compare, seed, meter)
-    finish(result, output, report, meter)
+        result = _update(old, dataset, controls, kind, compare, seed, meter)
+    finish(result, output, None, meter)
+    for each in reports:
+        write_report(result, each)
     return result
+
+
+def _is_by_sums(old: TableModel, controls: Controls) -> bool:
+    """Whether the refresh needs only sums over the rows, which add up over batches."""
+    return not (old.classes or old.mixed or controls.shared_changes)
 
 
 def _update(
     old: TableModel,
     dataset: Dataset,
-    max_changes: int | None,
+    controls: Controls,
     kind: str,
     compare: bool,
     seed: int,
@@ -128,28 +182,33 @@ def _update(
     profile, tallies = dataset.profile, dataset.tallies
     notes, recipe = [*profile.sample.notes, *profile.batch_notes()], old.recipe.extended_by(tallies)
     warn_of(recipe.surprises_in(tallies))
-    if old.classes:
-        sample, whole = dataset.even_sample(_MOST_LABELLED_ROWS), None
-    else:
+    if by_sums := _is_by_sums(old, controls):
         sample = dataset.whole_tasks(COMPARISON_ROWS)
         whole = None if profile.source.is_whole else dataset.design(recipe)
+    else:
+        sample, whole = dataset.even_sample(_MOST_ROWS), None
+    if not sample.weights.any():
+        raise ValueError(f"{profile.source.name} has no row with any weight or exposure.")
     if len(sample.y) < profile.n_rows:
-        users = "The refresh" if old.classes else "Tuning and the comparison"
+        users = "Tuning and the comparison" if by_sums else "The refresh"
         notes.append(f"{users} used a sample of {len(sample.y):,} rows.")
     splitter = Splitter(sample, kind, seed, recipe)
-    source = old.predictor.grown(len(dataset.tasks.keys), len(recipe.centre))
-
-    folds = plan_folds(splitter) if compare else []
-    meter.plan(1 + len(folds) + bool(folds))
+    source = old.predictor.grown([len(each.keys) for each in dataset.groupings], len(recipe.centre))
+    refresher, folds = (
+        Refresher(source, splitter, controls),
+        plan_folds(splitter) if compare else [],
+    )
+    meter.plan(1 + len(folds))
     meter.begin("Refreshing")
-    everything = np.arange(len(sample.y))
-    chosen, error = refreshed(source, splitter, everything, max_changes, meter.tick, whole)
+    chosen, done = refresher.refreshed(np.arange(len(sample.y)), meter.tick, whole)
     kept, new = chosen is source, old
-    if not kept or len(dataset.tasks.keys) > len(old.tasks):
-        new = _successor(old, dataset, recipe, source, chosen, error)
+    pairs = zip(dataset.groupings, old.all_groupings, strict=True)
+    if not kept or any(len(now.keys) > len(was.keys) for now, was in pairs):
+        new = _successor(old, dataset, recipe, refresher, chosen, done.error)
     comparison, broken = None, False
     if folds:
-        comparison, broken = compare_once(source, chosen, splitter, folds, max_changes, meter)
+        refits, n_changes = refits_of(_refit(old, splitter)), count_changes(refresher, chosen, done)
+        comparison, broken = compare_once(refresher, n_changes, folds, refits, meter)
     if broken:
         warnings.warn(
             "The old model has broken down on these rows: it keeps under half of what a model can "
@@ -157,33 +216,68 @@ def _update(
             stacklevel=3,
         )
     if idle := int((dataset.tasks.rows == 0).sum()):
-        notes.append(f"{idle:,} task(s) have no new rows, and stay as they are.")
+        fate = "get only the shared changes" if controls.shared_changes else "stay as they are"
+        notes.append(f"{idle:,} task(s) have no new rows, and {fate}.")
+    if controls.shared_changes and done.n_changes >= MOST_CHANGES:
+        notes.append(f"A shared refresh stops at {MOST_CHANGES} changes: consider kinlearn fit.")
     if compare and not folds:
         notes.append(
             f"No comparison: it needs at least {FEWEST_ROWS} rows, and in time two moments."
         )
-    return UpdateResult(new, kept, diff(old, new), comparison, broken, notes)
+    changes = diff(old, new)
+    impact = impact_of(source, chosen, recipe, dataset.uniform_sample(), profile.sample.row_numbers)
+    sources = old, refresher, done
+    return UpdateResult(
+        new, kept, changes, comparison, broken, notes + changes.notes, impact, sources
+    )
+
+
+def _refit(old: TableModel, splitter: Splitter) -> MixedEstimator | None:
+    """What would fit a mixed model of the same kind afresh."""
+    if not (mixed := old.mixed):
+        return None
+    data, split = splitter.data, (splitter.kind, splitter.seed)
+    shape = "smooth" if mixed.curves and not mixed.trees else mixed.shape
+    family, nested = mixed.fits[0].family, nested_groupings(data)
+    return MixedEstimator(family, data.n_classes, mixed.formula, nested, shape, *split)
 
 
 def _successor(
     old: TableModel,
     dataset: Dataset,
     recipe: Recipe,
-    before: Predictor,
+    refresher: Refresher,
     after: Predictor,
     error: float,
 ) -> TableModel:
-    """Only the tasks whose planes have changed get new intervals, from the validation `error`."""
-    planes, variance = after.planes.values, old.predictor.variance
-    if variance is not None:
-        changed = (planes != before.planes.values).any(axis=(1, 2))[:-1]
-        variance = after_refresh(variance, len(old.tasks), len(old.recipe.centre), changed, error)
+    """Only the tasks whose planes have changed get new intervals, from the validation `error`.
+
+    A mixed model keeps those of its fit.
+    """
+    groupings = [
+        replace(now, rows=now.rows + np.pad(was.rows, (0, len(now.rows) - len(was.rows))))
+        for now, was in zip(dataset.groupings, old.all_groupings, strict=True)
+    ]
+    estimator: Any = after.mixed
+    if estimator is None:
+        planes, variance = after.planes.values, old.predictor.variance
+        if variance is not None:
+            changed = (planes != refresher.old.planes.values).any(axis=(1, 2))[:-1]
+            variance = after_refresh(
+                variance, len(old.tasks), len(old.recipe.centre), changed, error
+            )
+        has_shared = getattr(old.estimator, "has_shared_changes", False)
+        estimator = RefreshedModel(
+            planes, variance, has_shared or refresher.controls.shared_changes
+        )
     return replace(
         old,
-        tasks=dataset.tasks.names,
-        task_keys=dataset.tasks.keys,
-        task_rows=dataset.tasks.rows + np.pad(old.task_rows, (0, len(planes) - 1 - len(old.tasks))),
+        tasks=groupings[0].names,
+        task_keys=groupings[0].keys,
+        task_rows=groupings[0].rows,
+        groupings=groupings if old.groupings else [],
         recipe=recipe,
-        estimator=RefreshedModel(planes, variance),
-        noise=None if old.classes else error**0.5,
+        estimator=estimator,
+        noise=None if old.classes or old.mixed else error**0.5,
+        ranges=widened(old.ranges, ranges_of(dataset.tallies, recipe.kinds())),
     )

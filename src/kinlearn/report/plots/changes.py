@@ -10,10 +10,16 @@ from kinlearn.report.plots.canvas import BLUE, GREY, INK, RED, Plot, finished, l
 from kinlearn.report.plots.models import Slopes
 
 _MOST_MOVES, _MOST_PANELS, _MOST_DOTS = 12, 6, 20_000
-_SCORES = {"R²": "r2", "log loss": "log_loss"}
-_BETTER = {"R²": "higher", "log loss": "lower"}
-_MARKERS = "sD^vP"
-_COLOURS = [GREY, BLUE, canvas.ORANGE, canvas.GREEN, canvas.COLOURS[3]]  # keep, refresh, the refits
+_SCORES = {"R²": "r2", "D²": "d2", "log loss": "log_loss"}
+_BETTER = {"R²": "higher", "D²": "higher", "log loss": "lower"}
+_MARKERS = "sD^vPo"
+_COLOURS = [
+    GREY,
+    BLUE,
+    canvas.ORANGE,
+    canvas.GREEN,
+    *canvas.COLOURS[3:5],
+]  # keep, refresh, the rest
 
 
 def old_and_new(names: Slopes, old: np.ndarray, new: np.ndarray, when: str) -> Plot:
@@ -59,6 +65,19 @@ def largest_changes(names: Slopes, old: np.ndarray, new: np.ndarray) -> Plot:
     return finished("largest_changes", "The largest changes", caption, figure)
 
 
+def impact(groups: pl.DataFrame, is_relative: bool) -> Plot:
+    figure, (axes,) = canvas.panels(3.2)
+    rows, moves = groups["rows"].to_numpy(), groups["change"].to_numpy()
+    canvas.dots(axes, rows[:_MOST_DOTS], moves[:_MOST_DOTS], color=BLUE)
+    axes.axhline(0, color=INK, lw=1)
+    canvas.count_axis(axes.xaxis, rows)
+    if is_relative:
+        axes.yaxis.set_major_formatter(canvas.percent)
+    axes.set(xlabel="new rows in the group", ylabel="change in the mean prediction")
+    caption = "Each dot is a group. A large move that rests on few rows deserves a second look."
+    return finished("impact", "How the groups' predictions move", caption, figure)
+
+
 def trade_off(comparison: dict[str, Any], changes_title: str) -> Plot:
     figure, (axes,) = canvas.panels(3.7)
     metric, policies, path = comparison["metric"], comparison["policies"], comparison["path"]
@@ -75,17 +94,14 @@ def trade_off(comparison: dict[str, Any], changes_title: str) -> Plot:
     axes.autoscale_view()
     axes.set(xlabel=changes_title, ylabel=f"held-out {metric}")
     canvas.legend(figure, marks, 3)
-    caption = (
-        "Further left changes fewer coefficients (intercepts move freely, and do not count), and "
-        f"{_BETTER[metric]} predicts better."
-    )
+    caption = f"Further left changes fewer coefficients, and {_BETTER[metric]} predicts better."
     return finished("trade_off", "Accuracy against the number of changes", caption, figure)
 
 
 def scores_over_time(steps: pl.DataFrame, metric: str) -> Plot:
     figure, (axes,) = canvas.panels(3.5)
     marks = {}
-    for part, colour in zip(steps.partition_by("policy"), _COLOURS, strict=True):
+    for part, colour in zip(steps.partition_by("policy"), _COLOURS, strict=False):
         scores = part[_SCORES[metric]].cast(pl.Float64)
         (line,) = axes.plot(part["batch"], scores, ".-", color=colour, **_weight(colour))
         marks[line] = part["policy"][0]
@@ -105,7 +121,7 @@ def coefficients_over_time(names: Slopes, means: dict[str, np.ndarray]) -> Plot:
     marks: dict[Any, str] = {}
     for axes, (plane, feature) in zip(grid, chosen, strict=False):
         marks = {}
-        for (policy, values), colour in zip(means.items(), _COLOURS, strict=True):
+        for (policy, values), colour in zip(means.items(), _COLOURS, strict=False):
             batches = 1 + np.arange(len(values))
             (line,) = axes.plot(batches, values[:, plane, feature], color=colour, **_weight(colour))
             marks[line] = policy

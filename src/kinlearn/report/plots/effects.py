@@ -10,7 +10,7 @@ from kinlearn.report.plots import canvas
 from kinlearn.report.plots.canvas import BLUE, GREY, INK, RED, Plot, finished, label, number
 
 _MOST_EFFECTS, _MOST_NAMED, _MOST_LEVELS, _BINS = 20, 25, 300, 12
-_MOST_CURVES = 9
+_MOST_CURVES, _MOST_SURFACES = 9, 3
 
 
 def _colours(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
@@ -65,6 +65,27 @@ def curves(found: list[dict[str, Any]], outcome: str) -> Plot:
         "Each column's effect against its mean, with a 95% band. Past either end it stays level."
     )
     return finished("curves", "The curves", caption, figure)
+
+
+def surfaces(found: list[dict[str, Any]], outcome: str) -> Plot:
+    shown = found[:_MOST_SURFACES]
+    figure, panels = canvas.panels(0.4 + 2.6 * len(shown), len(shown), 2)
+    for pair, surface in zip(panels.reshape(-1, 2), shown, strict=True):
+        side = round(len(surface["x"]) ** 0.5)
+        x, z, effect, upper = (
+            np.reshape(surface[key], (side, side)) for key in ("x", "z", "estimate", "upper")
+        )
+        maps = (
+            (effect, "viridis", f"effect on {label(outcome, 20)}"),
+            (upper - effect, "Greys", "±"),
+        )
+        for axes, (values, colours, title) in zip(pair, maps, strict=True):
+            figure.colorbar(axes.contourf(x, z, values, 10, cmap=colours), ax=axes)
+            axes.locator_params(nbins=3)
+            axes.set_title(title, fontsize=10)
+            axes.set(xlabel=label(surface["axes"][0]), ylabel=label(surface["axes"][1]))
+    caption = "On the left is the effect against its mean, and on the right its 95% margin."
+    return finished("surfaces", "The surfaces", caption, figure)
 
 
 def caterpillar(rankings: list[list[dict[str, Any]]]) -> Plot:

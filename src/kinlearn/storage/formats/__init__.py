@@ -23,7 +23,11 @@ def class_named(name: str) -> type:
     return getattr(import_module(f"kinlearn.{_ENTRIES[name][0]}"), name)
 
 
+def fields_named(name: str) -> frozenset[str]:
+    return _ENTRIES[name][1]
+
+
 def fields_of(cls: type) -> frozenset[str] | None:
     """None for a class that model files cannot hold."""
     known = cls.__name__ in _ENTRIES and class_named(cls.__name__) is cls
-    return _ENTRIES[cls.__name__][1] if known else None
+    return fields_named(cls.__name__) if known else None

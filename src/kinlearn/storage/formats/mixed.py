@@ -1,9 +1,13 @@
 """The saved fields of the mixed models, their families and their formulas' encodings."""
 
 _ESTIMATOR = "formula solver tol max_iter n_features_in_ encoding_ result_"
+_BOOSTING = "groups shape split random_state n_features_in_ model_ shape_"
+
 FIELDS = {
     "mixed.MixedRegressor": f"{_ESTIMATOR} family power reml",
     "mixed.MixedClassifier": f"{_ESTIMATOR} classes_",
+    "selection.estimators.MixedBoostingRegressor": f"{_BOOSTING} family power exposure",
+    "selection.estimators.MixedBoostingClassifier": f"{_BOOSTING} classes_",
     "glm.gaussian.Gaussian": "",
     "glm.labels.Binomial": "",
     "glm.proportion.Proportion": "",
@@ -28,6 +32,6 @@ FIELDS = {
     ),
     "glm.formula.Variable": "column functions",
     "glm.levels.Grouping": "columns levels keys",
-    "glm.encoding.Factor": "variable level ramp",
+    "glm.factors.Factor": "variable level steps",
     "glm.encoding.FormulaEncoding": "formula response features levels groupings offsets terms",
 }

@@ -3,23 +3,25 @@
 FIELDS = {
     "scoring.table_model.TableModel": (
         "target task tasks task_keys task_rows classes keep_case recipe estimator calibration "
-        "noise notes schema groupings offsets weight"
+        "noise notes schema groupings offsets weight ranges"
     ),
     "tables.schema.Schema": "columns",
     "tables.column_type.ColumnType": "kind convention currency zone last_year",
     "tables.groupings.TableGrouping": "columns keys names rows",
     "tables.formula_recipe.FormulaRecipe": "encodings centre spread scale encoding columns spellings",
-    "scoring.mixed.MixedModel": "fits formula curves trees weight bias",
+    "scoring.mixed.MixedModel": "fits formula curves trees weight bias added is_imported",
     "scoring.mixed.Trees": "columns forests gain family noise_ratio",
+    "glm.coefficients.Coefficients": "shared columns deviations",
+    "glm.planes.Planes": "values paired sparse",
     "glm.curves.Curves": "low high curves",
     "glm.curves.Curve": "column knots centres shown title",
     "glm.forest.TreeColumns": "plain blocks groupings sizes",
-    "glm.forest.Forest": "leaves planes trees columns thresholds left_leaves levels level_starts",
+    "glm.forest.Forest": "leaves counts planes trees columns thresholds left_leaves levels level_starts",
     "tables.recipe.Recipe": "encodings centre spread scale",
     "tables.recipe.NumberEncoding": "column part fill origin flags_missing",
     "tables.recipe.CategoryEncoding": "column part keys labels rare",
     "tables.recipe.AddedLevels": "column part keys labels rare",
-    "scoring.refreshed.RefreshedModel": "planes_ variance_",
+    "scoring.refreshed.RefreshedModel": "planes_ variance_ has_shared_changes",
     "glm.variances.PosteriorVariance": "noise origin scale own_variance covariance whitened starts",
     "glm.variances.ValidatedVariance": "noise covariance",
     "glm.variances.RefreshedVariance": "first n_tasks n_features noise",

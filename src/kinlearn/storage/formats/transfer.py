@@ -10,13 +10,20 @@ _SEARCHED = (
     f"{_SINGLE} alphas n_alphas eps transfers cv rule max_changes n_jobs random_state "
     "alpha_ transfer_ alphas_ transfers_ cv_losses_ cv_changes_"
 )
+_SHARED = (
+    "task_column source_coef source_intercept source_tasks max_changes max_step keep_sign "
+    "hold_intercepts cv random_state n_features_in_ task_index_ tasks_ planes_ n_changes_ "
+    "shared_change_ task_changes_"
+)
 _TASKS = (
     f"{_SOLVER} task_column alpha task_alpha cv n_jobs random_state "
     "task_index_ tasks_ planes_ alpha_ task_alpha_ intercept_penalty_"
 )
 FIELDS = {
-    "transfer.TransferLasso": _FIXED,
-    "transfer.TransferLassoCV": _SEARCHED,
+    "transfer.SharedChangeRegressor": f"{_SHARED} family power size",
+    "transfer.SharedChangeClassifier": f"{_SHARED} classes classes_",
+    "transfer.TransferLasso": f"{_FIXED} family power size",
+    "transfer.TransferLassoCV": f"{_SEARCHED} family power size",
     "transfer.TransferLogisticRegression": f"{_FIXED} classes classes_",
     "transfer.TransferLogisticRegressionCV": f"{_SEARCHED} classes classes_",
     "transfer.MultiTaskTransferLasso": _TASKS,

@@ -8,12 +8,12 @@ Several targets share them, and so share every factorisation.
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy import linalg
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 
 from kinlearn._base.threads import blas_threads
 from kinlearn.glm.noise import noise_ratios
-from kinlearn.multitask._moments import Moments
+from kinlearn.mixed._loops import accumulate
+from kinlearn.mixed.row_space import Moments
 
 _MAX_ROUNDS, _NEARBY_ROUNDS = 200, 2
 _SETTLED = 1e-4  # a round's gain in log evidence per row; in all it must also be below 1
@@ -35,7 +35,7 @@ class Posterior(NamedTuple):
     own_variance: np.ndarray
     noise: float
     covariance: np.ndarray  # of the shared plane
-    whitened: list[np.ndarray]  # stacks of W, with WᵀW = Zᵀ(I + Z·diag(own)·Zᵀ)⁻¹Z
+    whitened: np.ndarray  # as `Moments.whitened` gives them
     log_evidence: float
     n_iter: int = 1
     converged: bool = True
@@ -45,16 +45,8 @@ class Posterior(NamedTuple):
 def posterior(moments: Moments, shared_variance: np.ndarray, own_variance: np.ndarray) -> Posterior:
     """Eliminate each task's deviation, and solve for the shared plane."""
     d, n_targets = len(own_variance), len(moments.target_mean)
-    whitened, log_volume = [], 0.0
-    for stack in moments.stacks:
-        scaled = stack[..., :d] * np.sqrt(own_variance)
-        spread = scaled @ scaled.mT
-        diagonal = np.einsum("tii->ti", spread)
-        diagonal += 1.0 + 1e-15 * diagonal
-        root = np.linalg.cholesky(spread)
-        log_volume += 2 * np.log(np.einsum("tii->ti", root)).sum()
-        whitened.append(_solve_lower(root, stack))
-    gram: Any = sum(flat.T @ flat for flat in (w.reshape(-1, d + n_targets) for w in whitened))
+    whitened, log_volume = moments.whitened(own_variance)
+    gram = whitened.T @ whitened
     scale, is_shrunk = np.sqrt(shared_variance), np.arange(d) < d - 1
     scale[-1] = 1.0
     precision = gram[:d, :d] * scale * scale[:, None]
@@ -68,12 +60,11 @@ def posterior(moments: Moments, shared_variance: np.ndarray, own_variance: np.nd
     unit_shared = dpotrs(factor, scale[:, None] * gram[:d, d:])[0]
     shared = scale[:, None] * unit_shared
 
-    deviations = np.empty((sum(map(len, moments.members)), d, n_targets))
-    misfit = float((unit_shared[:-1] ** 2).sum())
-    for stack, members in zip(whitened, moments.members, strict=True):
-        residual = stack[..., d:] - stack[..., :d] @ shared
-        deviations[members] = own_variance[:, None] * (stack[..., :d].mT @ residual)
-        misfit += float((residual**2).sum())
+    residual = whitened[:, d:] - whitened[:, :d] @ shared
+    sums = np.zeros((len(moments.starts) - 1, n_targets, d + n_targets))
+    accumulate(sums, moments.tasks, np.ones(len(residual)), residual, whitened)
+    deviations = own_variance[:, None] * sums[..., :d].mT
+    misfit = float((unit_shared[:-1] ** 2).sum() + (residual**2).sum())
     freedom = max(moments.n_rows - 1, 1.0)
     noise = 1.0 if moments.noise_is_one else misfit / (freedom * n_targets)
     log_volume += 2 * np.log(factor.diagonal()).sum()
@@ -81,27 +72,9 @@ def posterior(moments: Moments, shared_variance: np.ndarray, own_variance: np.nd
         -(log_volume + (misfit if moments.noise_is_one else freedom * np.log(max(noise, 1e-300))))
         / 2
     )
-    designs = [stack[..., :d] for stack in whitened]
     return Posterior(
-        shared, deviations, shared_variance, own_variance, noise, covariance, designs, log_evidence
+        shared, deviations, shared_variance, own_variance, noise, covariance, whitened, log_evidence
     )
-
-
-def _solve_lower(roots: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """Forward substitution on a whole stack: a row of all at a time, unless they are tall."""
-    k = roots.shape[1]
-    if sides.size < 2000:  # so small that the calls cost more than the arithmetic
-        return np.linalg.solve(roots, sides)
-    if k > 32:
-        pairs = zip(roots, sides, strict=True)
-        return np.stack(
-            [linalg.solve_triangular(*pair, lower=True, check_finite=False) for pair in pairs]
-        )
-    scales = 1 / np.einsum("tii->ti", roots)[..., None]
-    unit, solved = roots * scales, sides * scales
-    for i in range(1, k):
-        solved[:, i : i + 1] -= unit[:, i : i + 1, :i] @ solved[:, :i]
-    return solved
 
 
 def learn_variances(
@@ -157,10 +130,8 @@ class _Search:
 
     def _tallies(self, fit: Posterior) -> tuple[_Tally, _Tally]:
         """Of the shared plane, then of the deviations."""
-        (d, n_targets), informed = fit.shared.shape, np.zeros(len(fit.shared))
-        for stack in fit.whitened:
-            explained = (stack @ fit.covariance @ stack.mT) @ stack
-            informed += np.einsum("tij,tij->j", stack, stack - explained)
+        d, n_targets = fit.shared.shape
+        informed = self.moments.informed(fit.whitened, fit.covariance)
         prior, own = fit.shared_variance[:-1], fit.own_variance
         left = np.divide(fit.covariance.diagonal()[:-1], prior, out=np.ones(d - 1), where=prior > 0)
         squares = np.append(
@@ -245,20 +216,13 @@ def spreads(moments: Moments, fit: Posterior) -> tuple[np.ndarray, float]:
     A task's rows often cover a small part of the features' range, where its large deviations mostly
     cancel. Taken as independent, they would overstate how far a new task lies from the shared plane.
     """
-    d, (squares, freedom) = len(fit.shared), np.zeros((2, len(fit.deviations)))
-    apart = expected = 0.0
-    for stack, whitened, tasks in zip(moments.stacks, fit.whitened, moments.members, strict=True):
-        rows = stack[..., :d]
-        from_shared = stack[..., d:] + rows[..., -1:] * moments.target_mean - rows @ fit.shared
-        squares[tasks] = ((from_shared - rows @ fit.deviations[tasks]) ** 2).sum(axis=(1, 2))
-        sizes = np.einsum("tij,tij->tj", rows, rows)
-        freedom[tasks] = (
-            sizes[:, -1] - np.einsum("tij,tij->tj", whitened, whitened) @ fit.own_variance
-        )
-        apart, expected = (
-            apart + (from_shared**2).sum(),
-            expected + (sizes @ fit.own_variance).sum(),
-        )
+    d, tasks = len(fit.shared), moments.tasks
+    rows, whitened = moments.rows[:, :d], fit.whitened[:, :d]
+    from_shared = moments.rows[:, d:] + rows[:, -1:] * moments.target_mean - rows @ fit.shared
+    residuals = from_shared - np.einsum("ij,ijk->ik", rows, fit.deviations[tasks])
+    by_row = (residuals**2).sum(axis=1), rows[:, -1] ** 2 - whitened**2 @ fit.own_variance
+    squares, freedom = (np.bincount(tasks, each, len(fit.deviations)) for each in by_row)
+    apart, expected = (from_shared**2).sum(), np.einsum("ij,ij->j", rows, rows) @ fit.own_variance
     ratios = noise_ratios(squares, np.maximum(freedom, 0))[1]
     shown = (apart / (fit.noise + 1e-300) - moments.n_rows) / expected if expected > 0 else 1.0
     return np.ones(len(squares)) if ratios is None else ratios, float(np.clip(shown, 0, 1))

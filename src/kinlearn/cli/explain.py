@@ -1,0 +1,53 @@
+import sys
+from typing import Annotated, Any
+
+from typer import Option
+
+import kinlearn
+from kinlearn.cli import _shared
+
+
+def explain(
+    model: _shared.Model,
+    data: _shared.Data,
+    output: _shared.TableOutput = "-",
+    plot: Annotated[
+        str | None, Option(metavar="FILE.png|svg|pdf", help="Also draw one row as a waterfall.")
+    ] = None,
+    row: Annotated[int, Option(metavar="N", min=1, help="The row to draw, counted from 1.")] = 1,
+    encoding: _shared.Encoding = None,
+    decimal: _shared.Decimal = None,
+    date_order: _shared.DateOrder = None,
+    out_of_core: _shared.OutOfCore = None,
+    n_jobs: _shared.NJobs = None,
+    seed: _shared.Seed = 0,
+    as_json: _shared.Json = False,
+) -> None:
+    """Give each row's score as a sum over its columns and groups."""
+    from kinlearn.tables.write import write_csv
+    from kinlearn.workflows.explaining import check_plot, explainer, save_plot
+
+    check_plot(plot, [model, data])
+    options, path = locals(), None if output == "-" else output
+    with _shared.progress_bar() as progress:
+        if plot or (as_json and not path):  # these need the rows in memory
+            frame = _shared.call(kinlearn.explain, options | {"output": path}, progress)
+            result: dict[str, Any] = {"n_rows": len(frame)}
+            if plot:
+                save_plot(kinlearn.waterfall(frame, row - 1), plot)
+            if not path and as_json:
+                result["rows"] = frame.to_dicts()
+            elif not path:
+                write_csv([frame], sys.stdout.buffer)
+        else:
+            more = {"model": explainer(model, path), "output": path or sys.stdout.buffer}
+            more |= {"coverage": 0.9, "scheduler": None, "workers": None}
+            result = {
+                "n_rows": _shared.call(kinlearn.write_predictions, options | more, progress)[
+                    "n_rows"
+                ]
+            }
+    if path or as_json:
+        _shared.print_done(
+            result | {"output": path}, f"Explained {result['n_rows']:,} rows in {path}.", as_json
+        )

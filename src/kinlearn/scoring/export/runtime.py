@@ -1,0 +1,217 @@
+"""Scores one row at a time, with only Python's standard library. It is safe from several threads.
+
+A row is a dict of typed values: numbers, text, dates or times (or those as ISO 8601 text), and None or
+NaN for a gap.
+"""
+
+import math
+import re
+import unicodedata
+import warnings
+from datetime import date, datetime
+from operator import mul
+from typing import Any
+from zoneinfo import ZoneInfo
+
+_EPOCH = datetime(1970, 1, 1)
+_WHOLE = re.compile(r"-?\d+\.0")
+_STEPS: dict[str, Any] = {
+    "log": lambda x, *_: math.log(x),
+    "sqrt": lambda x, *_: math.sqrt(x),
+    "gap": lambda *_: 0.0,
+    "equals": lambda x, value, _: float(x == value),
+    "clip": lambda x, low, high: min(max(x, low), high),
+    "ramp": lambda x, low, high: min(max((x - low) / (high - low), 0.0), 1.0),
+    "wrap": lambda x, start, period: start + (x - start) % period,
+    "wave": lambda x, frequency, phase: math.cos(frequency * x + phase),
+}
+
+
+def tidy(text: str, keep_case: bool) -> str:
+    """Levels that differ only by spacing, by case, or as 7 does from 7.0, are one."""
+    text = " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
+    text = text[:-2] if _WHOLE.fullmatch(text) else text
+    return text if keep_case else text.lower()
+
+
+def _time(cell: Any, zone: str | None) -> datetime:
+    if not isinstance(cell, date):
+        cell = datetime.fromisoformat(str(cell).strip())
+    if not isinstance(cell, datetime):
+        return datetime(cell.year, cell.month, cell.day)
+    if cell.tzinfo and zone and zone[0] not in "+-":
+        cell = cell.astimezone(ZoneInfo(zone))
+    elif cell.tzinfo and zone and not cell.utcoffset() and "+00:00" not in zone:
+        # Training had local times with their offset. If it had several, this raises.
+        cell = cell.astimezone(datetime.strptime(zone, "%z").tzinfo)
+    return cell.replace(tzinfo=None)
+
+
+def _product(factors: Any, values: list[Any]) -> float:
+    product = 1.0
+    for place, level, steps in factors:
+        if (value := values[place]) is None:
+            product *= bool(steps) and steps[0][0] == "gap"
+            continue
+        for name, first, second in steps:
+            value = _STEPS[name](value, first, second)
+        product *= value if level is None else value == level
+    return product
+
+
+def _with_sets(node: Any) -> Any:
+    if isinstance(node, float):
+        return node
+    place, threshold, lefts, left, right = node
+    return (
+        place,
+        threshold,
+        lefts if threshold is not None else set(lefts),
+        *map(_with_sets, (left, right)),
+    )
+
+
+class Scorer:
+    """`card` is a scorecard as plain lists and dicts."""
+
+    def __init__(self, card: dict[str, Any]) -> None:
+        self.card, self.n_features = card, len(card["features"])
+        self.plain, self.products = [], []
+        self.by_level: dict[int, dict[int, list[Any]]] = {}
+        for j, factors in enumerate(card["features"]):
+            if indicators := [each for each in factors if each[1] is not None]:
+                own = self.by_level.setdefault(indicators[0][0], {}).setdefault(
+                    indicators[0][1], []
+                )
+                own.append((j, [each for each in factors if each is not indicators[0]]))
+            elif len(factors) == 1 and [step[0] for step in factors[0][2]] in ([], ["gap"]):
+                self.plain.append((j, factors[0][0], bool(factors[0][2])))
+            else:
+                self.products.append((j, factors))
+        self.levels = [{tuple(key): k for k, key in enumerate(each[1])} for each in card["groups"]]
+        self.trees = [(plane, _with_sets(root)) for plane, root in card["trees"]]
+
+    def _number(self, cell: Any, column: str, part: str, zone: str | None) -> Any:
+        """Of a cell that is not a plain number. A date's weekday, month or hour is a position."""
+        try:
+            if cell is None or str(cell).strip().lower() in self.card["gaps"]:
+                return None
+            if part != "number":
+                time = _time(cell, zone)
+                positions = {"weekday": time.weekday(), "month": time.month - 1, "hour": time.hour}
+                return positions.get(part, (time - _EPOCH) // time.resolution / 86_400e6)
+            if not (isinstance(cell, str) and self.card["has_decimal_comma"]):
+                return cell.total_seconds() if hasattr(cell, "total_seconds") else float(cell)
+        except (TypeError, ValueError):
+            pass
+        wanted = "a number" if part == "number" else "a date, or text such as 2024-01-31"
+        raise ValueError(f"{column!r} must be {wanted}, not {cell!r}.")
+
+    def _read(self, row: Any) -> tuple[list[Any], bool]:
+        """Each input's number or code, and whether the row has all that it must."""
+        values, is_complete, keep_case = [], True, self.card["keep_case"]
+        for column, part, is_required, zone, low, high, codes in self.card["inputs"]:
+            if column not in row:
+                raise ValueError(f"The row has no {column!r}; for a gap, pass None.")
+            value = row[column]
+            if part == "category" or part == "id":
+                text = "" if value is None or str(value) == "<NA>" or value != value else str(value)
+                if (value := codes.get(text)) is None:
+                    value = codes.get(tidy(text, keep_case), -1)
+                    if value < 0 and part == "category":
+                        warnings.warn(
+                            f"{column!r} has a value that training did not.", stacklevel=3
+                        )
+                is_complete &= not is_required or value != codes[""]
+            else:
+                if part != "number" or type(value) not in (float, int) or value != value:
+                    value = self._number(value, column, part, zone)
+                is_complete &= not is_required or value is not None
+                if codes:
+                    value = codes["" if value is None else str(value)]
+                elif value is not None and not low <= value <= high:
+                    if not abs(value) < 1e150:
+                        raise ValueError(f"{column!r} is infinite or too large to use.")
+                    warnings.warn(f"{column!r} is far outside its range in training.", stacklevel=3)
+            values.append(value)
+        return values, is_complete
+
+    def _features(self, values: list[Any]) -> list[float]:
+        x = [0.0] * self.n_features + [1.0]
+        for j, place, is_gap in self.plain:
+            x[j] = values[place] is None if is_gap else values[place] or 0.0
+        for j, factors in self.products:
+            x[j] = _product(factors, values)
+        for place, by_code in self.by_level.items():
+            for j, others in by_code.get(values[place], ()):
+                x[j] = _product(others, values) if others else 1.0
+        if not self.card["kernel"]:
+            return x
+        name, gamma, degree, coef0, scaling, vectors = self.card["kernel"]
+        point = [sum(map(mul, x, row)) for row in scaling]
+        if name == "rbf":
+            return [math.exp(-gamma * math.dist(point, each) ** 2) for each in vectors] + [1.0]
+        return [(gamma * sum(map(mul, point, each)) + coef0) ** degree for each in vectors] + [1.0]
+
+    def _scores(self, values: list[Any]) -> list[float]:
+        x = self._features(values)
+        scores = [sum(map(mul, x, plane)) for plane in self.card["shared"]]
+        for g, (_, _, columns, deviations) in enumerate(self.card["groups"]):
+            if (level := values[g - len(self.levels)]) >= 0:
+                own = [x[j] for j in columns]
+                scores = [
+                    s + sum(map(mul, own, v))
+                    for s, v in zip(scores, deviations[level], strict=True)
+                ]
+        for plane, node in self.trees:
+            while not isinstance(node, float):
+                place, threshold, lefts, left, right = node
+                if threshold is None:
+                    node = left if values[place] in lefts else right
+                else:  # here `lefts` says where a gap goes
+                    is_left = lefts if values[place] is None else values[place] <= threshold
+                    node = left if is_left else right
+            scores[plane] += node
+        if self.card["paired"]:
+            return [abs(a) - abs(b) for a, b in zip(scores[::2], scores[1::2], strict=True)]
+        return scores
+
+    def predict(self, row: Any) -> dict[str, Any]:
+        """`prediction`; for labels `score` and each `probability_<label>`; with groups `unseen_task`."""
+        card, (values, is_complete) = self.card, self._read(row)
+        for (places, *_), levels in zip(card["groups"], self.levels, strict=True):
+            values.append(levels.get(tuple([values[place] for place in places]), -1))
+        labels, outputs = card["labels"], dict.fromkeys(card["outputs"])
+        if self.levels:
+            outputs["unseen_task"] = -1 in values[-len(self.levels) :]
+        if not is_complete:
+            return outputs
+        try:
+            scores, offset = self._scores(values), 0.0
+            for factor in card["offsets"]:
+                is_idle = values[factor[0]] == 0 and any(step[0] == "log" for step in factor[2])
+                offset += -math.inf if is_idle else _product([factor], values)
+        except ValueError:
+            raise ValueError(
+                "The row has a value whose log or square root cannot be taken."
+            ) from None
+        if not labels:
+            score, link = scores[0] + offset, card["link"]
+            if link != "identity":
+                score = math.exp(min(score, 700.0))
+            outputs["prediction"] = score / (1 + score) if link == "logit" else score
+            return outputs
+        logits = [
+            card["slope"] * score + shift
+            for score, shift in zip(scores, card["shift"], strict=True)
+        ]
+        logits = [0.0, *logits] if len(labels) == 2 else logits
+        best = logits.index(top := max(logits))
+        odds = [math.exp(logit - top) for logit in logits]
+        found = (
+            labels[best],
+            scores[best if len(scores) > 1 else 0],
+            *(each / sum(odds) for each in odds),
+        )
+        outputs.update(zip(card["outputs"], found, strict=True))
+        return outputs

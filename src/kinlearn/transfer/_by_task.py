@@ -1,0 +1,111 @@
+"""The refresh of each task on its own rows, by the Transfer Lasso."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kinlearn.glm.coefficients import Coefficients
+from kinlearn.glm.design import Design
+from kinlearn.transfer._inputs import warn_if_short
+from kinlearn.transfer._task_paths import TaskPaths, TaskSpec, intercept_prior
+from kinlearn.transfer.deployed import Deployed
+
+# From never giving up the old value, to mostly forgetting it. 1 always reaches zero changes.
+_TRANSFERS = (1.0, 0.75, 0.25)
+_N_STRENGTHS = 16
+_WEAKEST_SHARE = 1e-3
+_WEAKEST_FOR_LABELS = 0.1  # a gradient's noise is about 0.4 in these units
+_LOOSE_PRIOR = 0.3  # rows
+_TOL = 1e-4
+
+
+class Path(NamedTuple):
+    """Ever freer refreshes. With `frees_levels`, the intercepts move with little restraint."""
+
+    transfer: float
+    strengths: np.ndarray
+    frees_levels: bool = False
+
+    def until(self, place: int) -> "Path":
+        return self._replace(strengths=self.strengths[: place + 1])
+
+
+class ByTask:
+    """A coefficient is refreshed within a task, and a task with no rows stays as it is."""
+
+    is_separable = True  # so a sample of the tasks can stand for all
+
+    def __init__(self, old: Deployed, rows: Design) -> None:
+        self.old, limits, family = old, old.limits, old.family
+        sources = old.coefficients.planes()[:-1, :, :-1]
+        weights = old.slope * np.where(old.spreads > 0, old.spreads, 1.0)
+        bounds = limits.bounds(sources) if limits.has_bounds else None
+        origin = old.slope * old.origin if limits.holds_intercepts else None
+        spec = TaskSpec(family, sources, weights, 0.5, _TOL, bounds=bounds, origin=origin)
+        # A task with one class, or no counts, would otherwise run off to infinity.
+        prior = np.clip(intercept_prior(rows, family), 1e-3 if family.is_quadratic else 0.1, 1e4)
+        self._tasks = TaskPaths(self._scaled(rows), spec, float(prior))
+
+    def _scaled(self, rows: Design) -> Design:
+        """The slope goes on the features, so that changes come in the coefficients' own units."""
+        slope = self.old.slope
+        return rows if slope == 1 else replace(rows, features=rows.features * slope)
+
+    def _arguments(self, path: Path) -> tuple[float, np.ndarray, float | None]:
+        return path.transfer, path.strengths, _LOOSE_PRIOR if path.frees_levels else None
+
+    def paths(self) -> Iterator[Path]:
+        """They start where no coefficient moves."""
+        top, limits = max(1.05 * self._tasks.top(), 1e-12), self.old.limits
+        bottom = top * _WEAKEST_SHARE
+        if self.old.family.has_classes:
+            top, bottom = max(top, 2 * _WEAKEST_FOR_LABELS), max(bottom, _WEAKEST_FOR_LABELS)
+        strengths = np.geomspace(top, bottom, _N_STRENGTHS)
+        if limits.max_changes is not None:
+            over = (self.counts(Path(1.0, strengths)) > limits.max_changes)[1:]
+            strengths = np.geomspace(
+                top, strengths[1:][over.argmax() if over.any() else -1], _N_STRENGTHS
+            )
+        yield from (
+            Path(transfer, strengths) for transfer in _TRANSFERS[: limits.has_bounds or None]
+        )
+        # A large drift in the slopes passes for noise, and then hides how far the levels have moved.
+        if self._tasks.prior_rows > 3 * _LOOSE_PRIOR and not limits.holds_intercepts:
+            yield Path(1.0, strengths, frees_levels=True)
+
+    def counts(self, path: Path) -> np.ndarray:
+        """Of the changes at each strength, intercepts aside."""
+        stacks = self._tasks.paths(*self._arguments(path))
+        return np.sum([np.count_nonzero(each.changes[..., :-1], (0, 2, 3)) for each in stacks], 0)
+
+    def errors(self, rows: Design, path: Path) -> np.ndarray:
+        """(rows, strengths)."""
+        return self._tasks.errors(self._scaled(rows), *self._arguments(path))
+
+    def change(self, path: Path) -> Coefficients:
+        """At the path's end. It follows the path that was counted, so the count is exact."""
+        none = self.old.coefficients.zeros()
+        values, gap = none.dense(0), 0.0
+        for solved in self._tasks.paths(*self._arguments(path)):
+            values[solved.tasks], gap = solved.changes[:, -1], max(gap, solved.gaps[:, -1].max())
+        warn_if_short(gap, 10 * _TOL)
+        values[..., -1] /= self.old.slope
+        first = Coefficients.of(none.shared, [values])
+        none.columns[0], none.deviations[0] = first.columns[0], first.deviations[0]
+        return none if self.old.has_groups else none.pooled()
+
+    def count(self, change: Coefficients) -> int:
+        parts = change.shared, change.dense(0)
+        return sum(int(np.count_nonzero(each[..., :-1])) for each in parts)
+
+    def pivots(self, rows: Design) -> np.ndarray:
+        """For each task, the features' values at which a change of slope moves no score."""
+        old, n_tasks = self.old, self.old.coefficients.n_levels[0]
+        if old.limits.holds_intercepts:
+            return np.tile(old.origin, (n_tasks, 1))
+        sums = [
+            np.bincount(rows.tasks, rows.weights * column, n_tasks) for column in rows.features.T
+        ]
+        return (sums / np.maximum(np.bincount(rows.tasks, rows.weights, n_tasks), 1e-300)).T

@@ -1,0 +1,107 @@
+"""Problems of one width, solved in one compiled call. A single problem is a stack of one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kinlearn._base.compile import compiled
+from kinlearn._base.vectors import fill
+from kinlearn.transfer._columns import Columns
+from kinlearn.transfer._engine import Output, Settings, State, trace
+from kinlearn.transfer._gram_step import Gram, drop_hessian, empty_gram
+from kinlearn.transfer._losses import Fit
+from kinlearn.transfer._sweep_step import DEPTH, Sweeps
+
+# Working sets up to these sizes are solved exactly, larger ones by coordinate descent.
+_GRAM_ALWAYS, _GRAM_SPARSE, _GRAM_RIDGE, _GRAM_DENSE = 400, 200, 100, 2500
+
+
+class Stack(NamedTuple):
+    """Problem k has the rows from `row_starts[k]`, and entry k of the arrays that follow that.
+
+    Those arrays are as in `Columns`, `Fit`, `State` and `Settings`. `scores` has each problem's
+    (planes, rows) in turn. It and `coef` are where the solver starts, and are overwritten.
+    """
+
+    family: int
+    power: float
+    values: np.ndarray
+    rows: np.ndarray
+    dense: bool
+    target: np.ndarray
+    weights: np.ndarray
+    scores: np.ndarray
+    row_starts: np.ndarray
+    starts: np.ndarray
+    shift: np.ndarray
+    least: np.ndarray
+    floor: np.ndarray
+    table: np.ndarray
+    coef: np.ndarray
+
+
+@compiled
+def _trace_each(
+    stack: Stack,
+    state: State,
+    gram: Gram,
+    unpenalised_gram: Gram,
+    sweeps: Sweeps,
+    settings: Settings,
+    out: Output,
+    by_row: np.ndarray,
+    by_plane: np.ndarray,
+    tops: np.ndarray,
+) -> None:
+    """Of `state` and `sweeps`, only the parts that no problem's height affects are used."""
+    n_planes = len(by_plane) - 3
+    for k in range(len(tops)):
+        first, stop = stack.row_starts[k], stack.row_starts[k + 1]
+        fill(by_row[: (9 * n_planes + 5) * (stop - first)], 0.0)
+        planar = by_row[: 9 * n_planes * (stop - first)].reshape(9, n_planes, stop - first)
+        vectors = by_row[planar.size : planar.size + 5 * (stop - first)].reshape(5, stop - first)
+        for c in range(len(state.is_member)):
+            state.earlier_coef[c], state.is_member[c] = stack.coef[k, c], False
+        state.size[0], by_plane[n_planes + 2] = 0, stack.least[k]
+        drop_hessian(gram)
+        drop_hessian(unpenalised_gram)
+        scores = stack.scores[n_planes * first : n_planes * stop].reshape(n_planes, stop - first)
+        X = Columns(stack.values, stack.rows, stack.starts[k], stack.shift[k], stack.dense)
+        fit = Fit(
+            stack.family, stack.power, stack.target[first:stop], stack.weights[first:stop], scores,
+            planar[0], planar[1], planar[2], by_plane[:n_planes], by_plane[n_planes:],
+        )  # fmt: skip
+        own = State(
+            stack.table[k], stack.coef[k], state.earlier_coef, state.neg_gradient, state.trial,
+            state.spare, state.members, state.is_member, state.size, state.unpenalised,
+            planar[3:5], planar[5:7], vectors[:4],
+        )  # fmt: skip
+        work = Sweeps(sweeps.slots, planar[7], planar[8], vectors[4], sweeps.planes, sweeps.system)
+        found = Output(
+            out.alphas[k], out.coefs[k], out.intercepts[k], out.records[k], out.places, out.means[k]
+        )
+        tops[k] = trace(X, fit, own, gram, unpenalised_gram, work, settings, stack.floor[k], found)
+
+
+def _capacity(stack: Stack, height: int, has_ridge: bool) -> int:
+    size = stack.coef.shape[1]
+    if has_ridge:  # the factor changes with alpha
+        return min(size, _GRAM_RIDGE if height < size else _GRAM_ALWAYS)
+    return min(size, _GRAM_DENSE) if stack.dense or size <= _GRAM_ALWAYS else _GRAM_SPARSE
+
+
+def solve(stack: Stack, unpenalised: np.ndarray, settings: Settings, out: Output) -> np.ndarray:
+    """Fill `out`, whose arrays but `places` have a first axis for the problem. Returns their tops."""
+    size, n_planes, none = stack.coef.shape[1], out.intercepts.shape[2], np.empty(0)
+    height, tops = int(np.diff(stack.row_starts).max()), np.empty(len(stack.coef))
+    earlier, neg_gradient, trial, spare = np.zeros((4, size))
+    state = State(
+        none, none, earlier, neg_gradient, trial, spare, np.empty(size, np.int64),
+        np.zeros(size, bool), np.zeros(1, np.int64), unpenalised, none, none, none,
+    )  # fmt: skip
+    grams = empty_gram(_capacity(stack, height, settings.has_ridge)), empty_gram(len(unpenalised))
+    slots, system = np.empty((DEPTH + 3, size)), np.empty((DEPTH, DEPTH + 1))
+    sweeps = Sweeps(slots, none, none, none, np.empty((2, n_planes)), system)
+    by_row, by_plane = np.empty((9 * n_planes + 5) * height), np.empty(n_planes + 3)
+    _trace_each(stack, state, *grams, sweeps, settings, out, by_row, by_plane, tops)
+    return tops

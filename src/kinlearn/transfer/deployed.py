@@ -1,0 +1,57 @@
+"""A deployed model as a refresh sees it, and what a reviewer allows the refresh to do."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kinlearn.glm.coefficients import Coefficients
+from kinlearn.glm.design import Design
+from kinlearn.glm.family import Family
+
+
+class Limits(NamedTuple):
+    """`steps` has the most that each feature's coefficient may move, which is 0 if it is frozen.
+
+    Coefficients of the features where `keeps_sign` may reach zero, but not pass it.
+    """
+
+    steps: np.ndarray | float = np.inf
+    keeps_sign: np.ndarray | bool = False
+    holds_intercepts: bool = False
+    max_changes: int | None = None
+
+    @property
+    def has_bounds(self) -> bool:
+        return bool(np.isfinite(self.steps).any() or np.any(self.keeps_sign))
+
+    def bounds(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the most that each of (..., features) may change by."""
+        low = np.where(self.keeps_sign & (slopes > 0), -slopes, -np.inf)
+        high = np.where(self.keeps_sign & (slopes < 0), -slopes, np.inf)
+        return np.maximum(low, -self.steps), np.minimum(high, self.steps)
+
+
+class Deployed(NamedTuple):
+    """The rows of a refresh have this model's scores, on the family's scale, as their offset.
+
+    A change in `coefficients` moves those scores by `slope` times as much: that is a classifier's
+    calibration, which a refresh therefore leaves valid. `spreads` are the features' standard
+    deviations, and `origin` their values where the user's columns are zero. Unless it `has_groups`,
+    its one grouping has one level, which stands for all rows.
+    """
+
+    coefficients: Coefficients
+    family: Family
+    spreads: np.ndarray
+    origin: np.ndarray
+    limits: Limits = Limits()
+    slope: float = 1.0
+    has_groups: bool = True
+
+    def scores(self, rows: Design, change: Coefficients | None = None) -> np.ndarray:
+        if change is None:
+            return rows.add_offset(np.zeros((len(rows.target), len(self.coefficients.shared))))
+        return rows.add_offset(self.slope * change.scores(rows))
+
+    def errors(self, rows: Design, change: Coefficients | None = None) -> np.ndarray:
+        return self.family.error_per_loss * self.family.loss(rows.target, self.scores(rows, change))

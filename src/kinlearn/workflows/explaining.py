@@ -1,0 +1,70 @@
+"""`kinlearn explain`: each row's score as a sum over its columns and groupings."""
+
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from kinlearn._base.files import PathLike, check_output, replacing
+from kinlearn._base.progress import Listener
+from kinlearn._base.validation import check_count
+from kinlearn.scoring.explanation import BASELINE, SCORE, Explainer
+from kinlearn.tables.write import check_table_output
+from kinlearn.workflows.predicting import open_fitted, predict
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def explainer(model: Any, output: Any) -> Explainer:
+    check_table_output(output, [model])
+    return Explainer(open_fitted(model, "explained"))
+
+
+def explain(
+    model: Any,
+    data: Any,
+    *,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    output: PathLike | None = None,
+    out_of_core: bool | None = None,
+    n_jobs: int | None = None,
+    progress: Listener | None = None,
+) -> pl.DataFrame:
+    """For each row of `data`: `baseline`, a part for each column and grouping, and their sum, `score`.
+
+    A number's score is its prediction on the scale of the family's link. A label's is the `score` of
+    `predict`; with more than two labels, that is the likeliest one's, which `label` names. The other
+    arguments are as in `predict`.
+    """
+    dialect: dict[str, Any] = {"encoding": encoding, "decimal": decimal, "date_order": date_order}
+    where: dict[str, Any] = {"output": output, "out_of_core": out_of_core, "n_jobs": n_jobs}
+    return predict(explainer(model, output), data, progress=progress, **dialect, **where)
+
+
+def waterfall(explanation: pl.DataFrame, row: int = 0) -> "Figure":
+    """A plot of one row of what `explain` returned, counted from 0: from the baseline to the score."""
+    if not {BASELINE, SCORE} <= set(getattr(explanation, "columns", ())):
+        raise ValueError("waterfall takes the data frame that explain returns.")
+    if check_count("row", row, 0) >= len(explanation):
+        raise ValueError(f"There are only {len(explanation):,} rows to plot.")
+    parts = explanation.row(row, named=True)
+    if parts[SCORE] is None or abs(parts[SCORE]) == float("inf"):
+        raise ValueError("That row has a gap or no exposure, so it has no score to plot.")
+    from kinlearn.report.plots.explanation import waterfall_figure
+
+    names = list(parts)[1 : list(parts).index(SCORE)]
+    return waterfall_figure(parts[BASELINE], {name: parts[name] for name in names})
+
+
+def check_plot(path: str | None, inputs: list[Any]) -> None:
+    if path is not None:
+        check_output(path, inputs)
+        if not path.lower().endswith((".png", ".svg", ".pdf")):
+            raise ValueError(f"Cannot write {path}: a plot's name must end in .png, .svg or .pdf.")
+
+
+def save_plot(figure: "Figure", path: str) -> None:
+    with replacing(path) as file:
+        figure.savefig(file, format=path[-3:].lower(), dpi=150)

@@ -1,0 +1,81 @@
+"""`kinlearn export`: a model as SQL, ONNX, Python or a table, to run without kinlearn."""
+
+import warnings
+from typing import Any
+
+import kinlearn
+from kinlearn._base.files import PathLike, check_output, replacing
+from kinlearn._base.validation import check_choice
+from kinlearn.scoring.export import sql
+from kinlearn.scoring.export.onnx import onnx_model
+from kinlearn.scoring.export.python import python_module
+from kinlearn.scoring.export.scorecard import scorecard
+from kinlearn.scoring.export.table import coefficient_table
+from kinlearn.scoring.table_model import TableModel
+from kinlearn.tables.write import check_table_output, write_table
+from kinlearn.workflows.predicting import open_fitted
+
+_HOLDS_ROWS = "A kernel model is made of training rows, so this export holds some: guard it well."
+
+
+def export(
+    model: Any,
+    to: str,
+    *,
+    dialect: str | None = None,
+    table: str | None = None,
+    output: PathLike | None = None,
+) -> Any:
+    """The model as "sql" or "python" text, "onnx" bytes, or a "table" of coefficients as a data frame.
+
+    It is also written to `output`, if that is given. SQL selects from `table`, by default "data", in
+    the `dialect` "duckdb" (the default), "sqlite" or "postgres"; any other of sqlglot's is untested.
+    An export takes typed columns, and gives no intervals.
+    """
+    check_choice("--to", to, ["sql", "onnx", "python", "table"])
+    if to != "sql" and (dialect is not None or table is not None):
+        raise ValueError("--dialect and --table are for --to sql.")
+    if output is not None:
+        (check_table_output if to == "table" else check_output)(output, [model])
+    fitted = open_fitted(model, "exported")
+    notes = [f"A model made by kinlearn {kinlearn.__version__}."]
+    if fitted.predictor.is_kernel:
+        if to in ("sql", "table"):
+            raise ValueError("A kernel model can be exported only --to python or --to onnx.")
+        warnings.warn(_HOLDS_ROWS, stacklevel=2)
+        notes.append(_HOLDS_ROWS)
+    if to == "table":
+        frame = coefficient_table(_with_table(fitted))
+        if output is not None:
+            write_table(frame, output)
+        return frame
+    card, content = scorecard(fitted), b""
+    if to == "sql":
+        name, source = (
+            (dialect or "duckdb").lower().replace("postgresql", "postgres"),
+            table or "data",
+        )
+        if name in sql.DIALECTS:
+            text = sql.sql_query(card, name, source, notes)
+        else:
+            caution = "The query was translated by sqlglot, and is untested in this dialect."
+            text = sql.translated(card, name, source, [*notes, caution])
+            warnings.warn(caution, stacklevel=2)
+    elif to == "python":
+        text = python_module(card, notes)
+    else:
+        text, content = "", onnx_model(card, notes)
+    if output is not None:
+        with replacing(output) as file:
+            file.write(content or text.encode())
+    return content or text
+
+
+def _with_table(model: TableModel) -> TableModel:
+    if model.mixed and model.mixed.trees:
+        raise ValueError("A table cannot hold trees: export --to sql, python or onnx.")
+    if model.predictor.planes.paired:
+        raise ValueError(
+            "This SVM compares two planes, so it has no one table: export --to sql, python or onnx."
+        )
+    return model

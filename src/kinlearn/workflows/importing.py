@@ -1,0 +1,272 @@
+"""`kinlearn import`: a model from a table of coefficients that another tool made."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+
+from kinlearn._base.files import PathLike
+from kinlearn._base.validation import check_choice
+from kinlearn.evaluation.metrics import summarise
+from kinlearn.glm.coefficients import Coefficients
+from kinlearn.glm.design import Design
+from kinlearn.glm.families import BINOMIAL, NUMBER_FAMILIES, count_planes, number_family
+from kinlearn.glm.family import Family
+from kinlearn.glm.formula import Variable
+from kinlearn.glm.terms import Terms
+from kinlearn.mixed.solver import fit_mixed
+from kinlearn.scoring.calibration import Calibration
+from kinlearn.scoring.mixed import MixedModel
+from kinlearn.scoring.table_model import TableModel
+from kinlearn.selection.tuning import quietly
+from kinlearn.storage.models import check_model_output, save
+from kinlearn.tables.coefficient_table import Entry, read_entries, recipe_of
+from kinlearn.tables.dataset import Dataset, read_dataset, read_new_rows
+from kinlearn.tables.groupings import TableGrouping, parse_groupings
+from kinlearn.tables.inputs import is_path
+from kinlearn.tables.matching import JOINT, positions
+from kinlearn.tables.ranges import ranges_of
+from kinlearn.tables.roles import Roles
+from kinlearn.tables.sample import Sample
+from kinlearn.tables.source import open_source
+from kinlearn.tables.table import Dialect, Table, listing
+from kinlearn.tables.term_names import TermReader
+from kinlearn.tables.text import read_levels
+from kinlearn.transfer.sources import Source, read_source
+from kinlearn.workflows._options import as_name
+from kinlearn.workflows.mixed_request import MixedRequest
+
+_OFFSET = re.compile(r"offset\((.+)\)", re.S)
+
+
+def import_model(
+    coefficients: Any,
+    data: Any,
+    target: str,
+    *,
+    family: str | None = None,
+    power: float | None = None,
+    exposure: str | None = None,
+    weight: str | None = None,
+    keep_case: bool = False,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    output: PathLike | None = None,
+) -> TableModel:
+    """A model that predicts as these `coefficients` do, for `predict`, `update` and `export`.
+
+    They are a path or a frame with the columns `term`, and `estimate` or `relativity`; a Series or a
+    dict by term; or a fit of scikit-learn's, glum's or statsmodels'. No coefficient is changed. `data`
+    shows how the columns are written, and how large the noise is. The rest are as in `fit`.
+    """
+    check_model_output(output, [coefficients, data])
+    if family is not None:
+        check_choice("--family", family, NUMBER_FAMILIES)
+    dialect = Dialect(encoding, decimal, date_order)
+    named = list(filter(None, map(as_name, (target, exposure, weight))))
+    table = (source := open_source(data, named, dialect)).preview
+    entries, origin = _entries(coefficients, table, named, dialect)
+    family = origin.checked_family(family) if origin.family else family
+    request = MixedRequest.of(None, family, power, exposure, weight, "linear")
+    roles = request.roles(Roles("", keep_case=keep_case), named[0]).found_in(table)
+    reader = TermReader(table, table.others([roles.target]), keep_case)
+    offsets = [_offset(entry, reader) for entry in entries if _OFFSET.fullmatch(entry.term)]
+    entries = [entry for entry in entries if not _OFFSET.fullmatch(entry.term)]
+    roles = replace(
+        roles,
+        tasks=list(dict.fromkeys(entry.group for entry in entries if entry.group)),
+        offsets=list(dict.fromkeys([*roles.offsets, *offsets])),
+        target_type="number" if offsets else roles.target_type,
+    )
+    used = roles.found_in(table)
+    known = read_dataset(
+        source, replace(roles, drop=table.others([used.target, *used.ids, *used.measures])), 0
+    )
+    terms = list(dict.fromkeys((e.term, None if e.group else e.level) for e in entries))
+    recipe, places = recipe_of([reader.read(*each) for each in terms], reader)
+    features = dict(zip(terms, places, strict=True))
+    groupings, added = _coefficients(entries, features, recipe.width, known, table)
+    counts = tuple(len(each.keys) for each in groupings if each.columns)
+
+    def model_of(kind: Family, rows: Design) -> MixedModel:
+        """The fit gives only the noise: its weight is 0."""
+        with quietly():
+            fits = [fit_mixed(rows, Terms(n_levels=counts), kind)] * len(added.shared)
+        return MixedModel(fits, weight=0.0, added=added, is_imported=True)
+
+    zeros = np.zeros((2, recipe.width)), np.arange(2.0), np.ones(2)
+    draft = model_of(BINOMIAL if known.classes else number_family("gaussian"), Design(*zeros))
+    calibration = Calibration(1.0, np.zeros(len(known.classes))) if known.classes else None
+    model = TableModel.of(replace(known, groupings=groupings), recipe, draft, calibration)
+    dataset = read_new_rows(source, model, None, 0)
+    sample = dataset.uniform_sample()
+    design = sample.design(recipe)
+    design = replace(
+        design, groupings=draft.known(design).groupings if counts else design.groupings
+    )
+    scores = design.add_offset(added.scores(design))
+    if not known.classes:
+        kind = _family(family, power, origin, sample, scores)
+        kind.check(sample.y, f"The target {sample.target!r}")
+        model.estimator = model_of(kind, replace(design, offset=scores[:, 0]))
+    seen = [
+        replace(g, rows=each.rows[: len(g.keys)])
+        for g, each in zip(groupings, dataset.groupings, strict=True)
+    ]
+    model = replace(
+        model,
+        recipe=replace(recipe, spread=design.features.std(axis=0)[: len(recipe.scale)]),
+        schema=dataset.profile.schema,
+        groupings=seen,
+        task_rows=seen[0].rows,
+        ranges=ranges_of(dataset.tallies, recipe.kinds()),
+    )
+    model.notes = _notes(model, sample, scores, source.name, is_guessed=family is None)
+    if output is not None:
+        save(model, output)
+    return model
+
+
+def _entries(
+    given: Any, table: Table, named: list[str], dialect: Dialect
+) -> tuple[list[Entry], Source]:
+    """The entries, and what their source says of its family."""
+    is_series = hasattr(given, "to_dict") and getattr(given, "ndim", 0) == 1
+    if is_series or isinstance(given, Mapping):
+        title = (
+            "relativity" if str(getattr(given, "name", "")).lower() == "relativity" else "estimate"
+        )
+        pairs = dict(given)
+        given = pl.DataFrame(
+            {"term": list(map(str, pairs)), title: np.array(list(pairs.values()), float)}
+        )
+    elif nw.dependencies.is_pandas_dataframe(given) and given.index.dtype.kind == "O":
+        given = given.rename_axis(given.index.name or "term").reset_index()
+    if is_path(given) or nw.dependencies.is_into_dataframe(given):
+        entries, has_ratios = read_entries(given, replace(dialect, date_order=None))
+        return entries, Source(None, link="log" if has_ratios else None)
+    origin = read_source(given)
+    if not isinstance(coef := origin.coef, dict):
+        if np.shape(coef) != (len(columns := table.others(named)),):
+            raise ValueError(
+                "The model has no column names: fit it on a data frame, or pass a table."
+            )
+        coef = dict(zip(columns, coef, strict=True))
+    if np.ndim(origin.intercept):
+        raise ValueError("A model of more than two classes needs a table, with a column plane.")
+    pairs = {"(intercept)": origin.intercept} | coef
+    return [Entry(str(term), float(value)) for term, value in pairs.items()], origin
+
+
+def _offset(entry: Entry, reader: TermReader) -> Variable:
+    part, *others = reader.read(entry.term[len("offset(") : -1]) or (None,)
+    if part is None or others or part.level is not None or part.steps or entry.estimate != 1:
+        raise ValueError(f"{entry.term} must be of one column of numbers, with the estimate 1.")
+    return Variable(part.column, part.functions)
+
+
+def _levels(
+    known: TableGrouping, names: list[str], keep_case: bool
+) -> tuple[TableGrouping, np.ndarray]:
+    """The grouping with just these levels, and each name's place in it."""
+    by_name, width, keys = dict(zip(known.names, known.keys, strict=True)), len(known.columns), []
+    cells = [name.split(":", width - 1) for name in names]
+    if short := [name for name, each in zip(names, cells, strict=True) if len(each) < width]:
+        raise ValueError(
+            f"A level of {known.name} has {width} parts joined by ':', unlike {short[0]!r}."
+        )
+    parts = [
+        read_levels(pl.Series(each), keep_case, is_id=True) for each in zip(*cells, strict=True)
+    ]
+    for k, name in enumerate(names):
+        keys.append(by_name.get(name) or JOINT.join(part.keys[part.codes[k]] for part in parts))
+    if (positions(known.keys, keys) < 0).all():
+        raise ValueError(f"The data have no level of {known.name} among {listing(names)}.")
+    levels = dict(zip(keys, names, strict=True))
+    grouping = TableGrouping(
+        known.columns, list(levels), list(levels.values()), np.zeros(len(levels), int)
+    )
+    return grouping, positions(grouping.keys, keys)
+
+
+def _coefficients(
+    entries: list[Entry], features: dict[Any, int], width: int, known: Dataset, table: Table
+) -> tuple[list[TableGrouping], Coefficients]:
+    classes, places = known.classes or [], {(None, None): (-1, 0)}
+    planes = {
+        f"{opening}{label}": k for k, label in enumerate(classes) for opening in ("", "score for ")
+    }
+    shape, groupings = (count_planes(len(classes)), width + 1), list(known.groupings)
+    for group in dict.fromkeys(entry.group for entry in entries if entry.group):
+        names = list(dict.fromkeys(str(entry.level) for entry in entries if entry.group == group))
+        columns = set(parse_groupings(table, [group])[-1])
+        g = [set(each.columns) for each in groupings].index(columns)
+        groupings[g], codes = _levels(groupings[g], names, known.roles.keep_case)
+        places |= {(group, name): (g, code) for name, code in zip(names, codes, strict=True)}  # type: ignore[misc]
+    values = [np.full((len(each.keys), *shape), np.nan) for each in groupings]
+    values.append(np.full((1, *shape), np.nan))
+    for entry in entries:
+        if shape[0] > 1 and entry.plane not in planes:
+            raise ValueError(f"The column plane must give each term's label: {listing(classes)}.")
+        g, level = places[(entry.group, entry.level) if entry.group else (None, None)]  # type: ignore[index]
+        feature = features[entry.term, None if entry.group else entry.level]
+        place = level, planes[entry.plane or ""] if shape[0] > 1 else 0, feature
+        if not np.isnan(values[g][place]):
+            level_name = f" for {entry.level!r}" * bool(entry.level)
+            raise ValueError(f"The table gives the term {entry.term!r}{level_name} twice.")
+        values[g][place] = entry.estimate
+    *deviations, shared = map(np.nan_to_num, values)
+    return groupings, Coefficients.of(shared[0], deviations)
+
+
+def _family(
+    name: str | None, power: Any, origin: Source, sample: Sample, scores: np.ndarray
+) -> Family:
+    """With no name, a table that could be read in two ways is refused."""
+    y, has_log = sample.y, origin.link == "log" or (sample.offset is not None and name is None)
+    by_target = "poisson" if (y == y.round()).all() else "gamma" if y.min() > 0 else "tweedie"
+    if name is None and not has_log:
+        for other in (by_target, "binomial") if y.min() >= 0 else ():
+            with np.errstate(over="ignore"):
+                misfit = np.mean((y - number_family(other).mean(scores)) ** 2)
+            if misfit < np.mean((y - scores[:, 0]) ** 2):
+                raise ValueError(
+                    "These coefficients fit the target better on a log scale than as amounts to add: "
+                    f"say which they are, with --family {other} or --family gaussian."
+                )
+    if name == "gaussian" and origin.link == "log":
+        raise ValueError("Relativities multiply, so they need --family poisson, gamma or tweedie.")
+    name = name or (by_target if has_log else "gaussian")
+    return number_family(name, power or origin.settings.get("power") or "auto")
+
+
+def _notes(
+    model: TableModel, sample: Sample, scores: np.ndarray, name: str, is_guessed: bool
+) -> list[str]:
+    family, rows = model.predictor.family, np.arange(len(sample.y))
+    sample, predictions = replace(sample, family=family), family.mean(scores)
+    found = summarise(sample, rows, predictions)
+    if sample.classes:
+        shares = np.bincount(sample.y, minlength=sample.n_classes) / len(rows)
+        plain = sample.errors(rows, np.tile(shares, (len(rows), 1))).mean()
+        explained = 1 - (found["log_loss"] or 0.0) / plain
+    else:
+        explained = found.get("r2", found.get("d2")) or 0.0
+    if explained < -0.05:
+        warnings.warn(
+            f"The imported model predicts {name} worse than a constant does: check --family, "
+            "--exposure, the columns' units, and which label the coefficients are for.",
+            stacklevel=3,
+        )
+    notes = [f"Imported unchanged. It explains {explained:.1%} of the deviance in {name}."]
+    if sample.n_classes == 2 and sample.classes:
+        notes.append(f"The coefficients are taken as log odds of {sample.classes[1]!r}.")
+    elif is_guessed and family.ratio:
+        notes.append(f"The family was taken to be {family.public_name}; --family sets another.")
+    return notes
