@@ -16,6 +16,8 @@ nav:
       - Online learning: online.md
   - Reference:
       - Commands: commands.md
+  - A refresh for sign-off: refresh.md
+  - Into production: production.md
       - Reports: reports.md
       - Files and compatibility: files.md
       - Scaling: scaling.md
@@ -26,6 +28,8 @@ nav:
       - Curves and trees: benchmarks/shapes.md
       - Multi-task models: benchmarks/multitask.md
       - Transfer Lasso: benchmarks/transfer.md
+      - Refreshes: benchmarks/refresh.md
+      - Scoring: benchmarks/production.md
       - Randomized components: benchmarks/components.md
       - Online learning: benchmarks/online.md
       - Scaling: benchmarks/scaling.md

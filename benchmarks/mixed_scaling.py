@@ -1,33 +1,32 @@
-"""Ten times the rows: the time in memory, and the peak memory when rows come in batches."""
+"""Ten times the rows: the time in memory, and the peak memory when rows come from files."""
 
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
+import polars as pl
 from common import duration, peak_memory, table
 from mixed_common import draw, ours, random_case
 from mixed_speed import schools
 
-from kinlearn._base.batches import Batches
-from kinlearn._base.partitioned import PartitionedArray
-from kinlearn.glm.design import Design
-from kinlearn.glm.terms import INTERCEPT, GroupTerm, Terms
-from kinlearn.mixed.solver import fit_mixed
+import kinlearn
 
 
-def batch(seed, n=100_000):
-    rng, effects = np.random.default_rng(seed + 1), np.random.default_rng(0).normal(size=(2, 1000))
-    features, codes = (
-        rng.normal(size=(n, 5)),
-        (rng.integers(1000, size=n), rng.integers(50, size=n)),
-    )
-    scores = features.sum(axis=1) + effects[0, codes[0]] + effects[1, codes[1]]
-    return Design(features, draw(rng, "gaussian", scores), np.ones(n), codes)
+def write_rows(path, count, n=100_000):
+    effects = np.random.default_rng(0).normal(size=(2, 1000))
+    for seed in range(count):
+        rng = np.random.default_rng(seed + 1)
+        X, a, b = rng.normal(size=(n, 5)), rng.integers(1000, size=n), rng.integers(50, size=n)
+        y = draw(rng, "gaussian", X.sum(axis=1) + effects[0, a] + effects[1, b])
+        pl.DataFrame(X, [*"vwxzu"]).with_columns(a=a, b=b, y=y).write_parquet(
+            f"{path}/{seed}.parquet"
+        )
 
 
-def in_batches(count):
-    rows = PartitionedArray(Batches.of(range(count)).map(batch), batch(0, 0))
-    fit_mixed(rows, Terms((INTERCEPT, *range(5)), (), (GroupTerm(0), GroupTerm(1))))
+def fit_file(path):
+    formula = "y ~ v + w + x + z + u + (1 | a) + (1 | b)"
+    kinlearn.fit(path, formula=formula, compare=False, out_of_core=True)
     print(peak_memory())
 
 
@@ -57,8 +56,10 @@ def report():
         )
     peaks = []
     for count in (10, 100):
-        code = f"import mixed_scaling; mixed_scaling.in_batches({count})"
-        peak = int(subprocess.check_output([sys.executable, "-c", code]))
+        with tempfile.TemporaryDirectory() as folder:
+            write_rows(folder, count)
+            code = f"import mixed_scaling; mixed_scaling.fit_file({folder!r})"
+            peak = int(subprocess.check_output([sys.executable, "-c", code]))
         peaks.append([f"{count * 100_000:,}", f"{peak / 1e6:.0f} MB"])
     first = table(["design", "family", "rows", "time", "ten times the rows", "ratio"], rows)
-    return first + "\n\n" + table(["Gaussian rows, in batches of 100,000", "peak memory"], peaks)
+    return first + "\n\n" + table(["Gaussian rows, in Parquet files", "peak memory"], peaks)

@@ -19,6 +19,8 @@ from kinlearn.mixed._cholesky import Pattern
 from kinlearn.mixed._laplace import LaplaceModel
 from kinlearn.mixed._layout import plan, survey
 from kinlearn.mixed._rows import SolverBatch
+from kinlearn.mixed.evidence import posterior
+from kinlearn.mixed.row_space import measure_units, task_moments
 from kinlearn.mixed.solver import fit_mixed
 
 FIXED, SLOPES = (INTERCEPT, 0, 1), GroupTerm(0, (INTERCEPT, 0))
@@ -251,3 +253,24 @@ def test_errors_at_a_singular_fit_are_those_of_the_hessian_in_the_factor():
     ]
     errors = np.sqrt(8e-6 * np.linalg.inv(hessian).diagonal()[2:])
     np.testing.assert_allclose(fit.effects.std_errors[[-1, 3]], errors, 2e-3)
+
+
+@pytest.mark.parametrize("rows_per_task", [3, 20, 4000])
+def test_the_row_space_form_has_the_same_likelihood_and_effects(rows_per_task):
+    rng, n_tasks = np.random.default_rng(0), 8 if rows_per_task > 100 else 60
+    tasks = np.arange(n_tasks * rows_per_task) % n_tasks
+    X, slopes = rng.normal(size=(len(tasks), 3)), 1 + rng.normal(size=(n_tasks, 4))
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    y = (X * slopes[tasks, :3]).sum(axis=1) + slopes[tasks, 3] + rng.normal(size=len(X))
+    rows = Design.of(X, tasks, y)
+    fit = fit_mixed(
+        rows, Terms(shrunk=((0, 1, 2),), groups=(GroupTerm(0, (0, 1, 2, INTERCEPT), False),))
+    )
+    (group,), noise = fit.effects.groups, fit.variance.noise
+    moments = task_moments(rows, n_tasks, y[:, None], measure_units(rows))
+    found = posterior(
+        moments, np.full(4, fit.shrunk_variances[0] / noise), group.covariance.diagonal() / noise
+    )
+    constant = (len(y) - 1) * (1 + np.log(2 * np.pi)) / 2
+    assert found.log_evidence - constant == pytest.approx(fit.log_likelihood, abs=1e-4)
+    np.testing.assert_allclose(found.deviations[..., 0], group.values, atol=1e-5)

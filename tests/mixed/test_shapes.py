@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from sklearn.model_selection import GridSearchCV
 
 import kinlearn
 from kinlearn.glm.families import FAMILIES
@@ -166,3 +167,38 @@ def test_hours_and_seasons_go_round():
         x, values = curves[term]["x"], curves[term]["estimate"]
         assert values[0] == pytest.approx(values[-1], abs=1e-6)
         assert values[x.index(peak)] == pytest.approx(1, abs=0.15)
+
+
+def test_a_surface_is_learned_drawn_and_held_level():
+    rng = np.random.default_rng(0)
+    x, z = rng.uniform(0, 1, 1500), rng.uniform(2000, 2050, 1500)
+    truth = np.sin(6 * x * (z - 2000) / 50)
+    frame = pl.DataFrame({"x": x, "z": z, "y": truth + 0.2 * rng.normal(size=1500)})
+    result = kinlearn.fit(frame, formula="y ~ s(x, z)", compare=False)
+    assert (result.predict(frame)["prediction"].to_numpy() - truth).std() < 0.05
+    (surface,) = kinlearn.show(result)["surfaces"]
+    drawn = np.sin(6 * np.array(surface["x"]) * (np.array(surface["z"]) - 2000) / 50)
+    assert (surface["estimate"] - drawn).std() < 0.08 and "surfaces" in kinlearn.plots(result)
+    with pytest.warns(UserWarning, match="far outside"):
+        edge, far = result.predict([{"x": x.max(), "z": 2025}, {"x": 99, "z": 2025}])["prediction"]
+    assert far == pytest.approx(edge)
+    with pytest.raises(ValueError, match="A surface is a term of its own"):
+        kinlearn.fit(frame, formula="y ~ log(s(x, z))")
+
+
+def test_the_boosting_estimators_work_in_a_search_and_are_saved(tmp_path, few_folds):
+    rng = np.random.default_rng(0)
+    X = pl.DataFrame(
+        {"a": rng.normal(size=600), "b": rng.normal(size=600), "g": rng.choice([*"pqr"], 600)}
+    )
+    y = (X["a"] * X["b"] + (X["g"] == "p")).to_numpy()
+    search = GridSearchCV(
+        kinlearn.MixedBoostingRegressor("g"), {"shape": ["smooth", "trees"]}, cv=2
+    )
+    assert (
+        search.fit(X.to_pandas(), y).best_params_ == {"shape": "trees"} and search.best_score_ > 0.6
+    )
+    labels = np.array([30, 20, 10])[np.digitize(y, [0, 0.7])]
+    model = kinlearn.MixedBoostingClassifier("g").fit(X, labels)
+    kinlearn.save(model, tmp_path / "model.npz")
+    assert kinlearn.load(tmp_path / "model.npz").score(X, labels) > 0.85

@@ -1,11 +1,13 @@
 """The boosting baseline: LightGBM with its own losses, and nothing taken from kinlearn's model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kinlearn.evaluation.baselines import hedged, rates_of, target_columns, task_mean, with_offset
 from kinlearn.evaluation.linear_baselines import group_means
+from kinlearn.glm.terms import find_keys
 from kinlearn.selection.splits import Fold, Splitter
 from kinlearn.selection.tuning import is_costly
 from kinlearn.selection.with_trees import MOST_LEVELS, tree_columns
@@ -36,10 +38,11 @@ def boosting(fold: Fold, splitter: Splitter) -> np.ndarray:
         "objective": _OBJECTIVES.get(data.family.name, data.family.name),
         "num_class": data.n_classes if data.n_classes > 2 else 1,
         "tweedie_variance_power": getattr(data.family, "power", 1.5),
-        "learning_rate": 0.2 if is_slow or len(y) > _AMPLE_ROWS else 0.1,
+        "learning_rate": 0.2 if is_slow else 0.15 if len(y) > _AMPLE_ROWS else 0.1,
         "num_leaves": _LEAVES[0],
         "min_data_in_leaf": int(np.clip(len(y) // 20, 2, 20)),
         "min_data_per_group": int(np.clip(len(y) // 50, 2, 100)),
+        "max_cat_threshold": MOST_LEVELS // 2,
         "lambda_l2": 1.0,
         "feature_fraction": 0.2 if is_slow else 1.0,
         "max_bin": _COARSE_BINS if is_slow else 255,
@@ -53,22 +56,13 @@ def boosting(fold: Fold, splitter: Splitter) -> np.ndarray:
     rows = library.Dataset(
         X, y, weight=weights / weights.mean(), categorical_feature=categories, params=settings
     )
-    model: Any = None
-    rounds = 30
-    count = max(5, len(y) // _AMPLE_HELD_OUT)
-    for inner in splitter.folds(fold.train, count)[: len(y) >= 20]:
+    model, rounds = None, 30
+    for inner in splitter.folds(fold.train, max(5, len(y) // _AMPLE_HELD_OUT))[: len(y) >= 20]:
         is_held = np.isin(fold.train, inner.test)
-        if not np.ptp(y[~is_held]):
-            continue
-        train, held = (rows.subset(np.flatnonzero(m).tolist()) for m in (~is_held, is_held))
-        trials: list[Any] = []
-        for leaves in _LEAVES[: 1 if is_slow else None]:
-            stop = library.early_stopping(_PATIENCE, verbose=False)
-            own = settings | {"num_leaves": leaves}
-            trial = library.train(own, train, _MOST_ROUNDS, [held], callbacks=[stop])
-            trials.append((*trial.best_score["valid_0"].values(), leaves, trial))
-        _, settings["num_leaves"], model = min(trials)
-        rounds = model.best_iteration
+        if np.ptp(y[~is_held]):
+            train, held = (rows.subset(np.flatnonzero(m).tolist()) for m in (~is_held, is_held))
+            model = _search(settings, _LEAVES[: 1 if is_slow else None], train, held)
+            settings["num_leaves"], rounds = model.params["num_leaves"], model.best_iteration
     # In time, the held-out rows are the latest, and the model must see them.
     if model is None or len(y) <= _AMPLE_ROWS or splitter.kind == "time":
         model = library.train(settings, rows, rounds)
@@ -78,24 +72,37 @@ def boosting(fold: Fold, splitter: Splitter) -> np.ndarray:
     return hedged(found if found.ndim == 2 else np.column_stack([1 - found, found]), fold)
 
 
+def _search(settings: dict[str, Any], sizes: Sequence[int], train: Any, held: Any) -> Any:
+    """The best model of these sizes of tree, each stopped early."""
+    library, trials = lightgbm(), []
+    for leaves in sizes:
+        stop = library.early_stopping(_PATIENCE, verbose=False)
+        own = settings | {"num_leaves": leaves}
+        trials.append(library.train(own, train, _MOST_ROUNDS, [held], callbacks=[stop]))
+    return min(trials, key=lambda trial: min(trial.best_score["valid_0"].values()))
+
+
 def _features(fold: Fold, splitter: Splitter) -> tuple[Any, Any, list[int]]:
     """Each grouping is a category. With too many levels for that, it is its mean target on other rows."""
-    first = int(splitter.kind == "new-tasks")  # whose levels would all be new
-    columns = tree_columns(fold.training, first)
+    columns = tree_columns(fold.training, len(fold.training.groupings))
     train, test = [columns.of(fold.training)], [columns.of(fold.held_out)]
+    categories = np.flatnonzero(columns.sizes).tolist()
     targets, weights = target_columns(fold), rates_of(fold.data)[1][fold.train]
     parts = np.random.default_rng(splitter.seed).permutation(len(targets)) % 5
-    for place, n_levels in enumerate(fold.training.terms.n_levels):
-        if place < first or n_levels <= MOST_LEVELS:
+    first = int(splitter.kind == "new-tasks")  # whose levels would all be new
+    for place, n_levels in list(enumerate(fold.training.terms.n_levels))[first:]:
+        codes, held = fold.training.groupings[place], fold.held_out.groupings[place]
+        if len(seen := np.unique(codes)) <= MOST_LEVELS:
+            categories.append(sum(each.shape[1] for each in train))
+            train.append(find_keys(seen, codes)[:, None])
+            test.append(find_keys(seen, held)[:, None])
             continue
-        codes, means = fold.training.groupings[place], np.empty_like(targets)
+        means = np.empty_like(targets)
         for is_out in (parts == part for part in np.unique(parts)):
             known = group_means(targets[~is_out], codes[~is_out], n_levels, 2.0, weights[~is_out])
             means[is_out] = known[codes[is_out]]
         train.append(means)
-        known = group_means(targets, codes, n_levels, 2.0, weights)
-        test.append(known[fold.held_out.groupings[place]])
-    categories = np.flatnonzero(columns.sizes).tolist()
+        test.append(group_means(targets, codes, n_levels, 2.0, weights)[held])
     X_train, X_test = np.hstack(train), np.hstack(test)
     for X in (X_train, X_test):  # LightGBM's unseen level is NaN
         X[:, categories] = np.where(X[:, categories] < 0, np.nan, X[:, categories])

@@ -17,6 +17,7 @@ from kinlearn.mixed.row_space import Moments
 
 _MAX_ROUNDS, _NEARBY_ROUNDS = 200, 2
 _SETTLED = 1e-4  # a round's gain in log evidence per row; in all it must also be below 1
+_MANY_TASKS, _LONGEST_STRIDE = 1000, 6.0
 _RISING = 3.0  # a variance that would grow by this factor has not settled, however small the gain
 _UNSEEN_EFFECT = 1e-7  # degrees of freedom below which a variance is as good as zero
 _LARGEST = 1e12  # a variance times the rows that inform it, beyond which rounding hides the noise
@@ -172,13 +173,28 @@ class _Search:
             own = np.minimum(own, self.growth * self.first.own_variance)
         return posterior(self.moments, shared, own)
 
+    def _advance(self, fit: Posterior, stride: float) -> tuple[Posterior, float]:
+        """The next fit and stride. Many small tasks make the steps short, so they are lengthened
+        for as long as that raises the evidence."""
+        goals = self._update(fit)
+        if stride > 1:
+            pairs = zip((fit.shared_variance, fit.own_variance), goals, strict=True)
+            ratios = [np.clip(goal / np.maximum(now, 1e-300), 0.5, 2.0) for now, goal in pairs]
+            longer = (
+                goal * ratio ** (stride - 1) for goal, ratio in zip(goals, ratios, strict=True)
+            )
+            if (further := self._posterior(*longer)).log_evidence > fit.log_evidence:
+                return further, min(1.6 * stride, _LONGEST_STRIDE)
+        return self._posterior(*goals), 1.6 if self.n_tasks > _MANY_TASKS else 1.0
+
     def climb(self, fit: Posterior, least_intercept: float = 0.0) -> Posterior:
         """Until the evidence settles, or the intercepts' variance falls below `least_intercept`."""
+        stride = 1.0
         # Where growth is limited, the moments hold only nearby and are not worth climbing far on.
         for _ in range(_MAX_ROUNDS if self.growth == np.inf else _NEARBY_ROUNDS):
             if fit.noise <= 0 or fit.own_variance[-1] < least_intercept:
                 break
-            last, fit = fit, self._posterior(*self._update(fit))
+            last, (fit, stride) = fit, self._advance(fit, stride)
             before, after = (
                 np.append(each.own_variance, each.shared_variance[-1]) for each in (last, fit)
             )

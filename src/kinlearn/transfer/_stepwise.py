@@ -57,7 +57,7 @@ def choose(
     # Or else all the levels of a category could be chosen, to make up one shift in the intercept.
     for k in np.flatnonzero(first & ~chosen):
         if table[k, k] > _REPEATS * gram[k, k]:
-            toggle(k)
+            toggle(int(k))
     settle(first, most + int(first.sum()))
     settle(np.zeros(len(side), bool), most)
     chosen[np.flatnonzero(chosen)[most:]] = False
