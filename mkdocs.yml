@@ -8,6 +8,8 @@ theme:
 nav:
   - Start here: index.md
   - Choosing a model: choosing.md
+  - A refresh for sign-off: refresh.md
+  - Into production: production.md
   - The families:
       - Mixed models: mixed.md
       - A model for each group: multitask.md
@@ -16,8 +18,6 @@ nav:
       - Online learning: online.md
   - Reference:
       - Commands: commands.md
-  - A refresh for sign-off: refresh.md
-  - Into production: production.md
       - Reports: reports.md
       - Files and compatibility: files.md
       - Scaling: scaling.md

@@ -36,25 +36,33 @@ def measure(name):
         seconds.append([middle - start, time.process_time() - middle])
         found[1] = ours(case, train, test, "linear")[0]
         found += [peers.cached(peer, name, case, seed) for peer in (peers.catboost, peers.gpboost)]
-        losses.append([LOSSES[case.loss](test["y"].to_numpy(), values) for values in found])
+        y, loss = test["y"].to_numpy(), LOSSES[case.loss]
+        losses.append([np.nan if values is None else loss(y, values) for values in found])
         shapes.add(shape)
     return len(case.frame), np.array(losses), np.mean(seconds, axis=0), shapes
 
 
+def ratios_of(losses):
+    """The loss of auto over each model's, on the splits that the model has, or 0 if it has none."""
+    return losses[:, 0] @ ~np.isnan(losses) / np.maximum(np.nansum(losses, axis=0), 1e-300)
+
+
 def row(name, n_rows, losses, seconds, shapes):
     """The lead over the best rival is clear if it is two standard errors over the splits."""
-    means = losses.mean(axis=0)
-    gaps = losses[:, 2 + means[2:].argmin()] - losses[:, 0]
+    over = ratios_of(losses)
+    gaps = losses[:, 2 + over[2:].argmax()] - losses[:, 0]
     is_clear = abs(gaps.mean()) > 2 * gaps.std(ddof=1) / len(gaps) ** 0.5
-    best = f"{means[0] / means[2:].min():.3f}"
-    ratios = [f"{means[0] / each:.3f}" for each in means[1:]]
-    sizes = [name, f"{n_rows:,}", ", ".join(sorted(shapes)), f"{means[0]:.4g}"]
+    best, ratios = (
+        f"{over[2:].max():.3f}",
+        [f"{each:.3f}" if each else "fails" for each in over[1:]],
+    )
+    sizes = [name, f"{n_rows:,}", ", ".join(sorted(shapes)), f"{losses[:, 0].mean():.4g}"]
     times = [duration(seconds[0]), f"{seconds[0] / seconds[1]:.1f}"]
     return [*sizes, *ratios, f"**{best}**" if is_clear else best, *times]
 
 
 def written(results):
-    ranks = np.mean([rankdata(np.delete(each[1].mean(axis=0), 1)) for each in results.values()], 0)
+    ranks = np.mean([rankdata(-np.delete(ratios_of(each[1]), 1)) for each in results.values()], 0)
     header = ["table", "rows", "shape chosen", "loss", "over linear's", *(f"{r}'s" for r in RIVALS)]
     lines = [row(name, *each) for name, each in results.items()]
     order = ", ".join(f"{n} {rank:.2f}" for n, rank in zip(("`auto`", *RIVALS), ranks, strict=True))

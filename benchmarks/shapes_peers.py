@@ -125,9 +125,19 @@ def gpboost(case, train, test):
 
 
 def cached(peer, name, case, seed):
-    train, test = divide(case, case.frame, 0.25, seed)
-    if not (folder := os.environ.get("KINLEARN_PEER_CACHE")):
-        return peer(case, train, test)
-    if not (path := Path(folder) / f"{peer.__name__} {name} {seed}.npy").exists():
-        np.save(path, peer(case, train, test))
-    return np.load(path)
+    """None where GPBoost fails, and for all but one split of InstEval, which takes it 14 minutes."""
+    from gpboost.basic import GPBoostError
+
+    if peer is gpboost and name == "InstEval" and seed:
+        return None
+    folder = os.environ.get("KINLEARN_PEER_CACHE")
+    path = Path(folder or "") / f"{peer.__name__} {name} {seed}.npy"
+    if folder and path.exists():
+        return np.load(path)
+    try:
+        found = peer(case, *divide(case, case.frame, 0.25, seed))
+    except GPBoostError:
+        return None
+    if folder:
+        np.save(path, found)
+    return found

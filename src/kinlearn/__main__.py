@@ -1,5 +1,6 @@
 """The program: signals and standard output are set up here, before anything slow is imported."""
 
+import gc
 import os
 import signal
 import sys
@@ -30,6 +31,7 @@ def run() -> None:
         if signal.getsignal(number) != signal.SIG_IGN:  # as nohup asks
             signal.signal(number, end)
     sys.unraisablehook = end_later
+    gc.set_threshold(50_000, 20, 20)  # or it would keep visiting the objects that imports make
     try:
         from kinlearn.cli import main
 

@@ -40,7 +40,9 @@ def reference_plane(model, X, y, weights, label):
     s = np.broadcast_to(for_class(model.sharing, label), Z.shape[1])
     # u = √s·p and v = √(1 − s)·q keep both ends of the range finite.
     p, q = cp.Variable(Z.shape[1]), cp.Variable((tasks.max() + 1, Z.shape[1]))
-    f = (Z * np.sqrt(s)) @ p + cp.sum(cp.multiply(Z * np.sqrt(1 - s), q[tasks]), axis=1)
+    rhos = getattr(model, "task_rho", None) or {}
+    spreads = np.sqrt([s / rhos[task] if task in rhos else 1 - s for task in tasks])
+    f = (Z * np.sqrt(s)) @ p + cp.sum(cp.multiply(Z * spreads, q[tasks]), axis=1)
     hinge, own = cp.pos(1 - cp.multiply(2.0 * y - 1, f)), y == label
     norm = cp.sum_squares(p) + cp.sum_squares(q)
     if isinstance(model, MultiTaskSVC):
@@ -92,6 +94,16 @@ def test_random_problems_reach_the_optimum(seed):
     model.set_params(solver=["auto", *SOLVERS][seed // 3 % 4])
     as_input = sparse.csr_array if seed >= 12 else np.asarray
     assert_optimal(model, X, y, rng.uniform(0.2, 3, 70), as_input)
+
+
+def test_each_task_takes_its_own_rho():
+    X, y = related_labels(n=60, d=3)
+    model = MultiTaskTwinSVC(0, C=0.7, sharing=0.6, task_rho={0: 0.05, 1: 1e4})
+    assert_optimal(model, X, y, np.ones(60), solvers=["interior-point"])
+    apart = np.abs(model.coef_ - model.shared_coef_).max(axis=(1, 2))
+    assert apart[1] < 0.01 * apart[0]
+    with pytest.raises(ValueError, match="names none of the tasks"):
+        model.set_params(task_rho={"0": 1.0}).fit(X, y)
 
 
 def test_each_plane_takes_its_own_parameters():

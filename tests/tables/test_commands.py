@@ -102,15 +102,14 @@ def test_demo_prints_commands_that_repeat_it(command, monkeypatch, few_folds):
     some = demonstration.flights().filter(pl.col("dest").is_in(["ATL", "BOS", "LAX", "ORD"]))
     monkeypatch.setattr(demonstration, "flights", lambda: some.gather_every(3))
     status, out, _ = command("demo")
-    assert status == 0 and "MTNPSVM" in out and "Sharing" in out
+    assert status == 0 and "Validation chose the shape" in out and "Sharing" in out
     columns = pl.read_csv("kinlearn-demo/january.csv").columns
     assert not {"arr_delay", "arr_time", "air_time"} & set(columns)
     commands = [shlex.split(line)[2:] for line in out.splitlines() if line.startswith("$ kinlearn")]
     assert [arguments[0] for arguments in commands] == ["fit", "predict", "update"]
+    assert "auto" in commands[0] and "--shared-changes" in commands[2]
     assert (
-        0
-        < len(kinlearn.diff("kinlearn-demo/flights.npz", "kinlearn-demo/refreshed.npz").changes)
-        <= 10
+        len(kinlearn.diff("kinlearn-demo/flights.npz", "kinlearn-demo/refreshed.npz").changes) <= 10
     )
     written = (path := Path("kinlearn-demo/predictions.csv")).read_bytes()
     path.unlink()

@@ -206,3 +206,23 @@ def test_shared_changes_of_labels(n_classes):
     model = kinlearn.SharedChangeClassifier.from_model(source, task_column="shop")
     model.fit(X.assign(shop=np.arange(3000) % 10), labels(1.0))
     assert model.n_changes_ == 1 and model.shared_change_.max() == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("transfer", [0.0, 0.3, 1.0])
+@pytest.mark.parametrize("shape", [(60, 300), (1000, 500)])
+def test_a_single_fit_agrees_with_the_path(shape, transfer, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, source = rng.normal(3, 2, shape), rng.normal(size=shape[1]) * (rng.random(shape[1]) < 0.1)
+    y, weights = (
+        X[:, :9].sum(axis=1) + X @ source + rng.normal(size=len(X)),
+        rng.uniform(1, 2, len(X)),
+    )
+    options = {"source_coef": source, "transfer": transfer, "standardize": True, "tol": 1e-10}
+    path = transfer_path(
+        X, y, alphas=[0.005], sample_weight=weights, intercept_penalty=0.5, **options
+    )
+    monkeypatch.setattr("kinlearn.transfer._estimator.Problem", None)  # so it cannot take over
+    model = TransferLasso(0.005, intercept_penalty=0.5, **options).fit(X, y, weights)
+    np.testing.assert_allclose(
+        [*model.coef_, model.intercept_], [*path.coefs[0], *path.intercepts], atol=1e-5
+    )

@@ -161,8 +161,7 @@ def test_the_controls(shared_changes):
         {
             "task": ["town", "region"],
             "exposure": "years",
-            "family": "tweedie",
-            "power": 1.1,
+            "family": "poisson",
             "shape": "trees",
         },
         {

@@ -6,6 +6,7 @@ and float64 means float32 on a device that has nothing wider.
 
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from typing import Any
 
@@ -51,13 +52,18 @@ def cast(array: Any, dtype: Any) -> Any:
     return namespace(array).astype(array, _native(dtype, array), copy=False)
 
 
+def _on_device_of(array: Any) -> AbstractContextManager[Any]:
+    """CuPy ignores `device=`, and makes each array on the thread's current device."""
+    return array.device if compat.is_cupy_array(array) else nullcontext()
+
+
 def create(kind: str, shape: tuple[int, ...], dtype: Any, like: Any) -> Any:
     """A new "empty", "zeros" or "ones" array on the device of `like`."""
     if not is_foreign(like):
         return getattr(np, kind)(shape, dtype)
-    return getattr(namespace(like), kind)(
-        shape, dtype=_native(dtype, like), device=compat.device(like)
-    )
+    with _on_device_of(like):
+        make = getattr(namespace(like), kind)
+        return make(shape, dtype=_native(dtype, like), device=compat.device(like))
 
 
 def elementwise(name: str, *operands: Any, out: Any) -> Any:
@@ -101,7 +107,8 @@ def beside(array: Any, like: Any) -> Any:
     array = to_numpy(array)
     dtype = supported(precision(array), like) if array.dtype.kind == "f" else None
     # A copy, since PyTorch takes neither negative strides nor read-only memory.
-    return xp.asarray(np.array(array, dtype, order="C"), device=device)
+    with _on_device_of(like):
+        return xp.asarray(np.array(array, dtype, order="C"), device=device)
 
 
 def take(array: Any, positions: np.ndarray, axis: int = 0) -> Any:

@@ -4,6 +4,7 @@ import os
 import runpy
 import sys
 import warnings
+from copy import copy
 from functools import cache, partial
 from typing import Annotated
 
@@ -91,6 +92,10 @@ def _flush() -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends it with one sentence and status 1."""
+    # Typer prepares every command's options, which takes longer than a small job.
+    chosen, first = copy(app), (sys.argv[1:] if arguments is None else arguments)[:1]
+    own = [each for each in app.registered_commands if each.name in first]
+    chosen.registered_commands = own or app.registered_commands
     for channel in (sys.stdout, sys.stderr):
         if hasattr(channel, "reconfigure"):
             channel.reconfigure(errors="replace")
@@ -99,7 +104,7 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
         try:
             try:
-                app(arguments, prog_name="kinlearn")
+                chosen(arguments, prog_name="kinlearn")
             finally:
                 _flush()
         except BrokenPipeError:  # the reader, such as head, has all that it wants

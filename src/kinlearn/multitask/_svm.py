@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from kinlearn._base.memory import require_memory
+from kinlearn._base.validation import check_number
 from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.functions import Kernel
 from kinlearn.multitask._distributed import held
@@ -193,6 +194,9 @@ class MultiTaskTwinSVC(MultiTaskSVM):
     delta : float or dict, default=0.01
         The ridge added to G. For this, `C` and `sharing`, a dict keyed by class gives each
         class's plane its own value.
+    task_rho : dict, optional
+        From a task to its own ρ_t: its deviation's penalty becomes ρ_t·v_tᵀG_t v_t/(2s). A large one
+        holds the task to the shared planes. Other tasks keep s/(1 − s).
     task_column, C, sharing, kernel, and the rest
         As in `MultiTaskSVC`.
 
@@ -220,12 +224,26 @@ class MultiTaskTwinSVC(MultiTaskSVM):
     class_weight: Any = None
     n_jobs: int | None = None
     random_state: Any = None
+    task_rho: Any = None
+
+    def _rhos(self, sharings: np.ndarray) -> dict[int, float]:
+        if self.task_rho is None:
+            return {}
+        if not (isinstance(self.task_rho, Mapping) and np.all(sharings)):
+            raise ValueError("task_rho must be a dict keyed by task, and needs a sharing above 0.")
+        places = {task: place for place, task in enumerate(self.tasks_.tolist())}
+        # Extra keys alone are fine, as a fold may lack a task.
+        if self.task_rho and places.keys().isdisjoint(self.task_rho):
+            raise ValueError(f"task_rho names none of the tasks, such as {next(iter(places))!r}.")
+        rhos = {t: check_number("task_rho", rho, 0, above=True) for t, rho in self.task_rho.items()}
+        return {places[task]: rho for task, rho in rhos.items() if task in places}
 
     def _solve(
         self, data: TrainingSet, sharings: np.ndarray, options: Options
     ) -> Iterator[tuple[Solution, str]]:
         Cs = self._numbers("C", self.C, above=True)
         deltas = self._numbers("delta", self.delta, above=True)
+        rhos = self._rhos(sharings)
         if data.batches is None:
             data, used = _without_empty_columns(data)
             solve = partial(solve_twin_plane, data)
@@ -237,7 +255,7 @@ class MultiTaskTwinSVC(MultiTaskSVM):
             solve = partial(solve_distributed_twin_plane, batches, tasks)
         for plane, C, delta, sharing in zip(self._planes(), Cs, deltas, sharings, strict=True):
             sharing = np.broadcast_to(sharing, used.shape)[used]
-            twin = TwinCoordinates(data, plane.positive, plane.own > 0, sharing, delta)
+            twin = TwinCoordinates(data, plane.positive, plane.own > 0, sharing, delta, rhos)
             solution, solver = solve(twin, C, options)
             planes = np.zeros((data.n_tasks + 1, len(used)))
             planes[:, used] = solution.weights

@@ -46,14 +46,22 @@ class TwinCoordinates:
     """For the plane near the class `positive` or, unless `near_positive`, near all the others.
 
     A row's new features are two whitened copies of it: the left one is wholly shared, and the right
-    one not at all. They need only the own rows' moments, so `data` may be stand-ins.
+    one not at all. They need only the own rows' moments, so `data` may be stand-ins. `rhos` has
+    the tasks whose deviations have a penalty of their own.
     """
 
     def __init__(
-        self, data: TrainingSet, positive: int, near_positive: bool, sharing: Any, delta: float
+        self,
+        data: TrainingSet,
+        positive: int,
+        near_positive: bool,
+        sharing: Any,
+        delta: float,
+        rhos: dict[int, float],
     ) -> None:
         self.positive, self._near_positive, self.n_tasks = positive, near_positive, data.n_tasks
         self._shared_scale, self._own_scale = np.sqrt(sharing), np.sqrt(1 - sharing)
+        self._task_scales = {task: np.sqrt(sharing / rho) for task, rho in rhos.items()}
         self.halves = (np.arange(2 * len(sharing) + 1) < len(sharing)).astype(float)
         own = np.flatnonzero(self._is_own(data))
         order, starts = sort_by_task(data.tasks[own], data.n_tasks)
@@ -61,6 +69,9 @@ class TwinCoordinates:
         rows = _with_constant(data.features[own]) * np.sqrt(data.weights[own, None])
         self._shared = _Whitener(rows, delta)
         self._tasks = {t: _Whitener(rows[a:b], delta) for t, (a, b) in enumerate(pairwise(starts))}
+
+    def _scale(self, task: int) -> np.ndarray:
+        return self._task_scales.get(task, self._own_scale)
 
     def _is_own(self, data: TrainingSet) -> np.ndarray:
         return (data.y == self.positive) == self._near_positive
@@ -80,7 +91,7 @@ class TwinCoordinates:
         features = np.empty((len(rows), 2 * d))
         features[:, :d] = self._shared.features(rows * self._shared_scale)
         for task, members in rows_by_task(tasks):
-            features[members, d:] = self._tasks[task].features(rows[members] * self._own_scale)
+            features[members, d:] = self._tasks[task].features(rows[members] * self._scale(task))
         labels, weights = data.y[places], data.weights[places]
         return TrainingSet(features, tasks, data.n_tasks, labels, weights, places)
 
@@ -90,7 +101,7 @@ class TwinCoordinates:
         shared = self._shared_scale * self._shared.plane(weights[-1, :d])
         planes = np.tile(shared, (self.n_tasks + 1, 1))
         for task, whitener in self._tasks.items():
-            planes[task] += self._own_scale * whitener.plane(weights[task, d:-1])
+            planes[task] += self._scale(task) * whitener.plane(weights[task, d:-1])
         return planes
 
 

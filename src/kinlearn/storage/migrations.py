@@ -15,6 +15,10 @@ def _add_variance(refreshed: Saved) -> None:
     refreshed["state"] |= {"variance_": None, "has_shared_changes": False}
 
 
+def _add_task_rho(twin: Saved) -> None:
+    twin["state"]["task_rho"] = None
+
+
 def _add_family(lasso: Saved) -> None:
     lasso["state"] |= {"family": "gaussian", "power": 1.5, "size": 1.0}
 
@@ -60,6 +64,7 @@ MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
     1: {
         "RefreshedModel": _add_variance,
         "TableModel": _add_roles,
+        "MultiTaskTwinSVC": _add_task_rho,
         "TransferLasso": _add_family,
         "TransferLassoCV": _add_family,
         "EmbeddingModel": _add_schema,

@@ -5,7 +5,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import partial
 from tokenize import TokenError
 from typing import Any, BinaryIO
 
@@ -57,24 +57,24 @@ def save(model: Any, path: PathLike, *, compress: bool = True) -> None:
 
 
 class _Archive:
-    """A model file's arrays. Each is read once, so that they take no more memory than stated."""
+    """A model file's arrays. Each can be taken once, so that they take no more memory than stated."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._zip = zipfile.ZipFile(file)
         self._members = {member.filename: member for member in self._zip.infolist()}
-        self.take = cache(self._read)
+        self.taken: dict[str, np.ndarray] = {}
 
     def memory(self) -> int:
         """The bytes that loading needs."""
         sizes = sum(member.file_size for member in self._members.values())
         return sizes + _MEMORY_PER_JSON_BYTE * self._members[f"{_ENTRY}.npy"].file_size
 
-    def _read(self, name: str) -> np.ndarray:
+    def take(self, name: str) -> np.ndarray:
         with self._zip.open(self._members.pop(f"{name}.npy")) as member:
             array = np.lib.format.read_array(member, allow_pickle=False)
             if member.read(1):  # only at its end is a member's checksum compared
                 raise ValueError(f"{name} is longer than its shape.")
-        return array
+        return self.taken.setdefault(name, array)
 
 
 def load(path: PathLike) -> Any:
@@ -115,8 +115,10 @@ def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
     if hasattr(value, "__array__"):
         if (value := np.asarray(value)).dtype == object:
             return {"objects": _encode(value.tolist(), arrays)}
-        # An array that two objects hold is written once.
-        return {"array": arrays.setdefault(id(value), (f"array{len(arrays)}", value))[0]}
+        kind = (
+            "same" if id(value) in arrays else "array"
+        )  # one that two objects hold is written once
+        return {kind: arrays.setdefault(id(value), (f"array{len(arrays)}", value))[0]}
     if isinstance(value, SavedEstimator):
         value = value.build()
     if (fields := fields_of(type(value))) is None:
@@ -145,6 +147,8 @@ def _decode(value: Any, archive: _Archive) -> Any:
             return dict(_decode(pairs, archive))
         case {"array": name}:
             return archive.take(name)
+        case {"same": name}:
+            return archive.taken[name]
         case {"objects": items}:
             return np.array(_decode(items, archive), dtype=object)
         case {"csr": parts}:

@@ -13,7 +13,6 @@ from typing import Any
 from kinlearn._base.memory import available_bytes
 from kinlearn.tables.delimited import Layout
 from kinlearn.tables.footer import stream_without_totals, without_empty_rows, without_totals
-from kinlearn.tables.frames import from_frame
 from kinlearn.tables.header import HEADER_SEARCH_ROWS, MAX_FILE_COLUMNS, check_width
 from kinlearn.tables.inputs import (
     GZIP,
@@ -91,6 +90,8 @@ def open_reader(
     name = source_name(data)
     check = partial(check_width, name, limit=most_columns, spare=len(named))
     if not is_path(data):
+        from kinlearn.tables.frames import from_frame  # a command on a file need not load Narwhals
+
         yield [from_frame(data, check)]
     elif _is_parquet(data):
         check(len((files := parquet_files(data))[0].columns))

@@ -104,7 +104,7 @@ class Sample:
         return replace(self, groups=self.groups | {self.task: Levels(codes, keys, names, [])})
 
 
-def whole_tasks(sizes: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
+def whole_tasks(sizes: np.ndarray, limit: int, rng: "np.random.Generator") -> np.ndarray:
     """Random tasks with about `limit` rows in all, but not too few tasks.
 
     Samples keep tasks whole if they can, since what sharing is worth depends on a task's size.

@@ -34,6 +34,7 @@ class BatchReader(NamedTuple):
 
     read: Callable[[Collection[str]], Table]
     offset: int = 0
+    head: Callable[[Collection[str]], Table] | None = None  # its first rows, if those come cheaper
 
 
 class Batching(NamedTuple):
@@ -165,7 +166,8 @@ def _batch_readers(
         for first in range(0, part.n_rows, step):
             # A worker is sent only its own rows of a table that is in memory.
             own, start = (part.read(first, step), 0) if isinstance(part, Table) else (part, first)
-            readers.append(BatchReader(partial(_rows, own, start, step), offset))
+            head = partial(_rows, own, start, min(step, _PROBE_ROWS))
+            readers.append(BatchReader(partial(_rows, own, start, step), offset, head))
         offset += part.n_rows
     return readers, offset
 
@@ -179,7 +181,7 @@ def _preview(readers: list[BatchReader], name: str) -> Table:
     if not readers:
         raise _no_rows(name)
     places = np.unique(np.linspace(0, len(readers) - 1, _PREVIEW_BATCHES).round().astype(int))
-    heads = (readers[k].read(()).read(0, _PROBE_ROWS) for k in places)
+    heads = ((readers[k].head or readers[k].read)(()).read(0, _PROBE_ROWS) for k in places)
     # Each is copied, since a slice of text would keep its whole batch in memory.
     table = Table.stacked(
         [replace(t, frame=pl.DataFrame.deserialize(io.BytesIO(t.frame.serialize()))) for t in heads]

@@ -16,6 +16,7 @@ from kinlearn._base.files import DRAFT_PREFIX, PathLike, check_output, replacing
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 _SHEET_ROWS, _SHEET_COLUMNS = 2**20 - 1, 2**14
+_HELD_BYTES = 2**25
 # A spreadsheet would run such text as a formula. A signed number or a lone sign is harmless.
 _FORMULA = r"^[\s]*[=+\-@].|^[\t\r]"
 _SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?$"
@@ -78,12 +79,18 @@ def _scratch_folder(path: PathLike) -> tempfile.TemporaryDirectory[str]:
 
 
 def _write_parquet(frames: Iterable[pl.DataFrame], file: BinaryIO, folder: str) -> None:
+    """Batches wait in memory, and go to the `folder` whenever they grow large."""
     paths: list[Path] = []
+    held: list[pl.DataFrame] = []
     try:
         for frame in frames:
-            paths.append(Path(folder, str(len(paths))))
-            frame.write_parquet(paths[-1], compression="lz4")
-        pl.scan_parquet(paths, glob=False, hive_partitioning=False).sink_parquet(file)
+            held.append(frame)
+            if sum(each.estimated_size() for each in held) > _HELD_BYTES:
+                paths.append(Path(folder, str(len(paths))))
+                pl.concat(held).write_parquet(paths[-1], compression="lz4")
+                held.clear()
+        spilled = [pl.scan_parquet(paths, glob=False, hive_partitioning=False)] if paths else []
+        pl.concat([*spilled, *(each.lazy() for each in held)]).sink_parquet(file)
     except pl.exceptions.ComputeError as error:  # as it reports a full disk
         raise OSError(str(error).splitlines()[0]) from error
 

@@ -23,6 +23,7 @@ from kinlearn.glm.families import usual_family
 from kinlearn.multitask._rows import TrainingSet
 from kinlearn.transfer import _inputs, _search
 from kinlearn.transfer._problem import Problem, Spec, TransferPath
+from kinlearn.transfer._single import single_fit
 from kinlearn.transfer.sources import source_parameters
 
 
@@ -120,7 +121,10 @@ class TransferEstimator(Estimator):
         alpha = check_number("alpha", self.alpha, 0)
         transfer = check_number("transfer", self.transfer, 0, 1)
         data, spec = self._problem(X, y, sample_weight, offset)
-        return self._keep_last(Problem(data.design, spec).path(transfer, np.array([alpha])), spec)
+        path = single_fit(data.design, spec, transfer, alpha)
+        return self._keep_last(
+            path or Problem(data.design, spec).path(transfer, np.array([alpha])), spec
+        )
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "coef_")

@@ -14,6 +14,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 _EPOCH = datetime(1970, 1, 1)
+_PLAIN = (float, int)
 _WHOLE = re.compile(r"-?\d+\.0")
 _STEPS: dict[str, Any] = {
     "log": lambda x, *_: math.log(x),
@@ -76,7 +77,15 @@ class Scorer:
 
     def __init__(self, card: dict[str, Any]) -> None:
         self.card, self.n_features = card, len(card["features"])
-        self.plain, self.products = [], []
+        self.columns = [each[0] for each in card["inputs"]]
+        # A number within its range needs no more reading. Nothing lies within the others' range.
+        self.ranges = [
+            (place, *((low, high) if part == "number" else (1, 0)))
+            for place, (_, part, _, _, low, high, _) in enumerate(card["inputs"])
+        ]
+        self.plain: list[tuple[int, int]] = []
+        self.gaps: list[tuple[int, int]] = []
+        self.products = []
         self.by_level: dict[int, dict[int, list[Any]]] = {}
         for j, factors in enumerate(card["features"]):
             if indicators := [each for each in factors if each[1] is not None]:
@@ -85,7 +94,7 @@ class Scorer:
                 )
                 own.append((j, [each for each in factors if each is not indicators[0]]))
             elif len(factors) == 1 and [step[0] for step in factors[0][2]] in ([], ["gap"]):
-                self.plain.append((j, factors[0][0], bool(factors[0][2])))
+                (self.gaps if factors[0][2] else self.plain).append((j, factors[0][0]))
             else:
                 self.products.append((j, factors))
         self.levels = [{tuple(key): k for k, key in enumerate(each[1])} for each in card["groups"]]
@@ -107,39 +116,49 @@ class Scorer:
         wanted = "a number" if part == "number" else "a date, or text such as 2024-01-31"
         raise ValueError(f"{column!r} must be {wanted}, not {cell!r}.")
 
+    def _value(self, value: Any, details: Any) -> tuple[Any, bool]:
+        """An input's number or code, and whether that is a gap."""
+        column, part, _, zone, low, high, codes = details
+        if part in ("category", "id"):
+            if type(value) is not str:
+                value = (
+                    ""
+                    if value is None or (text := str(value)) == "<NA>" or value != value
+                    else text
+                )
+            if (code := codes.get(value)) is None:
+                code = codes.get(tidy(value, self.card["keep_case"]), -1)
+                if code < 0 and part == "category":
+                    warnings.warn(f"{column!r} has a value that training did not.", stacklevel=4)
+            return code, code == codes[""]
+        value = self._number(value, column, part, zone)
+        if codes:
+            return codes["" if value is None else str(value)], value is None
+        if value is not None and not low <= value <= high:
+            if not abs(value) < 1e150:
+                raise ValueError(f"{column!r} is infinite or too large to use.")
+            warnings.warn(f"{column!r} is far outside its range in training.", stacklevel=4)
+        return value, value is None
+
     def _read(self, row: Any) -> tuple[list[Any], bool]:
         """Each input's number or code, and whether the row has all that it must."""
-        values, is_complete, keep_case = [], True, self.card["keep_case"]
-        for column, part, is_required, zone, low, high, codes in self.card["inputs"]:
-            if column not in row:
-                raise ValueError(f"The row has no {column!r}; for a gap, pass None.")
-            value = row[column]
-            if part == "category" or part == "id":
-                text = "" if value is None or str(value) == "<NA>" or value != value else str(value)
-                if (value := codes.get(text)) is None:
-                    value = codes.get(tidy(text, keep_case), -1)
-                    if value < 0 and part == "category":
-                        warnings.warn(
-                            f"{column!r} has a value that training did not.", stacklevel=3
-                        )
-                is_complete &= not is_required or value != codes[""]
-            else:
-                if part != "number" or type(value) not in (float, int) or value != value:
-                    value = self._number(value, column, part, zone)
-                is_complete &= not is_required or value is not None
-                if codes:
-                    value = codes["" if value is None else str(value)]
-                elif value is not None and not low <= value <= high:
-                    if not abs(value) < 1e150:
-                        raise ValueError(f"{column!r} is infinite or too large to use.")
-                    warnings.warn(f"{column!r} is far outside its range in training.", stacklevel=3)
-            values.append(value)
+        try:
+            values, is_complete = [row[column] for column in self.columns], True
+        except KeyError as error:
+            raise ValueError(f"The row has no {error}; for a gap, pass None.") from None
+        for place, low, high in self.ranges:
+            if type(value := values[place]) not in _PLAIN or not low <= value <= high:
+                details = self.card["inputs"][place]
+                values[place], is_gap = self._value(value, details)
+                is_complete &= not (is_gap and details[2])
         return values, is_complete
 
     def _features(self, values: list[Any]) -> list[float]:
         x = [0.0] * self.n_features + [1.0]
-        for j, place, is_gap in self.plain:
-            x[j] = values[place] is None if is_gap else values[place] or 0.0
+        for j, place in self.plain:
+            x[j] = values[place] or 0.0
+        for j, place in self.gaps if None in values else ():
+            x[j] = values[place] is None
         for j, factors in self.products:
             x[j] = _product(factors, values)
         for place, by_code in self.by_level.items():
@@ -158,7 +177,7 @@ class Scorer:
         scores = [sum(map(mul, x, plane)) for plane in self.card["shared"]]
         for g, (_, _, columns, deviations) in enumerate(self.card["groups"]):
             if (level := values[g - len(self.levels)]) >= 0:
-                own = [x[j] for j in columns]
+                own = x if len(columns) == len(x) else [x[j] for j in columns]
                 scores = [
                     s + sum(map(mul, own, v))
                     for s, v in zip(scores, deviations[level], strict=True)

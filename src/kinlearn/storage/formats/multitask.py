@@ -11,7 +11,7 @@ _SVM = (
 FIELDS = {
     "multitask.MultiTaskSVC": _SVM,
     "multitask.MultiTaskNPSVC": f"{_SVM} C_own epsilon",
-    "multitask.MultiTaskTwinSVC": f"{_SVM} delta",
+    "multitask.MultiTaskTwinSVC": f"{_SVM} delta task_rho",
     "multitask.MultiTaskRidge": f"{_RIDGE} noise_variance_ posterior_",
     "multitask.MultiTaskRidgeClassifier": f"{_RIDGE} {_CLASSIFIER} loss",
 }
