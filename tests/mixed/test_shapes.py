@@ -202,3 +202,18 @@ def test_the_boosting_estimators_work_in_a_search_and_are_saved(tmp_path, few_fo
     model = kinlearn.MixedBoostingClassifier("g").fit(X, labels)
     kinlearn.save(model, tmp_path / "model.npz")
     assert kinlearn.load(tmp_path / "model.npz").score(X, labels) > 0.85
+
+
+@pytest.mark.parametrize("shape", ["smooth", "trees"])
+@pytest.mark.parametrize("has_trend", [False, True])
+def test_later_dates_follow_a_steady_trend_but_not_the_last_days_storm(shape, has_trend):
+    frame, _ = stores("linear")
+    day, start = np.arange(len(frame)) % 25, np.datetime64("2024-03-01")
+    effect = 0.2 * day if has_trend else 4.0 * np.isin(day, [5, 6, 14, 15, 23, 24])
+    frame = frame.with_columns(date=start + day, y=pl.col("y") + effect)
+    result = kinlearn.fit(frame, "y", "store", shape=shape, compare=False)
+    later = result.predict(frame.with_columns(date=start + 25 + day % 6))["prediction"]
+    level = (later - (frame["y"] - effect)).mean()
+    assert (4.2 < level < 5.0) if has_trend else (-0.3 < level < 1.5)
+    last = frame.filter(day == 24)
+    assert abs((result.predict(last)["prediction"] - last["y"]).mean()) < 0.6

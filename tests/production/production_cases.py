@@ -15,14 +15,15 @@ SHOPS = ["007", "NA", "*/ x", "d'Or", "12", "ÅS", "back\\", "?1 $1"]
 
 
 def shops(n, seed, is_new=False):
-    """New rows have unseen levels, gaps where training had none, and values between its own."""
+    """New rows have unseen levels, later dates, gaps where training had none, and values in between."""
     rng = np.random.default_rng(seed)
     size, steps, hour = rng.gamma(4, 1, n), 2.0 * rng.integers(0, 6, n), rng.integers(0, 24, n)
     kinds, names = KINDS + ["unseen"] * is_new, SHOPS + ["elsewhere"] * is_new
     kind, shop, aisle = (rng.integers(count, size=n) for count in (len(kinds), len(names), 3))
-    minutes = rng.integers(0, 900 * 1440, n)
+    minutes = rng.integers(0, (900 + 300 * is_new) * 1440, n)
     score = np.sin(size) + 0.1 * steps * (kind % 2) + 0.3 * np.cos(hour / 3.8) + 0.3 * (shop % 3)
     score += 0.1 * aisle + 0.05 * size * (shop % 2) + 0.4 * (minutes // 1440 % 7 == 0) - 1
+    score += 0.8 * (abs(minutes / 1440 - 850) < 50)  # the last dates are not typical
     years = rng.uniform(0.5, 2, n)
     count = rng.poisson(3 * years * np.exp(score))
     frame = pl.DataFrame(

@@ -225,3 +225,7 @@ def test_one_row_is_tidied_or_refused():
             model.predict_one(row | change)
     with pytest.raises(ValueError, match="The row has no"):
         model.predict_one({"when": datetime(2023, 1, 1)})
+
+
+def test_the_case_with_trees_scores_later_dates_as_a_typical_one():
+    assert fitted("trees").mixed.curves.later

@@ -1,7 +1,7 @@
 """Curves as features: a number becomes ramps between its quantiles, or round a cycle."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -63,12 +63,14 @@ class Curve:
 class Curves:
     """Features are held within `low` and `high`, so that nothing runs away past the range of training.
 
-    The ramps of each of the `curves` follow them.
+    The ramps of each of the `curves` follow them. `later` has a (column, end, stand-in) for each date
+    whose values past that end are scored as one typical date, but for their season and hour.
     """
 
     low: np.ndarray
     high: np.ndarray
     curves: list[Curve]
+    later: list[tuple[int, float, float]] = field(default_factory=list)
 
     @classmethod
     def learn(cls, features: np.ndarray, cycles: Sequence[Cycle] = ()) -> "Curves":
@@ -96,16 +98,25 @@ class Curves:
         ends = len(self.low) + np.cumsum([0, *(len(curve.centres) for curve in self.curves)])
         return [range(start, stop) for start, stop in pairwise(ends.tolist())]
 
+    def stood_in(self, features: np.ndarray) -> np.ndarray:
+        features = features.copy() if self.later else features
+        for column, end, typical in self.later:
+            features[features[:, column] > end, column] = typical
+        return features
+
     def lines(self, features: np.ndarray) -> np.ndarray:
         """The features that have straight lines."""
-        lines = np.clip(features, self.low, self.high)
+        lines = np.clip(self.stood_in(features), self.low, self.high)
         # A straight line would not end where it began.
         lines[:, [curve.column for curve in self.curves if not (curve.has_line or curve.title)]] = 0
         return lines
 
+    def ramps(self, features: np.ndarray) -> Iterator[np.ndarray]:
+        held = self.stood_in(features)
+        return (c.ramps((held if c.has_line else features)[:, c.column]) for c in self.curves)
+
     def expand(self, features: np.ndarray) -> np.ndarray:
-        ramps = (curve.ramps(features[:, curve.column]) for curve in self.curves)
-        return np.hstack([self.lines(features), *ramps])
+        return np.hstack([self.lines(features), *self.ramps(features)])
 
 
 def _knots(ordered: np.ndarray, count: int) -> np.ndarray:

@@ -12,6 +12,7 @@ STEPS = {
     "clip": np.clip,
     "ramp": lambda x, low, high: np.clip((x - low) / (high - low), 0, 1),
     "wrap": lambda x, start, period: start + (x - start) % period,
+    "after": lambda x, end, typical: np.where(x > end, typical, x),
     "equals": lambda x, value, _: np.where(np.isnan(x), np.nan, x == value),
     "wave": lambda x, frequency, phase: np.cos(frequency * x + phase),
 }
@@ -44,7 +45,7 @@ class Factor:
 
     @property
     def bends(self) -> bool:
-        return any(name not in ("clip", "equals") for name, *_ in self.steps)
+        return any(name not in ("after", "clip", "equals") for name, *_ in self.steps)
 
     def name(self, labels: dict[Variable, list[str]]) -> str:
         """A clipped number keeps its plain name."""
@@ -52,7 +53,7 @@ class Factor:
             return f"{self.variable} is missing"
         if self.level is not None:
             return f"{self.variable}[{labels[self.variable][self.level]}]"
-        is_clipped = [name for name, *_ in self.steps] == ["clip"]
+        is_clipped = [name for name, *_ in self.steps] in (["clip"], ["after", "clip"])
         return str(self.variable) if is_clipped else self.spelled_out(str(self.variable))
 
     def spelled_out(self, text: str) -> str:

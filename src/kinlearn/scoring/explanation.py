@@ -48,10 +48,11 @@ class _Parts:
             self.values[..., self.first_group + g] += coefficients.group_scores(lines, g)
 
     def add_curves(self, mixed: MixedModel) -> None:
-        curves = mixed.curves
-        for curve, span in zip(curves.curves, curves.spans, strict=True) if curves else ():
-            coef = mixed.ramp_coef[:, np.subtract(span, mixed.width)]
-            scores = curve.ramps(self.design.features[:, curve.column]) @ coef.T
+        if not (curves := mixed.curves):
+            return
+        all_ramps = curves.ramps(self.design.features)
+        for curve, span, ramps in zip(curves.curves, curves.spans, all_ramps, strict=True):
+            scores = ramps @ mixed.ramp_coef[:, np.subtract(span, mixed.width)].T
             self.values[..., self.shares[curve.column].argmax()] += scores
 
     def add_trees(self, mixed: MixedModel) -> None:
@@ -62,7 +63,7 @@ class _Parts:
         groups = np.eye(self.values.shape[2])[[self.first_group + g for g in columns.groupings]]
         to_parts, X = (
             np.vstack([self.shares[features], groups]),
-            columns.of(mixed.known(self.design)),
+            columns.of(mixed.for_trees(self.design)),
         )
         for forest in mixed.trees.forests:
             means, credits = forest.credits(len(to_parts))

@@ -88,6 +88,12 @@ class MixedModel:
         known = self.known(design)
         return replace(known, features=self.curves.expand(known.features)) if self.curves else known
 
+    def for_trees(self, design: Design) -> Design:
+        known = self.known(design)
+        return (
+            replace(known, features=self.curves.stood_in(known.features)) if self.curves else known
+        )
+
     def lines(self, design: Design) -> Design:
         """With the features that `coefficients` multiply."""
         if not self.curves:
@@ -100,7 +106,7 @@ class MixedModel:
         scores = self.weight * np.hstack([fit.effects.scores(expanded) for fit in self.fits])
         scores += self.bias
         if self.trees:
-            scores += self.trees.scores(self.known(design), len(self.fits))
+            scores += self.trees.scores(self.for_trees(design), len(self.fits))
         return scores + self.added.scores(self.lines(design)) if self.added else scores
 
     def variance(self, design: Design) -> np.ndarray:

@@ -21,6 +21,7 @@ from kinlearn.scoring.calibration import Calibration
 from kinlearn.scoring.mixed import MixedModel
 from kinlearn.selection.splits import design_folds
 from kinlearn.selection.tuning import quietly
+from kinlearn.selection.typical_dates import with_typical_dates
 from kinlearn.selection.with_trees import Validation, plan_trees
 from kinlearn.tables.sample import TableDesign
 
@@ -64,7 +65,7 @@ class MixedEstimator(BaseEstimator):
         sample = self._sample(rows)
         curves = None if self.shape == "linear" else Curves.learn(sample.features, sample.cycles)
         if (self.shape == "smooth" and self.n_classes <= 2) or len(sample.target) < _FEWEST_ROWS:
-            self.model_ = self._fit(rows, curves)
+            self.model_ = with_typical_dates(self._fit(rows, curves), sample)
             return self
         folds = design_folds(sample, self.split, self.seed, bool(self.n_classes))
         with quietly():
@@ -82,7 +83,7 @@ class MixedEstimator(BaseEstimator):
         model = self._fit(rows, readable.curves, readable.slopes if plan else None)
         if calibration := readable.validation.calibration:
             model = replace(model, weight=calibration.slope, bias=calibration.shift)
-        self.model_ = plan.added_to(model, sample) if plan else model
+        self.model_ = with_typical_dates(plan.added_to(model, sample) if plan else model, sample)
         return self
 
     def predict(self, rows: Design) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The features of a recipe that go round: hours and seasons."""
+"""The features of a recipe that tell the time: dates, and the hours and seasons that go round."""
 
 import re
 
@@ -31,6 +31,12 @@ def cycles_of(recipe: Recipe) -> list[Cycle]:
                     cycles.append(Cycle(k, *ends, n_ramps, (first, last)))
         elif encoding.part in _BY_PART:  # a date's parts follow its trend
             (k, origin), (period, shown, title) = trend, _BY_PART[encoding.part]
-            start = (-origin - recipe.centre[k]) / recipe.scale[k]  # the first moment of 1970
+            # Cycles count from 1970. One that starts near the data keeps its rounding from adding up.
+            start = (-origin - recipe.centre[k]) % period / recipe.scale[k]
             cycles.append(Cycle(k, start, period / recipe.scale[k], _DATE_RAMPS, shown, title))
     return cycles
+
+
+def dates_of(recipe: Recipe) -> list[int]:
+    pairs = zip(recipe.encodings, recipe.spans(), strict=True)
+    return [span.start for encoding, span in pairs if encoding.part == "days"]

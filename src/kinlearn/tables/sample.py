@@ -10,7 +10,7 @@ from kinlearn.glm.curves import Cycle
 from kinlearn.glm.design import Design
 from kinlearn.glm.family import Family
 from kinlearn.glm.terms import Terms
-from kinlearn.tables.cycles import cycles_of
+from kinlearn.tables.cycles import cycles_of, dates_of
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.text import Levels
 from kinlearn.tables.variables import Variable
@@ -23,13 +23,14 @@ class TableDesign(Design):
     """`terms` says which columns are fixed and which shrunk, and has their names.
 
     `categories` has the (start, stop) of each category's indicators, and whether its levels are in
-    order. `time` is what a split in time goes by.
+    order. `time` is what a split in time goes by, and `dates` are the features that count days.
     """
 
     terms: Terms = field(default_factory=Terms)
     categories: tuple[tuple[int, int, bool], ...] = ()
     time: np.ndarray | None = None
     cycles: Sequence[Cycle] = ()
+    dates: Sequence[int] = ()
 
     def take(self, rows: Any) -> "TableDesign":
         time = None if self.time is None else self.time[rows]
@@ -88,6 +89,7 @@ class Sample:
             recipe.categories(),
             None if self.time is None else self.time[which],
             cycles_of(recipe),
+            dates_of(recipe),
         )
 
     def errors(self, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from kinlearn.tables.variables import CYCLES
 DAYS = " (days since 1970-01-01)"
 _INTERCEPTS = {"intercept", "(intercept)", "const", "constant", "base", "base rate", "base premium"}
 _FUNCTION = re.compile(r"(?:np\.)?(log|sqrt)\((.+)\)", re.S)
-_STEP = re.compile(r"(clip|ramp|wrap|wave)\((.+), (\S+), (\S+)\)", re.S)
+_STEP = re.compile(r"(after|clip|ramp|wrap|wave)\((.+), (\S+), (\S+)\)", re.S)
 _LEVEL = re.compile(r"\[(?:T\.)?(.*)\]| ?= ?(.+)", re.S)
 _WRAPPED = re.compile(r"(?:C|factor|as\.factor)\((.+?)(?:, *(?:Treatment|levels).*?)?\)(?=[^)]|$)")
 _YES = ("true", "yes", "y", "t")

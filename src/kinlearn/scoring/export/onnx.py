@@ -123,6 +123,8 @@ class _Graph:
                     else (self.op("Div", self.op("Sub", x, a), b - a), 0, 1)
                 )
                 x = self.op("Min", self.op("Max", x, a), b)
+            elif name == "after":
+                x = self.op("Where", self.op("Greater", x, a), b, x)
             elif name == "wrap":
                 x = self.op("Add", self.remainder(self.op("Sub", x, a), b), a)
             elif name == "wave":  # runtimes have the sine of a double, but not all the cosine
@@ -215,9 +217,11 @@ class _Graph:
         fields["nodes_splits"] = tensor(np.array(fields["nodes_splits"], float))
         fields |= {"membership_values": tensor(np.array(members, float))} if members else {}
         is_code = [bool(each.codes) for each in self.card.inputs] + [True] * len(self.card.groups)
+        stepped = {factor.input: self.stepped(factor) for factor in self.card.tree_factors}
+        columns = [stepped.get(place, value) for place, value in enumerate(self.values)]
         return self.op(
             "TreeEnsemble",
-            self.op("Add", self.op("Concat", *self.values, axis=1), 2.0 * np.array(is_code)),
+            self.op("Add", self.op("Concat", *columns, axis=1), 2.0 * np.array(is_code)),
             n_targets=len(self.card.shared),
             tree_roots=roots,
             leaf_targetids=[plane for plane, _ in leaves],

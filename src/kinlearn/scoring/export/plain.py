@@ -42,6 +42,18 @@ def _spellings(recipe: Recipe) -> dict[tuple[str, str], dict[str, str]]:
     return {name: {k: v for k, v in own.items() if k != MISSING} for name, own in found.items()}
 
 
+def later_steps(
+    recipe: Recipe, curves: Curves | None, encoding: NumberEncoding, j: int
+) -> tuple[Step, ...]:
+    """In days, the step that scores a date after training as a typical one."""
+    scale, middle = float(recipe.scale[j]), float(recipe.centre[j] + encoding.origin)
+    return tuple(
+        ("after", end * scale + middle, typical * scale + middle)
+        for column, end, typical in (curves.later if curves else ())
+        if column == j
+    )
+
+
 class _Builder:
     """Collects features, and for each its row of the matrix that gives the model's lines and ramps."""
 
@@ -81,6 +93,7 @@ class _Builder:
         is_held = curves is not None and j < len(curves.low)
         spans = zip(curves.curves, curves.spans, strict=True) if curves else ()
         own, places = [(c, s) for c, s in spans if c.column == j], list(range(j, span.stop))
+        after = later_steps(recipe, curves, encoding, j)
         probes = np.zeros((2, recipe.width))
         encoding.write(np.array([middle, np.nan]), probes[:, span])
         probes[:, span] = (probes[:, span] - recipe.centre[span]) / recipe.scale[span]
@@ -89,18 +102,20 @@ class _Builder:
         if all(curve.has_line or curve.title for curve, _ in own):
             ends = (curves.low[j], curves.high[j]) if curves and is_held else ()
             low, high = [float(end * scale + middle) for end in ends] or (0.0, 0.0)
-            self.add(Factor(variable, steps=(("clip", low, high),) * is_held), j, 1 / scale)
+            self.add(Factor(variable, steps=(*after, ("clip", low, high)) * is_held), j, 1 / scale)
             self.constant[j] = -middle / scale
         for curve, ramps in own:
             knots, later = (curve.knots * scale + middle).tolist(), recipe.width - len(curves.low)  # type: ignore[union-attr]
-            wrap: tuple[Step, ...] = (
-                () if curve.has_line else (("wrap", knots[0], knots[-1] - knots[0]),)
+            first: tuple[Step, ...] = (
+                after
+                if curve.has_line
+                else (("wrap", knots[0], float(np.ptp(curve.knots)) * scale),)
             )
             places += (columns := [k + later for k in ramps])
             mixing = np.eye(len(columns)) - (0 if curve.has_line else 1 / len(columns))
             self.constant[columns] = -curve.centres
             for row, (low, high) in zip(mixing, pairwise(knots), strict=True):
-                self.add(Factor(variable, steps=(*wrap, ("ramp", low, high))), columns, row)
+                self.add(Factor(variable, steps=(*first, ("ramp", low, high))), columns, row)
         self.add(Factor(variable, GAP), places, (gap - self.constant)[places])
 
 

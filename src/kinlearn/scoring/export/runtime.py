@@ -21,6 +21,7 @@ _STEPS: dict[str, Any] = {
     "sqrt": lambda x, *_: math.sqrt(x),
     "gap": lambda *_: 0.0,
     "equals": lambda x, value, _: float(x == value),
+    "after": lambda x, end, typical: typical if x > end else x,
     "clip": lambda x, low, high: min(max(x, low), high),
     "ramp": lambda x, low, high: min(max((x - low) / (high - low), 0.0), 1.0),
     "wrap": lambda x, start, period: start + (x - start) % period,
@@ -181,6 +182,13 @@ class Scorer:
                 scores = [
                     s + sum(map(mul, own, v))
                     for s, v in zip(scores, deviations[level], strict=True)
+                ]
+        for factor in self.card["tree_factors"]:
+            if values[factor[0]] is not None:
+                values = [
+                    *values[: factor[0]],
+                    _product([factor], values),
+                    *values[factor[0] + 1 :],
                 ]
         for plane, node in self.trees:
             while not isinstance(node, float):

@@ -9,10 +9,16 @@ import numpy as np
 from kinlearn._base.memory import require_memory
 from kinlearn.glm import factors
 from kinlearn.glm.coefficients import Coefficients
+from kinlearn.glm.curves import Curves
 from kinlearn.glm.design import Design
 from kinlearn.glm.forest import Forest
 from kinlearn.glm.formula import Variable
-from kinlearn.scoring.export.plain import level_features, plain_coefficients, plain_recipe
+from kinlearn.scoring.export.plain import (
+    later_steps,
+    level_features,
+    plain_coefficients,
+    plain_recipe,
+)
 from kinlearn.scoring.fitted_table import FittedTable
 from kinlearn.tables.formula_recipe import FormulaRecipe
 from kinlearn.tables.matching import JOINT, other_spellings
@@ -77,7 +83,7 @@ class Scorecard(NamedTuple):
 
     A `kernel` is its name, gamma, degree and coef0, the matrix that standardises the features, and
     its vectors. Coefficients are then those of the similarities to the vectors. Labels' log odds are
-    `slope` times the scores, plus `shift`.
+    `slope` times the scores, plus `shift`. The trees see the inputs of `tree_factors` after their steps.
     """
 
     inputs: list[Input]
@@ -86,6 +92,7 @@ class Scorecard(NamedTuple):
     shared: list[list[float]]
     groups: list[Group]
     trees: list[tuple[int, Any]]
+    tree_factors: list[Factor]
     paired: bool
     offsets: list[Factor]
     link: str
@@ -218,6 +225,16 @@ class _Trees:
         self.values: dict[int, np.ndarray] = {}
         self.thresholds: dict[tuple[int, float], float] = {}
 
+    def factors(self, curves: Curves | None) -> list[Factor]:
+        dates = ((self.owners[j][0], j) for j, *_ in (curves.later if curves else ()))
+        return [
+            Factor(
+                self.inputs.places[e.column, e.part], None, later_steps(self.recipe, curves, e, j)
+            )
+            for e, j in dates
+            if isinstance(e, NumberEncoding)
+        ]
+
     def _by_code(self, column: int) -> np.ndarray:
         """A category's value in this column at each code, and last at an unseen level."""
         if column not in self.values:
@@ -291,9 +308,10 @@ def scorecard(model: FittedTable) -> Scorecard:
     inputs = _Inputs(model, recipe)
     features = [list(map(inputs.factor, each)) for each in recipe.encoding.features]
     offsets, groups = list(map(inputs.offset, model.offsets)), inputs.groups(coefficients)
-    trees = []
+    trees, tree_factors = [], []
     if model.mixed and model.mixed.trees:
         converter = _Trees(model, inputs)
+        tree_factors = converter.factors(model.mixed.curves)
         for forest in model.mixed.trees.forests:
             trees += [
                 (k, converter.nested(forest, t)) for t, k in enumerate(forest.planes.tolist())
@@ -306,6 +324,7 @@ def scorecard(model: FittedTable) -> Scorecard:
         coefficients.shared.tolist(),
         groups,
         trees,
+        tree_factors,
         paired,
         offsets,
         "logit" if ratio == "odds ratio" else "log" if ratio else "identity",

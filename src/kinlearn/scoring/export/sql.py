@@ -142,6 +142,7 @@ class _Query:
                 "sqrt": f"SQRT({x})",
                 "gap": "0e0",
                 "equals": f"CASE WHEN {x} = {a} THEN 1e0 ELSE 0e0 END",
+                "after": f"CASE WHEN {x} > {a} THEN {b} ELSE {x} END",
                 "clip": self.clipped(x, first, second),
                 "ramp": self.clipped(f"({x} - {a}) / {_number(second - first)}", 0, 1),
                 "wrap": f"({x} - {b} * FLOOR(({x} - {a}) / {b}))",
@@ -172,7 +173,8 @@ class _Query:
         ]
 
     def _goes_left(self, split: Split) -> str:
-        x = self.value(split.place)
+        factors = (each for each in self.card.tree_factors if each.input == split.place)
+        x = self.stepped(next(factors, Factor(split.place, None, ())))
         if split.threshold is None:
             return f"{x} IN ({', '.join(map(str, split.lefts or [-2]))})"
         # Of two equal tests, the shorter number is the safer, as not all databases round it exactly.

@@ -13,7 +13,7 @@ FIELDS = {
     "scoring.mixed.Trees": "columns forests gain family noise_ratio",
     "glm.coefficients.Coefficients": "shared columns deviations",
     "glm.planes.Planes": "values paired sparse",
-    "glm.curves.Curves": "low high curves",
+    "glm.curves.Curves": "low high curves later",
     "glm.curves.Curve": "column knots centres shown title",
     "glm.forest.TreeColumns": "plain blocks groupings sizes",
     "glm.forest.Forest": "leaves counts planes trees columns thresholds left_leaves levels level_starts",
