@@ -41,6 +41,8 @@ def run() -> None:
         if received:  # a library may have turned the exit into an error of its own
             sys.exit(128 + received[0])
         raise
+    finally:
+        gc.freeze()  # or Python would sweep every object as it ends, for a tenth of a short job's time
 
 
 def _buffer_output() -> None:

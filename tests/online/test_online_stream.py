@@ -17,6 +17,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import kinlearn
 from kinlearn.cli import main
+from kinlearn.online import LabelLearner
 from kinlearn.tables import svmlight
 from kinlearn.tables.hashing import hash_words
 
@@ -283,11 +284,11 @@ def test_a_stopped_command_resumes_to_the_unbroken_model(stop, kind, tmp_path):
 def test_ctrl_c_waits_until_every_learner_has_had_the_rows(monkeypatch, tmp_path):
     frame, path = stories(4500)[0], tmp_path / "model.npz"
     whole = kinlearn.stream(frame, "tags", text="text", norm=[1, 2]).model
-    learn, handler = kinlearn.SharedLossClassifier.partial_fit, signal.getsignal(signal.SIGINT)
+    learn, handler = LabelLearner.learn, signal.getsignal(signal.SIGINT)
     with monkeypatch.context() as patch:
         patch.setattr(
-            kinlearn.SharedLossClassifier,
-            "partial_fit",
+            LabelLearner,
+            "learn",
             lambda *arguments: (learn(*arguments), signal.raise_signal(signal.SIGINT)),
         )
         assert kinlearn.stream(frame, "tags", text="text", norm=[1, 2], output=path).interrupted
@@ -349,3 +350,15 @@ def test_a_copy_of_a_label_is_named_and_a_good_model_beats_the_majority(labels):
     with pytest.warns(UserWarning, match="'leak' looks like a copy of the label") as caught:
         result = kinlearn.stream(frame, labels, columns="leak", categorical="c")
     assert len(caught) == 1 and result.to_dict()["verdict"][0].startswith("This model beats")
+
+
+def test_a_stream_loads_neither_scikit_learn_nor_the_compiler(tmp_path):
+    (tmp_path / "rows").write_text("1 1:1\n2 2:1\n" * 3)
+    kinlearn.stream(tmp_path / "rows")  # which fills the cache
+    code = (
+        "import sys, kinlearn; kinlearn.stream('rows', output='m.npz'); "
+        "print(kinlearn.predict('m.npz', 'rows')['prediction'].to_list(), "
+        "{'sklearn', 'numba.np.arraymath'} & sys.modules.keys())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert printed.strip() == f"{['1', '2'] * 3} set()"

@@ -1,4 +1,4 @@
-"""The cache of compiled loops, and the two private parts of Numba that it relies on."""
+"""The cache of compiled loops, and the private parts of Numba that it relies on."""
 
 import errno
 import importlib

@@ -1,7 +1,8 @@
 """The one way that inner loops are compiled and cached.
 
-Numba offers no public way to switch its runtime off or to survive a failed write to its cache, so
-`_nrt` and `_cache` are used here, and only here. `tests/scaling/test_compile.py` fails if they change.
+Numba offers no public way to switch its runtime off, to load its cache quickly or to survive a failed
+write to it. So its private names are used here, and only here. `tests/scaling/test_compile.py` fails if
+they change.
 """
 
 import inspect
@@ -32,6 +33,11 @@ _OPTIONS = {
 
 class _OptionalCache(FunctionCache):
     """On a full disk, the loop still runs, and the next process compiles it again."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first prepare its whole compiler, which takes longer than a small fit."""
+        with suppress(OSError):
+            return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with suppress(OSError):
@@ -69,6 +75,15 @@ def helper(loop: Loop) -> Loop:
 def inlined(function: Loop) -> Loop:
     """A `helper` that is always copied into its caller, so that the caller's loop can vectorise."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def in_order(loop: Loop) -> Loop:
+    """A `helper` whose sums keep their order, so that it does not vectorise.
+
+    It is for loops that look values up by index, where the vector instructions are the slower.
+    """
+    options = _OPTIONS | {"fastmath": {"contract", "nnan", "ninf"}}
+    return numba.njit(no_cpython_wrapper=True, **options)(loop)
 
 
 def expanded(loop: Loop) -> Loop:

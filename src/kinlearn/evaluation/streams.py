@@ -10,7 +10,7 @@ def stream_verdict(model: StreamModel) -> list[str]:
     if model.majority is None or not model.majority.n_rounds:
         return []
     name = METRICS[model.metric]
-    ours, theirs = model.estimator.metrics_[name], model.majority.metrics[name]
+    ours, theirs = model.states[model.norm].metrics_[name], model.majority.metrics[name]
     gain = ours - theirs if model.metric == "f1" else theirs - ours
     # Two standard errors, as if the two erred independently. Their errors agree, so this is cautious.
     count = model.majority.n_answers if model.metric == "labels" else model.majority.n_rounds

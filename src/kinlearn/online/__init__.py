@@ -1,18 +1,32 @@
 """Online learning of many tasks with a shared loss."""
 
-from kinlearn.online._classifier import SharedLossClassifier
-from kinlearn.online._codes import SharedLossCodeClassifier
-from kinlearn.online._learner import UPDATES
+from typing import TYPE_CHECKING, Any
+
 from kinlearn.online._norms import AbsoluteNorm
-from kinlearn.online._regression import SharedLossOneClass, SharedLossRegressor
 from kinlearn.online._rows import Rows
+from kinlearn.online._state import UPDATES, LabelLearner
+
+if TYPE_CHECKING:
+    from kinlearn.online._classifier import SharedLossClassifier
+    from kinlearn.online._codes import SharedLossCodeClassifier
+    from kinlearn.online._regression import SharedLossOneClass, SharedLossRegressor
 
 __all__ = [
     "UPDATES",
     "AbsoluteNorm",
+    "LabelLearner",
     "Rows",
     "SharedLossClassifier",
     "SharedLossCodeClassifier",
     "SharedLossOneClass",
     "SharedLossRegressor",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The estimators load on first use, as scikit-learn takes longer than a short stream does."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from kinlearn.online import _classifier, _codes, _regression
+
+    return (vars(_classifier) | vars(_codes) | vars(_regression))[name]

@@ -10,9 +10,9 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from kinlearn._base.estimator import best_class
 from kinlearn._base.validation import dense, require_target
-from kinlearn.online import _loops as loops
 from kinlearn.online._learner import SharedLossLearner, documented
 from kinlearn.online._rows import refuse_partitions
+from kinlearn.online._state import signs_of
 
 
 def target_array(estimator: Any, y: Any) -> np.ndarray:
@@ -49,20 +49,6 @@ def class_places(y: np.ndarray, known: np.ndarray, classes: Any) -> np.ndarray:
             f"y has the new class {error.args[0]!r}: pass every class to the first partial_fit, "
             "as classes."
         ) from None
-
-
-def _signs(Y: np.ndarray) -> np.ndarray:
-    """+1, −1, or 0 for a dormant task."""
-    if Y.dtype.kind not in "biuf":
-        Y = Y.astype(np.float64)
-    signs = (Y == 1).view(np.int8) - (Y == 0).view(np.int8)
-    if (dormant := signs.size - np.count_nonzero(signs)) and dormant != np.count_nonzero(Y != Y):
-        row, task = np.argwhere((signs == 0) & (Y == Y))[0]
-        raise ValueError(
-            f"y has {Y[row, task]} in row {row}, column {task}: labels are 0 or 1, or NaN for a "
-            "dormant task."
-        )
-    return signs
 
 
 class OnlineClassifier(ClassifierMixin, SharedLossLearner):
@@ -159,13 +145,13 @@ class SharedLossClassifier(OnlineClassifier):
             if self.multilabel_:
                 if y.ndim != 2:
                     raise ValueError(f"y must be (rounds, tasks) as before, not {y.shape}.")
-                signs, self.classes_ = _signs(y), np.arange(max(y.shape[1], 2))
+                signs, self.classes_ = signs_of(y), np.arange(max(y.shape[1], 2))
             else:
                 y = y if y.ndim == 1 else column_or_1d(y, warn=True)
                 if is_first:
                     self.classes_ = first_classes(y, classes)
                 tasks = np.arange(len(self.classes_) == 2, len(self.classes_))
-                signs = _signs(class_places(y, self.classes_, classes)[:, None] == tasks)
+                signs = signs_of(class_places(y, self.classes_, classes)[:, None] == tasks)
             self._learn(rows, signs)
         return self
 
@@ -191,7 +177,7 @@ class SharedLossClassifier(OnlineClassifier):
             return super().score(X, y, sample_weight)
         if y.shape != predicted.shape:
             raise ValueError(f"y has shape {y.shape}, and the predictions {predicted.shape}.")
-        signs = _signs(y)
+        signs = signs_of(y)
         right = (signs * (2 * predicted - 1) >= 0).all(1)
         weights = signs.any(1) * (1.0 if sample_weight is None else np.asarray(sample_weight))
         return float(right @ weights / weights.sum())
@@ -203,5 +189,4 @@ class SharedLossClassifier(OnlineClassifier):
         `row_error` is the share of rounds with any wrong label, `label_error` the share of wrong
         labels, `f1` is over all labels together, and `shared_loss` is the sum of the rounds' norms.
         """
-        hits, wrong = self._total(loops.HITS), self._total(loops.WRONG)
-        return self._metrics(f1=2 * hits / max(2 * hits + wrong, 1))
+        return self._label_metrics()

@@ -3,14 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import check_array
+import scipy
 
 from kinlearn._base.partitioned import refuse_partitioned
-from kinlearn._base.validation import canonical, check_data
+from kinlearn._base.validation import canonical, check_data, is_sparse
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
-_PLAIN = (np.ndarray, sparse.csr_array, sparse.csr_matrix)
 _LARGEST_SQUARE = 1e100
 
 
@@ -35,7 +33,7 @@ class Rows(NamedTuple):
         if self.dense:
             return self.values.reshape(-1, self.n_features)
         shape = (len(self.starts) - 1, self.n_features)
-        return sparse.csr_array((self.values, self.columns, self.starts), shape=shape)
+        return scipy.sparse.csr_array((self.values, self.columns, self.starts), shape=shape)
 
     def dense_part(self, first: int, last: int) -> "Rows":
         each = max(self.n_tasks, 1)
@@ -55,18 +53,21 @@ def check_rows(estimator: Any, X: Any, dtype: np.dtype | None) -> Rows:
         if reset:
             estimator.n_features_in_ = X.n_features
         return X
-    if type(X) not in _PLAIN:
+    plain_types = (np.ndarray, scipy.sparse.csr_array, scipy.sparse.csr_matrix)
+    if type(X) not in plain_types:
         refuse_partitions(estimator, X)
-    if isinstance(X, list | tuple) and len(X) and sparse.issparse(X[0]):
+    if isinstance(X, list | tuple) and len(X) and is_sparse(X[0]):
         X, n_tasks = _interleaved(X), len(X)
     elif getattr(X, "ndim", 0) == 3 or (isinstance(X, list | tuple) and np.ndim(X[:1]) == 3):
         if type(X) is not np.ndarray:  # the checks below are enough for an array, and far faster
+            from sklearn.utils import check_array
+
             X = check_array(X, allow_nd=True, dtype=FLOATS, input_name="X")
         X, n_tasks = X.reshape(X.shape[0] * X.shape[1], X.shape[2]), X.shape[1]
     # scikit-learn's validation costs far more than learning from one row does.
     is_plain = (
         not reset
-        and type(X) in _PLAIN
+        and type(X) in plain_types
         and X.dtype in FLOATS
         and X.shape[1:] == (estimator.n_features_in_,)
         and X.shape[0] > 0
@@ -82,7 +83,9 @@ def check_rows(estimator: Any, X: Any, dtype: np.dtype | None) -> Rows:
 def _interleaved(matrices: Any) -> Any:
     if len(shapes := {np.shape(matrix) for matrix in matrices}) > 1:
         raise ValueError(f"The tasks' matrices must have one shape, not {sorted(shapes)}.")
-    stacked = sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
+    stacked = scipy.sparse.vstack(
+        [scipy.sparse.csr_array(matrix) for matrix in matrices], format="csr"
+    )
     return stacked[np.arange(stacked.shape[0]).reshape(len(matrices), -1).T.ravel()]
 
 

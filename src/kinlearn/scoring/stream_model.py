@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
+from kinlearn import online
 from kinlearn._base.memory import require_memory
-from kinlearn.online import Rows, SharedLossClassifier
+from kinlearn.online import LabelLearner, Rows
 from kinlearn.scoring.majority import Majority
 from kinlearn.tables.hashing import Entries, number_ids
 from kinlearn.tables.labels import Tags
@@ -58,13 +58,13 @@ class Curves:
         ahead = _CURVE_ROWS - self.n_rows
         return ahead[(ahead > 0) & (ahead < n_rows)].tolist()
 
-    def advance(self, n_rows: int, learners: dict[str, SharedLossClassifier]) -> None:
+    def advance(self, n_rows: int, learners: dict[str, LabelLearner]) -> None:
         self.n_rows += n_rows
         if self.n_rows in _CURVE_ROWS:
             self.points += tallies(learners)
 
 
-def tallies(learners: dict[str, SharedLossClassifier]) -> list[dict[str, Any]]:
+def tallies(learners: dict[str, LabelLearner]) -> list[dict[str, Any]]:
     return [{"norm": norm} | learner.metrics_ for norm, learner in learners.items()]
 
 
@@ -77,7 +77,7 @@ class StreamModel:
     """
 
     settings: dict[str, Any]
-    learners: dict[str, SharedLossClassifier]
+    states: dict[str, LabelLearner]
     metric: str
     labels: list[str] = field(default_factory=list)
     feature_ids: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
@@ -88,10 +88,18 @@ class StreamModel:
     @property
     def norm(self) -> str:
         name, sign = METRICS[self.metric], -1 if self.metric == "f1" else 1
-        return min(self.learners, key=lambda norm: sign * self.learners[norm].metrics_[name])
+        return min(self.states, key=lambda norm: sign * self.states[norm].metrics_[name])
+
+    @cached_property
+    def learners(self) -> "dict[str, online.SharedLossClassifier]":
+        """Each state as an estimator. The two share their attributes, so neither falls behind."""
+        learners = {norm: online.SharedLossClassifier() for norm in self.states}
+        for norm, learner in learners.items():
+            learner.__dict__ = vars(self.states[norm])
+        return learners
 
     @property
-    def estimator(self) -> SharedLossClassifier:
+    def estimator(self) -> "online.SharedLossClassifier":
         return self.learners[self.norm]
 
     @property
@@ -111,19 +119,15 @@ class StreamModel:
         self.feature_ids = np.concatenate([self.feature_ids, new_ids[:n_new]])
         # Doubling keeps copies rare. The width depends on the count alone, not on the batches.
         width = 1 << len(self.feature_ids).bit_length()
-        n_rows, was_fitted = len(entries.starts) - 1, bool(self.labels)
-        for learner in self.learners.values() if was_fitted else ():
-            if learner.n_features_in_ < width:
-                learner.add_features(width - learner.n_features_in_)
-        for first, Y in self._matrices(labels, n_rows):
+        for first, Y in self._matrices(labels, len(entries.starts) - 1):
             if self.majority is not None:
                 self.majority.learn(Y)
             for start, stop in pairwise([0, *curves.stops(len(Y)), len(Y)]):
                 starts = entries.starts[first + start : first + stop + 1]
                 rows = Rows(entries.values, columns, starts, width)
-                for learner in self.learners.values():
-                    learner.partial_fit(rows, Y[start:stop])
-                curves.advance(stop - start, self.learners)
+                for learner in self.states.values():
+                    learner.learn(rows, Y[start:stop])
+                curves.advance(stop - start, self.states)
 
     def _matrices(self, labels: Tags | np.ndarray, n_rows: int) -> Iterator[tuple[int, np.ndarray]]:
         """Runs of rows as 0/1 matrices. A label is dormant until the row where it first occurs."""
@@ -154,11 +158,11 @@ class StreamModel:
             yield first, Y
 
     def _scores(self, entries: Entries) -> np.ndarray:
-        columns, estimator = self._places[entries.ids] - 1, self.estimator
+        columns, state = self._places[entries.ids] - 1, self.states[self.norm]
         values = np.where(columns < 0, np.float32(0), entries.values)  # features never seen
-        shape = (len(entries.starts) - 1, estimator.n_features_in_)
-        X = sparse.csr_array((values, np.maximum(columns, 0), entries.starts.copy()), shape=shape)
-        return estimator.decision_function(X)
+        return state.scores(
+            Rows(values, np.maximum(columns, 0), entries.starts, state.n_features_in_)
+        )
 
     def _reader(self) -> Callable[[Table], Entries]:
         if self.recipe is None:

@@ -54,9 +54,12 @@ def _move_conventions(recipe: Saved) -> None:
     state["schema"] = _schema({n: (kind, by_kind.get(kind)) for n, kind in state["kinds"]["dict"]})
 
 
-def _add_baseline(stream: Saved) -> None:
-    """The rows that it has learned were not counted, so there is nothing to compare it with."""
-    stream["state"]["majority"] = None
+def _restate_stream(stream: Saved) -> None:
+    """The rows that it has learned were not counted, so it has no baseline to compare with."""
+    state = stream["state"]
+    state |= {"majority": None, "states": state.pop("learners")}
+    for _, learner in state["states"]["dict"]:
+        learner["class"] = "LabelLearner"
 
 
 # MIGRATIONS[version][class name] turns an object of that version into one of the next.
@@ -69,7 +72,7 @@ MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
         "TransferLassoCV": _add_family,
         "EmbeddingModel": _add_schema,
         "RelationModel": _add_schema,
-        "StreamModel": _add_baseline,
+        "StreamModel": _restate_stream,
         "StreamRecipe": _move_conventions,
     }
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import sparse
+import scipy
 
 from kinlearn._base.outliers import usual_range
 from kinlearn.tables.checks import (
@@ -162,12 +162,14 @@ class StreamRecipe:
             if not blocks:
                 return words
             blocks.append(self._hashed(words))
-        matrix = sparse.hstack(blocks, format="csr")
+        matrix = scipy.sparse.hstack(blocks, format="csr")
         return Entries(matrix.indices.astype(np.int32), matrix.data, matrix.indptr.astype(np.int64))
 
     def _hashed(self, entries: Entries) -> Any:
         ids, values, starts = entries
-        return sparse.csr_array((values, ids, starts), shape=(len(starts) - 1, 1 << self.bits))
+        return scipy.sparse.csr_array(
+            (values, ids, starts), shape=(len(starts) - 1, 1 << self.bits)
+        )
 
     def _blocks(self, table: Table) -> Iterator[Any]:
         numbers, levels = [], []
@@ -181,7 +183,7 @@ class StreamRecipe:
         weight, n_rows = (len(numbers) + len(levels)) ** -0.5, len(table.frame)
         standard = (np.reshape(numbers, (-1, n_rows)).T - self.centre) / self.scale
         standard = np.nan_to_num(standard.clip(-_FURTHEST, _FURTHEST))
-        yield sparse.csr_array((weight * standard).astype(np.float32))
+        yield scipy.sparse.csr_array((weight * standard).astype(np.float32))
         ids = np.array(levels, np.int32).T.ravel()
         starts = np.arange(n_rows + 1) * len(levels)
         yield self._hashed(Entries(ids, np.full(len(ids), weight, np.float32), starts))

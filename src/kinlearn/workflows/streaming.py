@@ -15,7 +15,7 @@ import polars as pl
 from kinlearn._base.files import PathLike
 from kinlearn._base.validation import check_choice, check_count, check_number
 from kinlearn.evaluation.streams import stream_verdict
-from kinlearn.online import UPDATES, SharedLossClassifier
+from kinlearn.online import UPDATES, LabelLearner
 from kinlearn.report.online import describe_stream
 from kinlearn.scoring.stream_model import METRICS, Bookmark, Curves, StreamModel, tallies
 from kinlearn.storage.models import check_model_output, load, save
@@ -62,7 +62,7 @@ class StreamResult(ModelResult):
     @property
     def curves(self) -> pl.DataFrame:
         """Each `norm`'s `metrics_` at intervals of this run, and at its end."""
-        frame = pl.DataFrame(self._curves.points + tallies(self.model.learners))
+        frame = pl.DataFrame(self._curves.points + tallies(self.model.states))
         return frame.filter(pl.col("n_rounds") > 0).unique(
             ["norm", "n_rounds"], maintain_order=True
         )
@@ -79,7 +79,7 @@ class StreamResult(ModelResult):
             "n_features": len(model.feature_ids),
             "metric": model.metric,
             "norm": model.norm,
-            "norms": {norm: learner.metrics_ for norm, learner in model.learners.items()},
+            "norms": {norm: learner.metrics_ for norm, learner in model.states.items()},
             "majority": model.majority and model.majority.metrics,
             "verdict": stream_verdict(model),
             "notes": model.recipe.notes if model.recipe else [],
@@ -164,7 +164,7 @@ def stream(
                     progress(result.to_dict())
             interrupts.ignore()
             result.interrupted = False
-        if not model.labels or not model.estimator.metrics_["n_rounds"]:
+        if not model.labels or not model.states[model.norm].metrics_["n_rounds"]:
             if result.interrupted:
                 raise KeyboardInterrupt
             raise ValueError(f"{source_name(data)} has no row with a label.")
@@ -204,9 +204,9 @@ def _new_model(settings: dict[str, Any]) -> StreamModel:
         "intercept_scaling": _INTERCEPT_SCALING,
     }
     learners = {
-        name: SharedLossClassifier("r-max", r=int(name.removesuffix("-max")), **shared)
+        name: LabelLearner("r-max", int(name.removesuffix("-max")), **shared)
         if name.endswith("-max")
-        else SharedLossClassifier(float(name), **shared)
+        else LabelLearner(float(name), None, **shared)
         for name in settings["norm"]
     }
     return StreamModel(settings, learners, "rows")

@@ -5,8 +5,11 @@ _LEARNER = (
     "n_features_in_ weights_ lag_ task_rounds_ totals_"
 )
 
+_CLASSIFIER = f"{_LEARNER} fit_intercept intercept_scaling classes_ multilabel_"
+
 FIELDS = {
-    "online.SharedLossClassifier": f"{_LEARNER} fit_intercept intercept_scaling classes_ multilabel_",
+    "online.SharedLossClassifier": _CLASSIFIER,
+    "online.LabelLearner": _CLASSIFIER,
     "online.SharedLossRegressor": f"{_LEARNER} fit_intercept intercept_scaling epsilon flat_",
     "online.SharedLossOneClass": f"{_LEARNER} epsilon flat_",
     "online.SharedLossCodeClassifier": (
@@ -14,7 +17,7 @@ FIELDS = {
         "classes_ code_ code_distance_ n_mistakes_"
     ),
     "scoring.stream_model.StreamModel": (
-        "settings learners metric labels feature_ids recipe bookmark majority"
+        "settings states metric labels feature_ids recipe bookmark majority"
     ),
     "scoring.majority.Majority": "lead n_rounds n_answers n_hits n_wrong_rounds n_wrong",
     "scoring.stream_model.Bookmark": "n_rows digest opening",
