@@ -88,6 +88,9 @@ class Curves:
                 curves.append(Curve.centred(values, column, _knots(values, count)))
         return cls(ordered[0].copy(), ordered[-1].copy(), curves)
 
+    def within(self, features: np.ndarray) -> "Curves":
+        return Curves(features.min(axis=0), features.max(axis=0), self.curves)
+
     def without_ramps(self) -> "Curves":
         """Straight lines that still stop at the ends of the range."""
         return Curves(self.low, self.high, [])

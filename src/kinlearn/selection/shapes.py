@@ -125,7 +125,10 @@ class MixedEstimator(BaseEstimator):
         pairs, clusters = folds
         models: list[MixedModel] = []
         for train, _ in pairs:
-            models.append(self._fit(sample.take(train), curves, slopes, _ROUGH_TOL))
+            # A trend must stop where this fold's training does, as the final model's will.
+            training = sample.take(train)
+            own = curves and curves.within(training.features)
+            models.append(self._fit(training, own, slopes, _ROUGH_TOL))
             slopes = [fit.terms.groups for fit in models[0].fits]
         scores = [model.scores(sample) for model in models]
         calibration, family = (

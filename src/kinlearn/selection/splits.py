@@ -14,6 +14,7 @@ TUNING_ROWS = 40_000
 _SHAPE_ROWS, _AMPLE_HELD_OUT = 400_000, 2500
 _INNER_FOLDS = (5, 3)  # with few rows, and with many
 _TIME_BLOCKS = 10
+_FEWEST_PERIODS = 3  # one or two can favour a shape by luck
 
 Pairs = list[tuple[np.ndarray, np.ndarray]]  # each fold's training and held-out rows
 
@@ -130,5 +131,6 @@ def design_folds(
     splitter = Splitter(data, kind, seed)
     folds = splitter.inner_folds(np.arange(len(rows.target)), _SHAPE_ROWS)
     enough = np.searchsorted(np.cumsum([len(fold.test) for fold in folds]), _AMPLE_HELD_OUT) + 1
-    pairs = [(fold.train, fold.test) for fold in folds[:enough]]
+    fewest = _FEWEST_PERIODS if kind == "time" else 1
+    pairs = [(fold.train, fold.test) for fold in folds[: max(int(enough), fewest)]]
     return pairs, splitter.clusters(np.concatenate([test for _, test in pairs]))
