@@ -99,13 +99,14 @@ def test_batches_may_cut_tasks_anywhere(monkeypatch, n_tasks, solver):
     model = MultiTaskNPSVC(0, C=0.1, solver=solver, tol=1e-4, n_jobs=3)
     whole = model.fit(X, y).coef_, model.support_, model.dual_coef_
     monkeypatch.setattr(_arrow, "_BATCH_VALUES", 1)
-    seen, sums = set(), _arrow.RowBatch.sums
+    name = "sums" if solver == "admm" else "sweep"
+    seen, method = set(), getattr(_arrow.RowBatch, name)
 
-    def watched(batch, neg_gradient):
+    def watched(batch, *arguments):
         seen.add((id(batch), threading.current_thread() is threading.main_thread()))
-        return sums(batch, neg_gradient)
+        return method(batch, *arguments)
 
-    monkeypatch.setattr(_arrow.RowBatch, "sums", watched)
+    monkeypatch.setattr(_arrow.RowBatch, name, watched)
     np.testing.assert_allclose(model.fit(X, y).coef_, whole[0], atol=1e-7)
     np.testing.assert_array_equal(model.support_, whole[1])
     np.testing.assert_allclose(model.dual_coef_, whole[2], atol=1e-6)

@@ -6,7 +6,7 @@ so it does not matter whether the batches are with threads or on other machines.
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrs
@@ -14,11 +14,14 @@ from scipy.linalg.lapack import dpotrs
 from kinlearn._base.threads import Workers
 from kinlearn._base.validation import dense
 from kinlearn.multitask import _arrow_loops as loops
-from kinlearn.multitask._dual import PassResult, Solve, Terms, inner
+from kinlearn.multitask._dual import PassResult, Solve, inner
+from kinlearn.multitask._hinges import Hinges, Visit
+from kinlearn.multitask._interior_loops import CORRECT, PREDICT, RATES
 
 _COPY_BLOCK = 2**16  # values transposed at a time, so that both layouts stay in cache
-_BATCH_VALUES = 2**20  # about this many values, which stay in cache through all the steps of a pass
+_BATCH_VALUES = 2**22  # about this many values, so that the arrays that prepare a batch stay small
 _ROW_STATE = 20  # the values that the interior point method holds for a row
+_NO_PLANES = np.empty((0, 0))
 
 
 def feature_major(features: Any, order: np.ndarray, constant: float, out: np.ndarray) -> np.ndarray:
@@ -29,6 +32,16 @@ def feature_major(features: Any, order: np.ndarray, constant: float, out: np.nda
         columns[:-1, start : start + step] = dense(features[order[start : start + step]]).T
     columns[-1] = constant
     return columns
+
+
+class Sums(NamedTuple):
+    """A pass's results on one batch. `curvature` is there only if some of its tasks are short."""
+
+    totals: np.ndarray
+    rate: float
+    neg_gradients: np.ndarray
+    blocks: np.ndarray
+    curvature: np.ndarray
 
 
 class RowBatch:
@@ -49,7 +62,7 @@ class RowBatch:
 
     def sums(self, neg_gradient: np.ndarray) -> np.ndarray:
         """Zᵀ·neg_gradient for each of its tasks."""
-        sums = np.empty((self.n_tasks, len(self.columns)))
+        sums = np.zeros((self.n_tasks, len(self.columns)))
         loops.sum_rows(self.columns, self.starts, neg_gradient, sums)
         return sums
 
@@ -61,6 +74,20 @@ class RowBatch:
             gram = np.zeros((d + 3, d + 3))
             loops.sum_blocks(self.columns, self.starts, self.lines, curvature, blocks, gram)
         return blocks
+
+    def sweep(self, visit: Visit, hinges: Hinges, planes: np.ndarray | None) -> Sums:
+        """Given a plane for each of its own tasks, if the pass needs scores."""
+        (d, n), has_system = self.columns.shape, visit.has_system
+        sums, totals = np.zeros((visit.n_gradients, self.n_tasks, d)), np.zeros(2)
+        blocks = np.empty((self.n_tall * has_system, d * (d + 1) // 2))
+        curvature = np.empty(n * (has_system and self.n_tall < self.n_tasks))
+        gram, terms = np.zeros((d + 3, (d + 3) * bool(len(blocks)))), np.zeros((4, loops.BLOCK))
+        loops.sweep(
+            *visit, *hinges.arrays, self.columns, self.starts, self.lines,
+            _NO_PLANES if planes is None else planes, sums, blocks, curvature, gram, terms, totals,
+        )  # fmt: skip
+        rate = float(terms[RATES].max()) if visit.kind in (PREDICT, CORRECT) else 0.0
+        return Sums(totals, rate, sums, blocks, curvature)
 
 
 class Arrow:
@@ -194,11 +221,10 @@ class ArrowDesign(Arrow):
     def _combined(self, sums: Sequence[np.ndarray]) -> np.ndarray:
         return self.combined(added(sums, self._tasks, len(self.lines) - 1))
 
-    def _blocks(self, batch: RowBatch, curvature: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    def _fill_short(self, batch: RowBatch, curvature: np.ndarray, factors: np.ndarray) -> None:
         if batch.n_tall < batch.n_tasks:
             rows = (batch.columns, batch.starts, batch.lines)
             loops.fill_short_tasks(*rows, self.own, curvature, factors, np.empty(len(self.own)))
-        return batch.blocks(curvature)
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
         planes = self.planes(weights)
@@ -211,26 +237,27 @@ class ArrowDesign(Arrow):
 
     def factor(self, curvature: np.ndarray) -> Solve:
         factors = self.new_factors()
-        blocks = self._per_batch(
-            lambda k, batch: self._blocks(batch, curvature[self.spans[k]], factors)
-        )
-        return self.eliminate(added(blocks, self._tall, self._slots[-1]), factors)
 
-    def sweep(
-        self, visit: Callable[..., Terms], weights: np.ndarray | None, factor: bool
-    ) -> PassResult:
-        planes = None if weights is None else self.planes(weights)
-        factors = self.new_factors() if factor else np.empty(0)
+        def run(k: int, batch: RowBatch) -> np.ndarray:
+            self._fill_short(batch, curvature[self.spans[k]], factors)
+            return batch.blocks(curvature[self.spans[k]])
+
+        return self.eliminate(added(self._per_batch(run), self._tall, self._slots[-1]), factors)
+
+    def sweep(self, visit: Visit, hinges: list[Hinges], weights: np.ndarray | None) -> PassResult:
+        planes, has_system = None if weights is None else self.planes(weights), visit.has_system
+        factors = self.new_factors() if has_system else _NO_PLANES
 
         def run(k: int, batch: RowBatch) -> tuple[Any, ...]:
-            terms = visit(k) if planes is None else visit(k, batch.scores(planes[batch.tasks]))
-            blocks = self._blocks(batch, terms.curvature, factors) if factor else None
-            return terms.totals, terms.rate, blocks, *map(batch.sums, terms.neg_gradients)
+            found = batch.sweep(visit, hinges[k], planes if planes is None else planes[batch.tasks])
+            if has_system:
+                self._fill_short(batch, found.curvature, factors)
+            return found.totals, found.rate, found.blocks, *found.neg_gradients
 
         totals, rates, blocks, *neg_gradients = zip(*self._per_batch(run), strict=True)
-        summed = [sum(each) for each in zip(*totals, strict=True)]
+        summed = sum(totals[1:], totals[0]).tolist()
         result = PassResult(summed, max(rates), [self._combined(sums) for sums in neg_gradients])
-        if not factor:
+        if not has_system:
             return result
         whole = added(blocks, self._tall, self._slots[-1])
         del blocks

@@ -15,13 +15,14 @@ from typing import Any
 from numpy import int64, ndarray
 
 from kinlearn._base.compile import compiled, helper
-from kinlearn._base.vectors import add, dot
+from kinlearn._base.vectors import add, dot, fill
+from kinlearn.multitask._interior_loops import CURVATURE, GRADIENT, SCORES, visit_block
 
 # Diagonals grow by this share, which keeps collinear columns' rounding errors from turning a
 # pivot negative. It damps the step and leaves the optimum where it is.
 _DAMPING = 1e-14
-# Rows per pass of the Gram loop: the block stays in cache while all its tiles are summed.
-_BLOCK = 1024
+# Rows at a time: the block stays in cache while all its tiles are summed.
+BLOCK = 1024
 # A plain 0 would compile its callee a second time, for that literal.
 _TOP: Any = int64(0)
 
@@ -78,6 +79,32 @@ def _add_gram(gram: ndarray, columns: ndarray, curvature: ndarray, start: int) -
             _add_four(gram[a + 3], b, s30, s31, s32, s33)
 
 
+@helper
+def _add_dots(out: ndarray, columns: ndarray, scales: ndarray, start: int) -> None:
+    """out += Zᵀ·scales, four features at a time, which keeps more of memory's channels busy."""
+    last = len(out) - 1
+    for j in range(0, last + 1, 4):
+        m0, m1 = columns[j, start:], columns[min(j + 1, last), start:]
+        m2, m3 = columns[min(j + 2, last), start:], columns[min(j + 3, last), start:]
+        s0 = s1 = s2 = s3 = 0.0
+        for i in range(len(scales)):
+            x = scales[i]
+            s0, s1, s2, s3 = s0 + x * m0[i], s1 + x * m1[i], s2 + x * m2[i], s3 + x * m3[i]
+        found = s0, s1, s2, s3
+        for k in range(min(4, last + 1 - j)):
+            out[j + k] += found[k]
+
+
+@helper
+def _flush(gram: ndarray, d: int, block: ndarray) -> None:
+    """Move the upper triangle to `block`, line after line."""
+    at = 0
+    for a in range(d):
+        for b in range(a, d):
+            block[at], gram[a, b] = gram[a, b], 0.0
+            at += 1
+
+
 @compiled
 def project(columns: ndarray, starts: ndarray, planes: ndarray, scores: ndarray) -> None:
     """Add z_i · planes[t] to each row's score."""
@@ -87,10 +114,9 @@ def project(columns: ndarray, starts: ndarray, planes: ndarray, scores: ndarray)
 
 @compiled
 def sum_rows(columns: ndarray, starts: ndarray, scales: ndarray, sums: ndarray) -> None:
-    """sums[t] = Σ scales[i] · z_i over the task's rows."""
+    """sums[t] += Σ scales[i] · z_i over the task's rows."""
     for t in range(len(sums)):
-        for j in range(len(columns)):
-            sums[t, j] = dot(scales[starts[t] : starts[t + 1]], columns[j, starts[t] :])
+        _add_dots(sums[t], columns, scales[starts[t] : starts[t + 1]], starts[t])
 
 
 @compiled
@@ -102,19 +128,55 @@ def sum_blocks(
     blocks: ndarray,
     gram: ndarray,
 ) -> None:
-    """Write the upper triangle of H, line after line, for each of the tasks with k = d."""
+    """Write the upper triangle of H for each of the tasks with k = d."""
     d, slot = len(columns), 0
     for t in range(len(starts) - 1):
         if lines[t + 1] - lines[t] < d:
             continue
-        for block in range(starts[t], starts[t + 1], _BLOCK):
-            _add_gram(gram, columns, curvature[block : min(block + _BLOCK, starts[t + 1])], block)
-        at = 0
-        for a in range(d):
-            for b in range(a, d):
-                blocks[slot, at], gram[a, b] = gram[a, b], 0.0
-                at += 1
+        for block in range(starts[t], starts[t + 1], BLOCK):
+            _add_gram(gram, columns, curvature[block : min(block + BLOCK, starts[t + 1])], block)
+        _flush(gram, d, blocks[slot])
         slot += 1
+
+
+@compiled
+def sweep(
+    kind: int, aim: float, length: float, fixed: ndarray, point: ndarray, headings: ndarray,
+    first: ndarray, second: ndarray, columns: ndarray, starts: ndarray, lines: ndarray,
+    planes: ndarray, sums: ndarray, blocks: ndarray, curvature: ndarray, gram: ndarray,
+    terms: ndarray, totals: ndarray,
+) -> None:  # fmt: skip
+    """`project`, a pass of the interior point method, `sum_rows` and `sum_blocks`, a block at a time.
+
+    The block stays in cache from the first to the last. An empty array turns its part off.
+    `curvature` receives each row's, which the tasks with k < d need.
+    """
+    (d, n), opening, slot = columns.shape, 0, 0
+    for low in range(0, n, terms.shape[1]):
+        high = min(low + terms.shape[1], n)
+        while starts[opening + 1] <= low:
+            opening += 1
+        closing = opening
+        while starts[closing] < high:
+            closing += 1
+        fill(terms[SCORES], 0.0)
+        for t in range(opening, closing if len(planes) else 0):
+            start, stop = max(starts[t], low), min(starts[t + 1], high)
+            _add_lines(terms[SCORES, start - low : stop - low], columns, planes[t], _TOP, start)
+        visit_block(
+            kind, aim, length, fixed, point, headings, first, second, low, high, terms, totals
+        )
+        for i in range(high - low if len(curvature) else 0):
+            curvature[low + i] = terms[CURVATURE, i]
+        for t in range(opening, closing):
+            start, stop = max(starts[t], low), min(starts[t + 1], high)
+            for g in range(len(sums)):
+                _add_dots(sums[g, t], columns, terms[GRADIENT + g, start - low : stop - low], start)
+            if len(blocks) and lines[t + 1] - lines[t] == d:
+                _add_gram(gram, columns, terms[CURVATURE, start - low : stop - low], start)
+                if stop == starts[t + 1]:
+                    _flush(gram, d, blocks[slot])
+                    slot += 1
 
 
 @compiled

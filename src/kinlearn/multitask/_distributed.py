@@ -16,8 +16,8 @@ from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.memory import require_memory
 from kinlearn.glm.planes import sort_by_task
 from kinlearn.multitask._arrow import Arrow, RowBatch, added, feature_major
-from kinlearn.multitask._dual import PassResult, Solution, Terms
-from kinlearn.multitask._hinges import Hinges
+from kinlearn.multitask._dual import PassResult, Solution
+from kinlearn.multitask._hinges import Hinges, Visit
 from kinlearn.multitask._interior import solve_interior_point
 from kinlearn.multitask._losses import PlaneLoss
 from kinlearn.multitask._problems import Options
@@ -108,19 +108,16 @@ class _Visited:
 
 def _visit(
     loss: PlaneLoss,
-    visit: Callable[..., Terms],
-    factor: bool,
+    visit: Visit,
     planes: np.ndarray | None,
     batch: _Partition,
     before: _Visited | None = None,
 ) -> _Visited:
-    hinges = Hinges(loss(batch.labels, batch.weights)) if before is None else before.hinges.fork()
-    terms = visit(hinges) if planes is None else visit(hinges, batch.scores(planes))
-    tables = [batch.sums(neg_gradient) for neg_gradient in terms.neg_gradients]
-    if factor:
-        tables.append(batch.blocks(terms.curvature))
+    hinges = before.hinges.fork(visit) if before else Hinges(loss(batch.labels, batch.weights))
+    found = batch.sweep(visit, hinges, planes)
+    tables = [*found.neg_gradients, *[found.blocks] * visit.has_system]
     tasks = batch.tasks if tables else np.empty(0, int)
-    return _Visited(hinges, _Report(np.array(terms.totals), terms.rate, tasks, tables))
+    return _Visited(hinges, _Report(found.totals, found.rate, tasks, tables))
 
 
 class _RowsOnWorkers:
@@ -128,19 +125,17 @@ class _RowsOnWorkers:
         self._problem, self.design, self._loss = problem, design, loss
         self._latest: list[Batches[_Visited]] = []
 
-    def sweep(
-        self, visit: Callable[..., Terms], weights: np.ndarray | None = None, factor: bool = False
-    ) -> PassResult:
+    def sweep(self, visit: Visit, weights: np.ndarray | None = None) -> PassResult:
         problem, design, n_tasks = self._problem, self.design, self._problem.n_tasks
         planes = None if weights is None else design.planes(weights)
         # Partitions that have every task share one array, which the scheduler then holds once.
         sent = (planes if planes is None or len(t) == n_tasks else planes[t] for t in problem.tasks)
-        visits = (partial(_visit, self._loss, visit, factor, each) for each in sent)
+        visits = (partial(_visit, self._loss, visit, each) for each in sent)
         self._latest = [map_each(visits, problem.batches, *self._latest).persist()]
         report = self._latest[0].map(_InPlace(attrgetter("report"))).reduce(_Report.merge)
         tables = [added([table], [report.tasks], n_tasks) for table in report.tables]
         result = PassResult(report.totals.tolist(), report.rate, [])
-        if factor:
+        if visit.has_system:
             result = result._replace(solve=design.eliminate(tables.pop(), design.new_factors()))
         return result._replace(neg_gradients=[design.combined(table) for table in tables])
 

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from kinlearn._base.threads import Workers
+from kinlearn.multitask._hinges import Hinges, Visit
 
 
 class Loss(NamedTuple):
@@ -46,17 +47,8 @@ class Solution(NamedTuple):
 Solve = Callable[[np.ndarray], np.ndarray]
 
 
-class Terms(NamedTuple):
-    """A pass's results on some rows. Each gradient and `curvature` (D's diagonal) is per row."""
-
-    totals: tuple[float, ...] = ()
-    rate: float = 0.0  # 1 / the longest step that these rows allow
-    neg_gradients: tuple[np.ndarray, ...] = ()
-    curvature: np.ndarray = np.empty(0)
-
-
 class PassResult(NamedTuple):
-    """The `Terms` of all rows: totals added, the top rate, Φᵀ of each gradient, D factored."""
+    """A `Visit`'s totals, 1 / the longest step that the rows allow, Φᵀ of each gradient, D factored."""
 
     totals: list[float]
     rate: float
@@ -92,10 +84,8 @@ class Design(Norm, Protocol):
     def factor(self, curvature: np.ndarray) -> Solve:
         """Factor I + ΦᵀDΦ for D = diag(curvature) ≥ 0, which the caller may then overwrite."""
 
-    def sweep(
-        self, visit: Callable[..., Terms], weights: np.ndarray | None, factor: bool
-    ) -> PassResult:
-        """All three in one pass: visit(k), or visit(k, its scores), for the span at each place k."""
+    def sweep(self, visit: Visit, hinges: list[Hinges], weights: np.ndarray | None) -> PassResult:
+        """All three in one pass, given each span's hinges."""
 
 
 def inner(left: np.ndarray, right: np.ndarray) -> float:

@@ -1,13 +1,13 @@
 """The design given by its matrix M alone: for exact kernels, and for more features than rows."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.linalg.blas import dsymv
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from kinlearn._base.threads import Workers
-from kinlearn.multitask._dual import PassResult, Solve, Terms, inner
+from kinlearn.multitask import _interior_loops as loops
+from kinlearn.multitask._dual import PassResult, Solve, inner
+from kinlearn.multitask._hinges import Hinges, Visit
 
 
 class GramDesign:
@@ -29,12 +29,16 @@ class GramDesign:
     def squared_norm(self, weights: np.ndarray) -> float:
         return inner(weights, self.scores(weights))
 
-    def sweep(
-        self, visit: Callable[..., Terms], weights: np.ndarray | None, factor: bool
-    ) -> PassResult:
-        terms = visit(0) if weights is None else visit(0, self.scores(weights))
-        result = PassResult(list(terms.totals), terms.rate, list(terms.neg_gradients))
-        return result._replace(solve=self.factor(terms.curvature)) if factor else result
+    def sweep(self, visit: Visit, hinges: list[Hinges], weights: np.ndarray | None) -> PassResult:
+        terms, totals = np.zeros((4, n := len(self.matrix))), np.zeros(2)
+        if weights is not None:
+            terms[loops.SCORES] = weights if visit.kind == loops.ADOPT else self.scores(weights)
+        loops.visit_all(*visit, *hinges[0].arrays, 0, n, terms, totals)
+        gradients = list(terms[loops.GRADIENT :][: visit.n_gradients])
+        result = PassResult(totals.tolist(), float(terms[loops.RATES].max()), gradients)
+        if visit.has_system:
+            return result._replace(solve=self.factor(terms[loops.CURVATURE]))
+        return result
 
     def factor(self, curvature: np.ndarray) -> Solve:
         live = curvature > 1e-200

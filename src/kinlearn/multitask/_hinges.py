@@ -1,138 +1,77 @@
-"""What the interior point method holds for some rows, and what it does with them in each pass."""
+"""What the interior point method holds for some rows, and the passes that it makes over them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from copy import copy
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from kinlearn.multitask import _interior_loops as loops
-from kinlearn.multitask._dual import Loss, Terms, inner
 
-_START_OFFSET = 0.5  # took the fewest iterations over balanced, imbalanced and many-task problems
+
+class Visit(NamedTuple):
+    """A kind of pass. Those marked * are given the scores of θ or of a step.
+
+    LEAST_SQUARES  the system of a quadratic that resembles the loss
+    START *        sets the variables; their system; the barrier's weight and the complementarity
+    LINEARISE      the predictor's system
+    PREDICT *      the predictor's limit and second-order complementarity; the corrector's gradient,
+                   and its slope in the `aim`, which these results decide
+    CORRECT *      the corrected step's limit
+    MOVE           takes `length` of that step; the complementarity and the loss
+    MOVE_ON        the same, and the next system
+    SNAP           puts multipliers that are near a bound on it; the system of the others
+    REBALANCE *    the free multipliers follow a step. SETTLE also clips them
+    ADOPT          where θ has a value per row, the free multipliers equal it
+    OBJECTIVES *   the primal's loss and the dual's linear term, computed exactly
+    """
+
+    kind: int
+    aim: float = 0.0
+    length: float = 0.0
+
+    @property
+    def has_system(self) -> bool:
+        return self.kind <= loops.LINEARISE or self.kind in (loops.MOVE_ON, loops.SNAP)
+
+    @property
+    def n_gradients(self) -> int:
+        has_none = self.kind in (loops.CORRECT, loops.MOVE, loops.OBJECTIVES)
+        return 0 if has_none else 2 if self.kind == loops.PREDICT else 1
 
 
 class Hinges:
-    """The barrier's variables (see the loops). Each public method is one pass, in order of use.
+    """The arrays of the loops. `room` may give N_LINES values a row, in which to keep them."""
 
-    A pass that takes an array is given the rows' scores, of θ or of a step, and may keep it.
-    `room` may give N_LASTING arrays, in which to keep the values that last through all passes.
-    """
+    N_LINES = 14
 
-    N_LASTING = 12
+    def __init__(self, loss: tuple[np.ndarray, ...], room: np.ndarray | None = None) -> None:
+        lo, hi = loss[loops.LO], loss[loops.HI]
+        # Masks multiply instead of selecting: np.where is slow on rows in no order.
+        second = lo * (hi > 0)
+        lines = [*loss, hi + (lo - second), *[second] * bool(second.any())]
+        count, n = len(lines) - loops.COSTS, len(lo)
+        size = (len(lines) + 3 * count + 2) * n
+        table = (np.empty(size) if room is None else room[:size]).reshape(-1, n)
+        self._fixed, self._point = np.stack(lines, out=table[: len(lines)]), table[len(lines) : -2]
+        self._headings, (self.multipliers, self._second) = np.zeros((count, n), np.int8), table[-2:]
 
-    def __init__(self, loss: Loss, room: Iterable[np.ndarray] = ()) -> None:
-        self._room = list(room)
-        self._loss = Loss(*map(self._lasting, loss))
-        self._states: list[tuple[np.ndarray, ...]] = []
-        self._predicted = self._change = self._curvature = self.multipliers = np.empty(0)
-        self._borrowed = False
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Until the snap, the last two hold the predictor's and the corrected step's scores."""
+        return self._fixed, self._point, self._headings, self.multipliers, self._second
 
-    def fork(self) -> Self:
-        """A copy whose passes leave this one unchanged. Arrays are copied only when they change."""
-        fork = copy(self)
-        fork._borrowed = True
+    def fork(self, visit: Visit) -> Self:
+        """A copy on which this pass can be made, leaving this one unchanged."""
+        fork, kind = copy(self), visit.kind
+        fresh: Callable[..., np.ndarray] = np.copy if kind > loops.SNAP else np.empty_like
+        if kind in (loops.START, loops.MOVE, loops.MOVE_ON):
+            fork._point, fork._headings = self._point.copy(), self._headings.copy()
+        if kind == loops.PREDICT or loops.SNAP <= kind < loops.OBJECTIVES:
+            fork.multipliers = fresh(self.multipliers)
+        if kind in (loops.CORRECT, loops.SNAP):
+            fork._second = fresh(self._second)
         return fork
 
     def __sizeof__(self) -> int:
-        held = [self._predicted, self._change, self._curvature, self.multipliers, *self._loss]
-        return sum(array.nbytes for arrays in [held, *self._states] for array in arrays)
-
-    def _lasting(self, values: np.ndarray) -> np.ndarray:
-        if not self._room:
-            return values
-        line = self._room.pop(0)
-        line[:] = values
-        return line
-
-    def _run(self, loop: Callable[..., Any], *arguments: Any) -> list[Any]:
-        return [loop(state, *arguments) for state in self._states]
-
-    def _gather(self, loop: Callable[..., Any], *inputs: np.ndarray) -> list[np.ndarray]:
-        """The two values per row that `loop` adds up."""
-        sums = [np.zeros(len(self._loss.lo)) for _ in range(2)]
-        self._run(loop, *inputs, *sums)
-        return sums
-
-    def _measure(self, change: np.ndarray, aim: float, keep: float) -> Terms:
-        rates = np.zeros(len(change))
-        second_order = sum(self._run(loops.measure_step, self._predicted, change, rates, aim, keep))
-        return Terms((second_order,), float(rates.max()))
-
-    def least_squares(self) -> Terms:
-        """A quadratic that resembles the loss."""
-        curvature = (self._loss.hi - self._loss.lo) / (8 * _START_OFFSET)
-        return Terms(neg_gradients=(curvature * self._loss.target,), curvature=curvature)
-
-    def start(self, scores: np.ndarray) -> Terms:
-        """Set the variables, and `linearise`. Totals: the barrier's weight, the complementarity."""
-        loss, self._states = self._loss, []
-        # Masks multiply instead of selecting: np.where is slow on rows in no order.
-        second = loss.lo * (loss.hi > 0)
-        mass = slack = 0.0
-        scores -= loss.target
-        for cost in [loss.hi + (loss.lo - second)] + [second] * bool(second.any()):
-            margin, size = np.sign(cost), np.abs(cost)
-            margin *= scores
-            margin += loss.epsilon
-            above = np.maximum(margin, 0.0)
-            above += _START_OFFSET
-            below = np.subtract(above, margin, out=margin)
-            variables = map(self._lasting, (cost, np.full(len(cost), 0.5), above, below))
-            self._states.append((*variables, np.zeros(len(cost), np.int8)))
-            mass += 2 * float(size.sum())
-            slack += (inner(size, above) + inner(size, below)) / 2
-        return self.linearise()._replace(totals=(mass, slack))
-
-    def linearise(self) -> Terms:
-        """The predictor's Newton system."""
-        self._curvature = self.multipliers = np.empty(0)
-        neg_gradient, curvature = self._gather(loops.add_newton_terms)
-        return Terms(neg_gradients=(neg_gradient,), curvature=curvature)
-
-    def predict(self, change: np.ndarray) -> Terms:
-        """The predictor's limit and second-order complementarity, and the corrector's gradient.
-
-        That gradient is linear in the aim, which these results decide, so its slope comes too.
-        """
-        self._predicted = change
-        neg_gradients = self._gather(loops.add_corrector_terms, change)
-        return self._measure(change, 0.0, 0.0)._replace(neg_gradients=tuple(neg_gradients))
-
-    def correct(self, change: np.ndarray, *, aim: float) -> Terms:
-        """The corrected step's limit."""
-        self._change = change
-        return self._measure(change, aim, 1.0)
-
-    def move(self, *, aim: float, length: float, linearise: bool) -> Terms:
-        """Take the corrected step. Totals: the complementarity, the loss."""
-        if self._borrowed:
-            self._states = [(cost, *map(np.copy, rest)) for cost, *rest in self._states]
-        sums = self._run(loops.take_step, self._predicted, self._change, aim, length)
-        self._predicted = self._change = np.empty(0)
-        totals = tuple(map(sum, zip(*sums, strict=True)))
-        return self.linearise()._replace(totals=totals) if linearise else Terms(totals)
-
-    def snap(self) -> Terms:
-        """Put multipliers that are near a bound on it, and give the Newton system of the others."""
-        self.multipliers, self._curvature = self._gather(loops.add_snapped_terms)
-        return Terms(neg_gradients=(self.multipliers,), curvature=self._curvature)
-
-    def rebalance(self, change: np.ndarray, *, last: bool) -> Terms:
-        """Let the free multipliers follow a step."""
-        change *= self._curvature
-        return self._set(np.subtract(self.multipliers, change, out=change), last)
-
-    def adopt(self, *, weights: np.ndarray) -> Terms:
-        """As `rebalance`, where θ has a value per row: the free multipliers equal it."""
-        return self._set(np.where(self._curvature > 0, weights, self.multipliers), True)
-
-    def _set(self, multipliers: np.ndarray, clip: bool) -> Terms:
-        if clip:
-            np.clip(multipliers, self._loss.lo, self._loss.hi, out=multipliers)
-        self.multipliers = multipliers
-        return Terms(neg_gradients=(multipliers,))
-
-    def objectives(self, scores: np.ndarray) -> Terms:
-        """Totals: the primal's loss and the dual's linear term, computed exactly."""
-        return Terms((self._loss.total(scores), self._loss.gain(self.multipliers)))
+        return sum(array.nbytes for array in self.arrays)

@@ -5,13 +5,13 @@ rows in memory and rows on Dask's workers.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Protocol
 
 import numpy as np
 
-from kinlearn.multitask._dual import Design, Loss, Norm, PassResult, Solution, Terms, certificate
-from kinlearn.multitask._hinges import Hinges
+from kinlearn.multitask import _interior_loops as passes
+from kinlearn.multitask._dual import Design, Loss, Norm, PassResult, Solution, certificate
+from kinlearn.multitask._hinges import Hinges, Visit
 
 MAX_ITER = 200
 # These took the fewest iterations over balanced, imbalanced, tall and many-task problems.
@@ -28,10 +28,8 @@ class HingeRows(Protocol):
     @property
     def design(self) -> Norm: ...
 
-    def sweep(
-        self, visit: Callable[..., Terms], weights: np.ndarray | None = None, factor: bool = False
-    ) -> PassResult:
-        """visit(hinges), or visit(hinges, Φ·weights). With `factor`, its curvature is factored."""
+    def sweep(self, visit: Visit, weights: np.ndarray | None = None) -> PassResult:
+        """One pass, on the scores Φ·weights if it needs any."""
 
     def multipliers(self) -> np.ndarray:
         """Those of the last snap, or none where rows are not to be gathered."""
@@ -45,15 +43,13 @@ class RowsInMemory:
     ) -> None:
         self.design, self._order = design, order
         # One large allocation is really freed afterwards, while threads' small ones would linger.
-        room = np.empty((Hinges.N_LASTING, len(order)))
+        room = np.empty((len(order), Hinges.N_LINES))
         self._hinges = design.workers.map(
-            lambda rows: Hinges(loss_of(order[rows]), room[:, rows]), design.spans
+            lambda rows: Hinges(loss_of(order[rows]), room[rows].ravel()), design.spans
         )
 
-    def sweep(
-        self, visit: Callable[..., Terms], weights: np.ndarray | None = None, factor: bool = False
-    ) -> PassResult:
-        return self.design.sweep(lambda k, *f: visit(self._hinges[k], *f), weights, factor)
+    def sweep(self, visit: Visit, weights: np.ndarray | None = None) -> PassResult:
+        return self.design.sweep(visit, self._hinges, weights)
 
     def multipliers(self) -> np.ndarray:
         spans, multipliers = self.design.spans, np.empty(len(self._order))
@@ -66,10 +62,10 @@ class RowsInMemory:
 
 def solve_interior_point(rows: HingeRows, tol: float, max_iter: int | None) -> Solution:
     """Solve to a relative duality gap of `tol`, or return the best point reached."""
-    result = rows.sweep(Hinges.least_squares, factor=True)
+    result = rows.sweep(Visit(passes.LEAST_SQUARES))
     weights = result.solve(result.neg_gradients[0])
     del result  # a factor may be most of the memory, so only one is held at a time
-    result = rows.sweep(Hinges.start, weights, factor=True)
+    result = rows.sweep(Visit(passes.START), weights)
     mass, slack = result.totals
     if mass == 0:
         return _snap(rows, weights, 0)
@@ -78,15 +74,13 @@ def solve_interior_point(rows: HingeRows, tol: float, max_iter: int | None) -> S
     last = max_iter or MAX_ITER
     for n_iter in range(1, last + 1):
         if not result.neg_gradients:
-            result = rows.sweep(Hinges.linearise, factor=True)
+            result = rows.sweep(Visit(passes.LINEARISE))
         step, aim, length = _direction(rows, result, weights, mass, slack)
         weights += length * step
         # The next system comes with the same pass, unless this step looks like the last.
         going_on = (1 - length) * slack + length * aim * mass > snap_below * objective
         del result
-        result = rows.sweep(
-            partial(Hinges.move, aim=aim, length=length, linearise=going_on), factor=going_on
-        )
+        result = rows.sweep(Visit(passes.MOVE_ON if going_on else passes.MOVE, aim, length))
         slack, loss = result.totals
         objective = loss + rows.design.squared_norm(weights) / 2
         estimate, lowest = slack / objective, min(lowest, slack)
@@ -111,28 +105,29 @@ def _direction(
     rows: HingeRows, system: PassResult, weights: np.ndarray, mass: float, slack: float
 ) -> tuple[np.ndarray, float, float]:
     """The corrected step of θ, the complementarity per hinge that it aims for, and its length."""
-    predictor = rows.sweep(Hinges.predict, system.solve(system.neg_gradients[0] - weights))
-    length, (second_order,) = 1.0 / max(predictor.rate, 1.0), predictor.totals
+    predictor = rows.sweep(Visit(passes.PREDICT), system.solve(system.neg_gradients[0] - weights))
+    length, (second_order, _) = 1.0 / max(predictor.rate, 1.0), predictor.totals
     remaining = max(1 - length + length**2 * second_order / slack, 0.0)
     aim = min(remaining**3, _MOST_CENTRING) * slack / mass
     neg_gradient, slope = predictor.neg_gradients
     step = system.solve(neg_gradient + aim * slope - weights)
-    rate = rows.sweep(partial(Hinges.correct, aim=aim), step).rate
+    rate = rows.sweep(Visit(passes.CORRECT, aim), step).rate
     return step, aim, _STEP_FRACTION / max(rate, _STEP_FRACTION)
 
 
 def _snap(rows: HingeRows, weights: np.ndarray, n_iter: int) -> Solution:
     """Put multipliers that are near a bound on it, and let a Newton step to θ = Φᵀa move the others."""
-    result = system = rows.sweep(Hinges.snap, factor=True)
+    result = system = rows.sweep(Visit(passes.SNAP))
     if rows.design.by_rows:
         weights = weights + system.solve(result.neg_gradients[0] - weights)
-        result = rows.sweep(partial(Hinges.adopt, weights=weights))
+        result = rows.sweep(Visit(passes.ADOPT), weights)
         weights = result.neg_gradients[0]
     else:
-        for last in (False, True):  # large curvatures magnify rounding, which a second step removes
+        # Large curvatures magnify rounding, which a second step removes.
+        for kind in (passes.REBALANCE, passes.SETTLE):
             step = system.solve(result.neg_gradients[0] - weights)
-            result = rows.sweep(partial(Hinges.rebalance, last=last), step)
+            result = rows.sweep(Visit(kind), step)
             weights = weights + step
-    loss, gain = rows.sweep(Hinges.objectives, weights).totals
+    loss, gain = rows.sweep(Visit(passes.OBJECTIVES), weights).totals
     objective, gap = certificate(rows.design, weights, loss, result.neg_gradients[0], gain)
     return Solution(weights, rows.multipliers(), objective, gap, n_iter)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinlearn._base.compile import helper
+from kinlearn._base.compile import helper, in_order
 from kinlearn._base.vectors import add, dot, fill
 
 
@@ -25,16 +25,34 @@ class Columns(NamedTuple):
     dense: bool
 
 
+@in_order
+def _sparse_dot(values: np.ndarray, rows: np.ndarray, vector: np.ndarray) -> float:
+    even = odd = 0.0  # two sums, as each addition waits for the last
+    for pair in range(len(values) // 2):
+        even += values[2 * pair] * vector[rows[2 * pair]]
+        odd += values[2 * pair + 1] * vector[rows[2 * pair + 1]]
+    return even + odd + (values[-1] * vector[rows[-1]] if len(values) % 2 else 0.0)
+
+
+@in_order
+def _four_sparse_dots(
+    values: np.ndarray, rows: np.ndarray, vectors: np.ndarray
+) -> tuple[float, float, float, float]:
+    v0, v1, v2, v3 = vectors[0], vectors[1], vectors[2], vectors[3]
+    s0 = s1 = s2 = s3 = 0.0
+    for entry in range(len(values)):
+        x, r = values[entry], rows[entry]
+        s0, s1, s2, s3 = s0 + x * v0[r], s1 + x * v1[r], s2 + x * v2[r], s3 + x * v3[r]
+    return s0, s1, s2, s3
+
+
 @helper
 def stored_dot(X: Columns, j: int, vector: np.ndarray) -> float:
     """Column j's product with `vector`, without the shift."""
     start, stop = X.starts[j], X.starts[j + 1]
     if X.dense:
         return dot(X.values[start:stop], vector)
-    result = 0.0
-    for entry in range(np.uint64(start), np.uint64(stop)):  # unsigned: no test for wrapping round
-        result += X.values[entry] * vector[X.rows[entry]]
-    return result
+    return _sparse_dot(X.values[start:stop], X.rows[start:stop], vector)
 
 
 @helper
@@ -43,7 +61,7 @@ def stored_add(X: Columns, j: int, factor: float, out: np.ndarray) -> None:
     if X.dense:
         add(factor, X.values[start:stop], out)
     else:
-        for entry in range(np.uint64(start), np.uint64(stop)):
+        for entry in range(np.uint64(start), np.uint64(stop)):  # unsigned: no test for wrapping
             out[X.rows[entry]] += factor * X.values[entry]
 
 
@@ -77,16 +95,12 @@ def four_dots(X: Columns, j: int, vectors: np.ndarray) -> tuple[float, float, fl
     """`stored_dot` with four vectors, for one reading of the column."""
     start, stop = X.starts[j], X.starts[j + 1]
     values, v0, v1, v2, v3 = X.values[start:stop], vectors[0], vectors[1], vectors[2], vectors[3]
+    if not X.dense:
+        return _four_sparse_dots(values, X.rows[start:stop], vectors)
     s0 = s1 = s2 = s3 = 0.0
-    if X.dense:
-        for i in range(len(values)):
-            x = values[i]
-            s0, s1, s2, s3 = s0 + x * v0[i], s1 + x * v1[i], s2 + x * v2[i], s3 + x * v3[i]
-    else:
-        rows = X.rows[start:stop]
-        for entry in range(len(values)):
-            x, r = values[entry], rows[entry]
-            s0, s1, s2, s3 = s0 + x * v0[r], s1 + x * v1[r], s2 + x * v2[r], s3 + x * v3[r]
+    for i in range(len(values)):
+        x = values[i]
+        s0, s1, s2, s3 = s0 + x * v0[i], s1 + x * v1[i], s2 + x * v2[i], s3 + x * v3[i]
     return s0, s1, s2, s3
 
 
