@@ -10,6 +10,7 @@ from synthetic import related_labels, related_tasks
 from kinlearn import MultiTaskNPSVC, MultiTaskRidge, MultiTaskRidgeClassifier, UnseenTaskWarning
 from kinlearn.glm.design import Design
 from kinlearn.glm.terms import INTERCEPT, GroupTerm, Terms
+from kinlearn.mixed.shared_plane import ByFeatures, ByRows
 from kinlearn.mixed.solver import fit_mixed
 from kinlearn.multitask import _ridge_solvers
 
@@ -209,3 +210,15 @@ def test_slopes_that_cancel_within_a_task_do_not_widen_an_unseen_ones_interval()
         fit_mixed(rows.take(seen), terms).interval(rows, 0.9).T,
     ):
         assert 0.82 < ((lower < y) & (y < upper))[~seen].mean() < 0.96
+
+
+def test_the_shared_plane_is_the_same_through_rows_and_through_features():
+    rng = np.random.default_rng(0)
+    whitened, scale = rng.normal(size=(12, 33)), np.append(rng.uniform(0, 2, 30), 1.0)
+    first, second = (kind(whitened, scale) for kind in (ByFeatures, ByRows))
+    for name in ("unit", "log_volume", "covariance"):
+        np.testing.assert_allclose(getattr(second, name), getattr(first, name), atol=1e-10)
+    np.testing.assert_allclose(second.variances(), first.variances(), atol=1e-10)
+    np.testing.assert_allclose(
+        second.times(whitened[:, :31]), first.times(whitened[:, :31]), atol=1e-10
+    )

@@ -4,19 +4,22 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from synthetic import related_tasks, shops
 
 import kinlearn
 from kinlearn._base.differences import Difference, outcome, paired_difference
+from kinlearn.evaluation import linear_baselines, metrics
 from kinlearn.evaluation import linear_baselines as baselines
-from kinlearn.evaluation import metrics
 from kinlearn.evaluation.comparison import _worse_tasks
+from kinlearn.evaluation.linear_baselines import DUMMIES, POOLED, SEPARATE
 from kinlearn.glm.design import Design
+from kinlearn.glm.families import usual_family
 from kinlearn.selection.splits import Splitter
 from kinlearn.tables.dataset import read_dataset
 from kinlearn.tables.roles import Roles
+from kinlearn.tables.sample import TableDesign
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
 
@@ -276,3 +279,24 @@ def test_a_small_gain_is_not_shown_as_nothing():
     text = Difference(-2.4e-5, -4e-5, -1e-17).described("log loss")
     assert text == "gain in log loss -2.4e-05, 95% interval -4.0e-05 to +0.0000"
     assert outcome(Difference(-1e-15, -2e-15, -1e-16), 1e-14) == 0
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("structure", [POOLED, DUMMIES, SEPARATE, "dense blocks"])
+def test_the_logistic_baselines_equal_scikit_learns(structure, n_classes, monkeypatch):
+    if structure == "dense blocks":
+        structure = SEPARATE
+        monkeypatch.setattr(linear_baselines, "_DENSE_TASK", 0)
+    rng = np.random.default_rng(0)
+    X, tasks = rng.normal(size=(400, 3)), rng.integers(4, size=400)
+    y = np.digitize(X[:, 0] + tasks / 2 + rng.normal(size=400), [0, 1, 2][: n_classes - 1])
+    rows, dummies = TableDesign(X, y, np.ones(400), (tasks,)), np.eye(4)[tasks]
+    own = (dummies[:, :, None] * np.column_stack([X, np.full(400, 3)])[:, None]).reshape(400, -1)
+    expanded = {POOLED: X, DUMMIES: np.hstack([X, dummies]), SEPARATE: own}[structure]
+    family = usual_family(n_classes)
+    model = linear_baselines.PlainGLM(structure, 4, 20.0, family).fit(rows, None)
+    # The baseline's penalty counts in rows of the average curvature.
+    shares = np.bincount(y) / 400
+    weights = np.full(400, 1 / (20.0 * (shares * (1 - shares)).mean()))
+    peer = LogisticRegression(tol=1e-9).fit(expanded, y, weights)
+    np.testing.assert_allclose(model.predict(rows), peer.predict_proba(expanded), atol=5e-3)

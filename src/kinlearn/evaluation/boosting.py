@@ -23,6 +23,7 @@ _OBJECTIVES = {
 _LEAVES, _MOST_ROUNDS, _PATIENCE = (6, 31), 600, 12
 _AMPLE_ROWS = 30_000  # past this, validation holds out few enough rows that a refit gains little
 _AMPLE_HELD_OUT = 10_000
+_MANY_CLASSES, _ROWS_FOR_LEAVES = 10, 10_000
 _COARSE_BINS = 31  # with many classes and features, the search for splits takes all the time
 
 
@@ -56,12 +57,16 @@ def boosting(fold: Fold, splitter: Splitter) -> np.ndarray:
     rows = library.Dataset(
         X, y, weight=weights / weights.mean(), categorical_feature=categories, params=settings
     )
-    model, rounds = None, 30
+    model, rounds, sizes = None, 30, _LEAVES[: 1 if is_slow else None]
+    if data.n_classes > _MANY_CLASSES and len(y) > _ROWS_FOR_LEAVES and not is_slow:
+        sizes = _LEAVES[
+            1:
+        ]  # each class grows its own trees, and small ones need hundreds of rounds
     for inner in splitter.folds(fold.train, max(5, len(y) // _AMPLE_HELD_OUT))[: len(y) >= 20]:
         is_held = np.isin(fold.train, inner.test)
         if np.ptp(y[~is_held]):
             train, held = (rows.subset(np.flatnonzero(m).tolist()) for m in (~is_held, is_held))
-            model = _search(settings, _LEAVES[: 1 if is_slow else None], train, held)
+            model = _search(settings, sizes, train, held)
             settings["num_leaves"], rounds = model.params["num_leaves"], model.best_iteration
     # In time, the held-out rows are the latest, and the model must see them.
     if model is None or len(y) <= _AMPLE_ROWS or splitter.kind == "time":

@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.linear_model import LogisticRegression
+from sklearn.base import BaseEstimator, RegressorMixin
 
 from kinlearn.glm.design import Design
-from kinlearn.glm.families import constant_scores
+from kinlearn.glm.families import constant_scores, count_planes, usual_family
 from kinlearn.glm.family import Family
 from kinlearn.glm.terms import Terms
 from kinlearn.multitask import MultiTaskRidge
@@ -24,6 +24,7 @@ POOLED, DUMMIES, SEPARATE = "pooled", "pooled with task dummies", "separate"
 
 _PENALTIES = [10.0 ** (k / 2) for k in range(-6, 11)]
 _FREE_INTERCEPT = 3.0  # a task's intercept column this large is penalised a ninth as much
+_DENSE_TASK = 10_000  # values in a task, from which its own dense products beat one sparse one
 
 
 class _PlainModel(BaseEstimator):
@@ -54,8 +55,20 @@ class PlainRidge(RegressorMixin, _PlainModel):
         return replace(rows, features=features, groupings=(tasks,), offset=offset)
 
 
-class _Expanded(_PlainModel):
-    """With a column for each level's intercept, or each task's coefficient."""
+class _Block(NamedTuple):
+    """Some `rows` of the design, on some of its `columns`. The design is the sum of its blocks."""
+
+    rows: Any
+    columns: slice
+    values: Any
+
+
+class PlainGLM(_PlainModel):
+    """For any family, with weights, an offset and several groupings."""
+
+    def __init__(self, structure: str, n_tasks: int, penalty: float, family: Family) -> None:
+        super().__init__(structure, n_tasks, penalty)
+        self.family = family
 
     def _learn_scale(self, rows: TableDesign) -> None:
         """A formula's features come in their own units. Indicators keep theirs, as in a recipe."""
@@ -65,17 +78,62 @@ class _Expanded(_PlainModel):
         is_raw = is_number & (rows.terms.fixed != Terms().fixed)
         self.centre_, self.scale_ = X.mean(axis=0) * is_raw, np.where(is_raw, X.std(axis=0), 1.0)
 
-    def _expanded(self, rows: Design) -> Any:
+    def _expanded(self, rows: Design) -> list[_Block]:
+        """With a column for each level's intercept, or each task's coefficient."""
         features, n = (rows.features - self.centre_) / self.scale_, len(rows.tasks)
-        if self.structure == POOLED:
-            return features
         if self.structure == SEPARATE:
-            return _by_level(
-                np.column_stack([features, np.full(n, _FREE_INTERCEPT)]), rows.tasks, self.n_tasks
-            )
+            own, width = np.column_stack([features, np.full(n, _FREE_INTERCEPT)]), rows.shape[1] + 1
+            if own.size < _DENSE_TASK * self.n_tasks:
+                return _side_by_side([_by_level(own, rows.tasks, self.n_tasks)])
+            members = (np.flatnonzero(rows.tasks == task) for task in range(self.n_tasks))
+            return [
+                _Block(each, slice(task * width, (task + 1) * width), own[each])
+                for task, each in enumerate(members)
+            ]
         pairs = zip(rows.groupings, (self.n_tasks, *self.sizes_), strict=True)
         dummies = (_by_level(np.ones((n, 1)), codes, size) for codes, size in pairs)
-        return sparse.hstack([sparse.csr_array(features), *dummies], format="csr")
+        return _side_by_side([features, *(dummies if self.structure == DUMMIES else ())])
+
+    def fit(self, rows: TableDesign, _: None) -> Self:
+        self._learn_scale(rows)
+        family, y, n_planes = self.family, rows.target, 1
+        if family.has_classes:
+            self.classes_, y = np.unique(y, return_inverse=True)
+            family, n_planes = usual_family(len(self.classes_)), count_planes(len(self.classes_))
+        self.start_ = constant_scores(family, replace(rows, target=y), n_planes)
+        blocks, base = self._expanded(rows), rows.add_offset(np.tile(self.start_, (len(y), 1)))
+        # With the curvature near 1 and each column near unit length, few iterations are needed.
+        curvature = rows.weights * family.curvature(y, base).mean(axis=1)
+        weights, penalty = rows.weights / curvature.mean(), self.penalty
+        squares = (b._replace(values=b.values * b.values) for b in blocks)
+        lengths = np.sqrt(_sums(list(squares), curvature[:, None] / curvature.mean()) + penalty)
+        unit = y.std() if family.is_quadratic else 1.0
+
+        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+            coef = unit * point.reshape(-1, n_planes) / lengths
+            with np.errstate(over="ignore", invalid="ignore"):
+                scores = base + _scores(blocks, coef, len(y))
+                if n_planes > 1:
+                    loss, gradient = family.loss(y, scores), family.gradient(y, scores)
+                else:
+                    loss, gradient, _ = family.expansion(y, scores[:, 0])
+                slopes = _sums(blocks, weights[:, None] * gradient.reshape(scores.shape))
+                slopes[:-1] += penalty * coef[:-1]
+                total = weights @ loss + penalty * (coef[:-1] ** 2).sum() / 2
+            return total / unit**2, (slopes / lengths / unit).ravel()
+
+        # A loss of labels is never far from its least, so a relative change in it means something.
+        options = {"maxiter": 300, "gtol": 1e-3, "ftol": 1e-6 if family.has_classes else 1e-12}
+        start = np.zeros(len(lengths) * n_planes)
+        found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
+        self.coef_ = unit * found.x.reshape(-1, n_planes) / lengths
+        return self
+
+    def decision_function(self, rows: Design) -> np.ndarray:
+        return _scores(self._expanded(rows), self.coef_, rows.shape[0]) + self.start_
+
+    def predict(self, rows: Design) -> np.ndarray:
+        return self.family.mean(rows.add_offset(self.decision_function(rows)))
 
 
 def _by_level(own: np.ndarray, codes: np.ndarray, n_levels: int) -> Any:
@@ -85,60 +143,28 @@ def _by_level(own: np.ndarray, codes: np.ndarray, n_levels: int) -> Any:
     return sparse.csr_array(arrays, shape=(n, n_levels * width))
 
 
-class PlainLogistic(ClassifierMixin, _Expanded):
-    def fit(self, rows: TableDesign, _: None) -> Self:
-        self._learn_scale(rows)
-        # The penalty's name differs between versions of scikit-learn. Row weights do the same.
-        model, weights = LogisticRegression(tol=1e-5, max_iter=300), rows.weights / self.penalty
-        self.model_ = model.fit(self._expanded(rows), rows.target, sample_weight=weights)
-        self.classes_ = model.classes_
-        return self
-
-    def decision_function(self, rows: Design) -> np.ndarray:
-        return self.model_.decision_function(self._expanded(rows))
+def _side_by_side(matrices: list[Any]) -> list[_Block]:
+    ends = pairwise(accumulate((each.shape[1] for each in matrices), initial=0))
+    return [_Block(slice(None), slice(*span), m) for span, m in zip(ends, matrices, strict=True)]
 
 
-class PlainGLM(RegressorMixin, _Expanded):
-    """For any family of numbers, with weights, an offset and several groupings."""
+def _scores(blocks: list[_Block], coef: np.ndarray, n_rows: int) -> np.ndarray:
+    """The last line of `coef` is the intercept."""
+    scores = np.tile(coef[-1], (n_rows, 1))
+    for rows, columns, values in blocks:
+        scores[rows] += values @ coef[columns]
+    return scores
 
-    def __init__(self, structure: str, n_tasks: int, penalty: float, family: Family) -> None:
-        super().__init__(structure, n_tasks, penalty)
-        self.family = family
 
-    def fit(self, rows: TableDesign, _: None) -> Self:
-        self._learn_scale(rows)
-        X, y = self._expanded(rows), rows.target
-        (self.start_,) = constant_scores(self.family, rows)
-        base = rows.add_offset(np.full((len(y), 1), self.start_))[:, 0]
-        # With the curvature near 1 and each column near unit length, few iterations are needed.
-        curvature = rows.weights * self.family.expansion(y, base)[2]
-        weights, curvature = rows.weights / curvature.mean(), curvature / curvature.mean()
-        lengths = np.sqrt(np.append((X * X).T @ curvature + self.penalty, len(y)))
-        unit, XT = y.std() if self.family.is_quadratic else 1.0, X.T
-
-        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-            coef = unit * point / lengths
-            with np.errstate(over="ignore", invalid="ignore"):
-                loss, gradient, _ = self.family.expansion(y, base + X @ coef[:-1] + coef[-1])
-                total = weights @ loss + self.penalty * coef[:-1] @ coef[:-1] / 2
-                gradient = weights * gradient
-                slopes = np.append(XT @ gradient + self.penalty * coef[:-1], gradient.sum())
-            return total / unit**2, slopes / lengths / unit
-
-        options = {"maxiter": 300, "gtol": 1e-3, "ftol": 1e-12}
-        found = minimize(objective, 0 * lengths, jac=True, method="L-BFGS-B", options=options)
-        self.coef_ = unit * found.x / lengths
-        return self
-
-    def predict(self, rows: Design) -> np.ndarray:
-        scores = self._expanded(rows) @ self.coef_[:-1] + self.coef_[-1] + self.start_
-        return self.family.mean(rows.add_offset(scores[:, None]))
+def _sums(blocks: list[_Block], by_row: np.ndarray) -> np.ndarray:
+    """The transpose of `_scores`."""
+    return np.vstack([*(values.T @ by_row[rows] for rows, _, values in blocks), by_row.sum(axis=0)])
 
 
 def plain_model(tuner: Tuner, structure: str, method: Method, rival: Choice) -> Choice:
-    """The best model of this structure: ridge, logistic or GLM, or the `rival` without its sharing."""
+    """The best model of this structure: ridge or GLM, or the `rival` without its sharing."""
     data = tuner.data
-    kind: Any = PlainLogistic if data.classes else partial(PlainGLM, family=data.family)
+    kind: Any = partial(PlainGLM, family=data.family)
     kind = PlainRidge if not (data.classes or isinstance(method, Mixed)) else kind
     n_tasks = len(data.tasks.keys)
     choices = [tuner.best(lambda penalty: kind(structure, n_tasks, penalty), _PENALTIES, 10.0)]

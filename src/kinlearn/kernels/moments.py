@@ -11,8 +11,8 @@ from kinlearn._base.arrays import beside, create, elementwise, namespace, suppor
 BLOCK_ROWS = 4096
 
 
-def row_blocks(stop: int, first: int = 0) -> Iterator[slice]:
-    return (slice(start, min(start + BLOCK_ROWS, stop)) for start in range(first, stop, BLOCK_ROWS))
+def row_blocks(stop: int, first: int = 0, size: int = BLOCK_ROWS) -> Iterator[slice]:
+    return (slice(start, min(start + size, stop)) for start in range(first, stop, size))
 
 
 def _shifted(array: Any, shift: Any, dtype: type, overwrite: bool) -> Any:

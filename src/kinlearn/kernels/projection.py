@@ -11,7 +11,7 @@ from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
 from kinlearn.kernels.fastfood import FastfoodMap
 from kinlearn.kernels.features import FourierMap, LinearMap, NystroemMap
-from kinlearn.kernels.moments import row_blocks
+from kinlearn.kernels.moments import BLOCK_ROWS, row_blocks
 from kinlearn.kernels.rows import block_of
 
 
@@ -76,8 +76,10 @@ def apply_map(features: FeatureMap, rows: Any, dtype: Any = None) -> Any:
         what = f"A result of {shape[0]:,} rows and {shape[1]:,} columns"
         require_memory(shape[0] * shape[1] * np.dtype(dtype).itemsize / 8, what, "pass fewer rows")
     result, features = create("empty", shape, dtype, rows), placed(features, rows)
+    # Narrow rows cost little to map, and the time goes to memory unless the features stay in cache.
+    size = BLOCK_ROWS if is_foreign(rows) else min(max(8 * rows.shape[1], 256), BLOCK_ROWS)
     with np.errstate(over="ignore", invalid="ignore"):
-        for block in row_blocks(shape[0]):
+        for block in row_blocks(shape[0], size=size):
             result[block, :] = features.values(block_of(rows, block), dtype)
             if not all_finite(result[block, :]):
                 raise ValueError("The features overflow: some rows have values that are too large.")

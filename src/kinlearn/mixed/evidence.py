@@ -8,16 +8,16 @@ Several targets share them, and so share every factorisation.
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 
 from kinlearn._base.threads import blas_threads
 from kinlearn.glm.noise import noise_ratios
 from kinlearn.mixed._loops import accumulate
 from kinlearn.mixed.row_space import Moments
+from kinlearn.mixed.shared_plane import ByFeatures, ByRows, shared_plane
 
 _MAX_ROUNDS, _NEARBY_ROUNDS = 200, 2
 _SETTLED = 1e-4  # a round's gain in log evidence per row; in all it must also be below 1
-_MANY_TASKS, _LONGEST_STRIDE = 1000, 6.0
+_MANY, _LONGEST_STRIDE = 500, 6.0  # tasks or features
 _RISING = 3.0  # a variance that would grow by this factor has not settled, however small the gain
 _UNSEEN_EFFECT = 1e-7  # degrees of freedom below which a variance is as good as zero
 _LARGEST = 1e12  # a variance times the rows that inform it, beyond which rounding hides the noise
@@ -35,7 +35,7 @@ class Posterior(NamedTuple):
     shared_variance: np.ndarray
     own_variance: np.ndarray
     noise: float
-    covariance: np.ndarray  # of the shared plane
+    plane: ByFeatures | ByRows
     whitened: np.ndarray  # as `Moments.whitened` gives them
     log_evidence: float
     n_iter: int = 1
@@ -47,18 +47,8 @@ def posterior(moments: Moments, shared_variance: np.ndarray, own_variance: np.nd
     """Eliminate each task's deviation, and solve for the shared plane."""
     d, n_targets = len(own_variance), len(moments.target_mean)
     whitened, log_volume = moments.whitened(own_variance)
-    gram = whitened.T @ whitened
-    scale, is_shrunk = np.sqrt(shared_variance), np.arange(d) < d - 1
-    scale[-1] = 1.0
-    precision = gram[:d, :d] * scale * scale[:, None]
-    precision.flat[:: d + 1] += is_shrunk + 1e-15 * precision.diagonal()
-    factor, failed = dpotrf(precision)
-    if failed:
-        raise np.linalg.LinAlgError("The shared plane's matrix is not positive definite.")
-    upper = dpotri(factor)[0]
-    covariance = (upper + upper.T) * scale * scale[:, None]
-    covariance.flat[:: d + 1] /= 2
-    unit_shared = dpotrs(factor, scale[:, None] * gram[:d, d:])[0]
+    scale = np.append(np.sqrt(shared_variance[:-1]), 1.0)
+    unit_shared = (plane := shared_plane(whitened, scale)).unit
     shared = scale[:, None] * unit_shared
 
     residual = whitened[:, d:] - whitened[:, :d] @ shared
@@ -68,13 +58,13 @@ def posterior(moments: Moments, shared_variance: np.ndarray, own_variance: np.nd
     misfit = float((unit_shared[:-1] ** 2).sum() + (residual**2).sum())
     freedom = max(moments.n_rows - 1, 1.0)
     noise = 1.0 if moments.noise_is_one else misfit / (freedom * n_targets)
-    log_volume += 2 * np.log(factor.diagonal()).sum()
+    log_volume += plane.log_volume
     log_evidence = (
         -(log_volume + (misfit if moments.noise_is_one else freedom * np.log(max(noise, 1e-300))))
         / 2
     )
     return Posterior(
-        shared, deviations, shared_variance, own_variance, noise, covariance, whitened, log_evidence
+        shared, deviations, shared_variance, own_variance, noise, plane, whitened, log_evidence
     )
 
 
@@ -132,9 +122,11 @@ class _Search:
     def _tallies(self, fit: Posterior) -> tuple[_Tally, _Tally]:
         """Of the shared plane, then of the deviations."""
         d, n_targets = fit.shared.shape
-        informed = self.moments.informed(fit.whitened, fit.covariance)
         prior, own = fit.shared_variance[:-1], fit.own_variance
-        left = np.divide(fit.covariance.diagonal()[:-1], prior, out=np.ones(d - 1), where=prior > 0)
+        informed = own
+        if own.any():
+            informed = self.moments.informed(fit.whitened, fit.plane.times(fit.whitened[:, :d]))
+        left = np.divide(fit.plane.variances()[:-1], prior, out=np.ones(d - 1), where=prior > 0)
         squares = np.append(
             (fit.shared[:-1] ** 2).sum(axis=1), (fit.deviations**2).sum(axis=(0, 2))
         )
@@ -174,7 +166,7 @@ class _Search:
         return posterior(self.moments, shared, own)
 
     def _advance(self, fit: Posterior, stride: float) -> tuple[Posterior, float]:
-        """The next fit and stride. Many small tasks make the steps short, so they are lengthened
+        """The next fit and stride. Many tasks or features make the steps short, so they are lengthened
         for as long as that raises the evidence."""
         goals = self._update(fit)
         if stride > 1:
@@ -185,7 +177,7 @@ class _Search:
             )
             if (further := self._posterior(*longer)).log_evidence > fit.log_evidence:
                 return further, min(1.6 * stride, _LONGEST_STRIDE)
-        return self._posterior(*goals), 1.6 if self.n_tasks > _MANY_TASKS else 1.0
+        return self._posterior(*goals), 1.6 if max(fit.deviations.shape[:2]) > _MANY else 1.0
 
     def climb(self, fit: Posterior, least_intercept: float = 0.0) -> Posterior:
         """Until the evidence settles, or the intercepts' variance falls below `least_intercept`."""

@@ -72,11 +72,14 @@ class Moments(NamedTuple):
             out[span] = solve_triangular(root, self.rows[span], lower=True, check_finite=False)
         return out, log_det
 
-    def informed(self, whitened: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-        """For each feature, the tasks' information on their deviations, the shared plane unknown."""
-        (is_large, spans), d = self._split(), len(covariance)
+    def informed(self, whitened: np.ndarray, leaning: np.ndarray) -> np.ndarray:
+        """For each feature, the tasks' information on their deviations, the shared plane unknown.
+
+        `leaning` is the whitened features times that plane's covariance.
+        """
+        (is_large, spans), d = self._split(), leaning.shape[1]
         W, explained = whitened[:, :d], np.zeros(d)
-        explain(explained, whitened, leaning := W @ covariance, self.starts, is_large)
+        explain(explained, whitened, leaning, self.starts, is_large)
         for span in spans:
             explained += np.einsum("ij,ij->j", W[span], (leaning[span] @ W[span].T) @ W[span])
         return np.einsum("ij,ij->j", W, W) - explained

@@ -1,4 +1,7 @@
-"""Dual coordinate descent for one plane, with shrinking and safe screening."""
+"""Dual coordinate descent for one plane, with shrinking and safe screening.
+
+A solver's `price` is what another would cost, in passes. It gives up once that looks the cheaper.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +25,16 @@ class Screening:
         self.loss, self.diagonal = loss, diagonal
         self.box = loss._replace(lo=loss.lo.copy(), hi=loss.hi.copy())
         self.primal = self.gap = np.inf
+        self._gaps: list[tuple[float, float]] = []
+
+    def is_hopeless(self, passes: float, tol: float, price: float) -> bool:
+        """Whether, at its recent pace, descent needs more than `price` further passes."""
+        self._gaps.append((passes, min([self.gap, *(gap for _, gap in self._gaps[-1:])])))
+        if passes < price / 5:
+            return False
+        then, before = self._gaps[len(self._gaps) // 2 - 1]
+        now = max(self._gaps[-1][1], tol)
+        return bool((passes - then) * np.log(now / tol) > price * np.log(before / now))
 
     def update(self, multipliers: np.ndarray, scores: np.ndarray) -> None:
         """Measure the gap, and pin each multiplier whose optimal value it proves.
@@ -64,6 +77,7 @@ def solve_linear(
     loss: Loss,
     tol: float,
     max_passes: float,
+    price: float,
 ) -> Solution:
     """Each pass costs O(non-zeros). The solution's weights are each task's plane, then u."""
     n = len(tasks)
@@ -74,6 +88,8 @@ def solve_linear(
     screening.update(multipliers, scores)
     visits, budget = 0, int(max_passes * n)
     while screening.gap > tol and visits < budget:
+        if screening.is_hopeless(visits / n, tol, price):
+            break
         box = screening.box
         active = np.flatnonzero(box.lo < box.hi)
         goal = max(tol / 2, screening.gap / 100) * screening.primal
@@ -115,7 +131,7 @@ class RowCache:
 
 
 def solve_kernel(
-    cache: RowCache, diagonal: np.ndarray, loss: Loss, tol: float, max_passes: float
+    cache: RowCache, diagonal: np.ndarray, loss: Loss, tol: float, max_passes: float, price: float
 ) -> Solution:
     """Descend on working sets of the rows with the steepest descents, whose kernel rows are cached.
 
@@ -130,6 +146,8 @@ def solve_kernel(
     rng = np.random.default_rng(0)
     passes, fresh = 0.0, np.empty(0, np.intp)
     while screening.gap > tol and passes < max_passes:
+        if screening.is_hopeless(passes, tol, price):
+            break
         loops.measure_descents(tuple(screening.box), multipliers, scores, descents)
         if descents.max() <= 0:
             break

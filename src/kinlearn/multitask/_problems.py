@@ -62,7 +62,7 @@ class Problem(ABC):
         self.order, self.starts = sort_by_task(self.tasks, self.n_tasks)
         self.solver = options.solver
         self._max_passes = float(options.max_iter or _coordinate.MAX_PASSES)
-        self._may_switch = False
+        self._price = np.inf
         if self.solver == "auto":
             passes = self._newton_cost() / (self._pass_cost() + _PASS_OVERHEAD)
             affordable = fits_in_memory(self._newton_floats())
@@ -71,7 +71,7 @@ class Problem(ABC):
             if affordable and self.solver == COORDINATE:
                 # Its speed depends on C and the data, not only on their shape. Giving up after
                 # the other method's cost bounds the loss at a factor of two.
-                self._max_passes, self._may_switch = min(self._max_passes, passes), True
+                self._max_passes, self._price = min(self._max_passes, passes), passes
 
     def solve(self, loss: PlaneLoss) -> Solution:
         tol, max_iter = self.options.tol, self.options.max_iter
@@ -81,8 +81,8 @@ class Problem(ABC):
 
         if self.solver == COORDINATE:
             with blas_threads(1 if self.features.shape[1] < _WIDE_FOR_BLAS else None):
-                solution = self._descend(loss, self._max_passes)
-            if solution.gap <= tol or not self._may_switch:
+                solution = self._descend(loss)
+            if solution.gap <= tol or self._price == np.inf:
                 return solution
             self.solver = INTERIOR
         design = self._design
@@ -125,7 +125,7 @@ class Problem(ABC):
     @abstractmethod
     def _make_design(self) -> Design: ...
     @abstractmethod
-    def _descend(self, loss: PlaneLoss, max_passes: float) -> Solution: ...
+    def _descend(self, loss: PlaneLoss) -> Solution: ...
 
     def _is_wide(self) -> bool:
         return True
@@ -218,13 +218,15 @@ class LinearProblem(Problem):
         """The rows as given, since sorting them would be a copy, and M's diagonal."""
         return _coordinate.pack_rows(self.features), row_norms(self.features, squared=True)
 
-    def _descend(self, loss: PlaneLoss, max_passes: float) -> Solution:
+    def _descend(self, loss: PlaneLoss) -> Solution:
         rows, norms = self._packed
         # Rows of zeros without a constant are possible in a twin model; they have no curvature.
         diagonal = np.maximum(norms + self.constant**2, 1e-100)
         model = (rows, self.tasks, self.n_tasks, self.constant, self.sharing, diagonal)
         unsorted = loss(self._data.y, self._data.weights)
-        return _coordinate.solve_linear(*model, unsorted, self.options.tol, max_passes)
+        return _coordinate.solve_linear(
+            *model, unsorted, self.options.tol, self._max_passes, self._price
+        )
 
 
 class KernelProblem(Problem):
@@ -270,11 +272,13 @@ class KernelProblem(Problem):
         )
         return _coordinate.RowCache(self._rows_of_matrix, self.n, capacity)
 
-    def _descend(self, loss: PlaneLoss, max_passes: float) -> Solution:
+    def _descend(self, loss: PlaneLoss) -> Solution:
         diagonal = self.kernel.diagonal(self._sorted) + 1.0
         rows = loss(self._data.y[self.order], self._data.weights[self.order])
         return self._unsorted(
-            _coordinate.solve_kernel(self._cache, diagonal, rows, self.options.tol, max_passes)
+            _coordinate.solve_kernel(
+                self._cache, diagonal, rows, self.options.tol, self._max_passes, self._price
+            )
         )
 
 

@@ -112,7 +112,7 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
             "origin": units.origin,
             "scale": units.scale,
             "own_variance": fit.own_variance,
-            "covariance": fit.covariance,
+            "covariance": fit.plane.covariance,
             "whitened": fit.whitened[:, :-1].copy(),
             "starts": moments.starts,
         }

@@ -18,8 +18,10 @@ from kinlearn.selection.splits import TUNING_ROWS, Fold, Splitter
 from kinlearn.tables.recipe import Recipe
 
 EXACT_KERNEL_ROWS = 3000
-# Past this many classes × features, one fold is validated if it holds out enough rows.
+# Past this many classes × features, or ten classes, one fold is validated if it holds out enough rows.
 _COSTLY_COEFFICIENTS, _AMPLE_HELD_OUT = 3000, 500
+_FEW_CLASSES = 5
+_ENOUGH_TO_REJECT = 200  # held-out rows
 
 
 class Choice(NamedTuple):
@@ -38,9 +40,10 @@ def is_costly(n_classes: int, recipe: Recipe) -> bool:
     return n_classes * len(recipe.centre) > _COSTLY_COEFFICIENTS
 
 
-def tuning_rows(kernel: str) -> int:
-    """The most rows that a search looks at."""
-    return TUNING_ROWS if kernel == "linear" else EXACT_KERNEL_ROWS
+def tuning_rows(kernel: str, n_classes: int) -> int:
+    """The most rows that a search looks at. With many classes, each is a fit of its own."""
+    most = TUNING_ROWS * _FEW_CLASSES // min(max(n_classes, _FEW_CLASSES), 5 * _FEW_CLASSES)
+    return most if kernel == "linear" else EXACT_KERNEL_ROWS
 
 
 @cache
@@ -94,40 +97,52 @@ class Tuner:
     ) -> None:
         self.data, self.splitter, self.kernel = splitter.data, splitter, kernel
         self.on_step = on_step
-        self.folds = splitter.inner_folds(rows, tuning_rows(kernel))
+        self.folds = splitter.inner_folds(rows, tuning_rows(kernel, self.data.n_classes))
         first = self.folds[0]
-        if is_costly(self.data.n_classes, first.recipe) and len(first.test) >= _AMPLE_HELD_OUT:
+        is_slow = (
+            is_costly(self.data.n_classes, first.recipe) or self.data.n_classes > 2 * _FEW_CLASSES
+        )
+        if is_slow and len(first.test) >= _AMPLE_HELD_OUT:
             self.folds = [first]
-        self._rows = np.concatenate([fold.test for fold in self.folds])
-        self._tried: dict[str, Choice] = {}
+        self._scores: dict[str, list[np.ndarray]] = {}
+        self._tried: dict[tuple[str, int], tuple[np.ndarray, Calibration | None]] = {}
+
+    def _errors(self, estimator: Any, n_folds: int) -> tuple[np.ndarray, Calibration | None]:
+        """Of the rows that the first so many folds hold out."""
+        key, folds = f"{type(estimator)}{estimator.get_params()}", self.folds[:n_folds]
+        if (key, n_folds) not in self._tried:
+            known = self._scores.setdefault(key, [])
+            known += [held_out_scores(estimator, fold) for fold in folds[len(known) :]]
+            scores, rows = np.concatenate(known[:n_folds]), np.concatenate([f.test for f in folds])
+            calibration = None
+            if self.data.classes:
+                calibration = Calibration.learn(scores, self.data.y[rows], self.data.weights[rows])
+            predictions = calibration.probabilities(scores) if calibration else scores[:, 0]
+            self._tried[key, n_folds] = self.data.errors(rows, predictions), calibration
+            self.on_step()
+        return self._tried[key, n_folds]
 
     def validate(self, estimator: Any) -> Choice:
-        key = f"{type(estimator)}{estimator.get_params()}"
-        if key not in self._tried:
-            scores = np.concatenate([held_out_scores(estimator, fold) for fold in self.folds])
-            y = self.data.y[self._rows]
-            calibration = (
-                Calibration.learn(scores, y, self.data.weights[self._rows])
-                if self.data.classes
-                else None
-            )
-            predictions = calibration.probabilities(scores) if calibration else scores[:, 0]
-            loss = float(self.data.errors(self._rows, predictions).mean())
-            self._tried[key] = Choice(estimator, loss, calibration)
-            self.on_step()
-        return self._tried[key]
+        errors, calibration = self._errors(estimator, len(self.folds))
+        return Choice(estimator, float(errors.mean()), calibration)
+
+    def _beats(self, candidate: Any, best: Any) -> bool:
+        """One that is a standard error behind on the first fold is spared the others."""
+        if self.splitter.kind == "random" and len(self.folds[0].test) >= _ENOUGH_TO_REJECT:
+            excess = self._errors(candidate, 1)[0] - self._errors(best, 1)[0]
+            if excess.mean() > excess.std() / len(excess) ** 0.5:
+                return False
+        return self.validate(candidate).loss < self.validate(best).loss * (1 - 1e-4)
 
     def walk(self, build: Callable[[Any], Any], values: Sequence[Any], start: Any) -> Any:
         """The value reached by stepping along `values`, from `start`, while the loss falls."""
         place = values.index(start)
-        loss = self.validate(build(start)).loss
         for step in (-1, 1):
             origin = place
             while 0 <= place + step < len(values):
-                candidate = self.validate(build(values[place + step])).loss
-                if not candidate < loss * (1 - 1e-4):
+                if not self._beats(build(values[place + step]), build(values[place])):
                     break
-                place, loss = place + step, candidate
+                place += step
             if place != origin:
                 break
         return values[place]

@@ -22,11 +22,13 @@ def cycles_of(recipe: Recipe) -> list[Cycle]:
     for encoding, span in zip(recipe.encodings, recipe.spans(), strict=True):
         if isinstance(encoding, NumberEncoding):
             trend = (k := span.start), encoding.origin
-            centre, scale = recipe.centre[k], recipe.scale[k]
-            for name, (first, last), n_ramps in _BY_NAME if encoding.part == "number" else ():
+            for name, (first, last), n_ramps in _BY_NAME:
+                if encoding.part != "number" or not name.fullmatch(encoding.column):
+                    continue
+                centre, scale = recipe.centre[k], recipe.scale[k]
                 # Values that go round the cycle have a mean and a spread like those of even ones.
                 middle, spread = (centre - first) / (last - first), scale / (last - first)
-                if name.fullmatch(encoding.column) and 0.3 < middle < 0.65 and 0.15 < spread < 0.34:
+                if 0.3 < middle < 0.65 and 0.15 < spread < 0.34:
                     ends = (first - centre) / scale, (last - first) / scale
                     cycles.append(Cycle(k, *ends, n_ramps, (first, last)))
         elif encoding.part in _BY_PART:  # a date's parts follow its trend

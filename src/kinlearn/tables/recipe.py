@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
+from itertools import accumulate, chain, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -159,7 +160,9 @@ class Recipe:
         return cls(encodings, np.array(centre), np.array(spread), scale)
 
     def extended(self, variables: list[Variable], rows: np.ndarray) -> "Recipe":
-        return self.extended_by(tallies_of(variables, rows))
+        used = self.kinds()
+        open_ended = [v for v in variables if v.column not in used or v.part == "category"]
+        return self.extended_by(tallies_of(open_ended, rows))
 
     def extended_by(self, tallies: list[Tally]) -> "Recipe":
         """This recipe, followed by features for new categories and for columns that it did not use."""
@@ -201,13 +204,20 @@ class Recipe:
     def fills_gaps(self) -> bool:
         return any(isinstance(e, NumberEncoding) and e.flags_missing for e in self.encodings)
 
+    @cached_property
+    def _names(self) -> list[list[str]]:
+        return [encoding.names() for encoding in self.encodings]
+
     def names(self) -> list[str]:
-        return [name for encoding in self.encodings for name in encoding.names()]
+        return list(chain.from_iterable(self._names))
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise(accumulate(map(len, self._names), initial=0))]
 
     def spans(self) -> list[slice]:
         """Where each encoding's features are."""
-        ends = np.cumsum([0, *(len(encoding.names()) for encoding in self.encodings)]).tolist()
-        return [slice(start, stop) for start, stop in pairwise(ends)]
+        return self._spans
 
     def categories(self) -> tuple[tuple[int, int, bool], ...]:
         """Of each category that has an indicator for every level: their ends, and if it is a date's."""
@@ -273,10 +283,10 @@ class Recipe:
             block, variable = X[:, span], by_name[encoding.column, encoding.part]
             values: Any = variable.values if isinstance(rows, int) else _take(variable, rows)
             encoding.write(values, block)
-            block -= self.centre[span]
-            block /= self.scale[span]
             if not isinstance(encoding, NumberEncoding):  # a new level is an average one
-                block[np.isnan(block[:, 0])] = 0.0
+                block[np.isnan(block[:, 0])] = self.centre[span]
+        X[:, : len(self.centre)] -= self.centre
+        X[:, : len(self.scale)] /= self.scale
         return np.ascontiguousarray(X)
 
     def features(self, table: Table, keep_case: bool) -> np.ndarray:

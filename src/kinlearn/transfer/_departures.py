@@ -13,7 +13,7 @@ from kinlearn.transfer._task_paths import TaskPaths, TaskSpec, intercept_prior
 
 # Tuning looks at a sample of at most this many tasks, or at enough of them for this many rows.
 _TUNING_TASKS, _TUNING_ROWS = 300, 10_000
-_TUNING_TOL = 1e-4
+TUNING_TOL = 1e-4
 # The grid of task_alpha, as shares of the value at which the first task departs.
 _SHARES = np.geomspace(1, 1e-3, 22)
 # The intercept penalty when the tasks' levels show no variation beyond noise.
@@ -69,7 +69,7 @@ class Departures:
             training, held_out = (rows.take(each[sampled[each]]) for each in (train, test))
             if not len(both := np.intersect1d(training.tasks, held_out.tasks)):
                 continue
-            paths = self._paths(training, pooled, intercept_penalty, max(tol, _TUNING_TOL))
+            paths = self._paths(training, pooled, intercept_penalty, max(tol, TUNING_TOL))
             errors = paths.errors(self._from(pooled, held_out), 1.0, self.mean_mass * alphas)
             sums = [np.bincount(held_out.tasks, held_out.weights * each)[both] for each in errors.T]
             losses.append(np.transpose(sums))

@@ -16,12 +16,13 @@ from kinlearn.glm.families import count_planes, usual_family
 from kinlearn.glm.planes import Planes
 from kinlearn.multitask._estimator import MultiTaskClassifier, MultiTaskEstimator, TrainingSet
 from kinlearn.transfer import _inputs, _search
-from kinlearn.transfer._departures import Departures
+from kinlearn.transfer._departures import TUNING_TOL, Departures
 from kinlearn.transfer._estimator import LogisticClassifier
 from kinlearn.transfer._problem import Problem, Spec
 from kinlearn.transfer._search import Fold
 
-_N_ALPHAS = 40
+_N_ALPHAS, _MANY_FEATURES = 40, 100
+_STAGES = (16, 25, _N_ALPHAS)
 
 
 class _PooledThenTransferred(MultiTaskEstimator):
@@ -29,9 +30,16 @@ class _PooledThenTransferred(MultiTaskEstimator):
         if (alpha := check_penalty("alpha", self.alpha)) is not None:
             return alpha
         alphas = problem.top(0.0) * problem.shares(_N_ALPHAS, None)
-        with Workers(self.n_jobs) as workers:
-            losses = _search.fold_losses(rows, problem.spec, folds, [0.0], alphas[None], workers)[0]
-        return float(alphas[np.argmin(losses @ [rows.weights[test].sum() for _, test in folds])])
+        spec = problem.spec._replace(tol=max(problem.spec.tol, TUNING_TOL))
+        masses = [rows.weights[test].sum() for _, test in folds]
+        # With many features, nearly all the time goes to the least alphas, which mostly overfit.
+        for count in _STAGES if rows.shape[1] > _MANY_FEATURES else _STAGES[-1:]:
+            with Workers(self.n_jobs) as workers:
+                grid = alphas[None, :count]
+                losses = _search.fold_losses(rows, spec, folds, [0.0], grid, workers)[0] @ masses
+            if losses.argmin() < count - 3 and losses[-1] > 1.02 * losses.min():
+                break
+        return float(alphas[losses.argmin()])
 
     def _fit(self, data: TrainingSet, n_classes: int, sample_weight: Any) -> Self:
         """`n_classes` is zero for a regression."""

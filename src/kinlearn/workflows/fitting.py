@@ -212,7 +212,7 @@ def _fit(dataset: Dataset, settings: _Settings, meter: Progress) -> FitResult:
 
     n_rows, n_sampled = profile.n_rows, len(sample.y)
     if (
-        n_rows > (most := min(tuning_rows(kernel), n_sampled))
+        n_rows > (most := min(tuning_rows(kernel, sample.n_classes), n_sampled))
         and sample.classes
         and model != "mixed"
     ):
