@@ -1,15 +1,19 @@
 """The speed of the randomized components, beside peers at equal accuracy."""
 
+import tempfile
 import tracemalloc
+from functools import partial
 
 import numpy as np
+import polars as pl
 from common import duration, in_turns, read, table, timed, times
 from components_data import TRAIN, halves, mnist
-from sklearn.cluster import SpectralClustering
-from sklearn.decomposition import KernelPCA
+from sklearn.cluster import KMeans, SpectralClustering
+from sklearn.decomposition import PCA, KernelPCA
 from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import scale
 
 import kinlearn
@@ -17,6 +21,7 @@ from kinlearn.kernels.moments import row_blocks
 
 CCA_ROWS, PCA_ROWS, LETTER_ROWS, FASTFOOD_INPUTS, SCALE_ROWS = TRAIN, 20_000, 20_000, 4096, 50_000
 FEATURES, PCA_FEATURES, CLUSTER_FEATURES = 1000, 1000, 500
+EMBED_ROWS = 500_000
 
 
 def first_and_later(run, budget=6.0):
@@ -58,17 +63,16 @@ def cca():
     theirs, (maps, weights) = timed(lambda: numpy_cca(doubles, gammas), budget=6)
     A, B = (m.transform(v.astype(float)) @ w for m, v, w in zip(maps, tune, weights, strict=True))
     score = sum(np.corrcoef(a, b)[0, 1] for a, b in zip(A.T, B.T, strict=True))
-    paired, bare = in_turns(lambda: model.fit(*views), lambda: bare_products(views))
+    paired, bare = in_turns(lambda: model.fit(*views), lambda: bare_products(views), turns=5)
     accuracy = f"correlation {model.score(*tune):.2f} against {score:.2f}"
     peer = f"`Nystroem` and NumPy: {duration(theirs)}"
     return [
-        ["CCA", shown, peer, times(theirs / ours), "4x", accuracy],
+        ["CCA", shown, peer, times(theirs / ours), accuracy],
         [
             "CCA",
             duration(paired),
             f"bare products: {duration(bare)}",
             f"{bare / paired:.0%}",
-            "70%",
             "",
         ],
     ]
@@ -92,9 +96,17 @@ def pca():
     solver, (theirs, variance) = min(peers.items(), key=lambda item: item[1][0])
     own = model.explained_variance_.sum() * (len(X) - 1) / variance
     exact = captured_variance(X, model.gamma_, model.transform(X)) / variance
-    accuracy = f"{own:.2%} of the variance ({exact:.2%} under the exact kernel); target 99%"
+    accuracy = f"{own:.2%} of the variance ({exact:.2%} under the exact kernel)"
     peer = f"`KernelPCA`, {solver}: {duration(theirs)}"
-    return [["PCA", shown, peer, times(theirs / ours), "10x", accuracy]]
+    features = Nystroem(gamma=model.gamma_, n_components=PCA_FEATURES, random_state=0)
+    pipeline = make_pipeline(features, PCA(10, random_state=0))
+    piped, _ = timed(lambda: pipeline.fit(X), budget=6)
+    share = pipeline[1].explained_variance_.sum() * (len(X) - 1) / variance
+    both = f"{own:.2%} of the variance against {share:.2%}"
+    return [
+        ["PCA", shown, peer, times(theirs / ours), accuracy],
+        ["PCA", duration(ours), f"`Nystroem`, `PCA`: {duration(piped)}", times(piped / ours), both],
+    ]
 
 
 def clustering():
@@ -103,11 +115,46 @@ def clustering():
     model = kinlearn.RandomizedSpectralClustering(26, n_features=CLUSTER_FEATURES, random_state=0)
     ours, shown, labels = first_and_later(lambda: model.fit_predict(X), 3)
     peer = SpectralClustering(26, gamma=model.gamma_, eigen_solver="lobpcg", random_state=0)
-    theirs, their_labels = timed(lambda: peer.fit_predict(X), repeats=1)
-    indices = [adjusted_rand_score(y, found) for found in (labels, their_labels)]
-    accuracy = "adjusted Rand index {:.3f} against {:.3f}".format(*indices)
-    peer = f"`SpectralClustering`, lobpcg: {duration(theirs)}"
-    return [["clustering", shown, peer, times(theirs / ours), "10x", accuracy]]
+    features = Nystroem(gamma=model.gamma_, n_components=CLUSTER_FEATURES, random_state=0)
+    pipeline = make_pipeline(features, KMeans(26, random_state=0))
+    peers, rows = {"`SpectralClustering`, lobpcg": peer, "`Nystroem`, `KMeans`": pipeline}, []
+    for name, each in peers.items():
+        theirs, found = timed(lambda each=each: each.fit_predict(X), budget=4)
+        indices = [adjusted_rand_score(y, clusters) for clusters in (labels, found)]
+        accuracy = "adjusted Rand index {:.3f} against {:.3f}".format(*indices)
+        rows.append(
+            ["clustering", shown, f"{name}: {duration(theirs)}", times(theirs / ours), accuracy]
+        )
+    return rows
+
+
+def embedding():
+    """The bare products are those of a float32 fit, and of projecting every row."""
+    X = np.random.default_rng(0).standard_normal((EMBED_ROWS, 20), np.float32)
+    features = np.random.default_rng(0).random((4096, FEATURES), np.float32)
+
+    def bare():
+        for block in row_blocks(len(X)):
+            some = features[: len(X[block])]
+            for left, right in [(X[block], X[:FEATURES].T)] * 2 + [
+                (some.T, some),
+                (some, some[:2].T),
+            ]:
+                left @ right
+
+    with tempfile.TemporaryDirectory() as folder:
+        pl.DataFrame(X).write_parquet(path := f"{folder}/rows.parquet")
+        run = partial(kinlearn.embed, path, output=f"{folder}/out.parquet", out_of_core=True)
+        ours, theirs = in_turns(run, bare, turns=3)
+    return [
+        [
+            "`embed`",
+            duration(ours),
+            f"bare products: {duration(theirs)}",
+            f"{theirs / ours:.0%}",
+            "",
+        ]
+    ]
 
 
 def fastfood():
@@ -121,7 +168,7 @@ def fastfood():
     (ours, shown, _), (theirs, _, _) = runs
     accuracy = "kernel error {:.4f} against {:.4f}".format(*errors)
     peer = f"Fourier: {duration(theirs)}"
-    return [["Fastfood", shown, peer, times(theirs / ours), "above 1x", accuracy]]
+    return [["Fastfood", shown, peer, times(theirs / ours), accuracy]]
 
 
 def scaling():
@@ -139,11 +186,9 @@ def scaling():
         ratio = times(seconds[1] / seconds[0])
         rows.append([f"`{kind.__name__}`", *map(duration, seconds), ratio, ", ".join(peaks)])
     sizes = [f"{n:,} rows" for n in (SCALE_ROWS, 10 * SCALE_ROWS)]
-    return table(
-        ["", *sizes, "ratio (target: at most 11x)", "working memory (target: equal)"], rows
-    )
+    return table(["", *sizes, "ratio", "working memory"], rows)
 
 
 def report():
-    rows = [*cca(), *pca(), *clustering(), *fastfood()]
-    return f"{table(['', 'kinlearn', 'peer', 'speed', 'target', 'accuracy'], rows)}\n\n{scaling()}"
+    rows = [*cca(), *pca(), *clustering(), *embedding(), *fastfood()]
+    return f"{table(['', 'kinlearn', 'peer', 'speed', 'accuracy'], rows)}\n\n{scaling()}"

@@ -17,9 +17,9 @@ SEEDS = range(10)
 
 def datasets():
     houses = read("king_county_houses.csv.gz").drop("id").with_columns(pl.col("price").log())
-    yield "School, R²", read("school.csv"), "score", "school", 0.75, -0.003
-    yield "King County, R²", houses, "price", "zipcode", 0.75, -0.003
-    yield "Landmine, mean task AUC", read("landmine.csv"), "label", "task", 160, -0.005
+    yield "School, R²", read("school.csv"), "score", "school", 0.75
+    yield "King County, R²", houses, "price", "zipcode", 0.75
+    yield "Landmine, mean task AUC", read("landmine.csv"), "label", "task", 160
 
 
 def encoded(model, frame):
@@ -84,7 +84,7 @@ def one_split(frame, target, task, size, seed):
 
 def report():
     rows = []
-    for name, frame, target, task, size, allowed in datasets():
+    for name, frame, target, task, size in datasets():
         results = np.array([one_split(frame, target, task, size, seed) for seed in SEEDS]).T
         ours, theirs, seconds, their_seconds = results
         scores = [
@@ -93,6 +93,6 @@ def report():
             mean_and_error(ours - theirs, sign="+"),
         ]
         spent = [duration(np.median(seconds)), duration(np.median(their_seconds))]
-        rows.append([name, *scores, f"at least {allowed}", *spent])
-    header = ["data and score", "kinlearn", "GPBoost", "paired difference", "target"]
+        rows.append([name, *scores, *spent])
+    header = ["data and score", "kinlearn", "GPBoost", "paired difference"]
     return table([*header, "kinlearn's fit", "GPBoost's fit"], rows)

@@ -121,6 +121,6 @@ def report():
         "setting",
         "rows wrong",
         "labels wrong",
-        "in a running process (target 2x)",
+        "in a running process",
     ]
     return table([*header, "as a command", f"as a command, {REPEATS} times the rows"], lines)

@@ -42,4 +42,4 @@ def report():
                 peaks.append(peak(path, **settings))
             cells = [f"{size / 1e6:.0f} MB for {n_rows:,} rows" for n_rows, size in peaks[1:]]
             lines.append([name, *cells, f"{peaks[2][1] / peaks[1][1]:.2f}"])
-    return table(["stream", "once", "ten times over", "ratio (target 1)"], lines)
+    return table(["stream", "once", "ten times over", "ratio"], lines)

@@ -79,25 +79,22 @@ def measure(X, Y):
         return f"{duration(seconds)}, {times(seconds / base)}"
 
     figures = {
-        ("one pass under L1, first call", ""): duration(first),
-        ("one pass under L1, float64", ""): duration(own),
-        ("one pass under L1, float32", ""): duration(own_single),
-        ("scikit-learn, float64", "10x"): against(peer, own),
-        ("scikit-learn, float32", "10x"): against(peer_single, own_single),
-        (
-            "largest difference from its weights",
-            "none",
-        ): f"{np.abs(model.coef_ - weights).max():.0e}",
-        (f"river, scaled up from {RIVER_ROWS:,} rows", "50x"): against(river_pass, own),
-        ("a single row with 100 labels", ""): duration(row),
-        ("river, a single row", "10x"): against(river, row),
+        "one pass under L1, first call": duration(first),
+        "one pass under L1, float64": duration(own),
+        "one pass under L1, float32": duration(own_single),
+        "scikit-learn, float64": against(peer, own),
+        "scikit-learn, float32": against(peer_single, own_single),
+        "largest difference from its weights": f"{np.abs(model.coef_ - weights).max():.0e}",
+        f"river, scaled up from {RIVER_ROWS:,} rows": against(river_pass, own),
+        "a single row with 100 labels": duration(row),
+        "river, a single row": against(river, row),
     }
     for name, seconds in zip(NORMS, by_norm, strict=True):
-        figures[f"one pass under {name}", "at most 2x L1"] = against(seconds, own)
+        figures[f"one pass under {name}"] = against(seconds, own)
     return figures
 
 
 def report():
     columns = [measure(*load()[:2]) for load in (rcv1, reuters)]
-    lines = [[*key, *(column[key] for column in columns)] for key in columns[0]]
-    return table(["", "target", "RCV1", "Reuters"], lines)
+    lines = [[key, *(column[key] for column in columns)] for key in columns[0]]
+    return table(["", "RCV1", "Reuters"], lines)

@@ -30,7 +30,7 @@ def groups(seed, n, family, has_drift, n_groups=40):
 
 def simulation(family, seeds=50):
     options, found = {"family": None if family == "gaussian" else family, "compare": False}, []
-    for seed in range(seeds):
+    for seed in range(100, 100 + seeds):  # the method was developed on the first 50
         old = kinlearn.fit(groups(seed, 8000, family, False), "y", "group", **options)
         new, test = groups(seed, 2000, family, True), groups(seed, 10_000, family, True)
         result = kinlearn.update(old, new, shared_changes=True, compare=False)
@@ -69,11 +69,9 @@ def backtests():
             p.name: (p.scores.get("log_loss") or p.scores["rmse"] ** 2, p.changes)
             for p in result.comparison.policies
         }
-        refit = min(
-            (name for name in found if "fresh " in name[:6] or "all" in name), key=found.get
-        )
-        names = "keep the old model", "refresh", "refresh by task", refit
-        yield [name, *(f"{found[n][0]:.4g} ({found[n][1]:,.0f})" for n in names), refit]
+        refit = min("fresh Lasso", "fresh ridge", key=found.get)
+        names = "keep the old model", "refresh", "refresh by task", refit, "Lasso on all data"
+        yield [name, *(f"{found[n][0]:.4g} ({found[n][1]:,.0f})" for n in names)]
 
 
 def at_scale(n_groups):
@@ -91,7 +89,14 @@ def at_scale(n_groups):
 def report():
     warnings.simplefilter("ignore")
     header = ["family", "changes", "all 3 found", "no drift: no change", "keep", "refresh", "refit"]
-    policies = ["table", "keep", "shared refresh", "refresh by task", "best refit", "which is"]
+    policies = [
+        "table",
+        "keep",
+        "shared refresh",
+        "refresh by task",
+        "refit, last batch",
+        "refit, all",
+    ]
     tables = [
         table(header, map(simulation, ["gaussian", "poisson"])),
         table(policies, backtests()),

@@ -16,7 +16,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 SECTION = re.compile(r"(<!-- benchmark: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+THREAD_LIMITS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")]
+THREAD_LIMITS.append("POLARS_MAX_THREADS")
 
 
 def measure(name):
@@ -24,6 +25,7 @@ def measure(name):
         result = Path(folder) / "report.md"  # peers write to standard output
         code = f"import {name}; open({str(result)!r}, 'w', encoding='utf-8').write({name}.report())"
         environment = os.environ | dict.fromkeys(THREAD_LIMITS, "1")
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed library has its bytecode
         subprocess.run([sys.executable, "-c", code], cwd=HERE, env=environment, check=True)
         return result.read_text(encoding="utf-8")
 

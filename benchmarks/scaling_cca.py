@@ -35,12 +35,11 @@ def report(n_rows=2**19):
             duration(run.first),
             duration(run.later),
             times(runs[1].later / run.later),
-            "1.6x" if name == "two workers" else "",
             f"{np.abs(values - variates[0]).max():.0e}",
         ]
         for name, run, values in zip(names, runs, variates, strict=True)
     ]
-    header = ["where", "first call", "later calls", "against one worker", "target", "difference"]
+    header = ["where", "first call", "later calls", "against one worker", "difference"]
     return (
         f"{n_rows:,} rows in {PARTITIONS} partitions, with {COLUMNS} columns and 1,000 Nyström "
         "features in each view. The difference is the largest from the variates of the fit in "

@@ -12,7 +12,7 @@ from common import duration, table
 
 N_FEATURES, N_TASKS, FILE_ROWS = 20, 1000, 500_000
 SIZES = (1_000_000, 4_000_000, 20_000_000)
-N_WITH_TARGET = 2  # only the first commands run at the last size
+N_AT_FULL_SIZE = 2  # only the first commands run at the last size
 COMMANDS = [
     ("CSV", "fit {} --target y --task task --model ridge -o model.npz"),
     ("Parquet", "embed {} --drop y,task -o out.parquet"),
@@ -67,7 +67,7 @@ def report():
         for n_rows in SIZES:
             grow(folder := Path(name), n_rows)
             for k, (form, command) in enumerate(COMMANDS):
-                if n_rows == SIZES[-1] and k >= N_WITH_TARGET:
+                if n_rows == SIZES[-1] and k >= N_AT_FULL_SIZE:
                     lines[k].append("")
                 else:
                     seconds, peak = measure(folder, command.format(form).split())

@@ -1,68 +1,38 @@
-"""What a user waits for before any work is done."""
+"""What a user waits for before any work is done. Each side is a whole process, imports included."""
 
 import os
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
-from common import duration, table, timed, times
+from common import duration, table, timed
 
-FIRST_FIT = """
-import time, numpy as np, polars as pl
-{imports}
-X = np.random.default_rng(0).standard_normal((300, 5))
-frame = pl.DataFrame(X).with_columns(task=np.arange(300) % 3, y=X[:, 0] + X[:, 1] ** 3 > 0)
-start = time.perf_counter()
-{fit}
-print(time.perf_counter() - start)
-"""
-OURS = FIRST_FIT.format(
-    imports="from kinlearn import fit", fit="fit(frame, 'y', 'task', compare=False)"
-)
-SKGLM = FIRST_FIT.format(imports="from skglm import Lasso", fit="Lasso(0.01).fit(X, X[:, 0] ** 3)")
+ROWS = "import numpy as np; X = np.random.default_rng(0).normal(size=(300, 50)); y = X[:, 0] ** 3"
+CALLS = {
+    "`TransferLasso`, dense": "import kinlearn; kinlearn.TransferLasso(0.01).fit(X, y)",
+    "skglm's `Lasso`": "import skglm; skglm.Lasso(0.01).fit(X, y)",
+    "`transfer_path`, whose solver also serves sparse rows and other families": (
+        "import kinlearn; kinlearn.transfer_path(X, y)"
+    ),
+    "`MultiTaskNPSVC`": "import kinlearn; kinlearn.MultiTaskNPSVC().fit(X[:, :5], y > 0)",
+    "scikit-learn's `Lasso`, which compiles nothing": (
+        "from sklearn.linear_model import Lasso; Lasso(0.01).fit(X, y)"
+    ),
+}
 
 
-def cold_and_warm(code):
-    """Median seconds of a first fit with an empty compile cache, and in a later process."""
-    pairs = []
-    for _ in range(3):
-        with tempfile.TemporaryDirectory() as cache:
-            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-            command = [sys.executable, "-c", code]
-            pairs.append(
-                [float(subprocess.check_output(command, env=environment)) for _ in range(2)]
-            )
-    return [sorted(column)[1] for column in zip(*pairs, strict=True)]
+def cold_and_warm(call):
+    """Seconds with an empty compile cache, and the median of later processes."""
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+
+        def run():
+            subprocess.run([sys.executable, "-c", f"{ROWS}; {call}"], env=environment, check=True)
+
+        return timed(run, 1)[0], timed(run, 3)[0]
 
 
 def report():
-    command = [Path(sys.executable).with_name("kinlearn"), "--help"]
-    shown, _ = timed(lambda: subprocess.check_output(command))
-    imported, _ = timed(lambda: subprocess.check_output([sys.executable, "-c", "import sklearn"]))
-    (cold, warm), (peer_cold, peer_warm) = cold_and_warm(OURS), cold_and_warm(SKGLM)
-    rows = [
-        ("`kinlearn --help`", shown, "`import sklearn`", imported, "above 1x"),
-        (
-            "compilation for `fit`",
-            cold - warm,
-            "skglm's first Lasso",
-            peer_cold,
-            "above 1x",
-        ),
-        (
-            "first `fit` ever, compilation and tuning included",
-            cold,
-            "skglm's first Lasso",
-            peer_cold,
-            "",
-        ),
-        ("first `fit` of a later process", warm, "skglm's first Lasso", peer_warm, ""),
-    ]
-    return table(
-        ["kinlearn", "time", "peer", "its time", "ratio", "target"],
-        [
-            [a, duration(ours), b, duration(theirs), times(theirs / ours), goal]
-            for a, ours, b, theirs, goal in rows
-        ],
-    )
+    subprocess.run([sys.executable, "-c", "import skglm; from kinlearn import *"], check=True)
+    rows = [[name, *map(duration, cold_and_warm(call))] for name, call in CALLS.items()]
+    return table(["a small fit in a new process", "first ever", "later"], rows)

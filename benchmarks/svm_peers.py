@@ -134,7 +134,7 @@ def dense_admm(problems, optimum):
     return seconds, reached
 
 
-def row(problem, seconds, peer, result, target):
+def row(problem, seconds, peer, result):
     theirs, reached = result
     mark = "" if reached else " (at its cap, not there)"
     return [
@@ -143,27 +143,25 @@ def row(problem, seconds, peer, result, target):
         peer,
         duration(theirs) + mark,
         times(theirs / seconds),
-        target,
     ]
 
 
 def report():
     warnings.simplefilter("ignore", ConvergenceWarning)
     rows = []
-    for name, (X, y), C, class_weight, target in [
-        ("RMTL, all of Landmine, C = 2, balanced", landmine(), 2.0, "balanced", "20x"),
-        ("RMTL, RCV1, 18,000 x 47,236, 3 tasks", rcv1(), 1.0, None, "1x"),
+    for name, (X, y), C, class_weight in [
+        ("RMTL, all of Landmine, C = 2, balanced", landmine(), 2.0, "balanced"),
+        ("RMTL, RCV1, 18,000 x 47,236, 3 tasks", rcv1(), 1.0, None),
         (
             "RMTL, sparse 20,000 x 50,000, 20 tasks",
             sparse_tasks(20_000, 50_000, 20),
             1.0,
             None,
-            "1x",
         ),
     ]:
         seconds, optimum = ours(MultiTaskSVC(0, C=C, class_weight=class_weight), X, y)
         result = liblinear(X, y, C, compute_sample_weight(class_weight, y), optimum)
-        rows.append(row(name, seconds, "liblinear", result, target))
+        rows.append(row(name, seconds, "liblinear", result))
     picked = np.random.default_rng(0).permutation(14_820)[:4000]
     for name, (X, y), class_weight in [
         (
@@ -175,6 +173,6 @@ def report():
     ]:
         seconds, optimum = ours(MultiTaskNPSVC(0, class_weight=class_weight), X, y)
         problems = list(planes(expanded(X, SHARING), y, compute_sample_weight(class_weight, y)))
-        rows.append(row(name, seconds, "dense ADMM", dense_admm(problems, optimum), "300x"))
-        rows.append(row(name, seconds, "Clarabel", clarabel(problems, optimum), "20x"))
-    return table(["problem", "kinlearn", "peer", "its time", "ratio", "target"], rows)
+        rows.append(row(name, seconds, "dense ADMM", dense_admm(problems, optimum)))
+        rows.append(row(name, seconds, "Clarabel", clarabel(problems, optimum)))
+    return table(["problem", "kinlearn", "peer", "its time", "ratio"], rows)

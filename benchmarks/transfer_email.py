@@ -54,28 +54,28 @@ def follow_the_leader(seed):
 
 
 POLICIES = {
-    "Lasso, all data": (partial(replay, transfers=False, all_rows=True), ""),
-    "Lasso, latest batch": (partial(replay, transfers=False), ""),
-    "Transfer Lasso": (replay, "0.74"),
-    "Lasso, latest batch, standardised": (partial(replay, transfers=False, standardize=True), ""),
-    "Transfer Lasso, standardised": (partial(replay, standardize=True), "0.74"),
-    "Ridge, latest batch": (partial(replay, ratios=(0,), transfers=False), ""),
-    "Transfer, `l1_ratio` tuned by folds": (partial(replay, ratios=(1, 0.3, 0.05)), "above ridge"),
-    "Transfer, `l1_ratio` tuned on past batches": (follow_the_leader, "above ridge"),
+    "Lasso, all data": partial(replay, transfers=False, all_rows=True),
+    "Lasso, latest batch": partial(replay, transfers=False),
+    "Transfer Lasso": replay,
+    "Lasso, latest batch, standardised": partial(replay, transfers=False, standardize=True),
+    "Transfer Lasso, standardised": partial(replay, standardize=True),
+    "Ridge, latest batch": partial(replay, ratios=(0,), transfers=False),
+    "Transfer, `l1_ratio` tuned by folds": partial(replay, ratios=(1, 0.3, 0.05)),
+    "Transfer, `l1_ratio` tuned on past batches": follow_the_leader,
 }
 
 
 def report():
     figure, axis = plt.subplots(figsize=(10, 3.6), layout="constrained")
     rows = []
-    for name, (policy, target) in POLICIES.items():
+    for name, policy in POLICIES.items():
         scores, coefs = map(np.array, zip(*map(policy, SEEDS), strict=True))
         axis.plot(np.arange(scores.shape[1]) + 2, scores.mean(axis=0), label=name.replace("`", ""))
         changes = (np.diff(coefs, axis=1) != 0).sum(axis=(2, 3)).mean()
-        rows.append([name, mean_and_error(scores.mean(axis=1), 3), target, f"{changes:.0f}"])
+        rows.append([name, mean_and_error(scores.mean(axis=1), 3), f"{changes:.0f}"])
     for flip in range(300, 1500, 300):
         axis.axvline(flip / BATCH + 0.5, color="0.7", linestyle=":")
     axis.set(xlabel="batch scored (dotted: the label flips)", ylabel="AUC")
     figure.legend(loc="outside right center")
     figure.savefig(IMAGES / "transfer_email.png", dpi=70)
-    return table(["policy", "mean AUC", "target", "changes per refresh"], rows)
+    return table(["policy", "mean AUC", "changes per refresh"], rows)

@@ -94,12 +94,12 @@ def report():
             [
                 f"{name}: ℓ₂ error",
                 *(mean_and_error(e, 3) for e in errors.T),
-                f"{lead:.3f} (target: above 0)",
+                f"{lead:.3f}",
             ],
             [
                 f"{name}: changes per step",
                 *(mean_and_error(c, 1) for c in changes.T),
-                f"{fewer:.1%} fewer (target: 35%)",
+                f"{fewer:.1%} fewer",
             ],
         ]
     plot("drift", range(1, STEPS + 1), "step", panels)

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from functools import partial
 
 import celer
 import numpy as np
@@ -77,25 +78,32 @@ def race(X, y, alphas, runs):
 
 
 def searches(X, y, alphas, tolerances):
-    """Five folds, each library at the tolerance that its path needed."""
+    """Five folds, each library at the tolerance that its path needed.
+
+    celer's LassoCV does not run on this scikit-learn, so its path is run on each fold.
+    """
     given = {"alphas": alphas, "cv": KFold(5)}
-    models = {
-        "kinlearn": kinlearn.TransferLassoCV(n_jobs=1, **given),
-        "scikit-learn": linear_model.LassoCV(**given),
-        "celer": celer.LassoCV(**given),
+
+    def by_celer(tol):
+        for train, test in given["cv"].split(X):
+            coefs = paths(np.asfortranarray(X[train]), y[train], alphas)["celer"](tol)
+            yield ((y[test] - coefs @ X[test].T) ** 2).mean(axis=1)
+
+    def celer_search(tol):
+        best = np.argmin(np.mean(list(by_celer(tol)), axis=0))
+        return fits(X, y, alphas[[best]])["celer"](tol)
+
+    runs = {
+        "kinlearn": lambda tol: kinlearn.TransferLassoCV(n_jobs=1, tol=tol, **given).fit(X, y),
+        "scikit-learn": lambda tol: linear_model.LassoCV(tol=tol, **given).fit(X, y),
+        "celer": celer_search,
     }
-    found = {}
-    for name, model in models.items():
+    found, quickest = {}, min(tolerances[name][1] for name in ("scikit-learn", "celer"))
+    for name, run in runs.items():
         tol, path_seconds, is_close = tolerances[name]
-        if path_seconds < 3 * min(
-            each[1] for key, each in tolerances.items() if key in models and key != "kinlearn"
-        ):
-            model.set_params(tol=tol)
-            found[name] = (
-                tol,
-                timed(lambda m=model: m.fit(X, y), 3, 0.5, time.process_time)[0],
-                is_close,
-            )
+        if name == "kinlearn" or path_seconds < 2 * quickest:
+            seconds, _ = timed(partial(run, tol), 3, 0.5, time.process_time)
+            found[name] = tol, seconds, is_close
     return found
 
 

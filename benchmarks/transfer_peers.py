@@ -15,11 +15,11 @@ import polars as pl
 from common import DATA, duration, table, timed, times
 from scipy import sparse
 from scipy.signal import lfilter
-from transfer_solvers import GAP, LIBRARIES
+from transfer_solvers import EXCESS, LIBRARIES, objectives
 
 from kinlearn import transfer_path
 
-SECONDS = 7  # for each library on each problem
+SECONDS = 10  # for each library on each problem
 N_ALPHAS = 100
 
 
@@ -50,13 +50,13 @@ def rcv1(loss):
 
 
 def problems():
-    """Name, loss, the target speed-up, and an earlier and a present batch."""
-    yield "wide, 500 x 5,000", "squared", 2, synthetic(500, 5000, "squared")
-    yield "sparse, 3,000 x 47,236", "squared", 2, rcv1("squared")
-    yield "tall, 20,000 x 300", "squared", 1, synthetic(20_000, 300, "squared")
-    yield "tiny, 50 x 100", "squared", 1, synthetic(50, 100, "squared")
-    yield "logistic, wide", "logistic", 1.5, synthetic(500, 5000, "logistic")
-    yield "logistic, sparse", "logistic", 1.5, rcv1("logistic")
+    """Name, loss, and an earlier and a present batch."""
+    yield "wide, 500 x 5,000", "squared", synthetic(500, 5000, "squared")
+    yield "sparse, 3,000 x 47,236", "squared", rcv1("squared")
+    yield "tall, 20,000 x 300", "squared", synthetic(20_000, 300, "squared")
+    yield "tiny, 50 x 100", "squared", synthetic(50, 100, "squared")
+    yield "logistic, wide", "logistic", synthetic(500, 5000, "logistic")
+    yield "logistic, sparse", "logistic", rcv1("logistic")
 
 
 def transfer_row(name, loss, earlier, present, alphas):
@@ -71,18 +71,7 @@ def transfer_row(name, loss, earlier, present, alphas):
         lambda: transfer_path(*present, source_coef=source, **settings), budget=1.5
     )
     sizes = f"{own.n_changes[-1]:,} / {path.n_changes[-1]:,}"
-    return [name, duration(plain), duration(seconds), times(seconds / plain), "at most 1.3x", sizes]
-
-
-def first_call():
-    """Seconds for a new process to import and fit, with an empty and with a filled compile cache."""
-    code = "import kinlearn; kinlearn.transfer_path([[0], [1]], [0, 1])"
-    with tempfile.TemporaryDirectory() as cache:
-        command = {
-            "args": [sys.executable, "-c", code],
-            "env": os.environ | {"NUMBA_CACHE_DIR": cache},
-        }
-        return [timed(lambda: subprocess.run(**command, check=True), 1)[0] for _ in range(2)]
+    return [name, duration(plain), duration(seconds), times(seconds / plain), sizes]
 
 
 def run_library(library, folder):
@@ -97,40 +86,41 @@ def run_library(library, folder):
 def cell(found):
     if found is None:
         return "not run"
-    return ("" if found["gap"] <= GAP else "over ") + duration(found["seconds"])
+    return ("" if found["excess"] <= EXCESS else "over ") + duration(found["seconds"])
 
 
 def report():
-    targets, transfers = {}, []
+    names, transfers = [], []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for index, (name, loss, target, (earlier, (X, y))) in enumerate(problems()):
-            alphas = transfer_path(X, y, loss=loss, n_alphas=N_ALPHAS, fit_intercept=False).alphas
+        for index, (name, loss, (earlier, (X, y))) in enumerate(problems()):
+            # No library can be more than its gap below this, which is far less than the excess allowed.
+            path = transfer_path(X, y, loss=loss, n_alphas=N_ALPHAS, fit_intercept=False, tol=1e-10)
+            alphas = path.alphas
             arrays = {} if sparse.issparse(X) else {"X": X}
+            arrays["best"] = objectives(X, y, loss, alphas, path.coefs)
             np.savez(
                 folder / f"{index}.case.npz", name=name, loss=loss, y=y, alphas=alphas, **arrays
             )
             if sparse.issparse(X):
                 sparse.save_npz(folder / f"{index}.case.X.npz", X)
-            targets[name] = target
+            names.append(name)
             transfers.append(transfer_row(name, loss, earlier, (X, y), alphas))
         results = [run_library(library, folder) for library in LIBRARIES]
     rows = []
-    for name, target in targets.items():
+    for name in names:
         ours, *peers = found = [result.get(name) for result in results]
         best = min(filter(None, peers), key=lambda peer: peer["seconds"])
-        lead = ("" if best["gap"] <= GAP else "over ") + times(best["seconds"] / ours["seconds"])
-        rows.append(
-            [name, *map(cell, found), lead if ours["gap"] <= GAP else "unknown", f"{target}x"]
+        lead = ("" if best["excess"] <= EXCESS else "over ") + times(
+            best["seconds"] / ours["seconds"]
         )
-    cold, warm = map(duration, first_call())
+        rows.append([name, *map(cell, found), lead if ours["excess"] <= EXCESS else "unknown"])
     return "\n\n".join(
         [
-            table(["path", *LIBRARIES, "lead over the fastest", "target"], rows),
+            table(["path", *LIBRARIES, "lead over the fastest"], rows),
             table(
-                ["path", "ordinary", "transfer", "cost", "target", "changes at the last alpha"],
+                ["path", "ordinary", "transfer", "cost", "changes at the last alpha"],
                 transfers,
             ),
-            f"A new process takes {warm} to import and fit, and {cold} the first time, when it compiles.",
         ]
     )

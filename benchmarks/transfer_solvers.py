@@ -1,4 +1,4 @@
-"""Times one library's paths at a set duality gap. `transfer_peers` runs it, once for each library.
+"""Times one library's paths at a set accuracy. `transfer_peers` runs it, once for each library.
 
     python transfer_solvers.py LIBRARY FOLDER SECONDS
 
@@ -14,9 +14,8 @@ from pathlib import Path
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, xlogy
 
-GAP = 1e-6
+EXCESS = 1e-6  # over the least objective, relative to it
 
 
 def kinlearn_path(X, y, loss, alphas, tol):
@@ -72,34 +71,26 @@ def adelie_path(X, y, loss, alphas, tol):
 
 # Each library's path, and the loosest tolerance worth trying.
 LIBRARIES = {
-    "kinlearn": (kinlearn_path, 1e-6),
-    "scikit-learn": (sklearn_path, 1e-6),
-    "celer": (celer_path, 1e-6),
-    "skglm": (skglm_path, 1e-6),
-    "adelie": (adelie_path, 1e-7),
+    "kinlearn": (kinlearn_path, 1e-3),
+    "scikit-learn": (sklearn_path, 1e-3),
+    "celer": (celer_path, 1e-3),
+    "skglm": (skglm_path, 1e-3),
+    "adelie": (adelie_path, 1e-3),
 }
 
 
-def worst_gap(X, y, loss, alphas, coefs):
-    """The largest duality gap on the path, relative to the objective at zero."""
+def objectives(X, y, loss, alphas, coefs):
     coefs = coefs.toarray() if sparse.issparse(coefs) else coefs
     if len(coefs) < len(alphas):
         return np.inf
     scores, y = X @ coefs.T, y[:, None]
-    residuals = y - (scores if loss == "squared" else expit(scores))
-    pulls = abs(X.T @ residuals).max(axis=0) / len(y)
-    duals = y - residuals * np.minimum(1, alphas / pulls)
-    if loss == "squared":
-        gaps, null = (y - scores) ** 2 / 2 - (y**2 - duals**2) / 2, np.mean(y**2) / 2
-    else:
-        entropy = xlogy(duals, duals) + xlogy(1 - duals, 1 - duals)
-        gaps, null = np.logaddexp(0, scores) - y * scores + entropy, np.log(2)
-    return float(np.max(gaps.mean(axis=0) + alphas * abs(coefs).sum(axis=1)) / null)
+    losses = (y - scores) ** 2 / 2 if loss == "squared" else np.logaddexp(0, scores) - y * scores
+    return losses.mean(axis=0) + alphas * abs(coefs).sum(axis=1)
 
 
-def attempts(path, tol, case, pipe):
-    """Tighten `tol` until the gap is reached, then repeat for the median. Send each finding."""
-    for _ in range(6):
+def attempts(path, tol, case, best, pipe):
+    """Tighten `tol` until the path is close enough, then repeat for the median. Send each finding."""
+    for _ in range(9):
         seconds = []
         while len(seconds) < 15 and sum(seconds) < 1:
             pipe.send({"started": time.monotonic()})
@@ -107,20 +98,20 @@ def attempts(path, tol, case, pipe):
             coefs = path(*case, tol)
             seconds.append(time.perf_counter() - start)
             pipe.send({"started": None})
-            gap = worst_gap(*case, coefs)
-            pipe.send({"seconds": float(np.median(seconds)), "gap": gap})
-            if gap > GAP:
+            excess = float(np.max(objectives(*case, coefs) / best - 1))
+            pipe.send({"seconds": float(np.median(seconds)), "excess": excess})
+            if excess > EXCESS:
                 break
         else:
             return
-        tol /= 4
+        tol /= 5
 
 
-def measure(path, tol, case, cap):
-    """Without a gap within GAP, `seconds` is a lower bound."""
-    found, (reader, writer) = {"seconds": 0.0, "gap": np.inf}, multiprocessing.Pipe(False)
+def measure(path, tol, case, best, cap):
+    """Without an excess within EXCESS, `seconds` is a lower bound."""
+    found, (reader, writer) = {"seconds": 0.0, "excess": np.inf}, multiprocessing.Pipe(False)
     child = multiprocessing.get_context("fork").Process(
-        target=attempts, args=(path, tol, case, writer)
+        target=attempts, args=(path, tol, case, best, writer)
     )
     child.start()
     child.join(cap)
@@ -131,7 +122,7 @@ def measure(path, tol, case, cap):
         found |= reader.recv()
     if child.exitcode > 0:
         raise RuntimeError("The library failed.")
-    if found["gap"] > GAP and found["started"]:
+    if found["excess"] > EXCESS and found["started"]:
         found["seconds"] = max(found["seconds"], stopped - found["started"])
     return found
 
@@ -148,7 +139,7 @@ def main(library, folder, cap):
         )
         case = X, data["y"], str(data["loss"]), data["alphas"]
         path(*case[:3], case[3][:3], 1e-4)  # imports and compiling are not timed
-        results[str(data["name"])] = measure(path, tol, case, float(cap))
+        results[str(data["name"])] = measure(path, tol, case, data["best"], float(cap))
     (Path(folder) / f"{library}.json").write_text(json.dumps(results))
 
 

@@ -17,6 +17,7 @@ from kinlearn.transfer._stack import Stack, solve
 # Dense least squares with this many rows per column is first reduced to a square problem.
 _TALL = 3
 _BLOCK_ROWS = 1024
+_NEAR = 3  # means within this many spreads of zero cost a Gram matrix one digit at most
 NO_ROWS = np.empty(0, np.uint32)
 
 
@@ -132,22 +133,34 @@ class Problem:
             columns[:] = X.T
         self._set_dense(columns if len(self.places) == len(columns) else columns[self.places])
 
+    def _centred_gram(self, X: np.ndarray, means: np.ndarray) -> np.ndarray:
+        """Of [X − means, y]. If the means are small, X needs no centring first and is not copied."""
+        gram, y = np.zeros((X.shape[1] + 1,) * 2), self.target
+        uniform = self.weights.min() == self.weights.max()
+        some = X[:: len(X) // 16] - means
+        if (
+            uniform
+            and X.flags.forc
+            and (np.median(np.abs(some), axis=0) * _NEAR > np.abs(means)).all()
+        ):
+            gram[:-1, :-1], gram[-1, -1] = X.T @ X / len(X) - np.outer(means, means), y @ y / len(y)
+            gram[-1, :-1] = gram[:-1, -1] = y @ X / len(y) - means * y.mean()
+            return gram
+        buffer = np.empty_like(X, shape=(min(len(X), _BLOCK_ROWS), len(gram)))
+        for start in range(0, len(X), _BLOCK_ROWS):
+            rows, block = slice(start, start + _BLOCK_ROWS), buffer[: len(X) - start]
+            np.subtract(X[rows], means, out=block[:, :-1])
+            block[:, -1] = y[rows]
+            if not uniform:
+                block *= np.sqrt(self.weights[rows, None])
+            gram += block.T @ block
+        return gram / len(X) if uniform else gram
+
     def _take_tall(self, X: np.ndarray, means: np.ndarray) -> None:
         """Replace [X y] by a triangle with the same Gram matrix, and so the same loss everywhere."""
         width = X.shape[1] + 1
         require_memory(4 * width**2, "The Gram matrix of X", "use fewer features")
-        gram = np.zeros((width, width))
-        buffer = np.empty_like(X, shape=(min(len(X), _BLOCK_ROWS), width))
-        uniform = self.weights.min() == self.weights.max()
-        for start in range(0, len(X), _BLOCK_ROWS):
-            rows, block = slice(start, start + _BLOCK_ROWS), buffer[: len(X) - start]
-            np.subtract(X[rows], means, out=block[:, :-1])
-            block[:, -1] = self.target[rows]
-            if not uniform:
-                block *= np.sqrt(self.weights[rows, None])
-            gram += block.T @ block
-        if uniform:
-            gram /= len(X)
+        gram = self._centred_gram(X, means)
         self._choose_columns(means, gram.diagonal()[:-1])
         if not self.spec.fit_intercept:
             level = self.weights @ self.target

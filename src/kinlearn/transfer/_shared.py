@@ -207,9 +207,7 @@ class SharedChanges:
 
     def paths(self) -> Iterator[Path]:
         """First no change; then those that are beyond chance among so many, and not slight."""
-        first = max(
-            2 * np.log(np.prod(self.shape)) + 3, _SLIGHT * self.rows.shape[0], 2 * _LEAST_PRICE
-        )
+        first = max(2 * np.log(np.prod(self.shape)), _SLIGHT * self.rows.shape[0], 2 * _LEAST_PRICE)
         yield Path(np.append(1e100, np.geomspace(first, _LEAST_PRICE, _N_PRICES)))
 
     def counts(self, path: Path) -> np.ndarray:

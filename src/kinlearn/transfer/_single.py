@@ -79,7 +79,13 @@ class _WorkingSet:
         return len(self.members) > _MANY and len(self.X) >= _AMPLE_ROWS
 
     def sweep(
-        self, table: np.ndarray, alpha: float, slack: float, residual: np.ndarray, x: np.ndarray
+        self,
+        table: np.ndarray,
+        alpha: float,
+        slack: float,
+        reduction: float,
+        residual: np.ndarray,
+        x: np.ndarray,
     ) -> None:
         size, n = len(x), len(residual)
         X = Columns(
@@ -89,7 +95,7 @@ class _WorkingSet:
         slots, system = np.empty((DEPTH + 3, size)), np.empty((DEPTH, DEPTH + 1))
         work = Sweeps(slots, first, second, np.empty(n), np.empty((2, 1)), system)
         model = Model(residual[None], ones, ones, ones[0])
-        _sweep(X, table[self.members], alpha, slack, 0.02, np.arange(size), model, work, x)
+        _sweep(X, table[self.members], alpha, slack, reduction, np.arange(size), model, work, x)
 
 
 def single_fit(design: Design, spec: Spec, transfer: float, alpha: float) -> TransferPath | None:
@@ -152,6 +158,7 @@ def _solve(
             max(len(members), _FEWEST_NEWCOMERS),
         )
         is_easy = np.count_nonzero(pressure > alpha) + len(members) < len(X) / 4
+        is_easy |= len(X) >= _AMPLE_ROWS and _MANY / 4 < len(members) < len(X) / 10
         is_easy |= working.is_large
         now = alpha if is_easy else max(alpha, _STRIDE * top)
         new = np.flatnonzero(pressure > now)
@@ -161,7 +168,9 @@ def _solve(
         working.admit(np.sort(new))
         members, x = working.members, coef[working.members]
         if working.is_large:
-            working.sweep(table, now, slack, residual, x)
+            # While many are still joining, a close solution would be wasted.
+            reduction = 0.3 if 8 * len(new) > len(members) else 0.05
+            working.sweep(table, now, slack, reduction, residual, x)
         else:
             _step(table, now, slack, members, working.gram, x, pull[members])
         residual -= (x - coef[members]) @ working.columns[: len(members)]
