@@ -18,6 +18,7 @@ Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 
 _FAN_IN = 4
+_LAST_LEVEL = 2  # so few are fetched and merged here, which spares a trip between workers
 _watcher: ContextVar[Callable[[float], None]] = ContextVar("watcher", default=lambda share: None)
 
 
@@ -91,10 +92,10 @@ class Batches(Generic[Batch]):
         if not self.on_dask:
             return _merged(merge, self)
         level = self.calls
-        while len(level) > 1:
+        while len(level) > _LAST_LEVEL:
             groups = (level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN))
             level = [_defer(partial(_merged_arguments, merge), group, True) for group in groups]
-        return _compute(level, self.calls)[0]
+        return _merged(merge, _compute(level, self.calls))
 
     def collect(self) -> list[Batch]:
         """All the batches at once, so they should be small."""

@@ -7,15 +7,17 @@ equally, have them too. (These are the sigma points of Julier and Uhlmann's unsc
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
-from kinlearn.glm.planes import bands
+from kinlearn.glm.planes import bands, sort_by_task
 
 _ROUNDING = 1e-14
+_CACHED_VALUES = 2**16  # groups are summed about this many values at a time
 
 
 class _Table(NamedTuple):
@@ -92,10 +94,12 @@ class _Scatters(NamedTuple):
     def of(cls, given: _Table) -> "_Scatters":
         keys, table, weights = given
         (firsts, groups), width = _number(keys), table.shape[1]
-        sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
-        starts, weight = np.cumsum(sizes) - sizes, np.bincount(groups, weights)
+        order, starts = sort_by_task(groups, len(firsts))
+        sizes, weight = np.diff(starts), np.bincount(groups, weights)
         mean, scatter = table[firsts], np.empty((len(sizes), width, width))
-        for members in bands(sizes):
+        cuts = ((band, sizes[band].sum() * width // _CACHED_VALUES) for band in bands(sizes))
+        parts = (np.array_split(band, np.clip(count, 1, len(band))) for band, count in cuts)
+        for members in chain.from_iterable(parts):
             steps, size = np.arange(sizes[members].max()), sizes[members, None]
             rows = order[starts[members, None] + np.minimum(steps, size - 1)]
             shares, stack = weights[rows] * (steps < size), table[rows]
@@ -144,9 +148,18 @@ class _Scatters(NamedTuple):
 
 def _number(keys: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The first position of each distinct combination of keys, and each position's combination."""
-    joint = keys[0]
+    groups = _ranks(keys[0])
     for key in keys[1:]:
-        distinct, codes = np.unique(key, return_inverse=True)
-        joint = np.unique(joint, return_inverse=True)[1] * len(distinct) + codes
-    _, firsts, groups = np.unique(joint, return_index=True, return_inverse=True)
+        codes = _ranks(key)
+        groups = _ranks(groups * (codes.max(initial=0) + 1) + codes)
+    firsts = np.full(groups.max(initial=-1) + 1, len(groups))
+    np.minimum.at(firsts, groups, np.arange(len(groups)))
     return firsts, groups
+
+
+def _ranks(key: np.ndarray) -> np.ndarray:
+    """Each value's place among the distinct ones. Small whole numbers are counted, not sorted."""
+    if key.dtype.kind in "iub" and len(key) and 0 <= key.min() <= key.max() < 2 * len(key):
+        key = key.astype(np.intp, copy=False)
+        return (np.cumsum(np.bincount(key) > 0) - 1)[key]
+    return np.unique(key, return_inverse=True)[1]
