@@ -24,6 +24,7 @@ _LEAVES, _MOST_ROUNDS, _PATIENCE = (6, 31), 600, 12
 _AMPLE_ROWS = 30_000  # past this, validation holds out few enough rows that a refit gains little
 _AMPLE_HELD_OUT = 10_000
 _MANY_CLASSES, _ROWS_FOR_LEAVES = 10, 10_000
+_TREES_IN_CACHE = 200
 _COARSE_BINS = 31  # with many classes and features, the search for splits takes all the time
 
 
@@ -71,10 +72,19 @@ def boosting(fold: Fold, splitter: Splitter) -> np.ndarray:
     # In time, the held-out rows are the latest, and the model must see them.
     if model is None or len(y) <= _AMPLE_ROWS or splitter.kind == "time":
         model = library.train(settings, rows, rounds)
-    found = model.predict(X_test, num_threads=settings["num_threads"])
-    if not data.classes:
-        return with_offset(fold, found)
-    return hedged(found if found.ndim == 2 else np.column_stack([1 - found, found]), fold)
+    found = data.family.mean(_scores(model, X_test, count_threads(X)))
+    return hedged(found, fold) if data.classes else with_offset(fold, found)
+
+
+def _scores(model: Any, X: np.ndarray, threads: int) -> np.ndarray:
+    """A few hundred trees at a time, which stay in cache: thousands at once take far longer."""
+    rounds = model.best_iteration or model.current_iteration()
+    step = max(_TREES_IN_CACHE // model.num_model_per_iteration(), 1)
+    parts = (
+        model.predict(X, start, min(step, rounds - start), raw_score=True, num_threads=threads)
+        for start in range(0, max(rounds, 1), step)
+    )
+    return np.reshape(sum(parts), (len(X), -1))
 
 
 def _search(settings: dict[str, Any], sizes: Sequence[int], train: Any, held: Any) -> Any:

@@ -25,6 +25,7 @@ POOLED, DUMMIES, SEPARATE = "pooled", "pooled with task dummies", "separate"
 _PENALTIES = [10.0 ** (k / 2) for k in range(-6, 11)]
 _FREE_INTERCEPT = 3.0  # a task's intercept column this large is penalised a ninth as much
 _DENSE_TASK = 10_000  # values in a task, from which its own dense products beat one sparse one
+_MOST_ROTATED = 1000  # features, past which finding their axes takes longer than it saves
 
 
 class _PlainModel(BaseEstimator):
@@ -78,9 +79,21 @@ class PlainGLM(_PlainModel):
         is_raw = is_number & (rows.terms.fixed != Terms().fixed)
         self.centre_, self.scale_ = X.mean(axis=0) * is_raw, np.where(is_raw, X.std(axis=0), 1.0)
 
+    def _learn_axes(self, rows: Design) -> None:
+        """The penalty is the same along any orthogonal axes, and along the principal ones the
+        features are uncorrelated, which saves most of the iterations."""
+        self.axes_ = None
+        if rows.shape[1] <= _MOST_ROTATED:
+            features = self._features(rows)
+            self.axes_ = np.linalg.eigh(features.T @ features)[1]
+
+    def _features(self, rows: Design) -> np.ndarray:
+        features = (rows.features - self.centre_) / self.scale_
+        return features if self.axes_ is None else features @ self.axes_
+
     def _expanded(self, rows: Design) -> list[_Block]:
         """With a column for each level's intercept, or each task's coefficient."""
-        features, n = (rows.features - self.centre_) / self.scale_, len(rows.tasks)
+        features, n = self._features(rows), len(rows.tasks)
         if self.structure == SEPARATE:
             own, width = np.column_stack([features, np.full(n, _FREE_INTERCEPT)]), rows.shape[1] + 1
             if own.size < _DENSE_TASK * self.n_tasks:
@@ -96,23 +109,23 @@ class PlainGLM(_PlainModel):
 
     def fit(self, rows: TableDesign, _: None) -> Self:
         self._learn_scale(rows)
+        self._learn_axes(rows)
         family, y, n_planes = self.family, rows.target, 1
         if family.has_classes:
             self.classes_, y = np.unique(y, return_inverse=True)
             family, n_planes = usual_family(len(self.classes_)), count_planes(len(self.classes_))
         self.start_ = constant_scores(family, replace(rows, target=y), n_planes)
         blocks, base = self._expanded(rows), rows.add_offset(np.tile(self.start_, (len(y), 1)))
-        # With the curvature near 1 and each column near unit length, few iterations are needed.
-        curvature = rows.weights * family.curvature(y, base).mean(axis=1)
-        weights, penalty = rows.weights / curvature.mean(), self.penalty
-        squares = (b._replace(values=b.values * b.values) for b in blocks)
-        lengths = np.sqrt(_sums(list(squares), curvature[:, None] / curvature.mean()) + penalty)
-        unit = y.std() if family.is_quadratic else 1.0
+        # With the curvature near 1, one range of penalties suits every family.
+        weights = rows.weights / (rows.weights * family.curvature(y, base).mean(axis=1)).mean()
+        squares = [block._replace(values=block.values * block.values) for block in blocks]
+        penalty, unit = self.penalty, y.std() if family.is_quadratic else 1.0
 
-        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        def objective(point: np.ndarray, lengths: np.ndarray) -> tuple[float, np.ndarray]:
             coef = unit * point.reshape(-1, n_planes) / lengths
             with np.errstate(over="ignore", invalid="ignore"):
-                scores = base + _scores(blocks, coef, len(y))
+                scores = _scores(blocks, coef, len(y))
+                scores += base
                 if n_planes > 1:
                     loss, gradient = family.loss(y, scores), family.gradient(y, scores)
                 else:
@@ -123,10 +136,15 @@ class PlainGLM(_PlainModel):
             return total / unit**2, (slopes / lengths / unit).ravel()
 
         # A loss of labels is never far from its least, so a relative change in it means something.
-        options = {"maxiter": 300, "gtol": 1e-3, "ftol": 1e-6 if family.has_classes else 1e-12}
-        start = np.zeros(len(lengths) * n_planes)
-        found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
-        self.coef_ = unit * found.x.reshape(-1, n_planes) / lengths
+        options = {"gtol": 1e-3, "ftol": 1e-6 if family.has_classes else 1e-12}
+        self.coef_ = np.zeros((blocks[-1].columns.stop + 1, n_planes))
+        # Each coefficient is scaled by its curvature. That of labels falls fast, and is measured again.
+        for most in (10, 300) if family.has_classes else (300,):
+            curvature = family.curvature(y, base + _scores(blocks, self.coef_, len(y)))
+            lengths = np.sqrt(_sums(squares, weights[:, None] * curvature) + penalty)
+            start, options["maxiter"] = (self.coef_ * lengths / unit).ravel(), most
+            found = minimize(objective, start, (lengths,), "L-BFGS-B", jac=True, options=options)
+            self.coef_ = unit * found.x.reshape(-1, n_planes) / lengths
         return self
 
     def decision_function(self, rows: Design) -> np.ndarray:
@@ -150,15 +168,16 @@ def _side_by_side(matrices: list[Any]) -> list[_Block]:
 
 def _scores(blocks: list[_Block], coef: np.ndarray, n_rows: int) -> np.ndarray:
     """The last line of `coef` is the intercept."""
-    scores = np.tile(coef[-1], (n_rows, 1))
+    scores = np.tile(coef[-1, :, None], n_rows)  # BLAS is twice as fast with the planes first
     for rows, columns, values in blocks:
-        scores[rows] += values @ coef[columns]
-    return scores
+        scores[:, rows] += coef[columns].T @ values.T
+    return scores.T
 
 
 def _sums(blocks: list[_Block], by_row: np.ndarray) -> np.ndarray:
     """The transpose of `_scores`."""
-    return np.vstack([*(values.T @ by_row[rows] for rows, _, values in blocks), by_row.sum(axis=0)])
+    parts = ((by_row[rows].T @ values).T for rows, _, values in blocks)
+    return np.vstack([*parts, by_row.sum(axis=0)])
 
 
 def plain_model(tuner: Tuner, structure: str, method: Method, rival: Choice) -> Choice:

@@ -1,7 +1,6 @@
 """Labels: two classes with the logit link, or more with a score for each."""
 
 import numpy as np
-import scipy
 
 from kinlearn.glm.family import Family, by_row
 from kinlearn.glm.logit import Logit
@@ -53,9 +52,9 @@ class Multinomial(_Labels):
         return softmax(scores)
 
     def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        return (
-            scipy.special.logsumexp(scores, axis=-1) - scores[np.arange(len(target)), ..., target]
-        )
+        shifted = scores - scores.max(axis=-1, keepdims=True)
+        own = shifted[np.arange(len(target)), ..., target]
+        return np.log(np.exp(shifted, out=shifted).sum(axis=-1)) - own
 
     def gradient(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return self.mean(scores) - (by_row(target, scores) == np.arange(scores.shape[-1]))

@@ -59,8 +59,9 @@ class NumberEncoding:
     def write(self, values: np.ndarray, out: np.ndarray) -> None:
         gaps = np.isnan(values)
         np.subtract(values, self.origin, out=out[:, 0])
-        out[gaps, 0] = self.fill - self.origin
-        out[:, 1:] = gaps[:, None]
+        if self.flags_missing or np.count_nonzero(gaps):
+            out[gaps, 0] = self.fill - self.origin
+            out[:, 1:] = gaps[:, None]
 
 
 @dataclass
@@ -242,24 +243,26 @@ class Recipe:
         """The same as one name each, such as "a:b" for an interaction."""
         return [":".join(columns) for columns in self.sources()]
 
-    def terms(self, groupings: dict[str, int]) -> Terms:
-        """For a mixed model with these numbers of levels: shrunk features, and an intercept per level.
-
-        A large category's indicators share a variance, and so do all the other features.
-        """
+    @cached_property
+    def _blocks(self) -> dict[str, list[int]]:
+        """A large category's indicators share a variance, and so do all the other features."""
         blocks: dict[str, list[int]] = {}
         for encoding, span in zip(self.encodings, self.spans(), strict=True):
             own = range(span.start, span.stop)
             has_own = len(own) >= _FEWEST_IN_BLOCK and len(blocks) < _MOST_BLOCKS
             title = f"{encoding.column} {encoding.part}".removesuffix(" category")
             blocks.setdefault(title if has_own else "features", []).extend(own)
+        return blocks
+
+    def terms(self, groupings: dict[str, int]) -> Terms:
+        """For a mixed model with these numbers of levels: shrunk features, and an intercept per level."""
         return Terms(
-            shrunk=tuple(map(tuple, blocks.values())),
+            shrunk=tuple(map(tuple, self._blocks.values())),
             groups=tuple(GroupTerm(k, correlated=False) for k in range(len(groupings))),
             n_levels=tuple(groupings.values()),
             feature_names=tuple(self.names()),
             grouping_names=tuple(groupings),
-            shrunk_names=tuple(blocks),
+            shrunk_names=tuple(self._blocks),
         )
 
     def kinds(self) -> Kinds:
