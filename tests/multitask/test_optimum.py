@@ -168,6 +168,21 @@ def test_a_small_kernel_cache_gives_the_same_model():
     )
 
 
+@pytest.mark.parametrize("C", [1e-3, 1.0])
+@pytest.mark.parametrize("n_tasks", [2, 40])
+@pytest.mark.parametrize("tol", [0.05, 1e-7])
+def test_lagging_intercepts_leave_the_objective_and_the_gap_true(C, n_tasks, tol):
+    X, y = related_labels(n=200, n_tasks=n_tasks)
+    X[:, 1:] = X[:, 1:] / 4 + 0.2
+    model = MultiTaskSVC(0, C=C, sharing=0.3, solver="coordinate-descent", tol=tol).fit(X, y)
+    shared, own = model.planes_[-1], model.planes_[:-1] - model.planes_[-1]
+    norm = (shared**2).sum() / 0.3 + (own**2).sum() / 0.7
+    reached = norm / 2 + C * np.maximum(1 - (2 * y - 1) * model.decision_function(X), 0).sum()
+    least = reference_plane(model, X, y, np.ones(200), 1)[0]
+    assert model.objective_.item() == pytest.approx(reached, rel=1e-10)
+    assert 1 - least / reached - 1e-7 <= model.dual_gap_ <= tol
+
+
 def test_screening_pins_only_multipliers_that_are_optimal():
     from kinlearn.multitask._coordinate import Screening
     from kinlearn.multitask._dual import Loss

@@ -14,12 +14,13 @@ from kinlearn.multitask._dual import Loss, Solution, inner, relative_gap
 
 MAX_PASSES = 10_000
 _PASSES_PER_CHECK = 10
+_PACE, _PASSES_AT_PACE = 0.05, 100
 _WORKING_SET = 256
 _SWEEPS_PER_SET = 100
 
 
 class Screening:
-    """The duality gap at θ = Φᵀa, and the box that safe screening has narrowed so far."""
+    """The duality gap, and the box that safe screening has narrowed so far."""
 
     def __init__(self, loss: Loss, diagonal: np.ndarray) -> None:
         self.loss, self.diagonal = loss, diagonal
@@ -36,16 +37,20 @@ class Screening:
         now = max(self._gaps[-1][1], tol)
         return bool((passes - then) * np.log(now / tol) > price * np.log(before / now))
 
-    def update(self, multipliers: np.ndarray, scores: np.ndarray) -> None:
+    def update(
+        self, multipliers: np.ndarray, scores: np.ndarray, cross: float = 0.0, square: float = 0.0
+    ) -> None:
         """Measure the gap, and pin each multiplier whose optimal value it proves.
 
-        No score is further than √(gap·M_ii) from its optimum. Where that interval holds no kink of
-        the row's loss, the optimal multiplier is lo, 0 or hi.
+        The scores are of θ = Φᵀa − lag, where `cross` is θ·lag and `square` is ‖lag‖². None is
+        further than √(gap·M_ii) from its optimum, or √2 times that with a lag. Where that interval
+        holds no kink of the row's loss, the optimal multiplier is lo, 0 or hi.
         """
-        loss, box, half_norm = self.loss, self.box, inner(multipliers, scores) / 2
-        self.primal = half_norm + loss.total(scores)
-        self.gap = relative_gap(self.primal, loss.gain(multipliers) - half_norm)
-        radius = np.sqrt((self.gap + 1e-14) * self.primal * self.diagonal)
+        loss, box, product = self.loss, self.box, inner(multipliers, scores)
+        self.primal = (product - cross) / 2 + loss.total(scores)
+        dual = loss.gain(multipliers) - (product + cross + square) / 2
+        self.gap = relative_gap(self.primal, dual)
+        radius = np.sqrt((1 + (square > 0)) * (self.gap + 1e-14) * self.primal * self.diagonal)
         residual = scores - loss.target
         beyond = np.abs(residual) - loss.epsilon
         value = np.where(beyond < 0, 0.0, np.where(residual > 0, loss.lo, loss.hi))
@@ -79,7 +84,11 @@ def solve_linear(
     max_passes: float,
     price: float,
 ) -> Solution:
-    """Each pass costs O(non-zeros). The solution's weights are each task's plane, then u."""
+    """Each pass costs O(non-zeros). The solution's weights are each task's plane, then u.
+
+    Beside rows of unit length, an intercept doubles each row's curvature and jolts every other score.
+    So it follows at a slower `pace`, as in the method of multipliers, unless that holds up the gap.
+    """
     n = len(tasks)
     planes = np.zeros((n_tasks + 1, len(sharing)))
     model = (rows, tasks, constant, planes[-1], planes[:-1])
@@ -87,6 +96,9 @@ def solve_linear(
     screening = Screening(loss, diagonal)
     screening.update(multipliers, scores)
     visits, budget = 0, int(max_passes * n)
+    lags, pace, own = np.zeros(n_tasks + 1), 1.0, np.maximum(diagonal - constant**2, 1e-100)
+    if constant:
+        pace = float(np.clip(_PACE * own.mean() / constant**2, _PACE, 1.0))
     while screening.gap > tol and visits < budget:
         if screening.is_hopeless(visits / n, tol, price):
             break
@@ -94,10 +106,15 @@ def solve_linear(
         active = np.flatnonzero(box.lo < box.hi)
         goal = max(tol / 2, screening.gap / 100) * screening.primal
         allowed = min(_PASSES_PER_CHECK * n, budget - visits)
-        arrays = (sharing, diagonal, tuple(box), multipliers, active)
-        visits += max(loops.sweep_linear(*model, *arrays, goal, allowed, visits), n // 4 + 1)
+        arrays: Any = (sharing, own + pace * constant**2, tuple(box), multipliers, active, lags)
+        limits: Any = (pace, goal, allowed, visits)
+        visits += max(loops.sweep_linear(*model, *arrays, *limits), n // 4 + 1)
         loops.score_rows(*model, scores)
-        screening.update(multipliers, scores)
+        squares = (constant * lags) ** 2
+        square = sharing[-1] * squares[-1] + (1 - sharing[-1]) * squares[:-1].sum()
+        screening.update(multipliers, scores, constant * inner(planes[:, -1], lags), square)
+        if square > screening.gap * screening.primal or visits > _PASSES_AT_PACE * n:
+            pace = min(3 * pace, 1.0)
     planes[:-1] += planes[-1]
     return Solution(planes, multipliers, screening.primal, screening.gap, -(-visits // n))
 

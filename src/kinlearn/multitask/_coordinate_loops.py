@@ -78,6 +78,8 @@ def sweep_linear(
     loss: tuple[ndarray, ...],
     multipliers: ndarray,
     active: ndarray,
+    lags: ndarray,
+    pace: float,
     goal: float,
     budget: int,
     seed: int,
@@ -85,15 +87,17 @@ def sweep_linear(
     """Sweep the `active` rows in random order, shrinking away those held firmly at a bound.
 
     Stops when their part of the gap falls below `goal`, or after `budget` row visits, and returns
-    the number of visits.
+    the number of visits. The intercepts take the share `pace` of each step, and after each sweep of
+    the `lags`, which hold what they still owe: each task's, then the shared one's.
     """
     values, columns, pointers = rows
     target, epsilon, lo, hi = loss
     count, visits, threshold, state = len(active), 0, 1e299, uint64(seed)
+    to_shared, to_own = pace * constant * sharing[-1], pace * constant * (1.0 - sharing[-1])
     common, uniform = sharing[0], True  # equal sharings save a look-up per value
     for share in sharing:
         uniform &= share == common
-    while visits < budget and count > 0:
+    while visits < budget:
         for k in range(count - 1, 0, -1):
             state = state * uint64(6364136223846793005) + uint64(1442695040888963407)
             other = ((state >> uint64(32)) * uint64(k + 1)) >> uint64(32)
@@ -145,8 +149,15 @@ def sweep_linear(
                     move = step * row[k]
                     shared[k] += move * sharing[k]
                     deviation[k] += move - move * sharing[k]
-            shared[-1] += step * constant * sharing[-1]
-            deviation[-1] += step * constant * (1.0 - sharing[-1])
+            shared[-1] += step * to_shared
+            deviation[-1] += step * to_own
+            lags[tasks[i]] += step * (1.0 - pace)
+            lags[-1] += step * (1.0 - pace)
+        shared[-1] += lags[-1] * to_shared
+        lags[-1] *= 1.0 - pace
+        for t in range(len(deviations)):
+            deviations[t, -1] += lags[t] * to_own
+            lags[t] *= 1.0 - pace
         count, threshold = kept, steepest
         if gap <= goal:
             break

@@ -9,12 +9,11 @@ import re
 import unicodedata
 import warnings
 from datetime import date, datetime
-from operator import mul
+from operator import add, itemgetter, mul
 from typing import Any
 from zoneinfo import ZoneInfo
 
 _EPOCH = datetime(1970, 1, 1)
-_PLAIN = (float, int)
 _WHOLE = re.compile(r"-?\d+\.0")
 _STEPS: dict[str, Any] = {
     "log": lambda x, *_: math.log(x),
@@ -98,7 +97,24 @@ class Scorer:
                 (self.gaps if factors[0][2] else self.plain).append((j, factors[0][0]))
             else:
                 self.products.append((j, factors))
-        self.levels = [{tuple(key): k for k, key in enumerate(each[1])} for each in card["groups"]]
+        self.keys = [
+            (
+                itemgetter(*places),
+                {itemgetter(*range(len(places)))(key): k for k, key in enumerate(keys)},
+            )
+            for places, keys, _, _ in card["groups"]
+        ]
+        self.deviations = [(p, g[2], g[3]) for p, g in enumerate(card["groups"], len(self.columns))]
+        self.planes: list[Any] = []
+        # If every coefficient varies with the first grouping, each level has whole planes, and the
+        # last are those of an unseen level.
+        if self.deviations and len(self.deviations[0][1]) == len(card["shared"][0]):
+            for own in self.deviations.pop(0)[2]:
+                self.planes.append(
+                    [[*map(add, *pair)] for pair in zip(card["shared"], own, strict=True)]
+                )
+            self.planes.append(card["shared"])
+        self.blank = dict.fromkeys(card["outputs"])
         self.trees = [(plane, _with_sets(root)) for plane, root in card["trees"]]
 
     def _number(self, cell: Any, column: str, part: str, zone: str | None) -> Any:
@@ -121,7 +137,9 @@ class Scorer:
         """An input's number or code, and whether that is a gap."""
         column, part, _, zone, low, high, codes = details
         if part in ("category", "id"):
-            if type(value) is not str:
+            if type(value) is int:
+                value = str(value)
+            elif type(value) is not str:
                 value = (
                     ""
                     if value is None or (text := str(value)) == "<NA>" or value != value
@@ -148,17 +166,20 @@ class Scorer:
         except KeyError as error:
             raise ValueError(f"The row has no {error}; for a gap, pass None.") from None
         for place, low, high in self.ranges:
-            if type(value := values[place]) not in _PLAIN or not low <= value <= high:
-                details = self.card["inputs"][place]
-                values[place], is_gap = self._value(value, details)
-                is_complete &= not (is_gap and details[2])
+            value = values[place]
+            if (type(value) is float or type(value) is int) and low <= value <= high:
+                continue
+            details = self.card["inputs"][place]
+            values[place], is_gap = self._value(value, details)
+            if is_gap and details[2]:
+                is_complete = False
         return values, is_complete
 
     def _features(self, values: list[Any]) -> list[float]:
         x = [0.0] * self.n_features + [1.0]
         for j, place in self.plain:
             x[j] = values[place] or 0.0
-        for j, place in self.gaps if None in values else ():
+        for j, place in self.gaps:
             x[j] = values[place] is None
         for j, factors in self.products:
             x[j] = _product(factors, values)
@@ -175,14 +196,13 @@ class Scorer:
 
     def _scores(self, values: list[Any]) -> list[float]:
         x = self._features(values)
-        scores = [sum(map(mul, x, plane)) for plane in self.card["shared"]]
-        for g, (_, _, columns, deviations) in enumerate(self.card["groups"]):
-            if (level := values[g - len(self.levels)]) >= 0:
-                own = x if len(columns) == len(x) else [x[j] for j in columns]
-                scores = [
-                    s + sum(map(mul, own, v))
-                    for s, v in zip(scores, deviations[level], strict=True)
-                ]
+        planes = self.planes[values[len(self.columns)]] if self.planes else self.card["shared"]
+        scores = [sum(map(mul, x, plane)) for plane in planes]
+        for place, columns, deviations in self.deviations:
+            if (level := values[place]) >= 0:
+                own = [x[j] for j in columns]
+                for k, deviation in enumerate(deviations[level]):
+                    scores[k] += sum(map(mul, own, deviation))
         for factor in self.card["tree_factors"]:
             if values[factor[0]] is not None:
                 values = [
@@ -206,11 +226,11 @@ class Scorer:
     def predict(self, row: Any) -> dict[str, Any]:
         """`prediction`; for labels `score` and each `probability_<label>`; with groups `unseen_task`."""
         card, (values, is_complete) = self.card, self._read(row)
-        for (places, *_), levels in zip(card["groups"], self.levels, strict=True):
-            values.append(levels.get(tuple([values[place] for place in places]), -1))
-        labels, outputs = card["labels"], dict.fromkeys(card["outputs"])
-        if self.levels:
-            outputs["unseen_task"] = -1 in values[-len(self.levels) :]
+        for key_of, levels in self.keys:
+            values.append(levels.get(key_of(values), -1))
+        labels, outputs = card["labels"], self.blank.copy()
+        if self.keys:
+            outputs["unseen_task"] = -1 in values[len(self.columns) :]
         if not is_complete:
             return outputs
         try:
