@@ -125,6 +125,20 @@ def test_sql(case, run, request):
     assert_agrees(found, case, rows)
 
 
+def test_splits_on_many_levels_use_no_in_which_duckdb_would_plan_as_a_join():
+    rng = np.random.default_rng(0)
+    kind, x = rng.integers(30, size=3000), rng.normal(size=3000)
+    y = np.where(kind % 2, x, -x) + rng.normal(0, 0.1, 3000)
+    rows = pl.DataFrame({"kind": [f"k{k}" for k in kind], "x": x, "y": y})
+    model = kinlearn.fit(rows, "y", shape="trees", compare=False).model
+    connection, query = duckdb.connect(), kinlearn.export(model, "sql", table="new")
+    connection.register("new", rows.to_arrow())
+    assert query.count(" IN (") <= 31  # one for each level, and none in the trees
+    found = fetched(connection.execute(query))["prediction"]
+    np.testing.assert_allclose(found, model.predict(rows)["prediction"], atol=1e-9)
+    assert np.std(found.to_numpy() - y) < 0.5  # which takes such splits
+
+
 def test_another_dialect_is_marked_as_untested():
     with pytest.warns(UserWarning, match="untested"):
         query = kinlearn.export(fitted("poisson"), "sql", dialect="snowflake")

@@ -172,15 +172,22 @@ class _Query:
             f"CASE {self.value(k)} {' '.join(v)} ELSE 0e0 END" for k, v in by_level.items()
         ]
 
-    def _goes_left(self, split: Split) -> str:
-        factors = (each for each in self.card.tree_factors if each.input == split.place)
-        x = self.stepped(next(factors, Factor(split.place, None, ())))
+    def _goes(self, split: Split, is_left: bool) -> str:
+        """True for the rows that take this side. For the others it is false or NULL."""
+        is_stepped = any(each.input == split.place for each in self.card.tree_factors)
+        x = f"t.{_PREFIX}x{split.place}" if is_stepped else self.value(split.place)
         if split.threshold is None:
-            return f"{x} IN ({', '.join(map(str, split.lefts or [-2]))})"
+            # DuckDB turns each long IN into a join, and takes many minutes to plan thousands of them.
+            lefts = set(split.lefts)
+            marks = "".join("RL"[code in lefts] for code in range(-1, max(lefts, default=-1) + 1))
+            return f"SUBSTR('{marks}', {x} + 2, 1) {'=' if is_left else '<>'} 'L'"
         # Of two equal tests, the shorter number is the safer, as not all databases round it exactly.
-        above = math.nextafter(split.threshold, math.inf)
-        test = min(f"{x} <= {_number(split.threshold)}", f"{x} < {_number(above)}", key=len)
-        return f"({x} IS NULL OR {test})" if split.lefts else f"({x} IS NOT NULL AND {test})"
+        ends = split.threshold, math.nextafter(split.threshold, math.inf)
+        signs = ("<=", "<") if is_left else (">", ">=")
+        number, sign = min(
+            zip(map(_number, ends), signs, strict=True), key=lambda pair: len(pair[0])
+        )
+        return f"{x} IS NULL OR " * (bool(split.lefts) == is_left) + f"{x} {sign} {number}"
 
     def tree(self, node: Any) -> str:
         """The larger side of each split goes on in the same CASE, which keeps the nesting shallow."""
@@ -188,9 +195,7 @@ class _Query:
         while isinstance(node, Split):
             is_left = _size(node.left) <= _size(node.right)
             near, far = (node.left, node.right) if is_left else (node.right, node.left)
-            cases.append(
-                f"WHEN {'' if is_left else 'NOT '}{self._goes_left(node)} THEN {self.tree(near)}"
-            )
+            cases.append(f"WHEN {self._goes(node, is_left)} THEN {self.tree(near)}")
             node = far
         return f"CASE {' '.join(cases)} ELSE {_number(node)} END" if cases else _number(node)
 
@@ -295,10 +300,16 @@ def sql_query(
         {f"r{k}": query.read(each) for k, each in inputs},
         {f"k{k}": query.key(k) for k, each in inputs if each.part in ("category", "id")},
         {f"c{k}": query.code(k, each) for k, each in inputs if each.codes and each.part != "id"},
+        {f"x{each.input}": query.stepped(each) for each in card.tree_factors},
         {f"s{k}": query.score(k) for k in range(len(card.shared))},
         query.links(),
         *last,
     ]
+    if dialect == "postgres" and card.trees:
+        notes = [
+            *notes,
+            "Run SET jit = off first, or PostgreSQL may spend minutes compiling the trees.",
+        ]
     source = ".".join(map(_quoted, table.split(".")))
     columns = list(dict.fromkeys(_quoted(each.column) for each in card.inputs))
     # SQL has no common way to drop the working columns and keep all of the table's own.
