@@ -14,11 +14,11 @@ from kinlearn.transfer._problem import NO_ROWS, Spec, TransferPath
 from kinlearn.transfer._sweep_step import DEPTH, Model, Sweeps, sweep_step
 
 _MOST_MEMBERS, _FEWEST_NEWCOMERS = 2500, 32
-_STRIDE = 0.5  # each alpha on the way is this share of the last, which keeps the steps short
-_MANY, _AMPLE_ROWS = (
-    320,
-    1000,
-)  # members; past both, coordinate descent costs less than their products
+_STRIDE = 0.6  # each alpha on the way is this share of the last, which keeps the steps short
+# Past this many members and rows, coordinate descent costs less than the members' products.
+_MANY, _AMPLE_ROWS = 320, 1000
+_GROWTH = 0.7  # newcomers at a time, for each coefficient that has moved
+_IDLE = 1.3  # a member that has not moved, and is pressed by less than this many alphas, may leave
 _FAR = 1e4  # a column whose mean is this many times its spread would lose its digits uncentred
 
 
@@ -59,20 +59,25 @@ class _WorkingSet:
         self.gram, self.columns = empty_gram(capacity), np.empty((capacity, len(X)))
         self.members = np.empty(0, np.int64)
 
-    def admit(self, new: np.ndarray) -> None:
-        old, size, hessian = len(self.members), len(self.members) + len(new), self.gram.hessian
-        block = self.columns[old:size]
+    def admit(self, new: np.ndarray, is_idle: np.ndarray) -> None:
+        """Newcomers first take the slots of idle members, which keeps the products few."""
+        old, hessian = len(self.members), self.gram.hessian
+        spare = np.flatnonzero(is_idle & (self.gram.is_factored[:old] == 0))[: len(new)]
+        size = old + len(new) - len(spare)
+        block = np.empty((len(new), len(self.X))) if len(spare) else self.columns[old:size]
         for row, j in zip(block, new, strict=True) if len(self.X) > 2000 else ():
             np.subtract(self.X[:, j], self.means[j], out=row)
         if len(self.X) <= 2000:
             np.subtract(self.X.T[new], self.means[new, None], out=block)
         block *= self.roots
-        self.members = np.append(self.members, new)
-        if self.is_large:
-            return
-        hessian[old:size, old:size] = block @ block.T + 1e-200 * np.eye(len(new))
-        hessian[old:size, :old] = across = block @ self.columns[:old].T
-        hessian[:old, old:size] = across.T
+        self.members = np.append(self.members, new[len(spare) :])
+        self.members[spare], slots = new[: len(spare)], np.append(spare, np.arange(old, size))
+        if len(spare):
+            self.columns[slots] = block
+        if not self.is_large:
+            products = block @ self.columns[:size].T
+            products[np.arange(len(new)), slots] += 1e-200
+            hessian[slots, :size], hessian[:size, slots] = products, products.T
 
     @property
     def is_large(self) -> bool:
@@ -141,10 +146,11 @@ def _solve(
     # How hard a coefficient that has not moved is held, upward and downward, for each unit of alpha.
     up, down = np.where(coef < high, inner, scales), np.where(coef > low, -inner, scales)
     working, floor, now = _WorkingSet(X, means, roots), 1e-9 * residual @ residual, np.inf
-    slack = 0.01 * min(spec.tol, 1e-6)
+    slack, start = 0.01 * min(spec.tol, 1e-6), coef.copy()
     for n_iter in range(spec.max_iter + 1):
         pull = (roots * residual) @ X
         members, pressure = working.members, np.maximum(pull / up, -pull / down)
+        held = np.where(coef[members] == start[members], pressure[members], np.inf)
         pressure[members] = 0.0
         if not np.isfinite(pressure.max()):
             return None
@@ -153,10 +159,8 @@ def _solve(
             if gap <= spec.tol or not working.is_large:
                 break
         # Few columns, or few that could enter, need no way-stations.
-        top, room = (
-            min(pressure.max() if n_iter == 0 else np.inf, now),
-            max(len(members), _FEWEST_NEWCOMERS),
-        )
+        top = pressure.max() if n_iter == 0 else now
+        room = max(int(_GROWTH * np.count_nonzero(coef != start)), _FEWEST_NEWCOMERS)
         is_easy = np.count_nonzero(pressure > alpha) + len(members) < len(X) / 4
         is_easy |= len(X) >= _AMPLE_ROWS and _MANY / 4 < len(members) < len(X) / 10
         is_easy |= working.is_large
@@ -165,7 +169,7 @@ def _solve(
         new = new[np.argsort(-pressure[new], kind="stable")[: room * (1 + is_easy)]]
         if len(members) + len(new) > len(working.columns):
             return None
-        working.admit(np.sort(new))
+        working.admit(np.sort(new), held < _IDLE * now)
         members, x = working.members, coef[working.members]
         if working.is_large:
             # While many are still joining, a close solution would be wasted.
