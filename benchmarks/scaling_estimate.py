@@ -69,9 +69,9 @@ def pca(X):
 def svm(X, y):
     visit, log = _distributed._visit, []
 
-    def watched(loss, step, factor, planes, *state):
+    def watched(loss, step, planes, *state):
         began = time.perf_counter()
-        visited = visit(loss, step, factor, planes, *state)
+        visited = visit(loss, step, planes, *state)
         held = visited.__sizeof__() + state[0].__sizeof__()
         log.append((time.perf_counter() - began, size(planes) + size(visited.report), held))
         return visited

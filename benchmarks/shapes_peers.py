@@ -125,7 +125,7 @@ def gpboost(case, train, test):
 
 
 def cached(peer, name, case, seed):
-    """None where GPBoost fails, and for all but one split of InstEval, which takes it 14 minutes."""
+    """None where GPBoost fails, and for all but one split of InstEval, on which it is very slow."""
     from gpboost.basic import GPBoostError
 
     if peer is gpboost and name == "InstEval" and seed:

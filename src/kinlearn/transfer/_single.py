@@ -14,10 +14,11 @@ from kinlearn.transfer._problem import NO_ROWS, Spec, TransferPath
 from kinlearn.transfer._sweep_step import DEPTH, Model, Sweeps, sweep_step
 
 _MOST_MEMBERS, _FEWEST_NEWCOMERS = 2500, 32
-_STRIDE = 0.6  # each alpha on the way is this share of the last, which keeps the steps short
+# Each alpha on the way is a share of the last, which keeps the steps short, and admits some newcomers
+# for each coefficient that has moved. With ample rows, a pass over X costs more than long steps do.
+_CAUTIOUS, _BOLD = (0.6, 0.7), (0.5, 1.0)
 # Past this many members and rows, coordinate descent costs less than the members' products.
 _MANY, _AMPLE_ROWS = 320, 1000
-_GROWTH = 0.7  # newcomers at a time, for each coefficient that has moved
 _IDLE = 1.3  # a member that has not moved, and is pressed by less than this many alphas, may leave
 _FAR = 1e4  # a column whose mean is this many times its spread would lose its digits uncentred
 
@@ -147,6 +148,7 @@ def _solve(
     up, down = np.where(coef < high, inner, scales), np.where(coef > low, -inner, scales)
     working, floor, now = _WorkingSet(X, means, roots), 1e-9 * residual @ residual, np.inf
     slack, start = 0.01 * min(spec.tol, 1e-6), coef.copy()
+    stride, growth = _BOLD if len(X) >= _AMPLE_ROWS else _CAUTIOUS
     for n_iter in range(spec.max_iter + 1):
         pull = (roots * residual) @ X
         members, pressure = working.members, np.maximum(pull / up, -pull / down)
@@ -160,11 +162,11 @@ def _solve(
                 break
         # Few columns, or few that could enter, need no way-stations.
         top = pressure.max() if n_iter == 0 else now
-        room = max(int(_GROWTH * np.count_nonzero(coef != start)), _FEWEST_NEWCOMERS)
+        room = max(int(growth * np.count_nonzero(coef != start)), _FEWEST_NEWCOMERS)
         is_easy = np.count_nonzero(pressure > alpha) + len(members) < len(X) / 4
         is_easy |= len(X) >= _AMPLE_ROWS and _MANY / 4 < len(members) < len(X) / 10
         is_easy |= working.is_large
-        now = alpha if is_easy else max(alpha, _STRIDE * top)
+        now = alpha if is_easy else max(alpha, stride * top)
         new = np.flatnonzero(pressure > now)
         new = new[np.argsort(-pressure[new], kind="stable")[: room * (1 + is_easy)]]
         if len(members) + len(new) > len(working.columns):
