@@ -78,22 +78,19 @@ class PlainGLM(_PlainModel):
         is_number = ~np.isin(X, (0, 1)).all(axis=0) & (np.ptp(X, axis=0) > 0)
         is_raw = is_number & (rows.terms.fixed != Terms().fixed)
         self.centre_, self.scale_ = X.mean(axis=0) * is_raw, np.where(is_raw, X.std(axis=0), 1.0)
-
-    def _learn_axes(self, rows: Design) -> None:
-        """The penalty is the same along any orthogonal axes, and along the principal ones the
-        features are uncorrelated, which saves most of the iterations."""
+        # The penalty is the same along any orthogonal axes, and the principal ones need fewer steps.
         self.axes_ = None
-        if rows.shape[1] <= _MOST_ROTATED:
-            features = self._features(rows)
-            self.axes_ = np.linalg.eigh(features.T @ features)[1]
+        if X.shape[1] <= _MOST_ROTATED:
+            scaled = self._scaled(rows)
+            self.axes_ = np.linalg.eigh(scaled.T @ scaled)[1]
 
-    def _features(self, rows: Design) -> np.ndarray:
-        features = (rows.features - self.centre_) / self.scale_
-        return features if self.axes_ is None else features @ self.axes_
+    def _scaled(self, rows: Design) -> np.ndarray:
+        return (rows.features - self.centre_) / self.scale_
 
     def _expanded(self, rows: Design) -> list[_Block]:
         """With a column for each level's intercept, or each task's coefficient."""
-        features, n = self._features(rows), len(rows.tasks)
+        features, n = self._scaled(rows), len(rows.tasks)
+        features = features if self.axes_ is None else features @ self.axes_
         if self.structure == SEPARATE:
             own, width = np.column_stack([features, np.full(n, _FREE_INTERCEPT)]), rows.shape[1] + 1
             if own.size < _DENSE_TASK * self.n_tasks:
@@ -109,7 +106,6 @@ class PlainGLM(_PlainModel):
 
     def fit(self, rows: TableDesign, _: None) -> Self:
         self._learn_scale(rows)
-        self._learn_axes(rows)
         family, y, n_planes = self.family, rows.target, 1
         if family.has_classes:
             self.classes_, y = np.unique(y, return_inverse=True)

@@ -52,6 +52,7 @@ class Multinomial(_Labels):
         return softmax(scores)
 
     def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        # SciPy's logsumexp is slower, and solvers call this at every step.
         shifted = scores - scores.max(axis=-1, keepdims=True)
         own = shifted[np.arange(len(target)), ..., target]
         return np.log(np.exp(shifted, out=shifted).sum(axis=-1)) - own

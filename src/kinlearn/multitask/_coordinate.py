@@ -14,6 +14,7 @@ from kinlearn.multitask._dual import Loss, Solution, inner, relative_gap
 
 MAX_PASSES = 10_000
 _PASSES_PER_CHECK = 10
+# The intercepts' slowest pace, and the passes after which they stop lagging, so that a fit must converge.
 _PACE, _PASSES_AT_PACE = 0.05, 100
 _WORKING_SET = 256
 _SWEEPS_PER_SET = 100
@@ -78,7 +79,7 @@ def solve_linear(
     n_tasks: int,
     constant: float,
     sharing: np.ndarray,
-    diagonal: np.ndarray,
+    squared_norms: np.ndarray,
     loss: Loss,
     tol: float,
     max_passes: float,
@@ -93,10 +94,12 @@ def solve_linear(
     planes = np.zeros((n_tasks + 1, len(sharing)))
     model = (rows, tasks, constant, planes[-1], planes[:-1])
     multipliers, scores = np.zeros(n), np.zeros(n)
-    screening = Screening(loss, diagonal)
+    # Rows of zeros without a constant are possible in a twin model; they have no curvature.
+    own = np.maximum(squared_norms, 1e-100)
+    screening = Screening(loss, own + constant**2)
     screening.update(multipliers, scores)
     visits, budget = 0, int(max_passes * n)
-    lags, pace, own = np.zeros(n_tasks + 1), 1.0, np.maximum(diagonal - constant**2, 1e-100)
+    lags, pace = np.zeros(n_tasks + 1), 1.0
     if constant:
         pace = float(np.clip(_PACE * own.mean() / constant**2, _PACE, 1.0))
     while screening.gap > tol and visits < budget:

@@ -215,14 +215,12 @@ class LinearProblem(Problem):
 
     @cached_property
     def _packed(self) -> tuple[Any, np.ndarray]:
-        """The rows as given, since sorting them would be a copy, and M's diagonal."""
+        """The rows as given, since sorting them would be a copy, and their squared norms."""
         return _coordinate.pack_rows(self.features), row_norms(self.features, squared=True)
 
     def _descend(self, loss: PlaneLoss) -> Solution:
         rows, norms = self._packed
-        # Rows of zeros without a constant are possible in a twin model; they have no curvature.
-        diagonal = np.maximum(norms + self.constant**2, 1e-100)
-        model = (rows, self.tasks, self.n_tasks, self.constant, self.sharing, diagonal)
+        model = (rows, self.tasks, self.n_tasks, self.constant, self.sharing, norms)
         unsorted = loss(self._data.y, self._data.weights)
         return _coordinate.solve_linear(
             *model, unsorted, self.options.tol, self._max_passes, self._price

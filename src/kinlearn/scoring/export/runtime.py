@@ -97,6 +97,7 @@ class Scorer:
                 (self.gaps if factors[0][2] else self.plain).append((j, factors[0][0]))
             else:
                 self.products.append((j, factors))
+        # For one place, itemgetter gives a bare code and not a tuple, so the keys are made by it too.
         self.keys = [
             (
                 itemgetter(*places),
