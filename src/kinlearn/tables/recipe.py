@@ -1,9 +1,9 @@
 """How variables become features. A recipe is learned from training rows and saved with the model."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, compress, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -159,6 +159,15 @@ class Recipe:
                 is_number += [isinstance(tally, NumberTally)] + [False] * (len(means) - 1)
         scale = np.where(np.array(is_number, bool) & (np.array(spread) > 0), spread, 1.0)
         return cls(encodings, np.array(centre), np.array(spread), scale)
+
+    def without(self, parts: Collection[tuple[str, str]]) -> "Recipe":
+        """This recipe, less the features of these (column, part) pairs."""
+        is_kept = [(each.column, each.part) not in parts for each in self.encodings]
+        if all(is_kept):
+            return self
+        features = np.repeat(is_kept, [len(names) for names in self._names])
+        encodings = list(compress(self.encodings, is_kept))
+        return Recipe(encodings, self.centre[features], self.spread[features], self.scale[features])
 
     def extended(self, variables: list[Variable], rows: np.ndarray) -> "Recipe":
         used = self.kinds()
