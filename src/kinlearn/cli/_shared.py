@@ -105,6 +105,17 @@ TargetType = Annotated[
 KeepCase = Annotated[
     bool, Option("--keep-case", help="Keep values apart that differ only by letter case.")
 ]
+Missing = Annotated[
+    list[str] | None,
+    Option(metavar="[COLUMN=]CODE", help="A code that stands for a gap, such as 9999 or age=-1."),
+]
+KeepWild = Annotated[
+    bool, Option("--keep-wild", help="Use values that lie far from all the others as they are.")
+]
+Keep = Annotated[
+    list[str] | None,
+    Option(metavar="A,B", help="Columns to learn from, though they look like row numbers or ids."),
+]
 MaxChanges = Annotated[
     int | None, Option(metavar="N", help="Change at most N coefficients, over all tasks.")
 ]

@@ -27,7 +27,10 @@ def fit(
     ] = "auto",
     kernel: Annotated[str, Option(metavar="linear|rbf|poly", help="The SVMs' kernel.")] = "linear",
     drop: _shared.Drop = None,
+    keep: _shared.Keep = None,
     categorical: _shared.Categorical = None,
+    missing: _shared.Missing = None,
+    keep_wild: _shared.KeepWild = False,
     split: Annotated[
         str,
         Option(

@@ -22,6 +22,8 @@ def update(
     no_compare: Annotated[
         bool, Option("--no-compare", help="Skip the comparison with refitting.")
     ] = False,
+    missing: _shared.Missing = None,
+    keep_wild: _shared.KeepWild = False,
     encoding: _shared.Encoding = None,
     decimal: _shared.Decimal = None,
     date_order: _shared.DateOrder = None,

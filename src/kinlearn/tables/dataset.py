@@ -1,5 +1,6 @@
 """A table with its roles assigned: the target, the groupings, the time, and the features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -188,7 +189,14 @@ def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
     return dataset
 
 
-def read_new_rows(source: TableSource, model: Any, time: str | None, seed: int) -> Dataset:
+def read_new_rows(
+    source: TableSource,
+    model: Any,
+    time: str | None,
+    seed: int,
+    missing: Sequence[str] = (),
+    keep_wild: bool = False,
+) -> Dataset:
     """Rows with their target, read as a `TableModel` read its own. Any new levels follow its own."""
     formula = model.mixed and model.mixed.formula and formulas.parse_formula(model.mixed.formula)
     roles = Roles(
@@ -200,6 +208,8 @@ def read_new_rows(source: TableSource, model: Any, time: str | None, seed: int) 
         weight=model.weight,
         offsets=model.offsets,
         groupings=[each.columns for each in model.all_groupings if each.columns],
+        missing=missing,
+        keep_wild=keep_wild,
     )
     kinds = model.recipe.kinds()
     target_kind: Kind = "category" if model.classes else "number"

@@ -35,6 +35,9 @@ class Roles:
     offsets: Sequence[formulas.Variable] = ()
     formula: formulas.Formula | None = None
     groupings: Sequence[Columns] = ()
+    missing: Sequence[str] = ()
+    keep_wild: bool = False
+    keep: Sequence[str] = ()
 
     @property
     def named(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Checks on options that several commands take."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,13 @@ from kinlearn.workflows.resources import Resources
 def as_list(values: Any) -> list[str]:
     """None, one name or several. They become text, as a data frame's labels do."""
     return [] if values is None else list(map(str, [values] if np.isscalar(values) else values))
+
+
+def as_codes(missing: Any) -> list[str]:
+    """`--missing` as the command takes it. In Python it may also be a dict of each column's codes."""
+    if isinstance(missing, Mapping):
+        return [f"{name}={code}" for name, codes in missing.items() for code in as_list(codes)]
+    return as_list(missing)
 
 
 def as_name(label: Any) -> str | None:

@@ -1,7 +1,7 @@
 """`kinlearn backtest`: replay a table in time order, under each way of keeping a model current."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
@@ -21,7 +21,7 @@ from kinlearn.tables.roles import Roles
 from kinlearn.tables.schema import MAX_COLUMNS
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
-from kinlearn.workflows._options import as_list, as_name, check_seed
+from kinlearn.workflows._options import as_codes, as_list, as_name, check_seed
 from kinlearn.workflows.fitting import as_plain
 from kinlearn.workflows.mixed_request import MixedRequest
 from kinlearn.workflows.reporting import check_report, finish
@@ -80,7 +80,10 @@ def backtest(
     weight: str | None = None,
     shape: str = "linear",
     drop: str | Sequence[str] = (),
+    keep: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
+    missing: Any = (),
+    keep_wild: bool = False,
     target_type: str | None = None,
     keep_case: bool = False,
     encoding: str | None = None,
@@ -110,6 +113,7 @@ def backtest(
     drop = [*as_list(drop), *([time] if time else [])]
     request = MixedRequest.of(formula, family, power, exposure, weight, shape)
     roles = Roles("", tasks, time, drop, as_list(categorical), target_type, keep_case)
+    roles = replace(roles, missing=as_codes(missing), keep_wild=keep_wild, keep=as_list(keep))
     roles = request.roles(roles, as_name(target))
     source = open_source(
         data, roles.named, Dialect(encoding, decimal, date_order), None, MAX_COLUMNS

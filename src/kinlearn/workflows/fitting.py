@@ -30,7 +30,7 @@ from kinlearn.tables.roles import Roles
 from kinlearn.tables.sample import Sample
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
-from kinlearn.workflows._options import as_list, as_name, check_seed
+from kinlearn.workflows._options import as_codes, as_list, as_name, check_seed
 from kinlearn.workflows.mixed_request import MixedRequest, fit_notes, hints
 from kinlearn.workflows.reporting import check_report, finish
 from kinlearn.workflows.resources import Resources, announce_reading
@@ -82,7 +82,10 @@ def fit(
     model: str = "auto",
     kernel: str = "linear",
     drop: str | Sequence[str] = (),
+    keep: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
+    missing: Any = (),
+    keep_wild: bool = False,
     split: str = "random",
     target_type: str | None = None,
     compare: bool = True,
@@ -117,6 +120,7 @@ def fit(
     resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 2)
     tasks = list(filter(None, as_list(task)))
     roles = Roles("", tasks, time, as_list(drop), as_list(categorical), target_type, keep_case)
+    roles = replace(roles, missing=as_codes(missing), keep_wild=keep_wild, keep=as_list(keep))
     request = MixedRequest.of(formula, family, power, exposure, weight, shape)
     roles, dialect = request.roles(roles, as_name(target)), Dialect(encoding, decimal, date_order)
     with resources.running(data, meter):

@@ -36,7 +36,7 @@ from kinlearn.tables.ranges import ranges_of, widened
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.table import Dialect
 from kinlearn.transfer.refresh import MOST_CHANGES
-from kinlearn.workflows._options import as_list, check_seed
+from kinlearn.workflows._options import as_codes, as_list, check_seed
 from kinlearn.workflows.diffing import Diff, diff
 from kinlearn.workflows.fitting import as_plain
 from kinlearn.workflows.predicting import open_fitted
@@ -105,6 +105,8 @@ def update(
     keep_sign: str | Sequence[str] = (),
     split: str = "random",
     compare: bool = True,
+    missing: Any = (),
+    keep_wild: bool = False,
     encoding: str | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
@@ -157,7 +159,7 @@ def update(
         dialect = Dialect(encoding, decimal, date_order)
         source = resources.open(data, named, dialect, [old.task, old.target_column])
         announce_reading(source, meter)
-        dataset = read_new_rows(source, old, time, seed)
+        dataset = read_new_rows(source, old, time, seed, as_codes(missing), keep_wild)
         result = _update(old, dataset, controls, kind, compare, seed, meter)
     finish(result, output, None, meter)
     for each in reports:
