@@ -1,7 +1,10 @@
 """A batch of rows in memory, which can say where each of its cells came from."""
 
+import csv
 import difflib
+import io
 import re
+import shlex
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -142,6 +145,20 @@ def _short(text: str) -> str:
 def listing(values: Sequence[str], most: int = 8, show: Callable[[str], str] = _short) -> str:
     more = f" and {len(values) - most:,} more" if len(values) > most else ""
     return ", ".join(map(show, values[:most])) + more
+
+
+def quoted(name: str, *, in_list: bool = False) -> str:
+    """A name as an option's value, ready to paste into a shell.
+
+    `in_list` is for an option that takes A,B, which would split the name at a comma.
+
+    >>> print(quoted("age"), quoted("Store ID"), quoted("Sales, net", in_list=True))
+    age 'Store ID' '"Sales, net"'
+    """
+    if in_list:
+        csv.writer(line := io.StringIO(), lineterminator="").writerow([name])
+        name = line.getvalue()
+    return shlex.quote(name)
 
 
 def no_such_column(source: str, name: str, columns: Sequence[str]) -> str:
