@@ -115,7 +115,8 @@ def task_moments(data: Design, n_tasks: int, targets: np.ndarray, units: Units) 
         f"A ridge model of {n_tasks:,} tasks and {d:,} features",
         "use fewer features",
     )
-    target_mean = data.weights @ targets / data.weights.sum()
+    # From the first row, so that a constant target centres to zero and leaves no rounding to fit.
+    target_mean = targets[0] + data.weights @ (targets - targets[0]) / data.weights.sum()
 
     def weighted_rows(rows: np.ndarray) -> np.ndarray:
         block = np.ones((len(rows), width))
