@@ -14,7 +14,7 @@ from scipy import sparse
 from synthetic import related_labels
 
 import kinlearn
-from kinlearn.storage import migrations
+from kinlearn.storage import migrations, models
 
 MODELS = [
     kinlearn.MultiTaskSVC(0, sharing=np.array([0.1, 0.2, 0.3, 0.4])),
@@ -48,7 +48,7 @@ def test_round_trip(model, form, tmp_path):
     X, y = form(X), np.array(list("abc"), object)[y] if hasattr(model, "class_weight") else y
     kinlearn.save(model.fit(X, y), tmp_path / "model")
     loaded = kinlearn.load(tmp_path / "model")
-    assert_same(vars(loaded), vars(model))
+    assert_same(vars(loaded), vars(models._without_rows(model)))
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
 
 
@@ -107,7 +107,10 @@ def test_foreign_content_is_refused(saved, change, extra):
 @pytest.mark.parametrize("compress", [True, False])
 def test_damage_is_refused_or_harmless(compress, tmp_path):
     """Some arrays are long enough that a reader could stop short of their checksums."""
-    model, path = kinlearn.MultiTaskSVC(0).fit(*related_labels(n=900)), tmp_path / "model.npz"
+    model, path = (
+        kinlearn.MultiTaskSVC(0, kernel="rbf").fit(*related_labels(n=500)),
+        tmp_path / "model.npz",
+    )
     kinlearn.save(model, path, compress=compress)
     whole, refusals = path.read_bytes(), []
 
@@ -127,7 +130,10 @@ def test_damage_is_refused_or_harmless(compress, tmp_path):
 
 
 def test_a_shape_that_has_shrunk_is_refused(tmp_path):
-    model, path = kinlearn.MultiTaskSVC(0).fit(*related_labels(n=3000)), tmp_path / "model.npz"
+    model, path = (
+        kinlearn.MultiTaskSVC(0, kernel="rbf").fit(*related_labels(n=1000)),
+        tmp_path / "model.npz",
+    )
     kinlearn.save(model, path, compress=False)
     shape = str(model.support_vectors_.shape).encode()
     path.write_bytes(path.read_bytes().replace(shape, shape.replace(b"4)", b"1)")))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kinlearn.glm.checksum import Checksum
 from kinlearn.glm.design import Design
 from kinlearn.glm.family import Family
 from kinlearn.glm.terms import Basis, Terms, find_keys, pair_keys, take_columns
@@ -154,6 +155,8 @@ class MixedFit:
         False if the design was too large to factorise, so that the likelihood is an estimate.
     cautions, notes : tuple of str
         What the user should be warned of, and what is only worth showing.
+    checksum : dict or None
+        Of the rows, for likelihood ratios. An older model file has none.
     """
 
     terms: Terms
@@ -173,6 +176,7 @@ class MixedFit:
     n_iter: int
     cautions: tuple[str, ...]
     notes: tuple[str, ...]
+    checksum: Checksum | None
 
     @property
     def aic(self) -> float:

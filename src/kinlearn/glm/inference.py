@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import scipy
 
+from kinlearn.glm.checksum import require_same_rows
 from kinlearn.glm.effects import MixedFit
 
 
@@ -121,5 +122,7 @@ def compare(one: MixedFit, other: MixedFit) -> LikelihoodRatio:
         )
     if not (freedom := large.n_parameters - small.n_parameters):
         raise ValueError("The models have as many parameters, so neither holds the other: use AIC.")
+    if small.checksum and large.checksum:
+        require_same_rows(small.checksum, large.checksum)
     statistic = max(2 * (large.log_likelihood - small.log_likelihood), 0.0)
     return LikelihoodRatio(statistic, freedom, float(scipy.special.chdtrc(freedom, statistic)))

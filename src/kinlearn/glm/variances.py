@@ -1,7 +1,7 @@
 """How far a new observation may fall from its prediction. Each kind gives a variance per row."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,6 +29,19 @@ class PosteriorVariance:
     def of_scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
         """Without the noise."""
         return self.noise * self._unknown(features, tasks, 1.0)
+
+    def without_rows(self) -> Self:
+        """The same variances, with each task's `whitened` rows W turned to their principal axes.
+
+        W is a triangular mix of the training rows, which can be undone. The variances depend only on
+        WᵀW, a sum over the rows, and the axes say no more than that. A pooled model needs none of it.
+        """
+        heights, axes = np.diff(self.starts), self.whitened * self.own_variance.any()
+        for height in np.unique(heights[heights > 1]):
+            rows = self.starts[:-1][heights == height, None] + np.arange(height)
+            block = axes[rows]
+            axes[rows] = np.linalg.eigh(block @ block.mT)[1].mT @ block
+        return replace(self, whitened=axes)
 
     def _unknown(self, features: Any, tasks: np.ndarray, unseen_share: float) -> np.ndarray:
         """The score's variance, relative to the noise."""
@@ -93,6 +106,9 @@ class ValidatedVariance:
         variance[unseen] += (z @ self.covariance * z).sum(axis=1)
         return variance
 
+    def without_rows(self) -> Self:
+        return self
+
 
 @dataclass(frozen=True)
 class RefreshedVariance:
@@ -113,6 +129,9 @@ class RefreshedVariance:
         known = features[kept, : self.n_features] if self.n_features else np.zeros((kept.sum(), 1))
         variance[kept] = self.first.of(known, np.where(tasks < self.n_tasks, tasks, UNSEEN)[kept])
         return variance
+
+    def without_rows(self) -> Self:
+        return replace(self, first=self.first.without_rows())
 
 
 Variance = PosteriorVariance | ValidatedVariance | RefreshedVariance

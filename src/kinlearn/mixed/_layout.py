@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kinlearn.glm.checksum import Checksum
 from kinlearn.glm.design import Design
 from kinlearn.glm.family import Family
 from kinlearn.glm.terms import INTERCEPT, Basis, Terms, pair_keys, take_columns
@@ -15,14 +16,14 @@ _REPEATS = 1e-11  # a column with less than this share of its square unexplained
 
 
 class Survey(NamedTuple):
-    """Of some rows: the moments of the used columns and the target, and which levels meet."""
+    """Of some rows: the moments of the used columns, the offset and the target, and their levels."""
 
     n_rows: int
     mean: np.ndarray
     scatter: np.ndarray
     sums: np.ndarray  # of the weights and their logs, then weighted: target, its square, offset
-    n_levels: np.ndarray
-    keys: list[np.ndarray]
+    levels: list[np.ndarray]  # for each grouping, its levels' numbers of rows and mean targets
+    keys: list[np.ndarray]  # the levels that meet
 
     def merge(self, other: "Survey") -> "Survey":
         n_rows, step = self.n_rows + other.n_rows, other.mean - self.mean
@@ -32,9 +33,22 @@ class Survey(NamedTuple):
             self.mean + step * (other.n_rows / n_rows),
             self.scatter + other.scatter + apart,
             self.sums + other.sums,
-            np.maximum(self.n_levels, other.n_levels),
+            [_pooled(*both) for both in zip(self.levels, other.levels, strict=True)],
             [distinct(np.concatenate(both)) for both in zip(self.keys, other.keys, strict=True)],
         )
+
+
+def _pooled(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    pooled, fewer = (one.copy(), other) if one.shape[1] > other.shape[1] else (other.copy(), one)
+    counts, means = pooled[:, : fewer.shape[1]]
+    counts += fewer[0]
+    means += (fewer[1] - means) * fewer[0] / np.maximum(counts, 1)
+    return pooled
+
+
+def _by_level(codes: np.ndarray, target: np.ndarray) -> np.ndarray:
+    counts = np.bincount(codes)
+    return np.stack([counts, np.bincount(codes, target) / np.maximum(counts, 1)])
 
 
 def distinct(keys: np.ndarray) -> np.ndarray:
@@ -63,8 +77,13 @@ def survey(terms: Terms, family: Family, design: Design | None) -> Survey | None
     with np.errstate(over="ignore", invalid="ignore"):
         shifted = Columns(Basis(columns, first, np.ones(len(columns))), design.features)
         total, scatter = shifted.transposed(np.ones(n_rows)), shifted.gram(np.ones(n_rows))
-        offset = 0.0 if design.offset is None else weights @ design.offset.reshape(n_rows)
-        moments = weights @ target, (weights * target) @ target, offset
+        offset = np.zeros(n_rows) if design.offset is None else design.offset.reshape(n_rows)
+        first = np.append(first, [offset[0], target[0]])
+        rest = np.stack([offset, target]) - first[-2:, None]
+        cross = np.array([shifted.transposed(each) for each in rest])
+        total = np.append(total, rest.sum(axis=1))
+        scatter = np.block([[scatter, cross.T], [cross, rest @ rest.T]])
+        moments = weights @ target, (weights * target) @ target, weights @ offset
         sums = np.array([weights.sum(), np.log(weights).sum(), *moments])
     if not (np.isfinite(scatter).all() and np.isfinite(sums).all()):
         raise ValueError("The rows have values that are missing, infinite or too large to square.")
@@ -74,9 +93,30 @@ def survey(terms: Terms, family: Family, design: Design | None) -> Survey | None
         first + total / n_rows,
         scatter - np.outer(total, total / n_rows),
         sums,
-        np.array([each.max() + 1 for each in codes], np.int64),
+        [_by_level(each, target) for each in codes],
         [distinct(pair_keys(*both)) for both in combinations(codes, 2)],
     )
+
+
+def checksum(terms: Terms, found: Survey) -> Checksum:
+    """What tells these rows from others."""
+    n_rows, squares = found.n_rows, np.maximum(found.scatter.diagonal(), 0)
+    correlations = found.scatter[-1] / np.maximum(np.sqrt(squares) * np.sqrt(squares[-1]), 1e-300)
+    by_column = dict(zip(used_columns(terms).tolist(), np.abs(correlations).tolist(), strict=False))
+    # A curve's columns are left out, since they depend on its knots.
+    plain = used_columns(replace(terms, shrunk=())).tolist()
+    between = [counts @ (means - found.mean[-1]) ** 2 for counts, means in found.levels]
+    offset_spread, target_spread = np.sqrt(squares[-2:] / n_rows).tolist()
+    return {
+        "target": [float(found.mean[-1]), target_spread],
+        "weights": [float(found.sums[0] / n_rows), float(np.exp(found.sums[1] / n_rows))],
+        "offset": [offset_spread, float(correlations[-2])] if offset_spread else None,
+        "columns": {terms.feature_name(column): by_column[column] for column in plain},
+        "groupings": {
+            terms.grouping_name(grouping): float(each / max(squares[-1], 1e-300))
+            for grouping, each in zip(used_groupings(terms), between, strict=True)
+        },
+    }
 
 
 class Segment(NamedTuple):
@@ -132,6 +172,7 @@ class Layout:
     target_mean: float
     target_variance: float
     offset_mean: float
+    checksum: Checksum
 
     @property
     def n_random(self) -> int:
@@ -151,9 +192,9 @@ class _Moments:
 
     def __init__(self, columns: np.ndarray, found: Survey) -> None:
         self._place = {INTERCEPT: len(columns)} | {c: k for k, c in enumerate(columns.tolist())}
-        self._mean = np.append(found.mean, 1.0)
+        self._mean = np.append(found.mean[:-2], 1.0)
         self._covariance = np.zeros((len(columns) + 1,) * 2)
-        self._covariance[:-1, :-1] = found.scatter / found.n_rows
+        self._covariance[:-1, :-1] = found.scatter[:-2, :-2] / found.n_rows
 
     def about(self, columns: tuple[int, ...], origin: np.ndarray) -> np.ndarray:
         """The mean products of these columns less `origin`."""
@@ -245,7 +286,9 @@ def plan(terms: Terms, found: Survey) -> Layout:
     bases, second_moments, segments, pairs, start = [], [], [], [], 0
     for place, grouping in enumerate(groupings):
         basis, products, spans = _group_basis(terms, grouping, moments)
-        levels = max(int(found.n_levels[place]), terms.n_levels[grouping] if terms.n_levels else 0)
+        levels = max(
+            found.levels[place].shape[1], terms.n_levels[grouping] if terms.n_levels else 0
+        )
         bases.append(basis)
         second_moments.append(products)
         segments.append(Segment(start, levels, len(products), spans))
@@ -277,4 +320,5 @@ def plan(terms: Terms, found: Survey) -> Layout:
         target_mean=total / weight,
         target_variance=max(square / weight - (total / weight) ** 2, 0.0),
         offset_mean=offset / weight,
+        checksum=checksum(terms, found),
     )

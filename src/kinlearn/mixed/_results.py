@@ -221,4 +221,5 @@ def finish(solution: Solution, n_features: int, reml: bool, is_exact: bool) -> M
         n_iter=solution.n_iter,
         cautions=tuple(cautions),
         notes=tuple(notes),
+        checksum=layout.checksum,
     )

@@ -1,6 +1,7 @@
 """Multi-task ridge regression and classification."""
 
 import warnings
+from copy import copy
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
@@ -149,6 +150,12 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
     def _variance(self) -> PosteriorVariance:
         kind = UnevenVariance if "noise_ratios" in self.posterior_ else PosteriorVariance
         return kind(self.noise_variance_, **self.posterior_)
+
+    def _without_rows(self) -> Self:
+        """What a model file gets."""
+        saved = copy(self)
+        saved.posterior_ = self.posterior_ | {"whitened": self._variance().without_rows().whitened}
+        return saved
 
 
 @dataclass(eq=False, repr=False)

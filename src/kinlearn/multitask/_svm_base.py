@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -189,6 +190,7 @@ class MultiTaskSVM(MultiTaskClassifier):
         self.support_vectors_ = _rows_at(data.features, support, workers)
         self.support_tasks_ = data.tasks[support]
         self.dual_coef_ = np.reshape([each[support] for each in multipliers], (*axes, len(support)))
+        self.n_withheld_ = 0  # support vectors that a model file has left out
         self.sharing_ = sharings.reshape(*axes, -1)
         self.objective_ = np.array([solution.objective for solution in solutions]).reshape(axes)
         self.dual_gap_ = max(solution.gap for solution in solutions)
@@ -224,8 +226,19 @@ class MultiTaskSVM(MultiTaskClassifier):
             "settings": {name: given[name] for name in shown if given.get(name) is not None},
             "solver": self.solver_,
             "dual_gap": self.dual_gap_,
-            "n_support_vectors": len(self.support_),
+            "n_support_vectors": len(self.support_) + self.n_withheld_,
         }
+
+    def _without_rows(self) -> Self:
+        """What a model file gets. Only an exact kernel needs its support vectors to predict."""
+        if not self._is_explicit():
+            return self
+        saved = copy(self)
+        saved.n_withheld_ += len(self.support_)
+        saved.support_, saved.support_tasks_ = self.support_[:0], self.support_tasks_[:0]
+        saved.support_vectors_ = np.empty((0, self.support_vectors_.shape[1]))
+        saved.dual_coef_ = self.dual_coef_[..., :0]
+        return saved
 
 
 def _features_or(like: np.ndarray, batch: TrainingSet | None) -> Any:

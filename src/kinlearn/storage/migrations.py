@@ -62,6 +62,16 @@ def _restate_stream(stream: Saved) -> None:
         learner["class"] = "LabelLearner"
 
 
+def _add_checksum(fit: Saved) -> None:
+    """Without one, a likelihood ratio can check only the number of rows."""
+    fit["state"]["checksum"] = None
+
+
+def _add_withheld(svm: Saved) -> None:
+    """Format 2 kept every support vector."""
+    svm["state"]["n_withheld_"] = 0
+
+
 # MIGRATIONS[version][class name] turns an object of that version into one of the next.
 MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
     1: {
@@ -74,7 +84,13 @@ MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
         "RelationModel": _add_schema,
         "StreamModel": _restate_stream,
         "StreamRecipe": _move_conventions,
-    }
+    },
+    2: {
+        "MixedFit": _add_checksum,
+        "MultiTaskSVC": _add_withheld,
+        "MultiTaskNPSVC": _add_withheld,
+        "MultiTaskTwinSVC": _add_withheld,
+    },
 }
 FORMAT_VERSION = max(MIGRATIONS) + 1
 

@@ -5,6 +5,8 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from tokenize import TokenError
 from typing import Any, BinaryIO
@@ -17,6 +19,7 @@ from kinlearn._base.files import PathLike, check_output, replacing
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import is_sparse
 from kinlearn.scoring.predictor import SavedEstimator
+from kinlearn.scoring.refreshed import RefreshedModel
 from kinlearn.scoring.table_model import TableModel
 from kinlearn.storage.formats import OPTIONAL_FIELDS, class_named, fields_named, fields_of
 from kinlearn.storage.migrations import FORMAT_VERSION, migrate
@@ -40,20 +43,36 @@ def check_model_output(path: PathLike | None, inputs: Iterable[object]) -> None:
 
 
 def save(model: Any, path: PathLike, *, compress: bool = True) -> None:
-    """Write a fitted estimator or `TableModel` to `path`, which is replaced whole or not at all."""
+    """Write a fitted estimator or `TableModel` to `path`, which is replaced whole or not at all.
+
+    A linear model's file holds no training rows, so a linear SVM comes back without `support_`,
+    `support_vectors_`, `support_tasks_` and `dual_coef_`: they are empty.
+    """
     if fields_of(type(model)) is None:
         raise ValueError(f"Only kinlearn's own models can be saved, not a {type(model).__name__}.")
     arrays: dict[int, tuple[str, Any]] = {}
     header = {
         "format": FORMAT_VERSION,
         "written_by": kinlearn.__version__,
-        "model": _encode(model, arrays),
+        "model": _encode(_without_rows(model), arrays),
     }
     entries: dict[str, Any] = dict(arrays.values()) | {
         _ENTRY: np.frombuffer(json.dumps(header).encode(), np.uint8)
     }
     with replacing(path) as file:
         (np.savez_compressed if compress else np.savez)(file, **entries)
+
+
+def _without_rows(model: Any) -> Any:
+    """A copy that predicts the same, less the training rows that a fitted model keeps in memory."""
+    if isinstance(model, TableModel):
+        model = copy(model)
+        model.estimator = _without_rows(model.estimator)
+    elif isinstance(model, RefreshedModel) and model.variance_ is not None:
+        return replace(model, variance_=model.variance_.without_rows())
+    elif hasattr(model, "_without_rows") and hasattr(model, "planes_"):
+        return model._without_rows()
+    return model
 
 
 class _Archive:
@@ -119,8 +138,6 @@ def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
             "same" if id(value) in arrays else "array"
         )  # one that two objects hold is written once
         return {kind: arrays.setdefault(id(value), (f"array{len(arrays)}", value))[0]}
-    if isinstance(value, SavedEstimator):
-        value = value.build()
     if (fields := fields_of(type(value))) is None:
         raise ValueError(
             f"The model holds {value!r}, and a model file stores data only, never code."

@@ -20,7 +20,7 @@ FIELDS = {
     "glm.terms.Basis": "columns origin mixing",
     "glm.effects.MixedFit": (
         "terms family effects variance freedom widening shrunk_variances shares log_likelihood "
-        "n_parameters n_rows reml is_exact converged n_iter cautions notes"
+        "n_parameters n_rows reml is_exact converged n_iter cautions notes checksum"
     ),
     "glm.effects.MixedEffects": "coef columns covariance groups",
     "glm.effects.GroupEffects": "grouping columns values std_errors covariance",

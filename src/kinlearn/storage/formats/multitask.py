@@ -5,7 +5,7 @@ _CLASSIFIER = "class_weight classes_"
 _RIDGE = f"{_ESTIMATOR} alpha alpha_ intercept_sharing_"
 _SVM = (
     f"{_ESTIMATOR} {_CLASSIFIER} C kernel gamma degree coef0 solver tol max_iter cache_size n_jobs "
-    "n_features random_state feature_map_ "
+    "n_features random_state feature_map_ n_withheld_ "
     "kernel_ support_ support_vectors_ support_tasks_ dual_coef_ objective_ dual_gap_ solver_"
 )
 FIELDS = {
