@@ -105,6 +105,10 @@ TargetType = Annotated[
 KeepCase = Annotated[
     bool, Option("--keep-case", help="Keep values apart that differ only by letter case.")
 ]
+Time = Annotated[
+    str | None,
+    Option(metavar="COLUMN|none", help="The table's time, which --split auto otherwise finds."),
+]
 Missing = Annotated[
     list[str] | None,
     Option(metavar="[COLUMN=]CODE", help="A code that stands for a gap, such as 9999 or age=-1."),

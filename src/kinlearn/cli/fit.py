@@ -22,7 +22,7 @@ def fit(
         str,
         Option(
             metavar="auto|npsvm|svm|twin|ridge|lasso|mixed",
-            help="auto is ridge for a number, and for labels the better of npsvm and ridge.",
+            help="auto is the multi-task ridge, which for labels is a logistic model.",
         ),
     ] = "auto",
     kernel: Annotated[str, Option(metavar="linear|rbf|poly", help="The SVMs' kernel.")] = "linear",
@@ -34,10 +34,11 @@ def fit(
     split: Annotated[
         str,
         Option(
-            metavar="random|time:COLUMN|new-tasks",
-            help="Which rows to hold out: those most like the ones you will predict.",
+            metavar="auto|random|time:COLUMN|new-tasks",
+            help="Which rows to hold out. auto takes later ones if the table has a time.",
         ),
-    ] = "random",
+    ] = "auto",
+    time: _shared.Time = None,
     target_type: _shared.TargetType = None,
     no_compare: Annotated[
         bool, Option("--no-compare", help="Skip the comparison with simpler models.")

@@ -17,8 +17,9 @@ def update(
     max_step: _shared.MaxStep = None,
     keep_sign: _shared.KeepSign = None,
     split: Annotated[
-        str, Option(metavar="random|time:COLUMN", help="Which new rows to hold out.")
-    ] = "random",
+        str, Option(metavar="auto|random|time:COLUMN", help="Which new rows to hold out.")
+    ] = "auto",
+    time: _shared.Time = None,
     no_compare: Annotated[
         bool, Option("--no-compare", help="Skip the comparison with refitting.")
     ] = False,

@@ -1,6 +1,6 @@
 """The boosting baseline: LightGBM with its own losses, and nothing taken from kinlearn's model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from kinlearn.evaluation.baselines import hedged, rates_of, target_columns, task_mean, with_offset
 from kinlearn.evaluation.linear_baselines import group_means
 from kinlearn.glm.terms import find_keys
-from kinlearn.selection.splits import Fold, Splitter
+from kinlearn.selection.splits import Fold, Splitter, period_codes
 from kinlearn.selection.tuning import is_costly
 from kinlearn.selection.with_trees import MOST_LEVELS, tree_columns
 from kinlearn.trees.boosting import count_threads, lightgbm
@@ -28,12 +28,20 @@ _TREES_IN_CACHE = 200
 _COARSE_BINS = 31  # with many classes and features, the search for splits takes all the time
 
 
-def boosting(fold: Fold, splitter: Splitter) -> np.ndarray:
-    """The held-out predictions. The trees' size and number are chosen within the training rows."""
+def boosting(folds: Sequence[Fold], splitter: Splitter) -> np.ndarray:
+    """The held-out predictions. The `folds` have the same rows, and differ in their features.
+
+    The features, and the trees' size and number, are chosen within the training rows.
+    """
+    if np.ptp(rates_of(folds[0].data)[0][folds[0].train]) == 0:
+        return task_mean(folds[0])
+    return min((_tuned(fold, splitter) for fold in folds), key=lambda pair: pair[0])[1]()
+
+
+def _tuned(fold: Fold, splitter: Splitter) -> tuple[float, Callable[[], np.ndarray]]:
+    """The loss in validation, and a call that predicts the held-out rows."""
     data, library = fold.data, lightgbm()
     y, weights = (each[fold.train] for each in rates_of(data))
-    if np.ptp(y) == 0:
-        return task_mean(fold)
     X, X_test, categories = _features(fold, splitter)
     is_slow = is_costly(data.n_classes, fold.recipe)
     settings = {
@@ -69,11 +77,19 @@ def boosting(fold: Fold, splitter: Splitter) -> np.ndarray:
             train, held = (rows.subset(np.flatnonzero(m).tolist()) for m in (~is_held, is_held))
             model = _search(settings, sizes, train, held)
             settings["num_leaves"], rounds = model.params["num_leaves"], model.best_iteration
-    # In time, the held-out rows are the latest, and the model must see them.
-    if model is None or len(y) <= _AMPLE_ROWS or splitter.kind == "time":
-        model = library.train(settings, rows, rounds)
-    found = data.family.mean(_scores(model, X_test, count_threads(X)))
-    return hedged(found, fold) if data.classes else with_offset(fold, found)
+
+    def predict() -> np.ndarray:
+        # In time, the held-out rows are the latest, and the model must see them.
+        is_refitted = model is None or len(y) <= _AMPLE_ROWS or splitter.kind == "time"
+        final = library.train(settings, rows, rounds) if is_refitted else model
+        found = data.family.mean(_scores(final, X_test, count_threads(X)))
+        return hedged(found, fold) if data.classes else with_offset(fold, found)
+
+    return _loss(model) if model else np.inf, predict
+
+
+def _loss(model: Any) -> float:
+    return min(model.best_score["valid_0"].values())
 
 
 def _scores(model: Any, X: np.ndarray, threads: int) -> np.ndarray:
@@ -94,7 +110,7 @@ def _search(settings: dict[str, Any], sizes: Sequence[int], train: Any, held: An
         stop = library.early_stopping(_PATIENCE, verbose=False)
         own = settings | {"num_leaves": leaves}
         trials.append(library.train(own, train, _MOST_ROUNDS, [held], callbacks=[stop]))
-    return min(trials, key=lambda trial: min(trial.best_score["valid_0"].values()))
+    return min(trials, key=_loss)
 
 
 def _features(fold: Fold, splitter: Splitter) -> tuple[Any, Any, list[int]]:
@@ -103,7 +119,9 @@ def _features(fold: Fold, splitter: Splitter) -> tuple[Any, Any, list[int]]:
     train, test = [columns.of(fold.training)], [columns.of(fold.held_out)]
     categories = np.flatnonzero(columns.sizes).tolist()
     targets, weights = target_columns(fold), rates_of(fold.data)[1][fold.train]
-    parts = np.random.default_rng(splitter.seed).permutation(len(targets)) % 5
+    periods = period_codes(fold.training.time)
+    units = np.arange(len(targets)) if periods is None else periods
+    parts = np.random.default_rng(splitter.seed).permutation(units.max() + 1)[units] % 5
     first = int(splitter.kind == "new-tasks")  # whose levels would all be new
     for place, n_levels in list(enumerate(fold.training.terms.n_levels))[first:]:
         codes, held = fold.training.groupings[place], fold.held_out.groupings[place]

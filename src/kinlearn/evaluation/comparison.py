@@ -1,7 +1,7 @@
 """The whole procedure, tuning included, against its baselines on rows that none of them saw."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from kinlearn.evaluation.baselines import BOOSTING, LAST_VALUE, TASK_MEAN
 from kinlearn.evaluation.boosting import boosting
 from kinlearn.evaluation.linear_baselines import DUMMIES, POOLED, SEPARATE, plain_model
 from kinlearn.evaluation.metrics import loss_unit, mean_task_auc, summarise
+from kinlearn.selection.date_features import tuner_for
 from kinlearn.selection.method import Method
+from kinlearn.selection.methods import name_of
 from kinlearn.selection.splits import Fold, Splitter
-from kinlearn.selection.tuning import Choice, Tuner
+from kinlearn.selection.tuning import Choice
 from kinlearn.trees.boosting import has_lightgbm
 
-MODEL = "this model"
+MODEL, UNGROUPED = "this model", "same shape, no groups"
 COMPARISON_ROWS = 200_000
 FEWEST_ROWS = 20
 _FOLDS = 4
@@ -92,26 +94,32 @@ def plan_folds(splitter: Splitter) -> list[Fold]:
 
 def _predict_fold(
     splitter: Splitter, fold: Fold, methods: Sequence[Method], kernel: str, progress: Progress
-) -> tuple[dict[str, np.ndarray], tuple[Method, Choice]]:
-    """Each model's predictions, and the settings that "this model" was tuned to."""
-    tuner = Tuner(splitter, fold.train, progress.tick, kernel)
-    choices = []
+) -> tuple[dict[str, np.ndarray], Fold, Choice]:
+    """Each model's predictions; and the fold and the settings that "this model" was tuned to.
+
+    The linear baselines get the features that it kept, or a bad trend would be credited to sharing.
+    """
+    tuner, choices = tuner_for(methods[0], splitter, fold.train, progress.tick, kernel), []
+    whole, fold = fold, replace(fold, left_out=tuner.splitter.left_out)
     for method in methods:
         progress.begin(f"Comparing: {method.title}")
-        choices.append((method, method.settled(method.tune(tuner), fold.training)))
-    winner = min(choices, key=lambda pair: pair[1].loss)
-    candidates = {method.title: choice.predict(fold) for method, choice in choices}
-    predictions = {MODEL: candidates[winner[0].title]} | (candidates if len(candidates) > 1 else {})
+        choices.append(method.settled(method.tune(tuner), fold.training, tuner))
+    candidates = {m.title: choice.predict(fold) for m, choice in zip(methods, choices, strict=True)}
+    predictions = {MODEL: candidates[methods[0].title]} | (candidates if methods[1:] else {})
     predictions[TASK_MEAN] = baselines.task_mean(fold)
     for structure in _structures(splitter):
         progress.begin(f"Comparing: {structure}")
-        predictions[structure] = plain_model(tuner, structure, *winner).predict(fold)
+        predictions[structure] = plain_model(tuner, structure, methods[0], choices[0]).predict(fold)
+    if splitter.data.task and (ungrouped := methods[0].without_groups(choices[0])):
+        predictions[UNGROUPED] = ungrouped.predict(fold)
     progress.begin(f"Comparing: {BOOSTING}")
     if has_lightgbm():
-        predictions[BOOSTING] = boosting(fold, splitter)
+        predictions[BOOSTING] = boosting(
+            [fold] if fold.left_out == whole.left_out else [fold, whole], splitter
+        )
     if splitter.kind == "time":
         predictions[LAST_VALUE] = baselines.last_value(fold)
-    return predictions, winner
+    return predictions, fold, choices[0]
 
 
 def _structures(splitter: Splitter) -> list[str]:
@@ -135,7 +143,7 @@ def compare(
     progress: Progress,
 ) -> Comparison:
     data = splitter.data
-    by_fold, winners = zip(
+    by_fold, tuned_folds, choices = zip(
         *(_predict_fold(splitter, fold, methods, kernel, progress) for fold in folds), strict=True
     )
     predictions = {name: np.concatenate([each[name] for each in by_fold]) for name in by_fold[0]}
@@ -160,7 +168,7 @@ def compare(
         gain = None if name == MODEL else gains[name]
         same = (each.name for each in entries if _agree(values, predictions[each.name]))
         entries.append(Entry(name, scores, gain, outcome(gains[name], size), next(same, None)))
-    simple = [TASK_MEAN, *_structures(splitter)]
+    simple = [name for name in (TASK_MEAN, POOLED, DUMMIES, SEPARATE, UNGROUPED) if name in gains]
     rival = min(simple, key=lambda name: gains[name].mean)
     unbeaten = [name for name in simple if outcome(gains[name], size) <= 0]
     standing = rival if rival in unbeaten or not unbeaten else unbeaten[0]
@@ -173,6 +181,12 @@ def compare(
         verdict.append("Boosting was not tried, as LightGBM needs the system's OpenMP library.")
     elif is_beaten and not methods[0].may_have_trees:
         verdict[1] += " To add curves or trees to this model, pass --shape auto."
+    for other in methods[1:]:
+        if outcome(gain := gains[other.title], size) < 0:
+            verdict.append(
+                f"{other.title} does better ({gain.described(metric)}): --model {name_of(other)} "
+                "fits it, but it cannot be refreshed, or exported as a table."
+            )
     if is_exact:
         verdict.insert(0, "The fit is all but exact: is the target computed from the features?")
     return Comparison(
@@ -186,7 +200,7 @@ def compare(
         boosting_does_better=is_beaten,
         verdict=verdict,
         worse_tasks=_worse_tasks(over_rival, tasks, data.tasks.names) if data.task else [],
-        sharing_curve=sharing.sweep(folds, winners, progress)
+        sharing_curve=sharing.sweep(tuned_folds, methods[0], choices, progress)
         if _has_curve(splitter, methods[0])
         else None,
         task_gains=by_task if data.task else {},

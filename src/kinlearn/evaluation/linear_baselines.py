@@ -67,6 +67,8 @@ class _Block(NamedTuple):
 class PlainGLM(_PlainModel):
     """For any family, with weights, an offset and several groupings."""
 
+    gives_log_odds = True
+
     def __init__(self, structure: str, n_tasks: int, penalty: float, family: Family) -> None:
         super().__init__(structure, n_tasks, penalty)
         self.family = family

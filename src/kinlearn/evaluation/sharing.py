@@ -23,15 +23,15 @@ class SharingCurve:
 
 
 def sweep(
-    folds: Sequence[Fold], winners: Sequence[tuple[Method, Choice]], progress: Progress
+    folds: Sequence[Fold], method: Method, choices: Sequence[Choice], progress: Progress
 ) -> SharingCurve:
     """Refit each fold's choice once for each value, with its other settings as they were tuned.
 
     Labels are scored by AUC or accuracy, since log loss would need a new calibration each time.
     """
-    setting, values = winners[0][0].sharing_setting, winners[0][0].sharing_values
+    setting, values = method.sharing_setting, method.sharing_values
     by_value: dict[float, list[np.ndarray]] = {value: [] for value in values}
-    for fold, (method, choice) in zip(folds, winners, strict=True):
+    for fold, choice in zip(folds, choices, strict=True):
         progress.begin("Comparing: more and less sharing")
         for value in values:
             varied = choice._replace(estimator=method.with_sharing(choice.estimator, value))

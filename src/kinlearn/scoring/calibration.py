@@ -21,6 +21,11 @@ class Calibration:
     bias: np.ndarray
 
     @classmethod
+    def unchanged(cls, n_classes: int) -> "Calibration":
+        """For scores that are log odds already."""
+        return cls(1.0, np.zeros(n_classes))
+
+    @classmethod
     def learn(cls, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> "Calibration":
         """Fit to scores of rows that the classifier was not trained on."""
         scores = per_class(scores)

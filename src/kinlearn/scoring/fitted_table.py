@@ -12,9 +12,8 @@ import polars as pl
 from kinlearn._base.notices import Notice, UnseenTaskWarning
 from kinlearn.glm import formula as formulas
 from kinlearn.glm.design import Design
-from kinlearn.glm.families import usual_family
-from kinlearn.glm.variances import ValidatedVariance
 from kinlearn.scoring.calibration import Calibration
+from kinlearn.scoring.drift import Drift
 from kinlearn.scoring.mixed import MixedModel
 from kinlearn.scoring.predictor import FittedEstimator, Predictor, SavedEstimator
 from kinlearn.scoring.row_model import RowModel
@@ -22,12 +21,13 @@ from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.dataset import Dataset
 from kinlearn.tables.groupings import TableGrouping, read_groups
 from kinlearn.tables.matching import positions
-from kinlearn.tables.measures import read_offset, read_weights
+from kinlearn.tables.measures import read_offset, read_times, read_weights
 from kinlearn.tables.ranges import Ranges, departures, ranges_of
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.schema import Schema
 from kinlearn.tables.table import Table, fold, listing
 from kinlearn.tables.text import Levels, as_text
+from kinlearn.tables.times import time_columns
 
 
 def without_gaps(
@@ -82,6 +82,9 @@ class FittedTable(RowModel):
     offsets: list[formulas.Variable] = field(default_factory=list)
     weight: str | None = None
     ranges: Ranges = field(default_factory=dict)
+    usual_weight: float = 1.0  # stands in for the weight of a new row that has none
+    time: str | None = None  # the column that orders the rows, or "none" if that was denied
+    drift: Drift | None = None
 
     @classmethod
     def of(
@@ -92,13 +95,17 @@ class FittedTable(RowModel):
         calibration: Calibration | None,
         noise: float | None = None,
         notes: Sequence[str] = (),
+        drift: Drift | None = None,
     ) -> Self:
         roles, tasks, profile = dataset.roles, dataset.tasks, dataset.profile
+        weights = read_weights(profile.sample, roles.weight)
+        weights = weights[weights > 0] if weights.any() else np.ones(1)
         return cls(
             str(dataset.response), tasks.name or None, tasks.names, tasks.keys, tasks.rows,
             dataset.classes, roles.keep_case, recipe, estimator, calibration, noise, list(notes),
             profile.schema, dataset.groupings if isinstance(estimator, MixedModel) else [],
             list(roles.offsets), roles.weight, ranges_of(dataset.tallies, recipe.kinds()),
+            float(np.quantile(weights, 0.5, method="lower")), None, drift,
         )  # fmt: skip
 
     @property
@@ -117,13 +124,8 @@ class FittedTable(RowModel):
     @cached_property
     def predictor(self) -> Predictor:
         """The model as plain arrays, which is all that the commands use of the estimator."""
-        family = usual_family(len(self.classes or ()))
-        family = self.mixed.family if self.mixed and not self.classes else family
-        predictor = Predictor(self._fitted._scorer(), family, self.calibration)
-        variance = self._fitted._variance()
-        if variance is None and self.noise is not None:
-            variance = ValidatedVariance.around(predictor.planes.values, self.noise**2)
-        return replace(predictor, variance=variance)
+        n_classes = len(self.classes or ())
+        return Predictor.of(self._fitted, n_classes, self.calibration, self.noise, self.drift)
 
     def overview(self) -> dict[str, Any]:
         """What `fit` and `show` say of any model."""
@@ -160,12 +162,23 @@ class FittedTable(RowModel):
         ]
 
     def kinds(self, table: Table | None = None) -> Kinds:
-        """The weight is optional: it only sets the width of an interval."""
+        """The weight and the time are optional: they only set the width of an interval."""
         kinds: Kinds = {name: "id" for each in self.all_groupings for name in each.columns}
         kinds |= {offset.column: "number" for offset in self.offsets}
-        if table and self.weight and fold(self.weight) in map(fold, table.frame.columns):
-            kinds[self.weight] = "number"
-        return kinds | self.recipe.kinds()
+        kinds |= self.recipe.kinds()
+        present = set(map(fold, table.frame.columns)) - set(map(fold, kinds)) if table else ()
+        return kinds | {
+            name: kind for name, kind in self._optional.items() if fold(name) in present
+        }
+
+    @property
+    def _optional(self) -> Kinds:
+        kinds: Kinds = {self.weight: "number"} if self.weight else {}
+        if self.drift and self.time:
+            trained = self.schema.kinds
+            names = set(map(fold, time_columns(self.time, list(trained))))
+            kinds |= {name: kind for name, kind in trained.items() if fold(name) in names}
+        return kinds
 
     def task_positions(self, keys: list[str]) -> np.ndarray:
         """Positions in `tasks`, with -1 for a task that training did not have."""
@@ -181,11 +194,13 @@ class FittedTable(RowModel):
                 grouping.codes(found := read_groups(table, grouping.columns, self.keep_case))
             )
             notices += self._unseen(grouping, found, codes[-1] < 0)
-        weights = read_weights(table, self.weight if self.weight in table.frame.columns else None)
+        weights = np.zeros(table.n_rows)
+        if self.weight in table.frame.columns:
+            weights = read_weights(table, self.weight)
         design = Design(
             features,
             np.full(table.n_rows, np.nan),
-            np.where(weights > 0, weights, 1.0),
+            np.where(weights > 0, weights, self.usual_weight),
             tuple(codes),
             read_offset(table, self.offsets),
         )
@@ -204,7 +219,10 @@ class FittedTable(RowModel):
     def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Notice]]:
         design, notices = self.design(table)
         design, has_gap, is_blank = without_gaps(design, table, notices)
-        frame = pl.DataFrame(self._columns(design, coverage))
+        frame = pl.DataFrame(self._columns(design, coverage, self._times(table)))
+        if self.weight and not self.classes and self.weight not in table.frame.columns:
+            after = f" have no {self.weight!r}, and get the intervals of a weight of "
+            notices.append(Notice(("weight",), "", table.n_rows, f"{after}{self.usual_weight:g}."))
         if is_blank.any():
             zero = pl.when(pl.Series(~has_gap)).then(0.0) if self.classes is None else None
             frame = frame.select(pl.when(pl.Series(~is_blank)).then(pl.all()).otherwise(zero))
@@ -216,11 +234,16 @@ class FittedTable(RowModel):
             )
         return frame, notices
 
-    def _columns(self, design: Design, coverage: float) -> dict[str, Any]:
+    def _times(self, table: Table) -> np.ndarray:
+        has_time = self.drift and self.time and fold(self.time) in map(fold, table.frame.columns)
+        times = read_times(table, self.time if has_time else None)
+        return np.full(table.n_rows, -np.inf) if times is None else times
+
+    def _columns(self, design: Design, coverage: float, times: np.ndarray) -> dict[str, Any]:
         scores = self.predictor.scores(design)
         predictions = self.predictor.predict(design, scores)
         if self.classes is None:
-            lower, upper = self.predictor.interval(design, scores, coverage)
+            lower, upper = self.predictor.interval(design, scores, coverage, times)
             return {"prediction": predictions, "lower": lower, "upper": upper}
         best = predictions.argmax(axis=1)
         columns = {

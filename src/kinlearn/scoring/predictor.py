@@ -8,10 +8,12 @@ import numpy as np
 
 from kinlearn.glm.coefficients import Coefficients
 from kinlearn.glm.design import Design
+from kinlearn.glm.families import usual_family
 from kinlearn.glm.family import Family
 from kinlearn.glm.planes import Planes
-from kinlearn.glm.variances import Variance
+from kinlearn.glm.variances import RefreshedVariance, ValidatedVariance, Variance
 from kinlearn.scoring.calibration import Calibration
+from kinlearn.scoring.drift import Drift, interval
 from kinlearn.scoring.mixed import MixedModel
 
 
@@ -62,6 +64,24 @@ class Predictor:
     family: Family
     calibration: Calibration | None = None
     variance: Variance | None = None
+    drift: Drift | None = None
+
+    @classmethod
+    def of(
+        cls,
+        fitted: FittedEstimator,
+        n_classes: int,
+        calibration: Calibration | None = None,
+        noise: float | None = None,
+        drift: Drift | None = None,
+    ) -> "Predictor":
+        """`noise` is a validation RMSE, for an estimator that has no intervals of its own."""
+        scorer, variance, family = fitted._scorer(), fitted._variance(), usual_family(n_classes)
+        if variance is None and noise is not None and isinstance(scorer, Planes):
+            variance = ValidatedVariance.around(scorer.values, noise**2)
+        if isinstance(scorer, MixedModel) and not n_classes:
+            family = scorer.family
+        return cls(scorer, family, calibration, variance, drift)
 
     @property
     def is_linear(self) -> bool:
@@ -125,15 +145,35 @@ class Predictor:
         scores = scores if self.calibration is None else self.calibration.log_odds(scores)
         return design.add_offset(scores)
 
-    def interval(self, design: Design, scores: np.ndarray, coverage: float) -> list[np.ndarray]:
-        """The lower and upper ends that hold a new observation with probability `coverage`."""
+    def variances(self, design: Design) -> np.ndarray:
+        """Of each row's score, and of any noise that is added to it, before any drift."""
         if isinstance(self.scorer, MixedModel):
-            variance = self.scorer.variance(design)
-        else:
-            assert self.variance is not None
-            variance = self.variance.of(design.features, design.tasks)
-        levels, scores = (0.5 - coverage / 2, 0.5 + coverage / 2), design.add_offset(scores)
-        return [self.family.quantile(level, scores, variance, design.weights) for level in levels]
+            return self.scorer.variance(design)
+        assert self.variance is not None
+        return self.variance.of(design.features, design.tasks)
+
+    def noise_ratios(self, design: Design) -> np.ndarray:
+        """Each row's task's noise over the usual one. A noisy task is taken to drift more too."""
+        variance: Any = self.variance
+        codes, is_drifting = design.tasks, np.ones(design.shape[0], bool)
+        if self.mixed:
+            variance = self.mixed.fits[0].variance
+            codes = self.mixed.known(design).groupings[variance.noise_grouping or 0]
+        elif isinstance(variance, RefreshedVariance):
+            # A task that a refresh changed has that refresh's validation error, drift included.
+            is_drifting = np.isnan(np.append(variance.noise, np.nan)[codes])
+            variance, codes = variance.first, np.where(codes < variance.n_tasks, codes, -1)
+        ratios = getattr(variance, "noise_ratios", None)
+        return is_drifting * (1.0 if ratios is None else np.append(ratios, 1.0)[codes])
+
+    def interval(
+        self, design: Design, scores: np.ndarray, coverage: float, times: np.ndarray
+    ) -> list[np.ndarray]:
+        """The lower and upper ends for new observations at these `times`."""
+        variance = self.variances(design)
+        if self.drift:
+            variance = variance + self.drift.at(times) * self.noise_ratios(design)
+        return interval(self.family, coverage, design.add_offset(scores), variance, design.weights)
 
     def grown(self, n_levels: Sequence[int], n_features: int) -> "Predictor":
         """The same predictions, with room for more levels of each grouping and more features."""

@@ -17,10 +17,10 @@ from kinlearn._base.validation import check_choice, check_number, check_row_weig
 from kinlearn.glm.families import number_family
 from kinlearn.glm.formula import Variable
 from kinlearn.scoring.table_model import TableModel
+from kinlearn.selection.date_features import splitter_of, tuner_for
 from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.shapes import SHAPES
-from kinlearn.selection.splits import Splitter, parse_split
-from kinlearn.selection.tuning import Tuner
+from kinlearn.selection.split_request import Split
 from kinlearn.tables.dataset import read_dataset
 from kinlearn.tables.roles import Roles
 from kinlearn.tables.source import open_source
@@ -54,7 +54,7 @@ class _MixedBoosting(BaseEstimator):
         return tags
 
     def _fit(self, X: Any, y: pl.Series, weights: Any, roles: Roles, family: Any = None) -> Self:
-        frame, (kind, time) = _table(X).frame, parse_split(self.split)
+        frame, split = _table(X).frame, Split.parse(self.split)
         if len(y) != len(frame):
             raise ValueError(f"X has {len(frame)} rows, but y has {len(y)}.")
         self.n_features_in_ = frame.width
@@ -62,17 +62,20 @@ class _MixedBoosting(BaseEstimator):
             self.feature_names_in_ = np.array(frame.columns, object)
         weights = pl.Series(_WEIGHT, check_row_weights(weights, len(y)))
         groups = [] if self.groups is None else np.ravel(self.groups).astype(str).tolist()
-        roles = replace(roles, tasks=groups, time=time, weight=_WEIGHT)
+        roles = replace(roles, tasks=groups, time=split.column, weight=_WEIGHT, keep_wild=True)
         source = open_source(frame.with_columns(y.alias(_TARGET), weights), roles.named, Dialect())
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        dataset = read_dataset(source, roles, seed)
+        split = split.settled(source, roles.found_in(source.preview))
+        dataset = read_dataset(source, replace(roles, time=split.column), seed)
         dataset = replace(dataset, family=family or dataset.family)
         method = Mixed(shape=check_choice("shape", self.shape, SHAPES))
-        recipe, sample = dataset.recipe(), dataset.uniform_sample()
-        tuner = Tuner(Splitter(sample, kind, seed), np.arange(len(sample.y)), lambda: None)
-        choice = method.tune(tuner)
-        mixed = method.fit(choice, dataset.design(recipe), tuner)[0]
-        self.model_ = TableModel.of(dataset, recipe, mixed, choice.calibration)
+        splitter = splitter_of(sample := dataset.uniform_sample(), split, seed)
+        tuner = tuner_for(method, splitter, np.arange(len(sample.y)), lambda: None)
+        choice, recipe = method.tune(tuner), dataset.recipe().without(tuner.splitter.left_out)
+        mixed, _, drift = method.fit(choice, dataset.design(recipe), tuner)
+        notes = split.notes(sample.time)
+        self.model_ = TableModel.of(dataset, recipe, mixed, choice.calibration, None, notes, drift)
+        self.model_.time, self.model_.weight = split.time, None
         self.shape_, self.converged_ = mixed.shape, mixed.converged_
         return self
 
@@ -103,8 +106,8 @@ class MixedBoostingRegressor(RegressorMixin, _MixedBoosting):
         The column of X that a count or an amount is proportional to.
     shape : {"trees", "auto", "smooth", "linear"}
         "auto" is the simplest that validation cannot tell from the best.
-    split : {"random", "time:COLUMN", "new-tasks"}
-        Which rows validation holds out.
+    split : {"auto", "random", "time:COLUMN", "new-tasks"}
+        Which rows validation holds out. "auto" takes later ones if X has a time, as `fit` does.
     random_state : int, RandomState or None
 
     Attributes
@@ -129,7 +132,7 @@ class MixedBoostingRegressor(RegressorMixin, _MixedBoosting):
     power: float | str = 1.5
     exposure: str | int | None = None
     shape: str = "trees"
-    split: str = "random"
+    split: str = "auto"
     random_state: Any = 0
 
     @_documented()
@@ -178,7 +181,7 @@ class MixedBoostingClassifier(ClassifierMixin, _MixedBoosting):
     groups: Any = None
     _: KW_ONLY
     shape: str = "trees"
-    split: str = "random"
+    split: str = "auto"
     random_state: Any = 0
 
     @_documented()

@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from kinlearn.glm.design import Design
 from kinlearn.scoring.calibration import Calibration
-from kinlearn.selection.method import Method
+from kinlearn.selection.later_intervals import forecasts_of, learn_drift
+from kinlearn.selection.method import Fitted, Method
+from kinlearn.selection.ridge import Ridge
+from kinlearn.selection.splits import design_folds
 from kinlearn.selection.tuning import Choice, Tuner, quietly
+from kinlearn.tables.sample import TableDesign
 from kinlearn.transfer import MultiTaskTransferLasso, MultiTaskTransferLogisticRegression
 
 
@@ -27,18 +30,35 @@ class Lasso(Method):
         }
         if not tuner.data.classes:
             return Choice(MultiTaskTransferLasso(0, **settings))
-        unchanged = Calibration(1.0, np.zeros(tuner.data.n_classes))  # the scores are log odds
+        unchanged = Calibration.unchanged(tuner.data.n_classes)
         return Choice(MultiTaskTransferLogisticRegression(0, **settings), calibration=unchanged)
 
-    def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> tuple[Any, float | None]:
-        fitted = clone(choice.estimator).fit(rows, None)
-        return fitted, None if tuner.data.classes else tuner.validate(_fixed(fitted)).loss ** 0.5
+    def quick(self, tuner: Tuner) -> Choice:
+        return Ridge().tune(tuner)
 
-    def settled(self, choice: Choice, rows: Design) -> Choice:
+    def trained(self, choice: Choice, rows: Any, tuner: Tuner) -> Any:
+        """Its own cross-validation deals out single rows, so rows in time are given folds."""
+        estimator = clone(choice.estimator)
+        if not isinstance(rows, TableDesign) or rows.time is None:
+            return estimator.fit(rows, None)
+        kind, seed, count = tuner.splitter.kind, tuner.splitter.seed, estimator.cv
+        pairs, _ = design_folds(rows, kind, seed, bool(tuner.data.classes))
+        # The folds' row numbers are of no use afterwards, and would be saved with the model.
+        return estimator.set_params(cv=pairs).fit(rows, None).set_params(cv=count)
+
+    def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> Fitted:
+        fitted = self.trained(choice, rows, tuner)
+        if tuner.data.classes:
+            return Fitted(fitted)
+        noise = tuner.validate(_fixed(fitted)).loss ** 0.5
+        forecasts = forecasts_of(_fixed(fitted), tuner, noise)
+        return Fitted(fitted, noise, learn_drift(forecasts, tuner.data.family, tuner.data.time))
+
+    def settled(self, choice: Choice, rows: TableDesign, tuner: Tuner) -> Choice:
         if np.ptp(rows.target) == 0:
             return choice
         with quietly():
-            return choice._replace(estimator=_fixed(clone(choice.estimator).fit(rows, None)))
+            return choice._replace(estimator=_fixed(self.trained(choice, rows, tuner)))
 
     def with_sharing(self, estimator: Any, value: float) -> Any:
         """`value` multiplies the tuned penalty."""

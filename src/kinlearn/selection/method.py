@@ -2,12 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sklearn.base import clone
 
-from kinlearn.glm.design import Design
+from kinlearn.glm.families import GAUSSIAN
+from kinlearn.scoring.drift import Drift
+from kinlearn.selection.later_intervals import forecasts_of, learn_drift
 from kinlearn.selection.tuning import Choice, Tuner
+from kinlearn.tables.sample import TableDesign
+
+
+class Fitted(NamedTuple):
+    """`noise` is the validation RMSE, if intervals have to come from that."""
+
+    estimator: Any
+    noise: float | None = None
+    drift: Drift | None = None
 
 
 class Method(ABC):
@@ -29,9 +40,18 @@ class Method(ABC):
     def tune(self, tuner: Tuner) -> Choice:
         """The best settings on the tuner's folds."""
 
-    def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> tuple[Any, float | None]:
-        """The final estimator; and its validation RMSE, if intervals have to come from that."""
-        return clone(choice.estimator).fit(rows, None), None
+    def quick(self, tuner: Tuner) -> Choice:
+        """A like model that is cheap enough to fit many times, to find which features help."""
+        return self.tune(tuner)
+
+    def trained(self, choice: Choice, rows: Any, tuner: Tuner) -> Any:
+        """A copy of the chosen estimator, fitted to `rows`."""
+        return clone(choice.estimator).fit(rows, None)
+
+    def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> Fitted:
+        """The final estimator, with what its intervals need."""
+        drift = learn_drift(forecasts_of(choice.estimator, tuner), GAUSSIAN, tuner.data.time)
+        return Fitted(self.trained(choice, rows, tuner), drift=drift)
 
     def reason_to_skip(self, tuner: Tuner, is_batched_here: bool) -> str | None:
         """Why `--model auto` should leave it out for these rows, if it should."""
@@ -41,7 +61,7 @@ class Method(ABC):
     def may_have_trees(self) -> bool:
         return False
 
-    def settled(self, choice: Choice, rows: Design) -> Choice:
+    def settled(self, choice: Choice, rows: TableDesign, tuner: Tuner) -> Choice:
         """The choice with any settings fixed that its estimator would tune on these rows."""
         return choice
 
@@ -51,3 +71,7 @@ class Method(ABC):
     def unshared(self, choice: Choice, tuner: Tuner, pooled: bool) -> list[Choice]:
         """Its own pooled or separate form, as a baseline, if the plain ridge does not stand for that."""
         return []
+
+    def without_groups(self, choice: Choice) -> Choice | None:
+        """Its own form with no groups, if that has curves or trees that the plain baselines lack."""
+        return None

@@ -20,7 +20,7 @@ _AUTOMATIC = ("ridge", "npsvm")
 
 
 def candidates(model: str, kernel: str, family: Family, target: str) -> list[Method]:
-    """The methods that `--model` and `--kernel` ask for."""
+    """The methods that `--model` and `--kernel` ask for. Any after the first are only compared."""
     able = [name for name, method in METHODS.items() if family.name in method.families]
     names = [name for name in (_AUTOMATIC if model == "auto" else [model]) if name in able]
     if not names or (kernel != "linear" and not family.has_classes):
@@ -30,7 +30,11 @@ def candidates(model: str, kernel: str, family: Family, target: str) -> list[Met
         )
     if kernel != "linear" and not any(METHODS[name].has_kernels for name in names):
         raise ValueError(f"--model {model} is linear: use --model npsvm with a kernel.")
-    return [METHODS[name] for name in names]
+    return [METHODS[name] for name in names if kernel == "linear" or METHODS[name].has_kernels]
+
+
+def name_of(method: Method) -> str:
+    return next(name for name, each in METHODS.items() if each.title == method.title)
 
 
 def can_refresh(estimator: object) -> bool:

@@ -12,7 +12,8 @@ from kinlearn.glm.family import Family
 from kinlearn.scoring.calibration import Calibration
 from kinlearn.scoring.mixed import MixedModel
 from kinlearn.selection.families import best_family
-from kinlearn.selection.method import Method
+from kinlearn.selection.later_intervals import forecasts_of, learn_drift
+from kinlearn.selection.method import Fitted, Method
 from kinlearn.selection.shapes import MixedEstimator
 from kinlearn.selection.tuning import Choice, Tuner
 from kinlearn.tables.sample import Sample
@@ -42,16 +43,30 @@ class Mixed(Method):
         estimator = MixedEstimator(
             family, data.n_classes, self.formula, nested_groupings(data), self.shape, *split
         )
-        unchanged = Calibration(1.0, np.zeros(data.n_classes))  # the scores are log odds
-        return Choice(estimator, calibration=unchanged if data.classes else None)
+        unchanged = Calibration.unchanged(data.n_classes) if data.classes else None
+        return Choice(estimator, calibration=unchanged)
 
-    def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> tuple[Any, float | None]:
-        model = replace(choice.estimator).fit(rows).model_
+    def quick(self, tuner: Tuner) -> Choice:
+        choice = self.tune(tuner)
+        shape = "linear" if self.shape == "linear" else "smooth"
+        rough = replace(choice.estimator, shape=shape, is_rough=True)
+        return (
+            tuner.validate(rough) if tuner.data.n_classes > 2 else choice._replace(estimator=rough)
+        )
+
+    def without_groups(self, choice: Choice) -> Choice | None:
+        pooled = replace(choice.estimator, has_groups=False)
+        return None if self.shape == "linear" else choice._replace(estimator=pooled)
+
+    def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> Fitted:
+        estimator = replace(choice.estimator).fit(rows)
+        model = estimator.model_
         for caution in dict.fromkeys(
             c for fit in model.fits for c in fit.cautions[not fit.converged :]
         ):
             warnings.warn(caution, stacklevel=2)
-        return model, None
+        forecasts = estimator.forecasts_ or forecasts_of(choice.estimator, tuner)
+        return Fitted(model, drift=learn_drift(forecasts, model.family, tuner.data.time))
 
 
 def nested_groupings(data: Sample) -> tuple[int, ...]:

@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from kinlearn.glm.design import Design
 from kinlearn.glm.families import count_planes
@@ -106,9 +105,9 @@ def fit_afresh(
         shares = np.log(np.bincount(y, minlength=n_classes) + 0.5) if n_classes else None
         calibration = None if shares is None else Calibration(1.0, shares)
         return Predictor(Planes(planes), data.family, calibration)
-    choice = METHODS[method].tune(Tuner(splitter, rows, on_step))
+    choice = METHODS[method].tune(tuner := Tuner(splitter, rows, on_step))
     with quietly():
-        model = clone(choice.estimator).fit(design, None)
+        model = METHODS[method].trained(choice, design, tuner)
     places = np.full(n_tasks + 1, UNSEEN)
     places[model.tasks_] = np.arange(len(model.tasks_))
     fitted = model._scorer().values[places]

@@ -5,6 +5,7 @@ from typing import Any
 from sklearn.base import clone
 
 from kinlearn.multitask import MultiTaskRidge, MultiTaskRidgeClassifier
+from kinlearn.scoring.calibration import Calibration
 from kinlearn.selection.method import Method
 from kinlearn.selection.tuning import Choice, Tuner
 
@@ -19,11 +20,14 @@ class Ridge(Method):
         models: list[Any] = [MultiTaskRidge(0)]
         if n_classes := tuner.data.n_classes:
             cost = n_classes * (tuner.folds[0].training.shape[1] + 1)
-            losses = ["squared"] + ["logistic"] * (cost <= _LOGISTIC_COEFFICIENTS)
-            models = [MultiTaskRidgeClassifier(0, loss=loss) for loss in losses]
+            loss = "logistic" if n_classes == 2 or cost <= _LOGISTIC_COEFFICIENTS else "squared"
+            models = [MultiTaskRidgeClassifier(0, loss=loss)]
         if tuner.splitter.kind == "new-tasks":
             # Slopes learned within tasks can mislead between them, as latitude's does for prices.
             models += [clone(model).set_params(sharing=1.0) for model in models]
-        if len(models) == 1 and not n_classes:
-            return Choice(models[0])
-        return min(map(tuner.validate, models), key=lambda choice: choice.loss)
+        # Two classes get log odds. More get a model each, whose odds must be made to add up.
+        unchanged = Calibration.unchanged(2) if n_classes == 2 else None
+        if len(models) == 1 and n_classes <= 2:
+            return Choice(models[0], calibration=unchanged)
+        best = min(map(tuner.validate, models), key=lambda choice: choice.loss)
+        return best._replace(calibration=unchanged or best.calibration)

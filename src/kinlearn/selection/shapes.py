@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,16 +20,19 @@ from kinlearn.mixed.slopes import with_varying_slopes
 from kinlearn.mixed.solver import fit_mixed
 from kinlearn.scoring.calibration import Calibration
 from kinlearn.scoring.mixed import MixedModel
-from kinlearn.selection.splits import design_folds
+from kinlearn.scoring.predictor import Predictor
+from kinlearn.selection.later_intervals import Forecast
+from kinlearn.selection.splits import FEWEST_ORIGINS, design_folds
 from kinlearn.selection.tuning import quietly
 from kinlearn.selection.typical_dates import with_typical_dates
-from kinlearn.selection.with_trees import Validation, plan_trees
+from kinlearn.selection.with_trees import TreePlan, Validation, plan_trees
 from kinlearn.tables.sample import TableDesign
 
 SHAPES = ("linear", "smooth", "trees", "auto")
 _SAMPLE_VALUES = 20_000_000
 _MOST_VARIANCES = 24  # more curves than this share one roughness
 _FEWEST_ROWS = 30
+_HEAVIEST = 10.0  # times the weight that one row in twenty exceeds
 _WIDE_GAP = 0.02  # of the loss
 # In −2 log-likelihood. Predictions settle long before the last digits of the variances.
 _ROUGH_TOL, _SHAPED_TOL = 1.0, 0.1
@@ -40,13 +44,16 @@ class _Candidate(NamedTuple):
     curves: Curves | None
     slopes: Slopes | None
     validation: Validation
+    models: list[MixedModel]  # of each fold
 
 
 @dataclass(eq=False, repr=False)
 class MixedEstimator(BaseEstimator):
     """Fits a `TableDesign` by its own terms. Without a `formula`, it adds the slopes that vary.
 
-    `nested` has the groupings that cross no other. Folds follow `split` and `seed`.
+    `nested` has the groupings that cross no other. Folds follow `split` and `seed`. One that
+    `is_rough` stops early and validates nothing. Where it has validated a shape in time,
+    `forecasts_` has what its folds predicted.
     """
 
     family: Family
@@ -56,15 +63,19 @@ class MixedEstimator(BaseEstimator):
     shape: str = "linear"
     split: str = "random"
     seed: int = 0
+    is_rough: bool = False
+    has_groups: bool = True
 
     def fit(self, rows: Any, _: None = None) -> Self:
-        self.classes_ = np.arange(self.n_classes)
-        if self.shape == "linear" and self.n_classes <= 2:
+        self.classes_, rows = np.arange(self.n_classes), self._seen(rows)
+        self.forecasts_: list[Forecast] = []
+        is_settled = self.shape in ("linear", "smooth") and (self.n_classes <= 2 or self.is_rough)
+        if self.shape == "linear" and is_settled:
             self.model_ = self._fit(rows, None)
             return self
         sample = self._sample(rows)
         curves = None if self.shape == "linear" else Curves.learn(sample.features, sample.cycles)
-        if (self.shape == "smooth" and self.n_classes <= 2) or len(sample.target) < _FEWEST_ROWS:
+        if is_settled or len(sample.target) < _FEWEST_ROWS:
             self.model_ = with_typical_dates(self._fit(rows, curves), sample)
             return self
         folds = design_folds(sample, self.split, self.seed, bool(self.n_classes))
@@ -84,20 +95,31 @@ class MixedEstimator(BaseEstimator):
         if calibration := readable.validation.calibration:
             model = replace(model, weight=calibration.slope, bias=calibration.shift)
         self.model_ = with_typical_dates(plan.added_to(model, sample) if plan else model, sample)
+        if self.split == "time" and not self.n_classes:
+            self.forecasts_ = _forecasts(readable, plan)
         return self
 
     def predict(self, rows: Design) -> np.ndarray:
         return self.model_.family.mean(self.decision_function(rows))
 
     def decision_function(self, rows: Design) -> np.ndarray:
-        return rows.add_offset(self.model_.scores(rows))
+        return rows.add_offset(self.model_.scores(self._seen(rows)))
+
+    def _seen(self, rows: Any) -> Any:
+        if self.has_groups:
+            return rows
+        terms = replace(rows.terms, groups=(), n_levels=(), grouping_names=())
+        return replace(rows, groupings=(np.zeros_like(rows.tasks),), terms=terms)
 
     def _sample(self, rows: Any) -> TableDesign:
         if isinstance(rows, PartitionedArray):
             rate = sample_rows(rows.shape[1]) / rows.shape[0]
             drawn = rows.batches.map(partial(_drawn, rate, self.seed), rows.starts)
             rows = drawn.reduce(TableDesign.stack)
-        return rows if rows.weights.all() else rows.take(rows.weights > 0)
+        rows = rows if rows.weights.all() else rows.take(rows.weights > 0)
+        # One very heavy row would decide the validation alone, and leave trees no weight to split on.
+        heaviest = _HEAVIEST * np.quantile(rows.weights, 0.95, method="lower")
+        return replace(rows, weights=np.minimum(rows.weights, heaviest))
 
     def _fit(
         self, rows: Any, curves: Curves | None, slopes: Slopes | None = None, tol: float = 0.0
@@ -105,7 +127,7 @@ class MixedEstimator(BaseEstimator):
         """Known `slopes` save testing for them again."""
         like, fits = getattr(rows, "like", rows), []
         rows = _mapped(partial(_expanded, curves), rows) if curves else rows
-        tol = tol or (_SHAPED_TOL if curves else 1e-6)
+        tol = _ROUGH_TOL if self.is_rough else tol or (_SHAPED_TOL if curves else 1e-6)
         for plane in range(count_planes(self.n_classes)):
             own = _mapped(partial(_against_rest, plane), rows) if self.n_classes > 2 else rows
             terms = _with_curves(like.terms, curves)
@@ -143,7 +165,20 @@ class MixedEstimator(BaseEstimator):
             calibration = Calibration.learn(found, sample.target[held], sample.weights[held])
             scores = list(map(calibration.log_odds, scores))
         validation = Validation(sample, family, pairs, scores, clusters, calibration)
-        return _Candidate(curves, slopes, validation)
+        return _Candidate(curves, slopes, validation, models)
+
+
+def _forecasts(readable: _Candidate, plan: TreePlan | None) -> list[Forecast]:
+    validation, found = readable.validation, []
+    scores = plan.scores if plan else validation.held_out_scores
+    ends = np.cumsum([len(test) for _, test in validation.folds])
+    each = zip(validation.folds, readable.models, np.split(scores, ends[:-1]), strict=True)
+    for (train, test), model, own in islice(each, FEWEST_ORIGINS):
+        rows = validation.rows
+        forecast = Forecast.of(Predictor.of(model, 0), rows.take(train), rows.take(test))
+        variance = forecast.variance * (plan.described.noise_ratio if plan else 1.0)
+        found.append(forecast._replace(scores=own, variance=variance))
+    return found
 
 
 def sample_rows(n_features: int) -> int:

@@ -8,23 +8,18 @@ import numpy as np
 from kinlearn.glm.families import GAUSSIAN
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.sample import Sample, TableDesign, whole_tasks
+from kinlearn.tables.tallies import NumberTally, tallies_of
 from kinlearn.tables.text import Levels
+from kinlearn.tables.times import ENOUGH_PERIODS, periods_of
 
 TUNING_ROWS = 40_000
+FEWEST_ORIGINS = 3  # one or two folds in time can favour a choice by luck
 _SHAPE_ROWS, _AMPLE_HELD_OUT = 400_000, 2500
 _INNER_FOLDS = (5, 3)  # with few rows, and with many
 _TIME_BLOCKS = 10
-_FEWEST_PERIODS = 3  # one or two can favour a shape by luck
 
 Pairs = list[tuple[np.ndarray, np.ndarray]]  # each fold's training and held-out rows
-
-
-def parse_split(split: str) -> tuple[str, str | None]:
-    """The kind of split, and its time column if it has one."""
-    kind, _, time = split.partition(":")
-    if split not in ("random", "new-tasks") and not (kind == "time" and time):
-        raise ValueError(f"--split must be random, time:COLUMN or new-tasks, not {split!r}.")
-    return kind, time or None
+Part = tuple[str, str]  # a column, and one of its variables, such as a date's "weekday"
 
 
 @dataclass(frozen=True)
@@ -35,10 +30,21 @@ class Fold:
     train: np.ndarray
     test: np.ndarray
     given: Recipe | None = None  # a deployed model's recipe, learned from earlier rows
+    left_out: frozenset[Part] = frozenset()
 
     @cached_property
     def recipe(self) -> Recipe:
-        return self.given or Recipe.learn(self.data.variables, self.train)
+        if self.given:
+            return self.given
+        # A date's span decides which seasons it gets. A fold must try those of the final model.
+        days: Any = {v.column: v.values for v in self.data.variables if v.part == "days"}
+        tallies = [
+            each._replace(high=np.nanmax(days[each.column]))
+            if isinstance(each, NumberTally) and each.part == "days" and each.low < each.high
+            else each
+            for each in tallies_of(self.data.variables, self.train)
+        ]
+        return Recipe.from_tallies(tallies).without(self.left_out)
 
     @cached_property
     def training(self) -> TableDesign:
@@ -49,18 +55,28 @@ class Fold:
         return self.data.design(self.recipe, self.test)
 
     @property
+    def is_in_time(self) -> bool:
+        times = self.data.time
+        return times is not None and bool(times[self.train].max() < times[self.test].min())
+
+    @property
     def y_train(self) -> np.ndarray:
         return self.data.y[self.train]
 
 
 @dataclass(frozen=True)
 class Splitter:
-    """`kind` is "random" (within each task), "time" or "new-tasks"."""
+    """`kind` is "random", "time" or "new-tasks". The folds' recipes lack the parts `left_out`.
+
+    Random folds take whole periods if the rows have times with enough of them.
+    """
 
     data: Sample
     kind: str
     seed: int
     recipe: Recipe | None = None
+    left_out: frozenset[Part] = frozenset()
+    time_column: str | None = None
 
     def folds(self, rows: np.ndarray, count: int) -> list[Fold]:
         """Up to `count` folds that each hold out about 1/count of `rows`.
@@ -70,7 +86,7 @@ class Splitter:
         parts = self._parts(rows, count)
         trains = [parts > k if self.kind == "time" else parts != k for k in range(count)]
         folds = [
-            Fold(self.data, rows[train], rows[parts == k], self.recipe)
+            Fold(self.data, rows[train], rows[parts == k], self.recipe, self.left_out)
             for k, train in enumerate(trains)
         ]
         return [fold for fold in folds if len(fold.train) and len(fold.test)]
@@ -78,36 +94,44 @@ class Splitter:
     def inner_folds(self, rows: np.ndarray, limit: int = TUNING_ROWS) -> list[Fold]:
         """Folds for tuning within `rows`, of a sample if there are more than `limit`."""
         rows = self.sample(rows, limit)
-        count = _INNER_FOLDS[len(rows) >= limit / 4] + (self.kind == "time")
+        count = _INNER_FOLDS[len(rows) >= limit / 4]
+        # In time, more and shorter blocks leave each fold nearly the final model's history.
+        found = self.folds(rows, _INNER_FOLDS[0] + 1 if self.kind == "time" else count)[:count]
         # A single task or moment can only be split by rows.
-        return self.folds(rows, count) or replace(self, kind="random").folds(rows, count)
+        return found or replace(self, kind="random").folds(rows, count)
 
     def _parts(self, rows: np.ndarray, count: int) -> np.ndarray:
-        rng = np.random.default_rng(self.seed)
-        tasks = np.unique(self.data.tasks.codes[rows], return_inverse=True)[1]
         if self.kind == "time":
             return count - 1 - self.time_blocks(rows, count)
-        places = rng.permutation(tasks.max() + 1)[tasks]
+        rng = np.random.default_rng(self.seed)
+        if (units := self.units(rows)) is not None:
+            return rng.permutation(units.max() + 1)[units] % count
+        # Rows are dealt out like cards, task by task. To balance labels within a task would make its
+        # held-out rate follow its training rate, so labels are balanced only where there is one task.
+        tasks = np.unique(self.data.tasks.codes[rows], return_inverse=True)[1]
+        strata = rng.permutation(tasks.max() + 1)[tasks]
+        strata = self.data.y[rows] if self.data.classes and not tasks.any() else strata
+        return np.argsort(np.lexsort((rng.random(len(rows)), strata))) % count
+
+    def units(self, rows: np.ndarray) -> np.ndarray | None:
+        """A number for each task or period whose rows stay together; None if rows go singly."""
         if self.kind == "new-tasks":
-            return places % count
-        # Dealing rows out like cards, task by task and class by class, balances both.
-        labels = self.data.y[rows] if self.data.classes else np.zeros(len(rows))
-        order = np.lexsort((rng.random(len(rows)), labels, places))
-        return np.argsort(order) % count
+            return np.unique(self.data.tasks.codes[rows], return_inverse=True)[1]
+        return period_codes(None if self.data.time is None else self.data.time[rows])
 
     def time_blocks(self, rows: np.ndarray, count: int) -> np.ndarray:
-        """Blocks of similar size, earliest first. Rows of the same time stay together."""
+        """Blocks of similar size, earliest first. Rows of one period stay together."""
         assert self.data.time is not None
-        _, moments, sizes = np.unique(self.data.time[rows], return_inverse=True, return_counts=True)
+        times = self.data.time[rows]
+        periods = periods if len(np.unique(periods := periods_of(times))) >= count else times
+        _, moments, sizes = np.unique(periods, return_inverse=True, return_counts=True)
         middles = (np.cumsum(sizes) - sizes / 2) / len(rows)
         return (middles * count).astype(int)[moments]
 
     def clusters(self, rows: np.ndarray) -> np.ndarray:
         """Groups of held-out rows whose errors may be taken as independent of other groups'."""
-        if self.kind == "new-tasks":
-            return self.data.tasks.codes[rows]
-        if self.kind == "random":
-            return rows
+        if self.kind != "time":
+            return rows if (units := self.units(rows)) is None else units
         blocks = self.time_blocks(rows, _TIME_BLOCKS)
         return blocks if len(np.unique(blocks)) >= _TIME_BLOCKS / 2 else rows
 
@@ -118,6 +142,14 @@ class Splitter:
         rng, tasks = np.random.default_rng(self.seed), self.data.tasks.codes[rows]
         rows = rows[np.isin(tasks, whole_tasks(np.bincount(tasks), limit, rng))]
         return np.sort(rng.permutation(rows)[:limit])
+
+
+def period_codes(times: np.ndarray | None) -> np.ndarray | None:
+    """A number for each row's period, if there are enough of them to treat each as one unit."""
+    if times is None:
+        return None
+    periods, codes = np.unique(periods_of(times), return_inverse=True)
+    return codes if len(periods) >= ENOUGH_PERIODS else None
 
 
 def design_folds(
@@ -131,6 +163,6 @@ def design_folds(
     splitter = Splitter(data, kind, seed)
     folds = splitter.inner_folds(np.arange(len(rows.target)), _SHAPE_ROWS)
     enough = np.searchsorted(np.cumsum([len(fold.test) for fold in folds]), _AMPLE_HELD_OUT) + 1
-    fewest = _FEWEST_PERIODS if kind == "time" else 1
+    fewest = FEWEST_ORIGINS if kind == "time" else 1
     pairs = [(fold.train, fold.test) for fold in folds[: max(int(enough), fewest)]]
     return pairs, splitter.clusters(np.concatenate([test for _, test in pairs]))

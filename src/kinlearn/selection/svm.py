@@ -6,7 +6,8 @@ from typing import Any
 from sklearn.base import clone
 
 from kinlearn.multitask import MultiTaskNPSVC, MultiTaskTwinSVC
-from kinlearn.selection.method import Method
+from kinlearn.selection.method import Fitted, Method
+from kinlearn.selection.ridge import Ridge
 from kinlearn.selection.tuning import EXACT_KERNEL_ROWS, Choice, Tuner, is_costly
 
 _LANDMARKS = 300
@@ -60,8 +61,11 @@ class SVM(Method):
             best = min(best, per_feature, key=lambda choice: choice.loss)
         return best
 
-    def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> tuple[Any, float | None]:
-        return clone(choice.estimator).set_params(tol=_FINAL_TOL).fit(rows, None), None
+    def quick(self, tuner: Tuner) -> Choice:
+        return Ridge().tune(tuner)
+
+    def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> Fitted:
+        return Fitted(clone(choice.estimator).set_params(tol=_FINAL_TOL).fit(rows, None))
 
     def reason_to_skip(self, tuner: Tuner, is_batched_here: bool) -> str | None:
         n_classes = tuner.data.n_classes

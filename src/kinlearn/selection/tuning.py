@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 from kinlearn._base.notices import UnseenTaskWarning
 from kinlearn._base.threads import blas_threads
 from kinlearn.scoring.calibration import Calibration, per_class
-from kinlearn.selection.splits import TUNING_ROWS, Fold, Splitter
+from kinlearn.selection.splits import FEWEST_ORIGINS, TUNING_ROWS, Fold, Splitter
 from kinlearn.tables.recipe import Recipe
 
 EXACT_KERNEL_ROWS = 3000
@@ -107,6 +107,12 @@ class Tuner:
         self._scores: dict[str, list[np.ndarray]] = {}
         self._tried: dict[tuple[str, int], tuple[np.ndarray, Calibration | None]] = {}
 
+    @property
+    def later_folds(self) -> list[Fold]:
+        """The latest few, if the split is in time."""
+        folds = self.folds[:FEWEST_ORIGINS] if self.splitter.kind == "time" else []
+        return [fold for fold in folds if fold.is_in_time]
+
     def _errors(self, estimator: Any, n_folds: int) -> tuple[np.ndarray, Calibration | None]:
         """Of the rows that the first so many folds hold out."""
         key, folds = f"{type(estimator)}{estimator.get_params()}", self.folds[:n_folds]
@@ -115,7 +121,9 @@ class Tuner:
             known += [held_out_scores(estimator, fold) for fold in folds[len(known) :]]
             scores, rows = np.concatenate(known[:n_folds]), np.concatenate([f.test for f in folds])
             calibration = None
-            if self.data.classes:
+            if self.data.classes and getattr(estimator, "gives_log_odds", False):
+                calibration = Calibration.unchanged(self.data.n_classes)
+            elif self.data.classes:
                 calibration = Calibration.learn(scores, self.data.y[rows], self.data.weights[rows])
             predictions = calibration.probabilities(scores) if calibration else scores[:, 0]
             self._tried[key, n_folds] = self.data.errors(rows, predictions), calibration

@@ -40,11 +40,15 @@ class Validation:
     def held(self) -> np.ndarray:
         return np.concatenate([test for _, test in self.folds])
 
+    @property
+    def held_out_scores(self) -> np.ndarray:
+        """With the offset."""
+        pairs = zip(self.scores, self.folds, strict=True)
+        return np.concatenate([self.rows.add_offset(each)[test] for each, (_, test) in pairs])
+
     def errors(self, scores: np.ndarray | None = None) -> np.ndarray:
         """Of the held-out rows: under these scores, offset included, or else the models' own."""
-        if scores is None:
-            pairs = zip(self.scores, self.folds, strict=True)
-            scores = np.concatenate([self.rows.add_offset(each)[test] for each, (_, test) in pairs])
+        scores = self.held_out_scores if scores is None else scores
         return self.rows.weights[self.held] * self.family.loss(self.rows.target[self.held], scores)
 
 
@@ -74,13 +78,14 @@ def cases(
 
 @dataclass(frozen=True)
 class TreePlan:
-    """`weight` is that of the corrected mixed model. `errors` are the blend's on the held-out rows."""
+    """`weight` is that of the corrected mixed model. The held-out rows get the blend's `scores`."""
 
     columns: TreeColumns
     correcting: Booster
     fresh: Booster
     constant: np.ndarray
     weight: float
+    scores: np.ndarray
     errors: np.ndarray
     described: Trees  # all but its forests
 
@@ -129,4 +134,4 @@ def plan_trees(validation: Validation, seed: int) -> TreePlan:
             family = fit_mixed(rest, Terms(), family).family
     saved = family if family.name != "multinomial" else BINOMIAL
     described = Trees(columns, [], 1 - ratio, saved, ratio if family.is_quadratic else 1.0)
-    return TreePlan(columns, correcting, fresh, constant, weight, errors, described)
+    return TreePlan(columns, correcting, fresh, constant, weight, blends[weight], errors, described)

@@ -18,10 +18,11 @@ _DATE_RAMPS = 24
 
 def cycles_of(recipe: Recipe) -> list[Cycle]:
     """A date has a cycle where it has the part. A number has one if its name and values both fit."""
-    cycles, trend = [], (0, 0.0)
+    cycles: list[Cycle] = []
+    trends: dict[str, tuple[int, float]] = {}
     for encoding, span in zip(recipe.encodings, recipe.spans(), strict=True):
         if isinstance(encoding, NumberEncoding):
-            trend = (k := span.start), encoding.origin
+            trends[encoding.column] = (k := span.start), encoding.origin
             for name, (first, last), n_ramps in _BY_NAME:
                 if encoding.part != "number" or not name.fullmatch(encoding.column):
                     continue
@@ -31,8 +32,8 @@ def cycles_of(recipe: Recipe) -> list[Cycle]:
                 if 0.3 < middle < 0.65 and 0.15 < spread < 0.34:
                     ends = (first - centre) / scale, (last - first) / scale
                     cycles.append(Cycle(k, *ends, n_ramps, (first, last)))
-        elif encoding.part in _BY_PART:  # a date's parts follow its trend
-            (k, origin), (period, shown, title) = trend, _BY_PART[encoding.part]
+        elif encoding.part in _BY_PART and encoding.column in trends:  # the curve is of its days
+            (k, origin), (period, shown, title) = trends[encoding.column], _BY_PART[encoding.part]
             # Cycles count from 1970. One that starts near the data keeps its rounding from adding up.
             start = (-origin - recipe.centre[k]) % period / recipe.scale[k]
             cycles.append(Cycle(k, start, period / recipe.scale[k], _DATE_RAMPS, shown, title))

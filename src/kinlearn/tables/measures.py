@@ -9,6 +9,8 @@ from kinlearn.glm.formula import Variable
 from kinlearn.tables.roles import TIME_ADVICE, time_kind
 from kinlearn.tables.schema import Schema
 from kinlearn.tables.table import Table
+from kinlearn.tables.times import DAYS_IN, time_columns, time_unit
+from kinlearn.tables.variables import CYCLES, MICROSECONDS_PER_DAY
 
 
 def transformed(table: Table, variable: Variable, allow_zero: bool = False) -> np.ndarray:
@@ -37,12 +39,26 @@ def read_weights(table: Table, name: str | None) -> np.ndarray:
 
 
 def read_times(table: Table, name: str | None) -> np.ndarray | None:
+    """In days, where the unit is known. A row with no time gets −∞, and so is never a later one."""
     if name is None:
         return None
     if (column := table.column(name)).dtype == pl.String:  # it is also the task, or a category
         schema = Schema().reading({name: time_kind(table, name)}, (), {name: TIME_ADVICE})
         column = schema.read(table)[1].column(name)
-    time = (column.dt.epoch("us") / 1e6 if column.dtype == pl.Datetime else column).to_numpy()
-    if np.isnan(time).any():
-        raise table.fault(name, np.isnan(time), "but a time split needs a time in every row")
-    return time
+    if column.dtype == pl.Datetime:
+        times = column.dt.epoch("us").to_numpy() / MICROSECONDS_PER_DAY
+    else:
+        times = column.to_numpy() * DAYS_IN[time_unit(name) or "step"]
+        for finer in time_columns(name, table.frame.columns)[1:]:
+            times += _place_in_cycle(table.column(finer)) * DAYS_IN[time_unit(finer) or "step"]
+    return np.where(np.isnan(times), -np.inf, times)
+
+
+def _place_in_cycle(column: pl.Series) -> np.ndarray:
+    """Of a month such as 3 or March, a quarter such as Q2, a week or a day: counted from 0."""
+    if column.dtype == pl.Datetime:
+        return np.zeros(len(column))
+    text = column.cast(pl.String).str.strip_chars().str.to_titlecase()
+    names = {name: str(k + 1) for k, name in enumerate(CYCLES["month"])}
+    digits = text.str.head(3).replace_strict(names, default=text).str.extract(r"(\d+)")
+    return digits.cast(pl.Float64).fill_null(1).to_numpy() - 1

@@ -56,7 +56,8 @@ class _PooledThenTransferred(MultiTaskEstimator):
             tol=check_number("tol", self.tol, 0, above=True),
             max_iter=check_count("max_iter", self.max_iter),
         )
-        strata = data.tasks * n_classes + data.y if n_classes else data.tasks
+        # To balance labels within a task would make its held-out rate follow its training rate.
+        strata = data.y if n_classes and data.n_tasks == 1 else data.tasks
         folds = _search.make_folds(self.cv, data, sample_weight, strata, self.random_state)
         problem = Problem(rows, spec)
         self.alpha_ = self._pooled_alpha(problem, rows, folds)

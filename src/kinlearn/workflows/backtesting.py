@@ -124,6 +124,10 @@ def backtest(
         dataset, method = request.method(dataset)
     controls.check(recipe := dataset.recipe())
     sample = dataset.uniform_sample()
+    if time and sample.time is not None and (is_untimed := np.isinf(sample.time)).any():
+        raise dataset.profile.sample.fault(
+            time, is_untimed, "but a backtest needs every row's time"
+        )
     splitter, rows = (
         Splitter(sample, "random", seed, recipe if formula else None),
         np.arange(len(sample.y)),

@@ -20,10 +20,12 @@ from kinlearn.kernels.functions import KERNELS
 from kinlearn.report.models import describe_fit
 from kinlearn.scoring.effects import effects_summary
 from kinlearn.scoring.table_model import TableModel
+from kinlearn.selection.date_features import describe_unhelpful, splitter_of, tuner_for
 from kinlearn.selection.method import Method
 from kinlearn.selection.methods import METHODS, candidates
-from kinlearn.selection.splits import Splitter, parse_split
-from kinlearn.selection.tuning import Tuner, tuning_rows
+from kinlearn.selection.split_request import Split
+from kinlearn.selection.splits import Splitter
+from kinlearn.selection.tuning import tuning_rows
 from kinlearn.storage.models import check_model_output
 from kinlearn.tables.dataset import Dataset, read_dataset
 from kinlearn.tables.roles import Roles
@@ -86,7 +88,8 @@ def fit(
     categorical: str | Sequence[str] = (),
     missing: Any = (),
     keep_wild: bool = False,
-    split: str = "random",
+    split: str = "auto",
+    time: str | None = None,
     target_type: str | None = None,
     compare: bool = True,
     keep_case: bool = False,
@@ -113,13 +116,15 @@ def fit(
     """
     check_choice("--model", model, ["auto", *METHODS])
     check_choice("--kernel", kernel, KERNELS)
-    kind, time = parse_split(split)
+    wanted = Split.parse(split, as_name(time))
     check_seed(seed)
     check_model_output(output, [data])
     check_report(report, [data, output])
     resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 2)
     tasks = list(filter(None, as_list(task)))
-    roles = Roles("", tasks, time, as_list(drop), as_list(categorical), target_type, keep_case)
+    roles = Roles(
+        "", tasks, wanted.column, as_list(drop), as_list(categorical), target_type, keep_case
+    )
     roles = replace(roles, missing=as_codes(missing), keep_wild=keep_wild, keep=as_list(keep))
     request = MixedRequest.of(formula, family, power, exposure, weight, shape)
     roles, dialect = request.roles(roles, as_name(target)), Dialect(encoding, decimal, date_order)
@@ -132,11 +137,13 @@ def fit(
         if not source.is_whole and needs_memory(has_passes):
             source = open_source(data, roles.named, dialect)
         announce_reading(source, meter)
+        settled = wanted.settled(source, roles.found_in(source.preview))
+        roles = replace(roles, time=settled.column)
         dataset = read_dataset(source, roles, seed)
         # A numeric target with only two values holds labels, which the preview could not tell.
         if not source.is_whole and needs_memory(bool(dataset.classes)):
             dataset = read_dataset(open_source(data, roles.named, dialect), roles, seed)
-        settings = _Settings(model, kernel, kind, compare, seed, resources.on_dask, request)
+        settings = _Settings(model, kernel, settled, compare, seed, resources.on_dask, request)
         result = _fit(dataset, settings, meter)
     finish(result, output, report, meter)
     return result
@@ -145,7 +152,7 @@ def fit(
 class _Settings(NamedTuple):
     model: str
     kernel: str
-    split: str
+    split: Split
     compare: bool
     seed: int
     on_dask: bool
@@ -181,54 +188,58 @@ def _needs_memory(
 
 def _fit(dataset: Dataset, settings: _Settings, meter: Progress) -> FitResult:
     """The model of all the rows. Of a large table, tuning and the comparison see a sample."""
-    model, kernel, kind, compare, seed, on_dask, request = settings
+    model, kernel, split, compare, seed, on_dask, request = settings
     profile, name = dataset.profile, dataset.profile.source.name
     if model == "mixed":
         dataset, mixed = request.method(dataset)
     recipe, sample = dataset.recipe(), _sample(dataset, settings)
-    notes = (
-        profile.notes
-        + recipe.describe(dataset.features)
-        + hints(dataset, recipe, sample, request.family)
-    )
     methods: list[Method] = (
         [mixed] if model == "mixed" else candidates(model, kernel, sample.family, sample.target)
     )
-    splitter = Splitter(sample, kind, seed, recipe if request.formula else None)
+    method, *rivals = methods
+    splitter = splitter_of(sample, split, seed, recipe if request.formula else None)
     _check_split(splitter, name)
     if not (recipe.encodings or sample.task or model == "mixed"):
         raise ValueError(f"{name} has no column that varies, besides the target, to learn from.")
-    tuner = Tuner(splitter, np.arange(len(sample.y)), meter.tick, kernel)
-    for method in methods[1:]:
-        if reason := method.reason_to_skip(tuner, not (profile.source.is_whole or on_dask)):
-            methods.remove(method)
-            notes.append(f"{method.title} was not tried, as {reason}.")
-
     folds = comparison.plan_folds(splitter) if compare else []
-    meter.plan(len(methods) + 1 + comparison.count_stages(splitter, folds, methods))
-    choices = []
-    for method in methods:
-        meter.begin(f"Tuning {method.title}")
-        choices.append((method, method.tune(tuner)))
-    method, choice = min(choices, key=lambda pair: pair[1].loss)
+    meter.plan(2 + comparison.count_stages(splitter, folds, methods))
+    meter.begin(f"Tuning {method.title}")
+    tuner = tuner_for(method, splitter, np.arange(len(sample.y)), meter.tick, kernel)
+    choice, every_part = method.tune(tuner), recipe
+    recipe = recipe.without(tuner.splitter.left_out)
     meter.begin("Fitting on all rows")
-    estimator, noise = method.fit(choice, dataset.design(recipe), tuner)
+    estimator, noise, drift = method.fit(choice, dataset.design(recipe), tuner)
 
+    unhelpful = tuner.splitter.left_out - splitter.left_out
+    notes = [
+        *profile.notes,
+        *split.notes(sample.time),
+        *recipe.describe(
+            n for n in dataset.features if n not in {column for column, _ in unhelpful}
+        ),
+        *describe_unhelpful(every_part, unhelpful),
+        *hints(dataset, recipe, sample, request.family),
+    ]
+    for rival in rivals if folds else ():
+        if reason := rival.reason_to_skip(tuner, not (profile.source.is_whole or on_dask)):
+            methods.remove(rival)
+            notes.append(f"{rival.title} was not tried, as {reason}.")
     n_rows, n_sampled = profile.n_rows, len(sample.y)
     if (
         n_rows > (most := min(tuning_rows(kernel, sample.n_classes), n_sampled))
-        and sample.classes
+        and choice.loss
         and model != "mixed"
     ):
         notes.append(f"Tuning used a sample of up to {most:,} rows.")
     if folds and n_rows > (most := min(comparison.COMPARISON_ROWS, n_sampled)):
         notes.append(f"The comparison used a sample of up to {most:,} rows.")
-    if n_rows > n_sampled and folds and kind == "time":
+    if n_rows > n_sampled and folds and split.kind == "time":
         notes.append("The last value is that of the latest sampled row, which may be older.")
     if compare and not folds:
         notes.append(f"No comparison: it needs at least {comparison.FEWEST_ROWS} rows.")
     notes += profile.batch_notes(recipe)
-    fitted = TableModel.of(dataset, recipe, estimator, choice.calibration, noise, notes)
+    fitted = TableModel.of(dataset, recipe, estimator, choice.calibration, noise, notes, drift)
+    fitted.time = split.time
     residuals = None
     if model == "mixed":
         fitted.notes += fit_notes(fitted, mixed, profile.source.is_whole)
@@ -245,7 +256,7 @@ def _sample(dataset: Dataset, settings: _Settings) -> Sample:
     is_tuned = (
         dataset.classes or settings.request.family == "auto" or (method and method.needs_validation)
     )
-    if settings.compare or is_tuned or settings.split == "new-tasks":
+    if settings.compare or is_tuned or settings.split.kind != "random":
         return dataset.whole_tasks(comparison.COMPARISON_ROWS).with_own_tasks()
     return dataset.uniform_sample().with_own_tasks()
 
@@ -256,5 +267,6 @@ def _check_split(splitter: Splitter, name: str) -> None:
         raise ValueError(
             f"--split new-tasks needs --task, with at least {_FEWEST_NEW_TASKS} tasks in {name}."
         )
-    if data.time is not None and np.ptp(data.time) == 0:
+    times = () if data.time is None else np.unique(data.time[np.isfinite(data.time)])
+    if splitter.kind == "time" and len(times) < 2:
         raise ValueError(f"{name} cannot be split in time: all its rows have the same time.")

@@ -28,15 +28,18 @@ from kinlearn.selection.methods import can_refresh
 from kinlearn.selection.mixed import nested_groupings
 from kinlearn.selection.refits import Refresher
 from kinlearn.selection.shapes import MixedEstimator
-from kinlearn.selection.splits import Splitter, parse_split
+from kinlearn.selection.split_request import NO_TIME, Split
+from kinlearn.selection.splits import Splitter
 from kinlearn.storage.models import check_model_output
 from kinlearn.tables.dataset import Dataset, read_new_rows
 from kinlearn.tables.inputs import is_path
 from kinlearn.tables.ranges import ranges_of, widened
 from kinlearn.tables.recipe import Recipe
+from kinlearn.tables.roles import Roles
+from kinlearn.tables.source import TableSource
 from kinlearn.tables.table import Dialect
 from kinlearn.transfer.refresh import MOST_CHANGES
-from kinlearn.workflows._options import as_codes, as_list, check_seed
+from kinlearn.workflows._options import as_codes, as_list, as_name, check_seed
 from kinlearn.workflows.diffing import Diff, diff
 from kinlearn.workflows.fitting import as_plain
 from kinlearn.workflows.predicting import open_fitted
@@ -103,7 +106,8 @@ def update(
     hold_intercepts: bool = False,
     max_step: Any = None,
     keep_sign: str | Sequence[str] = (),
-    split: str = "random",
+    split: str = "auto",
+    time: str | None = None,
     compare: bool = True,
     missing: Any = (),
     keep_wild: bool = False,
@@ -133,10 +137,11 @@ def update(
     controls = Controls.of(
         shared_changes, max_changes, as_list(freeze), hold_intercepts, max_step, as_list(keep_sign)
     )
-    kind, time = parse_split(split)
-    if kind == "new-tasks":
+    wanted = Split.parse(split, as_name(time))
+    if wanted.kind == "new-tasks":
         raise ValueError(
-            "An update is judged on the tasks that it changes: use --split random or time:COLUMN."
+            "An update is judged on the tasks that it changes: use --split auto, random or "
+            "time:COLUMN."
         )
     check_model_output(output, [model, data])
     reports: Any = [] if report is None else [report] if is_path(report) else report
@@ -151,7 +156,7 @@ def update(
             "if you will want to update it."
         )
     controls.check(old.recipe)
-    named = [old.target_column, *old.columns, *([time] if time else [])]
+    named = [old.target_column, *old.columns, *filter(None, [wanted.column])]
     resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 2)
     if not _is_by_sums(old, controls) and resources.may_hold(data):
         resources = replace(resources, out_of_core=False)
@@ -159,12 +164,24 @@ def update(
         dialect = Dialect(encoding, decimal, date_order)
         source = resources.open(data, named, dialect, [old.task, old.target_column])
         announce_reading(source, meter)
-        dataset = read_new_rows(source, old, time, seed, as_codes(missing), keep_wild)
-        result = _update(old, dataset, controls, kind, compare, seed, meter)
+        settled = _split(wanted, old, source)
+        dataset = read_new_rows(source, old, settled.column, seed, as_codes(missing), keep_wild)
+        result = _update(old, dataset, controls, settled, compare, seed, meter)
     finish(result, output, None, meter)
     for each in reports:
         write_report(result, each)
     return result
+
+
+def _split(wanted: Split, old: TableModel, source: TableSource) -> Split:
+    """The model's own time is the only one looked for, if the new rows have it."""
+    if wanted.kind == "auto" and not wanted.time and old.time == NO_TIME:
+        wanted = wanted._replace(time=NO_TIME)
+    groupings = [each.columns for each in old.all_groupings if each.columns]
+    roles = Roles(
+        old.target_column, keep_case=old.keep_case, weight=old.weight, offsets=old.offsets
+    )
+    return wanted.settled(source, replace(roles, groupings=groupings), old.time)
 
 
 def _is_by_sums(old: TableModel, controls: Controls) -> bool:
@@ -176,7 +193,7 @@ def _update(
     old: TableModel,
     dataset: Dataset,
     controls: Controls,
-    kind: str,
+    split: Split,
     compare: bool,
     seed: int,
     meter: Progress,
@@ -194,7 +211,8 @@ def _update(
     if len(sample.y) < profile.n_rows:
         users = "Tuning and the comparison" if by_sums else "The refresh"
         notes.append(f"{users} used a sample of {len(sample.y):,} rows.")
-    splitter = Splitter(sample, kind, seed, recipe)
+    notes += split.notes(sample.time)
+    splitter = Splitter(sample, split.kind, seed, recipe)
     source = old.predictor.grown([len(each.keys) for each in dataset.groupings], len(recipe.centre))
     refresher, folds = (
         Refresher(source, splitter, controls),

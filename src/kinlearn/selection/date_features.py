@@ -1,0 +1,94 @@
+"""Which of a date's features a model gets.
+
+A trend or a weekday can fit the training period's accidents, such as a storm, and spoil every later
+prediction. So where validation is in time, each must show a gain on later rows.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kinlearn._base.differences import paired_difference
+from kinlearn.selection.method import Method
+from kinlearn.selection.split_request import Split
+from kinlearn.selection.splits import Part, Splitter
+from kinlearn.selection.tuning import Tuner
+from kinlearn.tables.recipe import Recipe
+from kinlearn.tables.sample import Sample
+from kinlearn.tables.times import time_unit
+
+_FORTNIGHT = 13  # days between dates, from which their weekdays are an accident of the calendar
+_SLIGHT = 0.001  # of the loss
+_SHARE_OF_MARGIN = 0.5  # of a 95% interval, which is about a standard error
+
+
+def splitter_of(data: Sample, split: Split, seed: int, recipe: Recipe | None = None) -> Splitter:
+    """Monthly rows get no weekday, though the first of each month has one."""
+    dates = (v for v in data.variables if v.part == "days" and not recipe)
+    left_out = frozenset((v.column, "weekday") for v in dates if _least_gap(v.values) >= _FORTNIGHT)
+    return Splitter(data, split.kind, seed, recipe, left_out, split.column)
+
+
+def _least_gap(days: Any) -> float:
+    return np.diff(np.unique(np.floor(days[np.isfinite(days)]))).min(initial=np.inf)
+
+
+def tuner_for(
+    method: Method,
+    splitter: Splitter,
+    rows: np.ndarray,
+    on_step: Callable[[], None],
+    kernel: str = "linear",
+) -> Tuner:
+    """A tuner of `rows` whose folds lack the features that do not help `method` on later rows."""
+    tuner = Tuner(splitter, rows, on_step, kernel)
+    if splitter.recipe or not tuner.later_folds or not (parts := list(_parts(tuner))):
+        return tuner
+    left_out = _unhelpful(parts, method, tuner)
+    return Tuner(replace(splitter, left_out=left_out), rows, on_step, kernel)
+
+
+def _unhelpful(parts: list[Part], method: Method, tuner: Tuner) -> frozenset[Part]:
+    splitter, folds = tuner.splitter, tuner.later_folds
+    quick, rows = method.quick(tuner), np.concatenate([fold.test for fold in folds])
+
+    def errors(left_out: frozenset[Part]) -> np.ndarray:
+        found = [quick.predict(replace(fold, left_out=left_out)) for fold in folds]
+        tuner.on_step()
+        return tuner.data.errors(rows, np.concatenate(found))
+
+    left_out, clusters = splitter.left_out, splitter.clusters(rows)
+    best = errors(left_out)
+    for part in parts:
+        without = errors(left_out | {part})
+        gain = paired_difference(without - best, clusters)
+        if gain.mean <= max(_SHARE_OF_MARGIN * (gain.mean - gain.low), _SLIGHT * best.mean()):
+            left_out, best = left_out | {part}, without
+    return left_out
+
+
+def _parts(tuner: Tuner) -> Iterator[Part]:
+    """Trends come first, since a bad one hides what the seasons are worth. Of two that say the
+    same, the table's own time is tried last, and so is the one that stays."""
+    time = tuner.splitter.time_column
+    used = [(each.column, each.part) for each in tuner.folds[0].recipe.encodings]
+    counts = [(c, p) for c, p in used if p == "number" and (c == time or _only_grows(c))]
+    trends = counts + [(column, part) for column, part in used if part == "days"]
+    yield from sorted(trends, key=lambda each: each[0] == time)
+    yield from (each for each in used if each[1] in ("weekday", "month", "hour"))
+
+
+def _only_grows(name: str) -> bool:
+    """A year or a period does. A month or a week may go round, and then is an ordinary feature."""
+    return time_unit(name) in ("year", "step")
+
+
+def describe_unhelpful(recipe: Recipe, parts: frozenset[Part]) -> list[str]:
+    by_column: dict[str, list[str]] = {}
+    for each in (each for each in recipe.encodings if (each.column, each.part) in parts):
+        part = "trend" if each.part in ("days", "number") else each.part
+        by_column.setdefault(each.column, []).append(part)
+    names = ", ".join(f"{column} ({', '.join(own)})" for column, own in by_column.items())
+    return [f"Left out, for no clear gain on later rows: {names}."] if names else []

@@ -1,0 +1,109 @@
+"""Calibrating intervals on later rows.
+
+A model's own variance describes rows like those that it was fitted to. Later rows also have whatever
+has drifted since. So each fold in time forecasts its held-out rows, and variance is added until the
+intervals hold the right share of them, apart for near and far horizons.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+from sklearn.base import clone
+
+from kinlearn._base.outliers import usual_range
+from kinlearn.glm.family import Family
+from kinlearn.glm.terms import find_keys
+from kinlearn.scoring.drift import Drift, interval
+from kinlearn.scoring.predictor import Predictor
+from kinlearn.selection.tuning import Tuner, quietly
+from kinlearn.tables.sample import TableDesign
+
+_COVERAGE = 0.9
+_MOST_BANDS, _FEWEST_IN_BAND, _MOST_IN_BAND = 4, 100, 1500  # of horizons; rows
+_REACH = 4.0  # growth goes on to this many times the farthest band, about half of training's span
+_RANGE, _HALVINGS = 1e-9, 11  # of the search for an amount
+_MOST_ON_LINK = 25.0
+
+
+class Forecast(NamedTuple):
+    """Held-out rows: their times less the last in training, and what a model said of them."""
+
+    horizons: np.ndarray
+    target: np.ndarray
+    weights: np.ndarray
+    scores: np.ndarray  # with the offset
+    variance: np.ndarray
+    noise_ratios: np.ndarray
+
+    @classmethod
+    def of(cls, model: Predictor, training: TableDesign, rows: TableDesign) -> "Forecast":
+        assert training.time is not None and rows.time is not None
+        said = model.family_scores(rows), model.variances(rows), model.noise_ratios(rows)
+        return cls(rows.time - training.time.max(), rows.target, rows.weights, *said)
+
+
+def forecasts_of(estimator: Any, tuner: Tuner, noise: float | None = None) -> list[Forecast]:
+    """From a fit to each fold in time. Labels have no intervals, and get none."""
+    found = []
+    for fold in () if tuner.data.classes else tuner.later_folds:
+        with quietly():
+            fitted, rows = clone(estimator).fit(fold.training, None), fold.held_out
+        if hasattr(fitted, "tasks_"):  # it has numbered the tasks that it saw
+            rows = replace(rows, groupings=(find_keys(fitted.tasks_, rows.tasks),))
+        model = Predictor.of(getattr(fitted, "model_", fitted), 0, noise=noise)
+        found.append(Forecast.of(model, fold.training, rows))
+        tuner.on_step()
+    return found
+
+
+def learn_drift(forecasts: Sequence[Forecast], family: Family, times: Any) -> Drift | None:
+    """For a model of rows with these `times`. None if no held-out row is later than its training."""
+    if not forecasts:
+        return None
+    held = Forecast(*map(np.concatenate, zip(*forecasts, strict=True)))
+    horizons = held.horizons
+    if not len(usable := np.flatnonzero((horizons > 0) & (horizons < np.inf) & (held.weights > 0))):
+        return None
+    # Each band has half the rows of the next, since the variance changes fastest at first.
+    shares = 0.5 ** np.arange(_MOST_BANDS - 1, 0, -1)
+    shares = shares[shares * len(usable) >= _FEWEST_IN_BAND]
+    edges = np.quantile(horizons[usable], shares, method="lower")
+    places = np.searchsorted(edges, horizons[usable])
+    rng, bands = np.random.default_rng(0), [usable[places == k] for k in np.unique(places)]
+    drawn = (rng.permutation(band)[:_MOST_IN_BAND] for band in bands)
+    found = [_amount(family, Forecast(*(each[rows] for each in held))) for rows in drawn]
+    middles = np.array([np.median(horizons[band]) for band in bands])
+    amounts = isotonic_regression(found, weights=list(map(len, bands))).x
+    # A random walk's variance grows in step with the horizon.
+    slope = np.ptp(amounts) / (np.ptp(middles) or 1.0)
+    farthest = amounts[-1] + slope * (_REACH - 1) * middles[-1]
+    knots = np.append(middles, _REACH * middles[-1])
+    return Drift(_end(times), knots, np.append(amounts, farthest))
+
+
+def _end(times: np.ndarray) -> float:
+    """A slip such as the year 2204 must not make every new row an early one."""
+    usual = usual_range(times)
+    return float(usual[1] if usual else times.max())
+
+
+def _amount(family: Family, held: Forecast) -> float:
+    """The least variance to add, for the intervals to hold enough of these rows."""
+    _, y, weights, scores, variance, ratios = held
+    wanted = min(np.ceil(_COVERAGE * (len(y) + 1)), len(y))  # one more, as in conformal prediction
+
+    def is_enough(amount: float) -> bool:
+        lower, upper = interval(family, _COVERAGE, scores, variance + amount * ratios, weights)
+        return bool(np.count_nonzero((lower <= y) & (y <= upper)) >= wanted)
+
+    if is_enough(0.0):
+        return 0.0
+    high = ((y - scores[:, 0]) ** 2 / ratios).max() if family.is_quadratic else _MOST_ON_LINK
+    low = _RANGE * high
+    for _ in range(_HALVINGS):
+        middle = (low * high) ** 0.5
+        low, high = (low, middle) if is_enough(middle) else (middle, high)
+    return float(high)

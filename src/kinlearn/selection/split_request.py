@@ -1,0 +1,56 @@
+"""`--split` and `--time`, and the split that they come to on a table."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kinlearn.tables.roles import Roles
+from kinlearn.tables.source import TableSource
+from kinlearn.tables.table import fold
+from kinlearn.tables.timeline import find_time
+
+NO_TIME = "none"
+
+
+class Split(NamedTuple):
+    """`kind` is "random", "time", "new-tasks" or, until it is `settled`, "auto".
+
+    `time` is as `--time` takes it, and `reason` says why "auto" came to this.
+    """
+
+    kind: str
+    time: str | None = None
+    reason: str | None = None
+
+    @classmethod
+    def parse(cls, split: str, time: str | None = None) -> "Split":
+        kind, _, column = str(split).partition(":")
+        if not (split in ("auto", "random", "new-tasks") or (kind == "time" and (column or time))):
+            raise ValueError(
+                f"--split must be auto, random, time:COLUMN or new-tasks, not {split!r}."
+            )
+        if kind == "time" and time and (time == NO_TIME or fold(column or time) != fold(time)):
+            raise ValueError(f"--split {split} cannot go with --time {time}: leave one out.")
+        return cls(kind, column or time)
+
+    @property
+    def column(self) -> str | None:
+        return None if self.time == NO_TIME else self.time
+
+    def settled(self, source: TableSource, roles: Roles, earlier: str | None = None) -> "Split":
+        """`roles` are as found in the table. `earlier` is the time of a model that is being updated."""
+        column = self.column and source.preview.find(self.column)
+        if self.kind != "auto":
+            return self._replace(time=column or self.time)
+        if self.time == NO_TIME:
+            return Split("random", NO_TIME, "the table was said to have no time")
+        column, reason = find_time(source, replace(roles, time=column), earlier)
+        return Split("time" if column else "random", column, reason)
+
+    def notes(self, times: np.ndarray | None) -> list[str]:
+        rows = "later" if self.kind == "time" else "random"
+        notes = [f"Validation holds out {rows} rows, as {self.reason}."] if self.reason else []
+        if self.kind == "time" and times is not None and not np.isfinite(times).all():
+            notes.append(f"Rows with no {self.time!r} are never held out.")
+        return notes

@@ -1,0 +1,54 @@
+"""What a column's name says about time, and the periods that times fall into."""
+
+import re
+
+import numpy as np
+
+ENOUGH_PERIODS = 8  # to validate on the later ones, or to treat each as one observation
+
+# The units that a number may be named for. "step" is a count with no place in the calendar.
+_UNITS = {
+    "year": "year yr yyyy fy season jahr année annee año ano anno",
+    "quarter": "quarter qtr quartal trimestre",
+    "month": "month mnth mth mon mo monat mois mes",
+    "week": "week wk woche kw semaine semana",
+    "day": "day jour dia día",
+    "step": "date datum period periode time timestamp timestep timepoint t step wave",
+}
+_UNIT_OF = {word: unit for unit, words in _UNITS.items() for word in words.split()}
+# Words that leave a name a time, as in "fiscal year" or "test_time". Any other word may make it a
+# property of the row instead, as in "year built" or "lead time".
+_QUALIFIERS = re.compile(
+    r"(calendar|cal|fiscal|financial|iso|accident|underwriting|policy|claim|loss|report(ing)?|sales?"
+    r"|sold|order|transaction|invoice|billing|survey|census|study|test|visit|obs|observation|event"
+    r"|record|sample|sampling|measurement|school|academic|crop|harvest|data|ref|reference|unix"
+    r"|number|num|no|nr|id|idx|index|code|point|stamp|the)"
+)
+# A calendar in which every month has 31 days keeps the order, which is all that is needed.
+DAYS_IN = {"year": 372, "quarter": 93, "month": 31, "week": 7, "day": 1, "step": 1}
+_FINER = {"year": ("month", "week", "quarter"), "month": ("day",)}
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def time_unit(name: str) -> str | None:
+    """The unit of a number that is named as a time, such as "year" for `Fiscal_Year`."""
+    words = [word for word in words_of(name) if not _QUALIFIERS.fullmatch(word)]
+    if not words or not all(word in _UNIT_OF for word in words):
+        return None
+    return _UNIT_OF[words[0]] if len(words) == 1 else "step"
+
+
+def time_columns(name: str, others: list[str]) -> list[str]:
+    """A year, with the month and the day that stand beside it among `others`; and so on."""
+    by_unit = {time_unit(other): other for other in reversed(others)}
+    finer = next((u for u in _FINER.get(time_unit(name) or "", ()) if u in by_unit), None)
+    return [name, *(time_columns(by_unit[finer], others) if finer else ())]
+
+
+def periods_of(times: np.ndarray) -> np.ndarray:
+    """Whole days, where the times span enough of them. Rows of one period often share a shock."""
+    whole = np.floor(times)
+    return whole if len(np.unique(whole)) >= ENOUGH_PERIODS else times
