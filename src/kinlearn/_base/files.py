@@ -7,15 +7,32 @@ import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
+
+from kinlearn._base.file_kinds import FileKind, kind_of_file
 
 PathLike = str | os.PathLike[str]
 DRAFT_PREFIX = ".kinlearn-"
 
 
-def check_output(path: PathLike, inputs: Iterable[object] = ()) -> None:
-    """Refuse, before any long work, a path that cannot be written or that is one of the inputs."""
+class _Draft(NamedTuple):
+    """The file `written` will replace `target`, which the user called `name`."""
+
+    written: Path
+    target: Path
+    name: str
+
+
+_drafts: ContextVar[list[_Draft] | None] = ContextVar("drafts", default=None)
+
+
+def check_output(
+    path: PathLike, inputs: Iterable[object] = (), kind: FileKind | None = None
+) -> None:
+    """Refuse, before any long work, a path that cannot be written, that is one of the inputs, or
+    that holds a file of another `kind`."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise ValueError(f"Cannot write {path}: it is a folder or a device, not a file.")
@@ -31,6 +48,13 @@ def check_output(path: PathLike, inputs: Iterable[object] = ()) -> None:
         is_inside = is_folder and Path(str(source)).resolve() in target.parents
         if is_inside and target.suffix.lower() == ".parquet":
             raise ValueError(f"Cannot write {path}: it would become part of the table {source}.")
+    if kind and target.exists() and target.stat().st_size:
+        found = kind_of_file(Path(path))
+        if found != kind:
+            raise ValueError(
+                f"Cannot write {path}: it holds {found or 'something else'}, which {kind} would "
+                "replace. Choose another name, or delete the file first."
+            )
 
 
 def check_not_input(name: object, output: os.stat_result, inputs: Iterable[object]) -> None:
@@ -50,22 +74,76 @@ def _files_of(source: object) -> Iterator[os.stat_result]:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
+def replacing(path: PathLike, kind: FileKind | None = None) -> Iterator[BinaryIO]:
     """Write beside `path`, and take its place only once everything is on disk."""
-    check_output(path)
+    check_output(path, (), kind)
     target = Path(path).resolve()
-    draft = target.with_name(f"{DRAFT_PREFIX}{uuid.uuid4().hex[:12]}.part")
+    with all_or_none() as drafts:
+        drafts.append(draft := _Draft(_beside(target), target, str(path)))
+        try:
+            with _errors_naming(draft), open(draft.written, "xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+                if target.exists():
+                    shutil.copymode(target, draft.written)
+        except BaseException:  # even a caller that goes on must not get half a file
+            draft.written.unlink(missing_ok=True)
+            drafts.remove(draft)
+            raise
+
+
+@contextmanager
+def all_or_none() -> Iterator[list[_Draft]]:
+    """Files that are written within this take their places at its end, unless it ends in an error."""
+    if (drafts := _drafts.get()) is not None:
+        yield drafts
+        return
+    token = _drafts.set(drafts := [])
     try:
-        with open(draft, "xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
-    except OSError as error:
-        if isinstance(error, ConnectionError) or DRAFT_PREFIX not in str(error.filename or draft):
-            raise  # it came from making the contents
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+        yield drafts
+        if drafts:
+            _put_in_place(drafts)
     finally:
-        draft.unlink(missing_ok=True)
+        _drafts.reset(token)
+        for draft in drafts:
+            draft.written.unlink(missing_ok=True)
+
+
+def _put_in_place(drafts: list[_Draft]) -> None:
+    """Even renaming can fail, as when a spreadsheet has the file open. So the old files are copied
+    first, but for the last to be replaced, which is the largest."""
+    *others, last = sorted(drafts, key=lambda d: d.target.exists() and d.target.stat().st_size)
+    copies = {draft: _beside(draft.target) for draft in others if draft.target.exists()}
+    try:
+        for draft, copy in copies.items():
+            with _errors_naming(draft):
+                shutil.copy2(draft.target, copy)
+        for draft in (*others, last):
+            with _errors_naming(draft):
+                os.replace(draft.written, draft.target)
+    finally:
+        replaced = [draft for draft in others if not draft.written.exists()]
+        for draft in replaced if last.written.exists() else ():
+            if draft in copies:
+                os.replace(copies[draft], draft.target)
+            else:
+                draft.target.unlink(missing_ok=True)
+        for copy in copies.values():
+            copy.unlink(missing_ok=True)
+
+
+def _beside(target: Path) -> Path:
+    return target.with_name(f"{DRAFT_PREFIX}{uuid.uuid4().hex[:12]}.part")
+
+
+@contextmanager
+def _errors_naming(draft: _Draft) -> Iterator[None]:
+    """An error names the user's file, and not its draft."""
+    try:
+        yield
+    except OSError as error:
+        failed = str(error.filename or draft.written)
+        if isinstance(error, ConnectionError) or DRAFT_PREFIX not in failed:
+            raise  # it came from making the contents
+        raise OSError(error.errno, error.strerror or str(error), draft.name) from error

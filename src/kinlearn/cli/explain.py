@@ -24,6 +24,7 @@ def explain(
     as_json: _shared.Json = False,
 ) -> None:
     """Give each row's score as a sum over its columns and groups."""
+    from kinlearn._base.files import all_or_none
     from kinlearn.tables.write import write_csv
     from kinlearn.workflows.explaining import check_plot, explainer, save_plot
 
@@ -31,10 +32,11 @@ def explain(
     options, path = locals(), None if output == "-" else output
     with _shared.progress_bar() as progress:
         if plot or (as_json and not path):  # these need the rows in memory
-            frame = _shared.call(kinlearn.explain, options | {"output": path}, progress)
+            with all_or_none():
+                frame = _shared.call(kinlearn.explain, options | {"output": path}, progress)
+                if plot:
+                    save_plot(kinlearn.waterfall(frame, row - 1), plot)
             result: dict[str, Any] = {"n_rows": len(frame)}
-            if plot:
-                save_plot(kinlearn.waterfall(frame, row - 1), plot)
             if not path and as_json:
                 result["rows"] = frame.to_dicts()
             elif not path:

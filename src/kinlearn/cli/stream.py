@@ -1,3 +1,4 @@
+import shlex
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -81,7 +82,7 @@ def stream(
     else:
         console = _shared.console()
         online.print_stream(console, result.to_dict())
-        advice = f" Interrupted: go on with --resume {output}." if result.interrupted else ""
+        advice = f" Interrupted: go on with --resume {shlex.quote(output)}." * result.interrupted
         saved = f"{output} and {report}" if report else output
         terminal.say(console, f"Saved {saved}.{advice}")
     if result.interrupted:

@@ -83,13 +83,16 @@ def _policies(comparison: dict[str, Any], changes_title: str) -> Blocks:
     yield from verdict(comparison["verdict"])
 
 
-def describe_update(result: dict[str, Any], has_tables: bool = True) -> Blocks:
+def describe_update(
+    result: dict[str, Any], has_tables: bool = True, has_report: bool = False
+) -> Blocks:
     if result["kept"]:
         yield Line("Nothing needs to change: no refresh clearly beat the old model.", "headline")
     if not result["kept"] or result["new_tasks"]:
         yield from describe_diff(result, has_tables)
     if not result["kept"]:
         yield Line(impact_sentence(result["impact"]), "verdict")
+    if not (result["kept"] or has_report):
         yield Line("For each change's evidence, and the impact by group, pass --report.", "hint")
     yield from notes(result["notes"])
     if comparison := result["comparison"]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from kinlearn._base.file_kinds import REPORT_SHEET
 from kinlearn.report.blocks import Blocks, Grid, Line
 from kinlearn.report.changes import describe_update, moved_by
 
@@ -74,7 +75,7 @@ def update_sheets(
     lines += [_EVIDENCE, f"In the sheets of impact, changes are {unit}."]
     sheets = {"Summary": pl.DataFrame({"Summary": lines}), "Changes": review}
     sheets |= {"Impact": pl.DataFrame([summary["impact"]["overall"]]), "Impact by group": groups}
-    sheets["Rows that move most"] = rows
+    sheets[REPORT_SHEET] = rows
     if comparison := summary["comparison"]:
         policies = comparison["policies"]
         scores = [

@@ -12,9 +12,9 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
+from kinlearn._base.file_kinds import TABLE_SUFFIXES
 from kinlearn._base.files import DRAFT_PREFIX, PathLike, check_output, replacing
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 _SHEET_ROWS, _SHEET_COLUMNS = 2**20 - 1, 2**14
 _HELD_BYTES = 2**25
 # A spreadsheet would run such text as a formula. A signed number or a lone sign is harmless.
@@ -26,7 +26,7 @@ def check_table_output(path: PathLike | None, inputs: Iterable[object] = ()) -> 
     """As `check_output`, and the name must say which format to write."""
     if path is None:
         return
-    check_output(path, inputs)
+    check_output(path, inputs, "a table")
     if not os.fspath(path).lower().endswith(TABLE_SUFFIXES):
         raise ValueError(
             f"Cannot write {path}: a table's name must end in {', '.join(TABLE_SUFFIXES)}."
@@ -34,12 +34,16 @@ def check_table_output(path: PathLike | None, inputs: Iterable[object] = ()) -> 
 
 
 def write_csv(frames: Iterable[pl.DataFrame], file: Any, separator: str = ",") -> None:
-    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe, in the header too."""
+    cell = pl.col(pl.String)
+    is_formula = cell.str.contains(_FORMULA) & ~cell.str.contains(_SIGNED_NUMBER)
+    guarded = pl.when(~is_formula).then(cell).otherwise("'" + cell)
     for place, frame in enumerate(frames):
-        cell = pl.col(pl.String)
-        is_formula = cell.str.contains(_FORMULA) & ~cell.str.contains(_SIGNED_NUMBER)
-        guarded = pl.when(~is_formula).then(cell).otherwise("'" + cell)
-        text = frame.with_columns(guarded).write_csv(separator=separator, include_header=not place)
+        header = [] if place else [pl.DataFrame([frame.columns], orient="row")]
+        text = "".join(
+            each.with_columns(guarded).write_csv(separator=separator, include_header=False)
+            for each in (*header, frame)
+        )
         rest = memoryview(text.encode())
         while rest:  # an unbuffered file may take only a part, and says so only by its count
             count = file.write(rest)
@@ -54,7 +58,7 @@ def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: PathLike) -
     name = os.fspath(path).lower()
     batches = [frames] if isinstance(frames, pl.DataFrame) else frames
     separator = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
-    with replacing(path) as file:
+    with replacing(path, "a table") as file:
         if name.endswith(".parquet"):
             with _scratch_folder(path) as folder:
                 _write_parquet(batches, file, folder)
@@ -69,7 +73,7 @@ def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: PathLike) -
 
 
 def write_workbook(sheets: Mapping[str, pl.DataFrame], path: PathLike) -> None:
-    with replacing(path) as file, _scratch_folder(path) as folder:
+    with replacing(path, "a report") as file, _scratch_folder(path) as folder:
         _write_sheets({name: [frame] for name, frame in sheets.items()}, file, folder, path)
 
 

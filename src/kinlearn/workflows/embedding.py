@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.batches import Batches
-from kinlearn._base.files import PathLike
+from kinlearn._base.files import PathLike, all_or_none
 from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count, check_number
@@ -150,8 +150,9 @@ def embed(
         again = partial(
             predict, model, data, encoding=encoding, decimal=decimal, date_order=date_order
         )
-        result = _embed_rows(model, X, output, again)
-    finish(result, save_model, report, meter)
+        with all_or_none():
+            result = _embed_rows(model, X, output, again)
+            finish(result, save_model, report, meter)
     return result
 
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from kinlearn._base.file_kinds import SUFFIXES
 from kinlearn._base.files import PathLike, check_output, replacing
 from kinlearn._base.progress import Listener
 from kinlearn._base.validation import check_count
@@ -60,11 +61,11 @@ def waterfall(explanation: pl.DataFrame, row: int = 0) -> "Figure":
 
 def check_plot(path: str | None, inputs: list[Any]) -> None:
     if path is not None:
-        check_output(path, inputs)
-        if not path.lower().endswith((".png", ".svg", ".pdf")):
+        check_output(path, inputs, "a plot")
+        if not path.lower().endswith(SUFFIXES["a plot"]):
             raise ValueError(f"Cannot write {path}: a plot's name must end in .png, .svg or .pdf.")
 
 
 def save_plot(figure: "Figure", path: str) -> None:
-    with replacing(path) as file:
+    with replacing(path, "a plot") as file:
         figure.savefig(file, format=path[-3:].lower(), dpi=150)

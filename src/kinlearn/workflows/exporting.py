@@ -1,9 +1,11 @@
 """`kinlearn export`: a model as SQL, ONNX, Python or a table, to run without kinlearn."""
 
 import warnings
+from pathlib import Path
 from typing import Any
 
 import kinlearn
+from kinlearn._base.file_kinds import EXPORT_MARK, SUFFIXES, FileKind, kind_by_name
 from kinlearn._base.files import PathLike, check_output, replacing
 from kinlearn._base.validation import check_choice
 from kinlearn.scoring.export import sql
@@ -15,6 +17,7 @@ from kinlearn.scoring.table_model import TableModel
 from kinlearn.tables.write import check_table_output, write_table
 from kinlearn.workflows.predicting import open_fitted
 
+_KINDS: dict[str, FileKind] = {"sql": "SQL", "onnx": "ONNX", "python": "Python", "table": "a table"}
 _HOLDS_ROWS = "A kernel model is made of training rows, so this export holds some: guard it well."
 
 
@@ -32,13 +35,13 @@ def export(
     the `dialect` "duckdb" (the default), "sqlite" or "postgres"; any other of sqlglot's is untested.
     An export takes typed columns, and gives no intervals.
     """
-    check_choice("--to", to, ["sql", "onnx", "python", "table"])
+    check_choice("--to", to, list(_KINDS))
     if to != "sql" and (dialect is not None or table is not None):
         raise ValueError("--dialect and --table are for --to sql.")
     if output is not None:
-        (check_table_output if to == "table" else check_output)(output, [model])
+        _check_export_output(output, model, _KINDS[to])
     fitted = open_fitted(model, "exported")
-    notes = [f"A model made by kinlearn {kinlearn.__version__}."]
+    notes = [f"{EXPORT_MARK} {kinlearn.__version__}."]
     if fitted.predictor.is_kernel:
         if to in ("sql", "table"):
             raise ValueError("A kernel model can be exported only --to python or --to onnx.")
@@ -66,9 +69,21 @@ def export(
     else:
         text, content = "", onnx_model(card, notes)
     if output is not None:
-        with replacing(output) as file:
+        with replacing(output, _KINDS[to]) as file:
             file.write(content or text.encode())
     return content or text
+
+
+def _check_export_output(path: PathLike, model: Any, kind: FileKind) -> None:
+    if kind == "a table":
+        return check_table_output(path, [model])
+    check_output(path, [model], kind)
+    named = kind_by_name(Path(path))
+    if named not in (None, kind) and Path(path).suffix.lower() != ".txt":  # which may hold any text
+        raise ValueError(
+            f"Cannot write {path}: that is a name for {named}. For {kind}, give one like "
+            f"model{SUFFIXES[kind][0]}."
+        )
 
 
 def _with_table(model: TableModel) -> TableModel:

@@ -1,11 +1,11 @@
 """`--report`: a command's result as one HTML page, and its plots."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kinlearn._base.files import PathLike, check_output, replacing
+from kinlearn._base.files import PathLike, all_or_none, check_output, replacing
 from kinlearn._base.progress import Progress
 from kinlearn.storage.models import save
 from kinlearn.tables.write import write_workbook
@@ -24,7 +24,7 @@ def check_report(
         endings = ".html or .xlsx" if has_workbook else ".html"
         raise ValueError(f"Cannot write {path}: a report's name must end in {endings}.")
     others = [other for other in inputs if isinstance(other, str | os.PathLike)]
-    check_output(path, others)
+    check_output(path, others, "a report")
     if Path(path).resolve() in [Path(other).resolve() for other in others]:
         raise ValueError(f"Cannot write {path}: the command also uses that name for another file.")
 
@@ -45,7 +45,7 @@ def write_report(result: Any, path: PathLike) -> None:
     title, blocks, drawn = _page_of(result)
     with style.context("default"):  # a notebook's dark theme would not suit the page
         text = render(f"kinlearn {title}", blocks, drawn)
-    with replacing(path) as file:
+    with replacing(path, "a report") as file:
         file.write(text.encode())
 
 
@@ -67,11 +67,15 @@ def _page_of(result: Any) -> Any:
 
 
 def finish(
-    result: Any, model_path: PathLike | None, report: PathLike | None, meter: Progress
+    result: Any,
+    model_path: PathLike | None,
+    reports: PathLike | Sequence[PathLike] | None,
+    meter: Progress,
 ) -> None:
-    """What ends a command: save the model and write the report, where they were asked for."""
-    if model_path is not None:
-        save(result.model, model_path)
-    if report is not None:
-        write_report(result, report)
+    """What ends a command: write the model and the reports that were asked for, all or none."""
+    with all_or_none():
+        if model_path is not None:
+            save(result.model, model_path)
+        for report in [reports] if isinstance(reports, str | os.PathLike) else reports or ():
+            write_report(result, report)
     meter.finish()

@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from kinlearn._base.files import PathLike
+from kinlearn._base.files import PathLike, all_or_none
 from kinlearn._base.validation import check_choice, check_count, check_number
 from kinlearn.evaluation.streams import stream_verdict
 from kinlearn.online import UPDATES, LabelLearner
@@ -168,10 +168,12 @@ def stream(
             if result.interrupted:
                 raise KeyboardInterrupt
             raise ValueError(f"{source_name(data)} has no row with a label.")
-        if output is not None and not n_saved == result.n_rows > 0:
-            save(model, output, compress=False)
-    if report is not None:
-        write_report(result, report)
+        # After an interruption the model is a checkpoint, which must not wait for the report.
+        with nullcontext() if result.interrupted else all_or_none():
+            if output is not None and not n_saved == result.n_rows > 0:
+                save(model, output, compress=False)
+            if report is not None:
+                write_report(result, report)
     return result
 
 

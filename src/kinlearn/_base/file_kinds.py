@@ -1,0 +1,44 @@
+"""What kind of file a path holds, so that an output replaces only one of its own kind."""
+
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+FileKind = Literal["a table", "a model", "a report", "a plot", "SQL", "Python", "ONNX"]
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
+SUFFIXES: dict[FileKind, tuple[str, ...]] = {
+    "a table": TABLE_SUFFIXES,
+    "a model": (".npz",),
+    "a report": (".html", ".htm"),
+    "a plot": (".png", ".svg", ".pdf"),
+    "SQL": (".sql",),
+    "Python": (".py",),
+    "ONNX": (".onnx",),
+}
+EXPORT_MARK = "A model made by kinlearn"  # every export opens with it
+REPORT_SHEET = "Rows that move most"  # a sheet that only an update's workbook has
+_COMMENTS: dict[bytes, FileKind] = {b"-- ": "SQL", b"# ": "Python"}
+_OPENING_BYTES = 100
+
+
+def kind_by_name(path: Path) -> FileKind | None:
+    name = path.name.lower()
+    return next((kind for kind, endings in SUFFIXES.items() if name.endswith(endings)), None)
+
+
+def kind_of_file(path: Path) -> FileKind | None:
+    """Models and exports may have any name, so the contents come first. None if it is unknown."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        members = archive.namelist()
+        if "kinlearn.npy" in members:
+            return "a model"
+        if "xl/workbook.xml" not in members:
+            return None  # such as the user's own arrays
+        return "a report" if REPORT_SHEET.encode() in archive.read("xl/workbook.xml") else "a table"
+    with open(path, "rb") as file:
+        before, mark, _ = file.read(_OPENING_BYTES).partition(EXPORT_MARK.encode())
+    if mark and (before in _COMMENTS or b"kinlearn" in before):  # ONNX first names its producer
+        return _COMMENTS.get(before, "ONNX")
+    return kind_by_name(path.resolve()) or kind_by_name(path)

@@ -1,0 +1,143 @@
+"""An output replaces only its own kind, and a command writes all of its outputs or none."""
+
+import csv
+import errno
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import kinlearn
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("outputs"), np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 80))
+    table = pl.DataFrame({"y": x + rng.normal(0, 0.3, 80), "x": x, "=1+1": z})
+    table.write_csv(folder / "data.csv")
+    table.with_columns(y=pl.col("y") + 2 * x).write_csv(folder / "new.csv")
+    table.with_columns(y=(pl.col("y") > 0).cast(int)).write_csv(folder / "labels.csv")
+    table.write_excel(folder / "data.xlsx")
+    np.savez(folder / "arrays.npz", x=x)
+    kinlearn.fit(table, "y", compare=False, output=folder / "model.npz")
+    shutil.copy(folder / "data.csv", folder / "data.dat")
+    for name in ("other.npz", "model.bin", "model.html", "model.png", "model.sql"):
+        shutil.copy(folder / "model.npz", folder / name)
+    return folder
+
+
+@pytest.fixture
+def files(made, command):
+    """Copies them to where `command` runs, and gives a function for what is there."""
+    shutil.copytree(made, ".", dirs_exist_ok=True)
+    return lambda: {path.name: path.read_bytes() for path in Path().iterdir()}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "export model.npz --to sql -o data.csv",
+        "export model.npz --to python -o data.dat",
+        "export model.npz --to onnx -o data.xlsx",
+        "export model.npz --to sql -o other.npz",
+        "export model.npz --to sql -o model.sql",
+        "export model.npz --to python -o model.bin",
+        "export model.npz --to sql -o absent.csv",
+        "update model.npz new.csv -o next.npz --report data.xlsx",
+        "fit data.csv --target y -o next.npz --report model.html",
+        "explain model.npz data.csv -o why.csv --plot model.png",
+    ],
+)
+def test_an_output_does_not_replace_another_kind(line, command, files):
+    before = files()
+    status, _, errors = command(*line.split())
+    assert status == 1 and "Cannot write" in errors
+    assert files() == before
+
+
+@pytest.mark.parametrize("to", ["sql", "python", "onnx"])
+def test_an_export_replaces_its_own_kind_under_any_name(to, command, files):
+    for name in ("exported", "exported", "exported.txt", "exported.txt"):
+        assert command("export", "model.npz", "--to", to, "-o", name).status == 0
+    other = "sql" if to == "python" else "python"
+    assert command("export", "model.npz", "--to", other, "-o", "exported").status == 1
+
+
+def test_a_workbook_report_replaces_a_report_and_a_table_does_not(command, files):
+    result = kinlearn.update("model.npz", "new.csv", compare=False, report="review.xlsx")
+    kinlearn.write_report(result, "review.xlsx")
+    with pytest.raises(ValueError, match="holds a table"):
+        kinlearn.write_report(result, "data.xlsx")
+    assert "holds a report" in command("predict", "model.npz", "new.csv", "-o", "review.xlsx").err
+
+
+SEVERAL = [
+    "fit data.csv --target y --no-compare -o other.npz --report last.html",
+    "embed data.csv --n-features 20 -o new.csv --save-model next.npz --report last.html",
+    "relate data.csv --x x --y y --n-features 20 --save-model other.npz --report last.html",
+    "stream labels.csv --labels y -o other.npz --report last.html",
+]
+
+
+@pytest.mark.parametrize("line", SEVERAL)
+def test_a_failed_report_leaves_every_file_as_it_was(line, command, files, monkeypatch):
+    def fail(result):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("kinlearn.workflows.reporting._page_of", fail)
+    before = files()
+    status, _, errors = command(*line.split())
+    assert status == 1 and "No space" in errors
+    assert files() == before
+
+
+def test_a_row_that_cannot_be_plotted_leaves_no_table(command, files):
+    before = files()
+    line = "explain model.npz data.csv -o why.csv --plot why.png --row 999"
+    assert "only 80 rows" in command(*line.split()).err
+    assert files() == before
+
+
+@pytest.mark.parametrize("locked", ["new.csv", "other.npz", "absent.npz"])
+def test_a_file_that_cannot_be_replaced_brings_the_others_back(locked, command, files, monkeypatch):
+    def replace(source, target, real=os.replace):
+        if Path(target).name == locked:
+            raise PermissionError(errno.EACCES, "Another program has it open", str(source))
+        real(source, target)
+
+    monkeypatch.setattr(os, "replace", replace)
+    model, before = "other.npz" if locked == "other.npz" else "absent.npz", files()
+    line = f"embed data.csv --n-features 20 -o new.csv --save-model {model}"
+    assert f"{locked}: Another program" in command(*line.split()).err
+    assert files() == before
+
+
+def test_a_header_is_no_formula(command, files):
+    header, *rows = csv.reader(command("explain", "model.npz", "data.csv").out.splitlines())
+    assert header == ["baseline", "x", "'=1+1", "score"] and len(rows) == 80
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("fit data.csv --target x --target=y -o m.npz", "--target takes one value"),
+        ("predict model.npz data.csv -o a.csv --output b.csv", "--output takes one value"),
+        ("predict model.npz data.csv --in-memory --out-of-core", "--out-of-core or --in-memory"),
+        ("stream labels.csv --labels y -C 1 -C 2 -o m.npz", "-C takes one value"),
+        ("export model.npz --to sql", "Missing option"),
+    ],
+)
+def test_a_single_value_is_given_exactly_once(line, complaint, command, files):
+    before = files()
+    status, _, errors = command(*line.split())
+    assert status == 2 and complaint in errors
+    assert files() == before
+
+
+def test_lists_and_plain_flags_may_be_repeated(command, files):
+    line = "embed data.csv --n-features 20 --drop y --drop x --json --json -o out.csv"
+    assert command(*line.split()).status == 0
