@@ -1,14 +1,15 @@
 """The `kinlearn` command. Numerics are imported inside each command, so that help is instant."""
 
 import os
-import runpy
 import sys
 import warnings
+from collections import Counter
 from copy import copy
 from functools import cache, partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 import kinlearn
 from kinlearn.cli import (
@@ -26,6 +27,21 @@ from kinlearn.cli import (
     stream,
     update,
 )
+
+
+class _Command(TyperCommand):
+    """Typer keeps the last of an option's values, so `--target a --target b` would fit only b."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and isinstance(option, TyperOption) and not option.multiple:
+                if not option.is_flag:
+                    ctx.fail(f"{option.opts[0]} takes one value, but was given {count} times.")
+                if option.secondary_opts:
+                    ctx.fail(f"Give {option.opts[0]} or {option.secondary_opts[0]}, and only once.")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Learn from related data: many small groups, a model to refresh, two views, or a stream.",
@@ -50,7 +66,7 @@ for _command in (
     stream.stream,
     demo.demo,
 ):
-    app.command(_command.__name__.removesuffix("_model"))(_command)
+    app.command(_command.__name__.removesuffix("_model"), cls=_Command)(_command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -74,11 +90,6 @@ def _complain(kind: str, message: object) -> None:
     # Only an indented line, such as the mark under a formula's fault, keeps a line of its own.
     lines = (str(plain(" ".join(line.splitlines()))) for line in str(message).split("\n    "))
     print(f"{kind}: " + "\n    ".join(lines), file=sys.stderr)
-
-
-def run() -> None:
-    """The program, as older installations start it."""
-    runpy.run_module("kinlearn", run_name="__main__")
 
 
 def _flush() -> None:
