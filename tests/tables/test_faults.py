@@ -76,7 +76,7 @@ def test_input_past_a_limit_is_refused_within_a_memory_cap():
         "stream wide.csv --labels y -o new.npz": "100,001 columns",
         fit.format("many.parquet --task each --drop mixed"): "over 500,000 tasks",
         fit.format("many.parquet --categorical mixed --drop each"): "limit for a category",
-        fit.format("shops.csv --target sales --target-type label"): "the limit is 100",
+        "fit shops.csv --target sales --target-type label -o new.npz": "the limit is 100",
         fit.format("levels.parquet --categorical " + ",".join(levels.columns)): "30,000 features",
         fit.format("stray.xlsx"): "reach to XFD1048576",
         fit.format("packed.xlsx"): "Unpacking packed.xlsx needs",
