@@ -25,8 +25,9 @@ _CLOCK = (
 )
 _YEAR, _MONTH_NUMBER, _DAY = r"(?:19|20)\d\d", "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
 _COMPACT = rf"^{_YEAR}{_MONTH_NUMBER}({_DAY}(\d{{6}})?)?(\.0)?$"
+_WEEK = r"(?:w|kw|wk|week) ?(\d\d?)"
 _DOTTED_MONTH = rf"^{_MONTH_NUMBER}\.{_YEAR}$"
-# Each spelling is rewritten as a day with hyphens. A month or a quarter stands for its first day.
+# Each spelling is rewritten as a day with hyphens. A week, a month or a quarter stands for its first day.
 _SPELLINGS = [
     (r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
     (r"(\d)(st|nd|rd|th)\b", "$1"),
@@ -43,6 +44,9 @@ _SPELLINGS = [
     (r"^([a-z]{3})(?:[-/., ]*(\d{4})|-(\d\d))$", "1-$1-${2}${3}"),
     (rf"^(?:q([1-4])|([1-4])q)[-/ ]?({_YEAR})$", "${3}q${1}${2}"),
     *((rf"^({_YEAR})[-/ ]?q{k + 1}$", f"$1-{3 * k + 1}-01") for k in range(4)),
+    (rf"^{_WEEK}[-/., ]+({_YEAR})$", "${2}w${1}"),
+    (rf"^({_YEAR})[-/ ]?{_WEEK}$", "$1-w$2-1"),
+    (rf"^({_YEAR})-?w(\d\d)([1-7])$", "$1-w$2-$3"),
 ]
 # Layouts as (shape, format), once every separator is a hyphen. A shape must say how long the year is.
 _PLAIN = [
@@ -51,6 +55,7 @@ _PLAIN = [
     (r"\d\d?-[a-z]{3}-\d\d", "%d-%b-%y"),
     (r"[a-z]{3}-\d\d?-\d{4}", "%b-%d-%Y"),
     (r"\d{4}-[a-z]{3}-\d\d?", "%Y-%b-%d"),
+    (r"\d{4}-w\d\d?-[1-7]", "%G-w%V-%u"),  # ISO 8601's weeks, which start on Monday
 ]
 _BY_ORDER = {
     "dmy": [(r"\d\d?-\d\d?-\d{4}", "%d-%m-%Y"), (r"\d\d?-\d\d?-\d\d", "%d-%m-%y")],

@@ -1,10 +1,11 @@
-"""Cells as numbers, with either decimal mark."""
+"""Cells as numbers, with either decimal mark. A time of day or a duration is its seconds."""
 
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from kinlearn.tables.clocks import are_times, looks_like_times, read_seconds
 from kinlearn.tables.column_type import ColumnType, Usual
 from kinlearn.tables.money import (
     AROUND_AMOUNT,
@@ -71,6 +72,8 @@ def read_numbers(
         values = column.cast(pl.Float64)
     elif column.dtype == pl.Duration:
         values = column.dt.total_microseconds() / 1e6
+    elif column.dtype == pl.Time:
+        values = column.cast(pl.Int64) / 1e9
     else:
         values, own = _read_text(table, name, own, usual, advice)
         if (stored := table.stored_numbers(name)) is not None:
@@ -92,6 +95,8 @@ def _read_text(
         is_pointed = column.filter(~odd).str.contains(".", literal=True).any()
         return plain, replace(own, convention="." if is_pointed else mark)
     text = value_text(column)
+    if _holds_times(table, name, text):
+        return read_seconds(table, name, text, advice), own
     readings = {each: _parse(text, each) for each in mark or ".,"}
     values = min(readings.values(), key=pl.Series.null_count)
     if (stray := values.is_null() & text.is_not_null()).any():
@@ -110,6 +115,15 @@ def _read_text(
                 name, differs, f"{problem}: pass --decimal . or --decimal , to say which"
             )
     return readings[mark or "."], replace(own, convention=mark, currency=currency)
+
+
+def _holds_times(table: Table, name: str, text: pl.Series) -> bool:
+    """One time among plain numbers is a slip, since nothing says what unit those are in."""
+    if 2 * are_times(text).sum() <= (text != "0").sum():
+        return False
+    if (stored := table.stored_numbers(name)) is None:
+        return True
+    return bool(table.column(name).filter(stored != 0).str.contains(":").all())
 
 
 def _could_be_grouped(column: pl.Series) -> bool:
@@ -146,6 +160,8 @@ def looks_numeric(sample: pl.Series) -> bool:
     distinct = sample.unique()
     # One frequent word, such as "unknown", must not outvote many different numbers.
     sample = distinct if len(distinct) > 20 else sample
+    if looks_like_times(sample):
+        return True
     is_number = _parse(sample, ".").is_not_null() | _parse(sample, ",").is_not_null()
     if sample.filter(is_number).str.contains(LIKE_A_NAME).all():
         is_number &= False

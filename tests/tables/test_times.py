@@ -1,0 +1,109 @@
+"""Times of day, durations and ISO weeks in text are read as typed ones are."""
+
+from datetime import date, datetime, time, timedelta
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import xlsxwriter
+from cells import learned, values
+
+import kinlearn
+
+
+@pytest.mark.parametrize(
+    "seconds",
+    [
+        {"13:08": 47280, "9:05": 32700, "13:08:59": 47339, "0:00:01.5": 1.5, "n/a": None},
+        {"1:08 pm": 47280, "12:30AM": 1800, "12:30:10 p.m.": 45010, "9 am": 32400},
+        {"37:15:00": 134100, "-0:30": -1800, "24:00": 86400, "0": 0},
+        {"0 days 01:30:00": 5400, "-1 days +23:30:00": -1800, "2 days, 0:00:01": 172801},
+        {"3 days": 259200, "-1 days": -86400},
+        {"PT1H30M": 5400, "P1DT0.5S": 86400.5, "-PT45M": -2700, "P2D": 172800},
+        {"1:23.45": 83.45, "0:59,5": 59.5},
+    ],
+    ids=lambda seconds: next(iter(seconds)),
+)
+def test_a_time_is_its_seconds(seconds):
+    assert values(list(seconds)) == pytest.approx(list(seconds.values()))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2:1", "0:0", "1:3"],
+        ["28:25", "31:29", "19:22"],
+        ["16:9", "4:3", "16:10"],
+        ["1:10", "1:20", "1:40", "1:100"],
+        ["50:50", "80:20", "95:05"],
+        ["10:00-11:00", "11:00-12:00"],
+        ["1 day", "2 days", "1 week"],
+        ["P1D", "P2D", "PT"],
+    ],
+    ids=str,
+)
+def test_scores_ratios_and_codes_stay_categories(cells):
+    assert learned(cells).kinds == {"x": "category"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "complaint"),
+    [
+        (["9:00", "10:30", "7.5"], "row 3.*not a time"),
+        (["9:00", "10:30", "closed"], "row 3.*not a time"),
+        (["7.5", "8", "9:00"], "row 3.*not a number"),
+        ([7.5, 8.25, "9:00"], "row 3.*not a number"),
+        (["48:05", "59:30", "1:02:10"], "row 1.*hours or minutes"),
+    ],
+)
+def test_a_time_in_doubt_is_an_error(cells, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        kinlearn.embed(pd.DataFrame({"x": cells}), components=1)
+
+
+def test_a_model_of_one_source_predicts_the_others_alike(tmp_path):
+    rng = np.random.default_rng(0)
+    minutes = rng.integers(600, 1260, 60).tolist()
+    y = np.array(minutes) / 60 + rng.normal(0, 0.1, 60)
+    clock = [time(*divmod(each, 60)) for each in minutes]
+    spans = pd.DataFrame({"at": [timedelta(minutes=each) for each in minutes], "y": y})
+    spans.to_csv(tmp_path / "spans.csv", index=False)
+    text = [each.strftime("%I:%M %p") for each in clock]
+    pl.DataFrame({"at": text, "y": y}).write_csv(tmp_path / "clock.csv")
+    with xlsxwriter.Workbook(tmp_path / "clock.xlsx", {"default_date_format": "h:mm"}) as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["at", *clock[:-1], text[-1]])  # the last was typed as text
+        sheet.write_column(0, 1, ["y", *y])
+    sources = [spans, *tmp_path.iterdir(), pd.DataFrame({"at": clock, "y": y})]
+    for training in sources:
+        model = kinlearn.fit(training, "y", compare=False)
+        expected = model.predict(spans)["prediction"].to_numpy()
+        assert np.abs(expected - y).max() < 0.5
+        for rows in (*sources, pl.DataFrame({"at": clock})):
+            np.testing.assert_allclose(model.predict(rows)["prediction"], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "layout", ["%G-W%V", "%GW%V", "%G-W%V-%u", "%GW%V%u", "%G Week %V", "W%V %G", "KW %V/%G"]
+)
+def test_an_iso_week_is_its_monday(layout):
+    weekday = 3 if "%u" in layout else 1
+    weeks = [(2020, 1), (2020, 53), (2021, 1), (2023, 5)]
+    days = [datetime.fromisocalendar(*week, weekday) for week in weeks]
+    assert values([day.strftime(layout) for day in days]) == days
+
+
+def test_a_week_that_the_year_lacks_is_an_error():
+    with pytest.raises(ValueError, match=r"row 3.*not a date"):
+        values(["2023-W51", "2023-W52", "2023-W53"])
+
+
+def test_one_row_may_give_a_week_or_a_day():
+    days = [date(2023, 1, 2) + timedelta(weeks=k) for k in range(30)]
+    y = np.arange(30) + np.random.default_rng(0).normal(0, 0.1, 30)
+    table = pl.DataFrame({"week": [day.strftime("%G-W%V") for day in days], "y": y})
+    model = kinlearn.fit(table, "y", compare=False)
+    expected = model.predict(table)["prediction"][4]
+    for week in ("2023-W05", "2023W05", days[4]):
+        assert model.predict_one({"week": week})["prediction"] == pytest.approx(expected)
