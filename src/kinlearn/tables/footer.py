@@ -1,4 +1,4 @@
-"""Rows below the header that are not data: empty ones, and totals."""
+"""Rows below the header that are not data: empty ones, and a footer of totals or notes."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -8,6 +8,7 @@ import polars as pl
 
 from kinlearn.tables.numbers import loose_numbers
 from kinlearn.tables.table import Table
+from kinlearn.tables.text import value_text
 
 _TOTAL = (
     r"(?i)^\s*((grand |sub-?)?total[esit]?|sum|summe|gesamt(summe|ergebnis)?|totaal|somme|"
@@ -15,6 +16,14 @@ _TOTAL = (
 )
 # Among fewer or more uneven rows, one could equal the sum of the others by chance.
 _FEWEST_SUMMED, _LARGEST_SHARE, _ROUNDING = 10, 0.25, 1e-4
+_NOTE = (
+    r"(?i)^(data )?(sources?|(foot)?notes?|quellen?|hinweise?|fuentes?|fonte|notas?|bron) ?\d? ?:"
+)
+# A note has one of these where no cell above has it: a heading, a footnote's mark, a label with a
+# colon, a sentence's length, or any letter at all.
+_NOTE_SIGNS = [_NOTE, r"^[*#†‡©]", r"\p{L} ?:(\s|$)", r"(\S+\s+){5}", r"\p{L}"]
+_PHRASE = r"\p{L}\S*\s+\S+\s+\S"
+_ROWS_COMPARED, _MOST_NOTES = 1000, 200
 
 
 def without_empty_rows(table: Table) -> Table:
@@ -53,29 +62,72 @@ def _ends_in_sum(column: pl.Series) -> bool:
     return False
 
 
-def without_last_row(table: Table) -> Table:
-    note = f"Row {table.row_numbers[-1]} holds totals, and was left out."
-    table = table.keep(np.arange(len(table.frame)) < len(table.frame) - 1)
+def count_notes(table: Table) -> int:
+    """How many of the last rows are notes: lone cells in the first column, from the first of them
+    that is unlike the cells above. Any other lone cell is a row of data with gaps."""
+    recent = table.read(max(table.n_rows - _ROWS_COMPARED, 0), _ROWS_COMPARED)
+    if not recent.frame.width or recent.frame.dtypes[0] != pl.String:
+        return 0
+    if not _may_be_notes(recent.frame.tail(1)).any():
+        return 0
+    data = np.flatnonzero(~_may_be_notes(recent.frame))
+    if not len(data):
+        return 0
+    first, text = int(data[-1]) + 1, value_text(recent.frame.to_series(0))
+    above, below = text[:first], text[first:]
+
+    def has(pattern: str) -> np.ndarray:
+        return below.str.contains(pattern).fill_null(False).to_numpy()
+
+    starts = np.zeros(len(below), bool)
+    for sign in _NOTE_SIGNS if above.count() else [_NOTE]:
+        starts |= has(sign) & (not above.str.contains(sign).any())
+    if 2 * above.str.contains(_PHRASE).sum() < len(above):
+        starts |= has(_PHRASE) & (np.diff(recent.row_numbers)[first - 1 :] > 1)  # after a blank row
+    return len(below) - int(starts.argmax()) if starts.any() else 0
+
+
+def _may_be_notes(frame: pl.DataFrame) -> np.ndarray:
+    """A comma in a note that is marked as one may have spilled it into other columns."""
+    n_filled = frame.select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
+    first = frame.to_series(0)
+    is_marked = first.cast(pl.String).str.contains(_NOTE)
+    return (first.is_not_null() & ((n_filled == 1) | is_marked)).to_numpy()
+
+
+def _without_last(table: Table, n_rows: int, note: str) -> Table:
+    table = table.keep(np.arange(table.n_rows) < table.n_rows - n_rows)
     return replace(table, notes=(*table.notes, note))
 
 
-def without_totals(table: Table) -> Table:
-    """Of a whole table, or of its last batch."""
-    return without_last_row(table) if len(table.frame) > 1 and ends_in_totals(table) else table
+def without_footer(table: Table, before: Table | None = None) -> Table:
+    """Of a whole table, or of its last batch, which follows the batch `before`."""
+    is_enough = table.n_rows >= _ROWS_COMPARED
+    seen = table if before is None or is_enough else Table.stacked([before, table])
+    if n_notes := min(count_notes(seen), table.n_rows):
+        first = table.row_numbers[-n_notes]
+        note = f"The notes under the table, from row {first} on, were left out."
+        table = _without_last(table, n_notes, note)
+    if table.n_rows > (before is None) and ends_in_totals(table):
+        note = f"Row {table.row_numbers[-1]} holds totals, and was left out."
+        table = _without_last(table, 1, note)
+    return table
 
 
-def stream_without_totals(tables: Iterable[Table]) -> Iterator[Table]:
-    """A batch that may end in totals waits until the next shows that it is not the last.
+def stream_without_footer(tables: Iterable[Table]) -> Iterator[Table]:
+    """A batch that may end in a footer waits until the next shows that it is not the last.
 
     The others do not wait, since a pipe may be slow to send more.
     """
-    n_rows, held = 0, None
+    before: Table | None = None
+    held: Table | None = None
     for table in (table for table in tables if table.n_rows):
-        if held is not None:
-            yield held
-        n_rows += table.n_rows
-        held = table if n_rows > 1 and ends_in_totals(table) else None
+        if held is not None and table.n_rows < _MOST_NOTES and _may_be_notes(table.frame).all():
+            table = Table.stacked([held, table])  # the footer goes on
+        elif held is not None:
+            yield (before := held)
+        held = table if without_footer(table, before).n_rows < table.n_rows else None
         if held is None:
-            yield table
+            yield (before := table)
     if held is not None:
-        yield without_last_row(held)
+        yield without_footer(held, before)

@@ -12,7 +12,7 @@ from typing import Any
 
 from kinlearn._base.memory import available_bytes
 from kinlearn.tables.delimited import Layout
-from kinlearn.tables.footer import stream_without_totals, without_empty_rows, without_totals
+from kinlearn.tables.footer import stream_without_footer, without_empty_rows, without_footer
 from kinlearn.tables.header import HEADER_SEARCH_ROWS, MAX_FILE_COLUMNS, check_width
 from kinlearn.tables.inputs import (
     GZIP,
@@ -52,13 +52,13 @@ class TextReader:
         skipped = self.layout.skipped
         rest = _within_memory(self._text.blocks(_BLOCK), self.layout.name)
         table = self.layout.table("".join(chain(self._head[skipped:], rest)), skipped + 1)
-        return without_totals(without_empty_rows(table))
+        return without_footer(without_empty_rows(table))
 
     def stream(self, n_rows: int) -> Iterator[Table]:
         skipped = self.layout.skipped
         lines = chain(self._head[skipped:], self._text.blocks())
         tables = self.layout.tables(lines, skipped + 1, n_rows)
-        return stream_without_totals(map(without_empty_rows, tables))
+        return stream_without_footer(map(without_empty_rows, tables))
 
     def seekable_path(self) -> str | None:
         """None if the text is packed, piped, not UTF-8, or has carriage returns for line ends."""
@@ -108,7 +108,7 @@ def open_reader(
         if starts_as_parquet(content):
             yield [read_parquet(content, name)]
         else:
-            yield [without_totals(without_empty_rows(read_workbook(content, name, named, check)))]
+            yield [without_footer(without_empty_rows(read_workbook(content, name, named, check)))]
 
 
 def _opening(data: Any, size: int = SIGNATURE_BYTES) -> bytes:
