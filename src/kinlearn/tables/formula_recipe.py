@@ -16,6 +16,7 @@ from kinlearn.glm.formula import Formula
 from kinlearn.glm.levels import level_labels
 from kinlearn.glm.terms import INTERCEPT, Terms
 from kinlearn.tables.column_type import Kinds
+from kinlearn.tables.letter_case import refuse_merged_levels
 from kinlearn.tables.matching import positions
 from kinlearn.tables.profile import Read, TableProfile
 from kinlearn.tables.recipe import Recipe
@@ -40,6 +41,7 @@ class FormulaRecipe(Recipe):
     def of(cls, formula: Formula, profile: TableProfile) -> "FormulaRecipe":
         """It takes one more pass, for the levels of C() and the knots of s()."""
         kinds = {each.column: profile.schema.kinds[each.column] for each in formula.variables}
+        refuse_merged_levels(profile.source.name, profile.tallies)
         spellings = {
             each.column: (each.keys, each.names)
             for each in profile.tallies_for(kinds)

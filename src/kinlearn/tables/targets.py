@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from kinlearn.tables.column_type import ColumnType
+from kinlearn.tables.letter_case import refuse_merged_levels
 from kinlearn.tables.matching import positions
 from kinlearn.tables.numbers import read_numbers
 from kinlearn.tables.table import Table, listing
@@ -24,6 +25,7 @@ def find_classes(name: str, target: Tally, target_type: str | None) -> list[str]
         levels = target.levels if numbers.has_nulls() else target.levels[numbers.arg_sort()]
         classes = levels["name"].to_list()
     if len(classes) < 2:
+        refuse_merged_levels(name, [target])
         raise ValueError(
             f"{name}: the target {target.column!r} is {classes[0]!r} in every row, so there is "
             "nothing to learn."

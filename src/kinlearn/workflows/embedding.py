@@ -20,6 +20,7 @@ from kinlearn.kernels.width import median_gamma
 from kinlearn.report.components import describe_embedding
 from kinlearn.scoring.components import EmbeddingModel
 from kinlearn.storage.models import check_model_output
+from kinlearn.tables.letter_case import refuse_merged_levels
 from kinlearn.tables.profile import TableProfile
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.table import Dialect
@@ -120,6 +121,7 @@ def embed(
         )
         recipe, n_rows = Recipe.from_tallies(profile.tallies), profile.n_rows
         if not recipe.encodings:
+            refuse_merged_levels(source.name, profile.tallies)
             raise ValueError(
                 f"{source.name} has no column of numbers, dates or categories that varies."
             )

@@ -17,6 +17,7 @@ from kinlearn.components import RandomizedKernelCCA
 from kinlearn.report.components import describe_relation
 from kinlearn.scoring.components import RelationModel
 from kinlearn.storage.models import check_model_output
+from kinlearn.tables.letter_case import refuse_merged_levels
 from kinlearn.tables.profile import TableProfile
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.table import Dialect, Table, fold, listing
@@ -165,6 +166,7 @@ def _relate_views(
     )
     for option, recipe, names in zip(("--x", "--y"), recipes, views, strict=True):
         if not recipe.encodings:
+            refuse_merged_levels(name, train.tallies_for(names))
             raise ValueError(
                 f"{name}: {option} has no column of numbers, dates or categories that varies."
             )

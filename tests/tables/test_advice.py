@@ -1,0 +1,38 @@
+"""Advice names the cause, applies to the case, and can be pasted into a shell."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import kinlearn
+
+
+@pytest.fixture
+def genes():
+    rng, row = np.random.default_rng(0), np.arange(120)
+    y, x = row % 3 + rng.normal(0, 0.3, 120), rng.normal(size=120)
+    return pl.DataFrame({"gene": ["AA", "Aa", "aa"] * 40, "x": x, "y": y, "site": row // 12})
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda t, **o: kinlearn.fit(t, formula="y ~ gene + (1 | site)", compare=False, **o),
+        lambda t, **o: kinlearn.fit(t, "gene", model="ridge", compare=False, **o),
+        lambda t, **o: kinlearn.embed(t.select("gene"), n_features=10, **o),
+        lambda t, **o: kinlearn.relate(t, x="gene", y="y", components=1, n_features=10, **o),
+    ],
+)
+def test_levels_that_merge_into_one_name_the_way_out(run, genes):
+    with pytest.raises(ValueError, match=r"'gene' differ only by letter case.*--keep-case"):
+        run(genes)
+    assert run(genes, keep_case=True).model.keep_case
+
+
+def test_a_feature_that_merges_into_nothing_names_the_way_out(genes):
+    assert "--keep-case" in " ".join(kinlearn.fit(genes, "y", compare=False).model.notes)
+
+
+def test_a_constant_is_not_blamed_on_case(genes):
+    with pytest.raises(ValueError, match="nothing to learn"):
+        kinlearn.fit(genes.with_columns(gene=pl.lit("AA")), "gene")
