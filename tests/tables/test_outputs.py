@@ -141,3 +141,13 @@ def test_a_single_value_is_given_exactly_once(line, complaint, command, files):
 def test_lists_and_plain_flags_may_be_repeated(command, files):
     line = "embed data.csv --n-features 20 --drop y --drop x --json --json -o out.csv"
     assert command(*line.split()).status == 0
+
+
+@pytest.mark.parametrize("name", ["rows.dat", "rows", "rows.csv"])
+def test_a_model_does_not_replace_a_table_of_any_name(name, tmp_path):
+    (path := tmp_path / name).write_text(text := "x,y\n0,1\n1,3\n2,4\n")
+    with pytest.raises(ValueError, match=r"it holds|table's name"):
+        kinlearn.fit([{"x": 0, "y": 1}], "y", output=path)
+    with pytest.raises(ValueError, match="which a model would replace"):
+        kinlearn.save(kinlearn.MultiTaskRidge().fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 4.0]), path)
+    assert path.read_text() == text

@@ -34,12 +34,13 @@ _DAMAGE = (
 
 
 def check_model_output(path: PathLike | None, inputs: Iterable[object]) -> None:
-    """As `check_output`. A table's name is refused too, so that a slip cannot replace a table."""
+    """As `check_output`. A table's name is refused too, even if no file has it yet."""
     if path is None:
         return
-    check_output(path, inputs)
     if os.fspath(path).lower().endswith(TABLE_SUFFIXES):
+        check_output(path, inputs)
         raise ValueError(f"{path} is a table's name: give the model one like model.npz.")
+    check_output(path, inputs, "a model")
 
 
 def save(model: Any, path: PathLike, *, compress: bool = True) -> None:
@@ -59,7 +60,7 @@ def save(model: Any, path: PathLike, *, compress: bool = True) -> None:
     entries: dict[str, Any] = dict(arrays.values()) | {
         _ENTRY: np.frombuffer(json.dumps(header).encode(), np.uint8)
     }
-    with replacing(path) as file:
+    with replacing(path, "a model") as file:
         (np.savez_compressed if compress else np.savez)(file, **entries)
 
 
