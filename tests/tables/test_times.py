@@ -55,6 +55,7 @@ def test_scores_ratios_and_codes_stay_categories(cells):
         (["7.5", "8", "9:00"], "row 3.*not a number"),
         ([7.5, 8.25, "9:00"], "row 3.*not a number"),
         (["48:05", "59:30", "1:02:10"], "row 1.*hours or minutes"),
+        (["1:23.5", "1:24", "1:25.1"], "row 2.*hours or minutes"),
     ],
 )
 def test_a_time_in_doubt_is_an_error(cells, complaint):

@@ -29,6 +29,7 @@ _PAIR, _TRIPLE = r"^\d+:\d+$", r"^\d+:\d+:[\d.,]+$"
 # No score or ratio has a leading zero, a sign, a fraction or these words.
 _SURELY_A_TIME = r"(^|:)0\d|^[+-]\d+:|:\d\d[.,]|[ap]\.? ?m\.?$|^-?p.*t\d"
 _MOST_SLIPS = 0.01
+_IN_DOUBT = "which may be hours or minutes: write every time as H:MM:SS"
 
 
 def are_times(text: pl.Series) -> pl.Series:
@@ -63,12 +64,13 @@ def read_seconds(table: Table, name: str, text: pl.Series, advice: str) -> pl.Se
         raise table.fault(name, stray, f"which is not a time like the others{advice}")
     is_short = text.str.contains(_PAIR).fill_null(False)
     short, long = seconds.filter(is_short), seconds.filter(text.str.contains(_TRIPLE))
+    if len(short) and text.str.contains(_STOPWATCH).any():  # 1:24 beside 1:23.5 is not 84 minutes
+        raise table.fault(name, is_short, _IN_DOUBT)
     # A race's times run from 59:30 to 1:02:10, and the first is not 59 hours.
     if len(short) and len(long) and 3600 <= long.to_numpy().min() < 7200:
         first_fields = short.to_numpy() / 3600
         if first_fields.max() < 60 and first_fields.mean() > 1 + long.to_numpy().max() / 3600:
-            problem = "which may be hours or minutes: write every time as H:MM:SS"
-            raise table.fault(name, is_short, problem)
+            raise table.fault(name, is_short, _IN_DOUBT)
     return seconds
 
 

@@ -14,7 +14,9 @@ from kinlearn.tables.table import Table
 from kinlearn.tables.text import value_text
 from kinlearn.tables.zones import UTC, local_times
 
-DATE_NAME = re.compile(r"(?i)date|datum|fecha|(^|[\W_])(day|week|month|period|time|when|dt)$")
+DATE_NAME = re.compile(
+    r"(?i)date|datum|fecha|stamp$|(^|[\W_])(day|week|month|period|time|when|dt)$"
+)
 _BIRTH_NAME = re.compile(r"(?i)birth|born|geb|naissance|nacim|(^|[\W_])dob($|[\W_])")
 _FUTURE_NAME = re.compile(r"(?i)matur|expir|renew|deadline|(^|[\W_])(due|until)($|[\W_])")
 _WEEK_NAME = re.compile(r"(?i)week|woche|semaine|semana|(^|[\W_])(wk|kw)($|[\W_])")
