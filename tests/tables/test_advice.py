@@ -1,5 +1,7 @@
 """Advice names the cause, applies to the case, and can be pasted into a shell."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -36,3 +38,30 @@ def test_a_feature_that_merges_into_nothing_names_the_way_out(genes):
 def test_a_constant_is_not_blamed_on_case(genes):
     with pytest.raises(ValueError, match="nothing to learn"):
         kinlearn.fit(genes.with_columns(gene=pl.lit("AA")), "gene")
+
+
+@pytest.mark.parametrize("options", [[], ["--report", "r.html"]])
+def test_an_update_offers_a_report_only_if_it_writes_none(options, genes, command):
+    kinlearn.fit(genes, "y", drop="gene", compare=False, output="m.npz")
+    genes.with_columns(y=pl.col("y") + 5 * pl.col("x")).write_csv("new.csv")
+    status, out, _ = command("update", "m.npz", "new.csv", "-o", "n.npz", "--no-compare", *options)
+    assert status == 0 and ("pass --report" in out) == (not options)
+    assert not options or "pass --report" not in Path("r.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"formula": "y ~ x"}, "write s(x)"),
+        ({"target": "y", "model": "lasso"}, "--shape auto in place of --model."),
+    ],
+)
+def test_curves_are_offered_in_a_way_that_the_fit_would_accept(options, advice, few_folds):
+    x, noise = np.random.default_rng(0).normal(size=(2, 400))
+    result = kinlearn.fit(pl.DataFrame({"x": x, "y": abs(x) + 0.1 * noise}), **options)
+    assert advice in " ".join(result.comparison.verdict)
+
+
+def test_a_kernel_for_a_number_is_not_blamed_on_the_model(genes):
+    with pytest.raises(ValueError, match="labels: leave out --kernel, or"):
+        kinlearn.fit(genes, "y", kernel="rbf")

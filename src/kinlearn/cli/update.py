@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Annotated
 
 from typer import Option
@@ -44,4 +45,5 @@ def update(
 
     with _shared.progress_bar() as progress:
         result = _shared.call(kinlearn.update, locals() | {"report": tuple(report or ())}, progress)
-    _shared.print_result(result.to_dict(), print_update, as_json, output, *report or ())
+    layout = partial(print_update, has_report=bool(report))
+    _shared.print_result(result.to_dict(), layout, as_json, output, *report or ())

@@ -36,6 +36,15 @@ class Variable:
 Term = tuple[Variable, ...]  # a product
 
 
+def in_formula(column: str) -> str:
+    """A column's name as a formula must spell it, for advice.
+
+    >>> print(in_formula("age"), in_formula("Store ID"), in_formula("1"))
+    age `Store ID` `1`
+    """
+    return column if re.fullmatch(r"[^\W\d][\w.]*", column) else f"`{column}`"
+
+
 class Bar(NamedTuple):
     """`(terms | grouping)`, where the grouping's levels are the combinations of its columns."""
 

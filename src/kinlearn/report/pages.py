@@ -123,7 +123,7 @@ def update_page(
                 "The old model has broken down on these rows: check the data, and consider kinlearn fit.",
                 "headline",
             )
-        yield from describe_update(summary, has_tables=False)
+        yield from describe_update(summary, has_tables=False, has_report=True)
         yield from describe_review(summary, review, groups)
         if summary["comparison"] is None:
             yield Line("The refresh was not compared with fitting afresh.", "verdict")

@@ -88,7 +88,7 @@ def _caveats(model: TableModel, has_errors: bool) -> list[str]:
             caveats.append("A category's levels are measured against their mean.")
     if model.classes and not mixed and model.predictor.is_linear:
         is_plain = model.calibration is None or model.calibration.slope == 1
-        caveats += ["They are scores, not log odds: for those, pass --family binomial."] * (
+        caveats += ["They are scores, not log odds: for those, fit with --family binomial."] * (
             not is_plain
         )
     elif mixed and ratio:

@@ -24,9 +24,11 @@ def candidates(model: str, kernel: str, family: Family, target: str) -> list[Met
     able = [name for name, method in METHODS.items() if family.name in method.families]
     names = [name for name in (_AUTOMATIC if model == "auto" else [model]) if name in able]
     if not names or (kernel != "linear" and not family.has_classes):
+        steps = [f"use --model {' or '.join(able)}"] * (not names)
+        steps += ["leave out --kernel"] * (kernel != "linear")
         raise ValueError(
             f"The target {target!r} is a number, and the SVMs and their kernels are for "
-            f"labels: use --model {' or '.join(able)}, or --target-type label."
+            f"labels: {' and '.join(steps)}, or pass --target-type label."
         )
     if kernel != "linear" and not any(METHODS[name].has_kernels for name in names):
         raise ValueError(f"--model {model} is linear: use --model npsvm with a kernel.")
