@@ -56,7 +56,8 @@ def evaluate(estimator, sharings, X, y, train, settings, grid, scoring):
     grid = grid | {"sharing": sharings}
     if estimator is MultiTaskTwinSVC:
         grid = grid | {"delta": [0.01, 10.0]}
-    strata = np.unique(2 * X[train, 0] + y[train], return_inverse=True)[1]
+    # By task alone: to balance labels within a task would tell each fold its held-out rate.
+    strata = np.unique(X[train, 0], return_inverse=True)[1]
     folds = list(StratifiedKFold(3, shuffle=True, random_state=0).split(strata, strata))
     search = GridSearchCV(
         estimator(0, tol=1e-4, **settings), grid, scoring=scoring, cv=folds, refit=False

@@ -28,14 +28,18 @@ def signed(value: float) -> str:
 
 def paired_difference(differences: np.ndarray, clusters: np.ndarray) -> Difference:
     """Student's interval for the mean, with a standard error that is robust to clusters."""
-    mean = float(differences.mean())
-    totals = np.bincount(np.unique(clusters, return_inverse=True)[1], differences - mean)
-    count = len(totals)
-    if count < 2:
+    mean, (distinct, codes) = float(differences.mean()), np.unique(clusters, return_inverse=True)
+    if len(distinct) < 2:
         return Difference(mean, -np.inf, np.inf)
-    error = np.sqrt((totals**2).sum() * count / (count - 1)) / len(differences)
-    margin = float(scipy.special.stdtrit(count - 1, 0.975) * error)
+    quantile = float(scipy.special.stdtrit(len(distinct) - 1, 0.975))
+    margin = quantile * standard_error(differences, codes)
     return Difference(mean, mean - margin, mean + margin)
+
+
+def standard_error(values: np.ndarray, codes: np.ndarray) -> float:
+    """Of the mean of `values`, which lie in two or more clusters with `codes` from 0 on."""
+    totals = np.bincount(codes, values - values.mean())
+    return float(np.sqrt((totals**2).sum() * len(totals) / (len(totals) - 1)) / len(values))
 
 
 def outcome(gain: Difference, loss: float) -> int:

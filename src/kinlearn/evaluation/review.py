@@ -9,6 +9,7 @@ import polars as pl
 from kinlearn.evaluation.metrics import loss_unit
 from kinlearn.scoring.predictor import Predictor
 from kinlearn.selection.refits import Refresher
+from kinlearn.selection.splits import period_codes
 from kinlearn.selection.tuning import quietly
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.sample import Sample
@@ -23,13 +24,14 @@ def review_table(changes: pl.DataFrame, refresher: Refresher, done: Refresh) -> 
     data, columns = refresher.splitter.data, np.zeros((3, len(changes)))
     if len(changes) and done.change is not None:
         places = evidence.Places(*(each.to_numpy() for each in changes.select("^at_.*$")))
-        old, everything = refresher.deployed, np.arange(len(data.y))
-        rows, folds = refresher.design(everything), refresher.folds(everything)
+        old, everything, seed = refresher.deployed, np.arange(len(data.y)), refresher.splitter.seed
+        rows, (folds, _) = refresher.design(everything), refresher.folds(everything)
+        periods = period_codes(None if data.time is None else data.time[data.weights > 0])
         weight = sum(test.weights.sum() for _, test in folds) * loss_unit(data, everything)[1]
         with quietly():
             columns[0] = evidence.count_rows(old, rows, places)
             columns[1] = evidence.held_out_gains(old, done, folds, places) / weight
-            columns[2] = evidence.chosen_shares(old, done, rows, places, refresher.splitter.seed)
+            columns[2] = evidence.chosen_shares(old, done, rows, places, seed, periods)
     before, after = pl.col("old"), pl.col("new")
     ratios = {"old_ratio": before.exp(), "new_ratio": after.exp(), "ratio": (after - before).exp()}
     return changes.select(

@@ -18,7 +18,7 @@ METRICS = {
     "accuracy": "accuracy",
 }
 _HELD_OUT = {
-    "random": "drawn at random within each task",
+    "random": "drawn at random",
     "time": "the latest in time",
     "new-tasks": "from tasks that training never saw",
 }

@@ -20,6 +20,7 @@ from kinlearn.tables.sample import Sample
 from kinlearn.tables.times import time_unit
 
 _FORTNIGHT = 13  # days between dates, from which their weekdays are an accident of the calendar
+_MOST_SLIPS = 0.05  # the share of rows in which a trend's column may fall back
 _SLIGHT = 0.001  # of the loss
 _SHARE_OF_MARGIN = 0.5  # of a 95% interval, which is about a standard error
 
@@ -72,17 +73,23 @@ def _unhelpful(parts: list[Part], method: Method, tuner: Tuner) -> frozenset[Par
 def _parts(tuner: Tuner) -> Iterator[Part]:
     """Trends come first, since a bad one hides what the seasons are worth. Of two that say the
     same, the table's own time is tried last, and so is the one that stays."""
-    time = tuner.splitter.time_column
+    time, data = tuner.splitter.time_column, tuner.data
+    assert data.time is not None
     used = [(each.column, each.part) for each in tuner.folds[0].recipe.encodings]
-    counts = [(c, p) for c, p in used if p == "number" and (c == time or _only_grows(c))]
+    rows = np.concatenate([tuner.folds[0].train, tuner.folds[0].test])
+    numbers = (v for v in data.variables if (v.column, v.part) in used and v.part == "number")
+    named = (v for v in numbers if v.column == time or time_unit(v.column))
+    counts = [(v.column, v.part) for v in named if _only_grows(v.values[rows], data.time[rows])]
     trends = counts + [(column, part) for column, part in used if part == "days"]
     yield from sorted(trends, key=lambda each: each[0] == time)
     yield from (each for each in used if each[1] in ("weekday", "month", "hour"))
 
 
-def _only_grows(name: str) -> bool:
-    """A year or a period does. A month or a week may go round, and then is an ordinary feature."""
-    return time_unit(name) in ("year", "step")
+def _only_grows(values: np.ndarray, times: np.ndarray) -> bool:
+    """A year does. A month or a season may go round, and then is an ordinary feature."""
+    values = values[np.lexsort((values, times))]
+    values = values[np.isfinite(values)]
+    return bool((values < np.maximum.accumulate(values)).mean() <= _MOST_SLIPS)
 
 
 def describe_unhelpful(recipe: Recipe, parts: frozenset[Part]) -> list[str]:

@@ -64,9 +64,10 @@ def best_family(families: Sequence[Family], tuner: Tuner) -> Family:
         held = (_log_scores(fit, f.held_out, is_whole) for fit, f in zip(fits, folds, strict=True))
         scores.append(np.concatenate(list(held)))
         tuner.on_step()
-    best, rows = max(scores, key=np.mean), np.arange(len(scores[0]))
+    best, rows = max(scores, key=np.mean), np.concatenate([fold.test for fold in folds])
+    clusters = tuner.splitter.clusters(rows[tuner.data.weights[rows] > 0])
     # A few huge misses make a poor family's mean uncertain, so a mere lead of 0.02 rules it out too.
-    gaps = (paired_difference(best - each, rows) for each in scores)
+    gaps = (paired_difference(best - each, clusters) for each in scores)
     return next(
         f for f, gap in zip(families, gaps, strict=True) if gap.low <= 0 and gap.mean < 0.02
     )

@@ -51,10 +51,12 @@ class Refresher:
     def rebased(self, rows: Design) -> Design:
         return rebased(self.old, rows)
 
-    def folds(self, rows: np.ndarray) -> Folds:
-        found = self.splitter.inner_folds(rows)
+    def folds(self, rows: np.ndarray) -> tuple[Folds, np.ndarray]:
+        """Of the rows that have weight; and the clusters of those that are held out."""
+        found = self.splitter.inner_folds(rows[self.splitter.data.weights[rows] > 0])
         pairs = [(self.rebased(fold.training), self.rebased(fold.held_out)) for fold in found]
-        return [pair for pair in pairs if all(len(each.target) for each in pair)]
+        held_out = np.concatenate([rows[:0], *(fold.test for fold in found)])
+        return pairs, self.splitter.clusters(held_out) if found else held_out
 
     def refreshed(
         self, rows: np.ndarray, on_step: Callable[[], None], whole: Any = None
@@ -68,9 +70,8 @@ class Refresher:
             if whole is None
             else whole.map(partial(rebased, self.old), whole.like)
         )
-        done = refresh(
-            self.deployed, design, self.folds(rows), self.controls.shared_changes, on_step
-        )
+        (folds, clusters), shared_changes = self.folds(rows), self.controls.shared_changes
+        done = refresh(self.deployed, design, folds, shared_changes, on_step, clusters)
         return self.old if done.change is None else self.old.changed(done.change), done
 
 

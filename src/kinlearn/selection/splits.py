@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from kinlearn.glm.families import GAUSSIAN
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.sample import Sample, TableDesign, whole_tasks
-from kinlearn.tables.tallies import NumberTally, tallies_of
+from kinlearn.tables.tallies import tallies_of
 from kinlearn.tables.text import Levels
 from kinlearn.tables.times import ENOUGH_PERIODS, periods_of
 
@@ -36,15 +37,16 @@ class Fold:
     def recipe(self) -> Recipe:
         if self.given:
             return self.given
-        # A date's span decides which seasons it gets. A fold must try those of the final model.
-        days: Any = {v.column: v.values for v in self.data.variables if v.part == "days"}
-        tallies = [
-            each._replace(high=np.nanmax(days[each.column]))
-            if isinstance(each, NumberTally) and each.part == "days" and each.low < each.high
-            else each
-            for each in tallies_of(self.data.variables, self.train)
-        ]
-        return Recipe.from_tallies(tallies).without(self.left_out)
+        tallies = map(self._with_whole_span, tallies_of(self.data.variables, self.train))
+        return Recipe.from_tallies(list(tallies)).without(self.left_out)
+
+    def _with_whole_span(self, tally: Any) -> Any:
+        """A date's span decides which seasons it gets, and a fold must try the final model's."""
+        if tally.part != "days" or not tally.low < tally.high:
+            return tally
+        key = tally.column, tally.part
+        days: Any = next(v.values for v in self.data.variables if (v.column, v.part) == key)
+        return tally._replace(high=np.nanmax(days))
 
     @cached_property
     def training(self) -> TableDesign:

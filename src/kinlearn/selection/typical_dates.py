@@ -13,7 +13,7 @@ from kinlearn.tables.sample import TableDesign
 
 _DATES, _ROWS = 48, 300
 _HORIZON = 0.25  # of the training period
-_SLACK = 1.1
+_SLACK, _ROUNDING = 1.1, 1e-12
 _MARGIN = 1e-6  # of the training period, so that rounding cannot put the last date past the end
 
 
@@ -26,7 +26,10 @@ def with_typical_dates(model: MixedModel, rows: TableDesign) -> MixedModel:
         dates = dates[np.unique(np.linspace(0, len(dates) - 1, _DATES).round().astype(int))]
         scores = _scores_by_date(model, rows, column, dates)
         recent = scores[-_best_window(scores) :]
-        typical = dates[-len(recent) :][((recent - recent.mean(axis=0)) ** 2).sum(axis=1).argmin()]
+        distances = ((recent - recent.mean(axis=0)) ** 2).sum(axis=1)
+        # Two dates lie equally far from their mean. The earlier is taken, whatever the rounding.
+        is_nearest = distances <= distances.min() + _ROUNDING * (recent**2).sum(axis=1).max()
+        typical = dates[-len(recent) :][is_nearest.argmax()]
         if typical < high:
             later = (column, float(high + _MARGIN * (high - low)), float(typical))
             model = replace(model, curves=replace(curves, later=[*curves.later, later]))
@@ -65,4 +68,5 @@ def _best_window(scores: np.ndarray) -> int:
 
     errors = {2**power: error(2**power) for power in range(count.bit_length() + 1)}
     # The fit makes neighbouring dates alike, which flatters a short window.
-    return max(window for window, each in errors.items() if each <= _SLACK * min(errors.values()))
+    enough = _SLACK * min(errors.values()) + _ROUNDING * (scores**2).sum()
+    return max(window for window, each in errors.items() if each <= enough)

@@ -72,6 +72,11 @@ def _add_withheld(svm: Saved) -> None:
     svm["state"]["n_withheld_"] = 0
 
 
+def _add_time(model: Saved) -> None:
+    """Format 2 did not validate intervals on later rows, and gave a row with no weight one of 1."""
+    model["state"] |= {"usual_weight": 1.0, "time": None, "drift": None}
+
+
 # MIGRATIONS[version][class name] turns an object of that version into one of the next.
 MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
     1: {
@@ -86,6 +91,7 @@ MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
         "StreamRecipe": _move_conventions,
     },
     2: {
+        "TableModel": _add_time,
         "MixedFit": _add_checksum,
         "MultiTaskSVC": _add_withheld,
         "MultiTaskNPSVC": _add_withheld,

@@ -81,9 +81,17 @@ def held_out_gains(old: Deployed, done: Refresh, folds: Folds, places: Places) -
 
 @blas_threads(1)
 def chosen_shares(
-    old: Deployed, done: Refresh, rows: Design, places: Places, seed: int
+    old: Deployed,
+    done: Refresh,
+    rows: Design,
+    places: Places,
+    seed: int,
+    periods: np.ndarray | None,
 ) -> np.ndarray:
-    """The share of bootstrap samples whose refresh makes each change, in the same direction."""
+    """The share of bootstrap samples whose refresh makes each change, in the same direction.
+
+    If the rows have `periods`, numbered from 0, whole periods are drawn.
+    """
     assert done.change is not None
     rng, agreed = np.random.default_rng(seed), np.zeros(len(places.levels))
 
@@ -94,8 +102,11 @@ def chosen_shares(
             found[own] = values[places.levels[own], places.planes[own], places.features[own]]
         return np.sign(found)
 
-    made = signs(done.change)
+    made, positions = signs(done.change), np.arange(rows.shape[0])
+    units = positions if periods is None else periods
+    count = units.max() + 1
     for _ in range(RESAMPLES):
-        sample = rows.take(np.sort(rng.integers(rows.shape[0], size=rows.shape[0])))
+        draws = np.bincount(rng.integers(count, size=count), minlength=count)
+        sample = rows.take(np.repeat(positions, draws[units]))
         agreed += signs(done.method(old, sample).change(done.path)) == made
     return np.where(made != 0, agreed / RESAMPLES, np.nan)

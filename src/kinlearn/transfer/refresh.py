@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinlearn._base.differences import outcome, paired_difference
+from kinlearn._base.differences import outcome, paired_difference, standard_error
 from kinlearn._base.threads import blas_threads
 from kinlearn.glm.coefficients import Coefficients
 from kinlearn.glm.design import Design
@@ -44,11 +44,13 @@ def refresh(
     folds: Folds,
     shared_changes: bool,
     on_step: Callable[[], None] = lambda: None,
+    clusters: np.ndarray | None = None,
 ) -> Refresh:
     """The refresh with the fewest changes among those within a standard error of the best.
 
     The old model stays unless the best clearly beats it on `folds`. `rows` is a `Design`, or for
-    least squares by task a `PartitionedArray` of them.
+    least squares by task a `PartitionedArray` of them. `clusters` numbers the held-out rows that
+    count as one observation, such as those of one period.
     """
     if not isinstance(rows, Design):
         rows = condense(rows, None, None, None, False, None).design
@@ -69,9 +71,11 @@ def refresh(
             options += [(counts[k], weights * errors[:, k], path.until(k)) for k in allowed]
         on_step()
     best = min((errors for _, errors, _ in options), key=np.mean, default=kept)
-    if outcome(paired_difference(kept - best, np.arange(len(kept))), float(best.mean())) <= 0:
+    clusters = np.arange(len(kept)) if clusters is None else clusters
+    if outcome(paired_difference(kept - best, clusters), float(best.mean())) <= 0:
         return Refresh(None, float(kept.mean()))
-    near = [o for o in options if (o[1] - best).mean() <= (o[1] - best).std() / len(best) ** 0.5]
+    codes = np.unique(clusters, return_inverse=True)[1]
+    near = [o for o in options if (gap := o[1] - best).mean() <= standard_error(gap, codes)]
     _, errors, path = min(near, key=lambda option: (option[0], option[1].mean()))
     change = whole.change(path)
     if not any(each.any() for each in (change.shared, *change.deviations)):

@@ -3,7 +3,7 @@
 FIELDS = {
     "scoring.table_model.TableModel": (
         "target task tasks task_keys task_rows classes keep_case recipe estimator calibration "
-        "noise notes schema groupings offsets weight ranges"
+        "noise notes schema groupings offsets weight ranges usual_weight time drift"
     ),
     "tables.schema.Schema": "columns",
     "tables.column_type.ColumnType": "kind convention currency zone last_year",
@@ -26,4 +26,5 @@ FIELDS = {
     "glm.variances.ValidatedVariance": "noise covariance",
     "glm.variances.RefreshedVariance": "first n_tasks n_features noise",
     "scoring.calibration.Calibration": "slope bias",
+    "scoring.drift.Drift": "end horizons amounts",
 }
