@@ -71,6 +71,14 @@ def require_target(what: str, y: Any) -> None:
         raise ValueError(f"{what} requires y to be passed, but the target y is None.")
 
 
+def check_squarable(spread: float) -> None:
+    """Of a target, whose noise would otherwise be taken for none."""
+    if 0 < spread < 1e-90:
+        raise ValueError(
+            f"The target varies by only {spread:.0e}, too little to square: rescale it."
+        )
+
+
 def check_number(
     name: str, value: Any, low: float = -np.inf, high: float = np.inf, *, above: bool = False
 ) -> float:

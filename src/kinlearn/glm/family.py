@@ -100,7 +100,10 @@ class Family(ABC):
     def log_likelihood(
         self, target: np.ndarray, scores: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
-        """Of each row, with its weight applied and every constant included."""
+        """Of each row, with its weight applied and every constant included.
+
+        A family gives its own form where this difference loses digits, as it does for huge counts.
+        """
         loss = self.expansion(target, scores)[0]
         return self.log_constant(target, weights) - weights * loss / self.dispersion
 

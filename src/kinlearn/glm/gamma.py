@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 import scipy
 
-from kinlearn.glm.log_link import LogLink, stirling_error
+from kinlearn.glm.log_link import LogLink
 from kinlearn.glm.quantiles import amount_quantile
+from kinlearn.glm.saddle_point import saturated, stirling_error
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class Gamma(LogLink):
         shape = (weights if np.ptp(weights) else weights[0]) / self.dispersion
         rest = shape + np.log(shape / (2 * np.pi)) / 2 - stirling_error(shape)
         return (shape - 1) * np.log(target) + rest
+
+    def log_likelihood(
+        self, target: np.ndarray, scores: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        shape, gap = weights / self.dispersion, np.log(target) - scores
+        return saturated(shape) + np.log(shape / target) - shape * (np.expm1(gap) - gap)
 
     def relative_variance(self, mean: np.ndarray) -> np.ndarray:
         return np.full_like(mean, self.dispersion)

@@ -64,8 +64,8 @@ def correlations(fit: MixedFit) -> pl.DataFrame:
         own = [term for term in terms.groups if term.grouping == group.grouping and term.correlated]
         for pair in (pair for term in own for pair in combinations(term.columns, 2)):
             i, j = map(group.columns.tolist().index, pair)
-            both = group.covariance[i, i] * group.covariance[j, j]
-            value = np.clip(group.covariance[i, j] / np.sqrt(both), -1, 1) if both > 0 else None
+            both = np.sqrt(np.maximum(group.covariance.diagonal()[[i, j]], 0)).prod()
+            value = np.clip(group.covariance[i, j] / both, -1, 1) if both > 0 else None
             rows.append(
                 (terms.grouping_name(group.grouping), *map(terms.feature_name, pair), value)
             )

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 
 import numpy as np
-import scipy
 
 from kinlearn.glm.family import Family, by_row
 
@@ -35,13 +34,3 @@ class LogLink(Family):
 
     def latent_variance(self, mean: float) -> float:
         return float(np.log1p(self.relative_variance(np.asarray(mean))))
-
-
-def stirling_error(x: np.ndarray | float) -> np.ndarray:
-    """log Γ(x) less Stirling's formula. Its differences keep their digits where x is large."""
-    small, inverse = np.minimum(x, 30.0), 1 / np.maximum(x, 30.0)
-    exact = (
-        scipy.special.gammaln(small) - (small - 0.5) * np.log(small) + small - np.log(2 * np.pi) / 2
-    )
-    square = inverse * inverse
-    return np.where(small < 30, exact, inverse * (1 / 12 - square * (1 / 360 - square / 1260)))

@@ -4,6 +4,7 @@ import numpy as np
 import scipy
 
 from kinlearn.glm.family import Family
+from kinlearn.glm.saddle_point import log_binomial
 
 
 class Logit(Family):
@@ -34,6 +35,11 @@ class Logit(Family):
             - scipy.special.gammaln(trials - wins + 1)
         )
         return constant
+
+    def log_likelihood(
+        self, target: np.ndarray, scores: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        return log_binomial(weights * target, weights * (1 - target), scores)
 
     def latent_variance(self, mean: float) -> float:
         return np.pi**2 / 3

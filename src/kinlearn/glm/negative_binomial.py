@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 import scipy
 
-from kinlearn.glm.log_link import stirling_error
 from kinlearn.glm.poisson import Poisson, of_counts
+from kinlearn.glm.saddle_point import log_binomial, stirling_error
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,12 @@ class NegativeBinomial(Poisson):
             )
 
         return weights * of_counts(constant, target)
+
+    def log_likelihood(
+        self, target: np.ndarray, scores: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        binomial = log_binomial(target, self.size, scores - np.log(self.size))
+        return weights * (binomial - np.log1p(target / self.size))
 
     def _excess(self) -> float:
         return 1 / self.size

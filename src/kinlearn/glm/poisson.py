@@ -8,6 +8,7 @@ import scipy
 
 from kinlearn.glm.log_link import LogLink
 from kinlearn.glm.quantiles import count_quantile
+from kinlearn.glm.saddle_point import divergence, saturated
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Poisson(LogLink):
 
     def log_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return -weights * of_counts(lambda counts: scipy.special.gammaln(counts + 1), target)
+
+    def log_likelihood(
+        self, target: np.ndarray, scores: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        return weights * (saturated(target) - divergence(target, scores))
 
     def relative_variance(self, mean: np.ndarray) -> np.ndarray:
         return 1 / mean + self._excess()

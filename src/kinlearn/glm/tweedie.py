@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import scipy
 
+from kinlearn.glm.family import Family
 from kinlearn.glm.gamma import Gamma
 from kinlearn.glm.poisson import of_counts
 
@@ -52,6 +53,8 @@ class Tweedie(Gamma):
             log_peaks = up * logs + np.log(weights[positive] / (self.dispersion * up))
             constant[positive] = _interpolated(self._series, log_peaks) - logs
         return constant
+
+    log_likelihood = Family.log_likelihood  # the gamma's own form does not hold here
 
     def _series(self, log_peak: np.ndarray) -> np.ndarray:
         """The log of the sum over the number of amounts, from where it peaks (Dunn and Smyth, 2005).

@@ -15,7 +15,7 @@ from kinlearn.glm.noise import noise_ratios
 from kinlearn.glm.terms import INTERCEPT
 from kinlearn.mixed._covariances import Covariances
 from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
-from kinlearn.mixed._results import Solution
+from kinlearn.mixed._results import NOISELESS, Solution
 from kinlearn.mixed._rows import Products, SolverBatch, add_up
 from kinlearn.mixed._system import Factoriser, System
 
@@ -117,8 +117,9 @@ class GaussianModel:
         widening = np.ones(len(freedom))
         for k in np.flatnonzero(freedom < _FEW) if len(errors) and self.factoriser.is_exact else ():
             widening[k] = np.sqrt(1 + 2 * np.clip(point.system.wobble(int(k), errors), 0, 1))
+        # With no noise the likelihood has no maximum, and rounding decides where the search stops.
         is_noiseless = is_capped or bool(point.misfit <= point.least_misfit)
-        caution = "The model fits the rows almost exactly, so its standard errors mean little."
+        is_noiseless |= not best.converged and point.system.sharpness() > _LARGEST / 1e3
         return Solution(
             family=GAUSSIAN,
             system=point.system,
@@ -131,9 +132,9 @@ class GaussianModel:
             information=point.derivatives()[1],
             deviance=point.value,
             n_family_parameters=1,
-            converged=best.converged,
+            converged=best.converged or is_noiseless,
             n_iter=best.n_iter,
-            cautions=(caution,) * is_noiseless,
+            cautions=(NOISELESS,) * is_noiseless,
             uneven_noise=self._uneven_noise(point, effects),
         )
 
@@ -171,7 +172,7 @@ class GaussianPoint:
         self.noise = float(self.misfit / model.freedom)
         self.value = system.log_det(model.n_integrated) + model.constant
         self.value += model.freedom * (1 + np.log(2 * np.pi * self.noise))
-        self.rounding = 4e-15 * model.freedom * total / self.misfit + 1e-13 * abs(self.value)
+        self.rounding = 4e-15 * model.freedom * (total / self.misfit) + 1e-13 * abs(self.value)
         if not model.factoriser.is_exact:
             self.rounding += 1e-4 * model.layout.n_grouped
 

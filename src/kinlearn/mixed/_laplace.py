@@ -14,13 +14,15 @@ from kinlearn._base.batches import Batches
 from kinlearn.glm.family import Family
 from kinlearn.mixed._covariances import Covariances
 from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
-from kinlearn.mixed._results import Solution
+from kinlearn.mixed._results import NOISELESS, TOO_SHARP, UNLIMITED, Solution
 from kinlearn.mixed._rows import Products, SolverBatch, add_up
 from kinlearn.mixed._system import Factoriser, System
 
 _MAX_MODE_STEPS = 60
 _NUDGE = 1e-3  # for differences in a family's parameters
 _LARGEST_VARIANCE = 1e4  # on the score's scale: only separation takes one this far
+_LARGE_LOSS = 1e3  # a row's, from which the slower form that keeps its digits is used
+_SHARPEST = 1e13  # from here on, rounding costs the cross-products' errors over 1%
 _MOST_DIFFERENCES = 40  # each costs about one iteration
 
 
@@ -49,7 +51,10 @@ def _sensitivities(
         if not k or family.learns_shape:
             loss, gradient, curvature = family.expansion(rows.target, scores)
         weights = rows.weights / family.dispersion
-        deviances[k] = 2 * (weights @ loss - family.log_constant(rows.target, rows.weights).sum())
+        if abs(total := weights @ loss) < _LARGE_LOSS * len(loss):
+            deviances[k] = 2 * (total - family.log_constant(rows.target, rows.weights).sum())
+        else:
+            deviances[k] = -2 * family.log_likelihood(rows.target, scores, rows.weights).sum()
         if leverages is not None:
             volumes[k] = leverages @ (weights * curvature)
             sides[:, k] = rows.transposed(weights * gradient)
@@ -191,10 +196,15 @@ class LaplaceModel:
         )
         tilt = system.pulled_back(sides[:, -1].copy())  # log det H's gradient in u
         drifts = system.pulled_back(_slopes(sides, n_own))  # how each parameter moves the loss's
-        traces, scores = system.traces(n_shrunk), system.scores(mode.best)
-        directions = system.directions(scores, traces)
-        solved = system.solve(np.column_stack([directions, drifts, tilt]), n_shrunk)
-        response, remaining = solved[:, -1].copy(), mode.best - mode.at
+        # The penalised loss's gradient, summed from the rows' residuals. From the cross-products it
+        # would be a difference of sums as large as the counts, and mostly rounding.
+        pull = system.pulled_back(sides[:, 0].copy())
+        pull[:n_random] += mode.at[:n_random]
+        traces = system.traces(n_shrunk)
+        directions = system.directions(system.scores(mode.best), traces)
+        solved = system.solve(np.column_stack([directions, drifts, pull, tilt]), n_shrunk)
+        remaining, response = -solved[:, -2], solved[:, -1].copy()
+        scores = system.scores(best := mode.at + remaining)
 
         crosses = [
             each.T @ (other - each)
@@ -207,9 +217,8 @@ class LaplaceModel:
         # The mode's change with the fixed coefficients, which are the last entries of each column.
         root = system.root[n_shrunk:, n_shrunk:]
         paths = system.spread[:, n_shrunk:] @ root.T
-        residual = system.schur[n_shrunk:-1] @ np.append(mode.best[layout.n_grouped :], -1.0)
         gradient = np.concatenate(
-            [self.covariances.gradient(slopes), own, 2 * residual + tilt @ paths]
+            [self.covariances.gradient(slopes), own, (2 * pull + tilt) @ paths]
         )
 
         curvature, first, rest = (
@@ -226,9 +235,10 @@ class LaplaceModel:
         curvature[rest, rest] = 2 * root @ root.T
         value = deviances[0] + mode.at[:n_random] @ mode.at[:n_random] + system.log_det(n_shrunk)
         # What is left of Newton's step to the mode still changes the loss and the determinant.
-        value += remaining @ (tilt + system.pulled_back(sides[:, 0].copy()) + mode.at)
-        rounding = 1e-7 + 1e-12 * abs(value) + 1e-4 * n_random * (not self.factoriser.is_exact)
-        return LaplacePoint(value, rounding, gradient, curvature, system, mode.best)
+        value += remaining @ (tilt + pull)
+        rounding = 1e-7 + min(1e-12 * abs(value), 1e-3 + 2e-15 * abs(value))
+        rounding += 1e-4 * n_random * (not self.factoriser.is_exact)
+        return LaplacePoint(value, rounding, gradient, curvature, system, best)
 
     def _space(self) -> Space:
         is_variance, n_fixed = self.covariances.is_variance, len(self.layout.terms.fixed)
@@ -281,9 +291,13 @@ class LaplaceModel:
             loadings[:, n_shrunk:] = loadings[:, n_shrunk:] @ root.T @ covariance
         freedom, widening = self._small_sample(best)
         is_capped = bool((best.x[first] >= _LARGEST_VARIANCE).any())
-        caution = (
-            "A variance grows without limit: the groups or the features separate the outcomes."
+        is_noiseless = self.family.has_dispersion and (
+            best.x[self.own.start] < self.bounds[0, 1] + 1e-6
         )
+        cautions = [UNLIMITED] * is_capped + [NOISELESS] * bool(is_noiseless)
+        is_rounded = covariance is None or best.point.value > _LARGE_LOSS * self.layout.n_rows
+        if is_rounded and not cautions and system.sharpness() > _SHARPEST:
+            cautions.append(TOO_SHARP)
         return Solution(
             family=self.family_at(best.x[self.own]),
             system=system,
@@ -296,9 +310,9 @@ class LaplaceModel:
             information=best.point.curvature[first, first],
             deviance=best.point.value,
             n_family_parameters=len(self.bounds),
-            converged=best.converged and not is_capped,
+            converged=bool(best.converged or is_noiseless) and not is_capped,
             n_iter=best.n_iter + n_steps,
-            cautions=(caution,) * is_capped,
+            cautions=tuple(cautions),
         )
 
     def _small_sample(self, best: Optimum[LaplacePoint]) -> tuple[np.ndarray, np.ndarray]:

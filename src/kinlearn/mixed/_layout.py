@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kinlearn._base.validation import check_squarable
 from kinlearn.glm.checksum import Checksum
 from kinlearn.glm.design import Design
 from kinlearn.glm.family import Family
@@ -83,6 +84,7 @@ def survey(terms: Terms, family: Family, design: Design | None) -> Survey | None
         cross = np.array([shifted.transposed(each) for each in rest])
         total = np.append(total, rest.sum(axis=1))
         scatter = np.block([[scatter, cross.T], [cross, rest @ rest.T]])
+        check_squarable(np.abs(rest[1]).max())
         moments = weights @ target, (weights * target) @ target, weights @ offset
         sums = np.array([weights.sum(), np.log(weights).sum(), *moments])
     if not (np.isfinite(scatter).all() and np.isfinite(sums).all()):

@@ -20,6 +20,13 @@ from kinlearn.mixed._system import System
 _SEPARATED = 1e-7  # the rows' mean curvature along a combination of columns of unit spread
 _FLAT = 1e-5  # a curvature, for a parameter of about its own size or 1
 
+NOISELESS = "The model fits the rows almost exactly, so its standard errors mean little."
+UNLIMITED = "A variance grows without limit: the groups or the features separate the outcomes."
+TOO_SHARP = (
+    "The counts or weights are so large that rounding spoils the standard errors: use a family "
+    "that learns the size of its noise, such as negative-binomial or gamma."
+)
+
 
 class Solution(NamedTuple):
     """An optimum in the solver's units. Covariances are relative to the Gaussian `noise`, if any."""

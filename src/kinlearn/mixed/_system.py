@@ -75,6 +75,12 @@ class System:
     def log_det(self, n_shared: int) -> float:
         return self.factor.log_det + 2 * float(np.log(self.root.diagonal()[:n_shared]).sum())
 
+    def sharpness(self) -> float:
+        """The largest ratio of a grouping's variance to the sampling variance of its levels."""
+        own = zip(self.layout.groupings, self.roots.factors, self.products.blocks, strict=False)
+        ratios = (np.trace(root.T @ blocks.mean(axis=0) @ root) for _, root, blocks in own)
+        return float(max(ratios, default=0.0))
+
     def mode(self, fixed: np.ndarray | None = None) -> np.ndarray:
         """The best u, with the fixed coefficients held at `fixed` if it is given."""
         n_free = len(self.root) if fixed is None else self.layout.n_shrunk

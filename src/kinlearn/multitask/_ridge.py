@@ -13,7 +13,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from kinlearn._base.docs import documented
 from kinlearn._base.partitioned import lazy
-from kinlearn._base.validation import check_choice, check_number, check_penalty, is_auto
+from kinlearn._base.validation import (
+    check_choice,
+    check_number,
+    check_penalty,
+    check_squarable,
+    is_auto,
+)
 from kinlearn.glm.families import BINOMIAL, GAUSSIAN
 from kinlearn.glm.family import Family
 from kinlearn.glm.variances import PosteriorVariance, UnevenVariance
@@ -106,6 +112,7 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
         targets = data.y.astype(np.float64)[:, None]
         if not np.abs(targets).max() < 1e100:
             raise ValueError("y has values that are NaN, or too large to square.")
+        check_squarable(np.ptp(targets))
         self._keep([solved := self._solve(data, targets)])
         *_, units, moments, fit = solved
         self.noise_variance_ = fit.noise
