@@ -225,6 +225,7 @@ class FormulaEncoding:
             tuple(":".join(factor.name(labels) for factor in feature) for feature in places),
             tuple(grouping.name for grouping in groupings),
             tuple(shrunk),
+            text,
         )
         return cls(text, formula.response, tuple(places), levels, groupings, formula.offsets, terms)
 

@@ -80,6 +80,9 @@ class Family(ABC):
                 f"{self.support}."
             )
 
+    def check_weights(self, target: np.ndarray, weights: np.ndarray) -> None:  # noqa: B027
+        """Refuse a target that the likelihood cannot have at these positive weights."""
+
     # The rest is for likelihoods. It takes one score per row, as (rows,).
 
     def expansion(self, target: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -24,6 +24,16 @@ class Proportion(Logit):
     def allows(self, target: np.ndarray) -> np.ndarray:
         return (target >= 0) & (target <= 1)
 
+    def check_weights(self, target: np.ndarray, weights: np.ndarray) -> None:
+        if (is_wrong := lacks_trials(target, weights)).any():
+            row = is_wrong.argmax()
+            raise ValueError(
+                f"A share of {target[row]:g} cannot come from {weights[row]:g} trial(s). The "
+                "binomial family needs each row's number of trials as its weight: pass --weight "
+                "COLUMN, or sample_weight in Python. For shares that were not counted, use the "
+                "gaussian family."
+            )
+
     def mean(self, scores: np.ndarray) -> np.ndarray:
         return scipy.special.expit(scores[..., 0])
 
@@ -51,6 +61,11 @@ class Proportion(Logit):
         trials = np.broadcast_to(np.maximum(np.round(weights), 1), variance.shape)
         start = np.floor(trials * self.mean(scores))
         return count_quantile(_cdf, level, scores[:, 0], variance, trials, start) / trials
+
+
+def lacks_trials(shares: np.ndarray, trials: np.ndarray) -> np.ndarray:
+    """One trial gives 0 or 1. Successes need not be whole, since shares often come rounded."""
+    return (shares > 1e-9) & (shares < 1 - 1e-9) & (trials > 0) & (trials <= 1)
 
 
 def _entropy(share: np.ndarray) -> np.ndarray:

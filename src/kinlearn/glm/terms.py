@@ -1,6 +1,6 @@
 """Which columns of a design play which part in a mixed model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,8 @@ class Terms:
 
     A shrunk block's columns are used in the units that they come in. `n_levels`, if given, has each
     grouping's number of levels, which is otherwise its largest code plus one. The names are for
-    messages and tables.
+    messages and tables. `written_as` is the user's formula, whose noise and offsets the solver
+    checks. It is not saved, since a saved model has passed those checks.
     """
 
     fixed: tuple[int, ...] = (INTERCEPT,)
@@ -38,6 +39,7 @@ class Terms:
     feature_names: tuple[str, ...] = ()
     grouping_names: tuple[str, ...] = ()
     shrunk_names: tuple[str, ...] = ()
+    written_as: str = field(default="", compare=False)
 
     def feature_name(self, column: int) -> str:
         if column == INTERCEPT:

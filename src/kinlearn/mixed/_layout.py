@@ -1,7 +1,7 @@
 """How a model's effects are numbered and scaled, settled in one pass over the rows."""
 
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +10,9 @@ from kinlearn._base.validation import check_squarable
 from kinlearn.glm.checksum import Checksum
 from kinlearn.glm.design import Design
 from kinlearn.glm.family import Family
-from kinlearn.glm.terms import INTERCEPT, Basis, Terms, pair_keys, take_columns
+from kinlearn.glm.terms import INTERCEPT, Basis, GroupTerm, Terms, pair_keys, take_columns
 from kinlearn.mixed._columns import Columns
+from kinlearn.mixed._offsets import OffsetSums
 
 _REPEATS = 1e-11  # a column with less than this share of its square unexplained repeats others
 
@@ -25,6 +26,7 @@ class Survey(NamedTuple):
     sums: np.ndarray  # of the weights and their logs, then weighted: target, its square, offset
     levels: list[np.ndarray]  # for each grouping, its levels' numbers of rows and mean targets
     keys: list[np.ndarray]  # the levels that meet
+    offset: OffsetSums | None
 
     def merge(self, other: "Survey") -> "Survey":
         n_rows, step = self.n_rows + other.n_rows, other.mean - self.mean
@@ -36,6 +38,7 @@ class Survey(NamedTuple):
             self.sums + other.sums,
             [_pooled(*both) for both in zip(self.levels, other.levels, strict=True)],
             [distinct(np.concatenate(both)) for both in zip(self.keys, other.keys, strict=True)],
+            self.offset and other.offset and self.offset.merge(other.offset),
         )
 
 
@@ -70,6 +73,7 @@ def survey(terms: Terms, family: Family, design: Design | None) -> Survey | None
     if design is None:
         return None
     family.check(design.target)
+    family.check_weights(design.target, design.weights)
     columns, n_rows = used_columns(terms), design.shape[0]
     # Measured from the first row, so that a constant column has no spread at all. A column that is
     # zero in one of the first rows needs no such shift, and without it can stay sparse.
@@ -97,6 +101,7 @@ def survey(terms: Terms, family: Family, design: Design | None) -> Survey | None
         sums,
         [_by_level(each, target) for each in codes],
         [distinct(pair_keys(*both)) for both in combinations(codes, 2)],
+        OffsetSums.of(design, family),
     )
 
 
@@ -115,7 +120,7 @@ def checksum(terms: Terms, found: Survey) -> Checksum:
         "offset": [offset_spread, float(correlations[-2])] if offset_spread else None,
         "columns": {terms.feature_name(column): by_column[column] for column in plain},
         "groupings": {
-            terms.grouping_name(grouping): float(each / max(squares[-1], 1e-300))
+            terms.grouping_name(grouping): float(each / squares[-1] if squares[-1] else 0)
             for grouping, each in zip(used_groupings(terms), between, strict=True)
         },
     }
@@ -165,6 +170,7 @@ class Layout:
     shared: Basis
     fixed_moments: np.ndarray  # likewise, of the fixed columns
     segments: list[Segment]
+    level_rows: list[np.ndarray]  # for each grouping, the number of rows in each level
     pairs: list[Pair]
     n_grouped: int
     n_shrunk: int
@@ -282,8 +288,19 @@ def _group_basis(
     return basis, mixing.T @ moments.about(columns, origin) @ mixing, tuple(spans)
 
 
-def plan(terms: Terms, found: Survey) -> Layout:
+def _without_repeats(term: GroupTerm, moments: _Moments) -> GroupTerm:
+    origin = moments.origin(term.columns, INTERCEPT in term.columns)
+    kept = _independent(moments.about(term.columns, origin))
+    return replace(term, columns=tuple(compress(term.columns, kept)) or term.columns[:1])
+
+
+def plan(terms: Terms, found: Survey, drops_slopes: bool = False) -> Layout:
+    """A correlated slope that repeats others is refused, unless `drops_slopes`."""
     moments, groupings = _Moments(used_columns(terms), found), used_groupings(terms)
+    rows_checksum = checksum(terms, found)
+    if drops_slopes:
+        groups = (_without_repeats(g, moments) if g.correlated else g for g in terms.groups)
+        terms = replace(terms, groups=tuple(groups))
     shared, fixed = _shared_basis(terms, moments)
     bases, second_moments, segments, pairs, start = [], [], [], [], 0
     for place, grouping in enumerate(groupings):
@@ -313,6 +330,10 @@ def plan(terms: Terms, found: Survey) -> Layout:
         shared=shared,
         fixed_moments=moments.about(fixed, origin) * scales * scales[:, None],
         segments=segments,
+        level_rows=[
+            np.pad(levels[0], (0, segment.levels - levels.shape[1]))
+            for levels, segment in zip(found.levels, segments, strict=False)
+        ],
         pairs=pairs,
         n_grouped=n_grouped,
         n_shrunk=start - n_grouped,
@@ -322,5 +343,5 @@ def plan(terms: Terms, found: Survey) -> Layout:
         target_mean=total / weight,
         target_variance=max(square / weight - (total / weight) ** 2, 0.0),
         offset_mean=offset / weight,
-        checksum=checksum(terms, found),
+        checksum=rows_checksum,
     )

@@ -8,10 +8,12 @@ from scipy import sparse
 from kinlearn._base.batches import Batches
 from kinlearn.glm.design import Design
 from kinlearn.glm.effects import MixedFit
-from kinlearn.glm.terms import INTERCEPT, Terms
+from kinlearn.glm.terms import INTERCEPT, GroupTerm, Terms
+from kinlearn.mixed._noise import noise_freedom
 from kinlearn.mixed._rows import add_up
 
 _LEAST_Z = 2.0
+_LEAST_FREEDOM = 5.0  # that the slopes must leave for the noise
 _MOST_SLOPES = 12  # of one grouping; their cost grows with the cube
 _MOST_CROSSED = 2000  # effects outside the largest grouping, which may fill a dense matrix
 _MOST_SUMS = 2**22  # levels × features; past this, only the first levels are tested
@@ -27,7 +29,7 @@ def with_varying_slopes(
     `n_features` are tested.
     """
     terms, sums = fit.terms, add_up(designs, _level_sums, fit, n_features)
-    scores = np.array([_z_scores(*each) for each in sums])
+    scores = np.array([_z_scores(*each[:-1]) for each in sums])
     chosen: list[list[int]] = [[] for _ in terms.groups]
     sizes = np.array([terms.n_levels[term.grouping] for term in terms.groups])
     costs = np.where([term.grouping in nested for term in terms.groups], 0, sizes)
@@ -39,14 +41,25 @@ def with_varying_slopes(
         ):
             chosen[k].append(column)
             spent += costs[k]
+    if fit.family.is_quadratic:
+        for term, columns, level_sums in zip(terms.groups, chosen, sums, strict=True):
+            while columns and _leaves_no_noise(designs, term, columns, level_sums[-1]):
+                columns.pop()
     pairs = zip(terms.groups, chosen, strict=True)
     return replace(
         terms, groups=tuple(replace(g, columns=(INTERCEPT, *sorted(c))) for g, c in pairs)
     )
 
 
+def _leaves_no_noise(
+    designs: Batches[Design], term: GroupTerm, slopes: list[int], rows: np.ndarray
+) -> bool:
+    own = [replace(term, columns=(INTERCEPT, *slopes))]
+    return noise_freedom(designs, own, rows) < _LEAST_FREEDOM
+
+
 def _level_sums(fit: MixedFit, n_features: int, design: Design) -> list[list[np.ndarray]]:
-    """For each grouping and level: sums of 1, x and x², under three weightings of the rows."""
+    """For each grouping and level: sums of 1, x and x², under three weightings; then its rows."""
     scores, X = design.add_offset(fit.effects.scores(design))[:, 0], design.features[:, :n_features]
     _, gradient, curvature = fit.family.expansion(design.target, scores)
     residuals, found = design.weights * gradient, []
@@ -59,6 +72,7 @@ def _level_sums(fit: MixedFit, n_features: int, design: Design) -> list[list[np.
         )
         totals = [each.sum(axis=1)[:, None] for each in (by_curvature, by_residual, by_square)]
         found.append([*totals, by_curvature @ X, by_residual @ X, by_square @ X, by_square @ X**2])
+        found[-1].append(np.bincount(codes[rows], design.weights[rows] > 0, n_levels))
     return found
 
 

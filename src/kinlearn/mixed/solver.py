@@ -1,6 +1,7 @@
 """Fitting a mixed model to a design, with no formula and no estimator."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,8 @@ from kinlearn.mixed._gaussian import GaussianModel
 from kinlearn.mixed._iterative import Probing
 from kinlearn.mixed._laplace import LaplaceModel
 from kinlearn.mixed._layout import Layout, Survey, plan, survey, used_columns
+from kinlearn.mixed._noise import check_noise
+from kinlearn.mixed._offsets import check_offset
 from kinlearn.mixed._results import finish
 from kinlearn.mixed._rows import SolverBatch
 from kinlearn.mixed._system import Factoriser
@@ -37,6 +40,7 @@ def fit_mixed(
     solver: str = "auto",
     tol: float = 1e-6,
     max_iter: int = 200,
+    is_fold: bool = False,
 ) -> MixedFit:
     """Learn a mixed model's variances, coefficients and group effects.
 
@@ -55,6 +59,9 @@ def fit_mixed(
     tol : float
         Stop when Newton's step promises to lower −2 log-likelihood by less than this.
     max_iter : int
+    is_fold : bool
+        A validation fold has only to predict, so it is not refused for what its fewer rows cannot
+        identify. A slope that is constant in it is left out.
 
     Returns
     -------
@@ -74,7 +81,10 @@ def fit_mixed(
     found = designs.map(partial(survey, terms, family)).reduce(Survey.merge)
     if found is None:
         raise ValueError("There are no rows to fit, or every weight is zero.")
-    layout = plan(terms, found)
+    layout = plan(terms, found, is_fold)
+    if family.is_quadratic and terms.written_as and not is_fold:
+        check_noise(designs, layout)
+    cautions = check_offset(found.offset, layout.checksum, terms, family)
     factoriser = _factoriser(layout, check_choice("solver", solver, ["auto", "exact", "iterative"]))
     batches: Batches[Any] = designs.map(partial(unless_none, partial(SolverBatch, layout)))
     if is_held:
@@ -85,6 +95,8 @@ def fit_mixed(
     else:
         solution = LaplaceModel(batches.persist(), factoriser, family).fit(tol, max_iter)
     fit = finish(solution, getattr(rows, "like", rows).shape[1], reml, factoriser.is_exact)
+    # One that explains a failure to converge stays first.
+    fit = replace(fit, cautions=(*fit.cautions, *cautions))
     if not fit.converged:
         reason = fit.cautions[0] if fit.cautions else "Try a model with fewer slopes or groupings."
         message = f"The mixed model did not converge in {fit.n_iter} iterations. {reason}"

@@ -59,7 +59,7 @@ class Mixed(Method):
         return None if self.shape == "linear" else choice._replace(estimator=pooled)
 
     def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> Fitted:
-        estimator = replace(choice.estimator).fit(rows)
+        estimator = replace(choice.estimator, is_final=True).fit(rows)
         model = estimator.model_
         for caution in dict.fromkeys(
             c for fit in model.fits for c in fit.cautions[not fit.converged :]

@@ -53,7 +53,8 @@ class MixedEstimator(BaseEstimator):
 
     `nested` has the groupings that cross no other. Folds follow `split` and `seed`. One that
     `is_rough` stops early and validates nothing. Where it has validated a shape in time,
-    `forecasts_` has what its folds predicted.
+    `forecasts_` has what its folds predicted. Only one that `is_final` refuses terms that its rows
+    cannot identify, since any other sees a part of the table.
     """
 
     family: Family
@@ -65,6 +66,7 @@ class MixedEstimator(BaseEstimator):
     seed: int = 0
     is_rough: bool = False
     has_groups: bool = True
+    is_final: bool = False
 
     def fit(self, rows: Any, _: None = None) -> Self:
         self.classes_, rows = np.arange(self.n_classes), self._seen(rows)
@@ -122,23 +124,24 @@ class MixedEstimator(BaseEstimator):
         return replace(rows, weights=np.minimum(rows.weights, heaviest))
 
     def _fit(
-        self, rows: Any, curves: Curves | None, slopes: Slopes | None = None, tol: float = 0.0
+        self, rows: Any, curves: Curves | None, slopes: Slopes | None = None, is_rough: bool = False
     ) -> MixedModel:
         """Known `slopes` save testing for them again."""
         like, fits = getattr(rows, "like", rows), []
         rows = _mapped(partial(_expanded, curves), rows) if curves else rows
-        tol = _ROUGH_TOL if self.is_rough else tol or (_SHAPED_TOL if curves else 1e-6)
+        tol = _ROUGH_TOL if self.is_rough or is_rough else _SHAPED_TOL if curves else 1e-6
+        is_fold = is_rough or not self.is_final
         for plane in range(count_planes(self.n_classes)):
             own = _mapped(partial(_against_rest, plane), rows) if self.n_classes > 2 else rows
             terms = _with_curves(like.terms, curves)
-            if slopes:
+            if slopes and not self.formula:
                 terms = replace(terms, groups=slopes[plane])
             elif not self.formula and terms.groups and terms.shrunk:
                 with quietly():
                     plain = fit_mixed(own, terms, self.family, tol=_ROUGH_TOL)
                 designs = own.batches if isinstance(own, PartitionedArray) else Batches.of([own])
                 terms = with_varying_slopes(plain, designs, set(self.nested), like.shape[1])
-            fits.append(fit_mixed(own, terms, self.family, tol=tol))
+            fits.append(fit_mixed(own, terms, self.family, tol=tol, is_fold=is_fold))
         return MixedModel(fits, self.formula, curves)
 
     def _validate(
@@ -150,7 +153,7 @@ class MixedEstimator(BaseEstimator):
             # A trend must stop where this fold's training does, as the final model's will.
             training = sample.take(train)
             own = curves and curves.within(training.features)
-            models.append(self._fit(training, own, slopes, _ROUGH_TOL))
+            models.append(self._fit(training, own, slopes, is_rough=True))
             slopes = [fit.terms.groups for fit in models[0].fits]
         scores = [model.scores(sample) for model in models]
         calibration, family = (

@@ -1,0 +1,64 @@
+"""Whether Gaussian noise can be told from a grouping's effects. It cannot if they fit every row."""
+
+from functools import partial
+
+import numpy as np
+
+from kinlearn._base.batches import Batches
+from kinlearn.glm.design import Design
+from kinlearn.glm.terms import Basis, GroupTerm
+from kinlearn.mixed._layout import Layout
+from kinlearn.mixed._loops import accumulate
+from kinlearn.mixed._rows import add_up
+
+_LEAST_FREEDOM = 0.5
+
+
+def check_noise(designs: Batches[Design], layout: Layout) -> None:
+    """Refuse terms that leave nothing to measure the noise by."""
+    terms = layout.terms
+    for grouping, rows in zip(layout.groupings, layout.level_rows, strict=True):
+        own = [term for term in terms.groups if term.grouping == grouping]
+        if noise_freedom(designs, own, rows) < _LEAST_FREEDOM:
+            names = [terms.feature_name(column) for term in own for column in term.columns]
+            raise ValueError(
+                f"The noise cannot be identified: no level of {terms.grouping_name(grouping)} has "
+                f"more than {rows.max():.0f} row(s), which its own effects ({', '.join(names)}) fit "
+                "exactly. Let fewer terms vary by it, or measure each level more often."
+            )
+
+
+def noise_freedom(designs: Batches[Design], own: list[GroupTerm], rows: np.ndarray) -> float:
+    """About how many degrees of freedom one grouping's terms leave, with these `rows` in its levels."""
+    columns = np.array([column for term in own for column in term.columns], np.intp)
+    if (spare := np.maximum(rows - len(columns), 0).sum()) >= max(rows.sum() / 20, 1):
+        return float(spare)
+    # As in lme4, a full covariance needs a level with more rows than it has effects.
+    if any(term.correlated and 1 < len(term.columns) >= rows.max() for term in own):
+        return 0.0
+    # The rows' covariance is noise · I + Σ parameter · V. What is left of I, after the V are
+    # projected out of it, is all that says how large the noise is.
+    blocks, total = add_up(designs, partial(_level_products, own[0].grouping, columns, len(rows)))
+    scales = 1 / np.sqrt(np.einsum("lii->i", blocks) + 1e-300)
+    blocks = blocks * scales * scales[:, None]
+    free, start = np.eye(len(columns), dtype=bool), 0
+    for term in own:
+        span = slice(start, start := start + len(term.columns))
+        free[span, span] |= term.correlated
+    i, j = np.nonzero(np.tril(free))
+    flat = blocks.reshape(len(blocks), -1)
+    products = (flat.T @ flat).reshape(free.shape * 2)
+    gram = products[i[:, None], i, j[:, None], j] + products[i[:, None], j, j[:, None], i]
+    traces = blocks.sum(axis=0)[i, j]
+    return float(total - 2 * traces @ np.linalg.lstsq(gram, traces, rcond=1e-12)[0])
+
+
+def _level_products(
+    grouping: int, columns: np.ndarray, n_levels: int, design: Design
+) -> list[np.ndarray | int]:
+    """ZᵀWZ for each level, and the number of rows."""
+    z = Basis(columns, np.zeros(len(columns)), np.ones(len(columns))).of(design.features)
+    codes, blocks = design.groupings[grouping], np.zeros((n_levels, len(columns), len(columns)))
+    weights = np.where((codes >= 0) & (codes < n_levels), design.weights, 0.0)
+    accumulate(blocks, np.clip(codes, 0, n_levels - 1).astype(np.intp), weights, z, z)
+    return [blocks, int(np.count_nonzero(weights))]
