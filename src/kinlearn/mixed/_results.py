@@ -62,10 +62,30 @@ def _shown_share(solution: Solution, k: int, prior: np.ndarray, blocks: np.ndarr
     return float(min(shown / (products.sum(axis=0) * prior).sum(), 1.0))
 
 
+def _coupling_without_rows(system: System) -> np.ndarray:
+    """The groups' coupling to the shared coefficients, with no training row to be read from it.
+
+    A level's coupling gives the sums of its rows against each of its effects. For one row, or two
+    with a slope, those are the rows themselves. Such a level gets the coupling of typical rows
+    instead, in the columns that it has no effect on.
+    """
+    layout, coupling = system.layout, system.coupling[:, :-1].copy()
+    for k, (segment, rows) in enumerate(zip(layout.segments, layout.level_rows, strict=False)):
+        is_exposed = (rows > 0) & (rows <= min(segment.width, 2))
+        columns = np.flatnonzero(~np.isin(layout.shared.columns, layout.bases[k].columns))
+        columns = columns[layout.shared.columns[columns] != INTERCEPT]
+        if is_exposed.any() and len(columns):
+            own, learned = segment.of(coupling), np.eye(segment.width) - system.factor.inverse(k)
+            typical = np.linalg.lstsq(learned.sum(axis=0), own.sum(axis=0)[:, columns], 1e-10)[0]
+            places = np.ix_(np.flatnonzero(is_exposed), np.arange(segment.width), columns)
+            own[places] = learned[is_exposed] @ typical
+    return coupling
+
+
 def _posterior(solution: Solution, priors: list[np.ndarray]) -> MixedVariance:
     system, layout, unit = solution.system, solution.system.layout, solution.noise or 1.0
     blocks, scale = [unit * each for each in system.pair_covariances()], system.scale[:-1]
-    coupling = system.effects(system.coupling[:, :-1] / scale)
+    coupling = system.effects(_coupling_without_rows(system) / scale)
     groups = [
         GroupPosterior(
             grouping,
