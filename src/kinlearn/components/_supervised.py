@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from kinlearn._base.arrays import beside, is_foreign, to_numpy
 from kinlearn._base.docs import documented
 from kinlearn._base.partitioned import is_partitioned, refuse_partitioned
+from kinlearn._base.screening import warn_of_wild_target
 from kinlearn._base.validation import check_count, check_data, check_penalty, check_same_height
 from kinlearn.components._estimator import FeatureEstimator, FeatureTransformer, centred_projection
 from kinlearn.components._inputs import ROWS, aligned
@@ -127,6 +128,7 @@ class RandomFeatureRidge(MultiOutputMixin, RegressorMixin, FeatureEstimator):
     def _add(self, X: Any, y: Any, earlier: Moments | None) -> Self:
         alpha, first = check_penalty("alpha", self.alpha), earlier is None
         X, y = _rows_and_targets(self, X, y, first, numbers=True)
+        warn_of_wild_target(y)
         targets = map_batches(_as_columns, y)
         if not first and targets.shape[1] != self.projection_.size:
             raise ValueError(

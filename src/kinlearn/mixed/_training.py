@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.batches import Batches, unless_none
-from kinlearn._base.notices import Notice
+from kinlearn._base.notices import Notice, merge_notices
 from kinlearn._base.partitioned import PartitionedArray, is_partitioned, partitioned
+from kinlearn._base.screening import wild_notices
 from kinlearn.glm.design import Design
 from kinlearn.glm.encoding import FormulaEncoding, FrameProfile, complete_rows, numbers
 from kinlearn.glm.family import Family
@@ -37,14 +38,14 @@ class _TrainingProfile(NamedTuple):
     profile: FrameProfile | None
     labels: frozenset[Any]
     n_missing: int
+    wild: list[Notice]
 
     def merge(self, other: "_TrainingProfile") -> "_TrainingProfile":
         profile = self.profile or other.profile
         if self.profile and other.profile:
             profile = self.profile.merge(other.profile)
-        return _TrainingProfile(
-            profile, self.labels | other.labels, self.n_missing + other.n_missing
-        )
+        labels, wild = self.labels | other.labels, merge_notices(self.wild, other.wild)
+        return _TrainingProfile(profile, labels, self.n_missing + other.n_missing, wild)
 
 
 def _read(
@@ -76,9 +77,19 @@ def _read(
 
 def _profile(formula: Formula, batch: _Batch) -> _TrainingProfile:
     labels = batch.target.unique().head(3).to_list() if isinstance(batch.target, pl.Series) else []
-    return _TrainingProfile(
-        FrameProfile.of(formula, batch.frame), frozenset(labels), batch.n_missing
-    )
+    profile = FrameProfile.of(formula, batch.frame)
+    wild = _wild(formula, batch, profile.categories) if profile else []
+    return _TrainingProfile(profile, frozenset(labels), batch.n_missing, wild)
+
+
+def _wild(formula: Formula, batch: _Batch, categories: tuple[Variable, ...]) -> list[Notice]:
+    """Values are judged as the model sees them, so after any log, and within their own batch."""
+    plain = (variable for variable in formula.variables if variable not in categories)
+    columns = {str(variable): numbers(formula.text, variable, batch.frame) for variable in plain}
+    if isinstance(batch.target, np.ndarray):
+        columns = {f"The target {formula.response or 'y'}": batch.target} | columns
+    found = (wild_notices(values[:, None], [name].__getitem__) for name, values in columns.items())
+    return merge_notices(*found)
 
 
 def _design(encoding: FormulaEncoding, labels: list[Any], batch: _Batch) -> Design:
@@ -133,4 +144,4 @@ def read_training(formula: Formula, family: Family, X: Any, y: Any, weights: Any
     rows = PartitionedArray(designs, empty) if is_lazy else designs.collect()[0]
     notice = Notice(("missing",), "", found.n_missing, " have missing values, and were left out.")
     classes = np.array(labels) if family.has_classes else None
-    return Training(rows, encoding, classes, [notice] * bool(found.n_missing), like)
+    return Training(rows, encoding, classes, [notice] * bool(found.n_missing) + found.wild, like)

@@ -10,7 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.estimator import Estimator, ScoreClassifier
 from kinlearn._base.partitioned import PartitionedArray, is_partitioned, partitioned
-from kinlearn._base.validation import check_data, check_number, class_weights, require_target
+from kinlearn._base.screening import warn_of_wild_features, warn_of_wild_target
+from kinlearn._base.validation import (
+    check_data,
+    check_number,
+    class_weights,
+    column_names,
+    require_target,
+)
 from kinlearn.glm.design import Design
 from kinlearn.glm.planes import UNSEEN, Planes
 from kinlearn.glm.variances import Variance
@@ -74,6 +81,9 @@ class MultiTaskEstimator(Estimator):
                 data = _rows.from_design(X, by_label)
             else:
                 data = _rows.weighted_rows(*split, y, sample_weight)
+                warn_of_wild_features(data.features, column_names(X), self.task_index_)
+                if not by_label:
+                    warn_of_wild_target(data.y)
         self.tasks_, tasks = _tasks.number_tasks(data.tasks)
         batches = (
             None if data.batches is None else data.map_batches(partial(_numbered, self.tasks_))

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from kinlearn._base.docs import documented
 from kinlearn._base.estimator import Estimator, ScoreClassifier
 from kinlearn._base.partitioned import is_partitioned, lazy, refuse_partitioned
+from kinlearn._base.screening import warn_of_wild_features
 from kinlearn._base.threads import Workers
 from kinlearn._base.validation import (
     check_choice,
@@ -172,6 +173,8 @@ class Searching(TransferEstimator):
         cv = self.cv if groups is None else None
         plan = _search.plan_folds(cv, self.random_state) if is_partitioned(X) else None
         data, spec = self._problem(X, y, sample_weight, offset, plan)
+        if not is_partitioned(X):  # a single fit skips this, as it would show in its time
+            warn_of_wild_features(data.features, column_names(X))
         rows, strata = data.design, data.y if spec.family.has_classes else None
         folds = _search.make_folds(self.cv, data, sample_weight, strata, self.random_state, groups)
         problem = Problem(rows, spec)

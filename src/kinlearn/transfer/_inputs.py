@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 
 from kinlearn._base.partitioned import is_partitioned, partitioned, refuse_partitioned
+from kinlearn._base.screening import warn_of_wild_target
 from kinlearn._base.validation import (
     check_count,
     check_features,
@@ -47,6 +48,7 @@ def training_rows(
         return X.like, condense(X, y, weights, None, False, folds)
     features = check_features(X, ("csr", "csc"))
     data = weighted_rows(features, np.zeros(features.shape[0], np.int64), y, sample_weight)
+    warn_of_wild_target(data.y)
     return X, with_offset(data, offset, features.shape[0])
 
 
