@@ -140,6 +140,16 @@ def test_degenerate_targets():
     np.testing.assert_allclose(MultiTaskRidge(0).fit(X, exact).predict(X), exact, atol=1e-4)
 
 
+@pytest.mark.parametrize("value", [0.1, 0.3, 1 / 3, 1e9 + 0.1])
+@pytest.mark.parametrize("n", [37, 101, 240])
+def test_a_constant_target_leaves_no_rounding_to_fit(value, n):
+    """Whether the mean of such a target is exact depends on the processor, so it must not be used."""
+    X, _ = related_tasks(n=n)
+    weights = np.random.default_rng(0).uniform(0.5, 2, n)
+    model = MultiTaskRidge(0).fit(X, np.full(n, value), weights)
+    assert model.converged_ and not model.coef_.any() and (model.predict(X) == value).all()
+
+
 @pytest.mark.parametrize(("between", "levels"), [(10, 20), (10, 0), (0, 1e3), (0, 1e5)])
 @pytest.mark.parametrize("rows", [3, 10])
 def test_the_slope_within_tasks_survives_large_task_levels(between, levels, rows):
