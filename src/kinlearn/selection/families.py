@@ -10,6 +10,7 @@ from kinlearn.glm.design import Design
 from kinlearn.glm.effects import MixedFit
 from kinlearn.glm.families import number_family
 from kinlearn.glm.family import Family
+from kinlearn.glm.proportion import lacks_trials
 from kinlearn.mixed.solver import fit_mixed
 from kinlearn.selection.tuning import Tuner, quietly
 from kinlearn.tables.sample import Sample
@@ -28,6 +29,7 @@ def possible_families(data: Sample, low: float, high: float, has_exposure: bool)
         and high <= 1
         and data.weights.max() > 1
         and np.allclose(trials, trials.round(), 0, 0.02)
+        and not lacks_trials(y, data.weights).any()
     ):
         return [number_family("binomial")]
     names = ["gaussian"] * (not has_exposure or low < 0)
@@ -60,7 +62,7 @@ def best_family(families: Sequence[Family], tuner: Tuner) -> Family:
     is_whole, scores = bool((tuner.data.y == tuner.data.y.round()).all()), []
     for family in families:
         with quietly():
-            fits = [fit_mixed(fold.training, fold.training.terms, family) for fold in folds]
+            fits = [fit_mixed(f.training, f.training.terms, family, is_fold=True) for f in folds]
         held = (_log_scores(fit, f.held_out, is_whole) for fit, f in zip(fits, folds, strict=True))
         scores.append(np.concatenate(list(held)))
         tuner.on_step()
