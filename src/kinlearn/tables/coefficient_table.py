@@ -12,9 +12,11 @@ import polars as pl
 from kinlearn.glm.factors import GAP, Factor, Feature
 from kinlearn.glm.formula import Variable
 from kinlearn.tables.column_type import Kinds
+from kinlearn.tables.encodings import MAX_LEVELS
 from kinlearn.tables.formula_recipe import FormulaRecipe, Spellings, category_name
+from kinlearn.tables.imported_recipe import ImportedRecipe
 from kinlearn.tables.matching import positions
-from kinlearn.tables.recipe import MAX_LEVELS
+from kinlearn.tables.rare import RareValues
 from kinlearn.tables.schema import Schema, infer_kind
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect, Table, fold, is_index, listing
@@ -108,14 +110,16 @@ def _kinds(terms: Sequence[tuple[Part, ...]], reader: TermReader) -> Kinds:
     return kinds
 
 
-def _spellings(column: str, named: list[str], reader: TermReader) -> tuple[list[str], list[str]]:
-    """The levels that the table names, and then the data's others, such as the base level."""
+def _spellings(
+    column: str, named: list[str], reader: TermReader
+) -> tuple[list[str], list[str], RareValues | None]:
+    """The levels that the table names, and then the data's common others, such as the base level."""
     given, seen = (
         read_levels(pl.Series(named, dtype=pl.String), reader.keep_case),
         reader.levels(column),
     )
     keys, names = ([each[code] for code in dict.fromkeys(given.codes)] for each in given[1:3])
-    pairs = zip(names, positions(seen.keys, keys), strict=True)
+    pairs = zip(names, places := positions(seen.keys, keys), strict=True)
     if absent := [name for name, place in pairs if place < 0]:
         close = get_close_matches(absent[0], seen.names, 1)
         problem = f"{reader.table.name} has no row where {column!r} is {listing(absent, 5)}"
@@ -123,9 +127,17 @@ def _spellings(column: str, named: list[str], reader: TermReader) -> tuple[list[
         if len(absent) == len(keys):
             raise ValueError(f"{problem} Bands of a number need a column that holds the band.")
         warnings.warn(problem, stacklevel=4)
-    others = [k for k in np.flatnonzero(positions(keys, seen.keys) < 0) if seen.keys[k] != MISSING]
-    others = others[:MAX_LEVELS]
-    return keys + [seen.keys[k] for k in others], names + [seen.names[k] for k in others]
+    counts = np.bincount(seen.codes, minlength=len(seen.keys))
+    others = np.flatnonzero((positions(keys, seen.keys) < 0) & (np.array(seen.keys) != MISSING))
+    others = others[np.argsort(-counts[others], kind="stable")]
+    # As in a fit, there is room for MAX_LEVELS; and also for any that is commoner than a named one.
+    n_commoner = np.count_nonzero(
+        counts[others] > counts[places[places >= 0]].min(initial=len(seen.codes))
+    )
+    room = min(max(MAX_LEVELS - len(keys), int(n_commoner)), MAX_LEVELS)
+    kept = np.sort(others[:room][counts[others[:room]] > 1])
+    rare = RareValues.of(counts[others[len(kept) :]], len(seen.codes))
+    return keys + [seen.keys[k] for k in kept], names + [seen.names[k] for k in kept], rare
 
 
 def recipe_of(
@@ -139,10 +151,14 @@ def recipe_of(
         if part.level is not None and is_level:
             named[part.column, part.part] += [part.level] * (part.level != MISSING)
     spellings: Spellings = {}
+    rare: dict[str, RareValues] = {}
     for (column, kind), levels in named.items():
         own = list(dict.fromkeys(levels))
-        found = _spellings(column, own, reader) if kind == "category" else (own, own)
-        spellings[category_name(column, kind)] = found
+        keys, names, counted = (
+            _spellings(column, own, reader) if kind == "category" else (own, own, None)
+        )
+        spellings[category_name(column, kind)] = keys, names
+        rare |= {column: counted} if counted else {}
 
     def factor(part: Part) -> Factor:
         if part.level is None:
@@ -169,4 +185,5 @@ def recipe_of(
         raise ValueError(
             f"The table has over {_MOST_FEATURES:,} terms: make a large category a group."
         )
-    return FormulaRecipe.of_features(list(features), spellings, kinds), places
+    recipe = FormulaRecipe.of_features(list(features), spellings, kinds)
+    return ImportedRecipe(**vars(recipe), rare=rare), places

@@ -25,6 +25,7 @@ from kinlearn.tables.variables import Variable, variables_of
 
 SAMPLE_ROWS = 100_000
 _SAMPLE_COLUMNS = 40
+_FEWEST_NAMED, _LEAST_NAMED_SHARE = 10, 0.1  # of the rows, for a level that a note may name
 
 Variables = list[Variable]
 Read = Callable[[Table], Variables]
@@ -154,12 +155,8 @@ class TableProfile:
             for name in indexes
             if name not in self.schema.kinds
         ]
-        return [*self.sample.notes, *notes] + [
-            f"In {each.column}, spellings of {listing(each.respelled, 3)} that differ by letter "
-            "case were merged (--keep-case keeps them apart)."
-            for each in self.tallies
-            if isinstance(each, LevelTally) and each.respelled
-        ]
+        merged = (each for each in self.tallies if isinstance(each, LevelTally) and each.respelled)
+        return [*self.sample.notes, *notes, *map(_merged_note, merged)]
 
     def batch_notes(self, *recipes: Recipe) -> list[str]:
         if self.source.is_whole:
@@ -210,6 +207,18 @@ class TableProfile:
         held, rest = (self.tables.map(partial(_at, positions, k), starts) for k in (True, False))
         others = self._count(self.source, self.read, self.seed, self.schema, self.preview, rest)
         return others, Table.stacked(held.collect())
+
+
+def _merged_note(merged: LevelTally) -> str:
+    """A note is saved, so its examples are only levels that are sure to have a coefficient."""
+    fewest = max(_FEWEST_NAMED, _LEAST_NAMED_SHARE * merged.n_rows)
+    common = set(merged.levels.filter(pl.col("count") >= fewest)["name"])
+    names = [name for name in merged.respelled if name in common]
+    examples = f" of {listing(names, 3)}" if names else ""
+    return (
+        f"In {merged.column}, spellings{examples} that differ by letter case were merged "
+        "(--keep-case keeps them apart)."
+    )
 
 
 def _sample_size(source: TableSource, wanted: int) -> int:

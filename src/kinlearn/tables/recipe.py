@@ -4,125 +4,26 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, chain, compress, pairwise
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.notices import Notice
 from kinlearn.glm.terms import GroupTerm, Terms
 from kinlearn.tables.column_type import Kinds
+from kinlearn.tables.encodings import MAX_LEVELS, AddedLevels, CategoryEncoding, NumberEncoding
 from kinlearn.tables.matching import positions
+from kinlearn.tables.rare import RareValues
 from kinlearn.tables.table import Table, listing
-from kinlearn.tables.tallies import MAX_DISTINCT, LevelTally, NumberTally, Tally, count, tallies_of
+from kinlearn.tables.tallies import LevelTally, NumberTally, Tally, count, tallies_of
 from kinlearn.tables.text import MISSING, Levels
 from kinlearn.tables.variables import Variable, variables_of
 
-MAX_LEVELS = 100
 _MOST_BLOCKS, _FEWEST_IN_BLOCK = 12, 10  # fewer levels say little about their variance
 # A cycle is told apart from the trend only once the dates span it twice.
 _SHORTEST_SPAN = {"hour": 2, "weekday": 14, "month": 730}
-
-
-@dataclass
-class NumberEncoding:
-    """A number, or a date as days since `origin`. Gaps get `fill` and, if training had any, a flag."""
-
-    column: str
-    part: str
-    fill: float
-    origin: float
-    flags_missing: bool
-
-    @classmethod
-    def learn(cls, tally: NumberTally) -> Self | None:
-        has_gaps = tally.n_known < tally.n_rows
-        if not tally.n_known or (tally.low == tally.high and not has_gaps):
-            return None
-        origin = float(np.floor(tally.low)) if tally.part == "days" else 0.0
-        return cls(tally.column, tally.part, tally.median, origin, has_gaps)
-
-    def moments(self, tally: NumberTally) -> tuple[list[float], list[float]]:
-        """The mean and standard deviation of each feature over the tallied rows."""
-        gaps, step = 1 - tally.n_known / tally.n_rows, self.fill - tally.mean
-        variance = tally.squares / tally.n_rows + gaps * (1 - gaps) * step**2
-        means = [tally.mean + gaps * step - self.origin, gaps]
-        spreads = [variance**0.5 * (tally.low < tally.high), (gaps * (1 - gaps)) ** 0.5]
-        return means[: 1 + self.flags_missing], spreads[: 1 + self.flags_missing]
-
-    def names(self) -> list[str]:
-        since = (
-            f" (days since {np.datetime64(int(self.origin), 'D')})" if self.part == "days" else ""
-        )
-        return [self.column + since] + [f"{self.column} is missing"] * self.flags_missing
-
-    def write(self, values: np.ndarray, out: np.ndarray) -> None:
-        gaps = np.isnan(values)
-        np.subtract(values, self.origin, out=out[:, 0])
-        if self.flags_missing or np.count_nonzero(gaps):
-            out[gaps, 0] = self.fill - self.origin
-            out[:, 1:] = gaps[:, None]
-
-
-@dataclass
-class CategoryEncoding:
-    """An indicator per level, with `rare` levels sharing one. Two levels need only the second's.
-
-    A level that training never saw is given the average of each indicator.
-    """
-
-    column: str
-    part: str
-    keys: list[str]
-    labels: list[str]
-    rare: list[str]
-
-    @classmethod
-    def learn(cls, tally: LevelTally) -> Self | None:
-        counts = tally.counts
-        common = np.sort(np.argsort(-counts, kind="stable")[:MAX_LEVELS])
-        common = common[counts[common] > 1]
-        # Mostly distinct values are ids or free text.
-        if np.count_nonzero(counts) < 2 or counts[common].sum() < 0.1 * tally.n_rows:
-            return None
-        if tally.overflowed:
-            raise ValueError(
-                f"Column {tally.column!r} has over {MAX_DISTINCT:,} different values, which is the "
-                "limit for a category: leave it out with --drop."
-            )
-        keys, labels = (tally.levels[name].gather(common) for name in ("key", "name"))
-        rare = tally.levels["key"].gather(np.setdiff1d(np.flatnonzero(counts), common, True))
-        return cls(tally.column, tally.part, keys.to_list(), labels.to_list(), rare.to_list())
-
-    def moments(self, tally: LevelTally) -> tuple[list[float], list[float]]:
-        counts = np.bincount(self.places(tally.keys) + 1, tally.counts, len(self.keys) + 2)
-        shares = counts[1 + self._skipped() :][: len(self.names())] / tally.n_rows
-        return shares.tolist(), np.sqrt(shares * (1 - shares)).tolist()
-
-    def _skipped(self) -> int:
-        return int(len(self.keys) + bool(self.rare) == 2)
-
-    def names(self) -> list[str]:
-        title = self.column if self.part == "category" else f"{self.column} {self.part}"
-        labels = self.labels + ["(rare)"] * bool(self.rare)
-        return [f"{title} = {label}" for label in labels[self._skipped() :]]
-
-    def places(self, keys: list[str]) -> np.ndarray:
-        """The indicator of each of these levels, or -1 for a new one."""
-        return np.minimum(positions(self.keys + self.rare, keys), len(self.keys))
-
-    def write(self, levels: Levels, out: np.ndarray) -> None:
-        places = self.places(levels.keys)[levels.codes]
-        out[:] = places[:, None] == np.arange(out.shape[1]) + self._skipped()
-        out[places < 0] = np.nan
-
-
-class AddedLevels(CategoryEncoding):
-    """Indicators for levels that arrived after training. They start at zero, uncentred, and the
-    older indicators go on treating such a level as average, so adding them changes no prediction."""
-
-    def _skipped(self) -> int:
-        return 0
 
 
 @dataclass
@@ -135,6 +36,7 @@ class Recipe:
     scale: np.ndarray
 
     _new_level = "they count as an average one"
+    _rare_level = "they count as a rare one"
 
     @classmethod
     def learn(cls, variables: list[Variable], rows: np.ndarray) -> "Recipe":
@@ -176,16 +78,13 @@ class Recipe:
 
     def extended_by(self, tallies: list[Tally]) -> "Recipe":
         """This recipe, followed by features for new categories and for columns that it did not use."""
-        used, known = self.kinds(), self._known_levels()
+        used = self.kinds()
         more = Recipe.from_tallies([tally for tally in tallies if tally.column not in used])
         added: list[NumberEncoding | CategoryEncoding] = []
         shares: list[float] = []
         for tally in tallies:
             if tally.part == "category" and tally.column in used and isinstance(tally, LevelTally):
-                is_new = (positions(known[tally.column], tally.keys) < 0) & (tally.counts > 1)
-                new = tally.levels.filter(is_new).sort(
-                    "count", descending=True, maintain_order=True
-                )
+                new = self._new_levels(tally).filter(pl.col("count") > 1)
                 keys, labels, counts = (column.to_list() for column in new.head(MAX_LEVELS))
                 if keys:
                     added.append(AddedLevels(tally.column, tally.part, keys, labels, []))
@@ -202,8 +101,22 @@ class Recipe:
         known: dict[str, list[str]] = {}
         for encoding in self.encodings:
             if isinstance(encoding, CategoryEncoding) and encoding.part == "category":
-                known.setdefault(encoding.column, []).extend(encoding.keys + encoding.rare)
+                known.setdefault(encoding.column, []).extend(encoding.keys + encoding.rare_keys)
         return known
+
+    def rare_values(self) -> dict[str, RareValues]:
+        """By column, where a value that the recipe does not know may have been in training."""
+        categories = (each for each in self.encodings if isinstance(each, CategoryEncoding))
+        return {each.column: each.rare for each in categories if isinstance(each.rare, RareValues)}
+
+    def _new_levels(self, tally: LevelTally) -> pl.DataFrame:
+        """Those that training lacked, or had far more seldom. The commonest comes first."""
+        is_new = (positions(self._known_levels()[tally.column], tally.keys) < 0) & (
+            tally.counts > 0
+        )
+        if rare := self.rare_values().get(tally.column):
+            is_new &= rare.are_outgrown_by(tally.counts, tally.n_rows)
+        return tally.levels.filter(is_new).sort("count", descending=True, maintain_order=True)
 
     @property
     def width(self) -> int:
@@ -327,13 +240,14 @@ class Recipe:
                         ("gaps", name), f"{name!r} is missing in ", gaps, ", which get its median."
                     )
                 )
-        for name, known in self._known_levels().items():
-            if isinstance(tally := by_name[name, "category"], LevelTally):
-                new = tally.levels.filter((positions(known, tally.keys) < 0) & (tally.counts > 0))
-                if len(new):
-                    before = f"{name!r} has a value that training did not in "
-                    after = f", such as {new['name'][0]!r}; {self._new_level}."
-                    found.append(Notice(("levels", name), before, int(new["count"].sum()), after))
+        for name in self._known_levels():
+            tally = by_name[name, "category"]
+            if isinstance(tally, LevelTally) and len(new := self._new_levels(tally)):
+                seldom = ", or only rarely," * (name in self.rare_values())
+                before = f"{name!r} has a value that training did not{seldom} in "
+                fate = self._rare_level if seldom else self._new_level
+                after = f", such as {new['name'][0]!r}; {fate}."
+                found.append(Notice(("levels", name), before, int(new["count"].sum()), after))
         return found
 
     def describe(self, columns: Iterable[str]) -> list[str]:

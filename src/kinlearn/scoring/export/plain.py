@@ -11,11 +11,13 @@ from kinlearn.glm.curves import Curves
 from kinlearn.glm.factors import GAP, Factor, Feature, Step
 from kinlearn.glm.formula import Variable
 from kinlearn.scoring.fitted_table import FittedTable
+from kinlearn.tables.encodings import CategoryEncoding, NumberEncoding
 from kinlearn.tables.formula_recipe import FormulaRecipe, Spellings, category_name
-from kinlearn.tables.recipe import CategoryEncoding, NumberEncoding, Recipe
+from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.text import MISSING, Levels
 
 RARE = "(rare)"
+UNSEEN = "\0"  # no level has this key
 
 
 def level_features(recipe: Recipe, column: str, part: str, keys: list[str]) -> np.ndarray:
@@ -32,13 +34,15 @@ def level_features(recipe: Recipe, column: str, part: str, keys: list[str]) -> n
 
 
 def _spellings(recipe: Recipe) -> dict[tuple[str, str], dict[str, str]]:
-    """For each category, the name of each key. The rare ones share a name."""
+    """For each category, the name of each key. Rare ones that are listed share a name."""
     found: dict[tuple[str, str], dict[str, str]] = {}
     for each in recipe.encodings:
         if isinstance(each, CategoryEncoding):
             own = found.setdefault((each.column, each.part), {})
             rare = RARE + " " * (RARE in each.labels)
-            own |= dict(zip(each.keys, each.labels, strict=True)) | dict.fromkeys(each.rare, rare)
+            own |= dict(zip(each.keys, each.labels, strict=True)) | dict.fromkeys(
+                each.rare_keys, rare
+            )
     return {name: {k: v for k, v in own.items() if k != MISSING} for name, own in found.items()}
 
 
@@ -61,8 +65,8 @@ class _Builder:
         self.recipe, self.curves = recipe, curves
         self.features: list[Feature] = []
         self.rows: list[np.ndarray] = []
-        self.unseen = self.expanded(np.zeros((1, recipe.width)))[0]
-        self.constant = self.unseen.copy()
+        self.average = self.expanded(np.zeros((1, recipe.width)))[0]
+        self.constant = self.average.copy()
 
     def expanded(self, X: np.ndarray) -> np.ndarray:
         if not self.curves:
@@ -77,10 +81,14 @@ class _Builder:
         self.rows[-1][places] = values
 
     def category(self, column: str, part: str, names: dict[str, str]) -> None:
-        keys = [*{name: key for key, name in names.items()}.values(), MISSING]
-        rows = self.expanded(level_features(self.recipe, column, part, keys)) - self.unseen
-        for level, row in zip([*range(len(keys) - 1), GAP], rows, strict=True):
-            self.add(Factor(Variable(category_name(column, part)), level), slice(None), row)
+        """Levels are measured against an unseen one, whose own effect goes into the constant."""
+        keys = [*{name: key for key, name in names.items()}.values(), MISSING, UNSEEN]
+        *rows, unseen = self.expanded(level_features(self.recipe, column, part, keys))
+        self.constant += unseen - self.average
+        for level, row in zip([*range(len(rows) - 1), GAP], rows, strict=True):
+            self.add(
+                Factor(Variable(category_name(column, part)), level), slice(None), row - unseen
+            )
 
     def number(self, encoding: NumberEncoding, span: slice) -> None:
         recipe, curves, j, variable = (

@@ -81,7 +81,7 @@ class Scorer:
         # A number within its range needs no more reading. Nothing lies within the others' range.
         self.ranges = [
             (place, *((low, high) if part == "number" else (1, 0)))
-            for place, (_, part, _, _, low, high, _) in enumerate(card["inputs"])
+            for place, (_, part, _, _, low, high, *_) in enumerate(card["inputs"])
         ]
         self.plain: list[tuple[int, int]] = []
         self.gaps: list[tuple[int, int]] = []
@@ -136,7 +136,7 @@ class Scorer:
 
     def _value(self, value: Any, details: Any) -> tuple[Any, bool]:
         """An input's number or code, and whether that is a gap."""
-        column, part, _, zone, low, high, codes = details
+        column, part, _, zone, low, high, codes, has_rare = details
         if part in ("category", "id"):
             if type(value) is int:
                 value = str(value)
@@ -148,7 +148,7 @@ class Scorer:
                 )
             if (code := codes.get(value)) is None:
                 code = codes.get(tidy(value, self.card["keep_case"]), -1)
-                if code < 0 and part == "category":
+                if code < 0 and part == "category" and not has_rare:
                     warnings.warn(f"{column!r} has a value that training did not.", stacklevel=4)
             return code, code == codes[""]
         value = self._number(value, column, part, zone)

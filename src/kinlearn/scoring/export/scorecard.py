@@ -14,15 +14,16 @@ from kinlearn.glm.design import Design
 from kinlearn.glm.forest import Forest
 from kinlearn.glm.formula import Variable
 from kinlearn.scoring.export.plain import (
+    UNSEEN,
     later_steps,
     level_features,
     plain_coefficients,
     plain_recipe,
 )
 from kinlearn.scoring.fitted_table import FittedTable
+from kinlearn.tables.encodings import NumberEncoding
 from kinlearn.tables.formula_recipe import FormulaRecipe
 from kinlearn.tables.matching import JOINT, other_spellings
-from kinlearn.tables.recipe import NumberEncoding
 from kinlearn.tables.text import BLANKS, MISSING, MISSING_TEXT, MISSING_VALUES
 from kinlearn.tables.variables import CYCLES
 
@@ -34,6 +35,7 @@ class Input(NamedTuple):
 
     `codes` has a level's code by each way to write it, with "" for a gap. A date's weekday, month and
     hour are written as positions. A row that lacks an input that `is_required` has no prediction.
+    If it `has_rare` values, one that `codes` lacks is no surprise.
     """
 
     column: str
@@ -43,6 +45,7 @@ class Input(NamedTuple):
     low: float
     high: float
     codes: dict[str, int]
+    has_rare: bool
 
 
 class Factor(NamedTuple):
@@ -125,7 +128,8 @@ class _Inputs:
             )
             zone = getattr(self.model.schema.columns.get(column), "zone", None)
             self.places[column, part] = len(self.found)
-            self.found.append(Input(column, part, is_required, zone, *ends, codes()))
+            has_rare = column in self.model.recipe.rare_values()
+            self.found.append(Input(column, part, is_required, zone, *ends, codes(), has_rare))
         return self.places[column, part]
 
     def spelled(
@@ -242,8 +246,8 @@ class _Trees:
             name = next(
                 n for n, p in self.inputs.parts.items() if p == (encoding.column, encoding.part)
             )
-            X = level_features(self.recipe, encoding.column, encoding.part, self.inputs.keys(name))
-            X = np.vstack([X, np.zeros(X.shape[1])])
+            keys = [*self.inputs.keys(name), UNSEEN]
+            X = level_features(self.recipe, encoding.column, encoding.part, keys)
             none = (np.zeros(len(X)),) * (max(self.columns.groupings, default=0) + 1)
             self.values[column] = self.columns.of(Design(X, X[:, 0], X[:, 0], none))[:, column]
         return self.values[column]

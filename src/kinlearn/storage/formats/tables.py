@@ -9,6 +9,9 @@ FIELDS = {
     "tables.column_type.ColumnType": "kind convention currency zone last_year",
     "tables.groupings.TableGrouping": "columns keys names rows",
     "tables.formula_recipe.FormulaRecipe": "encodings centre spread scale encoding columns spellings",
+    "tables.imported_recipe.ImportedRecipe": (
+        "encodings centre spread scale encoding columns spellings rare"
+    ),
     "scoring.mixed.MixedModel": "fits formula curves trees weight bias added is_imported",
     "scoring.mixed.Trees": "columns forests gain family noise_ratio",
     "glm.coefficients.Coefficients": "shared columns deviations",
@@ -18,9 +21,10 @@ FIELDS = {
     "glm.forest.TreeColumns": "plain blocks groupings sizes",
     "glm.forest.Forest": "leaves counts planes trees columns thresholds left_leaves levels level_starts",
     "tables.recipe.Recipe": "encodings centre spread scale",
-    "tables.recipe.NumberEncoding": "column part fill origin flags_missing",
-    "tables.recipe.CategoryEncoding": "column part keys labels rare",
-    "tables.recipe.AddedLevels": "column part keys labels rare",
+    "tables.encodings.NumberEncoding": "column part fill origin flags_missing",
+    "tables.encodings.CategoryEncoding": "column part keys labels rare",
+    "tables.encodings.AddedLevels": "column part keys labels rare",
+    "tables.rare.RareValues": "count most_rows n_rows",
     "scoring.refreshed.RefreshedModel": "planes_ variance_ has_shared_changes",
     "glm.variances.PosteriorVariance": "noise origin scale own_variance covariance whitened starts",
     "glm.variances.ValidatedVariance": "noise covariance",
