@@ -56,6 +56,7 @@ FORMULA = (
     f"y ~ s(`{SIZE}`) + log(years) * `{KIND}` + C(steps) + s(hour, years) + when"
     f" + offset(log(years)) + (1 + years | `{SHOP}`)"
 )
+CODES = {"steps": -1, KIND: "Not asked", "when": "1900-01-01"}
 CASES = {
     "ridge": ("number", {"task": SHOP}),
     "no task": ("number", {}),
@@ -67,6 +68,8 @@ CASES = {
     "formula": ("count", {"formula": FORMULA, "family": "negative-binomial"}),
     "share": ("share", {"task": [SHOP, AISLE], "family": "binomial", "shape": "smooth"}),
     "trees": ("cost", {"task": SHOP, "family": "tweedie", "power": 1.4, "shape": "trees"}),
+    "coded": ("number", {"task": SHOP, "shape": "smooth", "missing": CODES}),
+    "coded trees": ("number", {"task": SHOP, "shape": "trees", "missing": CODES}),
     "graded trees": ("grade", {"task": SHOP, "shape": "trees", "drop": "when"}),
 }
 MODELS = [*CASES, "refreshed trees", "refreshed ridge"]
@@ -74,6 +77,10 @@ MODELS = [*CASES, "refreshed trees", "refreshed ridge"]
 
 def table(case, n, seed, is_new=False):
     frame, targets = shops(n, seed, is_new)
+    if case.startswith("coded"):  # with a run of nines and another wild value, which need no option
+        frame[[4, 20], "steps"], frame[[5, 21], KIND] = -1.0, "not asked"
+        frame[[6, 23], "when"] = datetime(1900, 1, 1)
+        frame[[8, 24], "years"], frame[9, SIZE] = 9999.0, 54321.0
     return frame.with_columns(y=targets[CASES[case.removeprefix("refreshed ")][0]])
 
 

@@ -232,6 +232,7 @@ def test_untidy_labelled_table(model, few_folds):
 @pytest.mark.parametrize("model", ["auto", "lasso"])
 def test_very_few_rows(n, task, target_type, model, few_folds):
     frame = shops(n).with_columns(sales=np.arange(n) % 2).drop("day")
+    frame = frame.with_columns(pl.col("shop").replace("NA", "north"))  # beside 007, NA is a gap
     result = kinlearn.fit(frame, "sales", task, target_type=target_type, model=model)
     assert (result.comparison is None) == (n < 20)
     assert kinlearn.predict(result, frame)["prediction"].is_between(-1, 2).all()
@@ -257,10 +258,10 @@ def test_rows_without_a_target_and_suspect_columns_are_reported():
     frame = frame.with_columns(pl.when(pl.col("id") != 4).then("sales"))
     with pytest.warns(UserWarning) as caught:
         result = kinlearn.fit(frame, "sales", "shop", compare=False)
-    assert result.model.task_rows.sum() == 239
+    assert result.model.task_rows.sum() == 239 and "id" not in result.model.columns
     for warning, part in zip(
         caught,
-        ["first being row 5", "'id' looks like a row", "'twice' looks like a copy"],
+        ["first being row 5", "'twice' looks like a copy"],
         strict=True,
     ):
         assert part in str(warning.message)

@@ -197,9 +197,6 @@ HIGH = pl.col("sales") > 1850
 @pytest.mark.parametrize(
     ("name", "column", "warning"),
     [
-        ("n", ROW + 1, "row number"),
-        ("n", ROW.shuffle(0), "row number"),
-        ("orderId", ROW.shuffle(0) ** 2, "an id"),
         ("cents", pl.when(ROW > 5).then(100 * pl.col("sales") + 3), "copy of the target"),
         ("week", ROW % 9 * 7 + 45_000, "date numbers"),
         ("kind", (ROW % 3).replace_strict({0: "Tea", 1: "Tea.", 2: "Jam"}), "'Tea', 'Tea.'"),

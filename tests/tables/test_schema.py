@@ -123,7 +123,7 @@ def test_a_wild_cell_is_named(name, wild, shown, out_of_core, monkeypatch):
     with pytest.warns(
         UserWarning, match=f"a.csv, row 409: column '{name}' has {shown}, which lies far"
     ):
-        kinlearn.fit("a.csv", **ROLES, out_of_core=out_of_core)
+        kinlearn.fit("a.csv", **ROLES, keep_wild=True, out_of_core=out_of_core)
 
 
 def test_a_stream_names_a_wild_cell_that_would_set_its_scale():
@@ -148,7 +148,7 @@ def test_calibration_withstands_a_wild_cell(wild):
     training = frame[:1000]
     training[7, "column_1"] = wild
     with pytest.warns(UserWarning, match="row 8: column 'column_1'"):
-        model = kinlearn.fit(training, "y", "task", model="ridge", compare=False)
+        model = kinlearn.fit(training, "y", "task", model="ridge", keep_wild=True, compare=False)
     found = kinlearn.predict(model, frame[1000:])
     assert (found["prediction"] == frame["y"][1000:]).mean() > 0.8
     assert found["probability_true"].std() > 0.3

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from sklearn.base import clone
 
-from kinlearn._base.outliers import usual_range
+from kinlearn._base.outliers import Extremes
 from kinlearn.glm.family import Family
 from kinlearn.glm.terms import find_keys
 from kinlearn.scoring.drift import Drift, interval
@@ -86,7 +86,7 @@ def learn_drift(forecasts: Sequence[Forecast], family: Family, times: Any) -> Dr
 
 def _end(times: np.ndarray) -> float:
     """A slip such as the year 2204 must not make every new row an early one."""
-    usual = usual_range(times)
+    usual = Extremes.of(times).usual_times()
     return float(usual[1] if usual else times.max())
 
 

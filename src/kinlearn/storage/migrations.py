@@ -77,6 +77,14 @@ def _add_time(model: Saved) -> None:
     model["state"] |= {"usual_weight": 1.0, "time": None, "drift": None}
 
 
+def _add_gap_codes(column: Saved) -> None:
+    column["state"]["missing"] = {"tuple": []}
+
+
+def _add_limits(number: Saved) -> None:
+    number["state"]["limits"] = None
+
+
 # MIGRATIONS[version][class name] turns an object of that version into one of the next.
 MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
     1: {
@@ -92,6 +100,8 @@ MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
     },
     2: {
         "TableModel": _add_time,
+        "ColumnType": _add_gap_codes,
+        "NumberEncoding": _add_limits,
         "MixedFit": _add_checksum,
         "MultiTaskSVC": _add_withheld,
         "MultiTaskNPSVC": _add_withheld,

@@ -7,15 +7,16 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
+from kinlearn._base.outliers import Extremes
 from kinlearn.tables.dates import DATE_NAME
-from kinlearn.tables.table import Table, listing
+from kinlearn.tables.ranges import shown
+from kinlearn.tables.row_numbers import looks_like_id
+from kinlearn.tables.table import Table, listing, quoted
 from kinlearn.tables.tallies import LevelTally, NumberTally, Tally
 from kinlearn.tables.text import Levels
 from kinlearn.tables.variables import MICROSECONDS_PER_DAY, Variable
 
 _FEWEST_ROWS = 20
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|nr|no)\.?$)|[a-z](Id|ID)$")
-_ADVICE = "if so, leave it out with --drop"
 
 
 def warn_of_near_twins(tallies: list[Tally]) -> None:
@@ -31,29 +32,39 @@ def warn_of_near_twins(tallies: list[Tally]) -> None:
 
 
 def warn_of_codes(numbers: Mapping[str, np.ndarray]) -> None:
-    """Numbers that stand for something else. They must be in the table's order."""
+    """Numbers that stand for something else: dates, row numbers or ids."""
     for name, values in numbers.items():
-        if suspicion := _suspicion(name, values):
-            warnings.warn(f"Column {name!r} {suspicion}.", stacklevel=4)
+        warn_of_date_numbers(name, values)
+        if looks_like_id(name, Extremes.of(values), len(values)) != "no":
+            warn_of_id(name)
 
 
-def _suspicion(name: str, values: np.ndarray) -> str | None:
+def warn_of_id(name: str, in_formula: bool = False) -> None:
+    message = f"Column {name!r} looks like a row number or an id; {_advice(name, in_formula)}."
+    warnings.warn(message, stacklevel=5)
+
+
+def _advice(name: str, in_formula: bool = False) -> str:
+    way = "of the formula" if in_formula else f"with --drop {quoted(name, in_list=True)}"
+    return f"if so, leave it out {way}"
+
+
+def warn_of_date_numbers(name: str, values: np.ndarray) -> None:
     if len(values) < _FEWEST_ROWS:
-        return None
+        return
     if DATE_NAME.search(name) and values.min() > 20_000 and values.max() < 60_000:
-        return "looks like a spreadsheet's date numbers, but is used as a plain number"
-    if (values != values.round()).any():
-        return None
-    if re.search("(?i)dat(e|um)", name) and 1e5 < np.median(values) < 1e8:
-        return "looks like dates with no separators, but is used as a plain number"
-    steps = np.diff(values)
-    is_rising = (steps > 0).all() and (steps == 1).mean() > 0.95
-    # Shuffled numbers count too if few are missing, and any numbers if the column's name says id.
-    is_dense = 0.95 * np.ptp(values) < len(values) <= np.ptp(values) + 1
-    share = 0.9 if _ID_NAME.search(name) else float(is_dense)
-    if is_rising or (share and len(np.unique(values)) >= share * len(values)):
-        return f"looks like a row number or an id; {_ADVICE}"
-    return None
+        what = "a spreadsheet's date numbers"
+    elif (
+        re.search("(?i)dat(e|um)", name)
+        and not (values % 1).any()
+        and 1e5 < np.median(values) < 1e8
+    ):
+        what = "dates with no separators"
+    else:
+        return
+    warnings.warn(
+        f"Column {name!r} looks like {what}, but is used as a plain number.", stacklevel=5
+    )
 
 
 def warn_of_sums(tallies: list[Tally]) -> None:
@@ -69,12 +80,13 @@ def warn_of_sums(tallies: list[Tally]) -> None:
                 return
 
 
-def warn_of_copies(variables: list[Variable], y: np.ndarray) -> None:
+def warn_of_copies(variables: list[Variable], y: np.ndarray, in_formula: bool = False) -> None:
     """`y` is the target's numbers, or its labels' positions."""
     for name, part, values in variables:
         if part in ("number", "category") and _is_copy(values, y):
             warnings.warn(
-                f"Column {name!r} looks like a copy of the target; {_ADVICE}.", stacklevel=4
+                f"Column {name!r} looks like a copy of the target; {_advice(name, in_formula)}.",
+                stacklevel=4,
             )
 
 
@@ -98,7 +110,9 @@ def warn_of_label_copies(variables: list[Variable], labels: Mapping[str, np.ndar
     for name, part, values in variables:
         codes = values.codes if isinstance(values, Levels) else values
         if part in ("number", "category") and (key := _grouping(codes)) and key in names:
-            message = f"Column {name!r} looks like a copy of the label {names[key]!r}; {_ADVICE}."
+            message = (
+                f"Column {name!r} looks like a copy of the label {names[key]!r}; {_advice(name)}."
+            )
             warnings.warn(message, stacklevel=4)
 
 
@@ -116,20 +130,24 @@ def rows_outside(name: str, usual: tuple[float, float], table: Table) -> Table:
     values = (
         column.dt.epoch("us") / MICROSECONDS_PER_DAY if column.dtype == pl.Datetime else column
     ).to_numpy()
-    margin = usual[1] - usual[0]  # a sample's range is a little narrower than the table's
-    return table.keep((values < usual[0] - margin) | (values > usual[1] + margin))
+    return table.keep((values < usual[0]) | (values > usual[1]))
+
+
+def describe_outliers(rows: Table, name: str, usual: tuple[float, float]) -> str:
+    if (column := rows.column(name)).dtype == pl.Datetime:
+        value, low, high = (shown(day, "days") for day in (column.dt.epoch("d")[0], *usual))
+    else:
+        value, low, high = (shown(number, "number") for number in (column[0], *usual))
+    more = f" So do {rows.n_rows - 1:,} more row(s)." if rows.n_rows > 1 else ""
+    return (
+        f"{rows.name}, row {rows.row_numbers[0]}: column {name!r} has {value}, which lies far "
+        f"outside the other values ({low} to {high}).{more}"
+    )
 
 
 def warn_of_outliers(rows: Table, name: str, usual: tuple[float, float]) -> None:
-    if (column := rows.column(name)).dtype == pl.Datetime:
-        days = (column.dt.epoch("d")[0], *usual)
-        value, low, high = (str(np.datetime64(int(np.floor(day)), "D")) for day in days)
-    else:
-        value, low, high = (f"{number:.6g}" for number in (column[0], *usual))
-    more = f" So do {rows.n_rows - 1:,} more row(s)." if rows.n_rows > 1 else ""
     warnings.warn(
-        f"{rows.name}, row {rows.row_numbers[0]}: column {name!r} has {value}, which lies far "
-        f"outside the other values ({low} to {high}).{more} One wild value can spoil a model: if it "
-        "is a slip, or stands for a gap, correct it or leave the cell empty.",
+        f"{describe_outliers(rows, name, usual)} One wild value can spoil a model: if it is a slip, "
+        "or stands for a gap, correct it or leave the cell empty.",
         stacklevel=4,
     )

@@ -17,6 +17,7 @@ class ColumnType:
 
     `convention` is a number's decimal mark or a date's order. `zone` is a time zone's name, or the
     offsets that times had, such as "+01:00 +02:00". Years of two digits end at `last_year`.
+    `missing` has the codes that stand for a gap, besides the usual ones.
     """
 
     kind: Kind
@@ -24,3 +25,4 @@ class ColumnType:
     currency: str | None = None
     zone: str | None = None
     last_year: int | None = None
+    missing: tuple[str, ...] = ()

@@ -9,9 +9,9 @@ import numpy as np
 
 from kinlearn._base.notices import warn_of
 from kinlearn.glm import formula as formulas
-from kinlearn.glm.families import usual_family
+from kinlearn.glm.families import GAUSSIAN, usual_family
 from kinlearn.glm.family import Family
-from kinlearn.tables.checks import warn_of_copies
+from kinlearn.tables import checks, cleaning
 from kinlearn.tables.column_type import Kind
 from kinlearn.tables.formula_recipe import FormulaRecipe
 from kinlearn.tables.groupings import TableGrouping, read_groups
@@ -166,7 +166,7 @@ class Dataset:
 
 def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
     """Training rows. The preview gives the columns' kinds, and the profile checks them."""
-    preview = source.preview
+    preview = roles.with_gaps(source.preview)
     roles, blank = roles.found_in(preview), Schema.of(preview)
     target_kind = roles.target_kind(preview)
     complete = roles.schema(blank, preview, target_kind, {}).complete_rows(preview)
@@ -175,17 +175,23 @@ def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
     guessed -= set(map(preview.find, roles.categorical))
     schema = roles.schema(blank, complete, target_kind, kinds)
     profile = TableProfile.take(source, schema, roles.keep_case, seed, guessed, roles.groupings)
+    profile = cleaning.without_missing_ids(profile, roles)
+    if ids := cleaning.ids_among(profile, roles, kinds):
+        profile = profile.noting([cleaning.ids_note(ids)])
+    features = [name for name in kinds if name not in ids]
+    profile = cleaning.without_wild_values(profile, roles, features, None)
 
     groupings = _count_levels(profile, roles)
     classes = find_classes(source.name, profile.tallies_for([roles.target])[0], roles.target_type)
     family = usual_family(len(classes or ()))
-    dataset = Dataset(profile, roles, list(kinds), classes, groupings, family)
+    dataset = Dataset(profile, roles, features, classes, groupings, family)
     if roles.time and not source.is_whole:
         dataset.check_all_rows()
-    profile.warn_of_suspects(kinds)
-    profile.warn_of_outliers([roles.target])
+    checks.warn_of_near_twins(profile.tallies)
+    for name in (name for name in features if profile.schema.columns[name].kind == "number"):
+        checks.warn_of_date_numbers(name, profile.preview.column(name).to_numpy())
     sample = dataset.uniform_sample()
-    warn_of_copies(sample.variables, sample.y)
+    checks.warn_of_copies(sample.variables, sample.y, bool(roles.formula))
     return dataset
 
 
@@ -209,7 +215,8 @@ def read_new_rows(
         offsets=model.offsets,
         groupings=[each.columns for each in model.all_groupings if each.columns],
         missing=missing,
-        keep_wild=keep_wild,
+        keep_wild=keep_wild or bool(model.mixed and model.mixed.is_imported),
+        is_gaussian=model.predictor.family.name == GAUSSIAN.name,
     )
     kinds = model.recipe.kinds()
     target_kind: Kind = "category" if model.classes else "number"
@@ -223,10 +230,11 @@ def read_new_rows(
         (),
         roles.groupings,
     )
+    profile = cleaning.without_missing_ids(profile, roles, model.all_groupings)
+    profile = cleaning.without_wild_values(profile, roles, kinds, model.ranges)
     groupings = list(map(_after, model.all_groupings, _count_levels(profile, roles)))
     family = model.predictor.family
     dataset = Dataset(profile, roles, list(kinds), model.classes, groupings, family)
-    profile.warn_of_outliers([*kinds, roles.target])
     if (time or model.classes) and not source.is_whole:
         dataset.check_all_rows()
     return dataset

@@ -16,13 +16,17 @@ MAX_LEVELS = 100
 
 @dataclass
 class NumberEncoding:
-    """A number, or a date as days since `origin`. Gaps get `fill` and, if training had any, a flag."""
+    """A number, or a date as days since `origin`. Gaps get `fill` and, if training had any, a flag.
+
+    If training had wild values, the column is held within `limits`.
+    """
 
     column: str
     part: str
     fill: float
     origin: float
     flags_missing: bool
+    limits: tuple[float, float] | None = None
 
     @classmethod
     def learn(cls, tally: NumberTally) -> Self | None:
@@ -30,7 +34,7 @@ class NumberEncoding:
         if not tally.n_known or (tally.low == tally.high and not has_gaps):
             return None
         origin = float(np.floor(tally.low)) if tally.part == "days" else 0.0
-        return cls(tally.column, tally.part, tally.median, origin, has_gaps)
+        return cls(tally.column, tally.part, tally.median, origin, has_gaps, tally.limits)
 
     def moments(self, tally: NumberTally) -> tuple[list[float], list[float]]:
         """The mean and standard deviation of each feature over the tallied rows."""
@@ -47,7 +51,7 @@ class NumberEncoding:
         return [self.column + since] + [f"{self.column} is missing"] * self.flags_missing
 
     def write(self, values: np.ndarray, out: np.ndarray) -> None:
-        gaps = np.isnan(values)
+        gaps, values = np.isnan(values), np.clip(values, *self.limits) if self.limits else values
         np.subtract(values, self.origin, out=out[:, 0])
         if self.flags_missing or np.count_nonzero(gaps):
             out[gaps, 0] = self.fill - self.origin

@@ -10,7 +10,7 @@ import polars as pl
 
 from kinlearn._base.batches import Batches
 from kinlearn._base.notices import Notice, merge_notices
-from kinlearn._base.outliers import usual_range
+from kinlearn._base.outliers import Extremes
 from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn.tables import checks
 from kinlearn.tables.column_type import Kinds
@@ -29,6 +29,7 @@ _FEWEST_NAMED, _LEAST_NAMED_SHARE = 10, 0.1  # of the rows, for a level that a n
 
 Variables = list[Variable]
 Read = Callable[[Table], Variables]
+Limits = dict[str, tuple[float, float]]
 
 
 class _Count(NamedTuple):
@@ -36,11 +37,14 @@ class _Count(NamedTuple):
     tallies: list[Any]
     notices: list[Notice]
     samples: list[Table]
+    extremes: dict[str, Extremes]
 
     def merge(self, other: "_Count") -> "_Count":
         tallies = [a.merge(b) for a, b in zip(self.tallies, other.tallies, strict=True)]
         notices = merge_notices(self.notices, other.notices)
-        return _Count(self.sizes + other.sizes, tallies, notices, self.samples + other.samples)
+        extremes = {name: each.merge(other.extremes[name]) for name, each in self.extremes.items()}
+        samples = self.samples + other.samples
+        return _Count(self.sizes + other.sizes, tallies, notices, samples, extremes)
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class TableProfile:
     """The typed `tables`, of these `sizes`, with a tally of each variable over all of them.
 
     `sample` is a uniform sample with its `variables`. Of a table that is whole, it has every row.
+    `extremes` are those of each number and date, and `remarks` say what was done about wild values.
     """
 
     source: TableSource
@@ -61,6 +66,8 @@ class TableProfile:
     notices: list[Notice]
     sample: Table
     variables: Variables
+    extremes: dict[str, Extremes]
+    remarks: Sequence[str] = ()
 
     @classmethod
     def take(
@@ -97,7 +104,10 @@ class TableProfile:
         kinds = infer_kinds(source.preview, names, categorical)
         schema = Schema.of(source.preview).reading(kinds, (), dict.fromkeys(kinds, ADVICE))
         profile = cls.take(source, schema, keep_case, seed, source.preview.others(categorical))
-        profile.warn_of_suspects(kinds)
+        checks.warn_of_near_twins(profile.tallies)
+        numbers = (name for name in kinds if profile.schema.columns[name].kind == "number")
+        checks.warn_of_codes({name: profile.preview.column(name).to_numpy() for name in numbers})
+        profile.warn_of_outliers(kinds)
         return profile
 
     @classmethod
@@ -113,7 +123,8 @@ class TableProfile:
         if source.readers is None:
             (sample,) = tables.collect()
             variables = read(sample)
-            count = _Count([sample.n_rows], tallies_of(variables), list(sample.notices), [])
+            tallies, notices = tallies_of(variables), merge_notices(sample.notices)
+            count = _Count([sample.n_rows], tallies, notices, [], _extremes(variables))
         else:
             rate = _sample_size(source, SAMPLE_ROWS) / source.n_lines
             counts = tables.map(partial(_count, read, seed, rate), source.readers)
@@ -121,7 +132,7 @@ class TableProfile:
             variables = read(sample := replace(Table.stacked(count.samples), name=source.name))
             count = count._replace(tallies=list(map(_with_median, count.tallies, variables)))
         found = np.array(count.sizes), count.tallies, count.notices, sample, variables
-        return cls(source, schema, read, seed, preview, tables, *found)
+        return cls(source, schema, read, seed, preview, tables, *found, count.extremes)
 
     def _corrected_kinds(self, guessed: Collection[str]) -> Kinds:
         preview, found = self.source.preview, {}
@@ -156,7 +167,7 @@ class TableProfile:
             if name not in self.schema.kinds
         ]
         merged = (each for each in self.tallies if isinstance(each, LevelTally) and each.respelled)
-        return [*self.sample.notes, *notes, *map(_merged_note, merged)]
+        return [*self.sample.notes, *notes, *map(_merged_note, merged), *self.remarks]
 
     def batch_notes(self, *recipes: Recipe) -> list[str]:
         if self.source.is_whole:
@@ -167,21 +178,37 @@ class TableProfile:
             notes.append(f"The medians that fill gaps are those of a sample of {size:,} rows.")
         return notes
 
-    def warn_of_suspects(self, features: Collection[str]) -> None:
-        checks.warn_of_near_twins(self.tallies)
-        numbers = (name for name in features if self.schema.columns[name].kind == "number")
-        checks.warn_of_codes({name: self.preview.column(name).to_numpy() for name in numbers})
-        self.warn_of_outliers(features)
-
     def warn_of_outliers(self, columns: Collection[str]) -> None:
-        """The sample shows what is usual, and the tallies show the extremes of all the rows."""
-        sampled: dict[Any, Any] = {each[:2]: each.values for each in self.variables}
         for each in self.tallies_for(columns):
-            if not isinstance(each, NumberTally):
-                continue
-            if usual := usual_range(sampled[each[:2]], each.low, each.high):
-                found = self.tables.map(partial(checks.rows_outside, each.column, usual))
-                checks.warn_of_outliers(Table.stacked(found.collect()), each.column, usual)
+            if isinstance(each, NumberTally) and (usual := self.usual_range(each)):
+                checks.warn_of_outliers(self.rows_outside(each.column, usual), each.column, usual)
+
+    def usual_range(self, of: NumberTally) -> tuple[float, float] | None:
+        """Of a number or a date, if it has wild values."""
+        found = self.extremes[of.column]
+        return found.usual_times() if of.part == "days" else found.usual_range()
+
+    def rows_outside(self, name: str, usual: tuple[float, float]) -> Table:
+        found = self.tables.map(partial(checks.rows_outside, name, usual)).collect()
+        return replace(Table.stacked(found), name=self.source.name)
+
+    def read_again(self, schema: Schema) -> "TableProfile":
+        """One more pass, as with further codes for a gap."""
+        again = self._count(self.source, self.read, self.seed, *self.source.read(schema))
+        return again.noting(self.remarks)
+
+    def held_to(self, limits: Limits) -> "TableProfile":
+        """One more pass, after which every variable that is read lies within its column's limits."""
+        read = partial(_read_held, self.read, limits)
+        held = self._count(self.source, read, self.seed, self.schema, self.preview, self.tables)
+        tallies = [
+            each._replace(limits=limits.get(each.column)) if isinstance(each, NumberTally) else each
+            for each in held.tallies
+        ]
+        return replace(held, tallies=tallies, remarks=self.remarks)
+
+    def noting(self, remarks: Sequence[str]) -> "TableProfile":
+        return replace(self, remarks=[*self.remarks, *remarks])
 
     def map_rows(self, function: Callable[[Table, Variables], Any], like: Any) -> Any:
         """An array or a design with a row for each of the table's; partitioned, unless that is whole.
@@ -228,9 +255,22 @@ def _sample_size(source: TableSource, wanted: int) -> int:
 
 
 def _count(read: Read, seed: int, rate: float, table: Table, reader: BatchReader) -> _Count:
-    tallies = tallies_of(read(table), with_median=False)
+    tallies = tallies_of(variables := read(table), with_median=False)
     sample = _drawn(lambda _: rate, seed, table, reader)
-    return _Count([table.n_rows], tallies, list(table.notices), [sample])
+    return _Count([table.n_rows], tallies, list(table.notices), [sample], _extremes(variables))
+
+
+def _extremes(variables: Variables) -> dict[str, Extremes]:
+    return {v.column: Extremes.of(v.values) for v in variables if isinstance(v.values, np.ndarray)}
+
+
+def _read_held(read: Read, limits: Limits, table: Table) -> Variables:
+    return [
+        each._replace(values=np.clip(each.values, *limits[each.column]))
+        if each.column in limits and isinstance(each.values, np.ndarray)
+        else each
+        for each in read(table)
+    ]
 
 
 def _drawn(rates: Callable[[Table], Any], seed: int, table: Table, reader: BatchReader) -> Table:

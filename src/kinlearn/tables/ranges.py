@@ -54,7 +54,7 @@ def departures(ranges: Ranges, variables: list[Variable], has_trends: bool) -> l
         if isinstance(values, Levels) or low >= high or (part == "days" and not has_trends):
             continue
         if (is_far := np.abs(values - (low + high) / 2) > 1.5 * (high - low)).any():
-            first, last, example = (_shown(x, part) for x in (low, high, values[is_far.argmax()]))
+            first, last, example = (shown(x, part) for x in (low, high, values[is_far.argmax()]))
             before = f"{name!r} is far outside its range in training, {first} to {last}, in "
             advice = "its trend may have run away" if part == "days" else "check its units"
             after = f", such as {example}: {advice}."
@@ -62,5 +62,5 @@ def departures(ranges: Ranges, variables: list[Variable], has_trends: bool) -> l
     return notices
 
 
-def _shown(value: float, part: str) -> str:
+def shown(value: float, part: str) -> str:
     return str(np.datetime64(int(np.floor(value)), "D")) if part == "days" else f"{value:.6g}"

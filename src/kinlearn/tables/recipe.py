@@ -1,7 +1,7 @@
 """How variables become features. A recipe is learned from training rows and saved with the model."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain, compress, pairwise
 from typing import Any
@@ -77,7 +77,10 @@ class Recipe:
         return self.extended_by(tallies_of(open_ended, rows))
 
     def extended_by(self, tallies: list[Tally]) -> "Recipe":
-        """This recipe, followed by features for new categories and for columns that it did not use."""
+        """This recipe, followed by features for new categories and for columns that it did not use.
+
+        A number that had to be held in these rows is held from now on.
+        """
         used = self.kinds()
         more = Recipe.from_tallies([tally for tally in tallies if tally.column not in used])
         added: list[NumberEncoding | CategoryEncoding] = []
@@ -89,9 +92,16 @@ class Recipe:
                 if keys:
                     added.append(AddedLevels(tally.column, tally.part, keys, labels, []))
                     shares += [rows / tally.n_rows for rows in counts]
+        limits = {t[:2]: t.limits for t in tallies if isinstance(t, NumberTally) and t.limits}
+        own = [
+            replace(each, limits=each.limits or limits.get((each.column, each.part)))
+            if isinstance(each, NumberEncoding)
+            else each
+            for each in self.encodings
+        ]
         share = np.array(shares)
         return Recipe(
-            self.encodings + added + more.encodings,
+            own + added + more.encodings,
             np.concatenate([self.centre, 0 * share, more.centre]),
             np.concatenate([self.spread, np.sqrt(share * (1 - share)), more.spread]),
             np.concatenate([self.scale, np.ones(len(share)), more.scale]),

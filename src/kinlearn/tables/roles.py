@@ -8,6 +8,7 @@ import polars as pl
 from kinlearn._base.validation import check_choice
 from kinlearn.glm import formula as formulas
 from kinlearn.tables.column_type import Kind, Kinds
+from kinlearn.tables.gap_codes import blanked, parse_codes
 from kinlearn.tables.groupings import Columns, parse_groupings
 from kinlearn.tables.schema import ADVICE, Schema, infer_kind, infer_kinds
 from kinlearn.tables.table import Table, fold
@@ -15,6 +16,8 @@ from kinlearn.tables.targets import MAX_CLASSES
 from kinlearn.tables.text import as_text
 
 TIME_ADVICE = ", so it cannot order the rows in time"
+_CODE_ADVICE = "; if it stands for a gap, name it in --missing"
+_FORMULA_ADVICE = "; correct it, or name the column in --categorical" + _CODE_ADVICE
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Roles:
     """`tasks` are as the user typed them, until `found_in` turns them into `groupings`.
 
     Each of the `offsets` is added to a row's score. An exposure is one, under a log.
+    `missing` has each CODE or COLUMN=CODE. Only a target that `is_gaussian` must have no wild value.
     """
 
     target: str
@@ -38,12 +42,13 @@ class Roles:
     missing: Sequence[str] = ()
     keep_wild: bool = False
     keep: Sequence[str] = ()
+    is_gaussian: bool = True
 
     @property
     def named(self) -> list[str]:
         """The columns that the header must have. A/B could be one column or two, and is left out."""
         tasks = (task for task in self.tasks if "/" not in task and ":" not in task)
-        others = (self.time, *self.drop, *self.categorical, *self.measures)
+        others = (self.time, *self.drop, *self.keep, *self.categorical, *self.measures)
         terms = self.formula.columns if self.formula else ()
         return list(filter(None, dict.fromkeys((self.target, *tasks, *others, *terms))))
 
@@ -56,6 +61,10 @@ class Roles:
         """The columns of the weight and the offsets."""
         return list(filter(None, [self.weight, *(offset.column for offset in self.offsets)]))
 
+    def with_gaps(self, table: Table) -> Table:
+        """The cells, with null for each code of `missing`."""
+        return blanked(table, parse_codes(table, self.missing))
+
     def found_in(self, table: Table) -> "Roles":
         """With the columns spelled as the table spells them. A formula keeps its own spelling."""
         if self.formula is not None:
@@ -67,10 +76,13 @@ class Roles:
             target=table.find(self.target),
             time=self.time and table.find(self.time),
             drop=list(dict.fromkeys(map(table.find, self.drop))),
+            keep=list(map(table.find, self.keep)),
             weight=self.weight and table.find(self.weight),
             offsets=[replace(each, column=table.find(each.column)) for each in self.offsets],
             groupings=parse_groupings(table, self.tasks),
         )
+        if both := [name for name in found.keep if name in found.drop]:
+            raise ValueError(f"{both[0]!r} is in both --keep and --drop.")
         if len(set(names := [found.target, *found.ids, *found.drop, *found.measures])) < len(names):
             more = ", the weight, the exposure" * bool(found.measures)
             raise ValueError(
@@ -109,13 +121,14 @@ class Roles:
         kinds.update(dict.fromkeys(self.measures, "number"))
         required = [*kinds, *(features if self.formula else ())]
         kinds |= features
-        advice = dict.fromkeys(features, ADVICE)
+        advice = dict.fromkeys(features, _FORMULA_ADVICE if self.formula else ADVICE + _CODE_ADVICE)
         advice[self.target] = (
             "" if self.target_type else "; correct it, or pass --target-type label"
-        )
+        ) + _CODE_ADVICE
         if self.time and fold(self.time) not in map(fold, kinds):
             kinds[self.time], advice[self.time] = time_kind(preview, self.time), TIME_ADVICE
-        return base.reading(kinds, list(dict.fromkeys(required)), advice)
+        schema = base.reading(kinds, list(dict.fromkeys(required)), advice)
+        return schema.with_codes(parse_codes(preview, self.missing))
 
 
 def time_kind(table: Table, name: str) -> Kind:

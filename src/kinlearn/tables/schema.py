@@ -11,9 +11,10 @@ import polars as pl
 from kinlearn._base.notices import Notice
 from kinlearn.tables.column_type import ColumnType, Kind, Kinds, Usual
 from kinlearn.tables.dates import are_compact_dates, looks_like_dates, proven_order, read_dates
+from kinlearn.tables.gap_codes import GapCodes, blanked, without_codes
 from kinlearn.tables.header import check_width
 from kinlearn.tables.numbers import MOST_BANDS, are_bands, looks_numeric, proven_mark, read_numbers
-from kinlearn.tables.table import Table, fold
+from kinlearn.tables.table import Table, fold, quoted
 from kinlearn.tables.text import as_text, is_missing, value_text
 
 ADVICE = "; correct it, or name the column in --categorical or --drop"
@@ -54,21 +55,36 @@ class Schema:
         }
         return Schema(columns, required, advice)
 
+    def with_codes(self, codes: GapCodes) -> "Schema":
+        """With these further codes for a gap. A formula may spell a column's name its own way."""
+        columns, given = dict(self.columns), {fold(name): own for name, own in codes.items()}
+        exact = set(map(fold, codes.keys() & self.kinds.keys()))
+        for name, each in self.columns.items():
+            more = codes.get(name, () if fold(name) in exact else given.get(fold(name), ()))
+            columns[name] = replace(each, missing=tuple(dict.fromkeys([*each.missing, *more])))
+        return replace(self, columns=columns)
+
+    def with_codes_of(self, other: "Schema") -> "Schema":
+        """With the codes that `other` has, also for a column that this one lacks."""
+        coded = {
+            name: replace(self.columns.get(name, other.columns[name]), missing=tuple(codes))
+            for name, codes in other.codes.items()
+        }
+        return replace(self, columns={**self.columns, **coded})
+
+    @property
+    def codes(self) -> GapCodes:
+        return {name: each.missing for name, each in self.columns.items() if each.missing}
+
     def complete_rows(self, table: Table) -> Table:
         """The rows that have every required column, with a notice on each kind that does not."""
+        kinds = self.kinds
+        table = blanked(table, {name: own for name, own in self.codes.items() if name in kinds})
         for name in self.required:
             # Any convention shows the gaps.
-            own = replace(self.columns[name], convention=None)
+            own = replace(self.columns[name], convention=None, missing=())
             column = self._typed(table, name, own, partial(_ANY_CONVENTION.get, own.kind))[0]
-            if column.dtype == pl.String:
-                gaps = is_missing(column, own.kind == "id")
-            else:
-                gaps = np.isnan(column.to_numpy())
-            if gaps.any():
-                first = table.row_numbers[gaps][0]
-                after = f" with no {name!r} were left out, the first being row {first}."
-                notice = Notice(("no", name), f"{table.name}: ", int(gaps.sum()), after)
-                table = replace(table.keep(~gaps), notices=(*table.notices, notice))
+            table = _without_gaps(table, name, column, own.kind)
         return table
 
     def read(self, table: Table, is_settled: bool = False) -> tuple["Schema", Table]:
@@ -93,9 +109,11 @@ class Schema:
             # A column of whole numbers shows no mark, and takes that of the columns like it.
             convention = min(shown[alike]) if len(shown[alike]) == 1 else alike[1]
             columns[name] = replace(columns[name], convention=convention)
-        return replace(self, columns=columns), replace(
-            table, frame=pl.DataFrame(typed), stored=None
-        )
+        table = replace(table, frame=pl.DataFrame(typed), stored=None)
+        for name in self.required:  # a code in another spelling shows only now
+            if columns[name].missing and columns[name].kind in _ANY_CONVENTION:
+                table = _without_gaps(table, name, table.column(name), columns[name].kind)
+        return replace(self, columns=columns), table
 
     def _typed(
         self, table: Table, name: str, own: ColumnType, usual: Usual
@@ -104,11 +122,13 @@ class Schema:
         advice, dialect = (self.advice or {}).get(name, ""), table.dialect
         if own.kind == "number":
             own = replace(own, convention=dialect.decimal or own.convention)
-            return read_numbers(table, name, own, usual, advice)
-        if own.kind == "date":
+            column, own = read_numbers(table, name, own, usual, advice)
+        elif own.kind == "date":
             own = replace(own, convention=dialect.date_order or own.convention)
-            return read_dates(table, name, own, usual, advice)
-        return as_text(table.column(name)), own
+            column, own = read_dates(table, name, own, usual, advice)
+        else:
+            return as_text(table.column(name)), own
+        return without_codes(column, own), own
 
     def _usual(self, table: Table, kind: Kind, before: str | None) -> str | None:
         """The convention of a column whose own cells leave it open, and that had `before`.
@@ -133,11 +153,21 @@ class Schema:
         return [preview.find(n) for n, m in marks.items() if m == "." or not (m or has_commas)]
 
 
+def _without_gaps(table: Table, name: str, column: pl.Series, kind: Kind) -> Table:
+    is_text = column.dtype == pl.String
+    gaps = is_missing(column, kind == "id") if is_text else np.isnan(column.to_numpy())
+    if not gaps.any():
+        return table
+    after = f" with no {name!r} were left out, the first being row {table.row_numbers[gaps][0]}."
+    notice = Notice(("no", name), f"{table.name}: ", int(gaps.sum()), after)
+    return replace(table.keep(~gaps), notices=(*table.notices, notice))
+
+
 def check_plain(table: Table, name: str) -> None:
     if (dtype := table.column(name).dtype).is_nested() or dtype in (pl.Binary, pl.Object):
         raise ValueError(
             f"{table.name}: column {table.find(name)!r} holds {dtype.base_type()} values, not "
-            "numbers, text or dates; leave it out with --drop."
+            f"numbers, text or dates; leave it out with --drop {quoted(name, in_list=True)}."
         )
     check_calculated(table, name)
 

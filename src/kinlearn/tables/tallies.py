@@ -25,6 +25,7 @@ class NumberTally(NamedTuple):
     squares: float = 0.0
     median: float = np.nan  # the one thing that does not add up
     has_middle: bool = False  # some value lies between `low` and `high`
+    limits: tuple[float, float] | None = None  # that wild values were held to
 
     def merge(self, other: "NumberTally") -> "NumberTally":
         n_known, step = self.n_known + other.n_known, other.mean - self.mean

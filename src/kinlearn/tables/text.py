@@ -46,20 +46,24 @@ def is_missing(text: pl.Series, is_id: bool) -> np.ndarray:
     return bare.str.to_lowercase().is_in(BLANKS if is_id else MISSING_TEXT).to_numpy()
 
 
+def spelling(text: pl.Expr) -> pl.Expr:
+    """With tidy spaces, and 7 for 7.0."""
+    spaced = text.str.normalize("NFC").str.replace_all(r"[\s\x00]+", " ").str.strip_chars()
+    return spaced.str.replace(r"^(-?\d+)\.0$", "$1")
+
+
 def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> Levels:
     """Group cells that differ only by spacing, by case, or as 7 does from 7.0."""
     text = as_text(column).fill_null("")
-    spelling = (
-        pl.col("text")
-        .str.normalize("NFC")
-        .str.replace_all(r"[\s\x00]+", " ")
-        .str.strip_chars()
-        .str.replace(r"^(-?\d+)\.0$", "$1")
-    )
     lower = pl.col("name").str.to_lowercase()
     is_gap = lower.is_in(BLANKS if is_id else MISSING_TEXT)
     key = pl.when(is_gap).then(pl.lit(MISSING)).otherwise("name" if keep_case else lower)
-    cells = text.alias("text").value_counts().with_columns(name=spelling).with_columns(key=key)
+    cells = (
+        text.alias("text")
+        .value_counts()
+        .with_columns(name=spelling(pl.col("text")))
+        .with_columns(key=key)
+    )
     levels = (
         cells.group_by("key", "name")
         .agg(pl.col("count").sum())

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kinlearn.tables.gap_codes import blanked, parse_codes
 from kinlearn.tables.groupings import Columns, read_groups
 from kinlearn.tables.measures import read_times
 from kinlearn.tables.roles import Roles, time_kind
@@ -46,14 +47,17 @@ def find_time(source: TableSource, found: Roles, earlier: str | None = None) -> 
 
     Any but the first must have enough periods, and tasks that recur over them.
     """
-    names = [name for name in source.preview.frame.columns if fold(name) == fold(earlier or "")]
-    names = names if earlier and names else list(_candidates(source.preview, found))
+    codes = parse_codes(source.preview, found.missing)
+    preview = blanked(source.preview, codes)
+    names = [name for name in preview.frame.columns if fold(name) == fold(earlier or "")]
+    names = names if earlier and names else list(_candidates(preview, found))
     names = [found.time] if found.time else names
     if not names:
         return Timeline(None, "no column is a time")
-    ids = [source.preview.find(name) for name in found.ids]
-    parts = {name: _columns_of(name, source.preview, found) for name in names}
+    ids = [preview.find(name) for name in found.ids]
+    parts = {name: _columns_of(name, preview, found) for name in names}
     table = _spread_rows(source, [*ids, *(each for own in parts.values() for each in own)])
+    table = blanked(table, {name: codes[name] for name in table.frame.columns if name in codes})
     if found.time:
         count = _count_periods(_times(table, parts[found.time]))
         if count < 2:

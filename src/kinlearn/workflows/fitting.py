@@ -133,7 +133,8 @@ def fit(
         source = resources.open(data, roles.named, dialect, unencoded, uses_all=formula is None)
         model = request.method_name(model, kernel, roles.found_in(source.preview))
         needs_memory = partial(_needs_memory, model, kernel, resources, data)
-        has_passes = roles.target_kind(source.preview) != "number" or request.has_passes
+        target_kind = roles.target_kind(roles.with_gaps(source.preview))
+        has_passes = target_kind != "number" or request.has_passes
         if not source.is_whole and needs_memory(has_passes):
             source = open_source(data, roles.named, dialect)
         announce_reading(source, meter)

@@ -42,6 +42,7 @@ from kinlearn.workflows._options import as_name
 from kinlearn.workflows.mixed_request import MixedRequest
 
 _OFFSET = re.compile(r"offset\((.+)\)", re.S)
+_MISSING = re.compile(r"missing\((.+)\)", re.S)
 
 
 def import_model(
@@ -74,10 +75,13 @@ def import_model(
     entries, origin = _entries(coefficients, table, named, dialect)
     family = origin.checked_family(family) if origin.family else family
     request = MixedRequest.of(None, family, power, exposure, weight, "linear")
-    roles = request.roles(Roles("", keep_case=keep_case), named[0]).found_in(table)
-    reader = TermReader(table, table.others([roles.target]), keep_case)
+    coded = {e: found[1] for e in entries if e.level and (found := _MISSING.fullmatch(e.term))}
+    missing = [f"{name}={entry.level}" for entry, name in coded.items()]
+    roles = Roles("", keep_case=keep_case, missing=missing, keep_wild=True)
+    roles = request.roles(roles, named[0]).found_in(table)
+    reader = TermReader(roles.with_gaps(table), table.others([roles.target]), keep_case)
     offsets = [_offset(entry, reader) for entry in entries if _OFFSET.fullmatch(entry.term)]
-    entries = [entry for entry in entries if not _OFFSET.fullmatch(entry.term)]
+    entries = [each for each in entries if not (each in coded or _OFFSET.fullmatch(each.term))]
     roles = replace(
         roles,
         tasks=list(dict.fromkeys(entry.group for entry in entries if entry.group)),

@@ -12,7 +12,8 @@ from kinlearn.selection.families import possible_families, suggestion
 from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.shapes import SHAPES, sample_rows
 from kinlearn.tables.dataset import Dataset
-from kinlearn.tables.recipe import MAX_LEVELS, CategoryEncoding, Recipe
+from kinlearn.tables.encodings import MAX_LEVELS, CategoryEncoding
+from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.roles import Roles
 from kinlearn.tables.sample import Sample
 from kinlearn.tables.table import fold
@@ -96,6 +97,7 @@ class MixedRequest:
             weight=self.weight,
             offsets=offsets,
             formula=formula,
+            is_gaussian=self.family in (None, "gaussian") and not self.exposure,
         )
 
     def method_name(self, model: str, kernel: str, roles: Roles) -> str:

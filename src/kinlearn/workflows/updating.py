@@ -37,7 +37,7 @@ from kinlearn.tables.ranges import ranges_of, widened
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.roles import Roles
 from kinlearn.tables.source import TableSource
-from kinlearn.tables.table import Dialect
+from kinlearn.tables.table import Dialect, fold
 from kinlearn.transfer.refresh import MOST_CHANGES
 from kinlearn.workflows._options import as_codes, as_list, as_name, check_seed
 from kinlearn.workflows.diffing import Diff, diff
@@ -164,7 +164,7 @@ def update(
         dialect = Dialect(encoding, decimal, date_order)
         source = resources.open(data, named, dialect, [old.task, old.target_column])
         announce_reading(source, meter)
-        settled = _split(wanted, old, source)
+        settled = _split(wanted, old, source, as_codes(missing))
         dataset = read_new_rows(source, old, settled.column, seed, as_codes(missing), keep_wild)
         result = _update(old, dataset, controls, settled, compare, seed, meter)
     finish(result, output, None, meter)
@@ -173,7 +173,7 @@ def update(
     return result
 
 
-def _split(wanted: Split, old: TableModel, source: TableSource) -> Split:
+def _split(wanted: Split, old: TableModel, source: TableSource, missing: list[str]) -> Split:
     """The model's own time is the only one looked for, if the new rows have it."""
     if wanted.kind == "auto" and not wanted.time and old.time == NO_TIME:
         wanted = wanted._replace(time=NO_TIME)
@@ -181,7 +181,10 @@ def _split(wanted: Split, old: TableModel, source: TableSource) -> Split:
     roles = Roles(
         old.target_column, keep_case=old.keep_case, weight=old.weight, offsets=old.offsets
     )
-    return wanted.settled(source, replace(roles, groupings=groupings), old.time)
+    present = set(map(fold, source.preview.frame.columns))
+    saved = as_codes({name: own for name, own in old.schema.codes.items() if fold(name) in present})
+    roles = replace(roles, groupings=groupings, missing=[*saved, *missing])
+    return wanted.settled(source, roles, old.time)
 
 
 def _is_by_sums(old: TableModel, controls: Controls) -> bool:
@@ -199,7 +202,8 @@ def _update(
     meter: Progress,
 ) -> UpdateResult:
     profile, tallies = dataset.profile, dataset.tallies
-    notes, recipe = [*profile.sample.notes, *profile.batch_notes()], old.recipe.extended_by(tallies)
+    notes = [*profile.sample.notes, *profile.remarks, *profile.batch_notes()]
+    recipe = old.recipe.extended_by(tallies)
     warn_of(recipe.surprises_in(tallies))
     if by_sums := _is_by_sums(old, controls):
         sample = dataset.whole_tasks(COMPARISON_ROWS)
@@ -225,6 +229,8 @@ def _update(
     pairs = zip(dataset.groupings, old.all_groupings, strict=True)
     if not kept or any(len(now.keys) > len(was.keys) for now, was in pairs):
         new = _successor(old, dataset, recipe, refresher, chosen, done.error)
+    if (schema := new.schema.with_codes_of(profile.schema)) != new.schema:
+        new = replace(new, schema=schema)
     comparison, broken = None, False
     if folds:
         refits, n_changes = refits_of(_refit(old, splitter)), count_changes(refresher, chosen, done)

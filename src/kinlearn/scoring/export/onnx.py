@@ -103,6 +103,8 @@ class _Graph:
                 self.op("LabelEncoder", self.column(each, True), default_int64=-1, **table)
             )
         x = self.column(each, False)
+        for code in each.missing_values:
+            x = self.op("Where", self.op("Equal", x, code), np.nan, x)
         if not each.codes:
             return x
         table_ = np.array([*each.codes.values()], float)  # a gap's code is last

@@ -102,6 +102,7 @@ class _Builder:
         spans = zip(curves.curves, curves.spans, strict=True) if curves else ()
         own, places = [(c, s) for c, s in spans if c.column == j], list(range(j, span.stop))
         after = later_steps(recipe, curves, encoding, j)
+        held: tuple[Step, ...] = (("clip", *encoding.limits),) if encoding.limits else ()
         probes = np.zeros((2, recipe.width))
         encoding.write(np.array([middle, np.nan]), probes[:, span])
         probes[:, span] = (probes[:, span] - recipe.centre[span]) / recipe.scale[span]
@@ -110,7 +111,9 @@ class _Builder:
         if all(curve.has_line or curve.title for curve, _ in own):
             ends = (curves.low[j], curves.high[j]) if curves and is_held else ()
             low, high = [float(end * scale + middle) for end in ends] or (0.0, 0.0)
-            self.add(Factor(variable, steps=(*after, ("clip", low, high)) * is_held), j, 1 / scale)
+            self.add(
+                Factor(variable, steps=held + (*after, ("clip", low, high)) * is_held), j, 1 / scale
+            )
             self.constant[j] = -middle / scale
         for curve, ramps in own:
             knots, later = (curve.knots * scale + middle).tolist(), recipe.width - len(curves.low)  # type: ignore[union-attr]
@@ -123,7 +126,7 @@ class _Builder:
             mixing = np.eye(len(columns)) - (0 if curve.has_line else 1 / len(columns))
             self.constant[columns] = -curve.centres
             for row, (low, high) in zip(mixing, pairwise(knots), strict=True):
-                self.add(Factor(variable, steps=(*first, ("ramp", low, high))), columns, row)
+                self.add(Factor(variable, steps=(*held, *first, ("ramp", low, high))), columns, row)
         self.add(Factor(variable, GAP), places, (gap - self.constant)[places])
 
 

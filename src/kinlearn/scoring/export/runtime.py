@@ -78,10 +78,11 @@ class Scorer:
     def __init__(self, card: dict[str, Any]) -> None:
         self.card, self.n_features = card, len(card["features"])
         self.columns = [each[0] for each in card["inputs"]]
-        # A number within its range needs no more reading. Nothing lies within the others' range.
+        # A number within its range needs no more reading. Nothing lies within the others' range,
+        # nor within that of a number that has codes for a gap.
         self.ranges = [
-            (place, *((low, high) if part == "number" else (1, 0)))
-            for place, (_, part, _, _, low, high, *_) in enumerate(card["inputs"])
+            (place, *((low, high) if part == "number" and not missing else (1, 0)))
+            for place, (_, part, _, _, low, high, _, _, missing) in enumerate(card["inputs"])
         ]
         self.plain: list[tuple[int, int]] = []
         self.gaps: list[tuple[int, int]] = []
@@ -118,17 +119,23 @@ class Scorer:
         self.blank = dict.fromkeys(card["outputs"])
         self.trees = [(plane, _with_sets(root)) for plane, root in card["trees"]]
 
-    def _number(self, cell: Any, column: str, part: str, zone: str | None) -> Any:
+    def _number(
+        self, cell: Any, column: str, part: str, zone: str | None, missing: list[Any]
+    ) -> Any:
         """Of a cell that is not a plain number. A date's weekday, month or hour is a position."""
         try:
             if cell is None or str(cell).strip().lower() in self.card["gaps"]:
                 return None
+            if missing and isinstance(cell, str) and tidy(cell, False) in missing:
+                return None
             if part != "number":
                 time = _time(cell, zone)
+                days = (time - _EPOCH) // time.resolution / 86_400e6
                 positions = {"weekday": time.weekday(), "month": time.month - 1, "hour": time.hour}
-                return positions.get(part, (time - _EPOCH) // time.resolution / 86_400e6)
+                return None if days in missing else positions.get(part, days)
             if not (isinstance(cell, str) and self.card["has_decimal_comma"]):
-                return cell.total_seconds() if hasattr(cell, "total_seconds") else float(cell)
+                number = cell.total_seconds() if hasattr(cell, "total_seconds") else float(cell)
+                return None if number in missing else number
         except (TypeError, ValueError):
             pass
         wanted = "a number" if part == "number" else "a date, or text such as 2024-01-31"
@@ -136,7 +143,7 @@ class Scorer:
 
     def _value(self, value: Any, details: Any) -> tuple[Any, bool]:
         """An input's number or code, and whether that is a gap."""
-        column, part, _, zone, low, high, codes, has_rare = details
+        column, part, _, zone, low, high, codes, has_rare, missing = details
         if part in ("category", "id"):
             if type(value) is int:
                 value = str(value)
@@ -151,7 +158,7 @@ class Scorer:
                 if code < 0 and part == "category" and not has_rare:
                     warnings.warn(f"{column!r} has a value that training did not.", stacklevel=4)
             return code, code == codes[""]
-        value = self._number(value, column, part, zone)
+        value = self._number(value, column, part, zone, missing)
         if codes:
             return codes["" if value is None else str(value)], value is None
         if value is not None and not low <= value <= high:

@@ -21,8 +21,10 @@ from kinlearn.scoring.export.plain import (
     plain_recipe,
 )
 from kinlearn.scoring.fitted_table import FittedTable
+from kinlearn.tables.column_type import ColumnType
 from kinlearn.tables.encodings import NumberEncoding
 from kinlearn.tables.formula_recipe import FormulaRecipe
+from kinlearn.tables.gap_codes import code_keys, code_values
 from kinlearn.tables.matching import JOINT, other_spellings
 from kinlearn.tables.text import BLANKS, MISSING, MISSING_TEXT, MISSING_VALUES
 from kinlearn.tables.variables import CYCLES
@@ -35,7 +37,8 @@ class Input(NamedTuple):
 
     `codes` has a level's code by each way to write it, with "" for a gap. A date's weekday, month and
     hour are written as positions. A row that lacks an input that `is_required` has no prediction.
-    If it `has_rare` values, one that `codes` lacks is no surprise.
+    If it `has_rare` values, one that `codes` lacks is no surprise. A number's or a date's
+    codes for a gap are in `missing`, both as text and as numbers or days.
     """
 
     column: str
@@ -46,6 +49,11 @@ class Input(NamedTuple):
     high: float
     codes: dict[str, int]
     has_rare: bool
+    missing: list[float | str]
+
+    @property
+    def missing_values(self) -> list[float]:
+        return [each for each in self.missing if isinstance(each, float)]
 
 
 class Factor(NamedTuple):
@@ -126,10 +134,20 @@ class _Inputs:
                 if low < high and not is_level
                 else (-_LARGEST, _LARGEST)
             )
-            zone = getattr(self.model.schema.columns.get(column), "zone", None)
+            own, found = self.model.schema.columns.get(column, ColumnType("unused")), codes()
+            missing: list[float | str] = []
+            if part in ("category", "id"):
+                keys = code_keys(own.missing)
+                found = {k: v for k, v in found.items() if k.lower() not in keys} | dict.fromkeys(
+                    _cases([*keys, *own.missing]), found[MISSING]
+                )
+            elif own.missing:
+                missing = [*code_values(own), *code_keys(own.missing)]
             self.places[column, part] = len(self.found)
             has_rare = column in self.model.recipe.rare_values()
-            self.found.append(Input(column, part, is_required, zone, *ends, codes(), has_rare))
+            self.found.append(
+                Input(column, part, is_required, own.zone, *ends, found, has_rare, missing)
+            )
         return self.places[column, part]
 
     def spelled(
@@ -138,8 +156,7 @@ class _Inputs:
         """A level's own key comes before another spelling of some other level."""
         others = {text: code for key, code in levels.items() for text in other_spellings(key)}
         named = dict(zip(names, levels.values(), strict=True))
-        cases = (case for text in gaps for case in (text, text.upper(), text.title()))
-        return others | named | dict.fromkeys(cases, gap) | levels
+        return others | named | dict.fromkeys(_cases(gaps), gap) | levels
 
     def keys(self, name: str) -> list[str]:
         """A key for each of a category's codes. The last is the gap's."""
@@ -196,6 +213,10 @@ class _Inputs:
             )
             for g, each in enumerate(groupings)
         ]
+
+
+def _cases(texts: list[str]) -> list[str]:
+    return [case for text in texts for case in (text, text.upper(), text.title())]
 
 
 def _functions(variable: Variable) -> tuple[factors.Step, ...]:

@@ -88,12 +88,21 @@ class _Query:
     def read(self, each: Input) -> str:
         """A number, a date's part, or text that is tidied but for a closing ".0"."""
         cell = f"t.{_quoted(each.column)}"
-        if each.part == "number":
+        if texts := [_text(code) for code in each.missing if isinstance(code, str)]:
+            is_code = f"LOWER(TRIM(CAST({cell} AS TEXT))) IN ({', '.join(texts)})"
+            cell = f"CASE WHEN {is_code} THEN NULL ELSE {cell} END"
+        if values := ", ".join(map(_number, each.missing_values)):
+            number = self._read(cell, "number" if each.part == "number" else "days")
+            cell = f"CASE WHEN {number} IN ({values}) THEN NULL ELSE {cell} END"
+        return self._read(cell, each.part)
+
+    def _read(self, cell: str, part: str) -> str:
+        if part == "number":
             if self.dialect == "sqlite":  # which would take any text for 0
                 return f"CAST(NULLIF({cell}, '') AS REAL)"
             return f"NULLIF(CAST({cell} AS {self.double}), CAST('NaN' AS {self.double}))"
-        if each.part not in ("category", "id"):
-            return self._date_part(cell, each.part)
+        if part not in ("category", "id"):
+            return self._date_part(cell, part)
         text = f"COALESCE(CAST({cell} AS TEXT), '')"
         if self.dialect == "sqlite":
             for blank in (

@@ -1,5 +1,7 @@
 """A model's coefficients as one table, which `kinlearn import` reads back."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -9,6 +11,7 @@ from kinlearn.scoring.coefficients import plane_titles
 from kinlearn.scoring.export.plain import RARE, plain_coefficients, plain_recipe
 from kinlearn.scoring.fitted_table import FittedTable
 from kinlearn.tables.formula_recipe import FormulaRecipe
+from kinlearn.tables.gap_codes import AMONG_NUMBERS
 from kinlearn.tables.term_names import DAYS
 
 
@@ -27,6 +30,16 @@ def _terms(recipe: FormulaRecipe) -> list[list[str]]:
 
     found = [list(map(names, each)) for each in recipe.encoding.features]
     return [each[0] if len(each) == 1 else [":".join(own[0] for own in each)] for each in found]
+
+
+def _rules(model: FittedTable) -> list[tuple[str, float, str | None]]:
+    """The terms that are no coefficients: each offset, and each code for a gap as a `level`."""
+    rules: list[Any] = [(f"offset({each})", 1.0, None) for each in model.offsets]
+    for name, kind in model.kinds().items():
+        codes = model.schema.codes.get(name, ())
+        own = (code for code in codes if kind != "id" or code not in AMONG_NUMBERS)
+        rules += [(f"missing({name})", 0.0, code) for code in own]
+    return rules
 
 
 def coefficient_table(model: FittedTable) -> pl.DataFrame:
@@ -61,14 +74,10 @@ def coefficient_table(model: FittedTable) -> pl.DataFrame:
             "plane": pl.Series(titles).gather(plane),
         }
         frames.append(pl.DataFrame(table).explode("term"))
-    offsets = {"term": [f"offset({each})" for each in model.offsets], "estimate": 1.0}
-    frame = pl.concat(
-        [*frames, pl.DataFrame(offsets, {"term": pl.String, "estimate": pl.Float64})][
-            : len(frames) + bool(model.offsets)
-        ],
-        how="diagonal",
-    )
+    types = {"term": pl.String, "estimate": pl.Float64, "level": pl.String}
+    rules = pl.DataFrame(_rules(model), types, orient="row")
+    frame = pl.concat([*frames, rules], how="diagonal")
     if predictor.family.ratio and not model.classes:
-        is_offset = pl.int_range(pl.len()) >= pl.len() - len(model.offsets)
-        frame = frame.with_columns(ratio=pl.when(~is_offset).then(pl.col("estimate").exp()))
+        is_rule = pl.int_range(pl.len()) >= pl.len() - len(rules)
+        frame = frame.with_columns(ratio=pl.when(~is_rule).then(pl.col("estimate").exp()))
     return frame.drop(["plane"] * (len(titles) == 1))

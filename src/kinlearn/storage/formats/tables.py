@@ -6,7 +6,7 @@ FIELDS = {
         "noise notes schema groupings offsets weight ranges usual_weight time drift"
     ),
     "tables.schema.Schema": "columns",
-    "tables.column_type.ColumnType": "kind convention currency zone last_year",
+    "tables.column_type.ColumnType": "kind convention currency zone last_year missing",
     "tables.groupings.TableGrouping": "columns keys names rows",
     "tables.formula_recipe.FormulaRecipe": "encodings centre spread scale encoding columns spellings",
     "tables.imported_recipe.ImportedRecipe": (
@@ -21,7 +21,7 @@ FIELDS = {
     "glm.forest.TreeColumns": "plain blocks groupings sizes",
     "glm.forest.Forest": "leaves counts planes trees columns thresholds left_leaves levels level_starts",
     "tables.recipe.Recipe": "encodings centre spread scale",
-    "tables.encodings.NumberEncoding": "column part fill origin flags_missing",
+    "tables.encodings.NumberEncoding": "column part fill origin flags_missing limits",
     "tables.encodings.CategoryEncoding": "column part keys labels rare",
     "tables.encodings.AddedLevels": "column part keys labels rare",
     "tables.rare.RareValues": "count most_rows n_rows",

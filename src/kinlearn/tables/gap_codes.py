@@ -1,0 +1,121 @@
+"""Codes that stand for a gap, such as 9999 or "unknown": which columns have them, and which cells."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from kinlearn.tables.column_type import ColumnType
+from kinlearn.tables.dates import read_dates
+from kinlearn.tables.matching import JOINT
+from kinlearn.tables.table import Table, fold, no_such_column
+from kinlearn.tables.text import BLANKS, MISSING_VALUES, as_text, spelling
+from kinlearn.tables.variables import MICROSECONDS_PER_DAY
+
+GapCodes = Mapping[str, Sequence[str]]  # by column
+# Among ids that are whole numbers these can only be gaps. Among others, NA may be Namibia.
+AMONG_NUMBERS = [text for text in MISSING_VALUES if text not in BLANKS]
+
+
+def parse_codes(table: Table, given: Sequence[str]) -> GapCodes:
+    """Of `--missing`. CODE is for every column, and COLUMN=CODE for one."""
+    known = set(map(fold, table.frame.columns))
+    found: dict[str, list[str]] = {}
+    for text in given:
+        pairs = [(text[:k], text[k + 1 :]) for k, mark in enumerate(text) if mark == "="]
+        if named := [pair for pair in pairs if pair[0] and fold(pair[0]) in known]:
+            names, code = [table.find(named[-1][0])], named[-1][1]
+        elif pairs and re.search(r"\w", pairs[0][0]):  # but <=0 is a code
+            raise ValueError(no_such_column(table.name, pairs[0][0], table.frame.columns))
+        else:
+            names, code = table.frame.columns, text
+        if not code.strip():
+            raise ValueError(f"--missing needs a code, such as 9999 or age=-1, not {text!r}.")
+        for name in names:
+            found[name] = [*found.get(name, ()), code.strip()]
+    return found
+
+
+def _keys(text: pl.Series) -> pl.Series:
+    return text.to_frame("text").select(spelling(pl.col("text")).str.to_lowercase()).to_series()
+
+
+def code_keys(codes: Sequence[str]) -> list[str]:
+    """Like NA, a code matches in any letter case."""
+    return list(dict.fromkeys(_keys(pl.Series(codes, dtype=pl.String))))
+
+
+def blanked(table: Table, codes: GapCodes) -> Table:
+    """With null where a cell is written as one of its column's codes."""
+    frame, stored = table.frame, table.stored
+    for name, own in codes.items():
+        column, keys = table.column(name), code_keys(own)
+        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
+            continue
+        if column.dtype.is_numeric():  # which is far quicker than as text
+            is_code = pl.Series(np.isin(column.cast(pl.Float64).to_numpy(), _numbers(keys, ".")))
+        else:
+            cells = as_text(column)
+            distinct = cells.drop_nulls().unique()
+            found = distinct.filter(_keys(distinct).is_in(keys))
+            is_code = cells.is_in(found.implode()).fill_null(False)
+        if is_code.any():
+            frame = frame.with_columns(_nulled(column, is_code).alias(table.find(name)))
+            if stored is not None and (numbers := table.stored_numbers(name)) is not None:
+                stored = stored.with_columns(_nulled(numbers, is_code).alias(table.find(name)))
+    return replace(table, frame=frame, stored=stored)
+
+
+def without_codes(column: pl.Series, own: ColumnType) -> pl.Series:
+    """Typed numbers or dates, with a gap for a code however it was written: 9999, or 9,999.00."""
+    if not own.missing:
+        return column
+    if own.kind == "number":
+        values = column.to_numpy()
+        return pl.Series(np.where(np.isin(values, code_values(own)), np.nan, values))
+    days = column.dt.epoch("us").to_numpy() / MICROSECONDS_PER_DAY
+    return _nulled(column, pl.Series(np.isin(days, code_values(own))))
+
+
+def _nulled(column: pl.Series, where: pl.Series) -> pl.Series:
+    return pl.select(pl.when(~where).then(column)).to_series().alias("")
+
+
+def code_values(own: ColumnType) -> list[float]:
+    """The codes that a typed column could hold: numbers, or a date's days since 1970."""
+    if own.kind == "number":
+        return _numbers(own.missing, own.convention)
+    days: list[float] = []
+    for code in own.missing:
+        cell = Table("", pl.DataFrame({"code": [code]}), np.ones(1, int))
+        written = replace(own, convention=None) if re.match(r"\d{4}-", code) else own
+        with suppress(ValueError):
+            time = read_dates(cell, "code", written, lambda: None)[0].drop_nulls()
+            days.extend(time.dt.epoch("us").to_numpy() / MICROSECONDS_PER_DAY)
+    return list(map(float, days))
+
+
+def _numbers(codes: Sequence[str], mark: str | None) -> list[float]:
+    """Each also as single precision would store it, if it has a fraction."""
+    texts = [code.replace(",", ".") if mark == "," else code for code in codes]
+    values = pl.Series(texts, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+    found = [value for value in values if abs(value) < 1e150]
+    return sorted({*found, *(float(np.float32(value)) for value in found if value % 1)})
+
+
+def codes_among_numbers(columns: Sequence[str], keys: Sequence[str]) -> GapCodes:
+    """For those of a grouping's `columns` whose ids are whole numbers, but for NA and the like."""
+    found = {}
+    for name, ids in zip(columns, ids_by_column(columns, keys), strict=True):
+        others = ids.filter(~ids.str.to_lowercase().is_in(AMONG_NUMBERS))
+        if len(others) and others.str.contains(r"^-?\d+$").all():
+            found[name] = AMONG_NUMBERS
+    return found
+
+
+def ids_by_column(columns: Sequence[str], keys: Sequence[str]) -> list[pl.Series]:
+    parts = pl.Series(keys, dtype=pl.String).str.split(JOINT)
+    return [parts.list.get(k) for k in range(len(columns))]
