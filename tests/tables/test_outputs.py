@@ -80,6 +80,7 @@ SEVERAL = [
     "embed data.csv --n-features 20 -o new.csv --save-model next.npz --report last.html",
     "relate data.csv --x x --y y --n-features 20 --save-model other.npz --report last.html",
     "stream labels.csv --labels y -o other.npz --report last.html",
+    "update model.npz new.csv --no-compare -o other.npz --report first.xlsx --report last.html",
 ]
 
 

@@ -43,7 +43,7 @@ from kinlearn.workflows._options import as_codes, as_list, as_name, check_seed
 from kinlearn.workflows.diffing import Diff, diff
 from kinlearn.workflows.fitting import as_plain
 from kinlearn.workflows.predicting import open_fitted
-from kinlearn.workflows.reporting import check_report, finish, write_report
+from kinlearn.workflows.reporting import check_report, finish
 from kinlearn.workflows.resources import Resources, announce_reading
 from kinlearn.workflows.results import TableResult
 
@@ -167,9 +167,7 @@ def update(
         settled = _split(wanted, old, source, as_codes(missing))
         dataset = read_new_rows(source, old, settled.column, seed, as_codes(missing), keep_wild)
         result = _update(old, dataset, controls, settled, compare, seed, meter)
-    finish(result, output, None, meter)
-    for each in reports:
-        write_report(result, each)
+    finish(result, output, reports, meter)
     return result
 
 
