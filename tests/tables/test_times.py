@@ -1,7 +1,9 @@
 """Times of day, durations and ISO weeks in text are read as typed ones are."""
 
+import sqlite3
 from datetime import date, datetime, time, timedelta
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -108,3 +110,61 @@ def test_one_row_may_give_a_week_or_a_day():
     expected = model.predict(table)["prediction"][4]
     for week in ("2023-W05", "2023W05", days[4]):
         assert model.predict_one({"week": week})["prediction"] == pytest.approx(expected)
+
+
+@pytest.fixture(scope="module")
+def shifts():
+    """A table of text, its model, and its rows with typed cells."""
+    rng = np.random.default_rng(0)
+    minutes, weeks = rng.integers(360, 1200, 80).tolist(), np.arange(80) // 2
+    y = np.array(minutes) / 60 + weeks + rng.normal(0, 0.1, 80)
+    days = [date(2023, 1, 2) + timedelta(weeks=int(k)) for k in weeks]
+    typed = pl.DataFrame({"at": [time(*divmod(each, 60)) for each in minutes], "week": days})
+    text = typed.select(pl.col("at").dt.to_string("%H:%M"), pl.col("week").dt.to_string("%G-W%V"))
+    return text, kinlearn.fit(text.with_columns(y=y), "y", compare=False), typed
+
+
+def test_one_row_takes_a_typed_time_and_refuses_its_text(shifts):
+    text, model, typed = shifts
+    row, expected = typed.row(0, named=True), model.predict(text)["prediction"][0]
+    span = timedelta(hours=row["at"].hour, minutes=row["at"].minute)
+    exec(kinlearn.export(model, "python"), module := {})
+    for predict in (model.predict_one, module["predict"]):
+        for cell in (row["at"], span, span.total_seconds()):
+            assert predict(row | {"at": cell})["prediction"] == pytest.approx(expected)
+        with pytest.raises(ValueError, match="its seconds"):
+            predict(text.row(0, named=True))
+
+
+@pytest.mark.parametrize("engine", [sqlite3, duckdb], ids=["sqlite", "duckdb"])
+def test_a_query_takes_seconds_and_days_and_refuses_other_text(engine, shifts):
+    text, model, typed = shifts
+    with pytest.warns(UserWarning, match="Give 'at' in seconds"):
+        query = kinlearn.export(model, "sql", dialect=engine.__name__.rstrip("3"))
+
+    def prediction(at, week):
+        database = engine.connect(":memory:")
+        database.execute('CREATE TABLE data AS SELECT ? AS "at", ? AS week', (at, week))
+        return database.execute(query).fetchall()[0][2]
+
+    at, day = typed.row(0)
+    seconds, expected = 3600 * at.hour + 60 * at.minute, model.predict(text)["prediction"][0]
+    for cell in (seconds, f"{seconds}.0"):
+        assert prediction(cell, str(day)) == pytest.approx(expected)
+    for row in ((text["at"][0], str(day)), (seconds, text["week"][0])):
+        with pytest.raises(engine.Error, match=r"\d:\d|2023-W01"):
+            prediction(*row)
+
+
+def test_batches_read_times_as_the_whole_table_does(shifts, tmp_path):
+    text, model, _ = shifts
+    text.write_csv(path := tmp_path / "t.csv")
+    assert model.predict(path, out_of_core=True).equals(model.predict(path))
+
+
+def test_a_model_of_plain_numbers_refuses_times(tmp_path):
+    hours = np.random.default_rng(0).integers(4, 10, 30)
+    table = pl.DataFrame({"hours": hours, "y": hours + np.arange(30) % 3})
+    kinlearn.fit(table, "y", compare=False, output=tmp_path / "m.npz")
+    with pytest.raises(ValueError, match=r"row 1.*'7:30'.*plain numbers before"):
+        kinlearn.predict(tmp_path / "m.npz", pl.DataFrame({"hours": ["7:30", "8:00"]}))

@@ -77,8 +77,8 @@ def _add_time(model: Saved) -> None:
     model["state"] |= {"usual_weight": 1.0, "time": None, "drift": None}
 
 
-def _add_gap_codes(column: Saved) -> None:
-    column["state"]["missing"] = {"tuple": []}
+def _add_column_details(column: Saved) -> None:
+    column["state"] |= {"missing": {"tuple": []}, "in_seconds": None}
 
 
 def _add_limits(number: Saved) -> None:
@@ -100,7 +100,7 @@ MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
     },
     2: {
         "TableModel": _add_time,
-        "ColumnType": _add_gap_codes,
+        "ColumnType": _add_column_details,
         "NumberEncoding": _add_limits,
         "MixedFit": _add_checksum,
         "MultiTaskSVC": _add_withheld,

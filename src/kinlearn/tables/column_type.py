@@ -17,7 +17,8 @@ class ColumnType:
 
     `convention` is a number's decimal mark or a date's order. `zone` is a time zone's name, or the
     offsets that times had, such as "+01:00 +02:00". Years of two digits end at `last_year`.
-    `missing` has the codes that stand for a gap, besides the usual ones.
+    `missing` has the codes that stand for a gap, besides the usual ones. A number is `in_seconds`
+    if its cells were clock times or durations.
     """
 
     kind: Kind
@@ -26,3 +27,4 @@ class ColumnType:
     zone: str | None = None
     last_year: int | None = None
     missing: tuple[str, ...] = ()
+    in_seconds: bool | None = None

@@ -80,6 +80,11 @@ def read_numbers(
             values = stored.fill_null(values)
     if (too_large := np.abs(numbers := values.to_numpy()) > _LARGEST).any():
         raise table.fault(name, too_large, "which is infinite or too large to use")
+    if own.in_seconds is None and (np.abs(numbers) > 0).any():  # 0 is the same in any unit
+        # A workbook stores its times as numbers, beside text such as 1899-12-31 13:08:00.
+        has_colons = column.dtype == pl.String and column.str.contains(r"\d:\d").any()
+        is_time = column.dtype in (pl.Duration, pl.Time) or has_colons
+        own = replace(own, in_seconds=is_time)
     return pl.Series(numbers), own
 
 
@@ -96,7 +101,10 @@ def _read_text(
         return plain, replace(own, convention="." if is_pointed else mark)
     text = value_text(column)
     if _holds_times(table, name, text):
-        return read_seconds(table, name, text, advice), own
+        if own.in_seconds is False:  # 7:30 is 27,000 seconds, and the numbers may have been hours
+            problem = "but it had plain numbers before: convert the times to the unit of those"
+            raise table.fault(name, are_times(text).fill_null(False), problem)
+        return read_seconds(table, name, text, advice), replace(own, in_seconds=True)
     readings = {each: _parse(text, each) for each in mark or ".,"}
     values = min(readings.values(), key=pl.Series.null_count)
     if (stray := values.is_null() & text.is_not_null()).any():

@@ -14,6 +14,7 @@ from kinlearn.scoring.export.python import python_module
 from kinlearn.scoring.export.scorecard import scorecard
 from kinlearn.scoring.export.table import coefficient_table
 from kinlearn.scoring.table_model import TableModel
+from kinlearn.tables.table import listing
 from kinlearn.tables.write import check_table_output, write_table
 from kinlearn.workflows.predicting import open_fitted
 
@@ -53,6 +54,13 @@ def export(
             write_table(frame, output)
         return frame
     card, content = scorecard(fitted), b""
+    timed = [name for name, each in fitted.schema.columns.items() if each.in_seconds]
+    if timed := [name for name in timed if name in fitted.columns]:
+        notes.append(
+            f"Give {listing(timed, len(timed))} in seconds, from midnight for a clock time."
+        )
+        if to != "python":  # which also takes typed times
+            warnings.warn(notes[-1], stacklevel=2)
     if to == "sql":
         name, source = (
             (dialect or "duckdb").lower().replace("postgresql", "postgres"),

@@ -1,7 +1,7 @@
 """Scores one row at a time, with only Python's standard library. It is safe from several threads.
 
-A row is a dict of typed values: numbers, text, dates or times (or those as ISO 8601 text), and None or
-NaN for a gap.
+A row is a dict of typed values: numbers, text, dates (or those as ISO 8601 text), and None or NaN for
+a gap. A clock time or a duration is a `time`, a `timedelta` or a number of seconds.
 """
 
 import math
@@ -9,6 +9,7 @@ import re
 import unicodedata
 import warnings
 from datetime import date, datetime
+from datetime import time as time_of_day
 from operator import add, itemgetter, mul
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -133,12 +134,16 @@ class Scorer:
                 days = (time - _EPOCH) // time.resolution / 86_400e6
                 positions = {"weekday": time.weekday(), "month": time.month - 1, "hour": time.hour}
                 return None if days in missing else positions.get(part, days)
+            if isinstance(cell, time_of_day):
+                cell = datetime.combine(_EPOCH, cell, None) - _EPOCH
             if not (isinstance(cell, str) and self.card["has_decimal_comma"]):
                 number = cell.total_seconds() if hasattr(cell, "total_seconds") else float(cell)
                 return None if number in missing else number
         except (TypeError, ValueError):
             pass
         wanted = "a number" if part == "number" else "a date, or text such as 2024-01-31"
+        if part == "number" and ":" in str(cell):
+            wanted += " (for a clock time or a duration, its seconds)"
         raise ValueError(f"{column!r} must be {wanted}, not {cell!r}.")
 
     def _value(self, value: Any, details: Any) -> tuple[Any, bool]:

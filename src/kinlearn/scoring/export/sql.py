@@ -56,6 +56,19 @@ def _texts(codes: dict[str, int], keep_case: bool) -> dict[int, list[str]]:
     return by_code
 
 
+def _checked_in_sqlite(cell: str, each: Input) -> str:
+    """SQLite takes 13:08 for 13, and 2024-W05 for a gap, where other databases stop.
+
+    A SELECT cannot raise an error, but a bad JSON path does, and shows its text.
+    """
+    is_valid, wanted = f"strftime('%s', {cell}) IS NOT NULL", "a date such as 2024-01-31"
+    if each.part == "number":
+        is_valid, wanted = f"CAST({cell} AS NUMERIC) = {cell}", "a number"
+    complaint = _text(f"Column {each.column} must be {wanted}, not ")
+    error = f"json_extract('{{}}', {complaint} || {cell})"
+    return f"CASE WHEN {is_valid} THEN {cell} WHEN {cell} <> '' THEN {error} END"
+
+
 class _Query:
     """Stages add columns in turn: keys and numbers, codes, scores, and outputs."""
 
@@ -91,6 +104,8 @@ class _Query:
         if texts := [_text(code) for code in each.missing if isinstance(code, str)]:
             is_code = f"LOWER(TRIM(CAST({cell} AS TEXT))) IN ({', '.join(texts)})"
             cell = f"CASE WHEN {is_code} THEN NULL ELSE {cell} END"
+        if self.dialect == "sqlite" and each.part not in ("category", "id"):
+            cell = _checked_in_sqlite(cell, each)
         if values := ", ".join(map(_number, each.missing_values)):
             number = self._read(cell, "number" if each.part == "number" else "days")
             cell = f"CASE WHEN {number} IN ({values}) THEN NULL ELSE {cell} END"
@@ -98,8 +113,8 @@ class _Query:
 
     def _read(self, cell: str, part: str) -> str:
         if part == "number":
-            if self.dialect == "sqlite":  # which would take any text for 0
-                return f"CAST(NULLIF({cell}, '') AS REAL)"
+            if self.dialect == "sqlite":
+                return f"CAST({cell} AS REAL)"
             return f"NULLIF(CAST({cell} AS {self.double}), CAST('NaN' AS {self.double}))"
         if part not in ("category", "id"):
             return self._date_part(cell, part)

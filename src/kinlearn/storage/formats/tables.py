@@ -6,7 +6,7 @@ FIELDS = {
         "noise notes schema groupings offsets weight ranges usual_weight time drift"
     ),
     "tables.schema.Schema": "columns",
-    "tables.column_type.ColumnType": "kind convention currency zone last_year missing",
+    "tables.column_type.ColumnType": "kind convention currency zone last_year missing in_seconds",
     "tables.groupings.TableGrouping": "columns keys names rows",
     "tables.formula_recipe.FormulaRecipe": "encodings centre spread scale encoding columns spellings",
     "tables.imported_recipe.ImportedRecipe": (
