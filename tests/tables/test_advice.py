@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import kinlearn
+from kinlearn.tables.encodings import MAX_LEVELS
 
 
 @pytest.fixture
@@ -65,3 +66,33 @@ def test_curves_are_offered_in_a_way_that_the_fit_would_accept(options, advice, 
 def test_a_kernel_for_a_number_is_not_blamed_on_the_model(genes):
     with pytest.raises(ValueError, match="labels: leave out --kernel, or"):
         kinlearn.fit(genes, "y", kernel="rbf")
+
+
+def test_a_grouping_that_merges_into_one_level_names_the_way_out(genes):
+    with pytest.raises(ValueError, match=r"'gene' differ only by letter case.*--keep-case"):
+        kinlearn.fit(genes, formula="y ~ x + (1 | gene)", compare=False)
+
+
+def test_an_advised_grouping_can_be_pasted_into_the_formula(genes):
+    table = genes.rename({"site": "Site ID"})
+    with pytest.raises(ValueError, match=r"add \(1 \| `Site ID`\),"):
+        kinlearn.fit(table, formula="y ~ x", task="Site ID")
+    assert kinlearn.fit(table, formula="y ~ x + (1 | `Site ID`)", compare=False).model.groupings
+
+
+def test_hints_are_quoted_and_go_with_the_options_given():
+    rng, row = np.random.default_rng(0), np.arange(3 * (MAX_LEVELS + 20))
+    towns = [f"town {k}" for k in row // 3]
+    table = pl.DataFrame({"Town, county": towns, "g": row % 3, "y": rng.poisson(0.7, len(row))})
+
+    def notes(**options):
+        return " ".join(kinlearn.fit(table, "y", "g", compare=False, **options).model.notes)
+
+    assert """--task '"Town, county"'""" in (found := notes()) and "--family poisson" in found
+    assert "cut to" in (found := notes(model="ridge")) and "--" not in found.split("cut to")[1]
+    assert "--family" not in found
+
+
+def test_levels_that_merge_within_another_grouping_name_the_way_out(genes):
+    notes = kinlearn.fit(genes, "y", "site/gene", compare=False).model.notes
+    assert any("site:gene" in note and "--keep-case" in note for note in notes)

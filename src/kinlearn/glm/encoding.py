@@ -16,7 +16,7 @@ from kinlearn._base.memory import require_memory
 from kinlearn._base.notices import Notice, UnseenTaskWarning
 from kinlearn.glm.design import Design
 from kinlearn.glm.factors import GAP, Factor, Feature, clipped, curve_features, surface_features
-from kinlearn.glm.formula import Formula, Term, Variable, parse_formula, point_at_column
+from kinlearn.glm.formula import Formula, Term, Variable, in_formula, parse_formula, point_at_column
 from kinlearn.glm.levels import Grouping, level_codes, level_labels, plain, sorted_levels
 from kinlearn.glm.terms import INTERCEPT, GroupTerm, Terms
 
@@ -138,7 +138,9 @@ def _features(
                 raise point_at_column(text, variable.column, problem)
         if len(features) + (count := prod(map(len, choices))) > _MAX_FEATURES:
             name = ":".join(map(str, term))
-            problem = f"{name} would need {count:,} coefficients: make it a grouping, (1 | {name})."
+            grouping = ":".join(in_formula(each.column) for each in term if each in levels)
+            advice = f"use a grouping, (1 | {grouping})" if grouping else "use fewer terms"
+            problem = f"{name} would need {count:,} coefficients: {advice}."
             raise point_at_column(text, term[0].column, problem)
         features += [each[::-1] for each in product(*choices[::-1])]
         earlier.append(set(term))

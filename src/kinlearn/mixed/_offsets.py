@@ -8,7 +8,7 @@ from scipy.special import logsumexp, xlogy
 from kinlearn.glm.checksum import Checksum
 from kinlearn.glm.design import Design
 from kinlearn.glm.family import Family
-from kinlearn.glm.formula import parse_formula
+from kinlearn.glm.formula import Variable, in_formula, parse_formula
 from kinlearn.glm.logit import Logit
 from kinlearn.glm.terms import Terms
 
@@ -92,7 +92,8 @@ def check_offset(
         is_ruinous = is_ruinous and correlation < 0.6
     is_proportional = not is_logit and found.is_proportional()
     name = " + ".join(f"offset({each})" for each in plain)
-    fix = f"write offset(log({plain[0]}))" if len(plain) == 1 else "put log() round each exposure"
+    first = Variable(in_formula(plain[0].column), plain[0].functions)
+    fix = f"write offset(log({first}))" if len(plain) == 1 else "put log() round each exposure"
     if is_ruinous or (is_proportional and (is_large or found.is_whole)):
         raise ValueError(
             f"{name} lacks its log: {fix}. The offset runs from {found.low:g} to {found.high:g}, "

@@ -54,5 +54,8 @@ def read_groups(table: Table, columns: Columns, keep_case: bool) -> Levels:
         pairs, codes = np.unique(found.codes * len(levels.keys) + levels.codes, return_inverse=True)
         both = [divmod(pair, len(levels.keys)) for pair in pairs.tolist()]
         keys = [found.keys[a] + JOINT + levels.keys[b] for a, b in both]
-        found = Levels(codes, keys, [f"{found.names[a]}:{levels.names[b]}" for a, b in both], [])
+        parts = [(found.names[a], levels.names[b]) for a, b in both]
+        outer_merged, inner_merged = set(found.respelled), set(levels.respelled)
+        respelled = [f"{a}:{b}" for a, b in parts if a in outer_merged or b in inner_merged]
+        found = Levels(codes, keys, [f"{a}:{b}" for a, b in parts], respelled)
     return found

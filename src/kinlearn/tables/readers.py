@@ -147,5 +147,5 @@ def check_size(name: str, size: int, limit: int) -> None:
     if size > limit:
         raise ValueError(
             f"{name} is larger than the {limit / 1e6:,.0f} MB that free memory allows: use fewer "
-            "rows, or a command with --out-of-core."
+            "rows. A CSV or Parquet file can be read in batches, by a command with --out-of-core."
         )

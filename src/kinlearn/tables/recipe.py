@@ -210,7 +210,7 @@ class Recipe:
         """Of the rows at these positions, or of all so many."""
         n_rows, width = rows if isinstance(rows, int) else len(rows), self.width
         what = f"A table of {n_rows:,} rows and {width:,} features"
-        require_memory(2.0 * n_rows * width, what, "leave columns out with --drop")
+        require_memory(2.0 * n_rows * width, what, "use fewer rows or columns")
         # Writing a feature at a time is quicker down columns, and the solvers want rows.
         X = np.zeros((n_rows, width), order="F")
         by_name = {variable[:2]: variable for variable in variables}

@@ -163,11 +163,11 @@ def _without_gaps(table: Table, name: str, column: pl.Series, kind: Kind) -> Tab
     return replace(table.keep(~gaps), notices=(*table.notices, notice))
 
 
-def check_plain(table: Table, name: str) -> None:
+def check_plain(table: Table, name: str, advice: str = "") -> None:
     if (dtype := table.column(name).dtype).is_nested() or dtype in (pl.Binary, pl.Object):
         raise ValueError(
             f"{table.name}: column {table.find(name)!r} holds {dtype.base_type()} values, not "
-            f"numbers, text or dates; leave it out with --drop {quoted(name, in_list=True)}."
+            f"numbers, text or dates{advice}."
         )
     check_calculated(table, name)
 
@@ -180,7 +180,7 @@ def check_calculated(table: Table, name: str) -> None:
 
 def infer_kind(table: Table, name: str, compact_dates: bool = True) -> Kind:
     """With `compact_dates`, whole numbers such as 20240131 or 202401 are dates."""
-    check_plain(table, name)
+    check_plain(table, name, f"; leave it out with --drop {quoted(name, in_list=True)}")
     column, stored = table.column(name), table.stored_numbers(name)
     kind = kind_of(column, name if compact_dates else None)
     if kind == "date" and stored is not None:  # a workbook's duration is written as an early date

@@ -219,7 +219,7 @@ def _fit(dataset: Dataset, settings: _Settings, meter: Progress) -> FitResult:
             n for n in dataset.features if n not in {column for column, _ in unhelpful}
         ),
         *describe_unhelpful(every_part, unhelpful),
-        *hints(dataset, recipe, sample, request.family),
+        *hints(dataset, recipe, sample, request.family, model),
     ]
     for rival in rivals if folds else ():
         if reason := rival.reason_to_skip(tuner, not (profile.source.is_whole or on_dask)):

@@ -1,11 +1,12 @@
 """The options of `fit` that ask for a mixed model, checked against each other and against the table."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 from kinlearn._base.validation import check_choice, check_number
 from kinlearn.glm.families import GAUSSIAN, NUMBER_FAMILIES, number_family
-from kinlearn.glm.formula import Variable, parse_formula
+from kinlearn.glm.formula import Variable, in_formula, parse_formula
 from kinlearn.scoring.mixed import MixedModel
 from kinlearn.scoring.table_model import TableModel
 from kinlearn.selection.families import possible_families, suggestion
@@ -13,10 +14,11 @@ from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.shapes import SHAPES, sample_rows
 from kinlearn.tables.dataset import Dataset
 from kinlearn.tables.encodings import MAX_LEVELS, CategoryEncoding
+from kinlearn.tables.letter_case import refuse_merged_levels
 from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.roles import Roles
 from kinlearn.tables.sample import Sample
-from kinlearn.tables.table import fold
+from kinlearn.tables.table import fold, quoted
 from kinlearn.tables.tallies import NumberTally
 from kinlearn.trees.boosting import lightgbm
 from kinlearn.workflows._options import as_name
@@ -76,8 +78,9 @@ class MixedRequest:
                 "Say what to predict: pass --target COLUMN, or a --formula such as 'y ~ x'."
             )
         if formula and roles.tasks:
+            terms = " + ".join(f"(1 | {_as_grouping(task)})" for task in roles.tasks)
             raise ValueError(
-                f"A formula names its own groupings: add (1 | {roles.tasks[0]}), and leave out --task."
+                f"A formula names its own groupings: add {terms}, and leave out --task."
             )
         offsets = [*(formula.offsets if formula else ())]
         offsets += [Variable(self.exposure, ("log",))] if self.exposure else []
@@ -144,9 +147,16 @@ class MixedRequest:
         )
 
 
+def _as_grouping(task: str) -> str:
+    """A formula nests and crosses groupings with the same signs as --task."""
+    return re.sub(r"[^/:]+", lambda name: in_formula(name[0]), task)
+
+
 def _check_groupings(dataset: Dataset) -> None:
     for grouping in dataset.groupings:
         if grouping.columns and len(grouping.keys) == 1:
+            own = (each for each in dataset.profile.tallies if each.column == grouping.name)
+            refuse_merged_levels(dataset.profile.source.name, own)
             raise ValueError(
                 f"The grouping {grouping.name!r} has only one level, so its variance cannot be "
                 "identified: leave it out."
@@ -162,15 +172,21 @@ def _check_noise(dataset: Dataset) -> None:
             )
 
 
-def hints(dataset: Dataset, recipe: Recipe, sample: Sample, family: str | None) -> list[str]:
-    """The options that would suit this table better than those that were given."""
-    is_plain = not (sample.classes or dataset.roles.offsets) and family is None
-    found = list(filter(None, [suggestion(sample.y)])) if is_plain else []
+def hints(
+    dataset: Dataset, recipe: Recipe, sample: Sample, family: str | None, model: str
+) -> list[str]:
+    """The options that would suit this table better, of those that can go with the ones given."""
+    roles, may_be_mixed = dataset.roles, model in ("auto", "mixed")
+    has_function = bool(dataset.response.functions)  # a family would be for log(y), and not y
+    is_plain = not (sample.classes or roles.offsets or has_function) and family is None
+    found = list(filter(None, [suggestion(sample.y)])) if is_plain and may_be_mixed else []
+    takes_task = not roles.formula and (may_be_mixed or not roles.tasks)
     for each in recipe.encodings:
         if isinstance(each, CategoryEncoding) and len(each.keys) == MAX_LEVELS and each.rare:
+            task = quoted(each.column, in_list=True)
             found.append(
-                f"{each.column} has {len(each.keys) + len(each.rare):,} levels, cut to {MAX_LEVELS}: "
-                f"add --task {each.column} to give each its own effect."
+                f"{each.column} has {len(each.keys) + len(each.rare):,} levels, cut to {MAX_LEVELS}"
+                + (f": add --task {task} to give each its own effect." if takes_task else ".")
             )
     return found
 
