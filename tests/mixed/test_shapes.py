@@ -206,14 +206,18 @@ def test_the_boosting_estimators_work_in_a_search_and_are_saved(tmp_path, few_fo
 
 @pytest.mark.parametrize("shape", ["smooth", "trees"])
 @pytest.mark.parametrize("has_trend", [False, True])
-def test_later_dates_follow_a_steady_trend_but_not_the_last_days_storm(shape, has_trend):
+@pytest.mark.parametrize("time", [None, "none"])
+def test_later_dates_follow_a_steady_trend_but_not_the_last_days_storm(shape, has_trend, time):
     frame, _ = stores("linear")
     day, start = np.arange(len(frame)) % 25, np.datetime64("2024-03-01")
     effect = 0.2 * day if has_trend else 4.0 * np.isin(day, [5, 6, 14, 15, 23, 24])
     frame = frame.with_columns(date=start + day, y=pl.col("y") + effect)
-    result = kinlearn.fit(frame, "y", "store", shape=shape, compare=False)
+    result = kinlearn.fit(frame, "y", "store", shape=shape, time=time, compare=False)
     later = result.predict(frame.with_columns(date=start + 25 + day % 6))["prediction"]
     level = (later - (frame["y"] - effect)).mean()
     assert (4.2 < level < 5.0) if has_trend else (-0.3 < level < 1.5)
-    last = frame.filter(day == 24)
-    assert abs((result.predict(last)["prediction"] - last["y"]).mean()) < 0.6
+    # Storms tell nothing of later days, so validation in time leaves the date out.
+    assert ("date" in result.model.columns) == (has_trend or time == "none")
+    if "date" in result.model.columns:
+        last = frame.filter(day == 24)
+        assert abs((result.predict(last)["prediction"] - last["y"]).mean()) < 0.6

@@ -38,7 +38,8 @@ def said_by(fit, *arguments, **options):
 )
 def test_a_wild_target_is_used_and_named(model):
     columns, y = rows()
-    assert not said_by(model.fit, X := pl.DataFrame(columns), y)
+    X = pl.DataFrame(columns)
+    assert not said_by(model.fit, X, y)
     y[7] = 9999
     (message,) = said_by(model.fit, X, y)
     assert "y has 1 row(s)" in message and "9999" in message

@@ -59,6 +59,7 @@ FORMULA = (
 CODES = {"steps": -1, KIND: "Not asked", "when": "1900-01-01"}
 CASES = {
     "ridge": ("number", {"task": SHOP}),
+    "in time": ("number", {"task": SHOP, "shape": "smooth", "time": "when"}),
     "no task": ("number", {}),
     "lasso": ("label", {"task": SHOP, "model": "lasso"}),
     "grades": ("grade", {"task": SHOP, "model": "ridge"}),
@@ -89,7 +90,8 @@ def fitted(case):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         if case in CASES:
-            return kinlearn.fit(table(case, 500, 0), "y", compare=False, **CASES[case][1]).model
+            options = {"time": "none"} | CASES[case][1]  # so that a date keeps all its features
+            return kinlearn.fit(table(case, 500, 0), "y", compare=False, **options).model
         drifted = table(case, 500, 5, True).with_columns(
             pl.col("y") + (pl.col("y").abs() + 1) * 2 * pl.col("open")
         )

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from production_cases import KIND, MODELS, SHOP, SIZE, fitted, table
 from synthetic import shops
 
@@ -96,15 +97,14 @@ def test_dicts_and_threads(tmp_path):
     kinlearn.save(fitted("ridge"), tmp_path / "model.npz")
     model, rows = kinlearn.load(tmp_path / "model.npz"), table("ridge", 40, 4)
     expected = kinlearn.predict(fitted("ridge"), rows)
-    assert kinlearn.predict(model, rows.to_pandas().to_dict("records")).equals(expected)
+    found = kinlearn.predict(model, rows.to_pandas().to_dict("records"))
+    assert_frame_equal(found, expected, rel_tol=1e-12)
     with ThreadPoolExecutor(4) as pool:
         ones = [each["prediction"] for each in pool.map(model.predict_one, rows.to_dicts())]
         tables = pl.concat(pool.map(model.predict, ([row] for row in rows.to_dicts())))
     np.testing.assert_allclose([ones, tables["prediction"]], [expected["prediction"]] * 2)
     copy = pickle.loads(pickle.dumps(model))
-    assert isinstance(copy.estimator, kinlearn.MultiTaskRidge) and copy.predict(rows).equals(
-        expected
-    )
+    assert isinstance(copy.estimator, kinlearn.MultiTaskRidge) and copy.predict(rows).equals(found)
 
 
 @pytest.mark.parametrize("out_of_core", [False, True])

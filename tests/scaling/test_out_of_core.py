@@ -295,7 +295,7 @@ def test_a_large_file_is_streamed_unless_its_model_needs_the_rows(monkeypatch):
     assert "batch" in kinlearn.fit(data, "sales", **options).model.notes[-1]
     assert "batch" not in kinlearn.fit(data, "high", model="svm", **options).model.notes[-1]
     assert "MTNPSVM was not tried" in str(
-        kinlearn.fit(data, "high", out_of_core=True, **options).model.notes
+        kinlearn.fit(data, "high", "shop", out_of_core=True).model.notes
     )
     for refused in ({"model": "svm"}, {"model": "lasso"}, {"kernel": "rbf"}):
         with pytest.raises(ValueError, match="--in-memory"):

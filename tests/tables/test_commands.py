@@ -42,8 +42,8 @@ def test_fit_predict_show(command, few_folds):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ([*FIT, "--target", "sale"], "did you mean 'sales'"),
-        ([*FIT, "--target", "shop"], "must all be different"),
+        ([*FIT[:3], "sale", *FIT[4:]], "did you mean 'sales'"),
+        ([*FIT[:3], "shop", *FIT[4:]], "must all be different"),
         ([*FIT, "--drop", "price, nothing"], "no column 'nothing'"),
         ([*FIT, "--model", "npsvm"], "is a number"),
         ([*FIT, "--model", "forest"], "--model must be one of"),
@@ -52,9 +52,9 @@ def test_fit_predict_show(command, few_folds):
         ([*FIT, "--target-type", "label"], "different labels"),
         ([*FIT, "--encoding", "klingon"], "not a known text encoding"),
         ([*FIT, "--seed", "-1"], "--seed"),
-        ([*FIT, "-o", "shops.csv"], "also an input"),
-        ([*FIT, "-o", "other.csv"], "a table's name"),
-        ([*FIT, "-o", "nowhere/model.npz"], "does not exist"),
+        ([*FIT[:-1], "shops.csv"], "also an input"),
+        ([*FIT[:-1], "other.csv"], "a table's name"),
+        ([*FIT[:-1], "nowhere/model.npz"], "does not exist"),
         (["fit", "absent.csv", *FIT[2:]], "absent.csv: No such file"),
         (["fit", "constant.csv", *FIT[2:]], "nothing to learn"),
         (["predict", "model.npz", "shops.csv", "-o", "model.npz"], "also an input"),

@@ -9,7 +9,7 @@ from kinlearn.scoring.calibration import Calibration
 from kinlearn.selection.later_intervals import forecasts_of, learn_drift
 from kinlearn.selection.method import Fitted, Method
 from kinlearn.selection.ridge import Ridge
-from kinlearn.selection.splits import design_folds
+from kinlearn.selection.splits import design_folds, period_codes
 from kinlearn.selection.tuning import Choice, Tuner, quietly
 from kinlearn.tables.sample import TableDesign
 from kinlearn.transfer import MultiTaskTransferLasso, MultiTaskTransferLogisticRegression
@@ -39,9 +39,11 @@ class Lasso(Method):
     def trained(self, choice: Choice, rows: Any, tuner: Tuner) -> Any:
         """Its own cross-validation deals out single rows, so rows in time are given folds."""
         estimator = clone(choice.estimator)
-        if not isinstance(rows, TableDesign) or rows.time is None:
-            return estimator.fit(rows, None)
         kind, seed, count = tuner.splitter.kind, tuner.splitter.seed, estimator.cv
+        if not isinstance(rows, TableDesign) or (
+            kind != "time" and period_codes(rows.time) is None
+        ):
+            return estimator.fit(rows, None)
         pairs, _ = design_folds(rows, kind, seed, bool(tuner.data.classes))
         # The folds' row numbers are of no use afterwards, and would be saved with the model.
         return estimator.set_params(cv=pairs).fit(rows, None).set_params(cv=count)

@@ -160,7 +160,7 @@ class Dataset:
         return self._sampler.sample(table, variables)
 
     def check_all_rows(self) -> None:
-        """Raise for a missing time or a new label, even if no sample holds its row."""
+        """Raise for a new label, even if no sample holds its row."""
         self.profile.tables.map(self._sampler.check).collect()
 
 
@@ -185,8 +185,6 @@ def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
     classes = find_classes(source.name, profile.tallies_for([roles.target])[0], roles.target_type)
     family = usual_family(len(classes or ()))
     dataset = Dataset(profile, roles, features, classes, groupings, family)
-    if roles.time and not source.is_whole:
-        dataset.check_all_rows()
     checks.warn_of_near_twins(profile.tallies)
     for name in (name for name in features if profile.schema.columns[name].kind == "number"):
         checks.warn_of_date_numbers(name, profile.preview.column(name).to_numpy())
@@ -235,7 +233,7 @@ def read_new_rows(
     groupings = list(map(_after, model.all_groupings, _count_levels(profile, roles)))
     family = model.predictor.family
     dataset = Dataset(profile, roles, list(kinds), model.classes, groupings, family)
-    if (time or model.classes) and not source.is_whole:
+    if model.classes and not source.is_whole:
         dataset.check_all_rows()
     return dataset
 
