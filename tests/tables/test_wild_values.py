@@ -144,6 +144,16 @@ def test_an_update_saves_its_codes_even_if_no_coefficient_changes(shift):
     np.testing.assert_array_equal(*found)
 
 
+@pytest.mark.filterwarnings("ignore:.*were left out")
+def test_a_table_of_coefficients_carries_the_codes_of_its_target_too():
+    rows = houses(area=[-1.0] * 30, y=["unknown"])
+    model = fit(rows, missing=["unknown", "area=-1"])
+    table = kinlearn.export(model, "table")
+    for data, target in [(rows, "y"), (houses().rename({"y": "price"}), "price")]:
+        back = kinlearn.import_model(table, data, target)
+        np.testing.assert_allclose(predictions(back, rows), predictions(model, rows))
+
+
 def test_a_backtest_reads_codes():
     steps = [
         kinlearn.backtest(houses(area=[cell] * 30), "y", "g", batch_size=100, missing=-1).steps

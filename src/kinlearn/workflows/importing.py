@@ -34,7 +34,7 @@ from kinlearn.tables.ranges import ranges_of
 from kinlearn.tables.roles import Roles
 from kinlearn.tables.sample import Sample
 from kinlearn.tables.source import open_source
-from kinlearn.tables.table import Dialect, Table, listing
+from kinlearn.tables.table import Dialect, Table, fold, listing
 from kinlearn.tables.term_names import TermReader
 from kinlearn.tables.text import read_levels
 from kinlearn.transfer.sources import Source, read_source
@@ -76,7 +76,8 @@ def import_model(
     family = origin.checked_family(family) if origin.family else family
     request = MixedRequest.of(None, family, power, exposure, weight, "linear")
     coded = {e: found[1] for e in entries if e.level and (found := _MISSING.fullmatch(e.term))}
-    missing = [f"{name}={entry.level}" for entry, name in coded.items()]
+    present = set(map(fold, table.frame.columns))  # the target may have another name here
+    missing = [f"{name}={entry.level}" for entry, name in coded.items() if fold(name) in present]
     roles = Roles("", keep_case=keep_case, missing=missing, keep_wild=True)
     roles = request.roles(roles, named[0]).found_in(table)
     reader = TermReader(roles.with_gaps(table), table.others([roles.target]), keep_case)

@@ -35,7 +35,7 @@ def _terms(recipe: FormulaRecipe) -> list[list[str]]:
 def _rules(model: FittedTable) -> list[tuple[str, float, str | None]]:
     """The terms that are no coefficients: each offset, and each code for a gap as a `level`."""
     rules: list[Any] = [(f"offset({each})", 1.0, None) for each in model.offsets]
-    for name, kind in model.kinds().items():
+    for name, kind in (model.kinds() | {model.target_column: "number"}).items():
         codes = model.schema.codes.get(name, ())
         own = (code for code in codes if kind != "id" or code not in AMONG_NUMBERS)
         rules += [(f"missing({name})", 0.0, code) for code in own]
