@@ -8,6 +8,7 @@ theme:
 nav:
   - Start here: index.md
   - Choosing a model: choosing.md
+  - Validation: validation.md
   - A refresh for sign-off: refresh.md
   - Into production: production.md
   - The families:
@@ -24,6 +25,7 @@ nav:
       - API: api.md
   - Benchmarks:
       - Method: benchmarks/README.md
+      - Honesty: benchmarks/honesty.md
       - Mixed models: benchmarks/mixed.md
       - Curves and trees: benchmarks/shapes.md
       - Multi-task models: benchmarks/multitask.md

@@ -95,7 +95,8 @@ def measure(name):
         assert result.comparison.split == "time"
         scores = result.comparison.entries[0].scores
         loss, coverage = loss_of(result, later)
-        found.append((loss / scores.get("rmse", scores.get("log_loss")), coverage))
+        ratio = loss / scores.get("rmse", scores.get("log_loss"))
+        found.append((ratio, coverage, result.comparison.sharing_helps))
         print(name, loss, found[-1], result.model.notes, file=sys.stderr)
     return np.array(found).T
 
@@ -103,12 +104,14 @@ def measure(name):
 def report():
     warnings.simplefilter("ignore")
     results, rows = {name: measure(name) for name in PANELS}, []
-    for name, (ratios, coverage) in results.items():
+    for name, (ratios, coverage, helps) in results.items():
         has_intervals = not np.isnan(coverage[0])
         each = ", ".join(f"{share:.0%}" for share in coverage[::-1]) * has_intervals
         mean = f"{np.exp(np.log(ratios).mean()):.2f}"
         shares = f"{coverage.mean():.1%}" * has_intervals
-        rows.append([name, mean, ", ".join(f"{r:.2f}" for r in ratios[::-1]), shares, each])
+        by_period = ", ".join(f"{ratio:.2f}" for ratio in ratios[::-1])
+        rows.append([name, mean, by_period, shares, each, f"{helps.sum():.0f} of {len(helps)}"])
     header = ["table", "next period's loss over the reported", "by period", "coverage", "by period"]
-    mean = np.exp(np.mean([np.log(ratios) for ratios, _ in results.values()]))
+    header.append('"Sharing helps"')
+    mean = np.exp(np.mean([np.log(each[0]) for each in results.values()]))
     return f"{table(header, rows)}\n\nThe geometric mean of the ratios is {mean:.2f}."

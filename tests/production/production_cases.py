@@ -67,7 +67,10 @@ CASES = {
     "kernel": ("label", {"task": SHOP, "model": "svm", "kernel": "rbf"}),
     "poisson": ("count", {"task": f"{SHOP}/{AISLE}", "family": "poisson", "exposure": "years"}),
     "formula": ("count", {"formula": FORMULA, "family": "negative-binomial"}),
-    "share": ("share", {"task": [SHOP, AISLE], "family": "binomial", "shape": "smooth"}),
+    "share": (
+        "share",
+        {"task": [SHOP, AISLE], "family": "binomial", "shape": "smooth", "weight": "trials"},
+    ),
     "trees": ("cost", {"task": SHOP, "family": "tweedie", "power": 1.4, "shape": "trees"}),
     "coded": ("number", {"task": SHOP, "shape": "smooth", "missing": CODES}),
     "coded trees": ("number", {"task": SHOP, "shape": "trees", "missing": CODES}),
@@ -82,6 +85,7 @@ def table(case, n, seed, is_new=False):
         frame[[4, 20], "steps"], frame[[5, 21], KIND] = -1.0, "not asked"
         frame[[6, 23], "when"] = datetime(1900, 1, 1)
         frame[[8, 24], "years"], frame[9, SIZE] = 9999.0, 54321.0
+    frame = frame.with_columns(trials=10) if case == "share" else frame
     return frame.with_columns(y=targets[CASES[case.removeprefix("refreshed ")][0]])
 
 

@@ -195,7 +195,7 @@ def test_a_table_is_read_back(case, tmp_path):
     kinlearn.export(model, "table", output=path)
     family = None if model.classes else model.predictor.family.public_name
     back, rows = (
-        kinlearn.import_model(path, table(case, 500, 0), "y", family=family),
+        kinlearn.import_model(path, table(case, 500, 0), "y", family=family, weight=model.weight),
         new_rows(case),
     )
     assert_agrees(kinlearn.predict(back, rows), case, rows)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from sklearn.metrics import log_loss
 from synthetic import shops
 
 import kinlearn
@@ -103,6 +104,10 @@ def test_demo_prints_commands_that_repeat_it(command, monkeypatch, few_folds):
     monkeypatch.setattr(demonstration, "flights", lambda: some.gather_every(3))
     status, out, _ = command("demo")
     assert status == 0 and "Validation chose the shape" in out and "Sharing" in out
+    assert "held-out rows, the latest in time" in out
+    late = pl.read_csv("kinlearn-demo/february.csv")["late"]
+    actual = log_loss(late, pl.read_csv("kinlearn-demo/predictions.csv")["probability_yes"])
+    assert f"On February its model scored {actual:.3f}" in " ".join(out.split())
     columns = pl.read_csv("kinlearn-demo/january.csv").columns
     assert not {"arr_delay", "arr_time", "air_time"} & set(columns)
     commands = [shlex.split(line)[2:] for line in out.splitlines() if line.startswith("$ kinlearn")]

@@ -42,7 +42,7 @@ def dataset(frame):
 def test_verdict_when_tasks_are_related(as_labels, request):
     if as_labels:  # whose tuning is slow
         request.getfixturevalue("few_folds")
-    X, y = related_tasks(n=2400, d=6, n_tasks=80, spread=0.5, noise=1.0)
+    X, y = related_tasks(n=4800, d=6, n_tasks=240, noise=1.0)
     comparison = kinlearn.fit(table(X, y > 0 if as_labels else y), "y", "task").comparison
     assert comparison.sharing_helps and comparison.verdict[0].startswith("Sharing helps")
     assert not comparison.boosting_does_better

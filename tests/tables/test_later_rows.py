@@ -96,7 +96,9 @@ def test_a_time_can_be_named_or_denied(command, few_folds):
     dated(panel()).write_csv("dated.csv")
 
     def split(name, *options):
-        out = command("fit", name, "--target", "y", "--task", "shop", "--json", "-o", "m.npz", *options).out
+        out = command(
+            "fit", name, "--target", "y", "--task", "shop", "--json", "-o", "m.npz", *options
+        ).out
         return json.loads(out)["comparison"]["split"]
 
     assert split("rounds.csv", "--time", "Round") == split("dated.csv") == "time"

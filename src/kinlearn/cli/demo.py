@@ -41,6 +41,13 @@ def demo(
             folder, seed=seed, progress=progress, on_command=announce, on_result=report
         )
     terminal.say(console)
+    assert done.fit.comparison is not None
+    reported = done.fit.comparison.entries[0].scores["log_loss"]
+    terminal.say(
+        console,
+        f"From January's last days, fit reported a log loss of {reported:.3f}. "
+        f"On February its model scored {done.log_loss:.3f}.",
+    )
     terminal.say(console, f"Open {' and '.join(done.reports)} in a browser for the plots.", "bold")
     terminal.say(
         console,
@@ -50,6 +57,7 @@ def demo(
         results = {
             "fit": done.fit.to_dict(),
             "n_predictions": len(done.predictions),
+            "log_loss": done.log_loss,
             "update": done.update.to_dict(),
         }
         _shared.print_json({"commands": done.commands, "reports": done.reports} | results)

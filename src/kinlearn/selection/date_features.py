@@ -77,7 +77,7 @@ def _parts(tuner: Tuner) -> Iterator[Part]:
     assert data.time is not None
     used = [(each.column, each.part) for each in tuner.folds[0].recipe.encodings]
     rows = np.concatenate([tuner.folds[0].train, tuner.folds[0].test])
-    numbers = (v for v in data.variables if (v.column, v.part) in used and v.part == "number")
+    numbers: Any = (v for v in data.variables if (v.column, v.part) in used and v.part == "number")
     named = (v for v in numbers if v.column == time or time_unit(v.column))
     counts = [(v.column, v.part) for v in named if _only_grows(v.values[rows], data.time[rows])]
     trends = counts + [(column, part) for column, part in used if part == "days"]

@@ -23,11 +23,14 @@ _LATE_MINUTES = 15
 
 @dataclass(frozen=True)
 class DemoResult:
+    """`log_loss` is that of the `predictions`, on the month after training."""
+
     commands: list[str]
     fit: FitResult
     predictions: pl.DataFrame = field(repr=False)
     update: UpdateResult
     reports: list[str]
+    log_loss: float
 
 
 def flights() -> pl.DataFrame:
@@ -104,4 +107,7 @@ def demo(
         ),
         "update.html",
     )
-    return DemoResult(commands, fitted, predictions, updated, reports)
+    is_late = table.filter(pl.col("date").dt.month() == 2)["late"] == "yes"
+    own = predictions["probability_yes"].zip_with(is_late, predictions["probability_no"])
+    log_loss = -float(own.log().to_numpy().mean())
+    return DemoResult(commands, fitted, predictions, updated, reports, log_loss)
