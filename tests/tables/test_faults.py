@@ -44,7 +44,8 @@ def folder(tmp_path, monkeypatch):
 
 
 def last_lines(kind, room, commands):
-    script = [sys.executable, "-c", LIMITED, json.dumps([kind, room, commands])]
+    # A limit on file size would leave half-written bytecode behind, so -B writes none.
+    script = [sys.executable, "-B", "-c", LIMITED, json.dumps([kind, room, commands])]
     return list(map(json.loads, subprocess.check_output(script, text=True).splitlines()))
 
 
