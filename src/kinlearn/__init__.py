@@ -18,9 +18,12 @@ if TYPE_CHECKING:
     from kinlearn.components import RandomizedSpectralClustering as RandomizedSpectralClustering
     from kinlearn.components import rdc as rdc
     from kinlearn.components import rdc_matrix as rdc_matrix
-    from kinlearn.mixed import MixedClassifier as MixedClassifier
-    from kinlearn.mixed import MixedRegressor as MixedRegressor
-    from kinlearn.mixed import likelihood_ratio as likelihood_ratio
+    from kinlearn.estimators.boosting import MixedBoostingClassifier as MixedBoostingClassifier
+    from kinlearn.estimators.boosting import MixedBoostingRegressor as MixedBoostingRegressor
+    from kinlearn.estimators.mixed import MixedClassifier as MixedClassifier
+    from kinlearn.estimators.mixed import MixedRegressor as MixedRegressor
+    from kinlearn.estimators.mixed import likelihood_ratio as likelihood_ratio
+    from kinlearn.model.table_model import TableModel as TableModel
     from kinlearn.multitask import MultiTaskNPSVC as MultiTaskNPSVC
     from kinlearn.multitask import MultiTaskRidge as MultiTaskRidge
     from kinlearn.multitask import MultiTaskRidgeClassifier as MultiTaskRidgeClassifier
@@ -32,9 +35,6 @@ if TYPE_CHECKING:
     from kinlearn.online import SharedLossCodeClassifier as SharedLossCodeClassifier
     from kinlearn.online import SharedLossOneClass as SharedLossOneClass
     from kinlearn.online import SharedLossRegressor as SharedLossRegressor
-    from kinlearn.scoring.table_model import TableModel as TableModel
-    from kinlearn.selection.estimators import MixedBoostingClassifier as MixedBoostingClassifier
-    from kinlearn.selection.estimators import MixedBoostingRegressor as MixedBoostingRegressor
     from kinlearn.storage.models import load as load
     from kinlearn.storage.models import save as save
     from kinlearn.transfer import LostFeatureWarning as LostFeatureWarning
@@ -79,7 +79,7 @@ _EXPORTS = {
         "RandomizedSpectralClustering RandomizedAutoencoder RandomFeatureRidge PrivilegedFeatures "
         "rdc rdc_matrix"
     ),
-    "mixed": "MixedRegressor MixedClassifier likelihood_ratio",
+    "estimators.mixed": "MixedRegressor MixedClassifier likelihood_ratio",
     "multitask": (
         "MultiTaskNPSVC MultiTaskRidge MultiTaskRidgeClassifier MultiTaskSVC MultiTaskTwinSVC "
         "UnseenTaskWarning"
@@ -88,8 +88,8 @@ _EXPORTS = {
         "SharedLossClassifier SharedLossRegressor SharedLossOneClass SharedLossCodeClassifier "
         "AbsoluteNorm"
     ),
-    "scoring.table_model": "TableModel",
-    "selection.estimators": "MixedBoostingRegressor MixedBoostingClassifier",
+    "model.table_model": "TableModel",
+    "estimators.boosting": "MixedBoostingRegressor MixedBoostingClassifier",
     "storage.models": "save load",
     "transfer": (
         "TransferLasso TransferLassoCV TransferLogisticRegression TransferLogisticRegressionCV "

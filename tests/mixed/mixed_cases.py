@@ -5,8 +5,8 @@ import polars as pl
 from scipy import linalg
 from scipy.special import expit
 
-from kinlearn.glm.design import Design
-from kinlearn.glm.terms import take_columns
+from kinlearn.terms.design import Design
+from kinlearn.terms.terms import take_columns
 
 
 def draw(rng, family, scores, trials=1):

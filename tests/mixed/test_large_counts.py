@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 
 from kinlearn import MixedRegressor, MultiTaskRidge
-from kinlearn.glm.families import FAMILIES
+from kinlearn.families.table import FAMILIES
 
 RNG, COUNTRY = np.random.default_rng(3), np.arange(480) // 16
 X, LEVELS = RNG.normal(size=480), RNG.normal(size=30)

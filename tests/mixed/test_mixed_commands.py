@@ -10,11 +10,11 @@ from polars.testing import assert_frame_equal
 from sklearn.linear_model import PoissonRegressor
 
 import kinlearn
+from kinlearn.datasets.sample import TableDesign
 from kinlearn.evaluation.linear_baselines import DUMMIES, PlainGLM
-from kinlearn.glm.families import FAMILIES
-from kinlearn.glm.terms import Terms
+from kinlearn.families.table import FAMILIES
 from kinlearn.tables import source
-from kinlearn.tables.sample import TableDesign
+from kinlearn.terms.terms import Terms
 
 
 def pupils(seed=0, n=2400):

@@ -12,9 +12,7 @@ from sklearn.linear_model import TweedieRegressor
 from kinlearn._base import memory
 from kinlearn._base.batches import Batches
 from kinlearn._base.partitioned import PartitionedArray
-from kinlearn.glm.design import Design
-from kinlearn.glm.families import NUMBER_FAMILIES, number_family
-from kinlearn.glm.terms import INTERCEPT, GroupTerm, Terms
+from kinlearn.families.table import NUMBER_FAMILIES, number_family
 from kinlearn.mixed._cholesky import Pattern
 from kinlearn.mixed._laplace import LaplaceModel
 from kinlearn.mixed._layout import plan, survey
@@ -22,6 +20,8 @@ from kinlearn.mixed._rows import SolverBatch
 from kinlearn.mixed.evidence import posterior
 from kinlearn.mixed.row_space import measure_units, task_moments
 from kinlearn.mixed.solver import fit_mixed
+from kinlearn.terms.design import Design
+from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms
 
 FIXED, SLOPES = (INTERCEPT, 0, 1), GroupTerm(0, (INTERCEPT, 0))
 FULL = Terms(FIXED, ((2, 3),), (SLOPES, GroupTerm(1), GroupTerm(2)))

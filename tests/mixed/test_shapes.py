@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from sklearn.model_selection import GridSearchCV
 
 import kinlearn
-from kinlearn.glm.families import FAMILIES
+from kinlearn.families.table import FAMILIES
 from kinlearn.selection import splits
 from kinlearn.tables import source
 from kinlearn.trees.boosting import Booster, Cases

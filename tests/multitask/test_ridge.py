@@ -8,11 +8,11 @@ from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge, Ridge
 from synthetic import related_labels, related_tasks
 
 from kinlearn import MultiTaskNPSVC, MultiTaskRidge, MultiTaskRidgeClassifier, UnseenTaskWarning
-from kinlearn.glm.design import Design
-from kinlearn.glm.terms import INTERCEPT, GroupTerm, Terms
 from kinlearn.mixed.shared_plane import ByFeatures, ByRows
 from kinlearn.mixed.solver import fit_mixed
 from kinlearn.multitask import _ridge_solvers
+from kinlearn.terms.design import Design
+from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms
 
 
 def expanded(X, sharing, n_tasks):

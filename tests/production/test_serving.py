@@ -16,7 +16,7 @@ from synthetic import shops
 
 import kinlearn
 from kinlearn._base import progress
-from kinlearn.glm.forest import Forest, Split
+from kinlearn.trees.forest import Forest, Split
 
 pytestmark = [
     pytest.mark.usefixtures("few_folds"),

@@ -10,11 +10,11 @@ from sklearn.metrics import r2_score
 from synthetic import related_labels, shops
 
 import kinlearn
+from kinlearn.datasets.dataset import read_dataset
+from kinlearn.datasets.roles import Roles
 from kinlearn.evaluation.comparison import plan_folds
-from kinlearn.scoring.stream_model import Curves
+from kinlearn.model.stream_model import Curves
 from kinlearn.selection.splits import Splitter
-from kinlearn.tables.dataset import read_dataset
-from kinlearn.tables.roles import Roles
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
 

@@ -10,18 +10,18 @@ from synthetic import related_tasks, shops
 
 import kinlearn
 from kinlearn._base.differences import Difference, outcome, paired_difference
+from kinlearn.datasets.dataset import read_dataset
+from kinlearn.datasets.roles import Roles
+from kinlearn.datasets.sample import TableDesign
 from kinlearn.evaluation import linear_baselines, metrics
 from kinlearn.evaluation import linear_baselines as baselines
 from kinlearn.evaluation.comparison import _worse_tasks
 from kinlearn.evaluation.linear_baselines import DUMMIES, POOLED, SEPARATE
-from kinlearn.glm.design import Design
-from kinlearn.glm.families import usual_family
+from kinlearn.families.table import usual_family
 from kinlearn.selection.splits import Splitter
-from kinlearn.tables.dataset import read_dataset
-from kinlearn.tables.roles import Roles
-from kinlearn.tables.sample import TableDesign
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
+from kinlearn.terms.design import Design
 
 
 def table(X, y):

@@ -6,13 +6,14 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import kinlearn
+from kinlearn.datasets.dataset import read_dataset
+from kinlearn.datasets.roles import Roles
 from kinlearn.evaluation.baselines import task_mean
+from kinlearn.refresh import evidence
 from kinlearn.selection.splits import Splitter
-from kinlearn.tables.dataset import read_dataset
-from kinlearn.tables.roles import Roles
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
-from kinlearn.transfer import _search, evidence
+from kinlearn.transfer import _search
 
 
 def noise_groups(seed, n_tasks=150, size=6):

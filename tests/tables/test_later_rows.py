@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import kinlearn
-from kinlearn.scoring.drift import Drift
+from kinlearn.model.drift import Drift
 from kinlearn.tables.times import time_unit
 
 START = date(2020, 1, 6)

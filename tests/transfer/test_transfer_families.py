@@ -18,8 +18,8 @@ from sklearn.linear_model import (
 
 import kinlearn
 from kinlearn import TransferLasso, TransferLassoCV, transfer_path
-from kinlearn.glm.design import Design
-from kinlearn.glm.families import FAMILIES
+from kinlearn.families.table import FAMILIES
+from kinlearn.terms.design import Design
 from kinlearn.transfer._task_paths import TaskPaths, TaskSpec
 
 SOURCE = np.array([0.4, -0.3, 0.2, 0.0, 0.0])

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from kinlearn.datasets.sample import Sample
 from kinlearn.evaluation.linear_baselines import group_means
 from kinlearn.selection.splits import Fold
-from kinlearn.tables.sample import Sample
 
 TASK_MEAN, BOOSTING, LAST_VALUE = "task mean", "gradient boosting", "last value"
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from kinlearn.evaluation.baselines import hedged, rates_of, target_columns, task_mean, with_offset
 from kinlearn.evaluation.linear_baselines import group_means
-from kinlearn.glm.terms import find_keys
 from kinlearn.selection.splits import Fold, Splitter, period_codes
 from kinlearn.selection.tuning import is_costly
 from kinlearn.selection.with_trees import MOST_LEVELS, tree_columns
+from kinlearn.terms.terms import find_keys
 from kinlearn.trees.boosting import count_threads, lightgbm
 
 _OBJECTIVES = {

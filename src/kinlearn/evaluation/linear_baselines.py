@@ -10,15 +10,15 @@ from scipy import sparse
 from scipy.optimize import minimize
 from sklearn.base import BaseEstimator, RegressorMixin
 
-from kinlearn.glm.design import Design
-from kinlearn.glm.families import constant_scores, count_planes, usual_family
-from kinlearn.glm.family import Family
-from kinlearn.glm.terms import Terms
+from kinlearn.datasets.sample import TableDesign
+from kinlearn.families.family import Family
+from kinlearn.families.table import count_planes, usual_family
 from kinlearn.multitask import MultiTaskRidge
 from kinlearn.selection.method import Method
 from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.tuning import Choice, Tuner
-from kinlearn.tables.sample import TableDesign
+from kinlearn.terms.design import Design, constant_scores
+from kinlearn.terms.terms import Terms
 
 POOLED, DUMMIES, SEPARATE = "pooled", "pooled with task dummies", "separate"
 

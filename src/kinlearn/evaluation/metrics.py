@@ -3,9 +3,8 @@
 import numpy as np
 import polars as pl
 
-from kinlearn.glm.design import Design
-from kinlearn.glm.families import constant_scores
-from kinlearn.tables.sample import Sample
+from kinlearn.datasets.sample import Sample
+from kinlearn.terms.design import Design, constant_scores
 
 
 def mean_task_auc(is_positive: np.ndarray, scores: np.ndarray, tasks: np.ndarray) -> float | None:

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from kinlearn.scoring.mixed import MixedModel
-from kinlearn.scoring.table_model import TableModel
-from kinlearn.tables.sample import Sample
+from kinlearn.datasets.sample import Sample
+from kinlearn.model.mixed import MixedModel
+from kinlearn.model.table_model import TableModel
 
 _MOST_ROWS = 5000
 

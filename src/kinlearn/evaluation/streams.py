@@ -1,6 +1,6 @@
 """Whether a stream's model does better than always predicting each label's majority."""
 
-from kinlearn.scoring.stream_model import METRICS, StreamModel
+from kinlearn.model.stream_model import METRICS, StreamModel
 
 _TITLES = {"rows": "of rows with a wrong label", "labels": "of labels wrong", "f1": "in F1"}
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
-from kinlearn.glm.planes import bands, sort_by_task
+from kinlearn.terms.planes import bands, sort_by_task
 
 _ROUNDING = 1e-14
 _CACHED_VALUES = 2**16  # groups are summed about this many values at a time

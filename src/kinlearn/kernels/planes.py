@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from kinlearn._base.memory import require_memory
-from kinlearn.glm.coefficients import Coefficients
-from kinlearn.glm.planes import Planes, nearer_plane
 from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.functions import Kernel
+from kinlearn.terms.coefficients import Coefficients
+from kinlearn.terms.planes import Planes, nearer_plane
 
 _BLOCK = 2**22  # kernel values held at a time
 

@@ -1,5 +1,1 @@
-"""Mixed models: fixed effects, and random effects for any nested and crossed groupings."""
-
-from kinlearn.mixed._estimators import MixedClassifier, MixedRegressor, likelihood_ratio
-
-__all__ = ["MixedClassifier", "MixedRegressor", "likelihood_ratio"]
+"""The mixed models' solvers, and their fits as plain arrays."""

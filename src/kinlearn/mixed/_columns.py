@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kinlearn.glm.terms import INTERCEPT, Basis
 from kinlearn.mixed._loops import accumulate, expand, narrow_gram, pack, slot_gram
+from kinlearn.terms.terms import INTERCEPT, Basis
 
 _BLOCK_VALUES = 2**16
 _NARROW = 24  # for this few columns, a plain loop is faster than BLAS

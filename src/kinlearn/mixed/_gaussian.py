@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from kinlearn._base.batches import Batches
-from kinlearn.glm.families import GAUSSIAN
-from kinlearn.glm.noise import noise_ratios
-from kinlearn.glm.terms import INTERCEPT
+from kinlearn.families.table import GAUSSIAN
 from kinlearn.mixed._covariances import Covariances
 from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
 from kinlearn.mixed._results import NOISELESS, Solution
 from kinlearn.mixed._rows import Products, SolverBatch, add_up
 from kinlearn.mixed._system import Factoriser, System
+from kinlearn.mixed.uneven_noise import noise_ratios
+from kinlearn.terms.terms import INTERCEPT
 
 _LARGEST = 1e12  # a variance over its sampling variance, beyond which rounding hides the noise
 _FEW = 50  # degrees of freedom

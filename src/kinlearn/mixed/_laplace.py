@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinlearn._base.batches import Batches
-from kinlearn.glm.family import Family
+from kinlearn.families.family import Family
 from kinlearn.mixed._covariances import Covariances
 from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
 from kinlearn.mixed._results import NOISELESS, TOO_SHARP, UNLIMITED, Solution

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from kinlearn._base.validation import check_squarable
-from kinlearn.glm.checksum import Checksum
-from kinlearn.glm.design import Design
-from kinlearn.glm.family import Family
-from kinlearn.glm.terms import INTERCEPT, Basis, GroupTerm, Terms, pair_keys, take_columns
+from kinlearn.families.family import Family
 from kinlearn.mixed._columns import Columns
 from kinlearn.mixed._offsets import OffsetSums
+from kinlearn.mixed.checksum import Checksum
+from kinlearn.terms.design import Design
+from kinlearn.terms.terms import INTERCEPT, Basis, GroupTerm, Terms, pair_keys, take_columns
 
 _REPEATS = 1e-11  # a column with less than this share of its square unexplained repeats others
 

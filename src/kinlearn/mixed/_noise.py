@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 from kinlearn._base.batches import Batches
-from kinlearn.glm.design import Design
-from kinlearn.glm.terms import Basis, GroupTerm
 from kinlearn.mixed._layout import Layout
 from kinlearn.mixed._loops import accumulate
 from kinlearn.mixed._rows import add_up
+from kinlearn.terms.design import Design
+from kinlearn.terms.terms import Basis, GroupTerm
 
 _LEAST_FREEDOM = 0.5
 

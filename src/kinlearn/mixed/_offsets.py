@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, xlogy
 
-from kinlearn.glm.checksum import Checksum
-from kinlearn.glm.design import Design
-from kinlearn.glm.family import Family
-from kinlearn.glm.formula import Variable, in_formula, parse_formula
-from kinlearn.glm.logit import Logit
-from kinlearn.glm.terms import Terms
+from kinlearn.families.family import Family
+from kinlearn.families.logit import Logit
+from kinlearn.mixed.checksum import Checksum
+from kinlearn.terms.design import Design
+from kinlearn.terms.formula import Variable, in_formula, parse_formula
+from kinlearn.terms.terms import Terms
 
 _POWERS = np.array([0.5, 1.0, 2.0])
 _LARGEST_LOG, _WIDEST_LOG = 50.0, 25.0  # no exposure is e^50, or e^25 times another

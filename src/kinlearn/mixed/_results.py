@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinlearn.glm.effects import (
+from kinlearn.families.family import Family
+from kinlearn.mixed._covariances import between
+from kinlearn.mixed._system import System
+from kinlearn.mixed.fit import (
     GroupEffects,
     GroupPosterior,
     MixedEffects,
@@ -12,10 +15,7 @@ from kinlearn.glm.effects import (
     MixedVariance,
     PairPosterior,
 )
-from kinlearn.glm.family import Family
-from kinlearn.glm.terms import INTERCEPT
-from kinlearn.mixed._covariances import between
-from kinlearn.mixed._system import System
+from kinlearn.terms.terms import INTERCEPT
 
 _SEPARATED = 1e-7  # the rows' mean curvature along a combination of columns of unit spread
 _FLAT = 1e-5  # a curvature, for a parameter of about its own size or 1

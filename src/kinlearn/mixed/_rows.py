@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinlearn._base.batches import Batches, unless_none
-from kinlearn.glm.design import Design
-from kinlearn.glm.terms import find_keys, pair_keys
 from kinlearn.mixed._columns import Columns
 from kinlearn.mixed._layout import Layout, Pair
 from kinlearn.mixed._loops import accumulate, expand
+from kinlearn.terms.design import Design
+from kinlearn.terms.terms import find_keys, pair_keys
 
 
 class Products(NamedTuple):

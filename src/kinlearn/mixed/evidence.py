@@ -10,10 +10,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from kinlearn._base.threads import blas_threads
-from kinlearn.glm.noise import noise_ratios
 from kinlearn.mixed._loops import accumulate
 from kinlearn.mixed.row_space import Moments
 from kinlearn.mixed.shared_plane import ByFeatures, ByRows, shared_plane
+from kinlearn.mixed.uneven_noise import noise_ratios
 
 _MAX_ROUNDS, _NEARBY_ROUNDS = 200, 2
 _SETTLED = 1e-4  # a round's gain in log evidence per row; in all it must also be below 1

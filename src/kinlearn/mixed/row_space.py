@@ -11,9 +11,9 @@ from scipy.linalg.lapack import dpstrf
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
-from kinlearn.glm.design import Design
-from kinlearn.glm.planes import sort_by_task
 from kinlearn.mixed._task_loops import explain, triangulate, whiten
+from kinlearn.terms.design import Design
+from kinlearn.terms.planes import sort_by_task
 
 MAX_FEATURES = 5_000
 _BLOCK = 4096

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import sparse
 
 from kinlearn._base.batches import Batches
-from kinlearn.glm.design import Design
-from kinlearn.glm.effects import MixedFit
-from kinlearn.glm.terms import INTERCEPT, GroupTerm, Terms
 from kinlearn.mixed._noise import noise_freedom
 from kinlearn.mixed._rows import add_up
+from kinlearn.mixed.fit import MixedFit
+from kinlearn.terms.design import Design
+from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms
 
 _LEAST_Z = 2.0
 _LEAST_FREEDOM = 5.0  # that the slopes must leave for the noise

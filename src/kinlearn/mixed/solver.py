@@ -11,11 +11,8 @@ from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.memory import fits_in_memory, require_memory
 from kinlearn._base.partitioned import PartitionedArray
 from kinlearn._base.validation import check_choice
-from kinlearn.glm.design import Design
-from kinlearn.glm.effects import MixedFit
-from kinlearn.glm.families import GAUSSIAN
-from kinlearn.glm.family import Family
-from kinlearn.glm.terms import Terms
+from kinlearn.families.family import Family
+from kinlearn.families.table import GAUSSIAN
 from kinlearn.mixed._cholesky import Pattern
 from kinlearn.mixed._gaussian import GaussianModel
 from kinlearn.mixed._iterative import Probing
@@ -26,6 +23,9 @@ from kinlearn.mixed._offsets import check_offset
 from kinlearn.mixed._results import finish
 from kinlearn.mixed._rows import SolverBatch
 from kinlearn.mixed._system import Factoriser
+from kinlearn.mixed.fit import MixedFit
+from kinlearn.terms.design import Design
+from kinlearn.terms.terms import Terms
 
 _BATCH_VALUES = 2**24
 _LARGEST_DENSE = 6_000  # factorising and inverting this many effects takes some seconds

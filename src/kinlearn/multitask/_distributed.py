@@ -14,7 +14,6 @@ import numpy as np
 
 from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.memory import require_memory
-from kinlearn.glm.planes import sort_by_task
 from kinlearn.multitask._arrow import Arrow, RowBatch, added, feature_major
 from kinlearn.multitask._dual import PassResult, Solution
 from kinlearn.multitask._hinges import Hinges, Visit
@@ -22,6 +21,7 @@ from kinlearn.multitask._interior import solve_interior_point
 from kinlearn.multitask._losses import PlaneLoss
 from kinlearn.multitask._problems import Options
 from kinlearn.multitask._rows import TrainingSet
+from kinlearn.terms.planes import sort_by_task
 
 
 class _InPlace:

@@ -18,16 +18,16 @@ from kinlearn._base.validation import (
     column_names,
     require_target,
 )
-from kinlearn.glm.design import Design
-from kinlearn.glm.planes import UNSEEN, Planes
-from kinlearn.glm.variances import Variance
 from kinlearn.kernels.planes import Scorer
+from kinlearn.mixed.variances import Variance
 from kinlearn.multitask import _rows, _tasks
 from kinlearn.multitask._rows import TrainingSet
+from kinlearn.terms.design import Design
+from kinlearn.terms.planes import UNSEEN, Planes
 
 
 class MultiTaskEstimator(Estimator):
-    """`planes_` holds the `values` of `glm.planes.Planes`.
+    """`planes_` holds the `values` of `terms.planes.Planes`.
 
     Inside kinlearn, X may be a `Design`, or a `PartitionedArray` of them, with y left as None. The
     fitted model is then as if the design's tasks had been X's first column.

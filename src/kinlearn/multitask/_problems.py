@@ -16,7 +16,6 @@ from sklearn.utils.extmath import row_norms
 from kinlearn._base.memory import fits_in_memory, require_memory
 from kinlearn._base.threads import Workers, blas_threads
 from kinlearn._base.validation import dense
-from kinlearn.glm.planes import sort_by_task
 from kinlearn.kernels.functions import Kernel
 from kinlearn.multitask import _coordinate
 from kinlearn.multitask._admm import solve_admm
@@ -26,6 +25,7 @@ from kinlearn.multitask._gram import GramDesign
 from kinlearn.multitask._interior import RowsInMemory, solve_interior_point
 from kinlearn.multitask._losses import PlaneLoss
 from kinlearn.multitask._rows import TrainingSet
+from kinlearn.terms.planes import sort_by_task
 
 INTERIOR, COORDINATE, ADMM = "interior-point", "coordinate-descent", "admm"
 SOLVERS = ("auto", INTERIOR, COORDINATE, ADMM)

@@ -20,10 +20,10 @@ from kinlearn._base.validation import (
     check_squarable,
     is_auto,
 )
-from kinlearn.glm.families import BINOMIAL, GAUSSIAN
-from kinlearn.glm.family import Family
-from kinlearn.glm.variances import PosteriorVariance, UnevenVariance
+from kinlearn.families.family import Family
+from kinlearn.families.table import BINOMIAL, GAUSSIAN
 from kinlearn.mixed.evidence import spreads
+from kinlearn.mixed.variances import PosteriorVariance, UnevenVariance
 from kinlearn.multitask._estimator import (
     MultiTaskClassifier,
     MultiTaskEstimator,

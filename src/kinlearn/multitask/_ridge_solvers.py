@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinlearn.glm.families import GAUSSIAN
-from kinlearn.glm.family import Family
-from kinlearn.glm.planes import apply_planes
+from kinlearn.families.family import Family
+from kinlearn.families.table import GAUSSIAN
 from kinlearn.mixed.evidence import Learn, Posterior, learn_variances, least_gain
 from kinlearn.mixed.row_space import Moments, Units, measure_units, task_moments
 from kinlearn.multitask._rows import TrainingSet, group_moments, rows_like
+from kinlearn.terms.planes import apply_planes
 
 _MAX_NEWTON_STEPS = 100
 _STEPS_THAT_LEARN = 40  # later steps hold the variances, so that the iteration must end

@@ -11,9 +11,9 @@ from sklearn.utils.validation import assert_all_finite
 from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn._base.validation import check_row_weights, check_same_height
-from kinlearn.glm.design import Design
 from kinlearn.kernels.condensed import GroupMoments
 from kinlearn.multitask import _tasks
+from kinlearn.terms.design import Design
 
 
 class TrainingSet(NamedTuple):

@@ -16,7 +16,6 @@ from kinlearn._base.memory import require_memory
 from kinlearn._base.partitioned import PartitionedArray, is_partitioned
 from kinlearn._base.threads import Workers, blas_threads
 from kinlearn._base.validation import check_choice, check_count, check_number, is_auto, per_class
-from kinlearn.glm.planes import Planes
 from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.functions import KERNELS, Kernel, make_kernel
 from kinlearn.kernels.planes import DualPlanes, MappedPlanes, Scorer
@@ -27,6 +26,7 @@ from kinlearn.multitask._estimator import MultiTaskClassifier, TrainingSet, chec
 from kinlearn.multitask._losses import PlaneLoss
 from kinlearn.multitask._problems import INTERIOR, SOLVERS, Options, check_magnitude
 from kinlearn.multitask._ridge_solvers import fit_ridge
+from kinlearn.terms.planes import Planes
 
 _COPY_BLOCK = 2**16  # values of support vectors copied at a time
 

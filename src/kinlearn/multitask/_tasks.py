@@ -12,7 +12,7 @@ from scipy import sparse
 
 from kinlearn._base.notices import UnseenTaskWarning
 from kinlearn._base.validation import check_features
-from kinlearn.glm.planes import UNSEEN
+from kinlearn.terms.planes import UNSEEN
 
 _MISSING = "The task column has missing values."
 _NUMBER_OR_TIME = re.compile(r"-?\d+\.\d+|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?")

@@ -9,12 +9,12 @@ import numpy as np
 
 from kinlearn._base.batches import Batches
 from kinlearn._base.validation import dense
-from kinlearn.glm.planes import rows_by_task, sort_by_task
 from kinlearn.multitask._distributed import DistributedProblem, map_each
 from kinlearn.multitask._dual import Solution
 from kinlearn.multitask._losses import hinge_loss
 from kinlearn.multitask._problems import INTERIOR, LinearProblem, Options
 from kinlearn.multitask._rows import TrainingSet
+from kinlearn.terms.planes import rows_by_task, sort_by_task
 
 
 class _Whitener:

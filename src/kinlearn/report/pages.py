@@ -8,7 +8,11 @@ import numpy as np
 import polars as pl
 
 from kinlearn.evaluation.comparison import Comparison
-from kinlearn.evaluation.policies import History
+from kinlearn.model.changes import SHARED_NAME
+from kinlearn.model.coefficients import coefficients, plane_summaries, plane_titles
+from kinlearn.model.effects import ranking
+from kinlearn.model.table_model import TableModel
+from kinlearn.refresh.policies import History
 from kinlearn.report.blocks import Grid, Line
 from kinlearn.report.changes import describe_backtest, describe_update
 from kinlearn.report.components import (
@@ -22,10 +26,6 @@ from kinlearn.report.plots import changes, components, effects, models, online
 from kinlearn.report.plots.canvas import Plot
 from kinlearn.report.plots.models import Slopes
 from kinlearn.report.review import describe_review
-from kinlearn.scoring.changes import SHARED_NAME
-from kinlearn.scoring.coefficients import coefficients, plane_summaries, plane_titles
-from kinlearn.scoring.effects import ranking
-from kinlearn.scoring.table_model import TableModel
 
 _MOST_PLANES, _MOST_GROUPINGS = 12, 4
 

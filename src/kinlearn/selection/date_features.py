@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from kinlearn._base.differences import paired_difference
+from kinlearn.datasets.sample import Sample
 from kinlearn.selection.method import Method
 from kinlearn.selection.split_request import Split
 from kinlearn.selection.splits import Part, Splitter
 from kinlearn.selection.tuning import Tuner
-from kinlearn.tables.recipe import Recipe
-from kinlearn.tables.sample import Sample
 from kinlearn.tables.times import time_unit
+from kinlearn.terms.recipe import Recipe
 
 _FORTNIGHT = 13  # days between dates, from which their weekdays are an accident of the calendar
 _MOST_SLIPS = 0.05  # the share of rows in which a trend's column may fall back

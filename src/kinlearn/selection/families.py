@@ -6,14 +6,14 @@ import numpy as np
 from scipy.special import log_ndtr, logsumexp
 
 from kinlearn._base.differences import paired_difference
-from kinlearn.glm.design import Design
-from kinlearn.glm.effects import MixedFit
-from kinlearn.glm.families import number_family
-from kinlearn.glm.family import Family
-from kinlearn.glm.proportion import lacks_trials
+from kinlearn.datasets.sample import Sample
+from kinlearn.families.family import Family
+from kinlearn.families.proportion import lacks_trials
+from kinlearn.families.table import number_family
+from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.solver import fit_mixed
 from kinlearn.selection.tuning import Tuner, quietly
-from kinlearn.tables.sample import Sample
+from kinlearn.terms.design import Design
 
 _LARGE_COUNT = 20  # from here on, a density is as good as a whole number's probability
 _AMPLE_HELD_OUT = 1000

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from kinlearn.scoring.calibration import Calibration
+from kinlearn.datasets.sample import TableDesign
+from kinlearn.model.calibration import Calibration
 from kinlearn.selection.later_intervals import forecasts_of, learn_drift
 from kinlearn.selection.method import Fitted, Method
 from kinlearn.selection.ridge import Ridge
 from kinlearn.selection.splits import design_folds, period_codes
 from kinlearn.selection.tuning import Choice, Tuner, quietly
-from kinlearn.tables.sample import TableDesign
 from kinlearn.transfer import MultiTaskTransferLasso, MultiTaskTransferLogisticRegression
 
 

@@ -14,12 +14,12 @@ from scipy.optimize import isotonic_regression
 from sklearn.base import clone
 
 from kinlearn._base.outliers import Extremes
-from kinlearn.glm.family import Family
-from kinlearn.glm.terms import find_keys
-from kinlearn.scoring.drift import Drift, interval
-from kinlearn.scoring.predictor import Predictor
+from kinlearn.datasets.sample import TableDesign
+from kinlearn.families.family import Family
+from kinlearn.model.drift import Drift, interval
+from kinlearn.model.predictor import Predictor
 from kinlearn.selection.tuning import Tuner, quietly
-from kinlearn.tables.sample import TableDesign
+from kinlearn.terms.terms import find_keys
 
 _COVERAGE = 0.9
 _MOST_BANDS, _FEWEST_IN_BAND, _MOST_IN_BAND = 4, 100, 1500  # of horizons; rows

@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 from sklearn.base import clone
 
-from kinlearn.glm.families import GAUSSIAN
-from kinlearn.scoring.drift import Drift
+from kinlearn.datasets.sample import TableDesign
+from kinlearn.families.table import GAUSSIAN
+from kinlearn.model.drift import Drift
 from kinlearn.selection.later_intervals import forecasts_of, learn_drift
 from kinlearn.selection.tuning import Choice, Tuner
-from kinlearn.tables.sample import TableDesign
 
 
 class Fitted(NamedTuple):
@@ -22,7 +22,7 @@ class Fitted(NamedTuple):
 
 
 class Method(ABC):
-    """A way to fit a `Design`. Its estimators follow `scoring.predictor.FittedEstimator`."""
+    """A way to fit a `Design`. Its estimators follow `model.predictor.FittedEstimator`."""
 
     title: str
     estimators: tuple[type, ...]

@@ -1,6 +1,6 @@
 """The table of methods, by the names that `--model` takes."""
 
-from kinlearn.glm.family import Family
+from kinlearn.families.family import Family
 from kinlearn.multitask import MultiTaskNPSVC, MultiTaskSVC, MultiTaskTwinSVC
 from kinlearn.selection.lasso import Lasso
 from kinlearn.selection.method import Method

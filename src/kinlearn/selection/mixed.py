@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from kinlearn.glm.families import BINOMIAL, FAMILIES
-from kinlearn.glm.family import Family
-from kinlearn.scoring.calibration import Calibration
-from kinlearn.scoring.mixed import MixedModel
+from kinlearn.datasets.sample import Sample
+from kinlearn.families.family import Family
+from kinlearn.families.table import BINOMIAL, FAMILIES
+from kinlearn.model.calibration import Calibration
+from kinlearn.model.mixed import MixedModel
 from kinlearn.selection.families import best_family
 from kinlearn.selection.later_intervals import forecasts_of, learn_drift
 from kinlearn.selection.method import Fitted, Method
 from kinlearn.selection.shapes import MixedEstimator
 from kinlearn.selection.tuning import Choice, Tuner
-from kinlearn.tables.sample import Sample
 
 
 @dataclass(frozen=True)

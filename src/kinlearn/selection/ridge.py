@@ -4,8 +4,8 @@ from typing import Any
 
 from sklearn.base import clone
 
+from kinlearn.model.calibration import Calibration
 from kinlearn.multitask import MultiTaskRidge, MultiTaskRidgeClassifier
-from kinlearn.scoring.calibration import Calibration
 from kinlearn.selection.method import Method
 from kinlearn.selection.tuning import Choice, Tuner
 

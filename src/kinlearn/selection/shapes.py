@@ -11,22 +11,22 @@ from sklearn.base import BaseEstimator
 from kinlearn._base.batches import Batches
 from kinlearn._base.differences import outcome, paired_difference
 from kinlearn._base.partitioned import PartitionedArray, row_draws
-from kinlearn.glm.curves import Curves
-from kinlearn.glm.design import Design
-from kinlearn.glm.families import count_planes, usual_family
-from kinlearn.glm.family import Family
-from kinlearn.glm.terms import GroupTerm, Terms
+from kinlearn.datasets.sample import TableDesign
+from kinlearn.families.family import Family
+from kinlearn.families.table import count_planes, usual_family
 from kinlearn.mixed.slopes import with_varying_slopes
 from kinlearn.mixed.solver import fit_mixed
-from kinlearn.scoring.calibration import Calibration
-from kinlearn.scoring.mixed import MixedModel
-from kinlearn.scoring.predictor import Predictor
+from kinlearn.model.calibration import Calibration
+from kinlearn.model.mixed import MixedModel
+from kinlearn.model.predictor import Predictor
 from kinlearn.selection.later_intervals import Forecast
 from kinlearn.selection.splits import FEWEST_ORIGINS, design_folds
 from kinlearn.selection.tuning import quietly
 from kinlearn.selection.typical_dates import with_typical_dates
 from kinlearn.selection.with_trees import TreePlan, Validation, plan_trees
-from kinlearn.tables.sample import TableDesign
+from kinlearn.terms.curves import Curves
+from kinlearn.terms.design import Design
+from kinlearn.terms.terms import GroupTerm, Terms
 
 SHAPES = ("linear", "smooth", "trees", "auto")
 _SAMPLE_VALUES = 20_000_000

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinlearn.tables.roles import Roles
+from kinlearn.datasets.roles import Roles
+from kinlearn.datasets.timeline import find_time
 from kinlearn.tables.source import TableSource
 from kinlearn.tables.table import fold
-from kinlearn.tables.timeline import find_time
 
 NO_TIME = "none"
 

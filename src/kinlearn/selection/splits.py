@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from kinlearn.glm.families import GAUSSIAN
-from kinlearn.tables.recipe import Recipe
-from kinlearn.tables.sample import Sample, TableDesign, whole_tasks
+from kinlearn.datasets.sample import Sample, TableDesign, whole_tasks
+from kinlearn.families.table import GAUSSIAN
 from kinlearn.tables.tallies import tallies_of
 from kinlearn.tables.text import Levels
 from kinlearn.tables.times import ENOUGH_PERIODS, periods_of
+from kinlearn.terms.recipe import Recipe
 
 TUNING_ROWS = 40_000
 FEWEST_ORIGINS = 3  # one or two folds in time can favour a choice by luck

@@ -13,9 +13,9 @@ from threadpoolctl import ThreadpoolController
 
 from kinlearn._base.notices import UnseenTaskWarning
 from kinlearn._base.threads import blas_threads
-from kinlearn.scoring.calibration import Calibration, per_class
+from kinlearn.model.calibration import Calibration, per_class
 from kinlearn.selection.splits import FEWEST_ORIGINS, TUNING_ROWS, Fold, Splitter
-from kinlearn.tables.recipe import Recipe
+from kinlearn.terms.recipe import Recipe
 
 EXACT_KERNEL_ROWS = 3000
 # Past this many classes × features, or ten classes, one fold is validated if it holds out enough rows.

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from kinlearn.scoring.mixed import MixedModel
-from kinlearn.tables.sample import TableDesign
+from kinlearn.datasets.sample import TableDesign
+from kinlearn.model.mixed import MixedModel
 
 _DATES, _ROWS = 48, 300
 _HORIZON = 0.25  # of the training period

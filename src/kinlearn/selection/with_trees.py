@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinlearn.glm.design import Design
-from kinlearn.glm.families import BINOMIAL, constant_scores
-from kinlearn.glm.family import Family
-from kinlearn.glm.forest import TreeColumns
-from kinlearn.glm.terms import Terms
+from kinlearn.datasets.sample import TableDesign
+from kinlearn.families.family import Family
+from kinlearn.families.table import BINOMIAL
 from kinlearn.mixed.solver import fit_mixed
-from kinlearn.scoring.calibration import Calibration
-from kinlearn.scoring.mixed import MixedModel, Trees
+from kinlearn.model.calibration import Calibration
+from kinlearn.model.mixed import MixedModel, Trees
 from kinlearn.selection.splits import Pairs
 from kinlearn.selection.tuning import quietly
-from kinlearn.tables.sample import TableDesign
+from kinlearn.terms.design import Design, constant_scores
+from kinlearn.terms.terms import Terms
 from kinlearn.trees.boosting import Booster, Cases
+from kinlearn.trees.forest import TreeColumns
 
 MOST_LEVELS = 255  # of a grouping that trees split on
 _WEIGHTS = np.linspace(0, 1, 11)

@@ -77,6 +77,11 @@ def _add_time(model: Saved) -> None:
     model["state"] |= {"usual_weight": 1.0, "time": None, "drift": None}
 
 
+def _drop_weight(boosting: Saved) -> None:
+    """Its weights were given to `fit`, and are no column of the rows to predict."""
+    boosting["state"]["model_"]["state"]["weight"] = None
+
+
 def _add_column_details(column: Saved) -> None:
     column["state"] |= {"missing": {"tuple": []}, "in_seconds": None}
 
@@ -100,6 +105,8 @@ MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
     },
     2: {
         "TableModel": _add_time,
+        "MixedBoostingRegressor": _drop_weight,
+        "MixedBoostingClassifier": _drop_weight,
         "ColumnType": _add_column_details,
         "NumberEncoding": _add_limits,
         "MixedFit": _add_checksum,

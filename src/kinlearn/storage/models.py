@@ -18,9 +18,9 @@ import kinlearn
 from kinlearn._base.files import PathLike, check_output, replacing
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import is_sparse
-from kinlearn.scoring.predictor import SavedEstimator
-from kinlearn.scoring.refreshed import RefreshedModel
-from kinlearn.scoring.table_model import TableModel
+from kinlearn.model.predictor import SavedEstimator
+from kinlearn.model.refreshed import RefreshedModel
+from kinlearn.model.table_model import TableModel
 from kinlearn.storage.formats import OPTIONAL_FIELDS, class_named, fields_named, fields_of
 from kinlearn.storage.migrations import FORMAT_VERSION, migrate
 from kinlearn.tables.write import TABLE_SUFFIXES

@@ -15,7 +15,6 @@ from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn.tables import checks
 from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.groupings import Columns
-from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.schema import ADVICE, Schema, infer_kinds, kind_of
 from kinlearn.tables.source import BatchReader, TableSource
 from kinlearn.tables.table import Table, is_index, listing
@@ -29,6 +28,7 @@ _FEWEST_NAMED, _LEAST_NAMED_SHARE = 10, 0.1  # of the rows, for a level that a n
 
 Variables = list[Variable]
 Read = Callable[[Table], Variables]
+Encode = Callable[[Variables, int], np.ndarray]
 Limits = dict[str, tuple[float, float]]
 
 
@@ -169,12 +169,11 @@ class TableProfile:
         merged = (each for each in self.tallies if isinstance(each, LevelTally) and each.respelled)
         return [*self.sample.notes, *notes, *map(_merged_note, merged), *self.remarks]
 
-    def batch_notes(self, *recipes: Recipe) -> list[str]:
+    def batch_notes(self, fills_gaps: bool = False) -> list[str]:
         if self.source.is_whole:
             return []
         notes = [f"The {self.n_rows:,} rows were read in {len(self.tables):,} batch(es)."]
-        has_fills = any(r.fills_gaps for r in recipes)
-        if has_fills and (size := self.sample.n_rows) < self.n_rows:
+        if fills_gaps and (size := self.sample.n_rows) < self.n_rows:
             notes.append(f"The medians that fill gaps are those of a sample of {size:,} rows.")
         return notes
 
@@ -220,8 +219,9 @@ class TableProfile:
         of_table = partial(_map_rows, function, self.read, like)
         return PartitionedArray(self.tables.map(of_table), like, self.sizes)
 
-    def features(self, recipe: Recipe) -> Any:
-        return self.map_rows(partial(_features, recipe), np.empty((0, recipe.width)))
+    def features(self, encode: Encode, width: int) -> Any:
+        """Of all the rows. `encode` turns the variables of so many rows into `width` features."""
+        return self.map_rows(partial(_features, encode), np.empty((0, width)))
 
     def draw(self, rates: Callable[[Table], Any]) -> Table:
         """One more pass, which keeps each row with the probability that `rates` gives it."""
@@ -291,8 +291,8 @@ def _map_rows(function: Callable[..., Any], read: Read, like: Any, table: Table)
     return function(table, read(table)) if table.n_rows else like
 
 
-def _features(recipe: Recipe, table: Table, variables: Variables) -> np.ndarray:
-    return recipe.features_of(variables, table.n_rows)
+def _features(encode: Encode, table: Table, variables: Variables) -> np.ndarray:
+    return encode(variables, table.n_rows)
 
 
 def _at(positions: np.ndarray, inside: bool, table: Table, start: int) -> Table:

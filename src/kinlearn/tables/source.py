@@ -15,10 +15,10 @@ from kinlearn.tables.header import MAX_FILE_COLUMNS
 from kinlearn.tables.inputs import source_name
 from kinlearn.tables.parquet import ParquetFile
 from kinlearn.tables.readers import TextReader, check_size, most_bytes, open_reader, text_size
-from kinlearn.tables.recipe import MAX_LEVELS
 from kinlearn.tables.schema import Schema
 from kinlearn.tables.spans import find_spans
 from kinlearn.tables.table import Dialect, Table, fold
+from kinlearn.tables.tallies import MAX_LEVELS
 
 MOST_ROWS = 100_000  # in a batch
 _MOST_VALUES, _FEWEST_ROWS = 2_000_000, 500  # of the features that a batch becomes

@@ -9,6 +9,7 @@ from kinlearn.tables.text import Levels
 from kinlearn.tables.variables import Variable
 
 MAX_DISTINCT = 500_000
+MAX_LEVELS = 100  # of a category, that get a feature each
 _KEPT_PAST_THE_LIMIT = 10_000
 
 

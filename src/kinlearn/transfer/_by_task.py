@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinlearn.glm.coefficients import Coefficients
-from kinlearn.glm.design import Design
+from kinlearn.terms.coefficients import Coefficients
+from kinlearn.terms.design import Design
 from kinlearn.transfer._inputs import warn_if_short
 from kinlearn.transfer._task_paths import TaskPaths, TaskSpec, intercept_prior
 from kinlearn.transfer.deployed import Deployed

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from kinlearn.glm.design import Design
+from kinlearn.terms.design import Design
 from kinlearn.transfer._problem import Problem, TransferPath
 from kinlearn.transfer._search import Fold
 from kinlearn.transfer._task_paths import TaskPaths, TaskSpec, intercept_prior

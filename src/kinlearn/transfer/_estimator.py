@@ -20,7 +20,7 @@ from kinlearn._base.validation import (
     check_number,
     column_names,
 )
-from kinlearn.glm.families import usual_family
+from kinlearn.families.table import usual_family
 from kinlearn.multitask._rows import TrainingSet
 from kinlearn.transfer import _inputs, _search
 from kinlearn.transfer._problem import Problem, Spec, TransferPath

@@ -17,9 +17,9 @@ from kinlearn._base.validation import (
     dense,
     require_target,
 )
-from kinlearn.glm.families import count_planes, number_family, usual_family
-from kinlearn.glm.family import Family
-from kinlearn.glm.negative_binomial import NegativeBinomial
+from kinlearn.families.family import Family
+from kinlearn.families.negative_binomial import NegativeBinomial
+from kinlearn.families.table import count_planes, number_family, usual_family
 from kinlearn.multitask._rows import TrainingSet, condense, weighted_rows
 from kinlearn.transfer._problem import Spec
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from kinlearn._base.compile import helper
 from kinlearn._base.vectors import total
-from kinlearn.glm.family import Family
-from kinlearn.glm.negative_binomial import NegativeBinomial
-from kinlearn.glm.proportion import Proportion
+from kinlearn.families.family import Family
+from kinlearn.families.negative_binomial import NegativeBinomial
+from kinlearn.families.proportion import Proportion
 
 # Keeps a Newton step finite where probabilities have saturated.
 _LEAST_CURVATURE = 1e-14

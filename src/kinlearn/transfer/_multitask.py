@@ -11,10 +11,10 @@ from kinlearn._base.memory import require_memory
 from kinlearn._base.partitioned import is_partitioned
 from kinlearn._base.threads import Workers
 from kinlearn._base.validation import check_count, check_number, check_penalty
-from kinlearn.glm.design import Design
-from kinlearn.glm.families import count_planes, usual_family
-from kinlearn.glm.planes import Planes
+from kinlearn.families.table import count_planes, usual_family
 from kinlearn.multitask._estimator import MultiTaskClassifier, MultiTaskEstimator, TrainingSet
+from kinlearn.terms.design import Design
+from kinlearn.terms.planes import Planes
 from kinlearn.transfer import _inputs, _search
 from kinlearn.transfer._departures import TUNING_TOL, Departures
 from kinlearn.transfer._estimator import LogisticClassifier

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kinlearn._base.validation import check_choice, check_count, check_number, column_names
-from kinlearn.glm.families import NUMBER_FAMILIES
+from kinlearn.families.table import NUMBER_FAMILIES
 from kinlearn.transfer import _inputs
 from kinlearn.transfer._problem import Problem, TransferPath
 

@@ -7,8 +7,8 @@ from scipy import sparse
 from scipy.linalg.lapack import dpstrf
 
 from kinlearn._base.memory import require_memory
-from kinlearn.glm.design import Design
-from kinlearn.glm.family import Family
+from kinlearn.families.family import Family
+from kinlearn.terms.design import Design
 from kinlearn.transfer import _engine, _penalty
 from kinlearn.transfer._columns import Columns
 from kinlearn.transfer._losses import Loss

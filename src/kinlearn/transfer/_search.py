@@ -10,9 +10,9 @@ from sklearn.utils import check_random_state
 
 from kinlearn._base.threads import Workers, blas_threads
 from kinlearn._base.validation import check_count
-from kinlearn.glm.design import Design
-from kinlearn.glm.family import Family
+from kinlearn.families.family import Family
 from kinlearn.multitask._rows import TrainingSet
+from kinlearn.terms.design import Design
 from kinlearn.transfer._problem import Problem, Spec, TransferPath
 
 Fold = tuple[np.ndarray, np.ndarray]

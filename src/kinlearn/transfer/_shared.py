@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from kinlearn.glm.coefficients import SHARED, Coefficients
-from kinlearn.glm.design import Design
+from kinlearn.terms.coefficients import SHARED, Coefficients
+from kinlearn.terms.design import Design
 from kinlearn.transfer import _stepwise
 from kinlearn.transfer._inputs import warn_if_short
 from kinlearn.transfer.deployed import Deployed

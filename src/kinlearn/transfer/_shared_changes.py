@@ -9,11 +9,11 @@ from sklearn.base import is_classifier
 from kinlearn._base.docs import documented
 from kinlearn._base.partitioned import refuse_partitioned
 from kinlearn._base.validation import check_count, dense
-from kinlearn.glm.families import count_planes, usual_family
-from kinlearn.glm.family import Family
-from kinlearn.glm.planes import Planes
+from kinlearn.families.family import Family
+from kinlearn.families.table import count_planes, usual_family
 from kinlearn.multitask import _tasks
 from kinlearn.multitask._estimator import MultiTaskClassifier, MultiTaskEstimator, TrainingSet
+from kinlearn.terms.planes import Planes
 from kinlearn.transfer import _inputs, _search
 from kinlearn.transfer._estimator import FamilyRegressor, LogisticClassifier
 from kinlearn.transfer.deployed import Deployed, Limits

@@ -6,7 +6,7 @@ A path pays for its copy of X many times over, and one fit does not. This also c
 import numpy as np
 
 from kinlearn._base.compile import compiled
-from kinlearn.glm.design import Design
+from kinlearn.terms.design import Design
 from kinlearn.transfer import _penalty
 from kinlearn.transfer._columns import Columns
 from kinlearn.transfer._gram_step import Gram, empty_gram, gram_step

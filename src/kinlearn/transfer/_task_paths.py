@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from kinlearn.glm.design import Design
-from kinlearn.glm.family import Family
-from kinlearn.glm.planes import apply_planes, sort_by_task
+from kinlearn.families.family import Family
 from kinlearn.multitask._rows import from_design, group_moments, rows_like
+from kinlearn.terms.design import Design
+from kinlearn.terms.planes import apply_planes, sort_by_task
 from kinlearn.transfer import _penalty
 from kinlearn.transfer._engine import Output, Settings
 from kinlearn.transfer._losses import Loss

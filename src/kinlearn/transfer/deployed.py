@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinlearn.glm.coefficients import Coefficients
-from kinlearn.glm.design import Design
-from kinlearn.glm.family import Family
+from kinlearn.families.family import Family
+from kinlearn.terms.coefficients import Coefficients
+from kinlearn.terms.design import Design
 
 
 class Limits(NamedTuple):

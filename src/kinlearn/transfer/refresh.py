@@ -7,9 +7,9 @@ import numpy as np
 
 from kinlearn._base.differences import outcome, paired_difference, standard_error
 from kinlearn._base.threads import blas_threads
-from kinlearn.glm.coefficients import Coefficients
-from kinlearn.glm.design import Design
 from kinlearn.multitask._rows import condense
+from kinlearn.terms.coefficients import Coefficients
+from kinlearn.terms.design import Design
 from kinlearn.transfer._by_task import ByTask
 from kinlearn.transfer._shared import MOST_CHANGES as MOST_CHANGES
 from kinlearn.transfer._shared import SharedChanges

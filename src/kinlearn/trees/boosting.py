@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinlearn._base.threads import Workers
-from kinlearn.glm.family import Family
-from kinlearn.glm.forest import MOST_LEAVES, Forest, Split
+from kinlearn.families.family import Family
+from kinlearn.trees.forest import MOST_LEAVES, Forest, Split
 
 _LEAVES = (6, 24, MOST_LEAVES)
 _MOST_ROUNDS, _PATIENCE = 800, 15

@@ -11,13 +11,13 @@ import polars as pl
 from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
-from kinlearn.evaluation.policies import History, PolicyComparison, replay
+from kinlearn.datasets.dataset import read_dataset
+from kinlearn.datasets.roles import Roles
+from kinlearn.refresh.controls import Controls
+from kinlearn.refresh.policies import History, PolicyComparison, replay
 from kinlearn.report.changes import describe_backtest
-from kinlearn.selection.controls import Controls
 from kinlearn.selection.splits import Splitter
 from kinlearn.selection.tuning import Tuner
-from kinlearn.tables.dataset import read_dataset
-from kinlearn.tables.roles import Roles
 from kinlearn.tables.schema import MAX_COLUMNS
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect

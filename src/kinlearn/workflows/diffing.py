@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from kinlearn.model.changes import changed_coefficients, feature_names
+from kinlearn.model.coefficients import plane_titles
+from kinlearn.model.table_model import TableModel
 from kinlearn.report.changes import describe_diff
-from kinlearn.scoring.changes import changed_coefficients, feature_names
-from kinlearn.scoring.coefficients import plane_titles
-from kinlearn.scoring.table_model import TableModel
 from kinlearn.workflows.predicting import open_fitted
 from kinlearn.workflows.results import Result
 

@@ -17,14 +17,14 @@ from kinlearn._base.validation import check_count, check_number
 from kinlearn.components import RandomizedKernelPCA, RandomizedSpectralClustering
 from kinlearn.components._spectral import KMEANS_ROWS
 from kinlearn.kernels.width import median_gamma
+from kinlearn.model.components import EmbeddingModel
 from kinlearn.report.components import describe_embedding
-from kinlearn.scoring.components import EmbeddingModel
 from kinlearn.storage.models import check_model_output
 from kinlearn.tables.letter_case import refuse_merged_levels
 from kinlearn.tables.profile import TableProfile
-from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.table import Dialect
 from kinlearn.tables.write import check_table_output, write_table
+from kinlearn.terms.recipe import Recipe
 from kinlearn.workflows._options import (
     as_list,
     check_components,
@@ -132,7 +132,7 @@ def embed(
 
         meter.plan(2 + bool(clusters))
         meter.begin("Finding components")
-        X = profile.features(recipe)
+        X = profile.features(recipe.features_of, recipe.width)
         gamma = median_gamma(X, np.random.default_rng(seed)) / width**2
         settings: dict[str, Any] = {"n_features": n_features, "gamma": gamma, "random_state": seed}
         X = on_device(X, device)
@@ -144,7 +144,7 @@ def embed(
         notes = [
             *profile.notes,
             *recipe.describe(profile.schema.kinds),
-            *profile.batch_notes(recipe),
+            *profile.batch_notes(recipe.fills_gaps),
         ]
         if clusters is not None and n_rows > KMEANS_ROWS:
             notes.append(f"The clusters' centres are those of a sample of {KMEANS_ROWS:,} rows.")

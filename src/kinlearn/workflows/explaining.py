@@ -8,7 +8,7 @@ from kinlearn._base.file_kinds import SUFFIXES
 from kinlearn._base.files import PathLike, check_output, replacing
 from kinlearn._base.progress import Listener
 from kinlearn._base.validation import check_count
-from kinlearn.scoring.explanation import BASELINE, SCORE, Explainer
+from kinlearn.model.explanation import BASELINE, SCORE, Explainer
 from kinlearn.tables.write import check_table_output
 from kinlearn.workflows.predicting import open_fitted, predict
 

@@ -8,12 +8,12 @@ import kinlearn
 from kinlearn._base.file_kinds import EXPORT_MARK, SUFFIXES, FileKind, kind_by_name
 from kinlearn._base.files import PathLike, check_output, replacing
 from kinlearn._base.validation import check_choice
-from kinlearn.scoring.export import sql
-from kinlearn.scoring.export.onnx import onnx_model
-from kinlearn.scoring.export.python import python_module
-from kinlearn.scoring.export.scorecard import scorecard
-from kinlearn.scoring.export.table import coefficient_table
-from kinlearn.scoring.table_model import TableModel
+from kinlearn.exports import sql
+from kinlearn.exports.onnx import onnx_model
+from kinlearn.exports.python import python_module
+from kinlearn.model.coefficient_table import coefficient_table
+from kinlearn.model.scorecard import scorecard
+from kinlearn.model.table_model import TableModel
 from kinlearn.tables.table import listing
 from kinlearn.tables.write import check_table_output, write_table
 from kinlearn.workflows.predicting import open_fitted

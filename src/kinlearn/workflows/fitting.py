@@ -13,13 +13,16 @@ from kinlearn._base.differences import Difference
 from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_choice
+from kinlearn.datasets.dataset import Dataset, read_dataset
+from kinlearn.datasets.roles import Roles
+from kinlearn.datasets.sample import Sample
 from kinlearn.evaluation import comparison
 from kinlearn.evaluation.comparison import Comparison
 from kinlearn.evaluation.residuals import residual_sample
 from kinlearn.kernels.functions import KERNELS
+from kinlearn.model.effects import effects_summary
+from kinlearn.model.table_model import TableModel
 from kinlearn.report.models import describe_fit
-from kinlearn.scoring.effects import effects_summary
-from kinlearn.scoring.table_model import TableModel
 from kinlearn.selection.date_features import describe_unhelpful, splitter_of, tuner_for
 from kinlearn.selection.method import Method
 from kinlearn.selection.methods import METHODS, candidates
@@ -27,9 +30,6 @@ from kinlearn.selection.split_request import Split
 from kinlearn.selection.splits import Splitter
 from kinlearn.selection.tuning import tuning_rows
 from kinlearn.storage.models import check_model_output
-from kinlearn.tables.dataset import Dataset, read_dataset
-from kinlearn.tables.roles import Roles
-from kinlearn.tables.sample import Sample
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
 from kinlearn.workflows._options import as_codes, as_list, as_name, check_seed
@@ -238,7 +238,7 @@ def _fit(dataset: Dataset, settings: _Settings, meter: Progress) -> FitResult:
         notes.append("The last value is that of the latest sampled row, which may be older.")
     if compare and not folds:
         notes.append(f"No comparison: it needs at least {comparison.FEWEST_ROWS} rows.")
-    notes += profile.batch_notes(recipe)
+    notes += profile.batch_notes(recipe.fills_gaps)
     fitted = TableModel.of(dataset, recipe, estimator, choice.calibration, noise, notes, drift)
     fitted.time = split.time
     residuals = None

@@ -12,31 +12,31 @@ import polars as pl
 
 from kinlearn._base.files import PathLike
 from kinlearn._base.validation import check_choice
+from kinlearn.datasets.dataset import Dataset, read_dataset, read_new_rows
+from kinlearn.datasets.roles import Roles
+from kinlearn.datasets.sample import Sample
 from kinlearn.evaluation.metrics import summarise
-from kinlearn.glm.coefficients import Coefficients
-from kinlearn.glm.design import Design
-from kinlearn.glm.families import BINOMIAL, NUMBER_FAMILIES, count_planes, number_family
-from kinlearn.glm.family import Family
-from kinlearn.glm.formula import Variable
-from kinlearn.glm.terms import Terms
+from kinlearn.families.family import Family
+from kinlearn.families.table import BINOMIAL, NUMBER_FAMILIES, count_planes, number_family
 from kinlearn.mixed.solver import fit_mixed
-from kinlearn.scoring.calibration import Calibration
-from kinlearn.scoring.mixed import MixedModel
-from kinlearn.scoring.table_model import TableModel
+from kinlearn.model.calibration import Calibration
+from kinlearn.model.mixed import MixedModel
+from kinlearn.model.table_model import TableModel
 from kinlearn.selection.tuning import quietly
 from kinlearn.storage.models import check_model_output, save
-from kinlearn.tables.coefficient_table import Entry, read_entries, recipe_of
-from kinlearn.tables.dataset import Dataset, read_dataset, read_new_rows
 from kinlearn.tables.groupings import TableGrouping, parse_groupings
 from kinlearn.tables.inputs import is_path
 from kinlearn.tables.matching import JOINT, positions
 from kinlearn.tables.ranges import ranges_of
-from kinlearn.tables.roles import Roles
-from kinlearn.tables.sample import Sample
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect, Table, fold, listing
-from kinlearn.tables.term_names import TermReader
 from kinlearn.tables.text import read_levels
+from kinlearn.terms.coefficient_table import Entry, read_entries, recipe_of
+from kinlearn.terms.coefficients import Coefficients
+from kinlearn.terms.design import Design
+from kinlearn.terms.formula import Variable
+from kinlearn.terms.term_names import TermReader
+from kinlearn.terms.terms import Terms
 from kinlearn.transfer.sources import Source, read_source
 from kinlearn.workflows._options import as_name
 from kinlearn.workflows.mixed_request import MixedRequest

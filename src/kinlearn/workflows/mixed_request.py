@@ -5,21 +5,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kinlearn._base.validation import check_choice, check_number
-from kinlearn.glm.families import GAUSSIAN, NUMBER_FAMILIES, number_family
-from kinlearn.glm.formula import Variable, in_formula, parse_formula
-from kinlearn.scoring.mixed import MixedModel
-from kinlearn.scoring.table_model import TableModel
+from kinlearn.datasets.dataset import Dataset
+from kinlearn.datasets.roles import Roles
+from kinlearn.datasets.sample import Sample
+from kinlearn.families.table import GAUSSIAN, NUMBER_FAMILIES, number_family
+from kinlearn.model.mixed import MixedModel
+from kinlearn.model.table_model import TableModel
 from kinlearn.selection.families import possible_families, suggestion
 from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.shapes import SHAPES, sample_rows
-from kinlearn.tables.dataset import Dataset
-from kinlearn.tables.encodings import MAX_LEVELS, CategoryEncoding
 from kinlearn.tables.letter_case import refuse_merged_levels
-from kinlearn.tables.recipe import Recipe
-from kinlearn.tables.roles import Roles
-from kinlearn.tables.sample import Sample
 from kinlearn.tables.table import fold, quoted
 from kinlearn.tables.tallies import NumberTally
+from kinlearn.terms.encodings import MAX_LEVELS, CategoryEncoding
+from kinlearn.terms.formula import Variable, in_formula, parse_formula
+from kinlearn.terms.recipe import Recipe
 from kinlearn.trees.boosting import lightgbm
 from kinlearn.workflows._options import as_name
 

@@ -9,11 +9,11 @@ from scipy import stats
 from kinlearn._base.progress import Progress
 from kinlearn.components import rdc, rdc_matrix
 from kinlearn.tables.profile import TableProfile
-from kinlearn.tables.recipe import CategoryEncoding
 from kinlearn.tables.table import listing
 from kinlearn.tables.tallies import level_tally
 from kinlearn.tables.text import MISSING, Levels
 from kinlearn.tables.variables import Variable
+from kinlearn.terms.recipe import CategoryEncoding
 
 MAX_PAIRED_COLUMNS = 1000
 _FEWEST_ROWS, _MOST_ROWS = 10, 50_000

@@ -14,8 +14,8 @@ from kinlearn._base.files import PathLike, check_not_input
 from kinlearn._base.notices import Notice, merge_notices, warn_of
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_number
-from kinlearn.scoring.row_model import RowModel
-from kinlearn.scoring.table_model import TableModel
+from kinlearn.model.row_model import RowModel
+from kinlearn.model.table_model import TableModel
 from kinlearn.storage.models import load
 from kinlearn.tables.inputs import is_path
 from kinlearn.tables.table import Dialect, Table

@@ -14,13 +14,13 @@ from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
 from kinlearn.components import RandomizedKernelCCA
+from kinlearn.model.components import RelationModel
 from kinlearn.report.components import describe_relation
-from kinlearn.scoring.components import RelationModel
 from kinlearn.storage.models import check_model_output
 from kinlearn.tables.letter_case import refuse_merged_levels
 from kinlearn.tables.profile import TableProfile
-from kinlearn.tables.recipe import Recipe
 from kinlearn.tables.table import Dialect, Table, fold, listing
+from kinlearn.terms.recipe import Recipe
 from kinlearn.workflows._options import (
     as_list,
     check_components,
@@ -171,8 +171,8 @@ def _relate_views(
                 f"{name}: {option} has no column of numbers, dates or categories that varies."
             )
         notes += [f"{option}: {note}" for note in recipe.describe(names)]
-    notes += profile.batch_notes(*recipes)
-    X, Y = (on_device(train.features(recipe), device) for recipe in recipes)
+    notes += profile.batch_notes(any(recipe.fills_gaps for recipe in recipes))
+    X, Y = (on_device(train.features(r.features_of, r.width), device) for r in recipes)
     estimator.fit(X, Y)
     linear = RandomizedKernelCCA(estimator.n_components, features="linear", random_state=seed)
     with warnings.catch_warnings():  # the first fit has said it

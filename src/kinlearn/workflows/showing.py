@@ -4,9 +4,9 @@ from typing import Any
 
 import polars as pl
 
-from kinlearn.scoring.coefficients import plane_summaries
-from kinlearn.scoring.effects import effects_summary, ranking
-from kinlearn.scoring.table_model import TableModel
+from kinlearn.model.coefficients import plane_summaries
+from kinlearn.model.effects import effects_summary, ranking
+from kinlearn.model.table_model import TableModel
 from kinlearn.tables.table import listing
 from kinlearn.tables.text import read_levels
 from kinlearn.workflows.predicting import open_fitted

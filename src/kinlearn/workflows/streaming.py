@@ -15,9 +15,9 @@ import polars as pl
 from kinlearn._base.files import PathLike, all_or_none
 from kinlearn._base.validation import check_choice, check_count, check_number
 from kinlearn.evaluation.streams import stream_verdict
+from kinlearn.model.stream_model import METRICS, Bookmark, Curves, StreamModel, tallies
 from kinlearn.online import UPDATES, LabelLearner
 from kinlearn.report.online import describe_stream
-from kinlearn.scoring.stream_model import METRICS, Bookmark, Curves, StreamModel, tallies
 from kinlearn.storage.models import check_model_output, load, save
 from kinlearn.tables.hashing import Entries
 from kinlearn.tables.inputs import source_name

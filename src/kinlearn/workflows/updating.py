@@ -13,31 +13,31 @@ import polars as pl
 from kinlearn._base.files import PathLike
 from kinlearn._base.notices import warn_of
 from kinlearn._base.progress import Listener, Progress
+from kinlearn.datasets.dataset import Dataset, read_new_rows
+from kinlearn.datasets.roles import Roles
 from kinlearn.evaluation.comparison import COMPARISON_ROWS, FEWEST_ROWS, plan_folds
-from kinlearn.evaluation.policies import PolicyComparison, compare_once, count_changes, refits_of
-from kinlearn.evaluation.review import Impact, impact_of, review_table
-from kinlearn.glm.variances import after_refresh
+from kinlearn.mixed.variances import after_refresh
+from kinlearn.model.changes import changed_coefficients
+from kinlearn.model.predictor import Predictor
+from kinlearn.model.refreshed import RefreshedModel
+from kinlearn.model.table_model import TableModel
+from kinlearn.refresh.controls import Controls
+from kinlearn.refresh.policies import PolicyComparison, compare_once, count_changes, refits_of
+from kinlearn.refresh.refits import Refresher
+from kinlearn.refresh.review import Impact, impact_of, review_table
 from kinlearn.report.changes import describe_update
 from kinlearn.report.review import update_sheets
-from kinlearn.scoring.changes import changed_coefficients
-from kinlearn.scoring.predictor import Predictor
-from kinlearn.scoring.refreshed import RefreshedModel
-from kinlearn.scoring.table_model import TableModel
-from kinlearn.selection.controls import Controls
 from kinlearn.selection.methods import can_refresh
 from kinlearn.selection.mixed import nested_groupings
-from kinlearn.selection.refits import Refresher
 from kinlearn.selection.shapes import MixedEstimator
 from kinlearn.selection.split_request import NO_TIME, Split
 from kinlearn.selection.splits import Splitter
 from kinlearn.storage.models import check_model_output
-from kinlearn.tables.dataset import Dataset, read_new_rows
 from kinlearn.tables.inputs import is_path
 from kinlearn.tables.ranges import ranges_of, widened
-from kinlearn.tables.recipe import Recipe
-from kinlearn.tables.roles import Roles
 from kinlearn.tables.source import TableSource
 from kinlearn.tables.table import Dialect, fold
+from kinlearn.terms.recipe import Recipe
 from kinlearn.transfer.refresh import MOST_CHANGES
 from kinlearn.workflows._options import as_codes, as_list, as_name, check_seed
 from kinlearn.workflows.diffing import Diff, diff

@@ -16,11 +16,11 @@ FIELDS = {
         f"{_LEARNER} fit_intercept intercept_scaling code n_bits random_state "
         "classes_ code_ code_distance_ n_mistakes_"
     ),
-    "scoring.stream_model.StreamModel": (
+    "model.stream_model.StreamModel": (
         "settings states metric labels feature_ids recipe bookmark majority"
     ),
-    "scoring.majority.Majority": "lead n_rounds n_answers n_hits n_wrong_rounds n_wrong",
-    "scoring.stream_model.Bookmark": "n_rows digest opening",
+    "model.majority.Majority": "lead n_rounds n_answers n_hits n_wrong_rounds n_wrong",
+    "model.stream_model.Bookmark": "n_rows digest opening",
     "tables.stream_recipe.StreamRecipe": (
         "label_columns label_separators text kinds centre scale bits schema notes"
     ),

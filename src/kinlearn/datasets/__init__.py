@@ -1,0 +1,1 @@
+"""A table whose columns have their roles, and samples of its rows."""

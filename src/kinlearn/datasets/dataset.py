@@ -1,0 +1,265 @@
+"""A table with its roles assigned: the target, the groupings, the time, and the features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinlearn._base.notices import warn_of
+from kinlearn.datasets import cleaning
+from kinlearn.datasets.measures import read_offset, read_times, read_weights, transformed
+from kinlearn.datasets.roles import Roles
+from kinlearn.datasets.sample import Sample, TableDesign, whole_tasks
+from kinlearn.datasets.targets import find_classes, target_values
+from kinlearn.families.family import Family
+from kinlearn.families.table import GAUSSIAN, usual_family
+from kinlearn.tables import checks
+from kinlearn.tables.column_type import Kind
+from kinlearn.tables.groupings import TableGrouping, read_groups
+from kinlearn.tables.matching import positions
+from kinlearn.tables.profile import TableProfile
+from kinlearn.tables.schema import Schema
+from kinlearn.tables.source import TableSource
+from kinlearn.tables.table import Table
+from kinlearn.tables.tallies import MAX_DISTINCT, LevelTally, Tally
+from kinlearn.tables.text import Levels
+from kinlearn.tables.variables import Variable
+from kinlearn.terms import formula as formulas
+from kinlearn.terms.formula_recipe import FormulaRecipe
+from kinlearn.terms.recipe import Recipe
+
+
+class Sampler(NamedTuple):
+    """All that a worker needs to turn a typed batch into a `Sample`."""
+
+    roles: Roles
+    features: frozenset[str]
+    classes: list[str] | None
+    groupings: list[TableGrouping]
+    family: Family
+
+    def sample(self, table: Table, variables: list[Variable]) -> Sample:
+        found: list[Any] = [each.values for each in variables if each.part == "group"]
+        groups = {
+            each.name or None: Levels(each.codes(levels), each.keys, each.names, [])
+            for each, levels in zip(self.groupings, found or [self._tasks(table)], strict=True)
+        }
+        features = [v for v in variables if v.column in self.features and v.part != "group"]
+        y, weights, offset, time = self.measures(table)
+        target = str(self.response)
+        return Sample(target, y, self.classes, self.family, groups, weights, offset, time, features)
+
+    @property
+    def response(self) -> formulas.Variable:
+        left = self.roles.formula and self.roles.formula.response
+        return left or formulas.Variable(self.roles.target)
+
+    def measures(self, table: Table) -> tuple[np.ndarray, np.ndarray, Any, Any]:
+        """The target, the weights, the offset and the times."""
+        roles, family = self.roles, self.family
+        if self.classes is not None:
+            y = target_values(table, roles.target, self.classes, roles.keep_case)
+        elif not (allowed := family.allows(y := transformed(table, self.response))).all():
+            name = family.public_name
+            raise table.fault(roles.target, ~allowed, f"but --family {name} needs {family.support}")
+        weights, offset = read_weights(table, roles.weight), read_offset(table, roles.offsets)
+        if offset is not None and (is_idle := np.isinf(offset)).any():
+            if (y[is_idle] != 0).any():
+                raise table.fault(roles.target, is_idle & (y != 0), "but its exposure is 0")
+            weights[is_idle] = offset[is_idle] = 0.0  # such a row says nothing
+        return y, weights, offset, read_times(table, roles.time)
+
+    def check(self, table: Table) -> None:
+        self.measures(table)
+
+    def design(self, recipe: Recipe, table: Table, variables: list[Variable]) -> TableDesign:
+        return self.sample(table, variables).design(recipe)
+
+    def by_task(self, values: np.ndarray, table: Table) -> np.ndarray:
+        return values[self.groupings[0].codes(self._tasks(table))]
+
+    def _tasks(self, table: Table) -> Levels:
+        return read_groups(table, self.groupings[0].columns, self.roles.keep_case)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """What is known of all the rows, and the ways to get at them.
+
+    There is always a first grouping, which is the `tasks`. It may have no columns.
+    """
+
+    profile: TableProfile
+    roles: Roles
+    features: list[str]
+    classes: list[str] | None
+    groupings: list[TableGrouping]
+    family: Family
+
+    @property
+    def tasks(self) -> TableGrouping:
+        return self.groupings[0]
+
+    @property
+    def response(self) -> formulas.Variable:
+        return self._sampler.response
+
+    @property
+    def tallies(self) -> list[Tally]:
+        return self.profile.tallies_for(self.features)
+
+    @property
+    def _sampler(self) -> Sampler:
+        return Sampler(
+            self.roles, frozenset(self.features), self.classes, self.groupings, self.family
+        )
+
+    def recipe(self) -> Recipe:
+        formula = self.roles.formula
+        return (
+            FormulaRecipe.of(formula, self.profile)
+            if formula
+            else Recipe.from_tallies(self.tallies)
+        )
+
+    def design(self, recipe: Recipe) -> Any:
+        """Of all the rows: a `Design`, or if they come in batches, a partitioned one."""
+        none = self.profile.sample.read(0, 0)
+        like = self._sampler.design(recipe, none, self.profile.read(none))
+        return self.profile.map_rows(partial(self._sampler.design, recipe), like)
+
+    def uniform_sample(self) -> Sample:
+        """The profile's own, which costs no further pass. Any sample of a whole table is all of it."""
+        return self._sample(self.profile.sample, self.profile.variables)
+
+    def whole_tasks(self, wanted: int) -> Sample:
+        """About `wanted` rows, of tasks kept whole as far as that allows."""
+        limit, sizes = self.profile.sample_size(wanted), self.tasks.rows
+        chosen = whole_tasks(sizes, limit, np.random.default_rng(self.profile.seed))
+        rates = np.zeros(len(sizes))
+        rates[chosen] = limit / sizes[chosen].sum()
+        return self._draw(rates)
+
+    def even_sample(self, wanted: int) -> Sample:
+        """About `wanted` rows: all those of the small tasks, and equal numbers of the others'."""
+        sizes = np.sort(self.tasks.rows)
+        totals = np.cumsum(sizes) + sizes * np.arange(len(sizes))[::-1]
+        quota = np.interp(self.profile.sample_size(wanted), [0, *totals], [0, *sizes])
+        return self._draw(quota / np.maximum(self.tasks.rows, 1))
+
+    def _draw(self, rates: np.ndarray) -> Sample:
+        if (profile := self.profile).sample.n_rows == profile.n_rows:
+            return self.uniform_sample()
+        table = profile.draw(partial(self._sampler.by_task, rates))
+        return self._sample(table, profile.read(table))
+
+    def _sample(self, table: Table, variables: list[Variable]) -> Sample:
+        if not table.n_rows:
+            raise ValueError(f"{table.name} has too few complete rows to draw a sample from.")
+        return self._sampler.sample(table, variables)
+
+    def check_all_rows(self) -> None:
+        """Raise for a new label, even if no sample holds its row."""
+        self.profile.tables.map(self._sampler.check).collect()
+
+
+def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
+    """Training rows. The preview gives the columns' kinds, and the profile checks them."""
+    preview = roles.with_gaps(source.preview)
+    roles, blank = roles.found_in(preview), Schema.of(preview)
+    target_kind = roles.target_kind(preview)
+    complete = roles.schema(blank, preview, target_kind, {}).complete_rows(preview)
+    kinds = roles.feature_kinds(complete)
+    guessed = {*kinds, *[roles.target] * (not roles.target_type)}
+    guessed -= set(map(preview.find, roles.categorical))
+    schema = roles.schema(blank, complete, target_kind, kinds)
+    profile = TableProfile.take(source, schema, roles.keep_case, seed, guessed, roles.groupings)
+    profile = cleaning.without_missing_ids(profile, roles)
+    if ids := cleaning.ids_among(profile, roles, kinds):
+        profile = profile.noting([cleaning.ids_note(ids)])
+    features = [name for name in kinds if name not in ids]
+    profile = cleaning.without_wild_values(profile, roles, features, None)
+
+    groupings = _count_levels(profile, roles)
+    classes = find_classes(source.name, profile.tallies_for([roles.target])[0], roles.target_type)
+    family = usual_family(len(classes or ()))
+    dataset = Dataset(profile, roles, features, classes, groupings, family)
+    checks.warn_of_near_twins(profile.tallies)
+    for name in (name for name in features if profile.schema.columns[name].kind == "number"):
+        checks.warn_of_date_numbers(name, profile.preview.column(name).to_numpy())
+    sample = dataset.uniform_sample()
+    checks.warn_of_copies(sample.variables, sample.y, bool(roles.formula))
+    return dataset
+
+
+def read_new_rows(
+    source: TableSource,
+    model: Any,
+    time: str | None,
+    seed: int,
+    missing: Sequence[str] = (),
+    keep_wild: bool = False,
+) -> Dataset:
+    """Rows with their target, read as a `TableModel` read its own. Any new levels follow its own."""
+    formula = model.mixed and model.mixed.formula and formulas.parse_formula(model.mixed.formula)
+    roles = Roles(
+        model.target_column,
+        formula=formula or None,
+        time=time,
+        target_type="label" if model.classes else "number",
+        keep_case=model.keep_case,
+        weight=model.weight,
+        offsets=model.offsets,
+        groupings=[each.columns for each in model.all_groupings if each.columns],
+        missing=missing,
+        keep_wild=keep_wild or bool(model.mixed and model.mixed.is_imported),
+        is_gaussian=model.predictor.family.name == GAUSSIAN.name,
+    )
+    kinds = model.recipe.kinds()
+    target_kind: Kind = "category" if model.classes else "number"
+    schema = roles.schema(model.schema, source.preview, target_kind, kinds)
+    required = list(dict.fromkeys([*schema.required, *model.recipe.required]))
+    profile = TableProfile.take(
+        source,
+        replace(schema, required=required, advice=None),
+        model.keep_case,
+        seed,
+        (),
+        roles.groupings,
+    )
+    profile = cleaning.without_missing_ids(profile, roles, model.all_groupings)
+    profile = cleaning.without_wild_values(profile, roles, kinds, model.ranges)
+    groupings = list(map(_after, model.all_groupings, _count_levels(profile, roles)))
+    family = model.predictor.family
+    dataset = Dataset(profile, roles, list(kinds), model.classes, groupings, family)
+    if model.classes and not source.is_whole:
+        dataset.check_all_rows()
+    return dataset
+
+
+def _after(known: TableGrouping, found: TableGrouping) -> TableGrouping:
+    """The known levels and then the new ones, with the numbers of rows that were found."""
+    places = positions(known.keys, found.keys)
+    new = np.flatnonzero(places < 0)
+    places[new] = len(known.keys) + np.arange(len(new))
+    keys, names = [found.keys[k] for k in new], [found.names[k] for k in new]
+    rows = np.bincount(places, found.rows, len(known.keys) + len(new)).astype(int)
+    return TableGrouping(known.columns, known.keys + keys, known.names + names, rows)
+
+
+def _count_levels(profile: TableProfile, roles: Roles) -> list[TableGrouping]:
+    """A table with no complete row is refused."""
+    name, groupings = profile.source.name, []
+    if not profile.n_rows:
+        raise ValueError(f"{name}: column {profile.notices[-1].topic[1]!r} has no values.")
+    warn_of(profile.notices)
+    for columns, tally in zip(roles.groupings, profile.tallies, strict=False):
+        assert isinstance(tally, LevelTally)
+        if tally.overflowed:
+            raise ValueError(
+                f"{name}: {tally.column!r} names over {MAX_DISTINCT:,} tasks, which is the limit."
+            )
+        groupings.append(TableGrouping(columns, tally.keys, tally.names, tally.counts.copy()))
+    return groupings or [TableGrouping((), ["all"], ["all"], np.array([profile.n_rows]))]

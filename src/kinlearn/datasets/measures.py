@@ -1,0 +1,64 @@
+"""A typed table's weights, offsets and times, with an error that names any row that cannot be used."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from kinlearn.datasets.roles import TIME_ADVICE, time_kind
+from kinlearn.tables.schema import Schema
+from kinlearn.tables.table import Table
+from kinlearn.tables.times import DAYS_IN, time_columns, time_unit
+from kinlearn.tables.variables import CYCLES, MICROSECONDS_PER_DAY
+from kinlearn.terms.formula import Variable
+
+
+def transformed(table: Table, variable: Variable, allow_zero: bool = False) -> np.ndarray:
+    """The column under its functions. With `allow_zero`, the log of 0 is −∞."""
+    values = table.column(variable.column).to_numpy(writable=True)
+    for function in variable.functions:
+        outside = values < 0 if allow_zero or function == "sqrt" else values <= 0
+        if outside.any():
+            raise table.fault(variable.column, outside, f"whose {function} cannot be taken")
+        with np.errstate(divide="ignore"):
+            values = np.log(values) if function == "log" else np.sqrt(values)
+    return values
+
+
+def read_offset(table: Table, offsets: Sequence[Variable]) -> np.ndarray | None:
+    """It is −∞ where an exposure is 0."""
+    return np.sum([transformed(table, each, True) for each in offsets], axis=0) if offsets else None
+
+
+def read_weights(table: Table, name: str | None) -> np.ndarray:
+    if name is None:
+        return np.ones(table.n_rows)
+    if (negative := (weights := table.column(name).to_numpy(writable=True)) < 0).any():
+        raise table.fault(name, negative, "but a weight cannot be negative")
+    return weights
+
+
+def read_times(table: Table, name: str | None) -> np.ndarray | None:
+    """In days, where the unit is known. A row with no time gets −∞, and so is never a later one."""
+    if name is None:
+        return None
+    if (column := table.column(name)).dtype == pl.String:  # it is also the task, or a category
+        schema = Schema().reading({name: time_kind(table, name)}, (), {name: TIME_ADVICE})
+        column = schema.read(table)[1].column(name)
+    if column.dtype == pl.Datetime:
+        times = column.dt.epoch("us").to_numpy() / MICROSECONDS_PER_DAY
+    else:
+        times = column.to_numpy() * DAYS_IN[time_unit(name) or "step"]
+        for finer in time_columns(name, table.frame.columns)[1:]:
+            times += _place_in_cycle(table.column(finer)) * DAYS_IN[time_unit(finer) or "step"]
+    return np.where(np.isnan(times), -np.inf, times)
+
+
+def _place_in_cycle(column: pl.Series) -> np.ndarray:
+    """Of a month such as 3 or March, a quarter such as Q2, a week or a day: counted from 0."""
+    if column.dtype == pl.Datetime:
+        return np.zeros(len(column))
+    text = column.cast(pl.String).str.strip_chars().str.to_titlecase()
+    names = {name: str(k + 1) for k, name in enumerate(CYCLES["month"])}
+    digits = text.str.head(3).replace_strict(names, default=text).str.extract(r"(\d+)")
+    return digits.cast(pl.Float64).fill_null(1).to_numpy() - 1

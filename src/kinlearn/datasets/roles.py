@@ -1,0 +1,143 @@
+"""The part that the user gave to each column, and the kind of column that each part needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from kinlearn._base.validation import check_choice
+from kinlearn.datasets.targets import MAX_CLASSES
+from kinlearn.tables.column_type import Kind, Kinds
+from kinlearn.tables.gap_codes import blanked, parse_codes
+from kinlearn.tables.groupings import Columns, parse_groupings
+from kinlearn.tables.schema import ADVICE, Schema, infer_kind, infer_kinds
+from kinlearn.tables.table import Table, fold
+from kinlearn.tables.text import as_text
+from kinlearn.terms import formula as formulas
+
+TIME_ADVICE = ", so it cannot order the rows in time"
+_CODE_ADVICE = "; if it stands for a gap, name it in --missing"
+_FORMULA_ADVICE = "; correct it, or name the column in --categorical" + _CODE_ADVICE
+
+
+@dataclass(frozen=True)
+class Roles:
+    """`tasks` are as the user typed them, until `found_in` turns them into `groupings`.
+
+    Each of the `offsets` is added to a row's score. An exposure is one, under a log.
+    `missing` has each CODE or COLUMN=CODE. Only a target that `is_gaussian` must have no wild value.
+    """
+
+    target: str
+    tasks: Sequence[str] = ()
+    time: str | None = None
+    drop: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    target_type: str | None = None
+    keep_case: bool = False
+    weight: str | None = None
+    offsets: Sequence[formulas.Variable] = ()
+    formula: formulas.Formula | None = None
+    groupings: Sequence[Columns] = ()
+    missing: Sequence[str] = ()
+    keep_wild: bool = False
+    keep: Sequence[str] = ()
+    is_gaussian: bool = True
+
+    @property
+    def named(self) -> list[str]:
+        """The columns that the header must have. A/B could be one column or two, and is left out."""
+        tasks = (task for task in self.tasks if "/" not in task and ":" not in task)
+        others = (self.time, *self.drop, *self.keep, *self.categorical, *self.measures)
+        terms = self.formula.columns if self.formula else ()
+        return list(filter(None, dict.fromkeys((self.target, *tasks, *others, *terms))))
+
+    @property
+    def ids(self) -> list[str]:
+        return list(dict.fromkeys(name for columns in self.groupings for name in columns))
+
+    @property
+    def measures(self) -> list[str]:
+        """The columns of the weight and the offsets."""
+        return list(filter(None, [self.weight, *(offset.column for offset in self.offsets)]))
+
+    def with_gaps(self, table: Table) -> Table:
+        """The cells, with null for each code of `missing`."""
+        return blanked(table, parse_codes(table, self.missing))
+
+    def found_in(self, table: Table) -> "Roles":
+        """With the columns spelled as the table spells them. A formula keeps its own spelling."""
+        if self.formula is not None:
+            if fold(self.target) in map(fold, self.formula.columns):
+                raise ValueError(f"The target {self.target!r} is on both sides of the formula.")
+            return replace(self, groupings=self.formula.groupings)
+        found = replace(
+            self,
+            target=table.find(self.target),
+            time=self.time and table.find(self.time),
+            drop=list(dict.fromkeys(map(table.find, self.drop))),
+            keep=list(map(table.find, self.keep)),
+            weight=self.weight and table.find(self.weight),
+            offsets=[replace(each, column=table.find(each.column)) for each in self.offsets],
+            groupings=parse_groupings(table, self.tasks),
+        )
+        if both := [name for name in found.keep if name in found.drop]:
+            raise ValueError(f"{both[0]!r} is in both --keep and --drop.")
+        if len(set(names := [found.target, *found.ids, *found.drop, *found.measures])) < len(names):
+            more = ", the weight, the exposure" * bool(found.measures)
+            raise ValueError(
+                f"The target, the task{more} and the dropped columns must all be different."
+            )
+        return found
+
+    def target_kind(self, preview: Table) -> Kind:
+        if self.target_type is not None:
+            check_choice("--target-type", self.target_type, ["number", "label"])
+            return "number" if self.target_type == "number" else "category"
+        is_number = infer_kind(preview, self.target, compact_dates=False) == "number"
+        return (
+            "number" if is_number and not _are_long_ids(preview.column(self.target)) else "category"
+        )
+
+    def feature_kinds(self, table: Table) -> Kinds:
+        """Of the formula's variables, or else of all the columns that have no other part."""
+        if self.formula is None:
+            names = table.others([self.target, *self.drop, *self.ids, *self.measures])
+            return infer_kinds(table, names, self.categorical)
+        variables = self.formula.variables
+        kinds = infer_kinds(table, [each.column for each in variables], self.categorical)
+        for name in kinds.keys() - {each.column for each in variables if each.outer != "C"}:
+            # Plain numbers under C() stay numbers, so that their levels are in numerical order.
+            cells = as_text(table.column(name)).drop_nulls()
+            kinds[name] = (
+                "number" if cells.str.contains(r"^-?\d{1,15}(\.\d+)?$").all() else "category"
+            )
+        return kinds
+
+    def schema(self, base: Schema, preview: Table, target: Kind, features: Kinds) -> Schema:
+        """Rows need their ids, target, weight and offsets; and every column of a formula."""
+        kinds: Kinds = dict.fromkeys(self.ids, "id")
+        kinds[self.target] = target
+        kinds.update(dict.fromkeys(self.measures, "number"))
+        required = [*kinds, *(features if self.formula else ())]
+        kinds |= features
+        advice = dict.fromkeys(features, _FORMULA_ADVICE if self.formula else ADVICE + _CODE_ADVICE)
+        advice[self.target] = (
+            "" if self.target_type else "; correct it, or pass --target-type label"
+        ) + _CODE_ADVICE
+        if self.time and fold(self.time) not in map(fold, kinds):
+            kinds[self.time], advice[self.time] = time_kind(preview, self.time), TIME_ADVICE
+        schema = base.reading(kinds, list(dict.fromkeys(required)), advice)
+        return schema.with_codes(parse_codes(preview, self.missing))
+
+
+def time_kind(table: Table, name: str) -> Kind:
+    return "date" if infer_kind(table, name) == "date" else "number"
+
+
+def _are_long_ids(column: pl.Series) -> bool:
+    """A few whole numbers that have too many digits for a float are labels."""
+    if not (column.dtype.is_integer() or column.dtype == pl.String):
+        return False
+    is_long = column.drop_nulls().head(MAX_CLASSES).cast(pl.String).str.contains(r"^\d{16,}$")
+    return bool(is_long.any() and is_long.all()) and column.n_unique() <= MAX_CLASSES

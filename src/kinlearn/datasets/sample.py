@@ -1,0 +1,115 @@
+"""Rows of a dataset that are in memory, as tuning and comparisons need them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from kinlearn.families.family import Family
+from kinlearn.tables.text import Levels
+from kinlearn.tables.variables import Variable
+from kinlearn.terms.curves import Cycle
+from kinlearn.terms.cycles import cycles_of, dates_of
+from kinlearn.terms.design import Design
+from kinlearn.terms.recipe import Recipe
+from kinlearn.terms.terms import Terms
+
+_LEAST_MEAN = 1e-3
+
+
+@dataclass(frozen=True)
+class TableDesign(Design):
+    """`terms` says which columns are fixed and which shrunk, and has their names.
+
+    `categories` has the (start, stop) of each category's indicators, and whether its levels are in
+    order. `time` is what a split in time goes by, and `dates` are the features that count days.
+    """
+
+    terms: Terms = field(default_factory=Terms)
+    categories: tuple[tuple[int, int, bool], ...] = ()
+    time: np.ndarray | None = None
+    cycles: Sequence[Cycle] = ()
+    dates: Sequence[int] = ()
+
+    def take(self, rows: Any) -> "TableDesign":
+        time = None if self.time is None else self.time[rows]
+        return replace(self, **vars(super().take(rows)), time=time)
+
+    def stack(self, other: "TableDesign") -> "TableDesign":
+        arrays = {
+            name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        joined: dict[str, Any] = {k: np.concatenate([v, vars(other)[k]]) for k, v in arrays.items()}
+        groupings = tuple(map(np.concatenate, zip(self.groupings, other.groupings, strict=True)))
+        return replace(self, **joined, groupings=groupings)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`y` holds numbers, or positions in `classes`. `family` is the one that judges predictions.
+
+    `groups` has each grouping's levels by its name. With none, it has one level under None.
+    """
+
+    target: str
+    y: np.ndarray
+    classes: list[str] | None
+    family: Family
+    groups: dict[str | None, Levels]
+    weights: np.ndarray
+    offset: np.ndarray | None
+    time: np.ndarray | None
+    variables: list[Variable]
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.classes or ())
+
+    @property
+    def task(self) -> str | None:
+        """The first grouping is the one that splits, and the results by task, go by."""
+        return next(iter(self.groups))
+
+    @property
+    def tasks(self) -> Levels:
+        return self.groups[self.task]
+
+    def design(self, recipe: Recipe, rows: np.ndarray | None = None) -> TableDesign:
+        features = recipe.features_of(self.variables, len(self.y) if rows is None else rows)
+        which = slice(None) if rows is None else rows
+        sizes = {name: len(levels.keys) for name, levels in self.groups.items() if name}
+        return TableDesign(
+            features,
+            self.y[which],
+            self.weights[which],
+            tuple(levels.codes[which] for levels in self.groups.values()),
+            None if self.offset is None else self.offset[which],
+            recipe.terms(sizes),
+            recipe.categories(),
+            None if self.time is None else self.time[which],
+            cycles_of(recipe),
+            dates_of(recipe),
+        )
+
+    def errors(self, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """Each row's error, weighted so that their mean is the weighted mean."""
+        weights = self.weights[rows]
+        if self.family.ratio and not self.classes:  # a mean of 0 or less would be infinitely wrong
+            predictions = np.maximum(predictions, _LEAST_MEAN * self.y.mean())
+        return self.family.error(self.y[rows], predictions) * weights / (weights.mean() or 1.0)
+
+    def with_own_tasks(self) -> "Sample":
+        """Without the tasks that it has no rows of, for which a baseline would need room."""
+        present, codes = np.unique(self.tasks.codes, return_inverse=True)
+        keys, names = ([values[k] for k in present] for values in self.tasks[1:3])
+        return replace(self, groups=self.groups | {self.task: Levels(codes, keys, names, [])})
+
+
+def whole_tasks(sizes: np.ndarray, limit: int, rng: "np.random.Generator") -> np.ndarray:
+    """Random tasks with about `limit` rows in all, but not too few tasks.
+
+    Samples keep tasks whole if they can, since what sharing is worth depends on a task's size.
+    """
+    shuffled = rng.permutation(np.flatnonzero(sizes))
+    return shuffled[: max(int(np.searchsorted(np.cumsum(sizes[shuffled]), limit)), 20)]

@@ -1,0 +1,153 @@
+"""Finding the column that orders a table's rows in time, if it has one."""
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from kinlearn.datasets.measures import read_times
+from kinlearn.datasets.roles import Roles, time_kind
+from kinlearn.tables.gap_codes import blanked, parse_codes
+from kinlearn.tables.groupings import Columns, read_groups
+from kinlearn.tables.schema import Schema, infer_kind
+from kinlearn.tables.source import BatchReader, TableSource
+from kinlearn.tables.table import Table, fold, quoted
+from kinlearn.tables.times import (
+    ENOUGH_PERIODS,
+    periods_of,
+    time_columns,
+    time_unit,
+    words_of,
+)
+
+# Dates that describe a person or a contract, and not the moment of the row.
+_PROPERTY = re.compile(
+    r"birth\w*|born|dob|bday|geb\w*|naissance|nacim\w*|death|died|expir\w*|exp|matur\w*|renew\w*"
+    r"|deadline|due|until|built|founded|manufactur\w*|hired?|licen[cs]ed?|since"
+)
+_MOST_GAPS = 0.2
+_LATER, _RECURRING = 0.25, 0.5  # the share of rows that count as later, and of those in known tasks
+_MOST_BATCHES, _ROWS_OF_BATCH = 16, 10_000
+
+
+class Timeline(NamedTuple):
+    """The table's time, or None; and why, as the end of a sentence."""
+
+    column: str | None
+    reason: str
+
+
+def find_time(source: TableSource, found: Roles, earlier: str | None = None) -> Timeline:
+    """The time that `found` names; or else a model's `earlier` one, a date, or a number named as a time.
+
+    Any but the first must have enough periods, and tasks that recur over them.
+    """
+    codes = parse_codes(source.preview, found.missing)
+    preview = blanked(source.preview, codes)
+    names = [name for name in preview.frame.columns if fold(name) == fold(earlier or "")]
+    names = names if earlier and names else list(_candidates(preview, found))
+    names = [found.time] if found.time else names
+    if not names:
+        return Timeline(None, "no column is a time")
+    ids = [preview.find(name) for name in found.ids]
+    parts = {name: _columns_of(name, preview, found) for name in names}
+    table = _spread_rows(source, [*ids, *(each for own in parts.values() for each in own)])
+    table = blanked(table, {name: codes[name] for name in table.frame.columns if name in codes})
+    if found.time:
+        count = _count_periods(_times(table, parts[found.time]))
+        if count < 2:
+            return Timeline(None, f"{found.time!r} has only one period")
+        return Timeline(found.time, f"{found.time!r} is the time")
+    times = {}
+    for name in names:
+        with suppress(ValueError):  # a column that cannot be read is no time
+            times[name] = _times(table, parts[name])
+    reasons = []
+    # A table is often sorted by its time. Otherwise dates come first, then the leftmost column.
+    for name in sorted(times, key=lambda name: not _is_sorted(times[name])):
+        if not (fault := _fault(times[name], table, found.groupings, found.keep_case)):
+            title = " with ".join(map(repr, parts[name]))
+            return Timeline(name, f"{title} is a time (--time none denies it)")
+        reasons.append(f"{name!r} {fault} (--time {quoted(name)} uses it all the same)")
+    return Timeline(None, reasons[0] if reasons else "no column is a time")
+
+
+def _candidates(table: Table, roles: Roles) -> Iterator[str]:
+    """Dates, and then numbers that are named as times. A month is not one beside its year."""
+    taken = set(map(fold, [roles.target, *roles.measures]))
+    names = [name for name in table.frame.columns if fold(name) not in taken]
+    kinds = {}
+    for name in names:
+        if not any(map(_PROPERTY.fullmatch, words_of(name))):
+            with suppress(ValueError):
+                kinds[name] = infer_kind(table, name)
+    yield from (name for name, kind in kinds.items() if kind == "date")
+    numbers = [name for name, kind in kinds.items() if kind == "number" and time_unit(name)]
+    finer = {part for name in numbers for part in time_columns(name, numbers)[1:]}
+    yield from (name for name in numbers if name not in finer)
+
+
+def _columns_of(name: str, table: Table, roles: Roles) -> list[str]:
+    """Only the columns that the model reads can refine the time."""
+    if roles.formula:
+        used = set(map(fold, roles.formula.columns))
+        return time_columns(name, [each for each in table.frame.columns if fold(each) in used])
+    return time_columns(name, table.others([roles.target, *roles.drop, *roles.measures]))
+
+
+def _spread_rows(source: TableSource, columns: list[str]) -> Table:
+    """Rows from all through the table. The preview of a sorted file has too few of its periods."""
+    if source.readers is None:
+        return source.preview
+    places = np.unique(np.linspace(0, len(source.readers) - 1, _MOST_BATCHES).round().astype(int))
+    thin = partial(_thinned, list(dict.fromkeys(columns)))
+    table = Table.stacked(source.readers.select(places).map(thin).collect())
+    return replace(table, name=source.name, dialect=source.preview.dialect)
+
+
+def _thinned(columns: list[str], reader: BatchReader) -> Table:
+    table = reader.read(())
+    table = replace(table, frame=table.frame[columns])
+    return table.keep(np.random.default_rng(0).random(table.n_rows) * table.n_rows < _ROWS_OF_BATCH)
+
+
+def _times(table: Table, columns: list[str]) -> np.ndarray:
+    name, *finer = columns
+    schema = Schema().reading({name: time_kind(table, name)} | dict.fromkeys(finer, "id"))
+    with warnings.catch_warnings():  # the fit reads these columns again, and warns then
+        warnings.simplefilter("ignore", UserWarning)
+        times = read_times(schema.read(table)[1], name)
+    assert times is not None
+    return times
+
+
+def _count_periods(times: np.ndarray) -> int:
+    return len(np.unique(periods_of(times[np.isfinite(times)])))
+
+
+def _is_sorted(times: np.ndarray) -> bool:
+    """Over all the rows or within each task, and either way."""
+    steps = np.diff(times[np.isfinite(times)])
+    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    return bool(min(rises, falls) <= 0.2 * (rises + falls))
+
+
+def _fault(
+    times: np.ndarray, table: Table, groupings: Sequence[Columns], keep_case: bool
+) -> str | None:
+    """Why these are not the times of rows that come again and again."""
+    is_known = np.isfinite(times)
+    if is_known.mean() < 1 - _MOST_GAPS:
+        return "is missing in many rows"
+    if (count := _count_periods(times)) < ENOUGH_PERIODS:
+        return f"has only {count} period(s)"
+    is_later = times >= np.quantile(times[is_known], 1 - _LATER, method="higher")
+    codes = [read_groups(table, columns, keep_case).codes for columns in groupings]
+    if codes and all(np.isin(c[is_later], c[~is_later]).mean() < _RECURRING for c in codes):
+        return "is not a time over which the tasks recur"
+    return None

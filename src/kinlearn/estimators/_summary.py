@@ -1,0 +1,57 @@
+"""A fitted mixed model as text."""
+
+from typing import Any
+
+import polars as pl
+
+from kinlearn.mixed import inference
+from kinlearn.mixed.fit import MixedFit
+
+
+class Summary(str):
+    """Text that shows as itself at a prompt."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _cell(value: Any) -> str:
+    return "" if value is None else value if isinstance(value, str) else f"{value:.4g}"
+
+
+def _table(title: str, frame: pl.DataFrame) -> list[str]:
+    if frame.is_empty():
+        return []
+    columns = []
+    for column in frame:
+        cells = [column.name, *map(_cell, column)]
+        align = str.ljust if column.dtype == pl.String else str.rjust
+        width = max(map(len, cells))
+        columns.append([align(cell, width) for cell in cells])
+    return ["", title, *("  " + "  ".join(row).rstrip() for row in zip(*columns, strict=True))]
+
+
+def summarise(fit: MixedFit, formula: str) -> Summary:
+    family, terms = fit.family, fit.terms
+    method = "REML" if fit.reml else "maximum likelihood"
+    method += " (Laplace)" * bool(not family.is_quadratic and (terms.groups or terms.shrunk))
+    own = [
+        f"{name} {value:.4g}" for name, value in vars(family).items() if isinstance(value, float)
+    ]
+    sizes = [
+        f"{len(g.values):,} levels of {terms.grouping_name(g.grouping)}" for g in fit.effects.groups
+    ]
+    state = "converged" if fit.converged else "DID NOT CONVERGE"
+    ratio = f"; ratio is the {family.ratio}" if family.ratio else ""
+    lines = [
+        f"Mixed model: {formula}",
+        ", ".join([f"Family {family.public_name}", *own, f"by {method}"]),
+        ", ".join([f"{fit.n_rows:,} rows", *sizes]),
+        f"Log-likelihood {fit.log_likelihood:.2f}, AIC {fit.aic:.2f}, {state} in {fit.n_iter} iterations",
+        *_table(f"Fixed effects, with 95% intervals{ratio}", inference.fixed_effects(fit)),
+        *_table("Random effects", inference.variance_components(fit)),
+        *_table("Correlations", inference.correlations(fit)),
+        *(_table("Shares of variance", inference.variance_shares(fit)) if terms.groups else []),
+    ]
+    remarks = [*fit.cautions, *fit.notes]
+    return Summary("\n".join(lines + [""] * bool(remarks) + remarks))

@@ -1,0 +1,1 @@
+"""A scorecard as SQL, ONNX or Python."""

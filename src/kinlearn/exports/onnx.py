@@ -1,0 +1,308 @@
+"""A scorecard as an ONNX model, in double precision."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from kinlearn.model.scorecard import Factor, Input, Scorecard, Split
+
+_OPSETS = {"": 21, "ai.onnx.ml": 5}
+_IR_VERSION = 10
+_NODE_FIELDS = "featureids modes splits missing_value_tracks_true "
+_NODE_FIELDS += "truenodeids trueleafs falsenodeids falseleafs"
+_AT_MOST, _MEMBER = 0, 6  # the modes of a tree's node
+
+
+class _Graph:
+    """Every value is a name. Users' text goes only into attributes and the inputs' and outputs' names."""
+
+    def __init__(self, card: Scorecard) -> None:
+        import onnx
+
+        self.onnx, self.card = onnx, card
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.inputs: dict[str, Any] = {}
+        self.taken = {each.column for each in card.inputs}
+        self.values = list(map(self.read, card.inputs))
+
+    def name(self, wanted: str = "") -> str:
+        name = wanted or f"kinlearn_{len(self.taken)}"
+        while name in self.taken:
+            name += "_"
+        self.taken.add(name)
+        return name
+
+    def op(self, kind: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
+        """An input that is not a name becomes a constant: a double, unless it is an array."""
+        names, output = [], self.name(output)
+        for each in inputs:
+            if not isinstance(each, str):
+                array = each if isinstance(each, np.ndarray) else np.array(each, np.float64)
+                self.constants.append(self.onnx.numpy_helper.from_array(array, each := self.name()))
+            names.append(each)
+        domain = "ai.onnx.ml" if kind in ("LabelEncoder", "TreeEnsemble") else ""
+        self.nodes.append(
+            self.onnx.helper.make_node(kind, names, [output], domain=domain, **attributes)
+        )
+        return output
+
+    def cast(self, x: str, kind: str = "DOUBLE") -> str:
+        return self.op("Cast", x, to=getattr(self.onnx.TensorProto, kind))
+
+    def floor(self, x: str, divisor: float) -> str:
+        return self.op("Floor", self.op("Div", x, divisor))
+
+    def remainder(self, x: str, period: float) -> str:
+        return self.op("Sub", x, self.op("Mul", self.floor(x, period), period))
+
+    def column(self, each: Input, is_text: bool) -> str:
+        """As (rows, 1). A column that is used both as a number and as text needs two inputs."""
+        kind = self.onnx.TensorProto.STRING if is_text else self.onnx.TensorProto.DOUBLE
+        is_twice = any(
+            i.column == each.column and i.part not in ("category", "id") for i in self.card.inputs
+        )
+        name = f"{each.column} (text)" if is_text and is_twice else each.column
+        self.inputs[name] = self.onnx.helper.make_tensor_value_info(name, kind, ["rows"])
+        return self.op("Reshape", name, np.array([-1, 1]))
+
+    def date_part(self, days: str, part: str) -> str:
+        whole = self.floor(days, 1)
+        if part == "weekday":
+            return self.remainder(self.op("Add", whole, 3), 7)
+        if part == "hour":
+            hours = self.op("Add", self.op("Mul", self.op("Sub", days, whole), 24), 1e-7)
+            return self.op("Min", self.floor(hours, 1), 23)
+        # Hinnant's civil calendar, in which years begin in March and repeat every 146,097 days.
+        day = self.remainder(self.op("Add", whole, 719_468), 146_097)
+        plain = self.op("Sub", self.op("Add", day, self.floor(day, 36_524)), self.floor(day, 1460))
+        year = self.floor(self.op("Sub", plain, self.floor(day, 146_096)), 365)
+        start = self.op(
+            "Sub",
+            self.op("Add", self.op("Mul", year, 365), self.floor(year, 4)),
+            self.floor(year, 100),
+        )
+        month = self.floor(self.op("Add", self.op("Mul", self.op("Sub", day, start), 5), 2), 153)
+        return self.remainder(self.op("Add", month, 2), 12)
+
+    def read(self, each: Input) -> str:
+        """A number, or a code."""
+        if each.part in ("category", "id"):
+            cases = [] if self.card.keep_case else [str.upper, str.title, str.capitalize]
+            codes = {case(text): code for case in cases for text, code in each.codes.items()}
+            codes |= {
+                f"{text}.0": code for text, code in each.codes.items() if text.lstrip("-").isdigit()
+            }
+            codes |= each.codes
+            table: dict[str, Any] = {
+                "keys_strings": list(codes),
+                "values_int64s": list(codes.values()),
+            }
+            return self.cast(
+                self.op("LabelEncoder", self.column(each, True), default_int64=-1, **table)
+            )
+        x = self.column(each, False)
+        for code in each.missing_values:
+            x = self.op("Where", self.op("Equal", x, code), np.nan, x)
+        if not each.codes:
+            return x
+        table_ = np.array([*each.codes.values()], float)  # a gap's code is last
+        places = self.op(
+            "Where", self.op("IsNaN", x), len(table_) - 1, self.date_part(x, each.part)
+        )
+        return self.op("Gather", table_, self.cast(places, "INT64"))
+
+    def stepped(self, factor: Factor) -> str:
+        x = self.values[factor.input]
+        for name, a, b in factor.steps:
+            if name in ("log", "sqrt"):
+                x = self.op(name.title(), x)
+            elif name in ("clip", "ramp"):
+                x, a, b = (
+                    (x, a, b)
+                    if name == "clip"
+                    else (self.op("Div", self.op("Sub", x, a), b - a), 0, 1)
+                )
+                x = self.op("Min", self.op("Max", x, a), b)
+            elif name == "after":
+                x = self.op("Where", self.op("Greater", x, a), b, x)
+            elif name == "wrap":
+                x = self.op("Add", self.remainder(self.op("Sub", x, a), b), a)
+            elif name == "wave":  # runtimes have the sine of a double, but not all the cosine
+                x = self.op("Sin", self.op("Add", self.op("Mul", x, a), b + np.pi / 2))
+            else:
+                x = self.cast(self.op("Equal", x, a) if name == "equals" else self.op("IsNaN", x))
+        return x
+
+    def factor(self, factor: Factor) -> str:
+        x = self.values[factor.input]
+        if factor.level is not None:
+            return self.cast(self.op("Equal", x, factor.level))
+        is_gap = bool(factor.steps) and factor.steps[0][0] == "gap"
+        return self.op("Where", self.op("IsNaN", x), int(is_gap), self.stepped(factor))
+
+    def features(self) -> str:
+        """With the constant last."""
+        if not self.values:
+            raise ValueError(
+                "This model uses no column, so ONNX could not tell how many rows there are."
+            )
+        ones = self.op("Expand", 1, self.op("Shape", self.values[0]))
+        products = (
+            reduce(lambda a, b: self.op("Mul", a, b), map(self.factor, f))
+            for f in self.card.features
+        )
+        x = self.op("Concat", *products, ones, axis=1)
+        if not self.card.kernel:
+            return x
+        name, gamma, degree, coef0, scaling, vectors = self.card.kernel
+        points, vectors = self.op("MatMul", x, np.array(scaling).T), np.array(vectors)
+        products_ = self.op("MatMul", points, gamma * vectors.T)
+        if name == "rbf":
+            squares = self.op(
+                "Add", self.op("ReduceSumSquare", points, np.array([1])), (vectors**2).sum(axis=1)
+            )
+            similar = self.op(
+                "Exp", self.op("Sub", self.op("Mul", products_, 2), self.op("Mul", squares, gamma))
+            )
+        else:
+            similar = self.op("Pow", self.op("Add", products_, coef0), degree)
+        return self.op("Concat", similar, ones, axis=1)
+
+    def level(self, inputs: list[int], levels: list[tuple[int, ...]]) -> str:
+        """Each row's level, or -1. Nested codes are combined a pair at a time, so that none overflows."""
+        found, known = (
+            self.op("Expand", np.array(0), self.op("Shape", self.values[0])),
+            np.zeros(len(levels), int),
+        )
+        for place, codes in zip(inputs, np.transpose(levels), strict=True):
+            keys, first, known = np.unique(known * 2**31 + codes, True, True)
+            known = first[known] if place == inputs[-1] else known
+            values = first if place == inputs[-1] else np.arange(len(keys))
+            pairs = self.op(
+                "Add",
+                self.op("Mul", found, np.array(2**31)),
+                self.cast(self.values[place], "INT64"),
+            )
+            table = {"keys_int64s": keys.tolist(), "values_int64s": values.tolist()}
+            found = self.op("LabelEncoder", pairs, default_int64=-1, **table)
+        return found
+
+    def trees(self) -> str:
+        nodes: list[Any] = []
+        leaves: list[tuple[int, float]] = []
+        members: list[float] = []
+
+        def visit(plane: int, node: Any) -> tuple[int, int]:
+            """Its number, and whether it is a leaf. Codes are moved up, so that each is positive."""
+            if not isinstance(node, Split):
+                leaves.append((plane, node))
+                return len(leaves) - 1, 1
+            nodes.append(None)
+            place, is_set = len(nodes) - 1, node.threshold is None
+            members.extend([*(code + 2 for code in node.lefts or [-2]), np.nan] if is_set else ())
+            test = (_MEMBER, 0.0, 0) if is_set else (_AT_MOST, node.threshold, int(node.lefts))
+            nodes[place] = node.place, *test, *visit(plane, node.left), *visit(plane, node.right)
+            return place, 0
+
+        stumps = (
+            (k, n if isinstance(n, Split) else Split(0, 0.0, False, n, n))
+            for k, n in self.card.trees
+        )
+        roots, tensor = [visit(*tree)[0] for tree in stumps], self.onnx.numpy_helper.from_array
+        fields: dict[str, Any] = {
+            f"nodes_{k}": list(v)
+            for k, v in zip(_NODE_FIELDS.split(), zip(*nodes, strict=True), strict=True)
+        }
+        fields["nodes_modes"] = tensor(np.array(fields["nodes_modes"], np.uint8))
+        fields["nodes_splits"] = tensor(np.array(fields["nodes_splits"], float))
+        fields |= {"membership_values": tensor(np.array(members, float))} if members else {}
+        is_code = [bool(each.codes) for each in self.card.inputs] + [True] * len(self.card.groups)
+        stepped = {factor.input: self.stepped(factor) for factor in self.card.tree_factors}
+        columns = [stepped.get(place, value) for place, value in enumerate(self.values)]
+        return self.op(
+            "TreeEnsemble",
+            self.op("Add", self.op("Concat", *columns, axis=1), 2.0 * np.array(is_code)),
+            n_targets=len(self.card.shared),
+            tree_roots=roots,
+            leaf_targetids=[plane for plane, _ in leaves],
+            leaf_weights=tensor(np.array([value for _, value in leaves])),
+            **fields,
+        )
+
+    def scores(self) -> str:
+        """(rows, planes), and NaN for a row that lacks what it must have."""
+        card, x = self.card, self.features()
+        scores = self.op("MatMul", x, np.array(card.shared).T)
+        for group in card.groups:
+            self.values.append(self.cast(level := self.level(group.inputs, group.levels)))
+            if group.columns:
+                table = np.array(
+                    [*group.deviations, np.zeros((len(card.shared), len(group.columns)))]
+                )
+                rows = self.op("Gather", table, self.op("Reshape", level, np.array([-1])))
+                own = self.op("Gather", x, np.array(group.columns)[None], axis=1)
+                added = self.op("ReduceSum", self.op("Mul", rows, own), np.array([2]), keepdims=0)
+                scores = self.op("Add", scores, added)
+        scores = self.op("Add", scores, self.trees()) if card.trees else scores
+        if card.paired:
+            signs = np.kron(np.eye(len(card.shared) // 2), [[1.0], [-1.0]])
+            scores = self.op("MatMul", self.op("Abs", scores), signs)
+        for value, each in zip(self.values, card.inputs, strict=False):
+            if each.is_required:
+                is_gap = (
+                    self.op("Equal", value, each.codes[""])
+                    if each.codes
+                    else self.op("IsNaN", value)
+                )
+                scores = self.op("Where", is_gap, np.nan, scores)
+        return scores
+
+    def outputs(self) -> list[Any]:
+        card, scores, kinds = self.card, self.scores(), self.onnx.TensorProto
+
+        def output(name: str, x: str, kind: int = kinds.DOUBLE) -> Any:
+            flat = self.op("Reshape", x, np.array([-1]), output=name)
+            return self.onnx.helper.make_tensor_value_info(flat, kind, ["rows"])
+
+        if not card.labels:
+            scores = reduce(
+                lambda a, b: self.op("Add", a, b), map(self.stepped, card.offsets), scores
+            )
+            if card.link == "logit":
+                scores = self.op(
+                    "Div", 1, self.op("Add", self.op("Exp", self.op("Neg", scores)), 1)
+                )
+            return [output("prediction", self.op("Exp", scores) if card.link == "log" else scores)]
+        logits = self.op("Add", self.op("Mul", scores, card.slope), card.shift)
+        logits = self.op("Mul", logits, [0, 1]) if len(card.labels) == 2 else logits
+        labels, shares = np.array(card.labels), self.op("Softmax", logits, axis=1)
+        labels = labels.astype(object) if labels.dtype.kind == "U" else labels
+        kind = {"O": kinds.STRING, "b": kinds.BOOL}.get(labels.dtype.kind, kinds.INT64)
+        found = [
+            output("prediction", self.op("Gather", labels, self.op("ArgMax", logits, axis=1)), kind)
+        ]
+        columns = (self.op("Gather", shares, np.array([k]), axis=1) for k in range(len(labels)))
+        return found + [output(*pair) for pair in zip(card.outputs[2:], columns, strict=True)]
+
+
+def onnx_model(card: Scorecard, notes: list[str]) -> bytes:
+    """It has an input of (rows,) for each column: doubles, a date's days since 1970, or text."""
+    try:
+        from onnx import helper
+    except ImportError:
+        raise ValueError(
+            "--to onnx needs the package onnx: install kinlearn's extra, export."
+        ) from None
+    outputs = (graph := _Graph(card)).outputs()
+    body = helper.make_graph(
+        graph.nodes, "kinlearn", list(graph.inputs.values()), outputs, graph.constants
+    )
+    opsets = [helper.make_opsetid(*each) for each in _OPSETS.items()]
+    details = {
+        "producer_name": "kinlearn",
+        "doc_string": " ".join(notes),
+        "ir_version": _IR_VERSION,
+    }
+    return helper.make_model(body, opset_imports=opsets, **details).SerializeToString()

@@ -1,0 +1,1 @@
+"""The distributions of a target, and their links."""

@@ -1,0 +1,41 @@
+"""Numbers with normal noise, and the identity link."""
+
+import numpy as np
+
+from kinlearn.families.family import Family, by_row
+from kinlearn.families.special import normal_quantile
+
+
+class Gaussian(Family):
+    name = "gaussian"
+    has_dispersion = is_quadratic = True
+
+    def link(self, mean: np.ndarray) -> np.ndarray:
+        return mean
+
+    def mean(self, scores: np.ndarray) -> np.ndarray:
+        return scores[..., 0]
+
+    def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self.gradient(target, scores)[..., 0] ** 2 / 2
+
+    def gradient(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return scores - by_row(target, scores)
+
+    def curvature(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return np.ones_like(scores)
+
+    def deviance(self, target: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return (target - predictions) ** 2
+
+    def quantile(
+        self,
+        level: float,
+        scores: np.ndarray,
+        variance: np.ndarray,
+        weights: np.ndarray | float = 1.0,
+    ) -> np.ndarray:
+        return scores[..., 0] + normal_quantile(level) * np.sqrt(variance)
+
+    def log_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.log(weights / (2 * np.pi)) / 2

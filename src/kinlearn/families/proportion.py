@@ -1,0 +1,89 @@
+"""The share of trials that succeeded: the binomial family, for a target that is a number."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from kinlearn.families.family import by_row
+from kinlearn.families.logit import Logit
+from kinlearn.families.quantiles import count_quantile
+
+_LEAST_SHARE = 1e-12  # keeps one confident mistake from making a mean infinite
+
+
+@dataclass(frozen=True)
+class Proportion(Logit):
+    name = "proportion"
+    support = "shares from 0 to 1, with the numbers of trials as weights"
+
+    @property
+    def public_name(self) -> str:
+        return "binomial"
+
+    def allows(self, target: np.ndarray) -> np.ndarray:
+        return (target >= 0) & (target <= 1)
+
+    def check_weights(self, target: np.ndarray, weights: np.ndarray) -> None:
+        if (is_wrong := lacks_trials(target, weights)).any():
+            row = is_wrong.argmax()
+            raise ValueError(
+                f"A share of {target[row]:g} cannot come from {weights[row]:g} trial(s). The "
+                "binomial family needs each row's number of trials as its weight: pass --weight "
+                "COLUMN, or sample_weight in Python. For shares that were not counted, use the "
+                "gaussian family."
+            )
+
+    def mean(self, scores: np.ndarray) -> np.ndarray:
+        return scipy.special.expit(scores[..., 0])
+
+    def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        share = by_row(target, scores)
+        return (self.expansion(share, scores)[0] - _entropy(share))[..., 0]
+
+    def gradient(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self.expansion(by_row(target, scores), scores)[1]
+
+    def curvature(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self.expansion(by_row(target, scores), scores)[2]
+
+    def deviance(self, target: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        share = np.clip(predictions, _LEAST_SHARE, 1 - _LEAST_SHARE)
+        return -2 * (target * np.log(share) + (1 - target) * np.log1p(-share) + _entropy(target))
+
+    def quantile(
+        self,
+        level: float,
+        scores: np.ndarray,
+        variance: np.ndarray,
+        weights: np.ndarray | float = 1.0,
+    ) -> np.ndarray:
+        trials = np.broadcast_to(np.maximum(np.round(weights), 1), variance.shape)
+        start = np.floor(trials * self.mean(scores))
+        return count_quantile(_cdf, level, scores[:, 0], variance, trials, start) / trials
+
+
+def lacks_trials(shares: np.ndarray, trials: np.ndarray) -> np.ndarray:
+    """One trial gives 0 or 1. Successes need not be whole, since shares often come rounded."""
+    return (shares > 1e-9) & (shares < 1 - 1e-9) & (trials > 0) & (trials <= 1)
+
+
+def _entropy(share: np.ndarray) -> np.ndarray:
+    return -scipy.special.xlogy(share, share) - scipy.special.xlogy(1 - share, 1 - share)
+
+
+def _cdf(wins: np.ndarray, scores: np.ndarray, blur: np.ndarray, trials: np.ndarray) -> np.ndarray:
+    """At most `wins` succeed if a beta variable exceeds the probability. The blur widens that beta."""
+    a, b = wins + 1, np.maximum(trials - wins, 1)
+    kept = 1 / (1 + blur / (1 / a + 1 / b) / (1 + 1 / np.minimum(a, b)))
+    shift = (
+        scipy.special.digamma(kept * a)
+        - scipy.special.digamma(kept * b)
+        - scipy.special.digamma(a)
+        + scipy.special.digamma(b)
+    )
+    return np.where(
+        wins < trials,
+        scipy.special.betainc(kept * b, kept * a, scipy.special.expit(-scores - shift)),
+        1.0,
+    )

@@ -1,0 +1,55 @@
+"""The table of families."""
+
+from numbers import Real
+
+from kinlearn.families.family import Family
+from kinlearn.families.gamma import Gamma
+from kinlearn.families.gaussian import Gaussian
+from kinlearn.families.labels import Binomial, Multinomial
+from kinlearn.families.negative_binomial import NegativeBinomial
+from kinlearn.families.poisson import Poisson
+from kinlearn.families.proportion import Proportion
+from kinlearn.families.tweedie import Tweedie
+
+FAMILIES: dict[str, Family] = {
+    family.name: family
+    for family in (
+        Gaussian(),
+        Binomial(),
+        Multinomial(),
+        Proportion(),
+        Poisson(),
+        NegativeBinomial(),
+        Gamma(),
+        Tweedie(),
+    )
+}
+GAUSSIAN, BINOMIAL = FAMILIES["gaussian"], FAMILIES["binomial"]
+# The names that a user may give for a target that is a number.
+NUMBER_FAMILIES = tuple(each.public_name for each in FAMILIES.values() if not each.has_classes)
+
+
+def number_family(name: str, power: float | str = 1.5) -> Family:
+    """The family of this name for a target that is a number, so "binomial" is a share of trials.
+
+    `power` is Tweedie's: a number between 1 and 2, or "auto" to have a fit learn it.
+    """
+    if not isinstance(name, str) or name not in (*NUMBER_FAMILIES, "proportion"):
+        raise ValueError(f"family must be one of {', '.join(NUMBER_FAMILIES)}, not {name!r}.")
+    if name != "tweedie":
+        return FAMILIES["proportion" if name == "binomial" else name]
+    if power == "auto":
+        return Tweedie(learns_power=True)
+    if not isinstance(power, Real) or not 1 < float(power) < 2:
+        raise ValueError(f"power must be 'auto' or lie between 1 and 2, not {power!r}.")
+    return Tweedie(power=float(power))
+
+
+def usual_family(n_classes: int) -> Family:
+    """The family of a target with this many classes, which is 0 for a number."""
+    return FAMILIES["multinomial"] if n_classes > 2 else BINOMIAL if n_classes else GAUSSIAN
+
+
+def count_planes(n_classes: int) -> int:
+    """How many scores a row has: one, unless there are more than two classes."""
+    return n_classes if n_classes > 2 else 1

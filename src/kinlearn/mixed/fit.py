@@ -1,0 +1,193 @@
+"""A fitted mixed model as plain arrays: it scores rows, and says how sure it is of each score."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinlearn.families.family import Family
+from kinlearn.mixed.checksum import Checksum
+from kinlearn.terms.design import Design
+from kinlearn.terms.terms import Basis, Terms, find_keys, pair_keys, take_columns
+
+_BLOCK_VALUES = 2**22  # rows are scored in blocks that gather about this many numbers
+
+
+@dataclass(frozen=True)
+class GroupEffects:
+    """One grouping's deviations from the shared coefficients, in the units of the features.
+
+    `values` and `std_errors` are (levels, columns). The errors are those given the shared
+    coefficients, like lme4's. `covariance` is that of a new level's effects.
+    """
+
+    grouping: int
+    columns: np.ndarray
+    values: np.ndarray
+    std_errors: np.ndarray
+    covariance: np.ndarray
+
+    def scores(self, design: Design) -> np.ndarray:
+        """(rows,), with zero for an unseen level."""
+        codes = design.groupings[self.grouping]
+        columns = take_columns(design.features, self.columns)
+        return np.einsum("ij,ij->i", columns, self.values[codes]) * (codes >= 0)
+
+
+@dataclass(frozen=True)
+class MixedEffects:
+    """`coef` has a value for each feature, then the intercept. `covariance` is over `columns`."""
+
+    coef: np.ndarray
+    columns: np.ndarray
+    covariance: np.ndarray
+    groups: tuple[GroupEffects, ...]
+
+    @property
+    def std_errors(self) -> np.ndarray:
+        """Of `coef`, with zero for a column that has no shared coefficient."""
+        errors = np.zeros(len(self.coef))
+        errors[self.columns] = np.sqrt(np.maximum(self.covariance.diagonal(), 0))
+        return errors
+
+    def coef_covariance(self) -> np.ndarray:
+        """Over all of `coef`, with zeros for a column that has no shared coefficient."""
+        covariance = np.zeros((len(self.coef),) * 2)
+        covariance[np.ix_(self.columns, self.columns)] = self.covariance
+        return covariance
+
+    def scores(self, design: Design) -> np.ndarray:
+        """(rows, 1), before the offset."""
+        shared = design.features @ self.coef[:-1] + self.coef[-1]
+        return sum((group.scores(design) for group in self.groups), shared)[:, None]
+
+
+@dataclass(frozen=True)
+class GroupPosterior:
+    """What is unknown of one grouping's effects, in its `basis`.
+
+    `prior` is a new level's covariance. `covariances` (levels, k, k) hold given the shared
+    coefficients, and `coupling` (levels, k, shared) is how far the effects fall as those rise.
+    """
+
+    grouping: int
+    basis: Basis
+    prior: np.ndarray
+    covariances: np.ndarray
+    coupling: np.ndarray
+
+
+@dataclass(frozen=True)
+class PairPosterior:
+    """The covariances between two groupings' effects, for the pairs of levels that have met."""
+
+    first: int
+    second: int
+    keys: np.ndarray
+    covariances: np.ndarray
+
+
+@dataclass(frozen=True)
+class MixedVariance:
+    """The variance of each row's score, and of the Gaussian `noise` that a row of weight 1 adds.
+
+    Where the noise differs among the levels of `noise_grouping`, `noise_ratios` scales it.
+    """
+
+    noise: float
+    basis: Basis
+    covariance: np.ndarray
+    groups: tuple[GroupPosterior, ...]
+    pairs: tuple[PairPosterior, ...]
+    noise_grouping: int | None = None
+    noise_ratios: np.ndarray | None = None
+
+    def of(self, design: Design) -> np.ndarray:
+        """What `Family.quantile` takes. A row of no weight is taken to have weight 1."""
+        noise = self.noise / np.where(design.weights > 0, design.weights, 1.0)
+        if self.noise_grouping is not None and self.noise_ratios is not None:
+            noise *= np.append(self.noise_ratios, 1.0)[design.groupings[self.noise_grouping]]
+        return self.of_scores(design) + noise
+
+    def of_scores(self, design: Design) -> np.ndarray:
+        widest = max((len(group.prior) for group in self.groups), default=1)
+        step = max(_BLOCK_VALUES // (widest * (widest + len(self.covariance))), 1)
+        starts = range(0, max(design.shape[0], 1), step)
+        return np.concatenate([self._block(design.take(slice(k, k + step))) for k in starts])
+
+    def _block(self, design: Design) -> np.ndarray:
+        shared, variance = self.basis.of(design.features), np.zeros(design.shape[0])
+        codes, seen = [design.groupings[group.grouping] for group in self.groups], []
+        for group, level in zip(self.groups, codes, strict=True):
+            columns = group.basis.of(design.features)
+            variance += ((columns @ group.prior) * columns).sum(axis=1) * (level < 0)
+            seen.append(columns := columns * (level >= 0)[:, None])
+            variance += _between(columns, group.covariances[level], columns)
+            shared -= np.einsum("ia,iaj->ij", columns, group.coupling[level])
+        for pair in self.pairs:
+            places = find_keys(pair.keys, pair_keys(codes[pair.first], codes[pair.second]))
+            both = _between(seen[pair.first], pair.covariances[places], seen[pair.second])
+            variance += 2 * both * (places >= 0)
+        return np.maximum(variance, 0) + ((shared @ self.covariance) * shared).sum(axis=1)
+
+
+def _between(left: np.ndarray, blocks: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("ib,ib->i", np.einsum("ia,iab->ib", left, blocks), right)
+
+
+@dataclass(frozen=True)
+class MixedFit:
+    """All that a fit finds.
+
+    Attributes
+    ----------
+    terms : Terms
+        As given, less any fixed columns that repeat others.
+    family : Family
+        With its learned parameters.
+    freedom, widening : array
+        For the interval of each of `terms.fixed`: Satterthwaite's degrees of freedom, and a factor
+        on its standard error that makes up for that error's being too small where groups are few.
+    shrunk_variances : array
+        The variance of the coefficients in each block of `terms.shrunk`.
+    shares : array
+        The share of the unexplained variance that each of `effects.groups` has, then the noise's.
+    is_exact : bool
+        False if the design was too large to factorise, so that the likelihood is an estimate.
+    cautions, notes : tuple of str
+        What the user should be warned of, and what is only worth showing.
+    checksum : dict or None
+        Of the rows, for likelihood ratios. An older model file has none.
+    """
+
+    terms: Terms
+    family: Family
+    effects: MixedEffects
+    variance: MixedVariance
+    freedom: np.ndarray
+    widening: np.ndarray
+    shrunk_variances: np.ndarray
+    shares: np.ndarray
+    log_likelihood: float
+    n_parameters: int
+    n_rows: int
+    reml: bool
+    is_exact: bool
+    converged: bool
+    n_iter: int
+    cautions: tuple[str, ...]
+    notes: tuple[str, ...]
+    checksum: Checksum | None
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_parameters - 2 * self.log_likelihood
+
+    def predict(self, design: Design) -> np.ndarray:
+        return self.family.mean(design.add_offset(self.effects.scores(design)))
+
+    def interval(self, design: Design, coverage: float) -> np.ndarray:
+        """(rows, 2): the ends that hold a new observation with probability `coverage`."""
+        scores, variance = design.add_offset(self.effects.scores(design)), self.variance.of(design)
+        weights = np.where(design.weights > 0, design.weights, 1.0)
+        levels = (0.5 - coverage / 2, 0.5 + coverage / 2)
+        return np.column_stack([self.family.quantile(q, scores, variance, weights) for q in levels])

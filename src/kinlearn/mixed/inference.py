@@ -1,0 +1,128 @@
+"""A mixed model's estimates and tests, as tables."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+import scipy
+
+from kinlearn.mixed.checksum import require_same_rows
+from kinlearn.mixed.fit import MixedFit
+
+
+def _frame(rows: list[tuple[Any, ...]], texts: str, numbers: str) -> pl.DataFrame:
+    schema = [(name, pl.String) for name in texts.split()]
+    return pl.DataFrame(
+        rows, [*schema, *((name, pl.Float64) for name in numbers.split())], orient="row"
+    )
+
+
+def fixed_effects(fit: MixedFit, coverage: float = 0.95) -> pl.DataFrame:
+    """Intervals and p-values are Student's, on `fit.freedom`. A log or logit link adds ratios."""
+    columns = np.array(fit.terms.fixed, np.intp)
+    estimates, errors = fit.effects.coef[columns], fit.effects.std_errors[columns]
+    freedom = np.clip(fit.freedom, 1.0, 1e12)
+    margin = scipy.special.stdtrit(freedom, 0.5 + coverage / 2) * errors * fit.widening
+    with np.errstate(all="ignore"):
+        table = {
+            "term": pl.Series(list(map(fit.terms.feature_name, fit.terms.fixed)), dtype=pl.String),
+            "estimate": estimates,
+            "std_error": errors,
+            "lower": estimates - margin,
+            "upper": estimates + margin,
+            "p_value": 2
+            * scipy.special.stdtr(freedom, -np.abs(estimates / (errors * fit.widening))),
+            "df": fit.freedom,
+        }
+        if fit.family.ratio:
+            ends = np.exp([estimates, estimates - margin, estimates + margin])
+            table |= dict(zip(("ratio", "ratio_lower", "ratio_upper"), ends, strict=True))
+    return pl.DataFrame(table)
+
+
+def variance_components(fit: MixedFit) -> pl.DataFrame:
+    """The standard deviation of each random effect, of each shrunk block, and of Gaussian noise."""
+    terms, rows = fit.terms, []
+    for group in fit.effects.groups:
+        deviations = np.sqrt(np.maximum(group.covariance.diagonal(), 0))
+        names, grouping = (
+            map(terms.feature_name, group.columns),
+            terms.grouping_name(group.grouping),
+        )
+        rows += [(grouping, *pair) for pair in zip(names, deviations.tolist(), strict=True)]
+    rows += [("shared", terms.shrunk_name(k), v**0.5) for k, v in enumerate(fit.shrunk_variances)]
+    rows += [("residual", "", fit.variance.noise**0.5)] * fit.family.is_quadratic
+    return _frame(rows, "group term", "std_dev")
+
+
+def correlations(fit: MixedFit) -> pl.DataFrame:
+    """Of each two effects in a correlated term. It is null where either has no variance."""
+    terms, rows = fit.terms, []
+    for group in fit.effects.groups:
+        own = [term for term in terms.groups if term.grouping == group.grouping and term.correlated]
+        for pair in (pair for term in own for pair in combinations(term.columns, 2)):
+            i, j = map(group.columns.tolist().index, pair)
+            both = np.sqrt(np.maximum(group.covariance.diagonal()[[i, j]], 0)).prod()
+            value = np.clip(group.covariance[i, j] / both, -1, 1) if both > 0 else None
+            rows.append(
+                (terms.grouping_name(group.grouping), *map(terms.feature_name, pair), value)
+            )
+    return _frame(rows, "group term other_term", "correlation")
+
+
+def variance_shares(fit: MixedFit) -> pl.DataFrame:
+    """Of the variance that the shared terms leave, on the score's scale."""
+    names = [fit.terms.grouping_name(group.grouping) for group in fit.effects.groups]
+    return pl.DataFrame({"group": [*names, "residual"], "share": fit.shares})
+
+
+def group_effects(fit: MixedFit, labels: Sequence[Sequence[str]]) -> pl.DataFrame:
+    """`labels` has the names of the levels of each of the design's groupings."""
+    tables = [_frame([], "group level term", "estimate std_error")]
+    for group in fit.effects.groups:
+        levels, columns = np.indices(group.values.shape).reshape(2, -1)
+        table = {
+            "group": pl.Series([fit.terms.grouping_name(group.grouping)]).gather(0 * levels),
+            "level": pl.Series(labels[group.grouping], dtype=pl.String).gather(levels),
+            "term": pl.Series(list(map(fit.terms.feature_name, group.columns))).gather(columns),
+            "estimate": group.values.ravel(),
+            "std_error": group.std_errors.ravel(),
+        }
+        tables.append(pl.DataFrame(table))
+    return pl.concat(tables)
+
+
+class LikelihoodRatio(NamedTuple):
+    """Twice the larger model's gain in log-likelihood, its extra parameters, and the p-value."""
+
+    statistic: float
+    df: int
+    p_value: float
+
+
+def compare(one: MixedFit, other: MixedFit) -> LikelihoodRatio:
+    small, large = sorted((one, other), key=lambda fit: fit.n_parameters)
+    if small.n_rows != large.n_rows:
+        raise ValueError(
+            f"The models were fitted to {one.n_rows:,} and {other.n_rows:,} rows, so their "
+            "likelihoods cannot be compared: drop the rows with missing values first."
+        )
+    if small.family.name != large.family.name and (small.family.name, large.family.name) != (
+        "poisson",
+        "negative-binomial",
+    ):
+        raise ValueError("Models of these two families are not nested: compare their AIC.")
+    fixed = [set(map(fit.terms.feature_name, fit.terms.fixed)) for fit in (small, large)]
+    if small.reml != large.reml or (small.reml and fixed[0] != fixed[1]):
+        raise ValueError(
+            "REML likelihoods can be compared only with each other, and only if the fixed effects "
+            "are the same: fit both models with reml=False."
+        )
+    if not (freedom := large.n_parameters - small.n_parameters):
+        raise ValueError("The models have as many parameters, so neither holds the other: use AIC.")
+    if small.checksum and large.checksum:
+        require_same_rows(small.checksum, large.checksum)
+    statistic = max(2 * (large.log_likelihood - small.log_likelihood), 0.0)
+    return LikelihoodRatio(statistic, freedom, float(scipy.special.chdtrc(freedom, statistic)))

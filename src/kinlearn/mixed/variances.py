@@ -1,0 +1,149 @@
+"""How far a new observation may fall from its prediction. Each kind gives a variance per row."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from kinlearn._base.validation import dense
+from kinlearn.terms.planes import UNSEEN, bands, sort_by_task
+
+_BLOCK_VALUES = 2**15  # so that a block's arrays stay in the cache
+
+
+@dataclass(frozen=True)
+class PosteriorVariance:
+    """A ridge model's: the noise, and what is still unknown of the shared plane and the task's."""
+
+    noise: float
+    origin: np.ndarray
+    scale: np.ndarray
+    own_variance: np.ndarray
+    covariance: np.ndarray
+    whitened: np.ndarray  # what each task's rows have taught, from its place in `starts`
+    starts: np.ndarray
+
+    def of(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        return self.noise + self.of_scores(features, tasks)
+
+    def of_scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        """Without the noise."""
+        return self.noise * self._unknown(features, tasks, 1.0)
+
+    def without_rows(self) -> Self:
+        """The same variances, with each task's `whitened` rows W turned to their principal axes.
+
+        W is a triangular mix of the training rows, which can be undone. The variances depend only on
+        WᵀW, a sum over the rows, and the axes say no more than that. A pooled model needs none of it.
+        """
+        heights, axes = np.diff(self.starts), self.whitened * self.own_variance.any()
+        for height in np.unique(heights[heights > 1]):
+            rows = self.starts[:-1][heights == height, None] + np.arange(height)
+            block = axes[rows]
+            axes[rows] = np.linalg.eigh(block @ block.mT)[1].mT @ block
+        return replace(self, whitened=axes)
+
+    def _unknown(self, features: Any, tasks: np.ndarray, unseen_share: float) -> np.ndarray:
+        """The score's variance, relative to the noise."""
+        variance, ends = np.empty(len(tasks)), np.append(0, self.starts)  # UNSEEN has no rows
+        order, starts = sort_by_task(tasks + 1, len(self.starts))
+        counts, heights, width = np.diff(starts), np.diff(ends), len(self.own_variance)
+        for band in bands(counts):
+            most, height = counts[band].max(), heights[band].max()
+            step = max(_BLOCK_VALUES // ((most + height) * width), 1)
+            for members in (band[k : k + step, None] for k in range(0, len(band), step)):
+                taught = self.whitened.take(ends[members] + np.arange(height), 0, mode="clip")
+                taught *= (np.arange(height) < heights[members])[..., None]
+                for first in range(0, most, length := max(_BLOCK_VALUES // width, height, 1)):
+                    places = np.arange(first, min(first + length, most))
+                    rows = order[starts[members] + np.minimum(places, counts[members] - 1)]
+                    share = np.where(members == 0, unseen_share, 1.0)
+                    variance[rows] = self._stacked(dense(features[rows.ravel()]), taught, share)
+        return np.maximum(variance, 0.0)
+
+    def _stacked(self, rows: np.ndarray, taught: np.ndarray, share: np.ndarray) -> np.ndarray:
+        """For several tasks with equally many `rows`, and what their own had `taught` them."""
+        z = np.ones((len(taught), len(rows) // len(taught), len(self.own_variance)))
+        z[..., :-1] = ((rows - self.origin) / self.scale).reshape(*z.shape[:2], -1)
+        learned = z @ (taught * self.own_variance).mT
+        own = share * (z**2 @ self.own_variance) - np.einsum("tik,tik->ti", learned, learned)
+        z -= learned @ taught
+        return own + np.einsum("tij,tij->ti", z @ self.covariance, z)
+
+
+@dataclass(frozen=True)
+class UnevenVariance(PosteriorVariance):
+    """Each task's noise has its own size, and an unseen task adds a share of the prior variance."""
+
+    noise_ratios: np.ndarray
+    unseen_share: float
+
+    def of(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        return self._noise(tasks) + self.of_scores(features, tasks)
+
+    def of_scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        return self._noise(tasks) * self._unknown(features, tasks, self.unseen_share)
+
+    def _noise(self, tasks: np.ndarray) -> np.ndarray:
+        return self.noise * np.append(self.noise_ratios, 1.0)[tasks]
+
+
+@dataclass(frozen=True)
+class ValidatedVariance:
+    """The mean squared error in validation. An unseen task adds that of the tasks' deviations."""
+
+    noise: float
+    covariance: np.ndarray
+
+    @classmethod
+    def around(cls, planes: np.ndarray, noise: float) -> "ValidatedVariance":
+        deviations = planes[:-1, 0] - planes[-1, 0]
+        return cls(noise, deviations.T @ deviations / len(deviations))
+
+    def of(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        variance, unseen = np.full(len(tasks), self.noise), tasks == UNSEEN
+        z = np.column_stack([features[unseen], np.ones(unseen.sum())])
+        variance[unseen] += (z @ self.covariance * z).sum(axis=1)
+        return variance
+
+    def without_rows(self) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class RefreshedVariance:
+    """After refreshes: a task's `noise` is that of the last one that changed it.
+
+    Where none has, it is NaN and the `first` model's variance holds. That model knew only the first
+    `n_tasks` tasks and `n_features` features.
+    """
+
+    first: PosteriorVariance | ValidatedVariance
+    n_tasks: int
+    n_features: int
+    noise: np.ndarray
+
+    def of(self, features: Any, tasks: np.ndarray) -> np.ndarray:
+        variance = np.append(self.noise, np.nan)[tasks]
+        kept = np.isnan(variance)
+        known = features[kept, : self.n_features] if self.n_features else np.zeros((kept.sum(), 1))
+        variance[kept] = self.first.of(known, np.where(tasks < self.n_tasks, tasks, UNSEEN)[kept])
+        return variance
+
+    def without_rows(self) -> Self:
+        return replace(self, first=self.first.without_rows())
+
+
+Variance = PosteriorVariance | ValidatedVariance | RefreshedVariance
+
+
+def after_refresh(
+    old: Variance, n_tasks: int, n_features: int, changed: np.ndarray, noise: float
+) -> RefreshedVariance:
+    """`old` knew these numbers of tasks and features. `changed` has a flag for each task now."""
+    if not isinstance(old, RefreshedVariance):
+        old = RefreshedVariance(old, n_tasks, n_features, np.empty(0))
+    earlier = np.pad(old.noise, (0, len(changed) - len(old.noise)), constant_values=np.nan)
+    return RefreshedVariance(
+        old.first, old.n_tasks, old.n_features, np.where(changed, noise, earlier)
+    )

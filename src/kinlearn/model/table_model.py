@@ -1,0 +1,64 @@
+"""The model that users hold: it predicts a table or one row, and shows its coefficients."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from kinlearn._base.display import brief_html
+from kinlearn._base.validation import check_number
+from kinlearn.model.coefficient_table import coefficient_table
+from kinlearn.model.fitted_table import FittedTable
+from kinlearn.model.runtime import Scorer
+from kinlearn.model.scorecard import scorecard
+from kinlearn.tables.source import open_source
+from kinlearn.tables.table import Dialect
+
+
+class TableModel(FittedTable):
+    """What `kinlearn.fit` learns, and `kinlearn.predict` and `kinlearn.show` take.
+
+    `estimator` was fitted on the recipe's features, with positions in `tasks` as its task ids
+    and positions in `classes` as its labels. `classes` and `calibration` are None for a number.
+    A mixed model lists its `groupings`, of which the tasks are the first.
+    """
+
+    def predict(self, data: Any, coverage: float = 0.9) -> pl.DataFrame:
+        """As `kinlearn.predict`, for a path, a data frame or a list of dicts that fits in memory."""
+        check_number("coverage", coverage, 0, 0.999999, above=True)
+        return self.apply(open_source(data, self.columns, Dialect()).preview, coverage)
+
+    @cached_property
+    def _row_scorer(self) -> Scorer:
+        return Scorer(scorecard(self)._asdict())
+
+    def predict_one(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """One row's `prediction`, and for labels its `score` and probabilities, with no interval.
+
+        It is the `predict` of the Python export: it takes typed values, and is safe from several
+        threads. The first call prepares the model.
+        """
+        return self._row_scorer.predict(row)
+
+    @property
+    def coefficients(self) -> pl.DataFrame:
+        """`term` and `estimate`, with `group` and `level` for a deviation. Trees are left out."""
+        return coefficient_table(self)
+
+    def __repr__(self) -> str:
+        return f"TableModel(target={self.target!r}, task={self.task!r}, estimator={self._name})"
+
+    def _repr_html_(self) -> str:
+        found = self.overview()
+        groups = "".join(f", {n:,} levels of {name}" for name, n in found["groupings"].items())
+        size = f"{found['n_features']:,} features; {found['n_rows']:,} rows{groups}"
+        line = f"Predicts {self.target} from {size}."
+        rows = []
+        if not self.predictor.is_kernel and len(shared := self.predictor.planes.values[-1]) == 1:
+            values = self.recipe.coefficients(shared[0]).tolist()
+            rows = [
+                [n, f"{v:.4g}"]
+                for n, v in zip([*self.recipe.names(), "Intercept"], values, strict=True)
+            ]
+        return brief_html(self._name, [line], ["term", "shared coefficient"], rows)

@@ -1,0 +1,1 @@
+"""What `update` and `backtest` share: controls, refits, evidence and comparisons."""

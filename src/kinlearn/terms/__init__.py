@@ -1,0 +1,1 @@
+"""From columns to a design: formulas, automatic terms, transforms, levels and curves."""

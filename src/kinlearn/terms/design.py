@@ -1,0 +1,65 @@
+"""Rows as the solvers and predictors take them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kinlearn.families.family import Family
+
+
+@dataclass(frozen=True)
+class Design:
+    """A row's score is its `offset` plus a function of its `features` and its groups.
+
+    `features` is a dense or sparse (rows, features) matrix. `target` holds numbers or class
+    positions. Each of the `groupings` holds a code per row, which is -1 for a group that the model
+    lacks. `offset` is (rows,), or (rows, planes) if it differs among the planes.
+    """
+
+    features: Any
+    target: np.ndarray
+    weights: np.ndarray
+    groupings: tuple[np.ndarray, ...] = ()
+    offset: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, features: Any, tasks: np.ndarray, target: np.ndarray | None = None) -> "Design":
+        """Rows of equal weight, with one grouping. Rows that are to be predicted need no target."""
+        target = np.full(len(tasks), np.nan) if target is None else target
+        return cls(features, target, np.ones(len(tasks)), (tasks,))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.features.shape
+
+    @property
+    def tasks(self) -> np.ndarray:
+        """The first grouping, which is the only one that the multi-task methods use."""
+        return self.groupings[0]
+
+    def take(self, rows: Any) -> "Design":
+        return Design(
+            self.features[rows],
+            self.target[rows],
+            self.weights[rows],
+            tuple(codes[rows] for codes in self.groupings),
+            None if self.offset is None else self.offset[rows],
+        )
+
+    def add_offset(self, scores: np.ndarray) -> np.ndarray:
+        """`scores` are (rows, ..., planes)."""
+        if self.offset is None:
+            return scores
+        return scores + self.offset.reshape(len(scores), *[1] * (scores.ndim - 2), -1)
+
+
+def constant_scores(family: Family, rows: Design, n_planes: int = 1) -> np.ndarray:
+    """Each plane's score in a model that knows only the offset. It needs no features."""
+    y, weights, offset = rows.target, rows.weights, rows.offset
+    if n_planes > 1:
+        return np.log((np.bincount(y, weights, n_planes) + 0.5) / weights.sum())
+    if family.is_quadratic:
+        return np.average(y if offset is None else y - offset, weights=weights, keepdims=True)
+    mean = weights @ y / (weights.sum() if offset is None else weights @ np.exp(offset))
+    return family.link(np.clip([mean], 1e-9, 1 - 1e-9 if family.ratio == "odds ratio" else None))
