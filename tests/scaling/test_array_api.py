@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+from functools import cache, partial
 
 import array_api_strict as strict
 import numpy as np
@@ -31,12 +32,21 @@ def on_strict(name, dtype=None):
     return wrap
 
 
-@pytest.fixture(params=["device1", "torch"])
+def on_library(name):
+    """A function that moves arrays of numbers there. The test is skipped if it is not available."""
+    if name == "strict":
+        return on_strict("device1")
+    library, _, device = name.partition(" ")
+    module = pytest.importorskip(library)
+    if device != "cpu" and not module.cuda.is_available():
+        pytest.skip("There is no GPU.")
+    move = partial(module.tensor, device=device) if library == "torch" else module.array
+    return lambda array: array if array.dtype.kind == "U" else move(array)
+
+
+@pytest.fixture(params=["strict", "torch cpu", "torch cuda", "cupy"])
 def wrap(request):
-    if request.param != "torch":
-        return on_strict(request.param)
-    torch = pytest.importorskip("torch")
-    return lambda array: array if array.dtype.kind == "U" else torch.tensor(array)
+    return on_library(request.param)
 
 
 def on_host(found, like):
@@ -51,7 +61,7 @@ def on_host(found, like):
 def test_results_are_numpys_and_stay_on_the_device(name, wrap, tmp_path):
     model = fit(name, wrap)
     assert_as_in_memory(name, on_host(outputs(name, model, wrap), wrap(X)))
-    assert not any(word in pickle.dumps(model) for word in (b"torch", b"array_api"))
+    assert not any(word in pickle.dumps(model) for word in (b"torch", b"cupy", b"array_api"))
     kinlearn.save(model, tmp_path / "model.npz")
     assert_as_in_memory(name, outputs(name, kinlearn.load(tmp_path / "model.npz")))
 
@@ -100,7 +110,7 @@ def test_a_map_moves_once_however_many_blocks(monkeypatch):
 
 def test_moments(wrap):
     moments = Moments.of([[wrap(X[:99]), wrap(Y[:99])], [wrap(X[99:]), wrap(Y[99:])]])
-    np.testing.assert_allclose(moments.scatter / 1499, np.cov(X.T, Y.T), atol=1e-12)
+    np.testing.assert_allclose(to_numpy(moments.scatter) / 1499, np.cov(X.T, Y.T), atol=1e-12)
     np.testing.assert_allclose(moments.mean, np.hstack([X, Y]).mean(axis=0))
 
 
@@ -125,6 +135,7 @@ def test_scores(wrap):
     ("rows", "message"),
     [
         (np.where(X[900, 1] == X, np.nan, X), "NaN"),
+        (np.where(X[900, 1] == X, -np.inf, X), "infinity"),
         (X[:, 0], "2D array"),
         (X[:0], "0 sample"),
         (X + 1j, "Complex"),
@@ -136,13 +147,126 @@ def test_bad_arrays_are_named(rows, message, wrap):
         in_memory("pca").transform(wrap(rows))
 
 
-def test_tensors_with_gradients_or_few_digits():
-    torch = pytest.importorskip("torch")
-    found = in_memory("pca").transform(torch.tensor(X, requires_grad=True))
-    assert_as_in_memory("pca", {"transform": found.numpy()})
-    coarse = torch.tensor(X, dtype=torch.bfloat16)
-    expected = in_memory("pca").transform(coarse.float().numpy())
-    np.testing.assert_allclose(in_memory("pca").transform(coarse).numpy(), expected, atol=1e-4)
+@pytest.mark.parametrize("library", ["torch cpu", "torch cuda"])
+def test_tensors_with_gradients_or_few_digits(library):
+    tensor, model = on_library(library)(X), in_memory("pca")
+    coarse = tensor.bfloat16()
+    found = model.transform(tensor.requires_grad_())
+    assert_as_in_memory("pca", {"transform": found.cpu().numpy()})
+    expected = model.transform(to_numpy(coarse.float()))
+    np.testing.assert_allclose(to_numpy(model.transform(coarse)), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["pca", "cca", "ridge", "lda"])
+def test_partial_fit(name, wrap):
+    (model, y), found = CASES[name], []
+    for move in wrap, np.asarray:
+        model = clone(model)
+        for rows in slice(700), slice(700, None):
+            model.partial_fit(move(X[rows]), None if y is None else move(y[rows]))
+        found.append(outputs(name, model))
+    for method in {"transform", "predict"} & found[0].keys() - {"predict" if name == "lda" else ""}:
+        np.testing.assert_allclose(found[0][method], found[1][method], atol=1e-4)
+
+
+def related_views(n_rows):
+    random = np.random.default_rng(0)
+    first = random.normal(size=(n_rows, 3)) * [3, 2, 1] + 100
+    second = np.column_stack([np.sin(first[:, 0] / 2), (first[:, 1] - 100) ** 2 / 4])
+    return first, second + [0.2, 1] * random.normal(size=second.shape)
+
+
+LARGE = {
+    "pca": kinlearn.RandomizedKernelPCA(2, n_features=300, random_state=0),
+    "cca": kinlearn.RandomizedKernelCCA(2, n_features=300, random_state=0),
+}
+
+
+@cache
+def in_float64(name):
+    """Enough float32 rows for float32 products, and NumPy's result on them as float64."""
+    views = [view.astype(np.float32) for view in related_views(21_000)]
+    model = clone(LARGE[name]).fit(*(view.astype(float) for view in views))
+    return views, model.transform(views[0].astype(float))
+
+
+def assert_as_in_float64(name, wrap):
+    views, expected = in_float64(name)
+    found = to_numpy(clone(LARGE[name]).fit(*map(wrap, views)).transform(wrap(views[0])))
+    assert found.dtype == np.float32
+    found *= np.sign((found * expected).sum(axis=0))  # a component's sign is arbitrary
+    error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    assert error < {"pca": 2e-5, "cca": 1e-2}[name]
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_float32_products_in_several_blocks(name, wrap):
+    assert_as_in_float64(name, wrap)
+
+
+@pytest.mark.parametrize("name", LARGE)
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_autocast_costs_no_digits(name, device):
+    wrap = on_library(f"torch {device}")
+    with sys.modules["torch"].autocast(device):
+        assert_as_in_float64(name, wrap)
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_tf32_costs_no_digits_and_stays_on(name, monkeypatch):
+    wrap = on_library("torch cuda")
+    settings = sys.modules["torch"].backends.cuda.matmul
+    monkeypatch.setattr(settings, "allow_tf32", True)
+    assert_as_in_float64(name, wrap)
+    assert settings.allow_tf32
+
+
+def test_exact_float32_products_are_used(wrap):
+    assert arrays.product_precision(np.float32, wrap(X)) == np.float32
+
+
+AWKWARD = {
+    "far outliers": np.where(np.arange(1, 301)[:, None] % 50, X[:300], 1e4 * X[:300]),
+    "far from the origin": X[:300] + 1e7,
+    "three distinct rows": np.tile(X[:3], (100, 1)),
+    "one distinct row": np.tile(X[:1], (300, 1)),
+}
+
+
+@pytest.mark.parametrize(
+    ("model", "strengths"),
+    [
+        (LARGE["pca"], "explained_variance_"),
+        # The penalty is given, since these rows' held-out scores can tie.
+        (clone(LARGE["cca"]).set_params(alpha=1e-3), "correlations_"),
+    ],
+    ids=["pca", "cca"],
+)
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_awkward_rows_are_solved_as_on_the_host(model, strengths, kind, wrap):
+    views = AWKWARD[kind], AWKWARD[kind][:, :2] + Y[:300, :2]
+    expected, found = clone(model).fit(*views), clone(model).fit(*map(wrap, views))
+    np.testing.assert_allclose(getattr(found, strengths), getattr(expected, strengths), atol=1e-4)
+
+
+@pytest.mark.parametrize("out_of_core", [False, True])
+@pytest.mark.parametrize("library", ["torch cpu", "torch cuda", "cupy"])
+def test_the_workflows_device(library, out_of_core, monkeypatch, tmp_path):
+    on_library(library)
+    if library == "cupy":  # PyTorch is preferred where both are installed
+        monkeypatch.setattr(arrays, "find_spec", lambda name: name == "cupy")
+    table, device = tmp_path / "table.csv", "cpu" if library == "torch cpu" else "cuda"
+    np.savetxt(table, np.hstack([X, Y]), delimiter=",", header="a,b,c,d,e,u,v,w", comments="")
+    options, found = {"n_features": 40, "out_of_core": out_of_core}, []
+    for place in device, None:
+        kinlearn.embed(table, clusters=3, output=tmp_path / f"{place}.csv", device=place, **options)
+        related = kinlearn.relate(table, x=["d", "e"], y=["u", "v"], device=place, **options)
+        correlations = [component["correlation"] for component in related.components]
+        found.append(
+            [np.loadtxt(tmp_path / f"{place}.csv", delimiter=",", skiprows=1), correlations]
+        )
+    for on_device, expected in zip(*found, strict=True):
+        np.testing.assert_allclose(on_device, expected, atol=1e-3)
 
 
 def test_to_device():

@@ -13,6 +13,9 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
+# Libraries keep their coarser arithmetic for products that are not tiny.
+_HOST_TRIAL_SIZE, _DEVICE_TRIAL_SIZE = 32, 256
+
 
 def is_foreign(array: Any) -> bool:
     """Whether `array` stays with its own library. Immutable ones, such as JAX's, go through NumPy."""
@@ -22,6 +25,11 @@ def is_foreign(array: Any) -> bool:
         and not compat.is_dask_array(array)
         and compat.is_writeable_array(array)
     )
+
+
+def is_accelerated(array: Any) -> bool:
+    """Whether `array` is on a device such as a GPU, where each call costs and large ones are fast."""
+    return is_foreign(array) and not (compat.is_torch_array(array) and array.is_cpu)
 
 
 def namespace(array: Any) -> Any:
@@ -40,6 +48,20 @@ def supported(dtype: Any, like: Any) -> Any:
     info = namespace(like).__array_namespace_info__()
     floats = info.dtypes(device=compat.device(like), kind="real floating")
     return dtype if "float64" in floats else np.float32
+
+
+def product_precision(dtype: Any, like: Any) -> Any:
+    """`dtype`, or float64 where the device of `like` is set to drop digits in float32 products.
+
+    TF32 and autocast keep three digits or fewer. Those settings are the user's, and each library has
+    several, so a trial product tells whether any is on.
+    """
+    if dtype != np.float32 or not is_foreign(like):
+        return supported(dtype, like)
+    size = _DEVICE_TRIAL_SIZE if is_accelerated(like) else _HOST_TRIAL_SIZE
+    trial = create("ones", (size, size), dtype, like) * (1 + 2**-13)  # those settings round it to 1
+    is_exact = float((trial @ trial)[0, 0]) > size * (1 + 2**-13)
+    return dtype if is_exact else supported(np.float64, like)
 
 
 def _native(dtype: Any, like: Any) -> Any:

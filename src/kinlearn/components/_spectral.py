@@ -12,7 +12,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.utils.validation import check_is_fitted
 
-from kinlearn._base.arrays import beside, cast, namespace, supported, to_numpy
+from kinlearn._base.arrays import beside, cast, namespace, product_precision, supported, to_numpy
 from kinlearn._base.docs import documented
 from kinlearn._base.partitioned import PartitionedArray, gather, is_partitioned
 from kinlearn._base.validation import check_count
@@ -143,6 +143,7 @@ def _clusters(projection: Projection, centres: np.ndarray, rows: Any) -> np.ndar
 
 def _feature_sums(features: FeatureMap, dtype: type, rows: Any, start: int) -> np.ndarray:
     features, total = placed(features, rows), accumulator((features.size,), rows)
+    dtype = product_precision(dtype, rows)
     for block in row_blocks(rows.shape[0]):
         total += beside(column_sums(features.values(block_of(rows, block), dtype), dtype), total)
     return to_numpy(total)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinlearn._base.arrays import beside, take
+from kinlearn._base.arrays import beside, product_precision, take
 from kinlearn._base.memory import require_memory
 from kinlearn._base.partitioned import stack
 from kinlearn.kernels.moments import BLOCK_ROWS, Moments, row_blocks
 from kinlearn.kernels.projection import FeatureMap, placed
-from kinlearn.kernels.rows import block_of, first_rows, reduce_batches
+from kinlearn.kernels.rows import block_of, first_rows, prototype, reduce_batches
 
 # Below this many multiply-adds, float32 would save no time worth its rounding.
 _SMALL_WORK = 2**28
@@ -40,6 +40,11 @@ def moments_of(
     n_rows, shifts = views[0].shape[0], None
     usual = working_dtype(n_rows, sum(features.size for features in maps))
     dtype = dtype or usual
+    # The solvers' ridges follow epsilon, and a device's settings must not change the model.
+    epsilon = float(np.finfo(dtype).eps)
+    for view in views:
+        if product_precision(dtype, prototype(view)) == np.float64:
+            dtype = np.float64
     with np.errstate(over="ignore", invalid="ignore"):
         if dtype == np.float32 and n_rows > BLOCK_ROWS:
             pairs = zip(maps, first_rows(views, _SHIFT_ROWS), strict=True)
@@ -49,7 +54,7 @@ def moments_of(
         moments = reduce_batches(summation.moments, summation.merge, views).moments
     if not np.isfinite(moments.scatter.diagonal()).all():
         raise ValueError("The features overflow: scale the columns, or widen the kernel.")
-    return moments
+    return moments._replace(epsilon=max(moments.epsilon, epsilon))
 
 
 class _Remainder(NamedTuple):

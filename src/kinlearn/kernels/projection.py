@@ -6,7 +6,15 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from kinlearn._base.arrays import all_finite, beside, cast, create, is_foreign, precision
+from kinlearn._base.arrays import (
+    all_finite,
+    beside,
+    cast,
+    create,
+    is_foreign,
+    precision,
+    product_precision,
+)
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
 from kinlearn.kernels.fastfood import FastfoodMap
@@ -78,9 +86,10 @@ def apply_map(features: FeatureMap, rows: Any, dtype: Any = None) -> Any:
     result, features = create("empty", shape, dtype, rows), placed(features, rows)
     # Narrow rows cost little to map, and the time goes to memory unless the features stay in cache.
     size = BLOCK_ROWS if is_foreign(rows) else min(max(8 * rows.shape[1], 256), BLOCK_ROWS)
+    working = product_precision(dtype, rows)
     with np.errstate(over="ignore", invalid="ignore"):
         for block in row_blocks(shape[0], size=size):
-            result[block, :] = features.values(block_of(rows, block), dtype)
+            result[block, :] = cast(features.values(block_of(rows, block), working), dtype)
             if not all_finite(result[block, :]):
                 raise ValueError("The features overflow: some rows have values that are too large.")
     return result
