@@ -94,7 +94,10 @@ def test_the_sparse_factor_solves_and_inverts():
     layout = plan(terms, survey(terms, number_family("gaussian"), rows))
     pattern, batch = Pattern(layout).prepare(), SolverBatch(layout, rows)
     assert pattern.n_sparse > 800  # so the classes were ordered, and mostly stay sparse
-    factor = pattern.factorise(batch.products(rows.weights, rows.target).blocks)
+    blocks = batch.products(rows.weights, rows.target).blocks
+    for own in blocks[:3]:
+        own += np.eye(own.shape[1])
+    factor = pattern.factorise(blocks)
     Z = batch.times(np.eye(layout.size)[:, :-1])
     inverse = np.linalg.inv(Z.T @ Z + np.eye(layout.n_grouped))
     assert factor.log_det == pytest.approx(-np.linalg.slogdet(inverse)[1])

@@ -1,4 +1,4 @@
-"""The Cholesky factor of I + ΛᵀZᵀWZΛ: sparse columns first, then a dense tail where it fills in."""
+"""The Cholesky factor of Q + ΛᵀZᵀWZΛ: sparse columns first, then a dense tail where it fills in."""
 
 from functools import cached_property
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 
 from kinlearn._base.memory import require_memory
-from kinlearn.mixed._layout import Layout
+from kinlearn.mixed._layout import EffectLayout
 from kinlearn.mixed._loops import eliminate, invert, substitute, trace_fill
 from kinlearn.mixed._ordering import elimination_order
 
@@ -19,11 +19,11 @@ class Pattern:
 
     is_exact = True
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: EffectLayout) -> None:
         self.layout = layout
         self.place, n_sparse = elimination_order(layout)
         ones, others, self.shapes = [np.arange(0)], [np.arange(0)], []
-        for pair in layout.pairs:
+        for pair in layout.pairs + layout.links:
             left = layout.segments[pair.first].of(self.place)[pair.keys >> 32]
             right = layout.segments[pair.second].of(self.place)[pair.keys & 0xFFFFFFFF]
             ones.append(np.maximum(left[:, :, None], right[:, None]).ravel())
@@ -75,13 +75,12 @@ class Pattern:
 
 
 class Cholesky:
-    """Of the identity plus the matrix with these `blocks`, one array for each of the layout's pairs."""
+    """Of the matrix with these `blocks`: an array for each of the layout's pairs, then its links."""
 
     def __init__(self, pattern: Pattern, blocks: list[np.ndarray]) -> None:
         self._pattern, self._values = pattern, np.zeros(pattern.size)
         for places, block in zip(pattern.places, blocks, strict=True):
             self._values[places] = block
-        self._values[pattern.diagonal] += 1.0
         self._sparse = self._values, pattern.starts, pattern.rows
         if pattern.n_sparse:
             eliminate(*self._sparse, pattern.tail)
@@ -113,5 +112,5 @@ class Cholesky:
         return inverse
 
     def inverse(self, pair: int) -> np.ndarray:
-        """The inverse's blocks where this pair of the layout has its own."""
+        """The inverse's blocks, in the places of the matrix's `blocks[pair]`."""
         return self._inverse[self._pattern.places[pair]]

@@ -13,7 +13,7 @@ _NARROW = 24  # for this few columns, a plain loop is faster than BLAS
 _SPARSE_SHARE = 0.25  # of the rows that have a value in a column
 
 
-class Columns:
+class SharedColumns:
     """A basis with diagonal mixing, applied to dense or sparse features.
 
     The mostly empty columns of sparse features, such as a category's, are packed into `slots`: a

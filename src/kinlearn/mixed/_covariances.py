@@ -6,6 +6,7 @@ import numpy as np
 
 from kinlearn.mixed._layout import Segment
 from kinlearn.mixed._loops import transform
+from kinlearn.mixed.priors import Prior
 
 # Λ is kept invertible by a variance that is this small beside a level's sampling variance. The
 # gradient in the covariance then exists at zero, where the gradient in Λ says nothing.
@@ -13,10 +14,11 @@ _FLOOR = 1e-8
 
 
 class Roots(NamedTuple):
-    """Each segment's Λ and Λ⁻¹."""
+    """Each segment's Λ, Λ⁻¹ and prior, at some values of the parameters."""
 
     factors: list[np.ndarray]
     inverses: list[np.ndarray]
+    priors: list[Prior]
 
 
 class Covariances:
@@ -63,7 +65,7 @@ class Covariances:
         return self.parameters(matrices) * (2 - self.is_variance)
 
     def roots(self, parameters: np.ndarray) -> Roots:
-        roots = Roots([], [])
+        roots = Roots([], [], [segment.prior for segment in self.segments])
         matrices = self.matrices(parameters)
         for segment, matrix, sampling in zip(self.segments, matrices, self.sampling, strict=True):
             variances, axes = matrix.diagonal().copy(), np.eye(segment.width)
@@ -90,8 +92,15 @@ class Covariances:
                 out[segment.span] = product.reshape(out[segment.span].shape)
         return out
 
+    def precision_times(self, roots: Roots, vectors: np.ndarray) -> np.ndarray:
+        """Qu. The fixed coefficients have no prior, so their rows are zero."""
+        out = np.zeros(vectors.shape)
+        for segment, prior in zip(self.segments, roots.priors, strict=True):
+            segment.of(out)[:] = prior.times(segment.of(vectors))
+        return out
+
     def directions(self, roots: Roots, scores: list[np.ndarray], size: int) -> np.ndarray:
-        """Λ⁻¹ (∂G/∂parameter) a, as (size, parameters), from each segment's (levels, width) of a."""
+        """Λ⁻¹ (∂Σ/∂parameter) a, as (size, parameters), from each segment's (levels, width) of a."""
         out = np.zeros((size, self.size))
         for k, segment in enumerate(self.segments):
             (i, j), inverse = self.entries[k], roots.inverses[k]
@@ -117,19 +126,19 @@ def between(left: np.ndarray, blocks: np.ndarray, right: np.ndarray) -> np.ndarr
     return np.dot(times_blocks(left, blocks).reshape(-1, len(right)), right.T).reshape(blocks.shape)
 
 
-def rescaled(segment: Segment, scores: np.ndarray, trace: np.ndarray) -> np.ndarray:
+def rescaled(segment: Segment, prior: Prior, scores: np.ndarray, trace: np.ndarray) -> np.ndarray:
     """`scores`, scaled so that their sum of squares is `trace`, as the model expects it to be.
 
     The average information of such scores estimates Fisher's, whose step lands on the optimum of a
     balanced design at once. Unscaled, a step could at most double a variance that is too small.
     """
-    squares, expected = scores.T @ scores, np.maximum(trace.diagonal(), 0)
+    squares, expected = scores.T @ prior.times(scores), np.maximum(trace.diagonal(), 0)
     scaling = np.diag(np.sqrt(expected / (squares.diagonal() + 1e-12 * expected + 1e-300)))
     for span in segment.correlated:
         sizes, axes = np.linalg.eigh(trace[span, span])
         if sizes[0] > 1e-10 * sizes[-1]:
             whitening = axes / np.sqrt(sizes)
-            ratios, turn = np.linalg.eigh(whitening.T @ squares[span, span] @ whitening)
-            back = turn.T @ (axes * np.sqrt(sizes)).T
-            scaling[span, span] = whitening @ turn / np.sqrt(np.maximum(ratios, 1e-12)) @ back
+            ratios, rotation = np.linalg.eigh(whitening.T @ squares[span, span] @ whitening)
+            back = rotation.T @ (axes * np.sqrt(sizes)).T
+            scaling[span, span] = whitening @ rotation / np.sqrt(np.maximum(ratios, 1e-12)) @ back
     return np.dot(scores, scaling)

@@ -13,15 +13,15 @@ from kinlearn._base.batches import Batches
 from kinlearn.families.table import GAUSSIAN
 from kinlearn.mixed._covariances import Covariances
 from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
-from kinlearn.mixed._results import NOISELESS, Solution
+from kinlearn.mixed._results import NOISELESS, MixedSolution
 from kinlearn.mixed._rows import Products, SolverBatch, add_up
 from kinlearn.mixed._system import Factoriser, System
 from kinlearn.mixed.uneven_noise import noise_ratios
 from kinlearn.terms.terms import INTERCEPT
 
 _LARGEST = 1e12  # a variance over its sampling variance, beyond which rounding hides the noise
-_FEW = 50  # degrees of freedom
 _UNSHRUNK = 1e6  # the same ratio, at which effects are as good as fixed
+_FEW = 50  # with fewer degrees of freedom than this, a fixed effect's interval is widened
 
 
 def _products(centre: float, rows: SolverBatch) -> Products:
@@ -58,7 +58,7 @@ class GaussianModel:
     def evaluate(self, parameters: np.ndarray, last: Any = None) -> "GaussianPoint":
         return GaussianPoint(self, parameters)
 
-    def fit(self, tol: float, max_iter: int) -> Solution:
+    def fit(self, tol: float, max_iter: int) -> MixedSolution:
         covariances, free = self.covariances, np.full(self.covariances.size, np.inf)
         sampling, is_variance = covariances.each(covariances.sampling), covariances.is_variance
         lower, upper = (
@@ -94,7 +94,8 @@ class GaussianModel:
         distance = (gap / within.system.scale[:-1]) @ within.system.root
         if distance @ distance < noise * (len(gap) + 4 * np.sqrt(2 * len(gap))):
             return None
-        moments = [each.of(effects).T @ each.of(effects) / each.levels for each in layout.segments]
+        weighted = within.system.precision_times(effects)
+        moments = [each.of(effects).T @ each.of(weighted) / each.levels for each in layout.segments]
         start = self.covariances.parameters(moments) / noise
         # Unshrunk effects overstate each variance by their sampling error, so allow for that much.
         usual = 4 * (best.x + self.covariances.each(self.covariances.sampling))
@@ -105,22 +106,23 @@ class GaussianModel:
             else None
         )
 
-    def _solution(self, best: Optimum["GaussianPoint"], is_capped: bool) -> Solution:
+    def _solution(self, best: Optimum["GaussianPoint"], is_capped: bool) -> MixedSolution:
         point, layout = best.point, self.layout
         effects = point.system.effects(point.mode) + layout.constant(self.centre)
         information = best.step.free.T @ point.information(None) @ best.step.free
-        information += np.diag(best.step.bending)
+        information += np.diag(best.step.boundary_curvature)
         errors = whitening(information) @ best.step.free.T
         freedom = self._satterthwaite(point, errors)
-        # The plain variance lacks the wobble, and is itself too small by as much again (Kenward and
-        # Roger, 1997). It matters only with few groups.
+        # The plain variance lacks Kackar and Harville's correction, and its estimate is too small by
+        # as much again (Kenward and Roger, 1997). It matters only with few groups.
         widening = np.ones(len(freedom))
         for k in np.flatnonzero(freedom < _FEW) if len(errors) and self.factoriser.is_exact else ():
-            widening[k] = np.sqrt(1 + 2 * np.clip(point.system.wobble(int(k), errors), 0, 1))
+            correction = point.system.kackar_harville_correction(int(k), errors)
+            widening[k] = np.sqrt(1 + 2 * np.clip(correction, 0, 1))
         # With no noise the likelihood has no maximum, and rounding decides where the search stops.
         is_noiseless = is_capped or bool(point.misfit <= point.least_misfit)
-        is_noiseless |= not best.converged and point.system.sharpness() > _LARGEST / 1e3
-        return Solution(
+        is_noiseless |= not best.converged and point.system.signal_to_noise() > _LARGEST / 1e3
+        return MixedSolution(
             family=GAUSSIAN,
             system=point.system,
             parameters=best.x,
@@ -143,7 +145,7 @@ class GaussianModel:
 
         The parameters have the covariance 2·errorsᵀerrors.
         """
-        relative = point.system.variance_slopes() - point.squares[:, None] / self.freedom
+        relative = point.system.variance_slopes() + point.penalty_gradient[:, None] / self.freedom
         return 1 / (1 / self.freedom + ((errors @ relative) ** 2).sum(axis=0))
 
     def _uneven_noise(
@@ -153,8 +155,10 @@ class GaussianModel:
         layout, best, found = self.layout, 0.0, None
         totals = add_up(self.batches, _squared_residuals, effects) if layout.groupings else []
         for k, (squares, counts) in enumerate(totals):
-            spent = layout.segments[k].width - np.einsum("lii->l", point.system.factor.inverse(k))
-            gain, ratios = noise_ratios(squares, np.maximum(counts - spent, 0))
+            fitted_freedom = layout.segments[k].width - np.einsum(
+                "lii->l", point.system.shrinkage(k)
+            )
+            gain, ratios = noise_ratios(squares, np.maximum(counts - fitted_freedom, 0))
             if ratios is not None and gain > best:
                 best, found = gain, (layout.groupings[k], ratios)
         return found
@@ -181,24 +185,22 @@ class GaussianPoint:
         return self.system.mode()
 
     @cached_property
-    def _scores(self) -> list[np.ndarray]:
-        return self.system.scores(self.mode / np.sqrt(self.noise))
+    def penalty_gradient(self) -> np.ndarray:
+        """The part of the gradient that favours larger variances."""
+        return self.system.penalty_gradient(self.mode, self.mode) / self.noise
 
-    @cached_property
-    def squares(self) -> np.ndarray:
-        """The part of the gradient that pushes each variance up."""
-        return self.model.covariances.gradient([each.T @ each for each in self._scores])
-
-    def information(self, traces: list[np.ndarray] | None) -> np.ndarray:
-        directions = self.system.directions(self._scores, traces)
-        unexplained = directions - self.system.solve(directions, len(self.system.root))
-        along_noise = self.mode @ directions
-        return directions.T @ unexplained - np.outer(along_noise, along_noise / self.misfit)
+    def information(self, n_shared: int | None) -> np.ndarray:
+        """With the noise profiled out. `n_shared` is as in `System.directions`."""
+        system = self.system
+        directions = system.directions(self.mode / np.sqrt(self.noise), n_shared)
+        along_noise = system.precision_times(self.mode) @ directions
+        return system.information(directions) - np.outer(along_noise, along_noise / self.misfit)
 
     @cached_property
     def _derivatives(self) -> tuple[np.ndarray, np.ndarray]:
-        traces = self.system.traces(self.model.n_integrated)
-        return self.model.covariances.gradient(traces) - self.squares, self.information(traces)
+        n_shared = self.model.n_integrated
+        gradient = self.system.log_det_gradient(n_shared) + self.penalty_gradient
+        return gradient, self.information(n_shared)
 
     def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
         return self._derivatives

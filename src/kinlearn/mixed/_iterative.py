@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import eigh_tridiagonal
 
-from kinlearn.mixed._layout import Layout, Segment
+from kinlearn.mixed._layout import EffectLayout, Segment
 
 _PROBES = 16
 _MAX_STEPS = 2000
@@ -34,14 +34,14 @@ def _whitening(blocks: np.ndarray) -> np.ndarray:
     return blocks**-0.5 if blocks.shape[1] == 1 else np.linalg.inv(np.linalg.cholesky(blocks))
 
 
-class _Link(NamedTuple):
-    """A pair of two groupings, turned so that the eliminated one, if it is in it, comes first."""
+class _Crossing(NamedTuple):
+    """A pair of two groupings, ordered so that the eliminated one, if it is in it, comes first."""
 
     first: int
     second: int
     first_levels: np.ndarray
     second_levels: np.ndarray
-    is_turned: bool
+    is_transposed: bool
 
 
 class _Assembly:
@@ -60,29 +60,31 @@ class _Assembly:
 
 
 class Probing:
-    """What stays the same from one set of covariances to the next."""
+    """What stays the same from one set of covariances to the next. No prior may link levels."""
 
     is_exact = False
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: EffectLayout) -> None:
         self.layout, self.segments = layout, layout.segments[: len(layout.groupings)]
         self.first = int(np.argmax([each.levels * each.width for each in self.segments]))
         self.others = [g for g in range(len(self.segments)) if g != self.first]
         self.rest = np.delete(np.arange(layout.n_grouped), self.segments[self.first].span)
-        self.links: dict[int, _Link] = {}
+        self.crossings: dict[int, _Crossing] = {}
         for k, (one, other, keys) in list(enumerate(layout.pairs))[len(self.segments) :]:
-            link = _Link(one, other, keys >> 32, keys & 0xFFFFFFFF, False)
-            self.links[k] = (
-                _Link(other, one, link[3], link[2], True) if other == self.first else link
+            crossing = _Crossing(one, other, keys >> 32, keys & 0xFFFFFFFF, False)
+            self.crossings[k] = (
+                _Crossing(other, one, crossing[3], crossing[2], True)
+                if other == self.first
+                else crossing
             )
-        self.outer = [k for k, link in self.links.items() if link.first == self.first]
-        self.inner = [k for k in self.links if k not in self.outer]
+        self.outer = [k for k, crossing in self.crossings.items() if crossing.first == self.first]
+        self.inner = [k for k in self.crossings if k not in self.outer]
         place, size = np.empty(layout.n_grouped, np.int32), len(self.rest)
         place[self.rest] = np.arange(size)
         place[self.segments[self.first].span] = np.arange(layout.n_grouped - size)
         at = [segment.of(place) for segment in self.segments]
         ends = {
-            k: (at[g][ones], at[h][others]) for k, (g, h, ones, others, _) in self.links.items()
+            k: (at[g][ones], at[h][others]) for k, (g, h, ones, others, _) in self.crossings.items()
         }
         self.across = _Assembly([ends[k] for k in self.outer], (layout.n_grouped - size, size))
         both_ways = [ends[k][::way] for k in self.inner for way in (1, -1)]
@@ -104,16 +106,15 @@ class ProbedFactor:
     """With T the block diagonal `_whitening`, T H Tᵀ is [[I, F], [Fᵀ, N]], and M is N − FᵀF."""
 
     def __init__(self, plan: Probing, blocks: list[np.ndarray]) -> None:
-        self._plan, links = plan, plan.links
-        own = [
-            block + np.eye(each.width) for block, each in zip(blocks, plan.segments, strict=False)
-        ]
+        self._plan, crossings = plan, plan.crossings
+        own = blocks[: len(plan.segments)]
         self._blocks = {
-            k: blocks[k].mT if link.is_turned else blocks[k] for k, link in links.items()
+            k: blocks[k].mT if crossing.is_transposed else blocks[k]
+            for k, crossing in crossings.items()
         }
         self._scales = {plan.first: _whitening(own[plan.first])}
         for k in [*plan.outer, *plan.inner]:
-            first, second, first_levels, second_levels, _ = links[k]
+            first, second, first_levels, second_levels, _ = crossings[k]
             half = _product(self._scales[first][first_levels], self._blocks[k])
             if first == plan.first:
                 taken = _summed(second_levels, _product(half.mT, half), len(own[second]))
@@ -199,8 +200,8 @@ class ProbedFactor:
 
     def inverse(self, pair: int) -> np.ndarray:
         if pair not in self._inverses:
-            is_link = pair in self._plan.links
-            self._inverses[pair] = self._between(pair) if is_link else self._own(pair)
+            is_crossing = pair in self._plan.crossings
+            self._inverses[pair] = self._between(pair) if is_crossing else self._own(pair)
         return self._inverses[pair]
 
     def _own(self, grouping: int) -> np.ndarray:
@@ -209,12 +210,12 @@ class ProbedFactor:
         blocks = (blocks + blocks.mT) / 2 + np.eye(segment.width)
         for k in plan.outer if grouping == plan.first else ():
             squares = _product(self._blocks[k], self._blocks[k].mT)
-            blocks += _summed(plan.links[k].first_levels, squares, segment.levels)
+            blocks += _summed(plan.crossings[k].first_levels, squares, segment.levels)
         return _product(_product(self._scales[grouping].mT, blocks), self._scales[grouping])
 
     def _between(self, pair: int) -> np.ndarray:
         plan, (excess, plain, _) = self._plan, self._samples
-        first, second, first_levels, second_levels, is_turned = plan.links[pair]
+        first, second, first_levels, second_levels, is_transposed = plan.crossings[pair]
         left, right = (
             _beside(plan.segments[first], excess, plain),
             _beside(plan.segments[second], plain, excess),
@@ -226,7 +227,7 @@ class ProbedFactor:
             blocks[some] += np.einsum("lat,lbt->lab", *both) / (2 * _PROBES)
         blocks = _product(self._scales[first].mT[first_levels], blocks)
         blocks = _product(blocks, self._scales[second][second_levels])
-        return np.ascontiguousarray(blocks.mT if is_turned else blocks)
+        return np.ascontiguousarray(blocks.mT if is_transposed else blocks)
 
 
 def _beside(segment: Segment, one: np.ndarray, other: np.ndarray) -> np.ndarray:

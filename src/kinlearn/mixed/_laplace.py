@@ -1,4 +1,4 @@
-"""Other families, by Laplace's approximation: D = −2 log p(y | û) + ‖û‖² + log det H at the mode û.
+"""Other families, by Laplace's approximation: D = −2 log p(y | û) + ûᵀQû + log det(Q⁻¹H) at the mode û.
 
 The parameters are the covariances, then the family's own, then the fixed coefficients. The gradient
 is the full one: H depends on all of them through the rows' curvatures, and through the mode.
@@ -14,15 +14,15 @@ from kinlearn._base.batches import Batches
 from kinlearn.families.family import Family
 from kinlearn.mixed._covariances import Covariances
 from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
-from kinlearn.mixed._results import NOISELESS, TOO_SHARP, UNLIMITED, Solution
+from kinlearn.mixed._results import HUGE_COUNTS, NOISELESS, UNLIMITED, MixedSolution
 from kinlearn.mixed._rows import Products, SolverBatch, add_up
 from kinlearn.mixed._system import Factoriser, System
 
 _MAX_MODE_STEPS = 60
-_NUDGE = 1e-3  # for differences in a family's parameters
+_DIFFERENCE_STEP = 1e-3  # for finite differences in a family's parameters
 _LARGEST_VARIANCE = 1e4  # on the score's scale: only separation takes one this far
-_LARGE_LOSS = 1e3  # a row's, from which the slower form that keeps its digits is used
-_SHARPEST = 1e13  # from here on, rounding costs the cross-products' errors over 1%
+_LARGE_LOSS = 1e3  # above this mean loss, the likelihood needs its slower, more exact form
+_LARGEST_SIGNAL = 1e13  # over the noise; beyond it, rounding changes the standard errors by over 1%
 _MOST_DIFFERENCES = 40  # each costs about one iteration
 
 
@@ -44,7 +44,7 @@ def _sensitivities(
     last column is [Z X]ᵀ times the leverages and the first family's third derivative.
     """
     scores = rows.scores(effects) + rows.offset
-    deviances, volumes = np.zeros((2, len(families)))
+    deviances, log_dets = np.zeros((2, len(families)))
     sides = np.zeros((len(effects), len(families) + 1))
     leverages = None if posterior is None else rows.leverages(*posterior)
     for k, family in enumerate(families):
@@ -56,12 +56,12 @@ def _sensitivities(
         else:
             deviances[k] = -2 * family.log_likelihood(rows.target, scores, rows.weights).sum()
         if leverages is not None:
-            volumes[k] = leverages @ (weights * curvature)
+            log_dets[k] = leverages @ (weights * curvature)
             sides[:, k] = rows.transposed(weights * gradient)
     if leverages is not None:
         slopes = families[0].curvature_slope(rows.target, scores) / families[0].dispersion
         sides[:, -1] = rows.transposed(leverages * rows.weights * slopes)
-    return deviances, volumes, sides
+    return deviances, log_dets, sides
 
 
 def _pearson(family: Any, effects: np.ndarray, rows: SolverBatch) -> float:
@@ -74,7 +74,7 @@ def _stencil(size: int) -> np.ndarray:
     """Steps for one-sided differences, which stay inside a lower bound."""
     axes = np.eye(size)
     corners = [one + other for one, other in combinations(axes, 2)]
-    return _NUDGE * np.array([np.zeros(size), *axes, *(2 * axes), *corners])
+    return _DIFFERENCE_STEP * np.array([np.zeros(size), *axes, *(2 * axes), *corners])
 
 
 def _slopes(values: np.ndarray, size: int) -> np.ndarray:
@@ -84,7 +84,7 @@ def _slopes(values: np.ndarray, size: int) -> np.ndarray:
         values[..., 1 : size + 1],
         values[..., size + 1 : 2 * size + 1],
     )
-    return (4 * near - 3 * here - far) / (2 * _NUDGE)
+    return (4 * near - 3 * here - far) / (2 * _DIFFERENCE_STEP)
 
 
 def _second_slopes(values: np.ndarray, size: int) -> np.ndarray:
@@ -92,7 +92,7 @@ def _second_slopes(values: np.ndarray, size: int) -> np.ndarray:
     matrix = np.diag(values[size + 1 : 2 * size + 1] - 2 * near + here)
     for (i, j), corner in zip(combinations(range(size), 2), values[2 * size + 1 :], strict=True):
         matrix[i, j] = matrix[j, i] = corner - near[i] - near[j] + here
-    return matrix / _NUDGE**2
+    return matrix / _DIFFERENCE_STEP**2
 
 
 class LaplacePoint(NamedTuple):
@@ -146,11 +146,11 @@ class LaplaceModel:
     def _mode(self, x: np.ndarray, u: np.ndarray, holds_fixed: bool, precision: float) -> _Mode:
         """Newton's method from u, halving any step that raises the penalised loss."""
         family, covariances = self.family_at(x[self.own]), self.covariances
-        to_effects = partial(covariances.apply, covariances.roots(x[: self.own.start]).factors)
-        found, last, n_random = None, np.inf, self.layout.n_random
+        roots = covariances.roots(x[: self.own.start])
+        to_effects, found, last = partial(covariances.apply, roots.factors), None, np.inf
         for n_steps in range(1, _MAX_MODE_STEPS + 1):
             loss, products = add_up(self.batches, _expansion, family, to_effects(u))
-            objective = loss + u[:n_random] @ u[:n_random]
+            objective = loss + u @ covariances.precision_times(roots, u)
             if not objective <= last + 1e-11 * abs(last) or objective == np.inf:
                 if found is None:
                     break
@@ -172,11 +172,13 @@ class LaplaceModel:
     def _around(self, point: np.ndarray) -> list[Family]:
         return [self.family_at(point + step) for step in _stencil(len(point))]
 
-    def evaluate(self, x: np.ndarray, last: LaplacePoint | None, care: float = 1.0) -> LaplacePoint:
+    def evaluate(
+        self, x: np.ndarray, last: LaplacePoint | None, tightness: float = 1.0
+    ) -> LaplacePoint:
         near = self._first if last is None else last.system
         assert near is not None
         start = self._system(x, near.products).mode(x[self.own.stop :])
-        mode = self._mode(x, start, True, self.precision * care)
+        mode = self._mode(x, start, True, self.precision * tightness)
         if not mode.settled and last is not None:
             raise np.linalg.LinAlgError("The mode was not found.")
         return self._point(x, mode)
@@ -186,56 +188,49 @@ class LaplaceModel:
         n_random, n_shrunk = layout.n_random, layout.n_shrunk
         posterior = None
         if n_random:
-            posterior = system.pair_covariances(), system.effects(system.spread[:, :n_shrunk])
-        deviances, volumes, sides = add_up(
+            posterior = system.pair_covariances(), system.effects(system.loadings[:, :n_shrunk])
+        deviances, log_dets, sides = add_up(
             self.batches,
             _sensitivities,
             self._around(x[self.own]),
             system.effects(mode.at),
             posterior,
         )
-        tilt = system.pulled_back(sides[:, -1].copy())  # log det H's gradient in u
-        drifts = system.pulled_back(_slopes(sides, n_own))  # how each parameter moves the loss's
-        # The penalised loss's gradient, summed from the rows' residuals. From the cross-products it
-        # would be a difference of sums as large as the counts, and mostly rounding.
-        pull = system.pulled_back(sides[:, 0].copy())
-        pull[:n_random] += mode.at[:n_random]
-        traces = system.traces(n_shrunk)
-        directions = system.directions(system.scores(mode.best), traces)
-        solved = system.solve(np.column_stack([directions, drifts, pull, tilt]), n_shrunk)
+        # Gradients in u: of log det H, of the penalised loss, and of the loss's slope in each of the
+        # family's parameters. They are summed from the rows' residuals. From the cross-products they
+        # would be differences of sums as large as the counts, and mostly rounding.
+        of_log_det = system.gradient_in_u(sides[:, -1].copy())
+        of_penalty = system.precision_times(mode.at)
+        of_loss = system.gradient_in_u(sides[:, 0].copy()) + of_penalty
+        of_family = system.gradient_in_u(_slopes(sides, n_own))
+        directions = system.directions(mode.best, n_shrunk)
+        weighted = system.precision_times(directions)
+        solved = system.solve(np.column_stack([weighted, of_family, of_loss, of_log_det]), n_shrunk)
+        # `response` turns a change in the loss's gradient into the change that it causes in log det H.
         remaining, response = -solved[:, -2], solved[:, -1].copy()
-        scores = system.scores(best := mode.at + remaining)
+        best = mode.at + remaining
 
-        crosses = [
-            each.T @ (other - each)
-            for each, other in zip(scores, system.scores(response), strict=True)
-        ]
-        slopes = [
-            trace + (cross + cross.T) / 2 for trace, cross in zip(traces, crosses, strict=True)
-        ]
-        own = _slopes(deviances + volumes, n_own) + (2 * remaining - response) @ drifts
+        variances = system.log_det_gradient(n_shrunk) + system.penalty_gradient(
+            best, best - response
+        )
+        own = _slopes(deviances + log_dets, n_own) + (2 * remaining - response) @ of_family
         # The mode's change with the fixed coefficients, which are the last entries of each column.
         root = system.root[n_shrunk:, n_shrunk:]
-        paths = system.spread[:, n_shrunk:] @ root.T
-        gradient = np.concatenate(
-            [self.covariances.gradient(slopes), own, (2 * pull + tilt) @ paths]
-        )
+        paths = system.loadings[:, n_shrunk:] @ root.T
+        gradient = np.concatenate([variances, own, (2 * of_loss + of_log_det) @ paths])
 
-        curvature, first, rest = (
-            np.zeros((len(x),) * 2),
-            slice(self.own.start),
-            slice(self.own.stop, None),
-        )
-        curvature[first, first] = directions.T @ (directions - solved[:, first])
-        curvature[first, self.own] = directions.T @ solved[:, self.own]
+        first, rest = slice(self.own.start), slice(self.own.stop, None)
+        curvature = np.zeros((len(x),) * 2)
+        curvature[first, first] = weighted.T @ (directions - solved[:, first])
+        curvature[first, self.own] = weighted.T @ solved[:, self.own]
         curvature[self.own, first] = curvature[first, self.own].T
         curvature[self.own, self.own] = (
-            _second_slopes(deviances, n_own) - drifts.T @ solved[:, self.own]
+            _second_slopes(deviances, n_own) - of_family.T @ solved[:, self.own]
         )
         curvature[rest, rest] = 2 * root @ root.T
-        value = deviances[0] + mode.at[:n_random] @ mode.at[:n_random] + system.log_det(n_shrunk)
+        value = deviances[0] + mode.at @ of_penalty + system.log_det(n_shrunk)
         # What is left of Newton's step to the mode still changes the loss and the determinant.
-        value += remaining @ (tilt + pull)
+        value += remaining @ (of_log_det + of_loss)
         rounding = 1e-7 + min(1e-12 * abs(value), 1e-3 + 2e-15 * abs(value))
         rounding += 1e-4 * n_random * (not self.factoriser.is_exact)
         return LaplacePoint(value, rounding, gradient, curvature, system, best)
@@ -273,7 +268,7 @@ class LaplaceModel:
             x[self.own] = space.project(found.x + np.clip(found.step.direction, -0.2, 0.2))
         return np.append(x, mode.best[layout.n_random :]), mode.n_steps * is_plain
 
-    def fit(self, tol: float, max_iter: int) -> Solution:
+    def fit(self, tol: float, max_iter: int) -> MixedSolution:
         try:
             start, n_steps = self._start()
             best = minimise(self.evaluate, start, self._space(), tol, max_iter)
@@ -296,9 +291,9 @@ class LaplaceModel:
         )
         cautions = [UNLIMITED] * is_capped + [NOISELESS] * bool(is_noiseless)
         is_rounded = covariance is None or best.point.value > _LARGE_LOSS * self.layout.n_rows
-        if is_rounded and not cautions and system.sharpness() > _SHARPEST:
-            cautions.append(TOO_SHARP)
-        return Solution(
+        if is_rounded and not cautions and system.signal_to_noise() > _LARGEST_SIGNAL:
+            cautions.append(HUGE_COUNTS)
+        return MixedSolution(
             family=self.family_at(best.x[self.own]),
             system=system,
             parameters=best.x[first],
@@ -327,13 +322,12 @@ class LaplaceModel:
         inverse, growth = np.full(n_fixed, share), np.full(n_fixed, share * n_fixed)
         if covariances.size and best.converged:
             ours, restricted = (
-                covariances.gradient(system.traces(n))
-                for n in (self.layout.n_shrunk, len(system.root))
+                system.log_det_gradient(n) for n in (self.layout.n_shrunk, len(system.root))
             )
             x, gradient = best.x[first], best.point.gradient[first] + restricted - ours
             curvature = curvature + np.diag(1e-3 / (1 + np.abs(x)) ** 2)
             step = self._space().part(first, covariances.blocks).step(x, gradient, curvature)
-            information = step.free.T @ curvature @ step.free + np.diag(step.bending)
+            information = step.free.T @ curvature @ step.free + np.diag(step.boundary_curvature)
             slopes = system.variance_slopes()
             growth += np.clip(step.direction @ slopes, 0, 3)
             inverse += ((whitening(information) @ step.free.T @ slopes) ** 2).sum(axis=0)
@@ -362,7 +356,7 @@ class LaplaceModel:
         except np.linalg.LinAlgError:
             return None
         hessian[n_moved:, :n_moved] = hessian[:n_moved, n_moved:].T
-        hessian = (hessian + hessian.T) / 2 + np.diag(best.step.bending)
+        hessian = (hessian + hessian.T) / 2 + np.diag(best.step.boundary_curvature)
         scale = 1 / np.sqrt(np.abs(hessian.diagonal()) + 1e-300)
         if np.linalg.eigvalsh(hessian * scale * scale[:, None])[0] < 1e-8:
             return None

@@ -1,5 +1,6 @@
 """How a model's effects are numbered and scaled, settled in one pass over the rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations, compress
 from typing import NamedTuple
@@ -8,13 +9,15 @@ import numpy as np
 
 from kinlearn._base.validation import check_squarable
 from kinlearn.families.family import Family
-from kinlearn.mixed._columns import Columns
+from kinlearn.mixed._columns import SharedColumns
 from kinlearn.mixed._offsets import OffsetSums
 from kinlearn.mixed.checksum import Checksum
+from kinlearn.mixed.priors import INDEPENDENT, Prior
 from kinlearn.terms.design import Design
 from kinlearn.terms.terms import INTERCEPT, Basis, GroupTerm, Terms, pair_keys, take_columns
 
-_REPEATS = 1e-11  # a column with less than this share of its square unexplained repeats others
+# A column is collinear if the earlier ones explain all but this share of its sum of squares.
+_COLLINEAR = 1e-11
 
 
 class Survey(NamedTuple):
@@ -80,7 +83,7 @@ def survey(terms: Terms, family: Family, design: Design | None) -> Survey | None
     some = take_columns(design.features[:64], columns)
     first, weights, target = some[0] * some.all(axis=0), design.weights, design.target
     with np.errstate(over="ignore", invalid="ignore"):
-        shifted = Columns(Basis(columns, first, np.ones(len(columns))), design.features)
+        shifted = SharedColumns(Basis(columns, first, np.ones(len(columns))), design.features)
         total, scatter = shifted.transposed(np.ones(n_rows)), shifted.gram(np.ones(n_rows))
         offset = np.zeros(n_rows) if design.offset is None else design.offset.reshape(n_rows)
         first = np.append(first, [offset[0], target[0]])
@@ -130,13 +133,14 @@ class Segment(NamedTuple):
     """Effects with one covariance: `levels` runs of `width`, from `start` in the vector of effects.
 
     A shrunk block is a segment whose levels are its columns. `correlated` lists the spans of a level's
-    effects that have a full covariance. The others are independent.
+    effects that have a full covariance. The others are independent. `prior` relates the levels.
     """
 
     start: int
     levels: int
     width: int
     correlated: tuple[slice, ...] = ()
+    prior: Prior = INDEPENDENT
 
     @property
     def span(self) -> slice:
@@ -148,7 +152,7 @@ class Segment(NamedTuple):
 
 
 class Pair(NamedTuple):
-    """Two groupings, by position, and the keys of their levels that share a row."""
+    """Two groupings, by position, and the keys of their levels that share a row or a prior's link."""
 
     first: int
     second: int
@@ -156,10 +160,11 @@ class Pair(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class EffectLayout:
     """The vector of effects has each grouping's, then the shrunk coefficients, then the fixed ones.
 
     `pairs` starts with each grouping paired with itself. `segments` starts with the groupings.
+    `links` has a pair for each grouping whose prior links its levels.
     """
 
     terms: Terms
@@ -172,6 +177,7 @@ class Layout:
     segments: list[Segment]
     level_rows: list[np.ndarray]  # for each grouping, the number of rows in each level
     pairs: list[Pair]
+    links: list[Pair]
     n_grouped: int
     n_shrunk: int
     n_rows: int
@@ -195,7 +201,7 @@ class Layout:
         return np.append(np.zeros(self.n_grouped), score * (self.shared.columns == INTERCEPT))
 
 
-class _Moments:
+class _ColumnMoments:
     """Means and covariances by column number, with INTERCEPT among them."""
 
     def __init__(self, columns: np.ndarray, found: Survey) -> None:
@@ -227,19 +233,19 @@ def _independent(products: np.ndarray) -> np.ndarray:
     scales = _inverse_scales(products)
     rest = products * scales * scales[:, None]
     try:
-        if (np.linalg.cholesky(rest).diagonal() ** 2 > _REPEATS).all():
+        if (np.linalg.cholesky(rest).diagonal() ** 2 > _COLLINEAR).all():
             return np.ones(len(rest), bool)
     except np.linalg.LinAlgError:
         pass
     root = np.zeros_like(rest)
     for j in range(len(rest)):
         column = rest[j:, j] - root[j:, :j] @ root[j, :j]
-        if column[0] > _REPEATS:
+        if column[0] > _COLLINEAR:
             root[j:, j] = column / np.sqrt(column[0])
     return root.diagonal() > 0
 
 
-def _shared_basis(terms: Terms, moments: _Moments) -> tuple[Basis, tuple[int, ...]]:
+def _shared_basis(terms: Terms, moments: _ColumnMoments) -> tuple[Basis, tuple[int, ...]]:
     """The basis, and the fixed columns that it keeps."""
     centred = INTERCEPT in terms.fixed
     products = moments.about(terms.fixed, moments.origin(terms.fixed, centred))
@@ -257,7 +263,7 @@ def _shared_basis(terms: Terms, moments: _Moments) -> tuple[Basis, tuple[int, ..
 
 
 def _group_basis(
-    terms: Terms, grouping: int, moments: _Moments
+    terms: Terms, grouping: int, moments: _ColumnMoments
 ) -> tuple[Basis, np.ndarray, tuple[slice, ...]]:
     """A correlated term is the same model in any basis, so it gets an orthonormal one."""
     own = [term for term in terms.groups if term.grouping == grouping]
@@ -288,15 +294,20 @@ def _group_basis(
     return basis, mixing.T @ moments.about(columns, origin) @ mixing, tuple(spans)
 
 
-def _without_repeats(term: GroupTerm, moments: _Moments) -> GroupTerm:
+def _without_repeats(term: GroupTerm, moments: _ColumnMoments) -> GroupTerm:
     origin = moments.origin(term.columns, INTERCEPT in term.columns)
     kept = _independent(moments.about(term.columns, origin))
     return replace(term, columns=tuple(compress(term.columns, kept)) or term.columns[:1])
 
 
-def plan(terms: Terms, found: Survey, drops_slopes: bool = False) -> Layout:
+def plan(
+    terms: Terms,
+    found: Survey,
+    drops_slopes: bool = False,
+    priors: Mapping[int, Prior] | None = None,
+) -> EffectLayout:
     """A correlated slope that repeats others is refused, unless `drops_slopes`."""
-    moments, groupings = _Moments(used_columns(terms), found), used_groupings(terms)
+    moments, groupings = _ColumnMoments(used_columns(terms), found), used_groupings(terms)
     rows_checksum = checksum(terms, found)
     if drops_slopes:
         groups = (_without_repeats(g, moments) if g.correlated else g for g in terms.groups)
@@ -310,7 +321,8 @@ def plan(terms: Terms, found: Survey, drops_slopes: bool = False) -> Layout:
         )
         bases.append(basis)
         second_moments.append(products)
-        segments.append(Segment(start, levels, len(products), spans))
+        prior = (priors or {}).get(grouping, INDEPENDENT)
+        segments.append(Segment(start, levels, len(products), spans, prior))
         pairs.append(Pair(place, place, pair_keys(np.arange(levels), np.arange(levels))))
         start = segments[-1].span.stop
     n_grouped = start
@@ -321,7 +333,7 @@ def plan(terms: Terms, found: Survey, drops_slopes: bool = False) -> Layout:
     couples = combinations(range(len(groupings)), 2)
     pairs += [Pair(*couple, keys) for couple, keys in zip(couples, found.keys, strict=True)]
     weight, log_weights, total, square, offset = found.sums.tolist()
-    return Layout(
+    return EffectLayout(
         terms=replace(terms, fixed=fixed),
         repeated=tuple(column for column in terms.fixed if column not in fixed),
         groupings=groupings,
@@ -335,6 +347,7 @@ def plan(terms: Terms, found: Survey, drops_slopes: bool = False) -> Layout:
             for levels, segment in zip(found.levels, segments, strict=False)
         ],
         pairs=pairs,
+        links=[Pair(k, k, s.prior.links) for k, s in enumerate(segments) if len(s.prior.links)],
         n_grouped=n_grouped,
         n_shrunk=start - n_grouped,
         n_rows=found.n_rows,

@@ -133,7 +133,7 @@ def eliminate(values: Array, starts: Array, rows: Array, tail: int) -> None:
     n_sparse = len(starts) - 1
     for j in range(n_sparse):
         first, stop = starts[j], starts[j + 1]
-        scale = 1 / np.sqrt(max(values[first], 1.0))  # the prior alone makes it 1
+        scale = 1 / np.sqrt(max(values[first], 1.0))  # the prior alone makes it 1 or more
         values[first] = 1 / scale
         for t in range(first + 1, stop):
             values[t] *= scale

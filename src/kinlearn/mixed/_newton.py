@@ -12,10 +12,10 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 from scipy.optimize import nnls
 
-_SECANTS = 6
-_DUST = 1e-16  # what rounding leaves of an eigenvalue that a step took to zero
+_SECANTS = 6  # how many of the last steps correct the curvature
+_ZERO_EIGENVALUE = 1e-16  # what rounding leaves of an eigenvalue that a step took to zero
 _PATIENCE = 5  # iterations, after which steps that prove too short are lengthened
-_NEARLY = 1e-3  # a decrement at which a failed line search means only that rounding has taken over
+_SMALL_DECREMENT = 1e-3  # below this, a failed line search means only that rounding has taken over
 
 
 class Point(Protocol):
@@ -36,12 +36,12 @@ P = TypeVar("P", bound=Point)
 
 class Step(NamedTuple):
     """`decrement` is the fall that the step promises. The columns of `free` span the directions that
-    no bound holds, and `bending` is the curvature that staying on the boundary adds to each."""
+    no bound holds. Staying on the boundary adds `boundary_curvature` to each."""
 
     direction: np.ndarray
     decrement: float
     free: np.ndarray
-    bending: np.ndarray
+    boundary_curvature: np.ndarray
 
 
 class Space(NamedTuple):
@@ -65,46 +65,46 @@ class Space(NamedTuple):
         x = np.clip(x, self.lower, self.upper)
         for block in self.blocks:
             sizes, axes = np.linalg.eigh(x[block])
-            if sizes[0] < _DUST:
-                x[block] = (axes * np.where(sizes < _DUST, 0.0, sizes)) @ axes.T
+            if sizes[0] < _ZERO_EIGENVALUE:
+                x[block] = (axes * np.where(sizes < _ZERO_EIGENVALUE, 0.0, sizes)) @ axes.T
         return x
 
     def step(self, x: np.ndarray, gradient: np.ndarray, curvature: np.ndarray) -> Step:
-        chart, room, corners = np.eye(len(x)), self.lower - x, []
+        basis, floor, corners = np.eye(len(x)), self.lower - x, []
         for block in self.blocks:
             sizes, axes = _eigenbasis(x[block], gradient[block], curvature[block, block])
             i, j = np.nonzero(np.tri(len(block)))
             images = axes[i][:, i] * axes[j][:, j] + axes[i][:, j] * axes[j][:, i]
-            chart[block[i, j][:, None], block[i, j]] = images / (1 + (i == j))
-            room[block.diagonal()] = -sizes
+            basis[block[i, j][:, None], block[i, j]] = images / (1 + (i == j))
+            floor[block.diagonal()] = -sizes
             corners += block[i, j][(i != j) & (sizes[i] + sizes[j] == 0)].tolist()
-        slope, model = gradient @ chart, chart.T @ curvature @ chart
+        slope, model = gradient @ basis, basis.T @ curvature @ basis
         held = (x >= self.upper) & (gradient < 0)
-        step, pressure = _bounded_minimum(slope, model, room, held)
-        bending = np.zeros(len(x))
+        step, multipliers = _bounded_minimum(slope, model, floor, held)
+        boundary_curvature = np.zeros(len(x))
         for block in self.blocks:
-            # Turning a singular covariance adds variance where the likelihood wants none.
-            pushed, sizes = pressure[block.diagonal()], (step - room)[block.diagonal()]
+            # Rotating a singular covariance adds variance where the likelihood wants none.
+            active, sizes = multipliers[block.diagonal()], (step - floor)[block.diagonal()]
             apart = ~np.eye(len(block), dtype=bool)
-            ratios = 2 * pushed[:, None] / np.maximum(sizes, 1e-100) * apart
-            bending[block] = ratios + ratios.T
-            held[block[apart & (pushed > 0) & (pushed > 0)[:, None]]] = True
-        if bending.any():
-            model = model + np.diag(bending * ~held)
-            step, pressure = _bounded_minimum(slope, model, room, held)
+            ratios = 2 * active[:, None] / np.maximum(sizes, 1e-100) * apart
+            boundary_curvature[block] = ratios + ratios.T
+            held[block[apart & (active > 0) & (active > 0)[:, None]]] = True
+        if boundary_curvature.any():
+            model = model + np.diag(boundary_curvature * ~held)
+            step, multipliers = _bounded_minimum(slope, model, floor, held)
         for block in self.blocks:
-            pushed = pressure[block.diagonal()] > 0
-            corners += block[np.triu(pushed & pushed[:, None], 1)].tolist()
+            active = multipliers[block.diagonal()] > 0
+            corners += block[np.triu(active & active[:, None], 1)].tolist()
         if corners:
             # Between two zero eigenvalues no covariance fits unless both grow. If this step counts on
             # one, the projection undoes its gain, so move the variances alone first.
-            moved = self.project(x + chart @ step) - x
+            moved = self.project(x + basis @ step) - x
             if moved @ (gradient + curvature @ moved / 2) > step @ (slope + model @ step / 2) / 2:
                 held[corners] = True
-                step, pressure = _bounded_minimum(slope, model, room, held)
-        free = ~held & (pressure == 0)
+                step, multipliers = _bounded_minimum(slope, model, floor, held)
+        free = ~held & (multipliers == 0)
         decrement = -float(step @ (slope + model @ step / 2))
-        return Step(chart @ step, decrement, chart[:, free], bending[free])
+        return Step(basis @ step, decrement, basis[:, free], boundary_curvature[free])
 
 
 def _eigenbasis(
@@ -133,25 +133,25 @@ def whitening(matrix: np.ndarray) -> np.ndarray:
 
 
 def _bounded_minimum(
-    slope: np.ndarray, model: np.ndarray, room: np.ndarray, held: np.ndarray
+    slope: np.ndarray, model: np.ndarray, floor: np.ndarray, held: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The quadratic's minimum over steps of at least `room`, and each bound's multiplier."""
+    """The quadratic's minimum over steps of at least `floor`, and each bound's multiplier."""
     if held.any():
-        step, pressure, rest = np.zeros(len(slope)), np.zeros(len(slope)), ~held
-        found = _bounded_minimum(slope[rest], model[rest][:, rest], room[rest], held[rest])
-        step[rest], pressure[rest] = found
-        return step, pressure
-    root, pressure = whitening(model), np.zeros(len(slope))
+        step, multipliers, rest = np.zeros(len(slope)), np.zeros(len(slope)), ~held
+        found = _bounded_minimum(slope[rest], model[rest][:, rest], floor[rest], held[rest])
+        step[rest], multipliers[rest] = found
+        return step, multipliers
+    root, multipliers = whitening(model), np.zeros(len(slope))
     step = -(root @ slope) @ root
-    if (step >= room).all():
-        return step, pressure
+    if (step >= floor).all():
+        return step, multipliers
     # The multipliers solve a non-negative least squares problem.
-    bounded = np.isfinite(room)
-    corner, sizes = np.where(bounded, room, 0.0), np.linalg.norm(root[:, bounded], axis=0)
+    bounded = np.isfinite(floor)
+    corner, sizes = np.where(bounded, floor, 0.0), np.linalg.norm(root[:, bounded], axis=0)
     side = root @ slope + np.linalg.solve(root.T, corner)
-    pressure[bounded] = nnls(root[:, bounded] / sizes, side, maxiter=50 * len(side))[0] / sizes
-    step = (root @ (pressure - slope)) @ root
-    return np.where(pressure > 0, room, np.maximum(step, room)), pressure
+    multipliers[bounded] = nnls(root[:, bounded] / sizes, side, maxiter=50 * len(side))[0] / sizes
+    step = (root @ (multipliers - slope)) @ root
+    return np.where(multipliers > 0, floor, np.maximum(step, floor)), multipliers
 
 
 def _corrected(curvature: np.ndarray, secants: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
@@ -194,10 +194,10 @@ def minimise(
         limits = space.stride + space.growth * np.abs(x)
         length = 1 / max((np.abs(step.direction) / limits).max(), 1.0)
         found = _line_search(
-            evaluate, x, point, step, length, space, 18 if step.decrement > _NEARLY else 4
+            evaluate, x, point, step, length, space, 18 if step.decrement > _SMALL_DECREMENT else 4
         )
         if found is None:
-            converged = step.decrement <= _NEARLY + point.rounding
+            converged = step.decrement <= _SMALL_DECREMENT + point.rounding
             if converged or not secants:
                 break
             secants.clear()

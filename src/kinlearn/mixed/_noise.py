@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from kinlearn._base.batches import Batches
-from kinlearn.mixed._layout import Layout
+from kinlearn.mixed._layout import EffectLayout
 from kinlearn.mixed._loops import accumulate
 from kinlearn.mixed._rows import add_up
 from kinlearn.terms.design import Design
@@ -14,7 +14,7 @@ from kinlearn.terms.terms import Basis, GroupTerm
 _LEAST_FREEDOM = 0.5
 
 
-def check_noise(designs: Batches[Design], layout: Layout) -> None:
+def check_noise(designs: Batches[Design], layout: EffectLayout) -> None:
     """Refuse terms that leave nothing to measure the noise by."""
     terms = layout.terms
     for grouping, rows in zip(layout.groupings, layout.level_rows, strict=True):

@@ -4,18 +4,18 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spilu
 
-from kinlearn.mixed._layout import Layout
+from kinlearn.mixed._layout import EffectLayout
 
 _SMALL_REST = 150  # this many effects are factorised densely faster than they can be ordered
 # A graph fills in, whatever the order, if most nodes meet this share of the others, or this many.
 _DENSE_SHARE, _DENSE_DEGREE = 0.15, 400
 
 
-def elimination_order(layout: Layout) -> tuple[np.ndarray, int]:
+def elimination_order(layout: EffectLayout) -> tuple[np.ndarray, int]:
     """Each effect's place in the order, and how many of the first places may be worth keeping sparse.
 
-    The grouping with most effects goes first, since its levels never meet. The others' levels follow
-    by minimum degree.
+    The grouping with most effects goes first, since its levels share no rows. The others' levels
+    follow by minimum degree.
     """
     segments = layout.segments[: len(layout.groupings)]
     if not segments:
@@ -39,9 +39,9 @@ def elimination_order(layout: Layout) -> tuple[np.ndarray, int]:
     return np.concatenate(places), n_sparse
 
 
-def _graph(layout: Layout, first_node: dict[int, int], n_nodes: int) -> sparse.csr_array:
-    """An edge joins two levels that share a row."""
-    pairs = layout.pairs[len(layout.groupings) :]
+def _graph(layout: EffectLayout, first_node: dict[int, int], n_nodes: int) -> sparse.csr_array:
+    """An edge joins two levels that share a row, or that a prior links."""
+    pairs = layout.pairs[len(layout.groupings) :] + layout.links
     ones = [first_node[pair.first] + (pair.keys >> 32) for pair in pairs]
     others = [first_node[pair.second] + (pair.keys & 0xFFFFFFFF) for pair in pairs]
     ends = [np.concatenate(each).astype(np.int32) for each in (ones + others, others + ones)]

@@ -1,4 +1,7 @@
-"""From the solver's units to the user's, with what the user should know of the fit."""
+"""From the solver's units to the user's, with what the user should know of the fit.
+
+`sigmas` has each segment's fitted Σ: the covariance of one level's effects.
+"""
 
 from typing import NamedTuple
 
@@ -22,13 +25,13 @@ _FLAT = 1e-5  # a curvature, for a parameter of about its own size or 1
 
 NOISELESS = "The model fits the rows almost exactly, so its standard errors mean little."
 UNLIMITED = "A variance grows without limit: the groups or the features separate the outcomes."
-TOO_SHARP = (
+HUGE_COUNTS = (
     "The counts or weights are so large that rounding spoils the standard errors: use a family "
     "that learns the size of its noise, such as negative-binomial or gamma."
 )
 
 
-class Solution(NamedTuple):
+class MixedSolution(NamedTuple):
     """An optimum in the solver's units. Covariances are relative to the Gaussian `noise`, if any."""
 
     family: Family
@@ -48,18 +51,21 @@ class Solution(NamedTuple):
     uneven_noise: tuple[int, np.ndarray] | None = None
 
 
-def _shown_share(solution: Solution, k: int, prior: np.ndarray, blocks: np.ndarray) -> float:
-    """How much of the variance that independent slopes imply shows in the levels' own rows.
+def _unseen_covariance(
+    solution: MixedSolution, k: int, sigma: np.ndarray, blocks: np.ndarray
+) -> np.ndarray:
+    """Of a new level's effects. Independent slopes keep only the variance that shows in the rows.
 
     A level's rows often cover a small part of the features' range, where its large deviations mostly
     cancel. Taken as independent, they would overstate how far a new level lies from the shared model.
     """
     segment, products = solution.system.layout.segments[k], solution.system.products.blocks[k]
-    if segment.width == 1 or segment.correlated or not prior.any():
-        return 1.0
+    unseen = solution.system.roots.priors[k].unseen_variance * sigma
+    if segment.width == 1 or segment.correlated or not sigma.any():
+        return unseen
     effects = segment.of(solution.effects)
     shown = (products * (blocks + effects[:, :, None] * effects[:, None])).sum()
-    return float(min(shown / (products.sum(axis=0) * prior).sum(), 1.0))
+    return unseen * min(shown / (products.sum(axis=0) * sigma).sum(), 1.0)
 
 
 def _coupling_without_rows(system: System) -> np.ndarray:
@@ -75,14 +81,14 @@ def _coupling_without_rows(system: System) -> np.ndarray:
         columns = np.flatnonzero(~np.isin(layout.shared.columns, layout.bases[k].columns))
         columns = columns[layout.shared.columns[columns] != INTERCEPT]
         if is_exposed.any() and len(columns):
-            own, learned = segment.of(coupling), np.eye(segment.width) - system.factor.inverse(k)
+            own, learned = segment.of(coupling), np.eye(segment.width) - system.shrinkage(k)
             typical = np.linalg.lstsq(learned.sum(axis=0), own.sum(axis=0)[:, columns], 1e-10)[0]
             places = np.ix_(np.flatnonzero(is_exposed), np.arange(segment.width), columns)
             own[places] = learned[is_exposed] @ typical
     return coupling
 
 
-def _posterior(solution: Solution, priors: list[np.ndarray]) -> MixedVariance:
+def _posterior(solution: MixedSolution, sigmas: list[np.ndarray]) -> MixedVariance:
     system, layout, unit = solution.system, solution.system.layout, solution.noise or 1.0
     blocks, scale = [unit * each for each in system.pair_covariances()], system.scale[:-1]
     coupling = system.effects(_coupling_without_rows(system) / scale)
@@ -90,7 +96,7 @@ def _posterior(solution: Solution, priors: list[np.ndarray]) -> MixedVariance:
         GroupPosterior(
             grouping,
             layout.bases[k],
-            priors[k] * _shown_share(solution, k, priors[k], blocks[k]),
+            _unseen_covariance(solution, k, sigmas[k], blocks[k]),
             blocks[k],
             layout.segments[k].of(coupling),
         )
@@ -108,15 +114,15 @@ def _posterior(solution: Solution, priors: list[np.ndarray]) -> MixedVariance:
 
 
 def _effects(
-    solution: Solution, priors: list[np.ndarray], variance: MixedVariance, n_features: int
+    solution: MixedSolution, sigmas: list[np.ndarray], variance: MixedVariance, n_features: int
 ) -> MixedEffects:
     layout, values = solution.system.layout, solution.effects.copy()
-    for segment, prior in zip(layout.segments, priors, strict=True):
-        segment.of(values)[:, prior.diagonal() == 0] = 0.0
+    for segment, sigma in zip(layout.segments, sigmas, strict=True):
+        segment.of(values)[:, sigma.diagonal() == 0] = 0.0
     groups = []
-    for segment, group, prior in zip(layout.segments, variance.groups, priors, strict=False):
+    for segment, group, sigma in zip(layout.segments, variance.groups, sigmas, strict=False):
         to_user = group.basis.to_user()
-        covariance = to_user @ prior @ to_user.T
+        covariance = to_user @ sigma @ to_user.T
         squares = np.einsum("lii->li", between(to_user, group.covariances, to_user))
         errors = np.sqrt(np.maximum(squares, 0)) * (covariance.diagonal() > 0)
         deviations = np.dot(segment.of(values), to_user.T)
@@ -142,7 +148,7 @@ def _parameter_names(system: System) -> list[str]:
     return names + [terms.shrunk_name(k) for k in range(len(terms.shrunk))]
 
 
-def _boundary_notes(solution: Solution) -> list[str]:
+def _boundary_notes(solution: MixedSolution) -> list[str]:
     covariances, names, notes = solution.system.covariances, _parameter_names(solution.system), []
     is_zero = covariances.is_variance & (solution.parameters == 0)
     if zeros := [names[k] for k in np.flatnonzero(is_zero)]:
@@ -160,7 +166,7 @@ def _boundary_notes(solution: Solution) -> list[str]:
     return notes
 
 
-def _unidentified(solution: Solution) -> list[str]:
+def _unidentified(solution: MixedSolution) -> list[str]:
     """Variances along which the likelihood is flat."""
     sizes = 1 + np.abs(solution.parameters)
     is_used = solution.system.covariances.is_variance & (solution.parameters != 0)
@@ -178,7 +184,7 @@ def _unidentified(solution: Solution) -> list[str]:
     ]
 
 
-def _separated(solution: Solution) -> list[str]:
+def _separated(solution: MixedSolution) -> list[str]:
     """Under separation, some combination of the fixed columns has only rows with no curvature left."""
     layout, fixed = solution.system.layout, slice(solution.system.layout.n_shrunk, -1)
     if solution.noise is not None or not layout.terms.fixed:
@@ -196,21 +202,21 @@ def _separated(solution: Solution) -> list[str]:
     ]
 
 
-def _shares(solution: Solution, priors: list[np.ndarray]) -> np.ndarray:
+def _shares(solution: MixedSolution, sigmas: list[np.ndarray]) -> np.ndarray:
     """A grouping with slopes has its variance averaged over the rows (Johnson, 2014)."""
     layout = solution.system.layout
     parts = [
-        (prior * each).sum() for prior, each in zip(priors, layout.second_moments, strict=False)
+        (sigma * each).sum() for sigma, each in zip(sigmas, layout.second_moments, strict=False)
     ]
     noise = solution.noise or solution.family.latent_variance(layout.target_mean)
     return np.array([*parts, noise]) / (sum(parts) + noise)
 
 
-def finish(solution: Solution, n_features: int, reml: bool, is_exact: bool) -> MixedFit:
+def finish(solution: MixedSolution, n_features: int, reml: bool, is_exact: bool) -> MixedFit:
     layout, unit = solution.system.layout, solution.noise or 1.0
     terms = layout.terms
-    priors = solution.system.covariances.matrices(unit * solution.parameters)
-    variance, separated = _posterior(solution, priors), _separated(solution)
+    sigmas = solution.system.covariances.matrices(unit * solution.parameters)
+    variance, separated = _posterior(solution, sigmas), _separated(solution)
     cautions, notes = [*solution.cautions, *separated], _boundary_notes(solution)
     cautions += [] if cautions else _unidentified(solution)
     if layout.repeated:
@@ -225,20 +231,20 @@ def finish(solution: Solution, n_features: int, reml: bool, is_exact: bool) -> M
             "the groups' effects are estimates."
         )
     shrunk = zip(
-        layout.segments[len(layout.groupings) :], priors[len(layout.groupings) :], strict=True
+        layout.segments[len(layout.groupings) :], sigmas[len(layout.groupings) :], strict=True
     )
     scales = layout.shared.mixing
     return MixedFit(
         terms=terms,
         family=solution.family,
-        effects=_effects(solution, priors, variance, n_features),
+        effects=_effects(solution, sigmas, variance, n_features),
         variance=variance,
         freedom=solution.freedom,
         widening=solution.widening,
         shrunk_variances=np.array(
-            [prior[0, 0] * scales[each.start - layout.n_grouped] ** 2 for each, prior in shrunk]
+            [sigma[0, 0] * scales[each.start - layout.n_grouped] ** 2 for each, sigma in shrunk]
         ),
-        shares=_shares(solution, priors),
+        shares=_shares(solution, sigmas),
         log_likelihood=-float(solution.deviance) / 2,
         n_parameters=len(terms.fixed) + len(solution.parameters) + solution.n_family_parameters,
         n_rows=layout.n_rows,

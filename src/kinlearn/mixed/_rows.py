@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinlearn._base.batches import Batches, unless_none
-from kinlearn.mixed._columns import Columns
-from kinlearn.mixed._layout import Layout, Pair
+from kinlearn.mixed._columns import SharedColumns
+from kinlearn.mixed._layout import EffectLayout, Pair
 from kinlearn.mixed._loops import accumulate, expand
 from kinlearn.terms.design import Design
 from kinlearn.terms.terms import find_keys, pair_keys
@@ -29,12 +29,12 @@ class Products(NamedTuple):
 class SolverBatch:
     """One batch. A row whose level is unknown has no effect of that grouping."""
 
-    def __init__(self, layout: Layout, design: Design) -> None:
+    def __init__(self, layout: EffectLayout, design: Design) -> None:
         self.layout, n_rows = layout, design.shape[0]
         self.target = np.asarray(design.target, np.float64)
         self.weights = np.array(design.weights, np.float64)
         self.offset = 0.0 if design.offset is None else design.offset.reshape(n_rows)
-        self.shared = Columns(layout.shared, design.features)
+        self.shared = SharedColumns(layout.shared, design.features)
         self.columns = [basis.of(design.features) for basis in layout.bases]
         self.codes = [np.array(design.groupings[g], np.intp) for g in layout.groupings]
         for columns, codes in zip(self.columns, self.codes, strict=True):
@@ -90,10 +90,10 @@ class SolverBatch:
             segment.of(border)[..., :-1] = self.shared.by_level(codes, segment.levels, weights, z)
         return Products(blocks, border, shared)
 
-    def leverages(self, covariances: list[np.ndarray], spread: np.ndarray) -> np.ndarray:
-        """Each score's variance, if the effects' is `covariances` by pair plus spread @ spreadᵀ."""
-        loadings = self.times(spread) if spread.shape[1] else np.empty((len(self.target), 0))
-        total = np.einsum("ij,ij->i", loadings, loadings)
+    def leverages(self, covariances: list[np.ndarray], loadings: np.ndarray) -> np.ndarray:
+        """Each score's variance, if the effects' is `covariances` by pair plus loadings @ loadingsᵀ."""
+        shared = self.times(loadings) if loadings.shape[1] else np.empty((len(self.target), 0))
+        total = np.einsum("ij,ij->i", shared, shared)
         for pair, places, blocks in zip(self.layout.pairs, self.places, covariances, strict=True):
             right = self.columns[pair.second]
             expand(half := np.zeros(right.shape), places, self.columns[pair.first], blocks)

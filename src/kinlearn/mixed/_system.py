@@ -1,7 +1,8 @@
 """The penalised least squares problem at given covariances, which every likelihood here comes down to.
 
-Effects b are Λu, with u standard normal. The groups' u are eliminated first, which leaves a small
-dense problem in the shared coefficients: the shrunk ones, then the fixed.
+Effects b are Λu, where ΛΛᵀ is a level's covariance Σ and u has the prior's precision Q. The groups' u
+are eliminated first, which leaves a small dense problem in the shared coefficients: the shrunk ones,
+then the fixed.
 """
 
 from functools import cached_property
@@ -11,12 +12,12 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from kinlearn.mixed._covariances import Covariances, between, rescaled
-from kinlearn.mixed._layout import Layout
+from kinlearn.mixed._layout import EffectLayout
 from kinlearn.mixed._rows import Products
 
 
-class Factor(Protocol):
-    """What is needed of H = I + ΛᵀZᵀWZΛ."""
+class Factorisation(Protocol):
+    """What is needed of H = Q + ΛᵀZᵀWZΛ."""
 
     @property
     def log_det(self) -> float: ...
@@ -27,10 +28,10 @@ class Factor(Protocol):
 
 
 class Factoriser(Protocol):
-    layout: Layout
+    layout: EffectLayout
     is_exact: bool
 
-    def factorise(self, blocks: list[np.ndarray]) -> Factor: ...
+    def factorise(self, blocks: list[np.ndarray]) -> Factorisation: ...
 
 
 class System:
@@ -49,9 +50,9 @@ class System:
         self.roots = covariances.roots(parameters)
         factors, n_grouped = self.roots.factors, layout.n_grouped
         pairs = zip(layout.pairs, products.blocks, strict=True)
-        self.factor = factoriser.factorise(
-            [between(factors[pair.first].T, block, factors[pair.second].T) for pair, block in pairs]
-        )
+        blocks = [between(factors[p.first].T, block, factors[p.second].T) for p, block in pairs]
+        self.factor = factoriser.factorise(self._with_priors(blocks))
+        self._traces_by_count: dict[int, list[np.ndarray]] = {}
         self.scale = np.ones(len(products.shared))
         for k in range(len(layout.groupings), len(factors)):
             span = layout.segments[k].span
@@ -72,10 +73,26 @@ class System:
                 raise np.linalg.LinAlgError("The shared coefficients' matrix is not definite.")
             self.whitening = dtrtri(self.root, lower=True)[0]
 
-    def log_det(self, n_shared: int) -> float:
-        return self.factor.log_det + 2 * float(np.log(self.root.diagonal()[:n_shared]).sum())
+    def _with_priors(self, blocks: list[np.ndarray]) -> list[np.ndarray]:
+        """Add each grouping's Q to its own blocks, and append the blocks of its links."""
+        for k in range(len(self.layout.groupings)):
+            diagonal, linked = self.roots.priors[k].precision()
+            np.einsum("lii->il", blocks[k])[:] += diagonal
+            if len(linked):
+                blocks.append(linked[:, None, None] * np.eye(blocks[k].shape[1]))
+        return blocks
 
-    def sharpness(self) -> float:
+    def log_det(self, n_shared: int) -> float:
+        """log det H − log det Q."""
+        priors = zip(self.layout.segments, self.roots.priors, strict=True)
+        groups = self.factor.log_det - sum(each.width * prior.log_det for each, prior in priors)
+        return groups + 2 * float(np.log(self.root.diagonal()[:n_shared]).sum())
+
+    def precision_times(self, vectors: np.ndarray) -> np.ndarray:
+        """Qu."""
+        return self.covariances.precision_times(self.roots, vectors)
+
+    def signal_to_noise(self) -> float:
         """The largest ratio of a grouping's variance to the sampling variance of its levels."""
         own = zip(self.layout.groupings, self.roots.factors, self.products.blocks, strict=False)
         ratios = (np.trace(root.T @ blocks.mean(axis=0) @ root) for _, root, blocks in own)
@@ -94,44 +111,76 @@ class System:
         """Λu."""
         return self.covariances.apply(self.roots.factors, vectors)
 
-    def pulled_back(self, vectors: np.ndarray) -> np.ndarray:
-        """From a gradient in b to one in u."""
+    def gradient_in_u(self, vectors: np.ndarray) -> np.ndarray:
+        """From a gradient in b."""
         return self.covariances.apply(self.roots.factors, vectors, transposed=True)
 
-    def scores(self, vectors: np.ndarray) -> list[np.ndarray]:
-        """G⁻¹b for each segment, as (levels, width, ...). At the mode it is Zᵀ times the residuals."""
+    def _scores(self, vectors: np.ndarray) -> list[np.ndarray]:
+        """Σ⁻¹b for each segment, as (levels, width, ...)."""
         scores = self.covariances.apply(self.roots.inverses, vectors, transposed=True)
         return [segment.of(scores) for segment in self.layout.segments]
 
     @cached_property
-    def spread(self) -> np.ndarray:
+    def loadings(self) -> np.ndarray:
         """Y, such that u's covariance is H⁻¹ + YYᵀ. Its first columns are those of the shrunk block."""
         return np.concatenate([self.coupling[:, :-1] @ -self.whitening.T, self.whitening.T])
 
     def solve(self, sides: np.ndarray, n_shared: int) -> np.ndarray:
-        spread, n_grouped = self.spread[:, :n_shared], self.layout.n_grouped
-        solved = np.dot(spread, spread.T @ sides)
+        loadings, n_grouped = self.loadings[:, :n_shared], self.layout.n_grouped
+        solved = np.dot(loadings, loadings.T @ sides)
         solved[:n_grouped] += self.factor.solve(sides[:n_grouped])
         return solved
 
-    def traces(self, n_shared: int) -> list[np.ndarray]:
-        """The log determinant's gradient in each segment's covariance."""
-        traces = []
-        for k, segment in enumerate(self.layout.segments):
-            spread = segment.of(self.spread)[..., :n_shared].swapaxes(0, 1)
-            spread = spread.reshape(segment.width, -1)
-            learned = segment.levels * np.eye(segment.width) - spread @ spread.T
-            if k < len(self.layout.groupings):
-                blocks = self.factor.inverse(k).reshape(segment.levels, -1)
-                learned -= (np.ones(segment.levels) @ blocks).reshape(learned.shape)
-            traces.append(self.roots.inverses[k].T @ learned @ self.roots.inverses[k])
-        return traces
+    def shrinkage(self, grouping: int) -> np.ndarray:
+        """The diagonal blocks of QH⁻¹, as (levels, width, width).
 
-    def directions(self, scores: list[np.ndarray], traces: list[np.ndarray] | None) -> np.ndarray:
-        """The working vectors of the average information, rescaled if `traces` are given."""
-        if traces is not None:
-            scores = list(map(rescaled, self.layout.segments, scores, traces))
+        A block is the identity where the prior alone decides a level, and zero where its rows do.
+        """
+        layout, own = self.layout, self.factor.inverse(grouping)
+        places = (k for k, link in enumerate(layout.links) if link.first == grouping)
+        linked = next((self.factor.inverse(len(layout.pairs) + k) for k in places), own[:0])
+        return self.roots.priors[grouping].times_covariance(own, linked)
+
+    def _traces(self, n_shared: int) -> list[np.ndarray]:
+        """The log determinant's gradient in each segment's covariance."""
+        if n_shared not in self._traces_by_count:
+            traces = self._traces_by_count[n_shared] = []
+            for k, segment in enumerate(self.layout.segments):
+                loadings = segment.of(self.loadings)[..., :n_shared]
+                left, right = (
+                    each.swapaxes(0, 1).reshape(segment.width, -1)
+                    for each in (loadings, self.roots.priors[k].times(loadings))
+                )
+                learned = segment.levels * np.eye(segment.width) - left @ right.T
+                if k < len(self.layout.groupings):
+                    blocks = self.shrinkage(k).reshape(segment.levels, -1)
+                    learned -= (np.ones(segment.levels) @ blocks).reshape(learned.shape)
+                traces.append(self.roots.inverses[k].T @ learned @ self.roots.inverses[k])
+        return self._traces_by_count[n_shared]
+
+    def log_det_gradient(self, n_shared: int) -> np.ndarray:
+        """In the covariances' parameters."""
+        return self.covariances.gradient(self._traces(n_shared))
+
+    def penalty_gradient(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """Of oneᵀ Q other in the covariances' parameters, with the effects Λu of both held still."""
+        sides = zip(self._scores(one), self.roots.priors, self._scores(other), strict=True)
+        products = (left.T @ prior.times(right) for left, prior, right in sides)
+        return self.covariances.gradient([(each + each.T) / -2 for each in products])
+
+    def directions(self, u: np.ndarray, n_shared: int | None = None) -> np.ndarray:
+        """The working vectors of the average information. With `n_shared`, they are `rescaled`."""
+        scores, segments = self._scores(u), self.layout.segments
+        if n_shared is not None:
+            scores = list(
+                map(rescaled, segments, self.roots.priors, scores, self._traces(n_shared))
+            )
         return self.covariances.directions(self.roots, scores, self.layout.size)
+
+    def information(self, directions: np.ndarray) -> np.ndarray:
+        """The average information of these `directions`, with every coefficient integrated out."""
+        weighted = self.precision_times(directions)
+        return weighted.T @ (directions - self.solve(weighted, len(self.root)))
 
     def pair_covariances(self) -> list[np.ndarray]:
         """The covariances of b for each of the layout's pairs, given the shared coefficients."""
@@ -142,27 +191,25 @@ class System:
         ]
 
     @cached_property
-    def responses(self) -> list[np.ndarray]:
-        """How far each fixed effect's estimate leans on each level, in its standard errors.
-
-        There is an array of (levels, width, fixed effects) for each segment.
-        """
+    def _responses(self) -> np.ndarray:
+        """The covariance of u with each fixed effect, over its standard error: (size, fixed effects)."""
         contrasts = self.layout.shared.to_user()[self.layout.n_shrunk :] * self.scale[:-1]
-        loadings = self.whitening @ contrasts.T
-        return self.scores(self.spread @ (loadings / np.linalg.norm(loadings, axis=0)))
+        whitened = self.whitening @ contrasts.T
+        return self.loadings @ (whitened / np.linalg.norm(whitened, axis=0))
 
     def variance_slopes(self) -> np.ndarray:
         """The gradient of the log of each fixed effect's variance, as (parameters, fixed effects)."""
         slopes = [np.empty((0, len(self.layout.terms.fixed)))]
-        for (i, j), response in zip(self.covariances.entries, self.responses, strict=True):
-            products = np.einsum("lpf,lpf->pf", response[:, i], response[:, j])
+        responses = zip(self._scores(self._responses), self.roots.priors, strict=True)
+        for (i, j), (response, prior) in zip(self.covariances.entries, responses, strict=True):
+            products = np.einsum("lpf,lpf->pf", response[:, i], prior.times(response)[:, j])
             slopes.append(products * (1 + (i != j))[:, None])
         return np.concatenate(slopes)
 
-    def wobble(self, fixed: int, errors: np.ndarray) -> float:
-        """The relative variance that a fixed effect gains from the covariances' being estimated.
+    def kackar_harville_correction(self, fixed: int, errors: np.ndarray) -> float:
+        """The relative variance that a fixed effect gains because the covariances are estimated.
 
         Their parameters have the covariance 2·errorsᵀerrors (Kackar and Harville, 1984).
         """
-        directions = self.directions([each[..., fixed] for each in self.responses], None) @ errors.T
-        return 2 * float((directions * (directions - self.solve(directions, len(self.root)))).sum())
+        directions = self.directions(self._responses[:, fixed]) @ errors.T
+        return 2 * float(self.information(directions).trace())

@@ -1,6 +1,7 @@
 """Fitting a mixed model to a design, with no formula and no estimator."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,13 +18,14 @@ from kinlearn.mixed._cholesky import Pattern
 from kinlearn.mixed._gaussian import GaussianModel
 from kinlearn.mixed._iterative import Probing
 from kinlearn.mixed._laplace import LaplaceModel
-from kinlearn.mixed._layout import Layout, Survey, plan, survey, used_columns
+from kinlearn.mixed._layout import EffectLayout, Survey, plan, survey, used_columns
 from kinlearn.mixed._noise import check_noise
 from kinlearn.mixed._offsets import check_offset
 from kinlearn.mixed._results import finish
 from kinlearn.mixed._rows import SolverBatch
 from kinlearn.mixed._system import Factoriser
 from kinlearn.mixed.fit import MixedFit
+from kinlearn.mixed.priors import Prior
 from kinlearn.terms.design import Design
 from kinlearn.terms.terms import Terms
 
@@ -41,6 +43,7 @@ def fit_mixed(
     tol: float = 1e-6,
     max_iter: int = 200,
     is_fold: bool = False,
+    priors: Mapping[int, Prior] | None = None,
 ) -> MixedFit:
     """Learn a mixed model's variances, coefficients and group effects.
 
@@ -62,6 +65,8 @@ def fit_mixed(
     is_fold : bool
         A validation fold has only to predict, so it is not refused for what its fewer rows cannot
         identify. A slope that is constant in it is left out.
+    priors : dict of Prior, optional
+        By grouping, for any whose levels are not independent. `terms.n_levels` gives their sizes.
 
     Returns
     -------
@@ -81,7 +86,7 @@ def fit_mixed(
     found = designs.map(partial(survey, terms, family)).reduce(Survey.merge)
     if found is None:
         raise ValueError("There are no rows to fit, or every weight is zero.")
-    layout = plan(terms, found, is_fold)
+    layout = plan(terms, found, is_fold, priors)
     if family.is_quadratic and terms.written_as and not is_fold:
         check_noise(designs, layout)
     cautions = check_offset(found.offset, layout.checksum, terms, family)
@@ -123,10 +128,11 @@ def _batches(rows: Design | PartitionedArray, width: int) -> tuple[Batches[Any],
     return spans.map(rows.take).map(_weighted), False
 
 
-def _factoriser(layout: Layout, solver: str) -> Factoriser:
+def _factoriser(layout: EffectLayout, solver: str) -> Factoriser:
     widths = [segment.width for segment in layout.segments]
     entries = sum(
-        len(pair.keys) * widths[pair.first] * widths[pair.second] for pair in layout.pairs
+        len(pair.keys) * widths[pair.first] * widths[pair.second]
+        for pair in layout.pairs + layout.links
     )
     variances = sum(
         w * (w + 1) // 2 if s.correlated else w
@@ -140,4 +146,5 @@ def _factoriser(layout: Layout, solver: str) -> Factoriser:
     pattern = Pattern(layout)
     is_heavy = pattern.cost > _LARGEST_DENSE**3 or not fits_in_memory(pattern.memory)
     is_iterative = is_heavy if solver == "auto" else solver == "iterative"
-    return Probing(layout) if is_iterative and len(layout.groupings) > 1 else pattern.prepare()
+    can_iterate = len(layout.groupings) > 1 and not layout.links
+    return Probing(layout) if is_iterative and can_iterate else pattern.prepare()
