@@ -45,7 +45,9 @@ def said(model):
         ("test_time", "step"),
         ("year built", None),
         ("lead time", None),
-        ("years", None),
+        ("visit", "step"),
+        ("visit_year", "year"),
+        ("years insured", None),
         ("age", None),
     ],
 )
@@ -60,6 +62,8 @@ def test_names_of_times(name, unit):
         (dated(panel(), "sold on").sample(fraction=1.0, shuffle=True, seed=0), "sold on"),
         (dated(panel()).with_columns(pl.col("date").dt.strftime("%d %b %Y")), "date"),
         (panel().rename({"period": "Week"}), "Week"),
+        (panel().rename({"period": "Days"}).sample(fraction=1.0, shuffle=True, seed=0), "Days"),
+        (panel().rename({"period": "visit"}).sort("shop", "visit"), "visit"),
         (panel(8).with_columns(year=pl.col("period") + 2010).drop("period"), "year"),
         (
             panel(24)
@@ -81,6 +85,29 @@ def test_a_time_is_found(frame, time):
         (dated(panel(), "date_of_birth"), "no column is a time"),
         (dated(panel(), "ExpiryDate"), "no column is a time"),
         (panel().rename({"period": "year built"}), "no column is a time"),
+        (panel().drop("period").with_columns(time=pl.col("x").abs() * 99), "to be an amount"),
+        (
+            panel().drop("period").with_columns(time=12 * (pl.col("x") * 4).round()),
+            "to be an amount",
+        ),
+        (
+            panel().rename({"period": "time"}).with_columns(status=pl.col("x") > 0),
+            "to be an amount",
+        ),
+        (
+            panel(20).with_columns(time=pl.format("{}:30", "period")).drop("period"),
+            "no column",
+        ),
+        (
+            panel(12).with_columns(month=(pl.col("period") + 6) % 12 + 1).drop("period"),
+            "goes round",
+        ),
+        (
+            panel(24)
+            .with_columns(month=(pl.col("period") + 6) % 12 + 1, fiscal_year=pl.col("period") // 12)
+            .drop("period"),
+            "'fiscal_year' has only 2 period(s)",
+        ),
         (dated(panel(5)), "'date' has only 5 period(s)"),
         (dated(panel().with_columns(shop=pl.col("period") // 2)), "over which the tasks recur"),
     ],
@@ -104,6 +131,7 @@ def test_a_time_can_be_named_or_denied(command, few_folds):
     assert split("rounds.csv", "--time", "Round") == split("dated.csv") == "time"
     assert split("rounds.csv") == split("dated.csv", "--time", "none") == "random"
     for options, cause in [
+        ({"time": "y"}, "cannot also be the time"),
         ({"time": "absent"}, "no column 'absent'"),
         ({"time": "none", "split": "time:date"}, "cannot go with"),
     ]:
@@ -190,6 +218,30 @@ def test_monthly_rows_have_no_weekday(split):
     frame = frame.with_columns(date=months, y=pl.col("y") + 2 * (pl.col("period") % 12 == 11))
     parts = parts_of(quick(frame.drop("period"), split=split))
     assert "month" in parts and "weekday" not in parts
+
+
+@pytest.mark.parametrize("slip", [date(9999, 12, 31), date(2023, 1, 1), date(2017, 1, 1)])
+def test_one_stray_date_neither_hides_a_trend_nor_ends_it(slip):
+    frame = dated(panel(60).with_columns(y=pl.col("y") + 0.2 * pl.col("period")), days=7)
+    past, later = frame.head(12 * 48), frame.tail(12 * 12)
+    model = quick(past.with_columns(past["date"].clone().scatter(5, slip)))
+    assert f"{slip} in 1 row(s)" in said(model)
+    assert abs((model.predict(later)["prediction"] - later["y"]).mean()) < 0.2
+
+
+def test_a_last_wave_long_after_the_others_is_no_slip():
+    frame = panel(10).with_columns(pl.col("period").replace(9, 40))
+    assert "counts as a gap" not in said(quick(frame))
+
+
+def test_the_months_of_one_year_are_no_trend_into_the_next():
+    frame = panel(15, 40).with_columns(y=pl.col("y") + 0.3 * pl.col("period"))
+    frame = frame.with_columns(year=2021 + pl.col("period") // 12, month=pl.col("period") % 12 + 1)
+    past, later = frame.drop("period").partition_by("year")
+    model = quick(past)
+    found = model.predict(later)
+    assert "month" not in model.columns and "will start again: month" in said(model)
+    assert later["y"].is_between(found["lower"], found["upper"]).mean() > 0.75
 
 
 def test_a_season_that_goes_round_is_no_trend():

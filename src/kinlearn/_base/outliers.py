@@ -26,7 +26,8 @@ class _Strictness(NamedTuple):
 
 # A run of nines is itself evidence of a code, so it need not lie so far out.
 _ANY_VALUE, _RUN_OF_NINES = _Strictness(10.0, 1e-3), _Strictness(3.0, 0.05)
-_ANY_TIME = _Strictness(10.0, 1.0)  # times have no long tail to allow for
+# Times have no long tail to allow for.
+_ANY_TIME, STRAY_TIME = _Strictness(10.0, 1.0), _Strictness(1.0, 1.0)
 
 
 class Extremes(NamedTuple):
@@ -65,13 +66,13 @@ class Extremes(NamedTuple):
             return None
         return float(usual[0]), float(usual[-1])
 
-    def usual_times(self) -> tuple[float, float] | None:
+    def usual_times(self, strictness: _Strictness = _ANY_TIME) -> tuple[float, float] | None:
         """The same for times. They have no zero of their own, so it is put among them."""
         if not self.n_rows:
             return None
         # The fraction keeps a whole day from becoming a zero or a run of nines.
         moved = self.values - (np.floor(self.values[len(self.values) // 2]) + 0.3)
-        if not (usual := self._replace(values=moved).usual_range(_ANY_TIME)):
+        if not (usual := self._replace(values=moved).usual_range(strictness)):
             return None
         low, high = self.values[np.searchsorted(moved, usual)].tolist()
         return low, high
@@ -80,8 +81,11 @@ class Extremes(NamedTuple):
         """The wild values that are a run of nines, such as 9999, -999 or 99999.99."""
         if (usual := self.usual_range()) is None:
             return []
-        wild = self.values[(self.values < usual[0]) | (self.values > usual[1])]
+        wild = self.values[self.are_outside(usual)]
         return wild[_are_nines(wild)].tolist()
+
+    def are_outside(self, usual: tuple[float, float]) -> np.ndarray:
+        return (self.values < usual[0]) | (self.values > usual[1])
 
     def _usual(self, strictness: _Strictness) -> np.ndarray | None:
         nonzero = self._only(self.values != 0)

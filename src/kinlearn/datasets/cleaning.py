@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from kinlearn._base.outliers import shortest_text
+from kinlearn._base.outliers import STRAY_TIME, shortest_text
 from kinlearn.datasets.roles import Roles
 from kinlearn.tables import checks
 from kinlearn.tables.gap_codes import AMONG_NUMBERS, codes_among_numbers, ids_by_column
 from kinlearn.tables.groupings import TableGrouping
-from kinlearn.tables.profile import TableProfile
-from kinlearn.tables.ranges import Ranges, shown
+from kinlearn.tables.profile import Limits, TableProfile
+from kinlearn.tables.ranges import Ranges
 from kinlearn.tables.row_numbers import looks_like_id
 from kinlearn.tables.table import listing, quoted
 from kinlearn.tables.tallies import LevelTally, NumberTally
 
-_NO_LIMIT = 1e100
+_STRAY_SHARE = 0.01  # of the rows; more than this far from the rest in time are a wave of their own
 
 
 def without_missing_ids(
@@ -66,10 +66,15 @@ def without_wild_values(
     That range takes in what a model has `known`. Any other wild target may be real, so it is
     never altered.
     """
+    is_update, known = known is not None, known or {}
+    if not roles.keep_wild:
+        dates = [name for name in features if profile.schema.columns[name].kind == "date"]
+        unused = [roles.time] if roles.time and roles.time not in features else []
+        times = unused if roles.formula else [*dates, *filter(None, [roles.time])]
+        profile = _without_wild_times(profile, times, roles.time, known)
     if roles.formula or roles.keep_wild:
         profile.warn_of_outliers([*features, roles.target])
         return profile
-    is_update, known = known is not None, known or {}
     notes, codes = [], {}
     for name in [*features, roles.target]:
         if profile.schema.columns[name].kind != "number":
@@ -80,10 +85,7 @@ def without_wild_values(
             codes[name] = list(map(shortest_text, nines))
             n_rows = extremes.counts[np.isin(extremes.values, nines)].sum()
             fate = ", so those rows were left out" * (name == roles.target)
-            notes.append(
-                f"In {name}, {' or '.join(codes[name])} in {n_rows:,} row(s) lay far from the other "
-                f"values, and counts as a gap{fate} (--keep-wild uses it as it is)."
-            )
+            notes.append(_gap_note(name, codes[name], n_rows, fate))
     if codes:
         profile = profile.read_again(profile.schema.with_codes(codes))
     if roles.is_gaussian:
@@ -91,39 +93,64 @@ def without_wild_values(
     else:
         profile.warn_of_outliers([roles.target])
     limits = _limits(profile, features, known)
-    for name, (part, low, high) in limits.items():
+    for name, (low, high) in limits.items():
         rows = profile.rows_outside(name, (low, high)).row_numbers
-        ends = [
-            f"{w} {shown(x, part)}"
-            for w, x in (("from", low), ("up to", high))
-            if abs(x) < _NO_LIMIT
-        ]
         notes.append(
             f"In {name}, {len(rows):,} row(s) lay far from the other values, the first being row "
-            f"{rows[0]}. The column is held to their range, {' '.join(ends)} (--missing names a "
-            "code for a gap; --keep-wild uses them as they are)."
+            f"{rows[0]}. The column is held to their range, from {low:.6g} up to {high:.6g} "
+            "(--missing names a code for a gap; --keep-wild uses them as they are)."
         )
-    if limits:
-        profile = profile.held_to({name: (low, high) for name, (_, low, high) in limits.items()})
-    return profile.noting(notes)
+    return (profile.held_to(limits) if limits else profile).noting(notes)
 
 
-def _limits(
-    profile: TableProfile, features: Collection[str], known: Ranges
-) -> dict[str, tuple[str, float, float]]:
+def _gap_note(name: str, codes: list[str], n_rows: int, fate: str = "") -> str:
+    return (
+        f"In {name}, {listing(codes, 3, str)} in {n_rows:,} row(s) lay far from the other "
+        f"values, and counts as a gap{fate} (--keep-wild uses it as it is)."
+    )
+
+
+def _without_wild_times(
+    profile: TableProfile, names: Collection[str], time: str | None, known: Ranges
+) -> TableProfile:
+    """A wild date becomes a gap, since to hold it to the others' range would hold the future too.
+
+    In the table's `time`, even a few rows that stray by as much as the rest span would spoil a trend.
+    """
+    notes, codes = [], {}
+    for each in profile.tallies_for(names):
+        if not isinstance(each, NumberTally):
+            continue
+        found, usual = profile.extremes[each.column], None
+        low, high, _ = known.get(each.column, (np.inf, -np.inf, 0.0))
+        is_new = (found.values < low) | (found.values > high)
+        if each.column == time and (usual := found.usual_times(STRAY_TIME)):
+            n_stray = found.counts[found.are_outside(usual)].sum()
+            usual = usual if n_stray <= max(_STRAY_SHARE * found.n_rows, 1) else None
+        usual = usual or (found.usual_times() if each.part == "days" else None)
+        if usual and (is_wild := found.are_outside(usual) & is_new).any():
+            as_code = _date_text if each.part == "days" else shortest_text
+            codes[each.column] = list(map(as_code, found.values[is_wild]))
+            notes.append(_gap_note(each.column, codes[each.column], found.counts[is_wild].sum()))
+    return profile.read_again(profile.schema.with_codes(codes)).noting(notes) if codes else profile
+
+
+def _date_text(days: float) -> str:
+    moment = np.datetime64(round(days * 86_400_000), "ms")
+    return str(np.datetime_as_string(moment, "auto")).replace("T", " ")
+
+
+def _limits(profile: TableProfile, features: Collection[str], known: Ranges) -> Limits:
     found = {}
     for each in profile.tallies_for(features):
-        if not isinstance(each, NumberTally) or not (usual := profile.usual_range(each)):
+        is_number = isinstance(each, NumberTally) and each.part == "number"
+        if not is_number or not (usual := profile.extremes[each.column].usual_range()):
             continue
+        assert isinstance(each, NumberTally)
         old = known.get(each.column, usual)
         low, high = min(usual[0], old[0]), max(usual[1], old[1])
         if each.low < low or each.high > high:
-            if each.part == "days":  # time goes on, so only the side with the wild dates is closed
-                low, high = (
-                    (low if each.low < low else -_NO_LIMIT),
-                    (high if each.high > high else _NO_LIMIT),
-                )
-            found[each.column] = each.part, low, high
+            found[each.column] = low, high
     return found
 
 

@@ -15,7 +15,7 @@ from kinlearn.tables.table import Table, fold
 from kinlearn.tables.text import as_text
 from kinlearn.terms import formula as formulas
 
-TIME_ADVICE = ", so it cannot order the rows in time"
+TIME_ADVICE = ", so it cannot order the rows in time: that takes dates or numbers"
 _CODE_ADVICE = "; if it stands for a gap, name it in --missing"
 _FORMULA_ADVICE = "; correct it, or name the column in --categorical" + _CODE_ADVICE
 

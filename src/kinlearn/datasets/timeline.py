@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,14 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from kinlearn.datasets.measures import read_times
-from kinlearn.datasets.roles import Roles, time_kind
+from kinlearn.datasets.roles import TIME_ADVICE, Roles, time_kind
+from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.gap_codes import blanked, parse_codes
-from kinlearn.tables.groupings import Columns, read_groups
+from kinlearn.tables.groupings import read_groups
 from kinlearn.tables.schema import Schema, infer_kind
 from kinlearn.tables.source import BatchReader, TableSource
 from kinlearn.tables.table import Table, fold, quoted
 from kinlearn.tables.times import (
     ENOUGH_PERIODS,
+    LAST_IN_CYCLE,
     periods_of,
     time_columns,
     time_unit,
@@ -30,6 +32,8 @@ _PROPERTY = re.compile(
     r"birth\w*|born|dob|bday|geb\w*|naissance|nacim\w*|death|died|expir\w*|exp|matur\w*|renew\w*"
     r"|deadline|due|until|built|founded|manufactur\w*|hired?|licen[cs]ed?|since"
 )
+_OUTCOME = re.compile(r"status|event|cens\w*|dead|died|death")
+_NO_TIME = "no column is a time (--time names one)"
 _MOST_GAPS = 0.2
 _LATER, _RECURRING = 0.25, 0.5  # the share of rows that count as later, and of those in known tasks
 _MOST_BATCHES, _ROWS_OF_BATCH = 16, 10_000
@@ -53,13 +57,13 @@ def find_time(source: TableSource, found: Roles, earlier: str | None = None) -> 
     names = names if earlier and names else list(_candidates(preview, found))
     names = [found.time] if found.time else names
     if not names:
-        return Timeline(None, "no column is a time")
+        return Timeline(None, _NO_TIME)
     ids = [preview.find(name) for name in found.ids]
     parts = {name: _columns_of(name, preview, found) for name in names}
     table = _spread_rows(source, [*ids, *(each for own in parts.values() for each in own)])
     table = blanked(table, {name: codes[name] for name in table.frame.columns if name in codes})
     if found.time:
-        count = _count_periods(_times(table, parts[found.time]))
+        count = _count_periods(_times(table, parts[found.time], may_be_clock=True))
         if count < 2:
             return Timeline(None, f"{found.time!r} has only one period")
         return Timeline(found.time, f"{found.time!r} is the time")
@@ -68,13 +72,23 @@ def find_time(source: TableSource, found: Roles, earlier: str | None = None) -> 
         with suppress(ValueError):  # a column that cannot be read is no time
             times[name] = _times(table, parts[name])
     reasons = []
+    tasks = [read_groups(table, columns, found.keep_case).codes for columns in found.groupings]
+    # A name such as "time" is as often a duration, so the rows themselves must show what it is.
+    vague = [n for n in times if time_unit(n) == "step" and time_kind(table, n) == "number"]
+    vague = [name for name in vague if fold(name) != fold(earlier or "")]
     # A table is often sorted by its time. Otherwise dates come first, then the leftmost column.
-    for name in sorted(times, key=lambda name: not _is_sorted(times[name])):
-        if not (fault := _fault(times[name], table, found.groupings, found.keep_case)):
+    for name in sorted(times, key=lambda name: (name in vague, not _is_sorted(times[name]))):
+        fault = _fault(times[name], tasks)
+        if not fault and name in vague and not _orders_the_rows(times[name], tasks, source.preview):
+            fault = "seems to be an amount, and not the rows' order"
+        if not fault and time_unit(name) in LAST_IN_CYCLE and _goes_round(times[name]):
+            fault = "goes round the year"
+        if not fault:
             title = " with ".join(map(repr, parts[name]))
             return Timeline(name, f"{title} is a time (--time none denies it)")
-        reasons.append(f"{name!r} {fault} (--time {quoted(name)} uses it all the same)")
-    return Timeline(None, reasons[0] if reasons else "no column is a time")
+        advice = f" (--time {quoted(name)} uses it all the same)"
+        reasons.append(f"{name!r} {fault}{advice * (_count_periods(times[name]) > 1)}")
+    return Timeline(None, reasons[0] if reasons else _NO_TIME)
 
 
 def _candidates(table: Table, roles: Roles) -> Iterator[str]:
@@ -89,6 +103,8 @@ def _candidates(table: Table, roles: Roles) -> Iterator[str]:
     yield from (name for name, kind in kinds.items() if kind == "date")
     numbers = [name for name, kind in kinds.items() if kind == "number" and time_unit(name)]
     finer = {part for name in numbers for part in time_columns(name, numbers)[1:]}
+    if "year" in map(time_unit, numbers):
+        finer |= {name for name in numbers if time_unit(name) in LAST_IN_CYCLE}
     yield from (name for name in numbers if name not in finer)
 
 
@@ -116,12 +132,15 @@ def _thinned(columns: list[str], reader: BatchReader) -> Table:
     return table.keep(np.random.default_rng(0).random(table.n_rows) * table.n_rows < _ROWS_OF_BATCH)
 
 
-def _times(table: Table, columns: list[str]) -> np.ndarray:
+def _times(table: Table, columns: list[str], may_be_clock: bool = False) -> np.ndarray:
     name, *finer = columns
-    schema = Schema().reading({name: time_kind(table, name)} | dict.fromkeys(finer, "id"))
+    kinds: Kinds = {name: time_kind(table, name)} | dict.fromkeys(finer, "id")
     with warnings.catch_warnings():  # the fit reads these columns again, and warns then
         warnings.simplefilter("ignore", UserWarning)
-        times = read_times(schema.read(table)[1], name)
+        schema, typed = Schema().reading(kinds, (), {name: TIME_ADVICE}).read(table)
+        times = read_times(typed, name)
+    if schema.columns[name].in_seconds and not may_be_clock:
+        raise ValueError(f"{name!r} holds clock times or durations.")
     assert times is not None
     return times
 
@@ -137,9 +156,26 @@ def _is_sorted(times: np.ndarray) -> bool:
     return bool(min(rises, falls) <= 0.2 * (rises + falls))
 
 
-def _fault(
-    times: np.ndarray, table: Table, groupings: Sequence[Columns], keep_case: bool
-) -> str | None:
+def _orders_the_rows(times: np.ndarray, tasks: list[np.ndarray], table: Table) -> bool:
+    """Whether the rows are sorted by it, or are a panel: the same periods, once for each group.
+
+    A survival table is often sorted by its duration, and is known by its column of outcomes.
+    """
+    if any(_OUTCOME.fullmatch(fold(name)) for name in table.frame.columns):
+        return False
+    periods = np.unique(times, return_inverse=True)[1]
+    n_pairs = len(np.unique(np.column_stack([periods, *tasks]), axis=0))
+    return _is_sorted(times) or (2 * periods.max() < len(times) and n_pairs >= 0.95 * len(times))
+
+
+def _goes_round(times: np.ndarray) -> bool:
+    """Whether the periods first appear as July to December and then January to June do."""
+    periods, first_rows = np.unique(times[np.isfinite(times)], return_index=True)
+    in_order = periods[np.argsort(first_rows)]
+    return bool(np.count_nonzero(np.diff(in_order) < 0) == 1 and in_order[-1] < in_order[0])
+
+
+def _fault(times: np.ndarray, tasks: list[np.ndarray]) -> str | None:
     """Why these are not the times of rows that come again and again."""
     is_known = np.isfinite(times)
     if is_known.mean() < 1 - _MOST_GAPS:
@@ -147,7 +183,6 @@ def _fault(
     if (count := _count_periods(times)) < ENOUGH_PERIODS:
         return f"has only {count} period(s)"
     is_later = times >= np.quantile(times[is_known], 1 - _LATER, method="higher")
-    codes = [read_groups(table, columns, keep_case).codes for columns in groupings]
-    if codes and all(np.isin(c[is_later], c[~is_later]).mean() < _RECURRING for c in codes):
+    if tasks and all(np.isin(c[is_later], c[~is_later]).mean() < _RECURRING for c in tasks):
         return "is not a time over which the tasks recur"
     return None

@@ -16,7 +16,7 @@ from kinlearn.selection.method import Method
 from kinlearn.selection.split_request import Split
 from kinlearn.selection.splits import Part, Splitter
 from kinlearn.selection.tuning import Tuner
-from kinlearn.tables.times import time_unit
+from kinlearn.tables.times import LAST_IN_CYCLE, time_columns, time_unit
 from kinlearn.terms.recipe import Recipe
 
 _FORTNIGHT = 13  # days between dates, from which their weekdays are an accident of the calendar
@@ -29,7 +29,20 @@ def splitter_of(data: Sample, split: Split, seed: int, recipe: Recipe | None = N
     """Monthly rows get no weekday, though the first of each month has one."""
     dates = (v for v in data.variables if v.part == "days" and not recipe)
     left_out = frozenset((v.column, "weekday") for v in dates if _least_gap(v.values) >= _FORTNIGHT)
+    if split.column and split.kind == "time" and not recipe:
+        left_out |= set(_false_trends(data, split.column))
     return Splitter(data, split.kind, seed, recipe, left_out, split.column)
+
+
+def _false_trends(data: Sample, time: str) -> Iterator[Part]:
+    """Within a single year the month looks like a trend, but it starts again in January."""
+    assert data.time is not None
+    numbers: Any = {v.column: v.values for v in data.variables if v.part == "number"}
+    for name in numbers.keys() & time_columns(time, list(numbers)):
+        last = LAST_IN_CYCLE.get(time_unit(name) or "", np.inf)
+        starts_again = name != time or last <= np.nanmax(numbers[name]) <= last + (last > 12)
+        if starts_again and _only_grows(numbers[name], data.time):
+            yield name, "number"
 
 
 def _least_gap(days: Any) -> float:
@@ -99,3 +112,11 @@ def describe_unhelpful(recipe: Recipe, parts: frozenset[Part]) -> list[str]:
         by_column.setdefault(each.column, []).append(part)
     names = ", ".join(f"{column} ({', '.join(own)})" for column, own in by_column.items())
     return [f"Left out, for no clear gain on later rows: {names}."] if names else []
+
+
+def describe_false_trends(parts: frozenset[Part]) -> list[str]:
+    names = ", ".join(sorted(column for column, part in parts if part == "number"))
+    note = (
+        f"Left out, as it only grows here but will start again: {names}. A date can have a trend."
+    )
+    return [note] if names else []

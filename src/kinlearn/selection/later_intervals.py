@@ -26,6 +26,7 @@ _MOST_BANDS, _FEWEST_IN_BAND, _MOST_IN_BAND = 4, 100, 1500  # of horizons; rows
 _REACH = 4.0  # growth goes on to this many times the farthest band, about half of training's span
 _RANGE, _HALVINGS = 1e-9, 11  # of the search for an amount
 _MOST_ON_LINK = 25.0
+_DISCOUNT = 1 / 3  # of each earlier fold, as the latest is most like what comes next
 
 
 class Forecast(NamedTuple):
@@ -60,11 +61,15 @@ def forecasts_of(estimator: Any, tuner: Tuner, noise: float | None = None) -> li
 
 
 def learn_drift(forecasts: Sequence[Forecast], family: Family, times: Any) -> Drift | None:
-    """For a model of rows with these `times`. None if no held-out row is later than its training."""
+    """For a model of rows with these `times`, from `forecasts` of which the latest comes first.
+
+    It is None if no held-out row is later than its training.
+    """
     if not forecasts:
         return None
     held = Forecast(*map(np.concatenate, zip(*forecasts, strict=True)))
-    horizons = held.horizons
+    horizons, sizes = held.horizons, [len(each.target) for each in forecasts]
+    say = np.repeat(_DISCOUNT ** np.arange(len(forecasts)), sizes)
     if not len(usable := np.flatnonzero((horizons > 0) & (horizons < np.inf) & (held.weights > 0))):
         return None
     # Each band has half the rows of the next, since the variance changes fastest at first.
@@ -74,7 +79,7 @@ def learn_drift(forecasts: Sequence[Forecast], family: Family, times: Any) -> Dr
     places = np.searchsorted(edges, horizons[usable])
     rng, bands = np.random.default_rng(0), [usable[places == k] for k in np.unique(places)]
     drawn = (rng.permutation(band)[:_MOST_IN_BAND] for band in bands)
-    found = [_amount(family, Forecast(*(each[rows] for each in held))) for rows in drawn]
+    found = [_amount(family, Forecast(*(each[rows] for each in held)), say[rows]) for rows in drawn]
     middles = np.array([np.median(horizons[band]) for band in bands])
     amounts = isotonic_regression(found, weights=list(map(len, bands))).x
     # A random walk's variance grows in step with the horizon.
@@ -90,14 +95,15 @@ def _end(times: np.ndarray) -> float:
     return float(usual[1] if usual else times.max())
 
 
-def _amount(family: Family, held: Forecast) -> float:
-    """The least variance to add, for the intervals to hold enough of these rows."""
+def _amount(family: Family, held: Forecast, say: np.ndarray) -> float:
+    """The least variance to add, for the intervals to hold enough of these rows, weighted by `say`."""
     _, y, weights, scores, variance, ratios = held
-    wanted = min(np.ceil(_COVERAGE * (len(y) + 1)), len(y))  # one more, as in conformal prediction
+    # One row more than the share, as in conformal prediction.
+    most_missed = max(say.sum() - _COVERAGE * (say.sum() + say.max()), 0.0)
 
     def is_enough(amount: float) -> bool:
         lower, upper = interval(family, _COVERAGE, scores, variance + amount * ratios, weights)
-        return bool(np.count_nonzero((lower <= y) & (y <= upper)) >= wanted)
+        return bool(say[(y < lower) | (y > upper)].sum() <= most_missed)
 
     if is_enough(0.0):
         return 0.0

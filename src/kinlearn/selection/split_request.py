@@ -41,6 +41,8 @@ class Split(NamedTuple):
     def settled(self, source: TableSource, roles: Roles, earlier: str | None = None) -> "Split":
         """`roles` are as found in the table. `earlier` is the time of a model that is being updated."""
         column = self.column and source.preview.find(self.column)
+        if column and fold(column) == fold(roles.target):
+            raise ValueError(f"The target {column!r} cannot also be the time.")
         if self.kind != "auto":
             return self._replace(time=column or self.time)
         if self.time == NO_TIME:

@@ -13,19 +13,25 @@ _UNITS = {
     "month": "month mnth mth mon mo monat mois mes",
     "week": "week wk woche kw semaine semana",
     "day": "day jour dia día",
-    "step": "date datum period periode time timestamp timestep timepoint t step wave",
+    "step": (
+        "date datum period periode time timestamp timestep timepoint t step wave visit yearweek "
+        "yearmonth days weeks months years"
+    ),
 }
 _UNIT_OF = {word: unit for unit, words in _UNITS.items() for word in words.split()}
 # Words that leave a name a time, as in "fiscal year" or "test_time". Any other word may make it a
 # property of the row instead, as in "year built" or "lead time".
 _QUALIFIERS = re.compile(
     r"(calendar|cal|fiscal|financial|iso|accident|underwriting|policy|claim|loss|report(ing)?|sales?"
-    r"|sold|order|transaction|invoice|billing|survey|census|study|test|visit|obs|observation|event"
+    r"|sold|order|transaction|invoice|billing|survey|census|study|test|obs|observation|event"
     r"|record|sample|sampling|measurement|school|academic|crop|harvest|data|ref|reference|unix"
     r"|number|num|no|nr|id|idx|index|code|point|stamp|the)"
 )
+# Such a year need not start in January, so a calendar's months would be out of order within it.
+_SHIFTED_YEARS = {"fiscal", "financial", "fy", "school", "academic", "crop", "harvest", "season"}
 # A calendar in which every month has 31 days keeps the order, which is all that is needed.
 DAYS_IN = {"year": 372, "quarter": 93, "month": 31, "week": 7, "day": 1, "step": 1}
+LAST_IN_CYCLE = {"quarter": 4, "month": 12, "week": 52}
 _FINER = {"year": ("month", "week", "quarter"), "month": ("day",)}
 
 
@@ -38,12 +44,17 @@ def time_unit(name: str) -> str | None:
     words = [word for word in words_of(name) if not _QUALIFIERS.fullmatch(word)]
     if not words or not all(word in _UNIT_OF for word in words):
         return None
-    return _UNIT_OF[words[0]] if len(words) == 1 else "step"
+    units = [_UNIT_OF[word] for word in words if word != "visit" or len(words) == 1]
+    return units[0] if len(units) == 1 else "step"
 
 
 def time_columns(name: str, others: list[str]) -> list[str]:
     """A year, with the month and the day that stand beside it among `others`; and so on."""
-    by_unit = {time_unit(other): other for other in reversed(others)}
+    shifted = _SHIFTED_YEARS.intersection(words_of(name))
+    alike = (
+        other for other in others if not shifted or _SHIFTED_YEARS.intersection(words_of(other))
+    )
+    by_unit = {time_unit(other): other for other in reversed(list(alike))}
     finer = next((u for u in _FINER.get(time_unit(name) or "", ()) if u in by_unit), None)
     return [name, *(time_columns(by_unit[finer], others) if finer else ())]
 

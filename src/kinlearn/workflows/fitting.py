@@ -23,7 +23,12 @@ from kinlearn.kernels.functions import KERNELS
 from kinlearn.model.effects import effects_summary
 from kinlearn.model.table_model import TableModel
 from kinlearn.report.models import describe_fit
-from kinlearn.selection.date_features import describe_unhelpful, splitter_of, tuner_for
+from kinlearn.selection.date_features import (
+    describe_false_trends,
+    describe_unhelpful,
+    splitter_of,
+    tuner_for,
+)
 from kinlearn.selection.method import Method
 from kinlearn.selection.methods import METHODS, candidates
 from kinlearn.selection.split_request import Split
@@ -216,9 +221,10 @@ def _fit(dataset: Dataset, settings: _Settings, meter: Progress) -> FitResult:
         *profile.notes,
         *split.notes(sample.time),
         *recipe.describe(
-            n for n in dataset.features if n not in {column for column, _ in unhelpful}
+            n for n in dataset.features if n not in {name for name, _ in tuner.splitter.left_out}
         ),
         *describe_unhelpful(every_part, unhelpful),
+        *describe_false_trends(splitter.left_out),
         *hints(dataset, recipe, sample, request.family, model),
     ]
     for rival in rivals if folds else ():
