@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import kinlearn
+from kinlearn.kernels.functions import Kernel
 
 NAMES = [
     "RandomFeatures",
@@ -86,6 +87,21 @@ def test_degenerate_columns_give_finite_results(name, rows):
 def test_bad_settings_are_named(name, settings, message):
     with pytest.raises(ValueError, match=message):
         make(name, **settings).fit(X, y)
+
+
+@pytest.mark.parametrize("factor", [1e6, 1e18])
+def test_a_far_row_does_no_more_harm_for_coming_first(factor):
+    rows = np.random.default_rng(0).normal(size=(300, 5))
+    rows[0] *= factor
+    first, later = (
+        kinlearn.RandomizedKernelPCA(random_state=0).fit(order)
+        for order in (rows, np.roll(rows, 7, axis=0))
+    )
+    assert first.gamma_ == pytest.approx(later.gamma_)
+    np.testing.assert_allclose(first.explained_variance_, later.explained_variance_, rtol=1e-3)
+    expected = np.exp(-0.1 * ((rows[1:, None] - rows[1:]) ** 2).sum(axis=2))
+    found = Kernel("rbf", 0.1, 1, 0.0).matrix(rows, rows)
+    np.testing.assert_allclose(found[1:, 1:], expected, atol=1e-12)
 
 
 def test_overflow_is_named():

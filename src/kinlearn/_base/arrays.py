@@ -97,6 +97,14 @@ def elementwise(name: str, *operands: Any, out: Any) -> Any:
     return out
 
 
+def central_point(rows: Any) -> Any:
+    """The medians of up to 16 dense rows: an origin among them that one far row cannot move."""
+    xp = namespace(rows)
+    some = xp.sort(rows[:: 1 + rows.shape[0] // 16, :], axis=0)
+    middle = some.shape[0] // 2
+    return some[middle, :] if some.shape[0] else xp.sum(some, axis=0)
+
+
 def all_finite(array: Any) -> bool:
     xp = namespace(array)
     return bool(xp.all(xp.isfinite(array)))

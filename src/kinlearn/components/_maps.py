@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 
-from kinlearn._base.arrays import is_foreign, namespace, to_numpy
+from kinlearn._base.arrays import central_point, is_foreign, namespace, to_numpy
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import check_choice, check_count, check_number, dense
 from kinlearn.kernels.fastfood import FastfoodMap
@@ -107,7 +107,10 @@ class MapSettings(NamedTuple):
 def _distinct(rows: Any) -> Any:
     """Repeated landmarks add nothing, and their rounding errors add up into false components."""
     mixture = np.random.default_rng(0).random(rows.shape[1])
-    keys = rows @ mixture if sparse.issparse(rows) else ((rows - rows[0]) * mixture).sum(axis=1)
+    if sparse.issparse(rows):
+        keys = rows @ mixture
+    else:
+        keys = ((rows - central_point(rows)) * mixture).sum(axis=1)
     return rows[np.sort(np.unique(keys, return_index=True)[1])]
 
 

@@ -11,7 +11,15 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
-from kinlearn._base.arrays import cast, create, elementwise, is_foreign, namespace, precision
+from kinlearn._base.arrays import (
+    cast,
+    central_point,
+    create,
+    elementwise,
+    is_foreign,
+    namespace,
+    precision,
+)
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
 from kinlearn.kernels.functions import Kernel
@@ -147,8 +155,7 @@ def cosines(angles: Any, phases: Any) -> Any:
 def _dense_rbf(rows: Any, landmarks: Any, gamma: float, dtype: Any) -> Any:
     """Two extra columns carry the squared norms, so that one product gives the whole exponent."""
     xp, root = namespace(rows), float(2 * gamma) ** 0.5
-    some = xp.sort(landmarks[:: 1 + landmarks.shape[0] // 16, :], axis=0)
-    centre = some[some.shape[0] // 2, :]
+    centre = central_point(landmarks)
     if precision(rows) == dtype:  # any centre will do, and this one spares a conversion
         centre = cast(centre, dtype)
     sides, reaches = [], []

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
+from kinlearn._base.arrays import central_point
 from kinlearn._base.validation import check_choice, check_count, check_number, dense
 
 KERNELS = ("linear", "rbf", "poly")
@@ -22,7 +23,7 @@ class Kernel(NamedTuple):
     def matrix(self, left: Any, right: Any) -> np.ndarray:
         if self.name == "rbf" and not (sparse.issparse(left) or sparse.issparse(right)):
             # Distances come from dot products, which lose their digits far from the origin.
-            centre = left[:1].sum(axis=0)
+            centre = central_point(right)
             left, right = left - centre, right - centre
         values = np.ascontiguousarray(dense(left @ right.T))
         if self.name != "rbf":
@@ -69,7 +70,7 @@ def make_kernel(
 def _total_variance(rows: Any, weights: np.ndarray) -> float:
     shares = weights / weights.sum()
     if not sparse.issparse(rows):
-        rows = rows - rows[0]
+        rows = rows - central_point(rows)
     mean, mean_square = rows.T @ shares, float(shares @ row_norms(rows, squared=True))
     variance = mean_square - float(mean @ mean)
     return variance if variance > 1e-14 * mean_square else 0.0
