@@ -13,7 +13,7 @@ from kinlearn.storage.formats import CLASS_NAMES
 FIXTURES = Path(__file__).parent / "fixtures"
 EXPECTED = {
     f"{folder}/{name}": results
-    for folder in ("format1/multitask", "format2", "format3")
+    for folder in ("format1/multitask", "format2", "format3", "format3_row_space")
     for name, results in json.loads((FIXTURES / folder / "expected.json").read_text()).items()
 }
 

@@ -131,9 +131,12 @@ def test_a_slope_that_starts_late_does_not_stop_the_earlier_folds(few_folds):
 
 
 def test_an_automatic_model_takes_no_slope_that_would_absorb_the_noise():
-    result = kinlearn.fit(visits(2, 200), "y", "subject", model="mixed", compare=False)
-    fit = result.model.estimator.fits[0]
+    frame = visits(2, 200).with_columns(site=pl.int_range(400) // 40)
+    fit = kinlearn.fit(frame, "y", ["subject", "site"], compare=False).model.estimator.fits[0]
     assert len(fit.terms.groups[0].columns) == 1 and fit.variance.noise > 1
+    # Under one grouping every slope is taken, but the evidence gives this one little of the noise.
+    result = kinlearn.fit(visits(2, 200), "y", "subject", model="mixed", compare=False)
+    assert result.model.estimator.fits[0].variance.noise > 0.8 * fit.variance.noise
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

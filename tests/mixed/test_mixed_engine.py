@@ -15,11 +15,12 @@ from kinlearn._base.partitioned import PartitionedArray
 from kinlearn.families.table import NUMBER_FAMILIES, number_family
 from kinlearn.mixed._cholesky import Pattern
 from kinlearn.mixed._laplace import LaplaceModel
-from kinlearn.mixed._layout import plan, survey
+from kinlearn.mixed._layout import plan
 from kinlearn.mixed._rows import SolverBatch
 from kinlearn.mixed.evidence import posterior
-from kinlearn.mixed.row_space import measure_units, task_moments
+from kinlearn.mixed.row_space import measure_units, task_rows
 from kinlearn.mixed.solver import fit_mixed
+from kinlearn.mixed.survey import survey
 from kinlearn.terms.design import Design
 from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms
 
@@ -267,10 +268,12 @@ def test_the_row_space_form_has_the_same_likelihood_and_effects(rows_per_task):
     y = (X * slopes[tasks, :3]).sum(axis=1) + slopes[tasks, 3] + rng.normal(size=len(X))
     rows = Design.of(X, tasks, y)
     fit = fit_mixed(
-        rows, Terms(shrunk=((0, 1, 2),), groups=(GroupTerm(0, (0, 1, 2, INTERCEPT), False),))
+        rows,
+        Terms(shrunk=((0, 1, 2),), groups=(GroupTerm(0, (0, 1, 2, INTERCEPT), False),)),
+        solver="exact",
     )
     (group,), noise = fit.effects.groups, fit.variance.noise
-    moments = task_moments(rows, n_tasks, y[:, None], measure_units(rows))
+    moments = task_rows(rows, n_tasks, y[:, None], measure_units(rows))
     found = posterior(
         moments, np.full(4, fit.shrunk_variances[0] / noise), group.covariance.diagonal() / noise
     )

@@ -12,10 +12,11 @@ from kinlearn.families.table import number_family
 from kinlearn.mixed._cholesky import Pattern
 from kinlearn.mixed._gaussian import GaussianModel
 from kinlearn.mixed._laplace import LaplaceModel
-from kinlearn.mixed._layout import plan, survey
+from kinlearn.mixed._layout import plan
 from kinlearn.mixed._rows import SolverBatch
 from kinlearn.mixed.priors import Prior
 from kinlearn.mixed.solver import fit_mixed
+from kinlearn.mixed.survey import survey
 from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms, pair_keys, take_columns
 
 

@@ -8,9 +8,9 @@ from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge, Ridge
 from synthetic import related_labels, related_tasks
 
 from kinlearn import MultiTaskNPSVC, MultiTaskRidge, MultiTaskRidgeClassifier, UnseenTaskWarning
-from kinlearn.mixed.shared_plane import ByFeatures, ByRows
+from kinlearn.mixed import reweighting
+from kinlearn.mixed.shared_posterior import ByFeatures, ByRows
 from kinlearn.mixed.solver import fit_mixed
-from kinlearn.multitask import _ridge_solvers
 from kinlearn.terms.design import Design
 from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms
 
@@ -172,7 +172,7 @@ def test_the_ridge_reaches_the_mixed_models_optimum():
     X[:, 1:] = (X[:, 1:] - X[:, 1:].mean(axis=0)) / X[:, 1:].std(axis=0)
     rows, columns = Design.of(X[:, 1:], X[:, 0].astype(int), y), (0, 1, 2, 3)
     terms = Terms(shrunk=(columns,), groups=(GroupTerm(0, (*columns, INTERCEPT), False),))
-    fit, ridge = fit_mixed(rows, terms), MultiTaskRidge(0).fit(X, y)
+    fit, ridge = fit_mixed(rows, terms, solver="exact"), MultiTaskRidge(0).fit(X, y)
     assert ridge.noise_variance_ == pytest.approx(fit.variance.noise, rel=0.01)
     np.testing.assert_allclose(ridge.predict(X), fit.predict(rows), atol=0.05)
 
@@ -192,7 +192,7 @@ def test_logistic_variances_do_not_run_away_with_a_rare_class_and_ramps():
 
 
 def test_a_logistic_fit_that_stops_early_says_so(monkeypatch):
-    monkeypatch.setattr(_ridge_solvers, "_MAX_NEWTON_STEPS", 2)
+    monkeypatch.setattr(reweighting, "_MAX_NEWTON_STEPS", 2)
     with pytest.warns(ConvergenceWarning, match="did not converge"):
         assert not MultiTaskRidgeClassifier(0, loss="logistic").fit(*related_labels()).converged_
 
@@ -222,11 +222,11 @@ def test_slopes_that_cancel_within_a_task_do_not_widen_an_unseen_ones_interval()
         assert 0.82 < ((lower < y) & (y < upper))[~seen].mean() < 0.96
 
 
-def test_the_shared_plane_is_the_same_through_rows_and_through_features():
+def test_the_shared_posterior_is_the_same_through_rows_and_through_features():
     rng = np.random.default_rng(0)
     whitened, scale = rng.normal(size=(12, 33)), np.append(rng.uniform(0, 2, 30), 1.0)
     first, second = (kind(whitened, scale) for kind in (ByFeatures, ByRows))
-    for name in ("unit", "log_volume", "covariance"):
+    for name in ("unit", "log_det", "covariance"):
         np.testing.assert_allclose(getattr(second, name), getattr(first, name), atol=1e-10)
     np.testing.assert_allclose(second.variances(), first.variances(), atol=1e-10)
     np.testing.assert_allclose(

@@ -32,6 +32,12 @@ class TableDesign(Design):
     cycles: Sequence[Cycle] = ()
     dates: Sequence[int] = ()
 
+    @property
+    def category_blocks(self) -> list[tuple[int, ...]]:
+        """The shrunk blocks that are one category's indicators."""
+        spans = {tuple(range(start, stop)) for start, stop, _ in self.categories}
+        return [block for block in self.terms.shrunk if block in spans]
+
     def take(self, rows: Any) -> "TableDesign":
         time = None if self.time is None else self.time[rows]
         return replace(self, **vars(super().take(rows)), time=time)

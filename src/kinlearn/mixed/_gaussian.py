@@ -45,7 +45,9 @@ class GaussianModel:
         self.batches, self.factoriser, self.reml = batches, factoriser, reml
         self.layout = layout = factoriser.layout
         self.covariances = Covariances(layout.segments, len(layout.groupings), layout.n_rows)
-        self.centre = (layout.target_mean - layout.offset_mean) * (INTERCEPT in layout.terms.fixed)
+        self.centre = (layout.target.mean - layout.target.offset_mean) * (
+            INTERCEPT in layout.terms.fixed
+        )
         self.products: Products = add_up(batches, _products, self.centre)
         n_fixed = len(layout.terms.fixed)
         self.n_integrated = layout.n_shrunk + n_fixed * reml

@@ -5,7 +5,6 @@ is the full one: H depends on all of them through the rows' curvatures, and thro
 """
 
 from functools import partial
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +12,13 @@ import numpy as np
 from kinlearn._base.batches import Batches
 from kinlearn.families.family import Family
 from kinlearn.mixed._covariances import Covariances
+from kinlearn.mixed._family_parameters import families_around, first_derivatives, second_derivatives
 from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
-from kinlearn.mixed._results import HUGE_COUNTS, NOISELESS, UNLIMITED, MixedSolution
+from kinlearn.mixed._results import HUGE_COUNTS, NOISELESS, OVERFLOW, UNLIMITED, MixedSolution
 from kinlearn.mixed._rows import Products, SolverBatch, add_up
 from kinlearn.mixed._system import Factoriser, System
 
 _MAX_MODE_STEPS = 60
-_DIFFERENCE_STEP = 1e-3  # for finite differences in a family's parameters
 _LARGEST_VARIANCE = 1e4  # on the score's scale: only separation takes one this far
 _LARGE_LOSS = 1e3  # above this mean loss, the likelihood needs its slower, more exact form
 _LARGEST_SIGNAL = 1e13  # over the noise; beyond it, rounding changes the standard errors by over 1%
@@ -70,31 +69,6 @@ def _pearson(family: Any, effects: np.ndarray, rows: SolverBatch) -> float:
     return float(rows.weights @ ((rows.target / mean - 1) ** 2 / family.relative_variance(mean)))
 
 
-def _stencil(size: int) -> np.ndarray:
-    """Steps for one-sided differences, which stay inside a lower bound."""
-    axes = np.eye(size)
-    corners = [one + other for one, other in combinations(axes, 2)]
-    return _DIFFERENCE_STEP * np.array([np.zeros(size), *axes, *(2 * axes), *corners])
-
-
-def _slopes(values: np.ndarray, size: int) -> np.ndarray:
-    """First derivatives, from values on the stencil along the last axis."""
-    here, near, far = (
-        values[..., :1],
-        values[..., 1 : size + 1],
-        values[..., size + 1 : 2 * size + 1],
-    )
-    return (4 * near - 3 * here - far) / (2 * _DIFFERENCE_STEP)
-
-
-def _second_slopes(values: np.ndarray, size: int) -> np.ndarray:
-    here, near = values[0], values[1 : size + 1]
-    matrix = np.diag(values[size + 1 : 2 * size + 1] - 2 * near + here)
-    for (i, j), corner in zip(combinations(range(size), 2), values[2 * size + 1 :], strict=True):
-        matrix[i, j] = matrix[j, i] = corner - near[i] - near[j] + here
-    return matrix / _DIFFERENCE_STEP**2
-
-
 class LaplacePoint(NamedTuple):
     value: float
     rounding: float
@@ -121,24 +95,20 @@ class LaplaceModel:
     def __init__(self, batches: Batches[Any], factoriser: Factoriser, family: Family) -> None:
         self.batches, self.factoriser, self.family = batches, factoriser, family
         self.layout = layout = factoriser.layout
-        mean = np.array([layout.target_mean])
-        with np.errstate(divide="ignore"):
-            score = family.link(mean)
-        if not np.isfinite(score[0]):
-            raise ValueError(f"The target is {mean[0]:g} in every row, so there is nothing to fit.")
-        self.bounds = family.search_space(layout.target_mean, layout.target_variance)
+        mean, score = np.array([[layout.target.mean], [layout.target.score(family)]])
+        self.bounds = family.search_space(layout.target.mean, layout.target.variance)
         first = self.family_at(self.bounds[:, 0])
         information = first.expansion(mean, score)[2][0] / first.dispersion * layout.mean_weight
         self.covariances = Covariances(
             layout.segments, len(layout.groupings), information * layout.n_rows
         )
-        self.level = layout.constant(score[0] - layout.offset_mean)
+        self.level = layout.constant(score[0] - layout.target.offset_mean)
         self.own = slice(self.covariances.size, self.covariances.size + len(self.bounds))
         self.precision = 1e-3 / np.sqrt(layout.n_random + 100)
         self._first: System | None = None
 
     def family_at(self, point: np.ndarray) -> Family:
-        return self.family.at(point, self.layout.target_mean)
+        return self.family.at(point, self.layout.target.mean)
 
     def _system(self, x: np.ndarray, products: Products) -> System:
         return System(self.factoriser, self.covariances, x[: self.own.start], products)
@@ -170,7 +140,7 @@ class LaplaceModel:
         return found
 
     def _around(self, point: np.ndarray) -> list[Family]:
-        return [self.family_at(point + step) for step in _stencil(len(point))]
+        return families_around(self.family, point, self.layout.target.mean)
 
     def evaluate(
         self, x: np.ndarray, last: LaplacePoint | None, tightness: float = 1.0
@@ -202,7 +172,7 @@ class LaplaceModel:
         of_log_det = system.gradient_in_u(sides[:, -1].copy())
         of_penalty = system.precision_times(mode.at)
         of_loss = system.gradient_in_u(sides[:, 0].copy()) + of_penalty
-        of_family = system.gradient_in_u(_slopes(sides, n_own))
+        of_family = system.gradient_in_u(first_derivatives(sides, n_own))
         directions = system.directions(mode.best, n_shrunk)
         weighted = system.precision_times(directions)
         solved = system.solve(np.column_stack([weighted, of_family, of_loss, of_log_det]), n_shrunk)
@@ -213,7 +183,9 @@ class LaplaceModel:
         variances = system.log_det_gradient(n_shrunk) + system.penalty_gradient(
             best, best - response
         )
-        own = _slopes(deviances + log_dets, n_own) + (2 * remaining - response) @ of_family
+        own = (
+            first_derivatives(deviances + log_dets, n_own) + (2 * remaining - response) @ of_family
+        )
         # The mode's change with the fixed coefficients, which are the last entries of each column.
         root = system.root[n_shrunk:, n_shrunk:]
         paths = system.loadings[:, n_shrunk:] @ root.T
@@ -225,7 +197,7 @@ class LaplaceModel:
         curvature[first, self.own] = weighted.T @ solved[:, self.own]
         curvature[self.own, first] = curvature[first, self.own].T
         curvature[self.own, self.own] = (
-            _second_slopes(deviances, n_own) - of_family.T @ solved[:, self.own]
+            second_derivatives(deviances, n_own) - of_family.T @ solved[:, self.own]
         )
         curvature[rest, rest] = 2 * root @ root.T
         value = deviances[0] + mode.at @ of_penalty + system.log_det(n_shrunk)
@@ -255,7 +227,7 @@ class LaplaceModel:
 
         def evaluate(point: np.ndarray, last: Any) -> LaplacePoint:
             values = add_up(self.batches, _sensitivities, self._around(point), effects, None)[0]
-            slopes = _slopes(values, len(point)), _second_slopes(values, len(point))
+            slopes = first_derivatives(values, len(point)), second_derivatives(values, len(point))
             return LaplacePoint(values[0], 1e-12 * abs(values[0]), *slopes, mode.system, mode.best)
 
         if len(self.bounds):
@@ -273,10 +245,7 @@ class LaplaceModel:
             start, n_steps = self._start()
             best = minimise(self.evaluate, start, self._space(), tol, max_iter)
         except np.linalg.LinAlgError as error:
-            raise ValueError(
-                "The fit broke down, since the scores overflow: look for extreme values, and for an "
-                "offset that is not on the score's scale."
-            ) from error
+            raise ValueError(OVERFLOW) from error
         system, n_shrunk, first = best.point.system, self.layout.n_shrunk, slice(self.own.start)
         # With no random effects, the last Newton step costs nothing more.
         mode = best.point.mode if self.layout.n_random else system.mode()

@@ -1,4 +1,4 @@
-"""How a model's effects are numbered and scaled, settled in one pass over the rows."""
+"""How the sparse form numbers and scales a model's effects."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,126 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinlearn._base.validation import check_squarable
-from kinlearn.families.family import Family
-from kinlearn.mixed._columns import SharedColumns
-from kinlearn.mixed._offsets import OffsetSums
 from kinlearn.mixed.checksum import Checksum
 from kinlearn.mixed.priors import INDEPENDENT, Prior
-from kinlearn.terms.design import Design
-from kinlearn.terms.terms import INTERCEPT, Basis, GroupTerm, Terms, pair_keys, take_columns
+from kinlearn.mixed.survey import Survey, TargetSummary, checksum, used_columns, used_groupings
+from kinlearn.terms.terms import INTERCEPT, Basis, GroupTerm, Terms, pair_keys
 
 # A column is collinear if the earlier ones explain all but this share of its sum of squares.
 _COLLINEAR = 1e-11
-
-
-class Survey(NamedTuple):
-    """Of some rows: the moments of the used columns, the offset and the target, and their levels."""
-
-    n_rows: int
-    mean: np.ndarray
-    scatter: np.ndarray
-    sums: np.ndarray  # of the weights and their logs, then weighted: target, its square, offset
-    levels: list[np.ndarray]  # for each grouping, its levels' numbers of rows and mean targets
-    keys: list[np.ndarray]  # the levels that meet
-    offset: OffsetSums | None
-
-    def merge(self, other: "Survey") -> "Survey":
-        n_rows, step = self.n_rows + other.n_rows, other.mean - self.mean
-        apart = np.outer(step, step) * (self.n_rows * other.n_rows / n_rows)
-        return Survey(
-            n_rows,
-            self.mean + step * (other.n_rows / n_rows),
-            self.scatter + other.scatter + apart,
-            self.sums + other.sums,
-            [_pooled(*both) for both in zip(self.levels, other.levels, strict=True)],
-            [distinct(np.concatenate(both)) for both in zip(self.keys, other.keys, strict=True)],
-            self.offset and other.offset and self.offset.merge(other.offset),
-        )
-
-
-def _pooled(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    pooled, fewer = (one.copy(), other) if one.shape[1] > other.shape[1] else (other.copy(), one)
-    counts, means = pooled[:, : fewer.shape[1]]
-    counts += fewer[0]
-    means += (fewer[1] - means) * fewer[0] / np.maximum(counts, 1)
-    return pooled
-
-
-def _by_level(codes: np.ndarray, target: np.ndarray) -> np.ndarray:
-    counts = np.bincount(codes)
-    return np.stack([counts, np.bincount(codes, target) / np.maximum(counts, 1)])
-
-
-def distinct(keys: np.ndarray) -> np.ndarray:
-    keys = np.sort(keys)
-    return keys[np.append(True, keys[1:] != keys[:-1])]
-
-
-def used_columns(terms: Terms) -> np.ndarray:
-    lists = [terms.fixed, *terms.shrunk, *(term.columns for term in terms.groups)]
-    return np.array(sorted({column for each in lists for column in each} - {INTERCEPT}), np.intp)
-
-
-def used_groupings(terms: Terms) -> list[int]:
-    return list(dict.fromkeys(term.grouping for term in terms.groups))
-
-
-def survey(terms: Terms, family: Family, design: Design | None) -> Survey | None:
-    if design is None:
-        return None
-    family.check(design.target)
-    family.check_weights(design.target, design.weights)
-    columns, n_rows = used_columns(terms), design.shape[0]
-    # Measured from the first row, so that a constant column has no spread at all. A column that is
-    # zero in one of the first rows needs no such shift, and without it can stay sparse.
-    some = take_columns(design.features[:64], columns)
-    first, weights, target = some[0] * some.all(axis=0), design.weights, design.target
-    with np.errstate(over="ignore", invalid="ignore"):
-        shifted = SharedColumns(Basis(columns, first, np.ones(len(columns))), design.features)
-        total, scatter = shifted.transposed(np.ones(n_rows)), shifted.gram(np.ones(n_rows))
-        offset = np.zeros(n_rows) if design.offset is None else design.offset.reshape(n_rows)
-        first = np.append(first, [offset[0], target[0]])
-        rest = np.stack([offset, target]) - first[-2:, None]
-        cross = np.array([shifted.transposed(each) for each in rest])
-        total = np.append(total, rest.sum(axis=1))
-        scatter = np.block([[scatter, cross.T], [cross, rest @ rest.T]])
-        check_squarable(np.abs(rest[1]).max())
-        moments = weights @ target, (weights * target) @ target, weights @ offset
-        sums = np.array([weights.sum(), np.log(weights).sum(), *moments])
-    if not (np.isfinite(scatter).all() and np.isfinite(sums).all()):
-        raise ValueError("The rows have values that are missing, infinite or too large to square.")
-    codes = [np.maximum(design.groupings[g], 0) for g in used_groupings(terms)]
-    return Survey(
-        n_rows,
-        first + total / n_rows,
-        scatter - np.outer(total, total / n_rows),
-        sums,
-        [_by_level(each, target) for each in codes],
-        [distinct(pair_keys(*both)) for both in combinations(codes, 2)],
-        OffsetSums.of(design, family),
-    )
-
-
-def checksum(terms: Terms, found: Survey) -> Checksum:
-    """What tells these rows from others."""
-    n_rows, squares = found.n_rows, np.maximum(found.scatter.diagonal(), 0)
-    correlations = found.scatter[-1] / np.maximum(np.sqrt(squares) * np.sqrt(squares[-1]), 1e-300)
-    by_column = dict(zip(used_columns(terms).tolist(), np.abs(correlations).tolist(), strict=False))
-    # A curve's columns are left out, since they depend on its knots.
-    plain = used_columns(replace(terms, shrunk=())).tolist()
-    between = [counts @ (means - found.mean[-1]) ** 2 for counts, means in found.levels]
-    offset_spread, target_spread = np.sqrt(squares[-2:] / n_rows).tolist()
-    return {
-        "target": [float(found.mean[-1]), target_spread],
-        "weights": [float(found.sums[0] / n_rows), float(np.exp(found.sums[1] / n_rows))],
-        "offset": [offset_spread, float(correlations[-2])] if offset_spread else None,
-        "columns": {terms.feature_name(column): by_column[column] for column in plain},
-        "groupings": {
-            terms.grouping_name(grouping): float(each / squares[-1] if squares[-1] else 0)
-            for grouping, each in zip(used_groupings(terms), between, strict=True)
-        },
-    }
 
 
 class Segment(NamedTuple):
@@ -183,9 +70,7 @@ class EffectLayout:
     n_rows: int
     mean_weight: float
     log_weights: float
-    target_mean: float
-    target_variance: float
-    offset_mean: float
+    target: TargetSummary
     checksum: Checksum
 
     @property
@@ -308,7 +193,7 @@ def plan(
 ) -> EffectLayout:
     """A correlated slope that repeats others is refused, unless `drops_slopes`."""
     moments, groupings = _ColumnMoments(used_columns(terms), found), used_groupings(terms)
-    rows_checksum = checksum(terms, found)
+    rows_checksum, level_rows = checksum(terms, found), found.level_rows(terms)
     if drops_slopes:
         groups = (_without_repeats(g, moments) if g.correlated else g for g in terms.groups)
         terms = replace(terms, groups=tuple(groups))
@@ -316,9 +201,7 @@ def plan(
     bases, second_moments, segments, pairs, start = [], [], [], [], 0
     for place, grouping in enumerate(groupings):
         basis, products, spans = _group_basis(terms, grouping, moments)
-        levels = max(
-            found.levels[place].shape[1], terms.n_levels[grouping] if terms.n_levels else 0
-        )
+        levels = len(level_rows[place])
         bases.append(basis)
         second_moments.append(products)
         prior = (priors or {}).get(grouping, INDEPENDENT)
@@ -332,7 +215,7 @@ def plan(
     origin, scales = shared.origin[start - n_grouped :], shared.mixing[start - n_grouped :]
     couples = combinations(range(len(groupings)), 2)
     pairs += [Pair(*couple, keys) for couple, keys in zip(couples, found.keys, strict=True)]
-    weight, log_weights, total, square, offset = found.sums.tolist()
+    weight, log_weights = found.sums[:2].tolist()
     return EffectLayout(
         terms=replace(terms, fixed=fixed),
         repeated=tuple(column for column in terms.fixed if column not in fixed),
@@ -342,10 +225,7 @@ def plan(
         shared=shared,
         fixed_moments=moments.about(fixed, origin) * scales * scales[:, None],
         segments=segments,
-        level_rows=[
-            np.pad(levels[0], (0, segment.levels - levels.shape[1]))
-            for levels, segment in zip(found.levels, segments, strict=False)
-        ],
+        level_rows=level_rows,
         pairs=pairs,
         links=[Pair(k, k, s.prior.links) for k, s in enumerate(segments) if len(s.prior.links)],
         n_grouped=n_grouped,
@@ -353,8 +233,6 @@ def plan(
         n_rows=found.n_rows,
         mean_weight=weight / found.n_rows,
         log_weights=log_weights,
-        target_mean=total / weight,
-        target_variance=max(square / weight - (total / weight) ** 2, 0.0),
-        offset_mean=offset / weight,
+        target=found.target(),
         checksum=rows_checksum,
     )

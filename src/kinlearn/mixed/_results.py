@@ -23,8 +23,13 @@ from kinlearn.terms.terms import INTERCEPT
 _SEPARATED = 1e-7  # the rows' mean curvature along a combination of columns of unit spread
 _FLAT = 1e-5  # a curvature, for a parameter of about its own size or 1
 
+NO_ROWS = "There are no rows to fit, or every weight is zero."
 NOISELESS = "The model fits the rows almost exactly, so its standard errors mean little."
 UNLIMITED = "A variance grows without limit: the groups or the features separate the outcomes."
+OVERFLOW = (
+    "The fit broke down, since the scores overflow: look for extreme values, and for an offset that "
+    "is not on the score's scale."
+)
 HUGE_COUNTS = (
     "The counts or weights are so large that rounding spoils the standard errors: use a family "
     "that learns the size of its noise, such as negative-binomial or gamma."
@@ -148,14 +153,18 @@ def _parameter_names(system: System) -> list[str]:
     return names + [terms.shrunk_name(k) for k in range(len(terms.shrunk))]
 
 
+def zero_variance_note(names: list[str]) -> str:
+    return (
+        f"The variance of {_listed(names)} is estimated as zero: the data show no more difference "
+        "there than noise would give."
+    )
+
+
 def _boundary_notes(solution: MixedSolution) -> list[str]:
     covariances, names, notes = solution.system.covariances, _parameter_names(solution.system), []
     is_zero = covariances.is_variance & (solution.parameters == 0)
     if zeros := [names[k] for k in np.flatnonzero(is_zero)]:
-        notes.append(
-            f"The variance of {_listed(zeros)} is estimated as zero: the data show no more "
-            "difference there than noise would give."
-        )
+        notes.append(zero_variance_note(zeros))
     for block in covariances.blocks:
         sizes = np.linalg.eigvalsh(solution.parameters[block])
         if sizes[0] < 1e-9 * sizes[-1]:
@@ -208,7 +217,7 @@ def _shares(solution: MixedSolution, sigmas: list[np.ndarray]) -> np.ndarray:
     parts = [
         (sigma * each).sum() for sigma, each in zip(sigmas, layout.second_moments, strict=False)
     ]
-    noise = solution.noise or solution.family.latent_variance(layout.target_mean)
+    noise = solution.noise or solution.family.latent_variance(layout.target.mean)
     return np.array([*parts, noise]) / (sum(parts) + noise)
 
 

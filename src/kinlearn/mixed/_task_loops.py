@@ -56,11 +56,13 @@ def whiten(
 
 
 @compiled
-def explain(out: Array, whitened: Array, leaning: Array, starts: Array, is_large: Array) -> None:
-    """out += the diagonal of Wᵀ(V Wᵀ)W for each task, with its `whitened` W and `leaning` V."""
+def add_explained(
+    out: Array, whitened: Array, weighted: Array, starts: Array, is_large: Array
+) -> None:
+    """out += the diagonal of Wᵀ(V Wᵀ)W for each task, with its `whitened` W and `weighted` V."""
     for task in range(len(is_large)):
         for a in range(starts[task], starts[task] if is_large[task] else starts[task + 1]):
             for b in range(starts[task], a + 1):
-                factor = dot(leaning[a], whitened[b]) * (1 + (a != b))
+                factor = dot(weighted[a], whitened[b]) * (1 + (a != b))
                 for j in range(len(out)):
                     out[j] += factor * whitened[a, j] * whitened[b, j]

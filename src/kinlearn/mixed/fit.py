@@ -6,6 +6,7 @@ import numpy as np
 
 from kinlearn.families.family import Family
 from kinlearn.mixed.checksum import Checksum
+from kinlearn.mixed.variances import UnevenVariance
 from kinlearn.terms.design import Design
 from kinlearn.terms.terms import Basis, Terms, find_keys, pair_keys, take_columns
 
@@ -104,9 +105,15 @@ class MixedVariance:
     def of(self, design: Design) -> np.ndarray:
         """What `Family.quantile` takes. A row of no weight is taken to have weight 1."""
         noise = self.noise / np.where(design.weights > 0, design.weights, 1.0)
-        if self.noise_grouping is not None and self.noise_ratios is not None:
-            noise *= np.append(self.noise_ratios, 1.0)[design.groupings[self.noise_grouping]]
-        return self.of_scores(design) + noise
+        return self.of_scores(design) + noise * self.relative_noise(design)
+
+    def relative_noise(self, design: Design) -> np.ndarray:
+        if self.noise_grouping is None or self.noise_ratios is None:
+            return np.ones(design.shape[0])
+        return np.append(self.noise_ratios, 1.0)[design.groupings[self.noise_grouping]]
+
+    def without_rows(self) -> "MixedVariance":
+        return self
 
     def of_scores(self, design: Design) -> np.ndarray:
         widest = max((len(group.prior) for group in self.groups), default=1)
@@ -132,6 +139,36 @@ class MixedVariance:
 
 def _between(left: np.ndarray, blocks: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.einsum("ib,ib->i", np.einsum("ia,iab->ib", left, blocks), right)
+
+
+@dataclass(frozen=True)
+class RowSpaceVariance:
+    """As `MixedVariance`, for a fit in the row-space form, whose one grouping is `noise_grouping`."""
+
+    noise: float
+    noise_grouping: int | None
+    scores: UnevenVariance
+
+    @property
+    def noise_ratios(self) -> np.ndarray | None:
+        return None if self.noise_grouping is None else self.scores.noise_ratios
+
+    def of(self, design: Design) -> np.ndarray:
+        noise = self.noise / np.where(design.weights > 0, design.weights, 1.0)
+        return self.of_scores(design) + noise * self.relative_noise(design)
+
+    def relative_noise(self, design: Design) -> np.ndarray:
+        return np.append(self.scores.noise_ratios, 1.0)[self._tasks(design)]
+
+    def without_rows(self) -> "RowSpaceVariance":
+        return self
+
+    def of_scores(self, design: Design) -> np.ndarray:
+        return self.scores.of_scores(design.features, self._tasks(design))
+
+    def _tasks(self, design: Design) -> np.ndarray:
+        grouping = self.noise_grouping
+        return np.full(design.shape[0], -1) if grouping is None else design.groupings[grouping]
 
 
 @dataclass(frozen=True)
@@ -162,7 +199,7 @@ class MixedFit:
     terms: Terms
     family: Family
     effects: MixedEffects
-    variance: MixedVariance
+    variance: MixedVariance | RowSpaceVariance
     freedom: np.ndarray
     widening: np.ndarray
     shrunk_variances: np.ndarray

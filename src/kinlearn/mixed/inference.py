@@ -10,6 +10,7 @@ import scipy
 
 from kinlearn.mixed.checksum import require_same_rows
 from kinlearn.mixed.fit import MixedFit
+from kinlearn.terms.terms import TiedTerm
 
 
 def _frame(rows: list[tuple[Any, ...]], texts: str, numbers: str) -> pl.DataFrame:
@@ -46,12 +47,14 @@ def variance_components(fit: MixedFit) -> pl.DataFrame:
     """The standard deviation of each random effect, of each shrunk block, and of Gaussian noise."""
     terms, rows = fit.terms, []
     for group in fit.effects.groups:
-        deviations = np.sqrt(np.maximum(group.covariance.diagonal(), 0))
-        names, grouping = (
-            map(terms.feature_name, group.columns),
-            terms.grouping_name(group.grouping),
-        )
-        rows += [(grouping, *pair) for pair in zip(names, deviations.tolist(), strict=True)]
+        deviations = np.sqrt(np.maximum(group.covariance.diagonal(), 0)).tolist()
+        by_column = dict(zip(group.columns.tolist(), deviations, strict=True))
+        grouping = terms.grouping_name(group.grouping)
+        for term in (term for term in terms.groups if term.grouping == group.grouping):
+            if isinstance(term, TiedTerm):
+                rows.append((grouping, term.name, by_column[term.columns[0]]))
+            else:
+                rows += [(grouping, terms.feature_name(c), by_column[c]) for c in term.columns]
     rows += [("shared", terms.shrunk_name(k), v**0.5) for k, v in enumerate(fit.shrunk_variances)]
     rows += [("residual", "", fit.variance.noise**0.5)] * fit.family.is_quadratic
     return _frame(rows, "group term", "std_dev")

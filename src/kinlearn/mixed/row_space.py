@@ -1,8 +1,9 @@
 """One grouping with an independent slope on every feature, held in the space of each task's rows.
 
-A task then costs the square of its rows, where the general layout costs the square of its slopes.
+A task then costs the square of its rows, where the sparse form costs the square of its slopes.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,46 +12,64 @@ from scipy.linalg.lapack import dpstrf
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
-from kinlearn.mixed._task_loops import explain, triangulate, whiten
+from kinlearn.mixed._loops import accumulate
+from kinlearn.mixed._task_loops import add_explained, triangulate, whiten
 from kinlearn.terms.design import Design
-from kinlearn.terms.planes import sort_by_task
+from kinlearn.terms.planes import bands, sort_by_task
 
 MAX_FEATURES = 5_000
 _BLOCK = 4096
+_STACKED_VALUES = 2**18  # tasks are reduced about this many numbers at a time
 _LARGE = 60_000  # operations on one task, from which a call to BLAS pays
 
 
 class Units(NamedTuple):
-    """The features' means and standard deviations. Deviations are penalised at `origin`."""
+    """The features' means and standard deviations. The solver sees (features − origin) / scale."""
 
     mean: np.ndarray
+    spread: np.ndarray
     scale: np.ndarray
     origin: np.ndarray
 
-    def planes(self, coefficients: np.ndarray) -> np.ndarray:
-        """From standardised (..., features + 1) to the user's units."""
-        planes = coefficients / np.append(self.scale, 1.0)
-        planes[..., -1] -= planes[..., :-1] @ self.origin
-        return planes
+    def coefficients(self, standardised: np.ndarray) -> np.ndarray:
+        """From the solver's (..., features + 1) to the user's units."""
+        coefficients = np.divide(standardised, np.append(self.scale, 1.0), order="C")
+        coefficients[..., -1] -= coefficients[..., :-1] @ self.origin
+        return coefficients
 
 
-class Moments(NamedTuple):
+class TaskRows(NamedTuple):
     """Each task as at most as many rows as columns, with the same sums of squares and products.
 
     Columns are the standardised features, the constant and the centred targets. A task's `rows` run
-    from its place in `starts`.
+    from its place in `starts`. Any rows after the last task's have no deviations.
+
+    `is_working` rows approximate another family's loss. Their noise is 1, and a second target, if
+    they have one, is the first less the skew that `reweighting` describes.
     """
 
     rows: np.ndarray
     starts: np.ndarray
     n_rows: float
     target_mean: np.ndarray
-    noise_is_one: bool = False
+    is_working: bool = False
 
     @property
     def tasks(self) -> np.ndarray:
-        """Of each of the `rows`."""
+        """Of each of the `rows` that has one."""
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+    def squares(self, values: np.ndarray) -> np.ndarray:
+        """Of (..., targets), averaged over the targets. Working rows take the product of their two."""
+        if self.is_working:
+            return values[..., 0] * values[..., -1]
+        return np.einsum("...k,...k->...", values, values) / values.shape[-1]
+
+    def task_squares(self, features: np.ndarray) -> np.ndarray:
+        """Each task's sums of squares, of `features` that have a line for each of the `rows`."""
+        sums, ones = np.zeros((len(self.starts) - 1, 1, features.shape[1])), np.ones(len(features))
+        accumulate(sums, self.tasks, ones, ones[:, None], features**2)
+        return sums[:, 0]
 
     def _split(self) -> tuple[np.ndarray, list[slice]]:
         """Whether each task is large, and where the large ones are."""
@@ -63,30 +82,67 @@ class Moments(NamedTuple):
         height = np.diff(self.starts)[~is_large].max(initial=0)
         scratch = np.empty((height + 1, self.rows.shape[1]))
         log_det = whiten(out, self.rows, self.starts, is_large, variances.copy(), scratch)
+        out[self.starts[-1] :] = self.rows[self.starts[-1] :]
         for span in spans:
             scaled = self.rows[span, : len(variances)] * np.sqrt(variances)
-            spread = scaled @ scaled.T
-            spread.flat[:: len(spread) + 1] += 1.0 + 1e-15 * spread.diagonal()
-            root = np.linalg.cholesky(spread)
+            covariance = scaled @ scaled.T
+            covariance.flat[:: len(covariance) + 1] += 1.0 + 1e-15 * covariance.diagonal()
+            root = np.linalg.cholesky(covariance)
             log_det += 2 * np.log(root.diagonal()).sum()
             out[span] = solve_triangular(root, self.rows[span], lower=True, check_finite=False)
         return out, log_det
 
-    def informed(self, whitened: np.ndarray, leaning: np.ndarray) -> np.ndarray:
-        """For each feature, the tasks' information on their deviations, the shared plane unknown.
+    def information(self, whitened: np.ndarray, weighted: np.ndarray) -> np.ndarray:
+        """For each feature, the tasks' information on their deviations, the shared ones unknown.
 
-        `leaning` is the whitened features times that plane's covariance.
+        `weighted` is the whitened features times the shared coefficients' covariance.
         """
-        (is_large, spans), d = self._split(), leaning.shape[1]
+        (is_large, spans), d = self._split(), weighted.shape[1]
         W, explained = whitened[:, :d], np.zeros(d)
-        explain(explained, whitened, leaning, self.starts, is_large)
+        add_explained(explained, whitened, weighted, self.starts, is_large)
         for span in spans:
-            explained += np.einsum("ij,ij->j", W[span], (leaning[span] @ W[span].T) @ W[span])
+            explained += np.einsum("ij,ij->j", W[span], (weighted[span] @ W[span].T) @ W[span])
         return np.einsum("ij,ij->j", W, W) - explained
 
+    def reduced(self, varies: np.ndarray) -> "TaskRows":
+        """The same problem, with no more rows for a task than the features that it `varies` on.
 
-def measure_units(data: Design) -> Units:
-    """Measured from the first row, so that a constant column centres to exactly zero."""
+        A task's rows are rotated so that the others are zero in those features. They then say
+        nothing of its deviations, and are pooled with those of the other tasks.
+        """
+        heights, columns, width = np.diff(self.starts), np.flatnonzero(varies), self.rows.shape[1]
+        is_tall = heights > len(columns)
+        if len(columns) > 0.8 * len(varies) or not is_tall.any():
+            return self
+        starts = np.append(0, np.cumsum(np.minimum(heights, len(columns))))
+        out, rest = np.empty((starts[-1], width)), self.rows[self.starts[-1] :]
+        short = np.flatnonzero(np.repeat(~is_tall, heights))
+        out[np.repeat(~is_tall, np.diff(starts))], gram = self.rows[short], rest.T @ rest
+        for band in bands(heights * is_tall):
+            steps = np.arange(heights[band].max())
+            count = min(len(band) * len(steps) * width // _STACKED_VALUES + 1, len(band))
+            for tasks in np.array_split(band[:, None], count):
+                stack = self.rows.take(self.starts[tasks] + steps, 0, mode="clip")
+                stack *= (steps < heights[tasks])[..., None]
+                axes = np.linalg.qr(stack[..., columns])[0]
+                out[starts[tasks] + np.arange(len(columns))] = kept = axes.mT @ stack
+                rest = (stack - axes @ kept).reshape(-1, width)
+                rest[:, columns] = 0.0
+                gram += rest.T @ rest
+        return self._replace(rows=np.concatenate([out, _square_root(gram)]), starts=starts)
+
+
+def first_variances(varies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Shared and own variances to start from. `varies` has a flag for each feature and the constant."""
+    shared = np.full(len(varies), 1 / len(varies))
+    return shared, 0.1 * np.append(shared[1:], 1.0) * varies
+
+
+def measure_units(data: Design, blocks: Sequence[Sequence[int]] = ()) -> Units:
+    """The features of each of the `blocks` get one scale, which keeps their relative sizes.
+
+    Measured from the first row, so that a constant column centres to exactly zero.
+    """
     features, shares = data.features, data.weights / data.weights.sum()
     if features.shape[1] > MAX_FEATURES:
         raise ValueError(
@@ -97,18 +153,22 @@ def measure_units(data: Design) -> Units:
     offset, square = np.zeros(len(first)), np.zeros(len(first))
     with np.errstate(over="ignore", invalid="ignore"):
         for start in range(0, len(shares), _BLOCK):
-            block = dense(features[start : start + _BLOCK]) - first
-            offset += shares[start : start + _BLOCK] @ block
-            square += shares[start : start + _BLOCK] @ block**2
+            shifted = dense(features[start : start + _BLOCK]) - first
+            offset += shares[start : start + _BLOCK] @ shifted
+            square += shares[start : start + _BLOCK] @ shifted**2
     if not np.isfinite(square).all():
         raise ValueError("X has values too large to square: scale the features.")
     spread = np.sqrt(np.maximum(square - offset**2, 0.0))
-    return Units(first + offset, np.where(spread > 0, spread, 1.0), first + offset)
+    scale = spread.copy()
+    for block in map(list, blocks):
+        scale[block] = np.sqrt(np.mean(spread[block] ** 2))
+    return Units(first + offset, spread, np.where(scale > 0, scale, 1.0), first + offset)
 
 
-def task_moments(data: Design, n_tasks: int, targets: np.ndarray, units: Units) -> Moments:
-    d = len(units.mean)
-    order, starts = sort_by_task(data.tasks, n_tasks)
+def task_rows(data: Design, n_tasks: int, targets: np.ndarray, units: Units) -> TaskRows:
+    """Rows of the task −1 get no deviations."""
+    d, codes = len(units.mean), np.where(data.tasks < 0, n_tasks, data.tasks)
+    order, starts = sort_by_task(codes, n_tasks + 1)
     width = d + 1 + targets.shape[1]
     require_memory(
         6.0 * width * (np.minimum(np.diff(starts), width).sum() + width + n_tasks),
@@ -131,7 +191,7 @@ def task_moments(data: Design, n_tasks: int, targets: np.ndarray, units: Units) 
     is_large = is_tall & (sizes * width**2 > _LARGE / 2)
     places = np.flatnonzero(np.repeat(~is_large, sizes))
     for some in (places[k : k + _BLOCK] for k in range(0, len(places), _BLOCK)):
-        tasks, block = data.tasks[order[some]].astype(np.intp), weighted_rows(order[some])
+        tasks, block = codes[order[some]].astype(np.intp), weighted_rows(order[some])
         tall = is_tall[tasks]
         out[(ends[tasks] + some - starts[tasks])[~tall]] = block[~tall]
         triangulate(out, tasks[tall], ends, block[tall])
@@ -145,7 +205,7 @@ def task_moments(data: Design, n_tasks: int, targets: np.ndarray, units: Units) 
     if (units.mean != units.origin).any():
         # Moved to the origin only now, so that the products were formed without cancellation.
         out[:, :d] += out[:, d : d + 1] * ((units.mean - units.origin) / units.scale)
-    return Moments(out, ends, float(data.weights.sum()), target_mean)
+    return TaskRows(out, ends[:-1], float(data.weights.sum()), target_mean)
 
 
 def _square_root(gram: Any) -> np.ndarray:

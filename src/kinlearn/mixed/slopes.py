@@ -1,5 +1,10 @@
-"""Finding the features whose slopes differ among a grouping's levels, without fitting each."""
+"""Which slopes vary by a grouping, when no formula says.
 
+Under one grouping they all may, and the evidence shrinks the needless ones away. Several groupings
+need the sparse form, which can afford only the few slopes that a test supports.
+"""
+
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -10,13 +15,31 @@ from kinlearn.mixed._noise import noise_freedom
 from kinlearn.mixed._rows import add_up
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.terms.design import Design
-from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms
+from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms, TiedTerm
 
 _LEAST_Z = 2.0
 _LEAST_FREEDOM = 5.0  # that the slopes must leave for the noise
 _MOST_SLOPES = 12  # of one grouping; their cost grows with the cube
 _MOST_CROSSED = 2000  # effects outside the largest grouping, which may fill a dense matrix
 _MOST_SUMS = 2**22  # levels × features; past this, only the first levels are tested
+
+
+def with_every_slope(
+    terms: Terms, n_features: int, categories: Collection[tuple[int, ...]]
+) -> Terms:
+    """`terms`, whose one grouping has intercepts only, with slopes on the first `n_features`.
+
+    A block that is one of the `categories` gets a single variance for all its slopes. With one for
+    each level, learned from that level's few rows, the noise would be fitted.
+    """
+    (intercepts,) = terms.groups
+    tied = [
+        TiedTerm(intercepts.grouping, block, name=terms.shrunk_name(k))
+        for k, block in enumerate(terms.shrunk)
+        if block in categories
+    ]
+    others = sorted(set(range(n_features)).difference(*(term.columns for term in tied)))
+    return replace(terms, groups=(replace(intercepts, columns=(INTERCEPT, *others)), *tied))
 
 
 def with_varying_slopes(

@@ -18,16 +18,18 @@ from kinlearn.mixed._cholesky import Pattern
 from kinlearn.mixed._gaussian import GaussianModel
 from kinlearn.mixed._iterative import Probing
 from kinlearn.mixed._laplace import LaplaceModel
-from kinlearn.mixed._layout import EffectLayout, Survey, plan, survey, used_columns
+from kinlearn.mixed._layout import EffectLayout, plan
 from kinlearn.mixed._noise import check_noise
 from kinlearn.mixed._offsets import check_offset
-from kinlearn.mixed._results import finish
+from kinlearn.mixed._results import NO_ROWS, finish
+from kinlearn.mixed._row_space_fit import fit_in_row_space, suits_row_space
 from kinlearn.mixed._rows import SolverBatch
 from kinlearn.mixed._system import Factoriser
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.priors import Prior
+from kinlearn.mixed.survey import Survey, survey, used_columns
 from kinlearn.terms.design import Design
-from kinlearn.terms.terms import Terms
+from kinlearn.terms.terms import Terms, TiedTerm
 
 _BATCH_VALUES = 2**24
 _LARGEST_DENSE = 6_000  # factorising and inverting this many effects takes some seconds
@@ -47,6 +49,10 @@ def fit_mixed(
 ) -> MixedFit:
     """Learn a mixed model's variances, coefficients and group effects.
 
+    The terms choose the factorisation. If every feature is shrunk, and one grouping at most has an
+    intercept and independent slopes, it is the row-space form, which takes thousands of slopes.
+    Any other model takes the sparse form.
+
     Parameters
     ----------
     rows : Design, or a PartitionedArray of them
@@ -58,10 +64,12 @@ def fit_mixed(
     reml : bool
         For the Gaussian family. The others maximise Laplace's approximation to the likelihood.
     solver : {"auto", "exact", "iterative"}
-        "auto" is exact unless more than about 6,000 effects of crossed groupings fill in.
+        The last two ask for the sparse form. There "auto" is exact unless more than about 6,000
+        effects of crossed groupings fill in.
     tol : float
         Stop when Newton's step promises to lower −2 log-likelihood by less than this.
     max_iter : int
+        These two are for the sparse form. The other stops once its predictions have settled.
     is_fold : bool
         A validation fold has only to predict, so it is not refused for what its fewer rows cannot
         identify. A slope that is constant in it is left out.
@@ -79,34 +87,57 @@ def fit_mixed(
     """
     if family.name == "multinomial":
         raise ValueError("A mixed model takes two classes at most: fit each against the rest.")
+    check_choice("solver", solver, ["auto", "exact", "iterative"])
+    n_features, reml = getattr(rows, "like", rows).shape[1], reml and family.is_quadratic
+    if solver == "auto" and not priors and suits_row_space(terms, n_features):
+        positive = _batches(rows, 0)[0] if isinstance(rows, PartitionedArray) else _weighted(rows)
+        if positive is None:
+            raise ValueError(NO_ROWS)
+        fit = fit_in_row_space(positive, terms, family, reml, is_fold)
+    else:
+        fit = _fit_sparse(rows, terms, family, reml, solver, tol, max_iter, is_fold, priors)
+    if not fit.converged:
+        reason = fit.cautions[0] if fit.cautions else "Try a model with fewer slopes or groupings."
+        message = f"The mixed model did not converge in {fit.n_iter} iterations. {reason}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return fit
+
+
+def _fit_sparse(
+    rows: Design | PartitionedArray,
+    terms: Terms,
+    family: Family,
+    reml: bool,
+    solver: str,
+    tol: float,
+    max_iter: int,
+    is_fold: bool,
+    priors: Mapping[int, Prior] | None,
+) -> MixedFit:
+    if any(isinstance(term, TiedTerm) for term in terms.groups):
+        raise ValueError("Only the row-space form can give a category's slopes one variance.")
     n_used = len(used_columns(terms))
     require_memory(10.0 * n_used**2, f"A mixed model of {n_used:,} columns", "use fewer of them")
     width = 2 * (n_used + sum(len(term.columns) for term in terms.groups)) + 16
     designs, is_held = _batches(rows, width)
-    found = designs.map(partial(survey, terms, family)).reduce(Survey.merge)
+    found = designs.map(partial(unless_none, partial(survey, terms, family))).reduce(Survey.merge)
     if found is None:
-        raise ValueError("There are no rows to fit, or every weight is zero.")
+        raise ValueError(NO_ROWS)
     layout = plan(terms, found, is_fold, priors)
     if family.is_quadratic and terms.written_as and not is_fold:
         check_noise(designs, layout)
     cautions = check_offset(found.offset, layout.checksum, terms, family)
-    factoriser = _factoriser(layout, check_choice("solver", solver, ["auto", "exact", "iterative"]))
+    factoriser = _factoriser(layout, solver)
     batches: Batches[Any] = designs.map(partial(unless_none, partial(SolverBatch, layout)))
     if is_held:
         batches = Batches.of(batches.collect())
-    reml = reml and family.is_quadratic
     if family.is_quadratic:
         solution = GaussianModel(batches, factoriser, reml).fit(tol, max_iter)
     else:
         solution = LaplaceModel(batches.persist(), factoriser, family).fit(tol, max_iter)
     fit = finish(solution, getattr(rows, "like", rows).shape[1], reml, factoriser.is_exact)
     # One that explains a failure to converge stays first.
-    fit = replace(fit, cautions=(*fit.cautions, *cautions))
-    if not fit.converged:
-        reason = fit.cautions[0] if fit.cautions else "Try a model with fewer slopes or groupings."
-        message = f"The mixed model did not converge in {fit.n_iter} iterations. {reason}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return fit
+    return replace(fit, cautions=(*fit.cautions, *cautions))
 
 
 def _weighted(design: Design) -> Design | None:

@@ -13,14 +13,14 @@ _BLOCK_VALUES = 2**15  # so that a block's arrays stay in the cache
 
 @dataclass(frozen=True)
 class PosteriorVariance:
-    """A ridge model's: the noise, and what is still unknown of the shared plane and the task's."""
+    """A ridge model's: the noise, and what is still unknown of the shared and the task's coefficients."""
 
     noise: float
     origin: np.ndarray
     scale: np.ndarray
     own_variance: np.ndarray
     covariance: np.ndarray
-    whitened: np.ndarray  # what each task's rows have taught, from its place in `starts`
+    whitened: np.ndarray  # as in `TaskRows.whitened`; a task's run from its place in `starts`
     starts: np.ndarray
 
     def of(self, features: Any, tasks: np.ndarray) -> np.ndarray:
@@ -52,22 +52,22 @@ class PosteriorVariance:
             most, height = counts[band].max(), heights[band].max()
             step = max(_BLOCK_VALUES // ((most + height) * width), 1)
             for members in (band[k : k + step, None] for k in range(0, len(band), step)):
-                taught = self.whitened.take(ends[members] + np.arange(height), 0, mode="clip")
-                taught *= (np.arange(height) < heights[members])[..., None]
+                whitened = self.whitened.take(ends[members] + np.arange(height), 0, mode="clip")
+                whitened *= (np.arange(height) < heights[members])[..., None]
                 for first in range(0, most, length := max(_BLOCK_VALUES // width, height, 1)):
                     places = np.arange(first, min(first + length, most))
                     rows = order[starts[members] + np.minimum(places, counts[members] - 1)]
                     share = np.where(members == 0, unseen_share, 1.0)
-                    variance[rows] = self._stacked(dense(features[rows.ravel()]), taught, share)
+                    variance[rows] = self._stacked(dense(features[rows.ravel()]), whitened, share)
         return np.maximum(variance, 0.0)
 
-    def _stacked(self, rows: np.ndarray, taught: np.ndarray, share: np.ndarray) -> np.ndarray:
-        """For several tasks with equally many `rows`, and what their own had `taught` them."""
-        z = np.ones((len(taught), len(rows) // len(taught), len(self.own_variance)))
+    def _stacked(self, rows: np.ndarray, whitened: np.ndarray, share: np.ndarray) -> np.ndarray:
+        """For several tasks with equally many `rows`, and their `whitened` training rows."""
+        z = np.ones((len(whitened), len(rows) // len(whitened), len(self.own_variance)))
         z[..., :-1] = ((rows - self.origin) / self.scale).reshape(*z.shape[:2], -1)
-        learned = z @ (taught * self.own_variance).mT
+        learned = z @ (whitened * self.own_variance).mT
         own = share * (z**2 @ self.own_variance) - np.einsum("tik,tik->ti", learned, learned)
-        z -= learned @ taught
+        z -= learned @ whitened
         return own + np.einsum("tij,tij->ti", z @ self.covariance, z)
 
 

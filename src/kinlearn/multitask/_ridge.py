@@ -12,7 +12,7 @@ from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from kinlearn._base.docs import documented
-from kinlearn._base.partitioned import lazy
+from kinlearn._base.partitioned import PartitionedArray, lazy
 from kinlearn._base.validation import (
     check_choice,
     check_number,
@@ -20,9 +20,10 @@ from kinlearn._base.validation import (
     check_squarable,
     is_auto,
 )
+from kinlearn.datasets.sample import TableDesign
 from kinlearn.families.family import Family
 from kinlearn.families.table import BINOMIAL, GAUSSIAN
-from kinlearn.mixed.evidence import spreads
+from kinlearn.mixed.evidence import task_noise_ratios, unseen_share
 from kinlearn.mixed.variances import PosteriorVariance, UnevenVariance
 from kinlearn.multitask._estimator import (
     MultiTaskClassifier,
@@ -34,10 +35,15 @@ from kinlearn.multitask._ridge_solvers import RidgeFit, fit_ridge
 
 
 class _RidgeModel(MultiTaskEstimator):
-    def _solve(self, data: TrainingSet, targets: np.ndarray, family: Family = GAUSSIAN) -> RidgeFit:
+    def _solve(
+        self, X: Any, data: TrainingSet, targets: np.ndarray, family: Family = GAUSSIAN
+    ) -> RidgeFit:
+        """If X is a table's design, it says which features are the indicators of one category."""
         width, alpha = data.features.shape[1], check_penalty("alpha", self.alpha, above=True)
         sharing = None if is_auto(self.sharing) else check_sharing(self.sharing, width)
-        return fit_ridge(data, targets, sharing, alpha, family)
+        design = X.like if isinstance(X, PartitionedArray) else X
+        categories = design.category_blocks if isinstance(design, TableDesign) else []
+        return fit_ridge(data, targets, sharing, alpha, family, categories)
 
     def _keep(self, fits: list[RidgeFit]) -> None:
         self.planes_ = np.concatenate([fit.planes for fit in fits], axis=1)
@@ -61,7 +67,7 @@ class _RidgeModel(MultiTaskEstimator):
 
 @dataclass(eq=False, repr=False)
 class MultiTaskRidge(RegressorMixin, _RidgeModel):
-    """Least squares with a shared plane u and a deviation v_t for each task.
+    """Least squares with shared coefficients u and a deviation v_t for each task.
 
     Minimises ``Σ_j alpha_j (u_j²/s_j + Σ_t v_tj²/(1 − s_j)) + Σ_i weight_i (y_i − f_i)²``, where
     f is z·(u + v_t) and z ends with a constant 1, whose shared coefficient is not penalised. By
@@ -113,19 +119,21 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
         if not np.abs(targets).max() < 1e100:
             raise ValueError("y has values that are NaN, or too large to square.")
         check_squarable(np.ptp(targets))
-        self._keep([solved := self._solve(data, targets)])
-        *_, units, moments, fit = solved
+        self._keep([solved := self._solve(X, data, targets)])
+        *_, units, rows, fit = solved
         self.noise_variance_ = fit.noise
         self.posterior_: dict[str, Any] = {
             "origin": units.origin,
             "scale": units.scale,
             "own_variance": fit.own_variance,
-            "covariance": fit.plane.covariance,
-            "whitened": fit.whitened[:, :-1].copy(),
-            "starts": moments.starts,
+            "covariance": fit.of_shared.covariance,
+            "whitened": fit.whitened[: fit.rows.starts[-1], :-1].copy(),
+            "starts": fit.rows.starts,
         }
         if is_auto(self.sharing):
-            self.posterior_["noise_ratios"], self.posterior_["unseen_share"] = spreads(moments, fit)
+            counts = np.bincount(rows.tasks, rows.rows[:, -2] ** 2, data.n_tasks)  # of the constant
+            self.posterior_["noise_ratios"] = task_noise_ratios(rows, fit, counts)
+            self.posterior_["unseen_share"] = unseen_share(fit)
         return self
 
     @documented("array of shape (rows,), or two with `return_std`", return_std="bool")
@@ -203,13 +211,13 @@ class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
         """Fit a model for each task, and the shared one."""
         data = self._labelled_set(X, y, sample_weight)
         if check_choice("loss", self.loss, ["squared", "logistic"]) == "squared":
-            self._keep([self._solve(data, self._signs(data))])
+            self._keep([self._solve(X, data, self._signs(data))])
             return self
         if data.batches is not None:  # each Newton step reads them twice
             data = data._replace(batches=data.batches.persist())
         # Each class weighs the rows its own way, so the classes cannot share one solve.
         problems = (data.changed(partial(_against_rest, k)) for k in self._positive_classes())
-        self._keep([self._solve(each, each.y[:, None], BINOMIAL) for each in problems])
+        self._keep([self._solve(X, each, each.y[:, None], BINOMIAL) for each in problems])
         return self
 
 

@@ -14,7 +14,7 @@ from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn.datasets.sample import TableDesign
 from kinlearn.families.family import Family
 from kinlearn.families.table import count_planes, usual_family
-from kinlearn.mixed.slopes import with_varying_slopes
+from kinlearn.mixed.slopes import with_every_slope, with_varying_slopes
 from kinlearn.mixed.solver import fit_mixed
 from kinlearn.model.calibration import Calibration
 from kinlearn.model.mixed import MixedModel
@@ -136,6 +136,8 @@ class MixedEstimator(BaseEstimator):
             terms = _with_curves(like.terms, curves)
             if slopes and not self.formula:
                 terms = replace(terms, groups=slopes[plane])
+            elif not self.formula and len(terms.groups) == 1 and terms.shrunk:
+                terms = with_every_slope(terms, like.shape[1], like.category_blocks)
             elif not self.formula and terms.groups and terms.shrunk:
                 with quietly():
                     plain = fit_mixed(own, terms, self.family, tol=_ROUGH_TOL)

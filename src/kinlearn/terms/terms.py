@@ -23,6 +23,14 @@ class GroupTerm:
 
 
 @dataclass(frozen=True)
+class TiedTerm(GroupTerm):
+    """Independent effects with one variance, on indicators of the category `name` in one shrunk block."""
+
+    correlated: bool = False
+    name: str = ""
+
+
+@dataclass(frozen=True)
 class Terms:
     """`fixed` columns have unshrunk coefficients. Each block of `shrunk` ones shares a variance.
 

@@ -17,6 +17,7 @@ FIELDS = {
     "families.tweedie.Tweedie": "dispersion power learns_power",
     "terms.terms.Terms": "fixed shrunk groups n_levels feature_names grouping_names shrunk_names",
     "terms.terms.GroupTerm": "grouping columns correlated",
+    "terms.terms.TiedTerm": "grouping columns correlated name",
     "terms.terms.Basis": "columns origin mixing",
     "mixed.fit.MixedFit": (
         "terms family effects variance freedom widening shrunk_variances shares log_likelihood "
@@ -25,6 +26,7 @@ FIELDS = {
     "mixed.fit.MixedEffects": "coef columns covariance groups",
     "mixed.fit.GroupEffects": "grouping columns values std_errors covariance",
     "mixed.fit.MixedVariance": "noise basis covariance groups pairs noise_grouping noise_ratios",
+    "mixed.fit.RowSpaceVariance": "noise noise_grouping scores",
     "mixed.fit.GroupPosterior": "grouping basis prior covariances coupling",
     "mixed.fit.PairPosterior": "first second keys covariances",
     "mixed.variances.UnevenVariance": (

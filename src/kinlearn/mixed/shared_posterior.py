@@ -1,4 +1,4 @@
-"""The shared plane's posterior, given whitened rows: through its features, or through fewer rows.
+"""The shared coefficients' posterior, given whitened rows: through its features, or through fewer rows.
 
 The last feature is the constant, which is free. `unit` is the solution in units of `scale`.
 """
@@ -14,7 +14,7 @@ def _cholesky(matrix: np.ndarray) -> tuple[np.ndarray, float]:
     """The upper factor, and the log determinant."""
     factor, failed = dpotrf(matrix)
     if failed:
-        raise np.linalg.LinAlgError("The shared plane's matrix is not positive definite.")
+        raise np.linalg.LinAlgError("The shared coefficients' matrix is not positive definite.")
     return factor, 2 * np.log(factor.diagonal()).sum()
 
 
@@ -23,7 +23,7 @@ class ByFeatures:
         d, gram, self._scale = len(scale), whitened.T @ whitened, scale
         precision = gram[:d, :d] * scale * scale[:, None]
         precision.flat[:: d + 1] += (np.arange(d) < d - 1) + 1e-15 * precision.diagonal()
-        self._factor, self.log_volume = _cholesky(precision)
+        self._factor, self.log_det = _cholesky(precision)
         self.unit = dpotrs(self._factor, scale[:, None] * gram[:d, d:])[0]
 
     @cached_property
@@ -47,28 +47,28 @@ class ByRows:
     def __init__(self, whitened: np.ndarray, scale: np.ndarray) -> None:
         d = len(scale)
         scaled = whitened * np.append(scale, np.ones(whitened.shape[1] - d))
-        spread = scaled[:, : d - 1] @ scaled[:, : d - 1].T
-        spread.flat[:: len(spread) + 1] += 1.0 + 1e-15 * spread.diagonal()
-        factor, log_volume = _cholesky(spread)
+        covariance = scaled[:, : d - 1] @ scaled[:, : d - 1].T
+        covariance.flat[:: len(covariance) + 1] += 1.0 + 1e-15 * covariance.diagonal()
+        factor, log_det = _cholesky(covariance)
         solved = solve_triangular(factor, scaled, trans="T", check_finite=False)
         slopes, constant, targets = solved[:, : d - 1], solved[:, d - 1], solved[:, d:]
-        level = constant @ targets / (mass := constant @ constant)
-        self.unit = np.vstack([slopes.T @ (targets - np.outer(constant, level)), level])
-        self.log_volume = log_volume + np.log(mass)
+        intercept = constant @ targets / (information := constant @ constant)
+        self.unit = np.vstack([slopes.T @ (targets - np.outer(constant, intercept)), intercept])
+        self.log_det = log_det + np.log(information)
         self._prior, self._signs = np.append(scale[:-1] ** 2, 0.0), np.append(0 * constant - 1, 1.0)
-        free = np.append(constant @ slopes, -1.0) / np.sqrt(mass)
-        self._lines = np.vstack([np.column_stack([slopes, 0 * constant]), free]) * scale
+        free = np.append(constant @ slopes, -1.0) / np.sqrt(information)
+        self._low_rank = np.vstack([np.column_stack([slopes, 0 * constant]), free]) * scale
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        return np.diag(self._prior) + self._lines.T * self._signs @ self._lines
+        return np.diag(self._prior) + self._low_rank.T * self._signs @ self._low_rank
 
     def variances(self) -> np.ndarray:
-        return self._prior + self._signs @ self._lines**2
+        return self._prior + self._signs @ self._low_rank**2
 
     def times(self, rows: np.ndarray) -> np.ndarray:
-        return rows * self._prior + rows @ self._lines.T * self._signs @ self._lines
+        return rows * self._prior + rows @ self._low_rank.T * self._signs @ self._low_rank
 
 
-def shared_plane(whitened: np.ndarray, scale: np.ndarray) -> ByFeatures | ByRows:
+def shared_posterior(whitened: np.ndarray, scale: np.ndarray) -> ByFeatures | ByRows:
     return (ByRows if len(whitened) < 0.6 * len(scale) else ByFeatures)(whitened, scale)
