@@ -185,7 +185,7 @@ def test_lagging_intercepts_leave_the_objective_and_the_gap_true(C, n_tasks, tol
 
 def test_screening_pins_only_multipliers_that_are_optimal():
     from kinlearn.multitask._coordinate import Screening
-    from kinlearn.multitask._dual import Loss
+    from kinlearn.multitask._dual import RowLosses
 
     X, y = related_labels(n=300)
     multipliers, scores = {}, {}
@@ -196,7 +196,7 @@ def test_screening_pins_only_multipliers_that_are_optimal():
         multipliers[tol][model.support_] = model.dual_coef_[1]
         tasks = X[:, 0].astype(int)
         scores[tol] = (X[:, 1:] * model.coef_[tasks, 1]).sum(axis=1) + model.intercept_[tasks, 1]
-    loss = Loss(y - 1.0, 0.3 * y, np.full(300, -0.2), 0.2 * y)
+    loss = RowLosses(y - 1.0, 0.3 * y, np.full(300, -0.2), 0.2 * y)
     screening = Screening(loss, (X[:, 1:] ** 2).sum(axis=1) + 1)
     screening.update(multipliers[1e-4], scores[1e-4])
     pinned = screening.box.lo == screening.box.hi

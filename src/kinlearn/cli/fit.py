@@ -26,6 +26,10 @@ def fit(
         ),
     ] = "auto",
     kernel: Annotated[str, Option(metavar="linear|rbf|poly", help="The SVMs' kernel.")] = "linear",
+    landmarks: Annotated[
+        int | None,
+        Option(metavar="N", help="Approximate the kernel by its values to N training rows."),
+    ] = None,
     drop: _shared.Drop = None,
     keep: _shared.Keep = None,
     categorical: _shared.Categorical = None,

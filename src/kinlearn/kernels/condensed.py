@@ -20,21 +20,23 @@ _ROUNDING = 1e-14
 _CACHED_VALUES = 2**16  # groups are summed about this many values at a time
 
 
-class _Table(NamedTuple):
+class _WeightedRows(NamedTuple):
     """Weighted rows. `keys` are arrays that together name each row's group."""
 
     keys: list[np.ndarray]
     values: np.ndarray
     weights: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "_Table":
-        return _Table([key[rows] for key in self.keys], self.values[rows], self.weights[rows])
+    def take(self, rows: np.ndarray) -> "_WeightedRows":
+        return _WeightedRows(
+            [key[rows] for key in self.keys], self.values[rows], self.weights[rows]
+        )
 
-    def join(self, other: "_Table") -> "_Table":
+    def join(self, other: "_WeightedRows") -> "_WeightedRows":
         what = f"Holding {len(self.weights) + len(other.weights):,} rows of small groups"
         require_memory(self.values.size + other.values.size, what, "use fewer features")
         keys = [np.concatenate(pair) for pair in zip(self.keys, other.keys, strict=True)]
-        return _Table(keys, *map(np.concatenate, zip(self[1:], other[1:], strict=True)))
+        return _WeightedRows(keys, *map(np.concatenate, zip(self[1:], other[1:], strict=True)))
 
 
 class GroupMoments(NamedTuple):
@@ -48,7 +50,7 @@ class GroupMoments(NamedTuple):
     """
 
     n_rows: int
-    small: _Table
+    small: _WeightedRows
     large: "_Scatters | None"
 
     @classmethod
@@ -60,10 +62,10 @@ class GroupMoments(NamedTuple):
         what = f"A batch of {len(weights):,} rows and {width:,} columns"
         require_memory(4.0 * len(weights) * width, what, "use fewer features or smaller partitions")
         values = np.column_stack([dense(block) for block in columns]).astype(float, copy=False)
-        return cls._condensed(len(weights), _Table(list(keys), values, weights), [])
+        return cls._condensed(len(weights), _WeightedRows(list(keys), values, weights), [])
 
     @classmethod
-    def _condensed(cls, n_rows: int, table: _Table, earlier: list[Any]) -> "GroupMoments":
+    def _condensed(cls, n_rows: int, table: _WeightedRows, earlier: list[Any]) -> "GroupMoments":
         groups = _number(table.keys)[1]
         is_large = (np.bincount(groups) > 2 * table.values.shape[1])[groups]
         scatters = [each for each in earlier if each is not None]
@@ -91,7 +93,7 @@ class _Scatters(NamedTuple):
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")  # overflow is refused in `sigma_points`
-    def of(cls, given: _Table) -> "_Scatters":
+    def of(cls, given: _WeightedRows) -> "_Scatters":
         keys, table, weights = given
         (firsts, groups), width = _number(keys), table.shape[1]
         order, starts = sort_by_task(groups, len(firsts))
@@ -128,7 +130,7 @@ class _Scatters(NamedTuple):
         scatter[theirs] += other.scatter + step[:, :, None] * step[:, None]
         return _Scatters([key[firsts] for key in keys], weight, mean, scatter)
 
-    def sigma_points(self) -> _Table:
+    def sigma_points(self) -> _WeightedRows:
         if not np.isfinite(self.scatter).all():
             raise ValueError("X or y has values too large to square: rescale them.")
         norms = np.sqrt(np.einsum("gii->gi", self.scatter))
@@ -143,7 +145,9 @@ class _Scatters(NamedTuple):
         rows = np.stack([steps, -steps], axis=1).reshape(-1, steps.shape[1])
         groups = np.repeat(groups, 2)
         rows += self.mean[groups]
-        return _Table([key[groups] for key in self.keys], rows, (self.weight / (2 * ranks))[groups])
+        return _WeightedRows(
+            [key[groups] for key in self.keys], rows, (self.weight / (2 * ranks))[groups]
+        )
 
 
 def _number(keys: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -25,12 +25,19 @@ class Kernel(NamedTuple):
             # Distances come from dot products, which lose their digits far from the origin.
             centre = central_point(right)
             left, right = left - centre, right - centre
-        values = np.ascontiguousarray(dense(left @ right.T))
-        if self.name != "rbf":
-            return self._of_products(values)
-        values *= 2 * self.gamma
+        return self.between(left, right, self.scaled_norms(right))
+
+    def scaled_norms(self, rows: Any) -> np.ndarray | None:
+        """gamma‖x‖² of each row, which only the Gaussian kernel needs."""
+        return self.gamma * row_norms(rows, squared=True) if self.name == "rbf" else None
+
+    def between(self, left: Any, right: Any, right_norms: np.ndarray | None) -> np.ndarray:
+        """As `matrix`, for rows that are centred already, given `scaled_norms(right)`."""
+        if right_norms is None:
+            return self._of_products(np.ascontiguousarray(dense(left @ right.T)))
+        values = np.ascontiguousarray(dense((2 * self.gamma * left) @ right.T))
         values -= self.gamma * row_norms(left, squared=True)[:, None]
-        values -= self.gamma * row_norms(right, squared=True)
+        values -= right_norms
         return np.exp(np.minimum(values, 0.0, out=values), out=values)
 
     def diagonal(self, rows: Any) -> np.ndarray:
@@ -48,6 +55,18 @@ class Kernel(NamedTuple):
             for _ in range(self.degree - 1):  # far faster than np.power
                 power *= values
         return power
+
+
+class KernelMatrix:
+    """The kernel between all pairs of `features`, of which some rows are computed at a time."""
+
+    def __init__(self, kernel: Kernel, features: Any) -> None:
+        if kernel.name == "rbf" and not sparse.issparse(features):
+            features = features - features[0]  # as in `Kernel.matrix`
+        self.kernel, self._features, self._norms = kernel, features, kernel.scaled_norms(features)
+
+    def rows(self, positions: np.ndarray) -> np.ndarray:
+        return self.kernel.between(self._features[positions], self._features, self._norms)
 
 
 def make_kernel(

@@ -76,6 +76,8 @@ class DualPlanes:
         similarity = self.kernel.matrix(features, self.vectors)
         similarity += 1.0
         values = self.sharing * (similarity @ self.multipliers)
+        if (self.sharing == 1).all():
+            return values
         similarity *= tasks[:, None] == self.tasks
         return values + (1 - self.sharing) * (similarity @ self.multipliers)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kinlearn._base.compile import compiled
-from kinlearn.multitask._dual import Design, Loss, Solution, certificate
+from kinlearn.multitask._dual import PlaneSolution, RowLosses, SolverDesign, certificate
 
 MAX_ITER = 20_000
 _CHECK_EVERY = 20
@@ -37,7 +37,9 @@ def _box_step(
     return primal, dual
 
 
-def solve_admm(design: Design, loss: Loss, tol: float, max_iter: int | None) -> Solution:
+def solve_admm(
+    design: SolverDesign, loss: RowLosses, tol: float, max_iter: int | None
+) -> PlaneSolution:
     """Solve to a relative duality gap of `tol`, or return the best point reached.
 
     Row i's penalty parameter is rho / (hi − lo). The residuals steer rho, which is the only time
@@ -48,7 +50,7 @@ def solve_admm(design: Design, loss: Loss, tol: float, max_iter: int | None) -> 
     curvature = width / rho
     solve = design.factor(curvature)
     multipliers, neg_gradient = np.zeros(len(width)), curvature * loss.target
-    best: Solution | None = None
+    best: PlaneSolution | None = None
     last = max_iter or MAX_ITER
     for n_iter in range(1, last + 1):
         weights = solve(design.weights(neg_gradient))
@@ -74,9 +76,9 @@ def solve_admm(design: Design, loss: Loss, tol: float, max_iter: int | None) -> 
 
 
 def _certify(
-    design: Design, loss: Loss, weights: np.ndarray, multipliers: np.ndarray, n_iter: int
-) -> Solution:
+    design: SolverDesign, loss: RowLosses, weights: np.ndarray, multipliers: np.ndarray, n_iter: int
+) -> PlaneSolution:
     weights = multipliers if design.by_rows else weights
     primal = weights, loss.total(design.scores(weights))
     dual = design.weights(multipliers), loss.gain(multipliers)
-    return Solution(weights, multipliers, *certificate(design, *primal, *dual), n_iter)
+    return PlaneSolution(weights, multipliers, *certificate(design, *primal, *dual), n_iter)

@@ -1,42 +1,46 @@
-"""Dual coordinate descent for one plane, with shrinking and safe screening.
+"""Dual coordinate descent for one linear plane, with shrinking and safe screening."""
 
-A solver's `price` is what another would cost, in passes. It gives up once that looks the cheaper.
-"""
-
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from kinlearn.multitask import _coordinate_loops as loops
-from kinlearn.multitask._dual import Loss, Solution, inner, relative_gap
+from kinlearn.multitask._dual import PlaneSolution, RowLosses, inner, relative_gap
 
 MAX_PASSES = 10_000
 _PASSES_PER_CHECK = 10
 # The intercepts' slowest pace, and the passes after which they stop lagging, so that a fit must converge.
 _PACE, _PASSES_AT_PACE = 0.05, 100
-_WORKING_SET = 256
-_SWEEPS_PER_SET = 100
+
+
+class GapHistory:
+    """The lowest duality gap after each number of passes."""
+
+    def __init__(self) -> None:
+        self._gaps: list[tuple[float, float]] = []
+
+    def is_too_slow(self, passes: float, gap: float, tol: float, fallback_cost: float) -> bool:
+        """Record the gap, and say whether another solver would now be quicker.
+
+        That solver costs as much as `fallback_cost` passes. The passes that descent still needs
+        are estimated from the rate at which the gap fell in the later half of its run.
+        """
+        self._gaps.append((passes, min([gap, *(lowest for _, lowest in self._gaps[-1:])])))
+        if passes < fallback_cost / 5:
+            return False
+        then, before = self._gaps[len(self._gaps) // 2 - 1]
+        now = max(self._gaps[-1][1], tol)
+        return bool((passes - then) * np.log(now / tol) > fallback_cost * np.log(before / now))
 
 
 class Screening:
     """The duality gap, and the box that safe screening has narrowed so far."""
 
-    def __init__(self, loss: Loss, diagonal: np.ndarray) -> None:
+    def __init__(self, loss: RowLosses, diagonal: np.ndarray) -> None:
         self.loss, self.diagonal = loss, diagonal
         self.box = loss._replace(lo=loss.lo.copy(), hi=loss.hi.copy())
         self.primal = self.gap = np.inf
-        self._gaps: list[tuple[float, float]] = []
-
-    def is_hopeless(self, passes: float, tol: float, price: float) -> bool:
-        """Whether, at its recent pace, descent needs more than `price` further passes."""
-        self._gaps.append((passes, min([self.gap, *(gap for _, gap in self._gaps[-1:])])))
-        if passes < price / 5:
-            return False
-        then, before = self._gaps[len(self._gaps) // 2 - 1]
-        now = max(self._gaps[-1][1], tol)
-        return bool((passes - then) * np.log(now / tol) > price * np.log(before / now))
 
     def update(
         self, multipliers: np.ndarray, scores: np.ndarray, cross: float = 0.0, square: float = 0.0
@@ -80,11 +84,11 @@ def solve_linear(
     constant: float,
     sharing: np.ndarray,
     squared_norms: np.ndarray,
-    loss: Loss,
+    loss: RowLosses,
     tol: float,
     max_passes: float,
-    price: float,
-) -> Solution:
+    fallback_cost: float,
+) -> PlaneSolution:
     """Each pass costs O(non-zeros). The solution's weights are each task's plane, then u.
 
     Beside rows of unit length, an intercept doubles each row's curvature and jolts every other score.
@@ -98,12 +102,12 @@ def solve_linear(
     own = np.maximum(squared_norms, 1e-100)
     screening = Screening(loss, own + constant**2)
     screening.update(multipliers, scores)
-    visits, budget = 0, int(max_passes * n)
+    visits, budget, history = 0, int(max_passes * n), GapHistory()
     lags, pace = np.zeros(n_tasks + 1), 1.0
     if constant:
         pace = float(np.clip(_PACE * own.mean() / constant**2, _PACE, 1.0))
     while screening.gap > tol and visits < budget:
-        if screening.is_hopeless(visits / n, tol, price):
+        if history.is_too_slow(visits / n, screening.gap, tol, fallback_cost):
             break
         box = screening.box
         active = np.flatnonzero(box.lo < box.hi)
@@ -119,77 +123,4 @@ def solve_linear(
         if square > screening.gap * screening.primal or visits > _PASSES_AT_PACE * n:
             pace = min(3 * pace, 1.0)
     planes[:-1] += planes[-1]
-    return Solution(planes, multipliers, screening.primal, screening.gap, -(-visits // n))
-
-
-class RowCache:
-    """Rows of M, computed on demand. Beyond `capacity`, the least recently used make way."""
-
-    def __init__(self, compute: Callable[[np.ndarray], np.ndarray], n: int, capacity: int) -> None:
-        self._compute = compute
-        self.capacity = min(max(capacity, 2), n)
-        self.lines = np.empty((self.capacity, n))
-        self._slot_of = np.full(n, -1)
-        self._row_in = np.full(self.capacity, -1)
-        self._used_at = np.zeros(self.capacity, np.int64)
-        self._clock = 0
-
-    def slots(self, rows: np.ndarray) -> np.ndarray:
-        """Where in `lines` the distinct `rows` are, until the next call."""
-        self._clock += 1
-        held = self._slot_of[rows]
-        self._used_at[held[held >= 0]] = self._clock
-        missing = rows[held < 0]
-        if len(missing):
-            free = np.argsort(self._used_at, kind="stable")[: len(missing)]
-            evicted = self._row_in[free]
-            self._slot_of[evicted[evicted >= 0]] = -1
-            self._slot_of[missing], self._row_in[free] = free, missing
-            self._used_at[free] = self._clock
-            self.lines[free] = self._compute(missing)
-        return self._slot_of[rows]
-
-
-def solve_kernel(
-    cache: RowCache, diagonal: np.ndarray, loss: Loss, tol: float, max_passes: float, price: float
-) -> Solution:
-    """Descend on working sets of the rows with the steepest descents, whose kernel rows are cached.
-
-    A pass is the work of reading all of M once. The solution's weights are its multipliers.
-    """
-    n = len(diagonal)
-    size = min(_WORKING_SET, cache.capacity)
-    multipliers, scores, descents = np.zeros(n), np.zeros(n), np.empty(n)
-    screening = Screening(loss, diagonal)
-    screening.update(multipliers, scores)
-    # Rows sorted by task or class would be swept in the worst order.
-    rng = np.random.default_rng(0)
-    passes, fresh = 0.0, np.empty(0, np.intp)
-    while screening.gap > tol and passes < max_passes:
-        if screening.is_hopeless(passes, tol, price):
-            break
-        loops.measure_descents(tuple(screening.box), multipliers, scores, descents)
-        if descents.max() <= 0:
-            break
-        # Every entry of M is positive, so multipliers that all move one way would soon stop each
-        # other: take as many of each direction. Rows that stay a second round prevent zigzags.
-        directions = np.sign(loss.target - scores - loss.epsilon * np.sign(multipliers))
-        signed = np.maximum(descents, 0) * directions
-        staying = fresh
-        signed[staying] = 0.0
-        quota = max(size // 4, 1)
-        ranked = np.argsort(signed)
-        fresh = np.concatenate([ranked[:quota], ranked[-quota:]])
-        fresh = fresh[signed[fresh] != 0][: size // 2]
-        chosen = rng.permutation(np.concatenate([staying, fresh]) if size < n else n)
-        slots = cache.slots(chosen)
-        block, moved = cache.lines[np.ix_(slots, chosen)], multipliers[chosen]
-        part = tuple(field[chosen] for field in screening.box)
-        steps = loops.sweep_block(
-            block, part, moved, scores[chosen], descents.max() / 10, _SWEEPS_PER_SET
-        )
-        loops.add_rows(cache.lines, slots, moved - multipliers[chosen], scores)
-        multipliers[chosen] = moved
-        passes += (steps + n + 5 * size) * size / n**2
-        screening.update(multipliers, scores)
-    return Solution(multipliers, multipliers, screening.primal, screening.gap, int(np.ceil(passes)))
+    return PlaneSolution(planes, multipliers, screening.primal, screening.gap, -(-visits // n))

@@ -1,4 +1,4 @@
-"""Inner loops of dual coordinate descent.
+"""Inner loops of dual coordinate descent for a linear model.
 
 `rows` is (values, columns, pointers) in CSR form; dense rows have no `columns`. `shared` is u,
 `deviations` holds the v_t, and both end with the intercept, whose feature is `constant`.
@@ -7,15 +7,14 @@
 from numpy import ndarray, uint64
 
 from kinlearn._base.compile import compiled, helper, in_order, prefetch
-from kinlearn._base.vectors import add
 
 CsrArrays = tuple[ndarray, ndarray, ndarray]
 # Overshooting each step by this much saved a fifth of the passes on tall, wide and sparse problems.
-_RELAXATION = 1.3
+RELAXATION = 1.3
 
 
 @helper
-def _minimise(
+def best_multiplier(
     a: float, slope: float, curvature: float, epsilon: float, lo: float, hi: float
 ) -> float:
     """The best value of one multiplier: soft-threshold by ε, then clip."""
@@ -24,8 +23,8 @@ def _minimise(
 
 
 @helper
-def _descent(a: float, slope: float, epsilon: float, lo: float, hi: float) -> float:
-    """How fast the best feasible move lowers the dual. Negative: how firmly `a` is held."""
+def violation(a: float, slope: float, epsilon: float, lo: float, hi: float) -> float:
+    """How far `a` violates the optimality conditions. A negative value is its margin of safety."""
     up = -slope - (epsilon if a >= 0.0 else -epsilon) if a < hi else -1e300
     down = slope - (epsilon if a <= 0.0 else -epsilon) if a > lo else -1e300
     return max(up, down)
@@ -103,7 +102,7 @@ def sweep_linear(
             other = ((state >> uint64(32)) * uint64(k + 1)) >> uint64(32)
             active[k], active[other] = active[other], active[k]
         visits += count
-        kept, steepest, gap = 0, 0.0, 0.0
+        kept, largest, gap = 0, 0.0, 0.0
         for place in range(count):
             # Rows come in random order, so without this each would wait for memory.
             ahead, following = active[min(place + 4, count - 1)], active[min(place + 2, count - 1)]
@@ -118,22 +117,22 @@ def sweep_linear(
             i = active[place]
             a, deviation = multipliers[i], deviations[tasks[i]]
             slope = _score(rows, i, constant, shared, deviation) - target[i]
-            descent = _descent(a, slope, epsilon[i], lo[i], hi[i])
-            if descent < -threshold:
+            violated = violation(a, slope, epsilon[i], lo[i], hi[i])
+            if violated < -threshold:
                 continue
             active[kept] = i
             kept += 1
-            if descent <= 0.0:
+            if violated <= 0.0:
                 continue
-            steepest = max(steepest, descent)
+            largest = max(largest, violated)
             gap += a * slope + epsilon[i] * abs(a)
             gap -= min(
                 lo[i] * slope + epsilon[i] * abs(lo[i]),
                 hi[i] * slope + epsilon[i] * abs(hi[i]),
                 0.0,
             )
-            multipliers[i] = _minimise(
-                a, slope, diagonal[i] / _RELAXATION, epsilon[i], lo[i], hi[i]
+            multipliers[i] = best_multiplier(
+                a, slope, diagonal[i] / RELAXATION, epsilon[i], lo[i], hi[i]
             )
             step = multipliers[i] - a
             row = values[pointers[i] : pointers[i + 1]]
@@ -158,51 +157,7 @@ def sweep_linear(
         for t in range(len(deviations)):
             deviations[t, -1] += lags[t] * to_own
             lags[t] *= 1.0 - pace
-        count, threshold = kept, steepest
+        count, threshold = kept, largest
         if gap <= goal:
             break
     return visits
-
-
-@compiled
-def measure_descents(
-    loss: tuple[ndarray, ...], multipliers: ndarray, scores: ndarray, descents: ndarray
-) -> None:
-    target, epsilon, lo, hi = loss
-    for i in range(len(scores)):
-        descents[i] = _descent(multipliers[i], scores[i] - target[i], epsilon[i], lo[i], hi[i])
-
-
-@compiled
-def sweep_block(
-    block: ndarray,
-    loss: tuple[ndarray, ...],
-    multipliers: ndarray,
-    scores: ndarray,
-    goal: float,
-    max_sweeps: int,
-) -> int:
-    """Sweep a working set, whose part of M is `block`, until no descent exceeds `goal`.
-
-    Returns the number of steps taken.
-    """
-    target, epsilon, lo, hi = loss
-    steps = 0
-    for _ in range(max_sweeps):
-        before = steps
-        for i in range(len(scores)):
-            a, slope = multipliers[i], scores[i] - target[i]
-            if _descent(a, slope, epsilon[i], lo[i], hi[i]) > goal:
-                multipliers[i] = _minimise(a, slope, block[i, i], epsilon[i], lo[i], hi[i])
-                add(multipliers[i] - a, block[i], scores)
-                steps += 1
-        if steps == before:
-            break
-    return steps
-
-
-@compiled
-def add_rows(lines: ndarray, slots: ndarray, steps: ndarray, scores: ndarray) -> None:
-    for k in range(len(slots)):
-        if steps[k] != 0.0:
-            add(steps[k], lines[slots[k]], scores)

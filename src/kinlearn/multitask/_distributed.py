@@ -15,11 +15,11 @@ import numpy as np
 from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.memory import require_memory
 from kinlearn.multitask._arrow import Arrow, RowBatch, added, feature_major
-from kinlearn.multitask._dual import PassResult, Solution
+from kinlearn.multitask._dual import PassResult, PlaneSolution
 from kinlearn.multitask._hinges import Hinges, Visit
 from kinlearn.multitask._interior import solve_interior_point
 from kinlearn.multitask._losses import PlaneLoss
-from kinlearn.multitask._problems import Options
+from kinlearn.multitask._problems import SolverOptions
 from kinlearn.multitask._rows import TrainingSet
 from kinlearn.terms.planes import sort_by_task
 
@@ -147,13 +147,13 @@ class DistributedProblem:
     """As `LinearProblem`, for `batches` that are each a `TrainingSet` or None."""
 
     def __init__(
-        self, batches: Batches[Any], n_tasks: int, options: Options, constant: float = 1.0
+        self, batches: Batches[Any], n_tasks: int, options: SolverOptions, constant: float = 1.0
     ) -> None:
         self.n_tasks, self._options = n_tasks, options
         prepare = partial(_Partition, constant)
         self.batches, self.tasks = held(batches.map(_InPlace(partial(unless_none, prepare))))
 
-    def solve(self, loss: PlaneLoss, sharing: np.ndarray) -> Solution:
+    def solve(self, loss: PlaneLoss, sharing: np.ndarray) -> PlaneSolution:
         options, d = self._options, len(sharing)
         require_memory(
             4.0 * self.n_tasks * d * d,

@@ -15,7 +15,7 @@ from kinlearn._base.threads import Workers
 from kinlearn.multitask._hinges import Hinges, Visit
 
 
-class Loss(NamedTuple):
+class RowLosses(NamedTuple):
     """One plane's loss. Each field has a value per row, and lo ≤ 0 ≤ hi."""
 
     target: np.ndarray
@@ -35,7 +35,7 @@ class Loss(NamedTuple):
         return inner(self.target, multipliers) - inner(self.epsilon, np.abs(multipliers))
 
 
-class Solution(NamedTuple):
+class PlaneSolution(NamedTuple):
     weights: np.ndarray
     multipliers: np.ndarray
     objective: float
@@ -69,7 +69,7 @@ class Norm(Protocol):
         """‖θ‖²."""
 
 
-class Design(Norm, Protocol):
+class SolverDesign(Norm, Protocol):
     """Φ in memory, as the interior point method and ADMM need it. `spans` divide its rows."""
 
     workers: Workers

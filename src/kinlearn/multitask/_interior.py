@@ -10,7 +10,14 @@ from typing import Protocol
 import numpy as np
 
 from kinlearn.multitask import _interior_loops as passes
-from kinlearn.multitask._dual import Design, Loss, Norm, PassResult, Solution, certificate
+from kinlearn.multitask._dual import (
+    Norm,
+    PassResult,
+    PlaneSolution,
+    RowLosses,
+    SolverDesign,
+    certificate,
+)
 from kinlearn.multitask._hinges import Hinges, Visit
 
 MAX_ITER = 200
@@ -39,7 +46,7 @@ class RowsInMemory:
     """The design has the rows in `order`. `loss_of` gives the loss of the rows at some positions."""
 
     def __init__(
-        self, design: Design, order: np.ndarray, loss_of: Callable[[np.ndarray], Loss]
+        self, design: SolverDesign, order: np.ndarray, loss_of: Callable[[np.ndarray], RowLosses]
     ) -> None:
         self.design, self._order = design, order
         # One large allocation is really freed afterwards, while threads' small ones would linger.
@@ -60,7 +67,7 @@ class RowsInMemory:
         return multipliers
 
 
-def solve_interior_point(rows: HingeRows, tol: float, max_iter: int | None) -> Solution:
+def solve_interior_point(rows: HingeRows, tol: float, max_iter: int | None) -> PlaneSolution:
     """Solve to a relative duality gap of `tol`, or return the best point reached."""
     result = rows.sweep(Visit(passes.LEAST_SQUARES))
     weights = result.solve(result.neg_gradients[0])
@@ -69,7 +76,7 @@ def solve_interior_point(rows: HingeRows, tol: float, max_iter: int | None) -> S
     mass, slack = result.totals
     if mass == 0:
         return _snap(rows, weights, 0)
-    best: Solution | None = None
+    best: PlaneSolution | None = None
     snap_below, lowest, objective = _FIRST_SNAP * tol, np.inf, slack
     last = max_iter or MAX_ITER
     for n_iter in range(1, last + 1):
@@ -115,7 +122,7 @@ def _direction(
     return step, aim, _STEP_FRACTION / max(rate, _STEP_FRACTION)
 
 
-def _snap(rows: HingeRows, weights: np.ndarray, n_iter: int) -> Solution:
+def _snap(rows: HingeRows, weights: np.ndarray, n_iter: int) -> PlaneSolution:
     """Put multipliers that are near a bound on it, and let a Newton step to θ = Φᵀa move the others."""
     result = system = rows.sweep(Visit(passes.SNAP))
     if rows.design.by_rows:
@@ -130,4 +137,4 @@ def _snap(rows: HingeRows, weights: np.ndarray, n_iter: int) -> Solution:
             weights = weights + step
     loss, gain = rows.sweep(Visit(passes.OBJECTIVES), weights).totals
     objective, gap = certificate(rows.design, weights, loss, result.neg_gradients[0], gain)
-    return Solution(weights, rows.multipliers(), objective, gap, n_iter)
+    return PlaneSolution(weights, rows.multipliers(), objective, gap, n_iter)

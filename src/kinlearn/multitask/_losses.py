@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kinlearn.multitask._dual import Loss
+from kinlearn.multitask._dual import RowLosses
 
-PlaneLoss = Callable[[np.ndarray, np.ndarray], Loss]
+PlaneLoss = Callable[[np.ndarray, np.ndarray], RowLosses]
 
 
-def hinge_loss(positive: int, C: float, labels: np.ndarray, weights: np.ndarray) -> Loss:
+def hinge_loss(positive: int, C: float, labels: np.ndarray, weights: np.ndarray) -> RowLosses:
     """The class `positive` belongs at 1 or above, and the others at −1 or below."""
     signs = 2.0 * (labels == positive) - 1.0
     bound = C * weights * signs
-    return Loss(signs, np.zeros(len(signs)), np.minimum(bound, 0), np.maximum(bound, 0))
+    return RowLosses(signs, np.zeros(len(signs)), np.minimum(bound, 0), np.maximum(bound, 0))
 
 
 def band_loss(
@@ -24,10 +24,10 @@ def band_loss(
     epsilon: float,
     labels: np.ndarray,
     weights: np.ndarray,
-) -> Loss:
+) -> RowLosses:
     """One side's rows belong at `side` (±1) or beyond, and the other side's within ±epsilon."""
     is_own = (labels == positive) == (side < 0)
     own = weights * is_own
     band, hinge = C_own * own, side * C * (weights - own)
     lo, hi = (hinge - band, band) if side < 0 else (-band, hinge + band)
-    return Loss(float(side) * ~is_own, epsilon * is_own, lo, hi)
+    return RowLosses(float(side) * ~is_own, epsilon * is_own, lo, hi)

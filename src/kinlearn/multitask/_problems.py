@@ -20,9 +20,11 @@ from kinlearn.kernels.functions import Kernel
 from kinlearn.multitask import _coordinate
 from kinlearn.multitask._admm import solve_admm
 from kinlearn.multitask._arrow import ArrowDesign
-from kinlearn.multitask._dual import Design, Loss, Solution
+from kinlearn.multitask._dual import PlaneSolution, RowLosses, SolverDesign
 from kinlearn.multitask._gram import GramDesign
 from kinlearn.multitask._interior import RowsInMemory, solve_interior_point
+from kinlearn.multitask._kernel_cache import KernelCache, KernelState, exact_kernel_fits
+from kinlearn.multitask._kernel_descent import TaskKernel, solve_kernel
 from kinlearn.multitask._losses import PlaneLoss
 from kinlearn.multitask._rows import TrainingSet
 from kinlearn.terms.planes import sort_by_task
@@ -32,7 +34,7 @@ SOLVERS = ("auto", INTERIOR, COORDINATE, ADMM)
 
 # Rough costs in nanoseconds; only their ratios matter. benchmarks/solver_choice.py checks them.
 _ARROW_PRODUCT, _ARROW_SCALAR, _BLAS_PRODUCT = 0.07, 0.25, 0.035
-_SPARSE_VALUE, _DENSE_VALUE, _CACHED_VALUE, _ROW_VISIT = 2.0, 0.5, 0.8, 30.0
+_SPARSE_VALUE, _DENSE_VALUE, _CACHED_VALUE, _ROW_VISIT = 2.0, 0.5, 0.4, 30.0
 _PASS_OVERHEAD = 20_000.0
 _NEWTON_SYSTEMS = 16
 _WIDEST_RETRY = 1000
@@ -45,7 +47,7 @@ _WORTH_TRYING, _WORTH_TRYING_WIDE = 300, 30
 _LARGEST_KERNEL_VALUE = 1e13
 
 
-class Options(NamedTuple):
+class SolverOptions(NamedTuple):
     solver: str
     tol: float
     max_iter: int | None
@@ -53,16 +55,16 @@ class Options(NamedTuple):
     workers: Workers
 
 
-class Problem(ABC):
+class SVMProblem(ABC):
     """`solver` is the one in use: under "auto" it changes when coordinate descent proves slow."""
 
-    def __init__(self, data: TrainingSet, options: Options) -> None:
+    def __init__(self, data: TrainingSet, options: SolverOptions) -> None:
         self.features, self.tasks, self.n_tasks = data.features, data.tasks, data.n_tasks
         self._data, self.options, self.n = data, options, len(data.tasks)
         self.order, self.starts = sort_by_task(self.tasks, self.n_tasks)
         self.solver = options.solver
         self._max_passes = float(options.max_iter or _coordinate.MAX_PASSES)
-        self._price = np.inf
+        self._fallback_cost = np.inf
         if self.solver == "auto":
             passes = self._newton_cost() / (self._pass_cost() + _PASS_OVERHEAD)
             affordable = fits_in_memory(self._newton_floats())
@@ -71,18 +73,18 @@ class Problem(ABC):
             if affordable and self.solver == COORDINATE:
                 # Its speed depends on C and the data, not only on their shape. Giving up after
                 # the other method's cost bounds the loss at a factor of two.
-                self._max_passes, self._price = min(self._max_passes, passes), passes
+                self._max_passes, self._fallback_cost = min(self._max_passes, passes), passes
 
-    def solve(self, loss: PlaneLoss) -> Solution:
+    def solve(self, loss: PlaneLoss) -> PlaneSolution:
         tol, max_iter = self.options.tol, self.options.max_iter
 
-        def loss_of(rows: np.ndarray) -> Loss:
+        def loss_of(rows: np.ndarray) -> RowLosses:
             return loss(self._data.y[rows], self._data.weights[rows])
 
         if self.solver == COORDINATE:
             with blas_threads(1 if self.features.shape[1] < _WIDE_FOR_BLAS else None):
                 solution = self._descend(loss)
-            if solution.gap <= tol or self._price == np.inf:
+            if solution.gap <= tol or self._fallback_cost == np.inf:
                 return solution
             self.solver = INTERIOR
         design = self._design
@@ -94,13 +96,13 @@ class Problem(ABC):
                 solution = solve_interior_point(rows, tol, max_iter)
             return self._finish(design, solution)
 
-    def _unsorted(self, solution: Solution) -> Solution:
+    def _unsorted(self, solution: PlaneSolution) -> PlaneSolution:
         multipliers = np.empty(self.n)
         multipliers[self.order] = solution.multipliers
         return solution._replace(multipliers=multipliers)
 
     @cached_property
-    def _design(self) -> Design:
+    def _design(self) -> SolverDesign:
         require_memory(
             self._newton_floats(),
             f"The {self.solver} solver, on {self.n:,} rows of {self.features.shape[1]:,} features,",
@@ -123,27 +125,27 @@ class Problem(ABC):
     @abstractmethod
     def _pass_cost(self) -> float: ...
     @abstractmethod
-    def _make_design(self) -> Design: ...
+    def _make_design(self) -> SolverDesign: ...
     @abstractmethod
-    def _descend(self, loss: PlaneLoss) -> Solution: ...
+    def _descend(self, loss: PlaneLoss) -> PlaneSolution: ...
 
     def _is_wide(self) -> bool:
         return True
 
-    def _finish(self, design: Design, solution: Solution) -> Solution:
+    def _finish(self, design: SolverDesign, solution: PlaneSolution) -> PlaneSolution:
         return solution
 
 
-class LinearProblem(Problem):
+class LinearProblem(SVMProblem):
     """Rows z = (features, constant). A solution's weights are each task's plane, then u."""
 
     def __init__(
-        self, data: TrainingSet, sharing: np.ndarray, options: Options, constant: float = 1.0
+        self, data: TrainingSet, sharing: np.ndarray, options: SolverOptions, constant: float = 1.0
     ) -> None:
         self.sharing, self.constant = sharing, constant
         super().__init__(data, options)
 
-    def solve(self, loss: PlaneLoss) -> Solution:
+    def solve(self, loss: PlaneLoss) -> PlaneSolution:
         solution = super().solve(loss)
         if solution.gap <= self.options.tol or self.solver != INTERIOR or self.options.max_iter:
             return solution
@@ -182,7 +184,7 @@ class LinearProblem(Problem):
         per_value = _SPARSE_VALUE if sparse.issparse(self.features) else _DENSE_VALUE
         return per_value * self.features.size + _ROW_VISIT * self.n
 
-    def _make_design(self) -> Design:
+    def _make_design(self) -> SolverDesign:
         if self._gram_cost() < self._arrow_cost():
             matrix = self._weighted_products(self._sorted, self.sharing)
             for start, stop in pairwise(self.starts):
@@ -201,7 +203,7 @@ class LinearProblem(Problem):
         products += weights[-1] * self.constant**2
         return products
 
-    def _finish(self, design: Design, solution: Solution) -> Solution:
+    def _finish(self, design: SolverDesign, solution: PlaneSolution) -> PlaneSolution:
         if isinstance(design, ArrowDesign):
             return solution._replace(weights=design.planes(solution.weights))
         shape = (self.n_tasks, self.n)
@@ -218,28 +220,46 @@ class LinearProblem(Problem):
         """The rows as given, since sorting them would be a copy, and their squared norms."""
         return _coordinate.pack_rows(self.features), row_norms(self.features, squared=True)
 
-    def _descend(self, loss: PlaneLoss) -> Solution:
+    def _descend(self, loss: PlaneLoss) -> PlaneSolution:
         rows, norms = self._packed
         model = (rows, self.tasks, self.n_tasks, self.constant, self.sharing, norms)
         unsorted = loss(self._data.y, self._data.weights)
         return _coordinate.solve_linear(
-            *model, unsorted, self.options.tol, self._max_passes, self._price
+            *model, unsorted, self.options.tol, self._max_passes, self._fallback_cost
         )
 
 
-class KernelProblem(Problem):
-    """M = (K + 1)∘(s + (1 − s)[same task]). A solution's multipliers are the whole model."""
+class KernelProblem(SVMProblem):
+    """M = (K + 1)∘(s + (1 − s)[same task]). A solution's multipliers are the whole model.
 
-    def __init__(self, data: TrainingSet, sharing: float, options: Options, kernel: Kernel) -> None:
-        if options.solver != COORDINATE:
+    `state` has what other planes and earlier fits have computed for these rows.
+    """
+
+    def __init__(
+        self,
+        data: TrainingSet,
+        sharing: float,
+        options: SolverOptions,
+        kernel: Kernel,
+        state: KernelState,
+    ) -> None:
+        n = len(data.tasks)
+        if options.solver != COORDINATE and not exact_kernel_fits(n):
             require_memory(
-                float(len(data.tasks)) ** 2,
-                f"An exact kernel on {len(data.tasks):,} rows",
-                "use fewer rows or a linear kernel. In Python, n_features approximates it, and "
+                float(n) ** 2,
+                f"An exact kernel on {n:,} rows",
+                "use --landmarks or a linear kernel. In Python, n_features approximates it, and "
                 f"solver={COORDINATE!r} recomputes what does not fit in cache_size",
             )
-        self.sharing, self.kernel = sharing, kernel
+        self.sharing = 1.0 if data.n_tasks == 1 else float(sharing)
+        self.kernel, self._state = kernel, state
         super().__init__(data, options)
+
+    def solve(self, loss: PlaneLoss, plane: int = 0) -> PlaneSolution:
+        self._start = self._state.multipliers.get(plane)
+        solution = super().solve(loss)
+        self._state.multipliers[plane] = solution.multipliers
+        return solution
 
     def _newton_cost(self) -> float:
         return self._gram_cost()
@@ -250,34 +270,26 @@ class KernelProblem(Problem):
     def _pass_cost(self) -> float:
         return _CACHED_VALUE * self.n**2
 
-    def _rows_of_matrix(self, rows: np.ndarray) -> np.ndarray:
-        tasks = self.tasks[self.order]
-        values = self.kernel.matrix(self._sorted[rows], self._sorted)
+    def _make_design(self) -> SolverDesign:
+        self._state.cache = None  # the factorisation needs its memory
+        values, tasks = self.kernel.matrix(self._sorted, self._sorted), self.tasks[self.order]
         values += 1.0
-        apart = tasks[rows, None] != tasks
-        return np.multiply(values, self.sharing, out=values, where=apart)
+        apart = tasks[:, None] != tasks
+        return GramDesign(np.multiply(values, self.sharing, out=values, where=apart))
 
-    def _make_design(self) -> Design:
-        return GramDesign(self._rows_of_matrix(np.arange(self.n)))
-
-    @cached_property
-    def _cache(self) -> _coordinate.RowCache:
-        capacity = min(int(self.options.cache_size * 1e6 / (8 * self.n)), self.n)
-        require_memory(
-            float(capacity) * self.n,
-            "The kernel cache",
-            "use a linear kernel, or in Python a lower cache_size",
+    def _descend(self, loss: PlaneLoss) -> PlaneSolution:
+        state, order = self._state, self.order
+        state.cache = state.cache or KernelCache(self._sorted, self.kernel, self.options.cache_size)
+        state.cache.use(self.kernel)
+        solution = solve_kernel(
+            TaskKernel(state.cache, self.tasks[order], self.starts, self.sharing),
+            loss(self._data.y[order], self._data.weights[order]),
+            None if self._start is None else self._start[order],
+            self.options.tol,
+            self._max_passes,
+            self._fallback_cost,
         )
-        return _coordinate.RowCache(self._rows_of_matrix, self.n, capacity)
-
-    def _descend(self, loss: PlaneLoss) -> Solution:
-        diagonal = self.kernel.diagonal(self._sorted) + 1.0
-        rows = loss(self._data.y[self.order], self._data.weights[self.order])
-        return self._unsorted(
-            _coordinate.solve_kernel(
-                self._cache, diagonal, rows, self.options.tol, self._max_passes, self._price
-            )
-        )
+        return self._unsorted(solution)
 
 
 def check_magnitude(

@@ -13,10 +13,10 @@ from kinlearn._base.validation import check_number
 from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.functions import Kernel
 from kinlearn.multitask._distributed import held
-from kinlearn.multitask._dual import Solution
+from kinlearn.multitask._dual import PlaneSolution
 from kinlearn.multitask._estimator import TrainingSet
 from kinlearn.multitask._losses import PlaneLoss, band_loss, hinge_loss
-from kinlearn.multitask._problems import Options
+from kinlearn.multitask._problems import SolverOptions
 from kinlearn.multitask._rows import stand_ins
 from kinlearn.multitask._svm_base import MultiTaskSVM
 from kinlearn.multitask._twin import TwinCoordinates, solve_distributed_twin_plane, solve_twin_plane
@@ -239,8 +239,8 @@ class MultiTaskTwinSVC(MultiTaskSVM):
         return {places[task]: rho for task, rho in rhos.items() if task in places}
 
     def _solve(
-        self, data: TrainingSet, sharings: np.ndarray, options: Options
-    ) -> Iterator[tuple[Solution, str]]:
+        self, data: TrainingSet, sharings: np.ndarray, options: SolverOptions
+    ) -> Iterator[tuple[PlaneSolution, str]]:
         Cs = self._numbers("C", self.C, above=True)
         deltas = self._numbers("delta", self.delta, above=True)
         rhos = self._rhos(sharings)

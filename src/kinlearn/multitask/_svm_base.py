@@ -19,12 +19,19 @@ from kinlearn._base.validation import check_choice, check_count, check_number, i
 from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.functions import KERNELS, Kernel, make_kernel
 from kinlearn.kernels.planes import DualPlanes, MappedPlanes, Scorer
-from kinlearn.multitask import _problems
 from kinlearn.multitask._distributed import DistributedProblem
-from kinlearn.multitask._dual import Solution
+from kinlearn.multitask._dual import PlaneSolution
 from kinlearn.multitask._estimator import MultiTaskClassifier, TrainingSet, check_sharing
+from kinlearn.multitask._kernel_cache import state_of
 from kinlearn.multitask._losses import PlaneLoss
-from kinlearn.multitask._problems import INTERIOR, SOLVERS, Options, check_magnitude
+from kinlearn.multitask._problems import (
+    INTERIOR,
+    SOLVERS,
+    KernelProblem,
+    LinearProblem,
+    SolverOptions,
+    check_magnitude,
+)
 from kinlearn.multitask._ridge_solvers import fit_ridge
 from kinlearn.terms.planes import Planes
 
@@ -49,7 +56,7 @@ class MultiTaskSVM(MultiTaskClassifier):
     @documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit a model for each task, and the shared one."""
-        options = Options(
+        options = SolverOptions(
             check_choice("solver", self.solver, SOLVERS),
             check_number("tol", self.tol, 0, above=True),
             None if self.max_iter is None else check_count("max_iter", self.max_iter),
@@ -86,7 +93,7 @@ class MultiTaskSVM(MultiTaskClassifier):
         if self.solver not in ("auto", INTERIOR):
             raise ValueError(f"solver={self.solver!r} cannot work on Dask: use {INTERIOR!r}.")
 
-    def _fit(self, data: TrainingSet, options: Options) -> None:
+    def _fit(self, data: TrainingSet, options: SolverOptions) -> None:
         kernel = make_kernel(
             self.kernel, self.gamma, self.degree, self.coef0, data.features, data.weights
         )
@@ -159,8 +166,8 @@ class MultiTaskSVM(MultiTaskClassifier):
         raise NotImplementedError
 
     def _solve(
-        self, data: TrainingSet, sharings: np.ndarray, options: Options
-    ) -> Iterator[tuple[Solution, str]]:
+        self, data: TrainingSet, sharings: np.ndarray, options: SolverOptions
+    ) -> Iterator[tuple[PlaneSolution, str]]:
         """Each plane's solution and its solver."""
         losses, d = list(map(self._loss, range(len(sharings)))), data.features.shape[1] + 1
         if data.batches is not None:
@@ -168,19 +175,22 @@ class MultiTaskSVM(MultiTaskClassifier):
             for loss, sharing in zip(losses, sharings, strict=True):
                 yield distributed.solve(loss, np.resize(sharing, d)), INTERIOR
             return
-        for index, (loss, sharing) in enumerate(zip(losses, sharings, strict=True)):
-            if index == 0 or (sharing != sharings[index - 1]).any():
-                problem: _problems.Problem = (
-                    _problems.LinearProblem(data, np.resize(sharing, d), options)
-                    if self._is_explicit()
-                    else _problems.KernelProblem(data, sharing[0], options, Kernel(**self.kernel_))
-                )
-            yield problem.solve(loss), problem.solver
+        if self._is_explicit():
+            for index, (loss, sharing) in enumerate(zip(losses, sharings, strict=True)):
+                if index == 0 or (sharing != sharings[index - 1]).any():
+                    linear = LinearProblem(data, np.resize(sharing, d), options)
+                yield linear.solve(loss), linear.solver
+            return
+        kernel, state = Kernel(**self.kernel_), state_of(data.features)
+        for index, (loss, (sharing,)) in enumerate(zip(losses, sharings, strict=True)):
+            if index == 0 or sharing != sharings[index - 1, 0]:
+                problem = KernelProblem(data, sharing, options, kernel, state)
+            yield problem.solve(loss, index), problem.solver
 
     def _keep(
         self,
         data: TrainingSet,
-        solutions: tuple[Solution, ...],
+        solutions: tuple[PlaneSolution, ...],
         sharings: np.ndarray,
         workers: Workers,
     ) -> None:

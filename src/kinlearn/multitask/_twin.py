@@ -10,9 +10,9 @@ import numpy as np
 from kinlearn._base.batches import Batches
 from kinlearn._base.validation import dense
 from kinlearn.multitask._distributed import DistributedProblem, map_each
-from kinlearn.multitask._dual import Solution
+from kinlearn.multitask._dual import PlaneSolution
 from kinlearn.multitask._losses import hinge_loss
-from kinlearn.multitask._problems import INTERIOR, LinearProblem, Options
+from kinlearn.multitask._problems import INTERIOR, LinearProblem, SolverOptions
 from kinlearn.multitask._rows import TrainingSet
 from kinlearn.terms.planes import rows_by_task, sort_by_task
 
@@ -110,8 +110,8 @@ def _with_constant(features: Any) -> np.ndarray:
 
 
 def solve_twin_plane(
-    data: TrainingSet, twin: TwinCoordinates, C: float, options: Options
-) -> tuple[Solution, str]:
+    data: TrainingSet, twin: TwinCoordinates, C: float, options: SolverOptions
+) -> tuple[PlaneSolution, str]:
     """The plane, with a multiplier for every row, and its solver."""
     others = twin.others(data)
     assert others is not None  # there are at least two classes
@@ -128,8 +128,8 @@ def solve_distributed_twin_plane(
     tasks: list[np.ndarray],
     twin: TwinCoordinates,
     C: float,
-    options: Options,
-) -> tuple[Solution, str]:
+    options: SolverOptions,
+) -> tuple[PlaneSolution, str]:
     """The same, with no multipliers, for `batches` on Dask's workers that have these `tasks`."""
     others = map_each((twin.only(each).others for each in tasks), batches)
     problem = DistributedProblem(others, twin.n_tasks, options, constant=0.0)

@@ -40,6 +40,10 @@ class Method(ABC):
     def tune(self, tuner: Tuner) -> Choice:
         """The best settings on the tuner's folds."""
 
+    def with_landmarks(self, landmarks: int | None) -> "Method":
+        """The same method with its kernel, if it has one, approximated by so many landmarks."""
+        return self
+
     def quick(self, tuner: Tuner) -> Choice:
         """A like model that is cheap enough to fit many times, to find which features help."""
         return self.tune(tuner)

@@ -1,71 +1,53 @@
 """The three multi-task SVMs, and the search for their settings."""
 
 from collections.abc import Sequence
+from math import ceil
 from typing import Any
 
 from sklearn.base import clone
 
 from kinlearn.multitask import MultiTaskNPSVC, MultiTaskTwinSVC
+from kinlearn.multitask._kernel_cache import cache_allowance, exact_kernel_fits, warm_starts
 from kinlearn.selection.method import Fitted, Method
 from kinlearn.selection.ridge import Ridge
-from kinlearn.selection.tuning import EXACT_KERNEL_ROWS, Choice, Tuner, is_costly
+from kinlearn.selection.tuning import Choice, Tuner, is_costly
 
-_LANDMARKS = 300
-# Rankings settle long before the last digits of the objective.
+# Rankings settle long before the last digits of the objective. An exact kernel's solver pays
+# as much for each further digit as for the first, so it is asked for fewer.
 _SEARCH_TOL, _FINAL_TOL = 1e-3, 1e-5
+_KERNEL_SEARCH_TOL, _KERNEL_FINAL_TOL = 3e-2, 1e-3
 _POWERS = [10.0**k for k in range(-5, 3)]
+# An exact kernel's time grows with the square of the rows, and for the twin model with the cube.
+_MOST_EXACT_ROWS, _MOST_EXACT_TWIN_ROWS = 100_000, 3000
+_FEWEST_LANDMARKS = 256
 
 
 class SVM(Method):
+    """`landmarks` approximates the kernel. With None, it is exact if the rows allow that."""
+
     families = ("binomial", "multinomial")
     has_kernels, can_refresh = True, False
     batches = "on Dask"
 
-    def __init__(self, title: str, estimator: type) -> None:
-        self.title, self.estimators = title, (estimator,)
+    def __init__(self, title: str, estimator: type, landmarks: int | None = None) -> None:
+        self.title, self.estimators, self.landmarks = title, (estimator,), landmarks
+
+    def with_landmarks(self, landmarks: int | None) -> "SVM":
+        return SVM(self.title, self.estimators[0], landmarks)
 
     def tune(self, tuner: Tuner) -> Choice:
-        """Search the freedom of the deviations, C(1 − s), and of the shared plane, C·s, in turn.
-
-        In these two the loss is nearly separable, whereas good (C, s) lie along a narrow ridge.
-        """
-        (kind,), kernel, features = self.estimators, tuner.kernel, tuner.folds[0].training.features
-        is_twin, pooled = kind is MultiTaskTwinSVC, len(tuner.data.tasks.keys) == 1
-        unit = 10.0 if is_twin or kernel == "rbf" else 10.0 / (features.shape[1] + 1)
-        variance = features.var(axis=0).sum() or 1.0
-        point = {"own": 0.0 if pooled else 0.01, "shared": 0.1, "gamma": 1.0, "epsilon": 0.1}
-
-        def build(own: float, shared: float, gamma: float, epsilon: float) -> Any:
-            settings = {"C": _rounded(unit * (own + shared)), "sharing": shared / (own + shared)}
-            settings |= {"gamma": _rounded(gamma / variance)} if kernel != "linear" else {}
-            if kernel != "linear" and len(tuner.data.y) > EXACT_KERNEL_ROWS:
-                settings |= {"n_features": _LANDMARKS, "random_state": tuner.splitter.seed}
-            settings |= {"epsilon": epsilon} if kind is MultiTaskNPSVC else {}
-            return kind(0, kernel=kernel, class_weight="balanced", tol=_SEARCH_TOL, **settings)
-
-        def search(name: str, values: Sequence[float]) -> None:
-            point[name] = tuner.walk(
-                lambda value: build(**point | {name: value}), values, point[name]
-            )
-
-        search("gamma", [4.0**k for k in range(-3, 3)])
-        if not pooled:
-            search("own", _POWERS)
-        search("shared", _POWERS)
-        search("epsilon", [0.1, 0.3, 0.5])
-        finest = "shared" if pooled else "own"
-        search(finest, [point[finest] / 3, point[finest], point[finest] * 3])
-        best = tuner.validate(build(**point))
-        if kernel == "linear" and not pooled and not is_twin:
-            per_feature = tuner.validate(clone(best.estimator).set_params(sharing="auto"))
-            best = min(best, per_feature, key=lambda choice: choice.loss)
-        return best
+        search = _Search(self.estimators[0], tuner)
+        return search.linear() if tuner.kernel == "linear" else search.kernel(self.landmarks)
 
     def quick(self, tuner: Tuner) -> Choice:
         return Ridge().tune(tuner)
 
     def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> Fitted:
-        return Fitted(clone(choice.estimator).set_params(tol=_FINAL_TOL).fit(rows, None))
+        svm = clone(choice.estimator)
+        if svm.n_features and not self.landmarks:  # tuning may have seen only a sample of the rows
+            svm.set_params(n_features=min(svm.n_features, _most_landmarks(rows.shape[0])))
+        tol = _FINAL_TOL if tuner.kernel == "linear" else _KERNEL_FINAL_TOL
+        return Fitted(svm.set_params(tol=tol).fit(rows, None))
 
     def reason_to_skip(self, tuner: Tuner, is_batched_here: bool) -> str | None:
         n_classes = tuner.data.n_classes
@@ -79,11 +61,116 @@ class SVM(Method):
 
     def unshared(self, choice: Choice, tuner: Tuner, pooled: bool) -> list[Choice]:
         """Without this, a gain from the SVM's form or its kernel would be credited to sharing."""
-        svm, factors = (
-            self.with_sharing(choice.estimator, float(pooled)),
-            [0.001, 0.01, 0.1, 1.0, 10.0],
-        )
-        return [tuner.best(lambda factor: clone(svm).set_params(C=svm.C * factor), factors, 1.0)]
+        svm = self.with_sharing(choice.estimator, float(pooled))
+        factors = [0.001, 0.01, 0.1, 1.0, 10.0]
+        with warm_starts():
+            return [tuner.best(lambda times: clone(svm).set_params(C=svm.C * times), factors, 1.0)]
+
+
+class _Search:
+    """Improves one setting of `point` at a time.
+
+    "own" is C(1 − s) and "shared" is C·s, the prior variances of the deviations and of the shared
+    plane. In these two the loss is nearly separable, whereas good (C, s) lie along a narrow ridge.
+    """
+
+    def __init__(self, kind: type, tuner: Tuner) -> None:
+        self.kind, self.tuner, self.n_rows = kind, tuner, len(tuner.data.y)
+        self.is_twin, self.is_pooled = kind is MultiTaskTwinSVC, len(tuner.data.tasks.keys) == 1
+        features = tuner.folds[0].training.features
+        is_unit_length = self.is_twin or tuner.kernel == "rbf"
+        self._unit_of_C = 10.0 if is_unit_length else 10.0 / (features.shape[1] + 1)
+        self._variance = features.var(axis=0).sum() or 1.0
+        self._fixed: dict[str, Any] = {"kernel": tuner.kernel, "tol": _SEARCH_TOL}
+        self._finest = "shared" if self.is_pooled else "own"
+        self.point: dict[str, Any] = {"own": 0.0 if self.is_pooled else 0.01, "shared": 0.1}
+        self.point |= {"gamma": 1.0, "epsilon": 0.1, "landmarks": None}
+
+    def linear(self) -> Choice:
+        self._search_losses(_POWERS)
+        self._refine(self._finest, [1 / 3, 1, 3])
+        best = self.tuner.validate(self._build(**self.point))
+        if self.is_pooled or self.is_twin:
+            return best
+        per_feature = self.tuner.validate(clone(best.estimator).set_params(sharing="auto"))
+        return min(best, per_feature, key=lambda choice: choice.loss)
+
+    def kernel(self, landmarks: int | None) -> Choice:
+        """Wide steps on a few rows, and then short ones on many.
+
+        More rows usually want a narrower kernel and a larger C, so those are tried first.
+        """
+        is_exact = landmarks is None and self._can_be_exact()
+        self._fixed |= {"tol": _KERNEL_SEARCH_TOL} | _cache_settings(self.n_rows, is_exact)
+        if self.is_twin and not is_exact:  # the others are quickest with an exact kernel here
+            self.point["landmarks"] = min(landmarks or _FEWEST_LANDMARKS, _FEWEST_LANDMARKS)
+        with warm_starts():
+            self._walk("gamma", [4.0**k for k in range(4, -4, -1)])
+            self._search_losses(_POWERS[::-1])
+            self.tuner = self.tuner.with_more_rows()
+            if not is_exact:
+                self.point["landmarks"] = landmarks or self._grown_landmarks()
+            self._refine("gamma", [2.0**k for k in range(3, -5, -1)])
+            self._refine(self._finest, [3.0**k for k in range(2, -3, -1)])
+            return self.tuner.validate(self._build(**self.point))
+
+    def _can_be_exact(self) -> bool:
+        if self.is_twin:
+            return self.n_rows <= _MOST_EXACT_TWIN_ROWS
+        return self.n_rows <= _MOST_EXACT_ROWS and exact_kernel_fits(self.n_rows)
+
+    def _grown_landmarks(self) -> int:
+        """Their number doubles while validation improves, and while memory and the rows last."""
+        most = min(_most_landmarks(self.n_rows), len(self.tuner.folds[0].train))
+        counts = [min(_FEWEST_LANDMARKS, most)]
+        while counts[-1] < most:
+            counts.append(min(2 * counts[-1], most))
+        self.point["landmarks"] = counts[0]
+        self._walk("landmarks", counts)
+        return self.point["landmarks"]
+
+    def _search_losses(self, powers: Sequence[float]) -> None:
+        if not self.is_pooled:
+            self._walk("own", powers)
+        self._walk("shared", powers)
+        self._walk("epsilon", [0.1, 0.3, 0.5])
+
+    def _refine(self, name: str, factors: Sequence[float]) -> None:
+        self._walk(name, [self.point[name] * factor for factor in factors])
+
+    def _walk(self, name: str, values: Sequence[Any]) -> None:
+        def build(value: Any) -> Any:
+            return self._build(**self.point | {name: value})
+
+        self.point[name] = self.tuner.walk(build, values, self.point[name])
+
+    def _build(
+        self, own: float, shared: float, gamma: float, epsilon: float, landmarks: int | None
+    ) -> Any:
+        settings = {"C": _rounded(self._unit_of_C * (own + shared))}
+        settings["sharing"] = shared / (own + shared)
+        if self.tuner.kernel != "linear":
+            settings["gamma"] = _rounded(gamma / self._variance)
+        if landmarks:
+            settings |= {"n_features": landmarks, "random_state": self.tuner.splitter.seed}
+        if self.kind is MultiTaskNPSVC:
+            settings["epsilon"] = epsilon
+        return self.kind(0, class_weight="balanced", **self._fixed, **settings)
+
+
+def _cache_settings(n_rows: int, is_exact: bool) -> dict[str, Any]:
+    """The whole kernel is cached if it fits. If not, no other solver could hold it either."""
+    whole, allowed = ceil(8 * n_rows**2 / 1e6), int(cache_allowance() / 1e6)
+    if not is_exact:
+        return {}
+    if whole > allowed:
+        return {"cache_size": allowed, "solver": "coordinate-descent"}
+    return {"cache_size": whole} if whole > MultiTaskNPSVC.cache_size else {}
+
+
+def _most_landmarks(n_rows: int) -> int:
+    """A fit holds about three arrays of rows × landmarks."""
+    return max(int(cache_allowance() / (3 * 8 * n_rows)), 1)
 
 
 def _rounded(value: float) -> float:

@@ -17,7 +17,8 @@ from kinlearn.model.calibration import Calibration, per_class
 from kinlearn.selection.splits import FEWEST_ORIGINS, TUNING_ROWS, Fold, Splitter
 from kinlearn.terms.recipe import Recipe
 
-EXACT_KERNEL_ROWS = 3000
+# A kernel's search starts on a few rows, and ends on more if there are half as many again.
+_FEW_KERNEL_ROWS, _KERNEL_ROWS = 3000, 20_000
 # Past this many classes × features, or ten classes, one fold is validated if it holds out enough rows.
 _COSTLY_COEFFICIENTS, _AMPLE_HELD_OUT = 3000, 500
 _FEW_CLASSES = 5
@@ -43,7 +44,7 @@ def is_costly(n_classes: int, recipe: Recipe) -> bool:
 def tuning_rows(kernel: str, n_classes: int) -> int:
     """The most rows that a search looks at. With many classes, each is a fit of its own."""
     most = TUNING_ROWS * _FEW_CLASSES // min(max(n_classes, _FEW_CLASSES), 5 * _FEW_CLASSES)
-    return most if kernel == "linear" else EXACT_KERNEL_ROWS
+    return most if kernel == "linear" else _KERNEL_ROWS
 
 
 @cache
@@ -94,10 +95,12 @@ class Tuner:
         rows: np.ndarray,
         on_step: Callable[[], None],
         kernel: str = "linear",
+        kernel_rows: int = _FEW_KERNEL_ROWS,
     ) -> None:
         self.data, self.splitter, self.kernel = splitter.data, splitter, kernel
-        self.on_step = on_step
-        self.folds = splitter.inner_folds(rows, tuning_rows(kernel, self.data.n_classes))
+        self.on_step, self._rows = on_step, rows
+        limit = tuning_rows(kernel, self.data.n_classes) if kernel == "linear" else kernel_rows
+        self.folds = splitter.inner_folds(rows, limit)
         first = self.folds[0]
         is_slow = (
             is_costly(self.data.n_classes, first.recipe) or self.data.n_classes > 2 * _FEW_CLASSES
@@ -106,6 +109,16 @@ class Tuner:
             self.folds = [first]
         self._scores: dict[str, list[np.ndarray]] = {}
         self._tried: dict[tuple[str, int], tuple[np.ndarray, Calibration | None]] = {}
+
+    def with_more_rows(self) -> "Tuner":
+        """For the end of a kernel's search. It has as few folds as hold out enough rows."""
+        if len(self._rows) < 1.5 * _FEW_KERNEL_ROWS:
+            return self
+        most = min(len(self._rows), _KERNEL_ROWS)
+        tuner = Tuner(self.splitter, self._rows, self.on_step, self.kernel, most)
+        held_out = np.cumsum([len(fold.test) for fold in tuner.folds])
+        del tuner.folds[np.searchsorted(held_out, _FEW_KERNEL_ROWS) + 1 :]
+        return tuner
 
     @property
     def later_folds(self) -> list[Fold]:

@@ -12,7 +12,7 @@ import polars as pl
 from kinlearn._base.differences import Difference
 from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener, Progress
-from kinlearn._base.validation import check_choice
+from kinlearn._base.validation import check_choice, check_count
 from kinlearn.datasets.dataset import Dataset, read_dataset
 from kinlearn.datasets.roles import Roles
 from kinlearn.datasets.sample import Sample
@@ -88,6 +88,7 @@ def fit(
     shape: str = "linear",
     model: str = "auto",
     kernel: str = "linear",
+    landmarks: int | None = None,
     drop: str | Sequence[str] = (),
     keep: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
@@ -121,6 +122,8 @@ def fit(
     """
     check_choice("--model", model, ["auto", *METHODS])
     check_choice("--kernel", kernel, KERNELS)
+    if landmarks is not None and check_count("--landmarks", landmarks) and kernel == "linear":
+        raise ValueError("--landmarks approximates a kernel: add --kernel rbf, or leave it out.")
     wanted = Split.parse(split, as_name(time))
     check_seed(seed)
     check_model_output(output, [data])
@@ -149,7 +152,9 @@ def fit(
         # A numeric target with only two values holds labels, which the preview could not tell.
         if not source.is_whole and needs_memory(bool(dataset.classes)):
             dataset = read_dataset(open_source(data, roles.named, dialect), roles, seed)
-        settings = _Settings(model, kernel, settled, compare, seed, resources.on_dask, request)
+        settings = _Settings(
+            model, kernel, landmarks, settled, compare, seed, resources.on_dask, request
+        )
         result = _fit(dataset, settings, meter)
     finish(result, output, report, meter)
     return result
@@ -158,6 +163,7 @@ def fit(
 class _Settings(NamedTuple):
     model: str
     kernel: str
+    landmarks: int | None
     split: Split
     compare: bool
     seed: int
@@ -194,7 +200,7 @@ def _needs_memory(
 
 def _fit(dataset: Dataset, settings: _Settings, meter: Progress) -> FitResult:
     """The model of all the rows. Of a large table, tuning and the comparison see a sample."""
-    model, kernel, split, compare, seed, on_dask, request = settings
+    model, kernel, landmarks, split, compare, seed, on_dask, request = settings
     profile, name = dataset.profile, dataset.profile.source.name
     if model == "mixed":
         dataset, mixed = request.method(dataset)
@@ -202,6 +208,7 @@ def _fit(dataset: Dataset, settings: _Settings, meter: Progress) -> FitResult:
     methods: list[Method] = (
         [mixed] if model == "mixed" else candidates(model, kernel, sample.family, sample.target)
     )
+    methods = [each.with_landmarks(landmarks) for each in methods]
     method, *rivals = methods
     splitter = splitter_of(sample, split, seed, recipe if request.formula else None)
     _check_split(splitter, name)
