@@ -40,7 +40,7 @@ def tuned_svc(train, test, target):
 
 def tuned_npsvm(train, test, target):
     """The same. The comparison is left out, as the grid search has none."""
-    options = {"model": "npsvm", "kernel": "rbf", "compare": False}
+    options = {"model": "npsvm", "kernel": "rbf", "split": "random", "compare": False}
     seconds, result = timed(
         lambda: kinlearn.fit(train, target, **options), 1, clock=time.process_time
     )

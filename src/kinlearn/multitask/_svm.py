@@ -113,9 +113,9 @@ class MultiTaskSVC(MultiTaskSVM):
             raise ValueError(f"{name} cannot be a dict, as there is one plane; see class_weight.")
         return super()._per_plane(name, value)
 
-    def _loss(self, index: int) -> PlaneLoss:
-        C = self._numbers("C", self.C, above=True)[index]
-        return partial(hinge_loss, self._planes()[index].positive, C)
+    def _losses(self) -> list[PlaneLoss]:
+        settings = zip(self._planes(), self._numbers("C", self.C, above=True), strict=True)
+        return [partial(hinge_loss, plane.positive, C) for plane, C in settings]
 
 
 @dataclass(eq=False, repr=False)
@@ -168,12 +168,14 @@ class MultiTaskNPSVC(MultiTaskSVM):
     n_jobs: int | None = None
     random_state: Any = None
 
-    def _loss(self, index: int) -> PlaneLoss:
-        C = self._numbers("C", self.C, above=True)[index]
-        C_own = C if self.C_own is None else self._numbers("C_own", self.C_own, above=False)[index]
-        epsilon = self._numbers("epsilon", self.epsilon, above=False)[index]
-        plane = self._planes()[index]
-        return partial(band_loss, plane.positive, -plane.own, C, C_own, epsilon)
+    def _losses(self) -> list[PlaneLoss]:
+        Cs = self._numbers("C", self.C, above=True)
+        own_Cs = Cs if self.C_own is None else self._numbers("C_own", self.C_own, above=False)
+        epsilons = self._numbers("epsilon", self.epsilon, above=False)
+        return [
+            partial(band_loss, plane.positive, -plane.own, *settings)
+            for plane, *settings in zip(self._planes(), Cs, own_Cs, epsilons, strict=True)
+        ]
 
 
 @dataclass(eq=False, repr=False)

@@ -161,15 +161,15 @@ class MultiTaskSVM(MultiTaskClassifier):
             values = [learned if is_auto(value) else value for value in values]
         return np.array([check_sharing(value, data.features.shape[1]) for value in values])
 
-    def _loss(self, index: int) -> PlaneLoss:
-        """The loss of the plane at `index`."""
+    def _losses(self) -> list[PlaneLoss]:
+        """Each plane's loss."""
         raise NotImplementedError
 
     def _solve(
         self, data: TrainingSet, sharings: np.ndarray, options: SolverOptions
     ) -> Iterator[tuple[PlaneSolution, str]]:
         """Each plane's solution and its solver."""
-        losses, d = list(map(self._loss, range(len(sharings)))), data.features.shape[1] + 1
+        losses, d = self._losses(), data.features.shape[1] + 1
         if data.batches is not None:
             distributed = DistributedProblem(data.batches, data.n_tasks, options)
             for loss, sharing in zip(losses, sharings, strict=True):

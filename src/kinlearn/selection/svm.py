@@ -15,8 +15,9 @@ from kinlearn.selection.tuning import Choice, Tuner, is_costly
 # Rankings settle long before the last digits of the objective. An exact kernel's solver pays
 # as much for each further digit as for the first, so it is asked for fewer.
 _SEARCH_TOL, _FINAL_TOL = 1e-3, 1e-5
-_KERNEL_SEARCH_TOL, _KERNEL_FINAL_TOL = 3e-2, 1e-3
+_KERNEL_SEARCH_TOL, _KERNEL_FINAL_TOL = 5e-2, 1e-3
 _POWERS = [10.0**k for k in range(-5, 3)]
+_EPSILONS = [0.1, 0.3, 0.5]
 # An exact kernel's time grows with the square of the rows, and for the twin model with the cube.
 _MOST_EXACT_ROWS, _MOST_EXACT_TWIN_ROWS = 100_000, 3000
 _FEWEST_LANDMARKS = 256
@@ -87,7 +88,8 @@ class _Search:
         self.point |= {"gamma": 1.0, "epsilon": 0.1, "landmarks": None}
 
     def linear(self) -> Choice:
-        self._search_losses(_POWERS)
+        self._search_variances(_POWERS)
+        self._walk("epsilon", _EPSILONS)
         self._refine(self._finest, [1 / 3, 1, 3])
         best = self.tuner.validate(self._build(**self.point))
         if self.is_pooled or self.is_twin:
@@ -102,16 +104,19 @@ class _Search:
         """
         is_exact = landmarks is None and self._can_be_exact()
         self._fixed |= {"tol": _KERNEL_SEARCH_TOL} | _cache_settings(self.n_rows, is_exact)
+        # A wide band leaves few support vectors, and so makes the search's fits quick.
+        self.point |= {"own": 0.0 if self.is_pooled else 0.1, "shared": 1.0, "epsilon": 0.3}
         if self.is_twin and not is_exact:  # the others are quickest with an exact kernel here
             self.point["landmarks"] = min(landmarks or _FEWEST_LANDMARKS, _FEWEST_LANDMARKS)
         with warm_starts():
             self._walk("gamma", [4.0**k for k in range(4, -4, -1)])
-            self._search_losses(_POWERS[::-1])
+            self._search_variances(_POWERS[::-1])
             self.tuner = self.tuner.with_more_rows()
             if not is_exact:
                 self.point["landmarks"] = landmarks or self._grown_landmarks()
             self._refine("gamma", [2.0**k for k in range(3, -5, -1)])
             self._refine(self._finest, [3.0**k for k in range(2, -3, -1)])
+            self._walk("epsilon", _EPSILONS)
             return self.tuner.validate(self._build(**self.point))
 
     def _can_be_exact(self) -> bool:
@@ -129,11 +134,10 @@ class _Search:
         self._walk("landmarks", counts)
         return self.point["landmarks"]
 
-    def _search_losses(self, powers: Sequence[float]) -> None:
+    def _search_variances(self, powers: Sequence[float]) -> None:
         if not self.is_pooled:
             self._walk("own", powers)
         self._walk("shared", powers)
-        self._walk("epsilon", [0.1, 0.3, 0.5])
 
     def _refine(self, name: str, factors: Sequence[float]) -> None:
         self._walk(name, [self.point[name] * factor for factor in factors])
