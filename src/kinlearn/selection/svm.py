@@ -15,7 +15,8 @@ from kinlearn.selection.tuning import Choice, Tuner, is_costly
 # Rankings settle long before the last digits of the objective. An exact kernel's solver pays
 # as much for each further digit as for the first, so it is asked for fewer.
 _SEARCH_TOL, _FINAL_TOL = 1e-3, 1e-5
-_KERNEL_SEARCH_TOL, _KERNEL_FINAL_TOL = 5e-2, 1e-3
+_KERNEL_SEARCH_TOL, _KERNEL_FINAL_TOL = 1e-2, 1e-3
+_MANY_PLANES_TOL = 5e-2  # in a kernel's search, with more than two classes
 _POWERS = [10.0**k for k in range(-5, 3)]
 _EPSILONS = [0.1, 0.3, 0.5]
 # An exact kernel's time grows with the square of the rows, and for the twin model with the cube.
@@ -103,7 +104,8 @@ class _Search:
         More rows usually want a narrower kernel and a larger C, so those are tried first.
         """
         is_exact = landmarks is None and self._can_be_exact()
-        self._fixed |= {"tol": _KERNEL_SEARCH_TOL} | _cache_settings(self.n_rows, is_exact)
+        tol = _KERNEL_SEARCH_TOL if self.tuner.data.n_classes == 2 else _MANY_PLANES_TOL
+        self._fixed |= {"tol": tol} | (_cache_settings(self.n_rows) if is_exact else {})
         # A wide band leaves few support vectors, and so makes the search's fits quick.
         self.point |= {"own": 0.0 if self.is_pooled else 0.1, "shared": 1.0, "epsilon": 0.3}
         if self.is_twin and not is_exact:  # the others are quickest with an exact kernel here
@@ -162,11 +164,9 @@ class _Search:
         return self.kind(0, class_weight="balanced", **self._fixed, **settings)
 
 
-def _cache_settings(n_rows: int, is_exact: bool) -> dict[str, Any]:
+def _cache_settings(n_rows: int) -> dict[str, Any]:
     """The whole kernel is cached if it fits. If not, no other solver could hold it either."""
     whole, allowed = ceil(8 * n_rows**2 / 1e6), int(cache_allowance() / 1e6)
-    if not is_exact:
-        return {}
     if whole > allowed:
         return {"cache_size": allowed, "solver": "coordinate-descent"}
     return {"cache_size": whole} if whole > MultiTaskNPSVC.cache_size else {}
