@@ -173,8 +173,8 @@ class MultiTaskNPSVC(MultiTaskSVM):
         own_Cs = Cs if self.C_own is None else self._numbers("C_own", self.C_own, above=False)
         epsilons = self._numbers("epsilon", self.epsilon, above=False)
         return [
-            partial(band_loss, plane.positive, -plane.own, *settings)
-            for plane, *settings in zip(self._planes(), Cs, own_Cs, epsilons, strict=True)
+            partial(band_loss, plane.positive, -plane.own, C, C_own, epsilon)
+            for plane, C, C_own, epsilon in zip(self._planes(), Cs, own_Cs, epsilons, strict=True)
         ]
 
 
