@@ -21,6 +21,7 @@ CASES = {
     "fastfood": (kinlearn.RandomFeatures(features="fastfood", **small), None),
     "pca": (kinlearn.RandomizedKernelPCA(3, **small), None),
     "pca kmeans": (kinlearn.RandomizedKernelPCA(landmarks="kmeans", **small), None),
+    "pca centres": (kinlearn.RandomizedKernelPCA(landmarks="centres", **small), None),
     "autoencoder": (kinlearn.RandomizedAutoencoder(3, **small), None),
     "cca": (kinlearn.RandomizedKernelCCA(**small), Y),
     "cca vector": (

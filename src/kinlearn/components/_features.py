@@ -28,8 +28,10 @@ class RandomFeatures(FeatureTransformer):
         (Le, Sarlós and Smola), which is faster and smaller for wide rows.
     gamma : "median" or float
         "median" is 1 / the median squared distance between distinct rows.
-    landmarks : "random", "kmeans" or array of shape (landmarks, columns)
-        For Nyström. An array overrides `n_features`.
+    landmarks : "random", "kmeans", "centres" or array of shape (landmarks, columns)
+        For Nyström. An array overrides `n_features`. With "centres" the model holds no training
+        row: each landmark is the mean of five different rows or more, and rows that give fewer
+        than 20 such centres get Fourier features.
     random_state : int, RandomState, Generator or None
 
     Attributes

@@ -9,9 +9,10 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 
-from kinlearn._base.arrays import central_point, is_foreign, namespace, to_numpy
+from kinlearn._base.arrays import is_foreign, namespace, to_numpy
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import check_choice, check_count, check_number, dense
+from kinlearn.kernels.centres import SAMPLED_ROWS_PER_CENTRE, distinct_rows, row_centres
 from kinlearn.kernels.fastfood import FastfoodMap
 from kinlearn.kernels.features import FourierMap, LinearMap, NystroemMap
 from kinlearn.kernels.functions import Kernel
@@ -28,8 +29,8 @@ from kinlearn.kernels.rows import (
 from kinlearn.kernels.width import MEDIAN_ROWS, median_gamma
 
 FEATURES = ("nystroem", "fourier", "fastfood")
-_KMEANS_ROWS_PER_LANDMARK, _KMEANS_ROUNDS = 10, 5
-_CENTRE_ROWS = 256
+LANDMARKS = ("random", "kmeans", "centres")
+_KMEANS_ROUNDS, _CENTRE_ROWS, _FEWEST_CENTRES = 5, 256, 20
 
 
 def generator(random_state: Any) -> np.random.Generator:
@@ -37,6 +38,11 @@ def generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.Generator):
         return random_state
     return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+
+
+def enough_centres(centres: Any, asked: int) -> bool:
+    """A table of few different rows has too few to be landmarks, and gets Fourier features."""
+    return centres.shape[0] >= min(asked / 2, _FEWEST_CENTRES)
 
 
 class MapSettings(NamedTuple):
@@ -54,7 +60,7 @@ class MapSettings(NamedTuple):
             return [*sizes, _CENTRE_ROWS]
         if not isinstance(self.landmarks, str):
             return sizes
-        each = _KMEANS_ROWS_PER_LANDMARK if self.landmarks == "kmeans" else 1
+        each = 1 if self.landmarks == "random" else SAMPLED_ROWS_PER_CENTRE
         return [*sizes, each * self.n_features]
 
     def draw(self, rows: Any, random: np.random.Generator) -> tuple[FeatureMap, float]:
@@ -69,13 +75,17 @@ class MapSettings(NamedTuple):
             gamma = median_gamma(rows, random)
         else:
             gamma = check_number("gamma", self.gamma, 0, above=True)
+        kernel = Kernel("rbf", gamma, 1, 0.0)
         if self.features == "nystroem":
-            return self._nystroem(Kernel("rbf", gamma, 1, 0.0), rows, count, random), gamma
+            if not (isinstance(self.landmarks, str) and self.landmarks == "centres"):
+                return self._nystroem(kernel, rows, count, random), gamma
+            if enough_centres(centres := row_centres(rows, count, random), count):
+                return NystroemMap(kernel, centres), gamma
         require_memory(
             3.0 * BLOCK_ROWS * count, f"A map of {count:,} features", "use fewer random features"
         )
         centre = np.ravel(sample_rows(rows, _CENTRE_ROWS, random).astype(np.float64).mean(axis=0))
-        kind = FourierMap if self.features == "fourier" else FastfoodMap
+        kind = FastfoodMap if self.features == "fastfood" else FourierMap
         return kind.draw(gamma, centre, count, random), gamma
 
     def _nystroem(self, kernel: Kernel, rows: Any, count: int, random: Any) -> NystroemMap:
@@ -88,12 +98,13 @@ class MapSettings(NamedTuple):
                     f"The landmarks have {given.shape[1]} columns, and the data {rows.shape[1]}."
                 )
             return NystroemMap(kernel, sparse.csr_array(given) if sparse.issparse(given) else given)
-        check_choice("landmarks, unless it is an array,", self.landmarks, ["random", "kmeans"])
+        check_choice("landmarks, unless it is an array,", self.landmarks, LANDMARKS)
         if self.landmarks == "random" or rows.shape[0] <= count:
             sampled = NystroemMap.sample(kernel, rows, count, random).landmarks
-            return NystroemMap(kernel, _distinct(sampled))
+            # Repeated landmarks add nothing, and their rounding errors make false components.
+            return NystroemMap(kernel, distinct_rows(sampled)[0])
         require_memory(4.0 * count * rows.shape[1], "k-means", 'use landmarks="random"')
-        sample = sample_rows(rows, _KMEANS_ROWS_PER_LANDMARK * count, random).astype(np.float64)
+        sample = sample_rows(rows, SAMPLED_ROWS_PER_CENTRE * count, random).astype(np.float64)
         if sparse.issparse(sample):  # k-means takes 32-bit indices only
             indices = (sample.indices.astype(np.int32), sample.indptr.astype(np.int32))
             sample = sparse.csr_array((sample.data, *indices), shape=sample.shape)
@@ -102,16 +113,6 @@ class MapSettings(NamedTuple):
             warnings.simplefilter("ignore", ConvergenceWarning)  # repeated landmarks do no harm
             kmeans = KMeans(count, init=start, n_init=1, max_iter=_KMEANS_ROUNDS).fit(sample)
         return NystroemMap(kernel, kmeans.cluster_centers_)
-
-
-def _distinct(rows: Any) -> Any:
-    """Repeated landmarks add nothing, and their rounding errors add up into false components."""
-    mixture = np.random.default_rng(0).random(rows.shape[1])
-    if sparse.issparse(rows):
-        keys = rows @ mixture
-    else:
-        keys = ((rows - central_point(rows)) * mixture).sum(axis=1)
-    return rows[np.sort(np.unique(keys, return_index=True)[1])]
 
 
 def _rescaling(rows: Any) -> LinearMap:
