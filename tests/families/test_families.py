@@ -30,7 +30,9 @@ def example(family):
     return target, rng.normal(size=(50, count_planes(n_classes)))
 
 
-@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+@pytest.mark.parametrize(
+    "family", [f.with_link(link) for f in FAMILIES.values() for link in f.links], ids=repr
+)
 def test_derivatives_and_deviance_follow_from_the_loss(family):
     target, scores = example(family)
     for plane, step in enumerate(1e-4 * np.eye(scores.shape[1])):
@@ -120,12 +122,7 @@ class Counts(Family):
     """All that a new family has to say."""
 
     name = "counts"
-
-    def link(self, mean):
-        return np.log(mean)
-
-    def mean(self, scores):
-        return np.exp(scores[..., 0])
+    links = ("log",)
 
     def loss(self, target, scores):
         return self.deviance(target, self.mean(scores)) / 2

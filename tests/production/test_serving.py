@@ -32,7 +32,7 @@ def test_the_parts_add_up_to_the_score(case):
         expected = predicted["score"].to_numpy()
         assert len(model.classes) == 2 or found["label"].equals(predicted["prediction"])
     else:
-        expected = model.predictor.family.link(predicted["prediction"].to_numpy())
+        expected = model.predictor.family.link.score(predicted["prediction"].to_numpy())
     parts = found.drop("score", "label", strict=False)
     assert set(parts.columns) == {
         "baseline",

@@ -64,6 +64,10 @@ Family = Annotated[
         help="gaussian, binomial, poisson, negative-binomial, gamma, tweedie, or auto.",
     ),
 ]
+LinkName = Annotated[
+    str | None,
+    Option(metavar="NAME", help="For two labels or a share: logit, probit or cloglog."),
+]
 Power = Annotated[
     float | None, Option(metavar="P", help="Tweedie's power. By default it is learned.")
 ]

@@ -25,6 +25,7 @@ def backtest(
     keep_sign: _shared.KeepSign = None,
     formula: _shared.Formula = None,
     family: _shared.Family = None,
+    link: _shared.LinkName = None,
     power: _shared.Power = None,
     exposure: _shared.Exposure = None,
     weight: _shared.Weight = None,

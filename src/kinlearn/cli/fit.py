@@ -14,6 +14,7 @@ def fit(
     task: _shared.Tasks = None,
     formula: _shared.Formula = None,
     family: _shared.Family = None,
+    link: _shared.LinkName = None,
     power: _shared.Power = None,
     exposure: _shared.Exposure = None,
     weight: _shared.Weight = None,

@@ -23,6 +23,7 @@ def import_model(
             metavar="NAME", help="gaussian, binomial, poisson, negative-binomial, gamma or tweedie."
         ),
     ] = None,
+    link: _shared.LinkName = None,
     power: _shared.Power = None,
     exposure: _shared.Exposure = None,
     weight: _shared.Weight = None,

@@ -14,7 +14,7 @@ from kinlearn.datasets.roles import Roles
 from kinlearn.datasets.sample import Sample, TableDesign, whole_tasks
 from kinlearn.datasets.targets import find_classes, target_values
 from kinlearn.families.family import Family
-from kinlearn.families.table import GAUSSIAN, usual_family
+from kinlearn.families.table import usual_family
 from kinlearn.tables import checks
 from kinlearn.tables.column_type import Kind
 from kinlearn.tables.groupings import TableGrouping, read_groups
@@ -215,7 +215,7 @@ def read_new_rows(
         groupings=[each.columns for each in model.all_groupings if each.columns],
         missing=missing,
         keep_wild=keep_wild or bool(model.mixed and model.mixed.is_imported),
-        is_gaussian=model.predictor.family.name == GAUSSIAN.name,
+        is_gaussian=model.predictor.family.is_quadratic,
     )
     kinds = model.recipe.kinds()
     target_kind: Kind = "category" if model.classes else "number"

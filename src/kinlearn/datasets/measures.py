@@ -11,17 +11,18 @@ from kinlearn.tables.table import Table
 from kinlearn.tables.times import DAYS_IN, time_columns, time_unit
 from kinlearn.tables.variables import CYCLES, MICROSECONDS_PER_DAY
 from kinlearn.terms.formula import Variable
+from kinlearn.terms.transforms import TRANSFORMS, outside_domain
 
 
 def transformed(table: Table, variable: Variable, allow_zero: bool = False) -> np.ndarray:
     """The column under its functions. With `allow_zero`, the log of 0 is −∞."""
     values = table.column(variable.column).to_numpy(writable=True)
     for function in variable.functions:
-        outside = values < 0 if allow_zero or function == "sqrt" else values <= 0
+        result = TRANSFORMS[function].compute(values)
+        outside = outside_domain(values, result) & ~(allow_zero & np.isneginf(result))
         if outside.any():
             raise table.fault(variable.column, outside, f"whose {function} cannot be taken")
-        with np.errstate(divide="ignore"):
-            values = np.log(values) if function == "log" else np.sqrt(values)
+        values = result
     return values
 
 

@@ -101,7 +101,7 @@ class Sample:
     def errors(self, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """Each row's error, weighted so that their mean is the weighted mean."""
         weights = self.weights[rows]
-        if self.family.ratio and not self.classes:  # a mean of 0 or less would be infinitely wrong
+        if not (self.family.is_quadratic or self.classes):  # a mean of 0 would be infinitely wrong
             predictions = np.maximum(predictions, _LEAST_MEAN * self.y.mean())
         return self.family.error(self.y[rows], predictions) * weights / (weights.mean() or 1.0)
 

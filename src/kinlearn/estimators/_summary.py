@@ -38,6 +38,7 @@ def summarise(fit: MixedFit, formula: str) -> Summary:
     own = [
         f"{name} {value:.4g}" for name, value in vars(family).items() if isinstance(value, float)
     ]
+    own += [] if family.has_usual_link else [f"{family.link.name} link"]
     sizes = [
         f"{len(g.values):,} levels of {terms.grouping_name(g.grouping)}" for g in fit.effects.groups
     ]

@@ -4,11 +4,11 @@ import warnings
 from copy import copy
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import polars as pl
-from scipy.special import expit, ndtri
+from scipy.special import ndtri
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -22,6 +22,7 @@ from kinlearn.estimators._frames import column_names, named_columns
 from kinlearn.estimators._summary import summarise
 from kinlearn.estimators._training import read_training
 from kinlearn.families.family import Family
+from kinlearn.families.links.probability import ProbabilityLink
 from kinlearn.families.table import BINOMIAL, number_family
 from kinlearn.mixed import inference
 from kinlearn.mixed.fit import MixedFit
@@ -95,8 +96,8 @@ class _MixedModel(BaseEstimator):
     def fixed_effects_(self) -> pl.DataFrame:
         """`term`, `estimate`, `std_error`, `lower`, `upper` (95%), `p_value` and Satterthwaite's `df`.
 
-        A log or logit link adds `ratio`, `ratio_lower` and `ratio_upper`, which are ratios of means
-        or odds ratios.
+        A log, logit or cloglog link adds `ratio`, `ratio_lower` and `ratio_upper`, which are ratios
+        of means, odds or hazards.
         """
         return inference.fixed_effects(self._fitted)
 
@@ -169,8 +170,10 @@ class MixedRegressor(RegressorMixin, _MixedModel):
         In lme4's notation, such as ``"y ~ x + (1 + x | school/class)"``. It may use ``+ - : * /``,
         0 and 1, ``(… | g)``, ``(… || g)``, and log, sqrt, C, s and offset. Backticks quote a name.
     family : {"gaussian", "poisson", "negative-binomial", "gamma", "tweedie", "binomial"}
-        The link is the identity for the first, the logit for the last, and otherwise the log. A
-        binomial target is a share, with the numbers of trials as weights.
+        A binomial target is a share, with the numbers of trials as weights.
+    link : str, optional
+        By default the identity for "gaussian", the logit for "binomial", and otherwise the log.
+        "binomial" also takes "probit" and "cloglog".
     power : float or "auto", default=1.5
         The Tweedie variance's power of the mean, between 1 and 2.
     reml : bool, default=True
@@ -205,6 +208,7 @@ class MixedRegressor(RegressorMixin, _MixedModel):
     formula: str
     family: str = "gaussian"
     _: KW_ONLY
+    link: str | None = None
     power: float | str = 1.5
     reml: bool = True
     solver: str = "auto"
@@ -220,7 +224,8 @@ class MixedRegressor(RegressorMixin, _MixedModel):
         """Learn the model. Rows with missing values are left out, with a warning."""
         if not isinstance(self.reml, bool | np.bool_):
             raise ValueError(f"reml must be True or False, not {self.reml!r}.")
-        self._fit(X, y, sample_weight, number_family(self.family, self.power), bool(self.reml))
+        family = number_family(self.family, self.power, self.link)
+        self._fit(X, y, sample_weight, family, bool(self.reml))
         return self
 
     @_documented("array of shape (rows,)")
@@ -249,17 +254,18 @@ class MixedRegressor(RegressorMixin, _MixedModel):
 
 @dataclass(eq=False, repr=False)
 class MixedClassifier(ClassifierMixin, _MixedModel):
-    """Logistic regression with random effects, for two classes, by Laplace's approximation.
+    """Binary regression with random effects, for two classes, by Laplace's approximation.
 
     Parameters
     ----------
     formula, solver, tol, max_iter
         As in `MixedRegressor`.
+    link : {"logit", "probit", "cloglog"}, default="logit"
 
     Attributes
     ----------
     classes_ : array of shape (2,)
-        Coefficients are log odds of the second.
+        The second is the event: under the logit link, coefficients are its log odds.
     fixed_effects_, variance_components_, correlations_, variance_shares_, group_effects_ : DataFrame
     log_likelihood_, aic_, converged_, n_iter_
         As in `MixedRegressor`.
@@ -274,6 +280,7 @@ class MixedClassifier(ClassifierMixin, _MixedModel):
 
     formula: str
     _: KW_ONLY
+    link: str = "logit"
     solver: str = "auto"
     tol: float = 1e-6
     max_iter: int = 200
@@ -286,7 +293,7 @@ class MixedClassifier(ClassifierMixin, _MixedModel):
     @_documented(y="array of shape (rows,), optional\nLabels, in place of the left side's column.")
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """As `MixedRegressor.fit`. The target holds two labels, and a weight repeats its row."""
-        classes = self._fit(X, y, sample_weight, BINOMIAL, False)
+        classes = self._fit(X, y, sample_weight, BINOMIAL.with_link(self.link), False)
         assert classes is not None
         self.classes_ = classes
         return self
@@ -294,9 +301,10 @@ class MixedClassifier(ClassifierMixin, _MixedModel):
     @_documented("array of shape (rows,)")
     @lazy(lambda self: np.empty(0))
     def decision_function(self, X: Any) -> np.ndarray:
-        """The log odds of `classes_[1]`."""
+        """The log odds of `classes_[1]`, whatever the link, so it is positive for the likelier class."""
         design = self._design(X)
-        return design.add_offset(self.result_.effects.scores(design))[:, 0]
+        link = cast(ProbabilityLink, self.family_.link)
+        return link.log_odds(design.add_offset(self.result_.effects.scores(design))[:, 0])
 
     @_documented("array of shape (rows, 2)")
     @lazy(lambda self: np.empty((0, 2)))
@@ -318,7 +326,7 @@ class MixedClassifier(ClassifierMixin, _MixedModel):
         design = self._design(X)
         scores = design.add_offset(self.result_.effects.scores(design))
         margin = ndtri(0.5 + coverage / 2) * np.sqrt(self.result_.variance.of_scores(design))
-        return expit(scores + margin[:, None] * [-1, 1])
+        return self.family_.link.mean(scores + margin[:, None] * [-1, 1])
 
 
 def likelihood_ratio(a: _MixedModel, b: _MixedModel) -> LikelihoodRatio:

@@ -13,17 +13,14 @@ def rates_of(data: Sample) -> tuple[np.ndarray, np.ndarray]:
     """The target with its offset taken out, and the weights that go with that."""
     if data.offset is None or data.classes:
         return data.y, data.weights
-    if data.family.is_quadratic:
-        return data.y - data.offset, data.weights
-    return data.y / np.exp(data.offset), data.weights * np.exp(data.offset)
+    return data.family.link.without_offset(data.y, data.weights, data.offset)
 
 
 def with_offset(fold: Fold, rates: np.ndarray) -> np.ndarray:
     """The held-out rows' predictions, with their offset put back."""
     if fold.data.offset is None:
         return rates
-    offset = fold.data.offset[fold.test]
-    return rates + offset if fold.data.family.is_quadratic else rates * np.exp(offset)
+    return fold.data.family.link.with_offset(rates, fold.data.offset[fold.test])
 
 
 def target_columns(fold: Fold) -> np.ndarray:

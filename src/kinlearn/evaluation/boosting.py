@@ -13,13 +13,6 @@ from kinlearn.selection.with_trees import MOST_LEVELS, tree_columns
 from kinlearn.terms.terms import find_keys
 from kinlearn.trees.boosting import count_threads, lightgbm
 
-_OBJECTIVES = {
-    "gaussian": "l2",
-    "binomial": "binary",
-    "multinomial": "multiclass",
-    "proportion": "cross_entropy",
-    "negative-binomial": "poisson",
-}
 _LEAVES, _MOST_ROUNDS, _PATIENCE = (6, 31), 600, 12
 _AMPLE_ROWS = 30_000  # past this, validation holds out few enough rows that a refit gains little
 _AMPLE_HELD_OUT = 10_000
@@ -45,9 +38,8 @@ def _tuned(fold: Fold, splitter: Splitter) -> tuple[float, Callable[[], np.ndarr
     X, X_test, categories = _features(fold, splitter)
     is_slow = is_costly(data.n_classes, fold.recipe)
     settings = {
-        "objective": _OBJECTIVES.get(data.family.name, data.family.name),
+        **data.family.boosting_settings(),
         "num_class": data.n_classes if data.n_classes > 2 else 1,
-        "tweedie_variance_power": getattr(data.family, "power", 1.5),
         "learning_rate": 0.2 if is_slow else 0.15 if len(y) > _AMPLE_ROWS else 0.1,
         "num_leaves": _LEAVES[0],
         "min_data_in_leaf": int(np.clip(len(y) // 20, 2, 20)),
@@ -82,7 +74,7 @@ def _tuned(fold: Fold, splitter: Splitter) -> tuple[float, Callable[[], np.ndarr
         # In time, the held-out rows are the latest, and the model must see them.
         is_refitted = model is None or len(y) <= _AMPLE_ROWS or splitter.kind == "time"
         final = library.train(settings, rows, rounds) if is_refitted else model
-        found = data.family.mean(_scores(final, X_test, count_threads(X)))
+        found = data.family.with_link(None).mean(_scores(final, X_test, count_threads(X)))
         return hedged(found, fold) if data.classes else with_offset(fold, found)
 
     return _loss(model) if model else np.inf, predict
@@ -136,6 +128,9 @@ def _features(fold: Fold, splitter: Splitter) -> tuple[Any, Any, list[int]]:
             means[is_out] = known[codes[is_out]]
         train.append(means)
         test.append(group_means(targets, codes, n_levels, 2.0, weights)[held])
+    if (offset := fold.data.offset) is not None and fold.data.family.link.is_probability:
+        train.append(offset[fold.train, None])  # it could not be taken out of the target
+        test.append(offset[fold.test, None])
     X_train, X_test = np.hstack(train), np.hstack(test)
     for X in (X_train, X_test):  # LightGBM's unseen level is NaN
         X[:, categories] = np.where(X[:, categories] < 0, np.nan, X[:, categories])

@@ -111,7 +111,8 @@ class PlainGLM(_PlainModel):
         family, y, n_planes = self.family, rows.target, 1
         if family.has_classes:
             self.classes_, y = np.unique(y, return_inverse=True)
-            family, n_planes = usual_family(len(self.classes_)), count_planes(len(self.classes_))
+            family = usual_family(len(self.classes_), family.link.name)
+            n_planes = count_planes(len(self.classes_))
         self.start_ = constant_scores(family, replace(rows, target=y), n_planes)
         blocks, base = self._expanded(rows), rows.add_offset(np.tile(self.start_, (len(y), 1)))
         # With the curvature near 1, one range of penalties suits every family.

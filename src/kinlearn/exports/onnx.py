@@ -1,17 +1,25 @@
 """A scorecard as an ONNX model, in double precision."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from kinlearn._base.expressions import Expression
+from kinlearn.families.links.probability import ProbabilityLink
+from kinlearn.families.links.table import LINKS
 from kinlearn.model.scorecard import Factor, Input, Scorecard, Split
+from kinlearn.terms.transforms import TRANSFORMS
 
 _OPSETS = {"": 21, "ai.onnx.ml": 5}
 _IR_VERSION = 10
 _NODE_FIELDS = "featureids modes splits missing_value_tracks_true "
 _NODE_FIELDS += "truenodeids trueleafs falsenodeids falseleafs"
 _AT_MOST, _MEMBER = 0, 6  # the modes of a tree's node
+_OPERATORS = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg"} | {
+    name: name.title()
+    for name in ["add", "greater", "equal", "where", "abs", "floor", "exp", "log", "sqrt"]
+}
 
 
 class _Graph:
@@ -26,6 +34,15 @@ class _Graph:
         self.inputs: dict[str, Any] = {}
         self.taken = {each.column for each in card.inputs}
         self.values = list(map(self.read, card.inputs))
+        self.primitives = {name: partial(self.op, kind) for name, kind in _OPERATORS.items()} | {
+            "clip": lambda x, low, high: self.op("Min", self.op("Max", x, low), high),
+            # Runtimes have the sine of a double, but not all the cosine.
+            "cos": lambda x: self.op("Sin", self.op("Add", x, np.pi / 2)),
+        }
+
+    def applied(self, formula: Expression, x: str) -> str:
+        """It is NaN where `x` is, which some runtimes' Min and Max would not leave so."""
+        return self.op("Where", self.op("IsNaN", x), np.nan, formula.write(self.primitives, x=x))
 
     def name(self, wanted: str = "") -> str:
         name = wanted or f"kinlearn_{len(self.taken)}"
@@ -116,23 +133,7 @@ class _Graph:
     def stepped(self, factor: Factor) -> str:
         x = self.values[factor.input]
         for name, a, b in factor.steps:
-            if name in ("log", "sqrt"):
-                x = self.op(name.title(), x)
-            elif name in ("clip", "ramp"):
-                x, a, b = (
-                    (x, a, b)
-                    if name == "clip"
-                    else (self.op("Div", self.op("Sub", x, a), b - a), 0, 1)
-                )
-                x = self.op("Min", self.op("Max", x, a), b)
-            elif name == "after":
-                x = self.op("Where", self.op("Greater", x, a), b, x)
-            elif name == "wrap":
-                x = self.op("Add", self.remainder(self.op("Sub", x, a), b), a)
-            elif name == "wave":  # runtimes have the sine of a double, but not all the cosine
-                x = self.op("Sin", self.op("Add", self.op("Mul", x, a), b + np.pi / 2))
-            else:
-                x = self.cast(self.op("Equal", x, a) if name == "equals" else self.op("IsNaN", x))
+            x = TRANSFORMS[name].formula.write(self.primitives, x=x, a=float(a), b=float(b))
         return x
 
     def factor(self, factor: Factor) -> str:
@@ -261,6 +262,7 @@ class _Graph:
 
     def outputs(self) -> list[Any]:
         card, scores, kinds = self.card, self.scores(), self.onnx.TensorProto
+        link = LINKS[card.link]
 
         def output(name: str, x: str, kind: int = kinds.DOUBLE) -> Any:
             flat = self.op("Reshape", x, np.array([-1]), output=name)
@@ -270,18 +272,18 @@ class _Graph:
             scores = reduce(
                 lambda a, b: self.op("Add", a, b), map(self.stepped, card.offsets), scores
             )
-            if card.link == "logit":
-                scores = self.op(
-                    "Div", 1, self.op("Add", self.op("Exp", self.op("Neg", scores)), 1)
-                )
-            return [output("prediction", self.op("Exp", scores) if card.link == "log" else scores)]
-        logits = self.op("Add", self.op("Mul", scores, card.slope), card.shift)
-        logits = self.op("Mul", logits, [0, 1]) if len(card.labels) == 2 else logits
-        labels, shares = np.array(card.labels), self.op("Softmax", logits, axis=1)
+            return [output("prediction", self.applied(link.mean_formula, scores))]
+        scores = self.op("Add", self.op("Mul", scores, card.slope), card.shift)
+        if len(labels := np.array(card.labels)) == 2:
+            assert isinstance(link, ProbabilityLink)
+            both = (self.applied(f, scores) for f in (link.complement_formula, link.mean_formula))
+            shares = self.op("Concat", *both, axis=1)
+        else:
+            shares = self.op("Softmax", scores, axis=1)
         labels = labels.astype(object) if labels.dtype.kind == "U" else labels
         kind = {"O": kinds.STRING, "b": kinds.BOOL}.get(labels.dtype.kind, kinds.INT64)
         found = [
-            output("prediction", self.op("Gather", labels, self.op("ArgMax", logits, axis=1)), kind)
+            output("prediction", self.op("Gather", labels, self.op("ArgMax", shares, axis=1)), kind)
         ]
         columns = (self.op("Gather", shares, np.array([k]), axis=1) for k in range(len(labels)))
         return found + [output(*pair) for pair in zip(card.outputs[2:], columns, strict=True)]

@@ -3,6 +3,7 @@
 import json
 from importlib.resources import files
 
+from kinlearn.model.row_scorer import python_functions
 from kinlearn.model.scorecard import Scorecard
 
 _LINE = 4000
@@ -16,5 +17,7 @@ def python_module(card: Scorecard, notes: list[str]) -> str:
     opening = "".join(f"# {note}\n" for note in [*notes, "Call predict(row), with a dict."])
     body = runtime.replace("import math\n", "import json\nimport math\n", 1)
     return (
-        f"{opening}{body}\n\n_MODEL = (\n{lines})\npredict = Scorer(json.loads(_MODEL)).predict\n"
+        f"{opening}{body}\n\n_MODEL = (\n{lines})\n"
+        f"_TRANSFORMS, _LINK = {python_functions(card.link)}\n"
+        "predict = Scorer(json.loads(_MODEL), _TRANSFORMS, _LINK).predict\n"
     )

@@ -7,13 +7,18 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
+from kinlearn._base.expressions import Expression, text_primitives
+from kinlearn.families.links.probability import ProbabilityLink
+from kinlearn.families.links.table import LINKS
 from kinlearn.model.runtime import tidy
 from kinlearn.model.scorecard import Factor, Group, Input, Scorecard, Split
+from kinlearn.terms.transforms import TRANSFORMS
 
 DIALECTS = ("duckdb", "sqlite", "postgres")
 _MOST_COLUMNS = 1500  # PostgreSQL and SQLite allow a few more
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _PREFIX = "kinlearn_"
+_EXP = Expression("exp(x)")
 
 Stage = dict[str, str]  # each new column's expression
 
@@ -76,9 +81,17 @@ class _Query:
         self.card, self.dialect, is_sqlite = card, dialect, dialect == "sqlite"
         self.least, self.greatest = ("MIN", "MAX") if is_sqlite else ("LEAST", "GREATEST")
         self.double = "REAL" if is_sqlite else "DOUBLE PRECISION"
+        clip = f"{self.least}({self.greatest}({{}}, {{}}), {{}})"
+        templates = {name: f"{name.upper()}({{}})" for name in ("abs", "floor", "sqrt", "cos")}
+        templates |= {"log": "LN({})", "equal": "({} = {})", "clip": clip}
+        templates["where"] = "CASE WHEN {} THEN {} ELSE {} END"
+        # PostgreSQL makes an error of an overflow or an underflow.
+        templates["exp"] = f"EXP({clip.format('{}', _number(-300), _number(300))})"
+        self.primitives = text_primitives(templates, _number)
 
-    def clipped(self, x: str, low: float, high: float) -> str:
-        return f"{self.least}({self.greatest}({x}, {_number(low)}), {_number(high)})"
+    def applied(self, formula: Expression, x: str) -> str:
+        """It is NULL where `x` is, which LEAST and GREATEST would not leave so."""
+        return f"CASE WHEN {x} IS NOT NULL THEN {formula.write(self.primitives, x=x)} END"
 
     def _date_part(self, cell: str, part: str) -> str:
         if self.dialect == "sqlite":
@@ -159,19 +172,8 @@ class _Query:
 
     def stepped(self, factor: Factor) -> str:
         x = self.value(factor.input)
-        for name, first, second in factor.steps:
-            a, b = _number(first), _number(second)
-            x = {
-                "log": f"LN({x})",
-                "sqrt": f"SQRT({x})",
-                "gap": "0e0",
-                "equals": f"CASE WHEN {x} = {a} THEN 1e0 ELSE 0e0 END",
-                "after": f"CASE WHEN {x} > {a} THEN {b} ELSE {x} END",
-                "clip": self.clipped(x, first, second),
-                "ramp": self.clipped(f"({x} - {a}) / {_number(second - first)}", 0, 1),
-                "wrap": f"({x} - {b} * FLOOR(({x} - {a}) / {b}))",
-                "wave": f"COS({a} * {x} + {b})",
-            }[name]
+        for name, a, b in factor.steps:
+            x = TRANSFORMS[name].formula.write(self.primitives, x=x, a=float(a), b=float(b))
         return x
 
     def factor(self, factor: Factor) -> str:
@@ -282,26 +284,27 @@ class _Query:
             ]
         return {f"l{k}": each for k, each in enumerate(scores)}
 
-    def exp(self, x: str) -> str:
-        """PostgreSQL makes an error of an overflow or an underflow."""
-        return f"CASE WHEN {x} IS NOT NULL THEN EXP({self.clipped(x, -300, 300)}) END"
-
     def outputs(self) -> tuple[list[Stage], Stage]:
         """Any further stages, and the columns to add."""
-        card, score = self.card, f"t.{_PREFIX}l0"
+        card, score, link = self.card, f"t.{_PREFIX}l0", LINKS[self.card.link]
         if not card.labels:
-            means = {"log": self.exp(score), "logit": f"1e0 / (1e0 + {self.exp('-' + score)})"}
-            return [], {"prediction": means.get(card.link, score)}
-        scores = [f"t.{_PREFIX}l{k}" for k in range(len(card.shift))]
-        scores = [f"0e0 * {score}", score] if len(scores) == 1 else scores
-        top, odds = f"t.{_PREFIX}top", [f"t.{_PREFIX}e{k}" for k in range(len(scores))]
-        stages = [{"top": f"{self.greatest}({', '.join(scores)})"}]
-        stages.append({f"e{k}": self.exp(f"{each} - {top}") for k, each in enumerate(scores)})
+            return [], {"prediction": self.applied(link.mean_formula, score)}
+        odds = [f"t.{_PREFIX}e{k}" for k in range(len(card.labels))]
+        top = f"{self.greatest}({', '.join(odds)})"
+        if len(odds) == 2:
+            assert isinstance(link, ProbabilityLink)
+            stages = []
+            parts = [self.applied(f, score) for f in (link.complement_formula, link.mean_formula)]
+        else:
+            scores = [f"t.{_PREFIX}l{k}" for k in range(len(odds))]
+            stages = [{"top": f"{self.greatest}({', '.join(scores)})"}]
+            parts = [self.applied(_EXP, f"{each} - t.{_PREFIX}top") for each in scores]
+        stages.append({f"e{k}": each for k, each in enumerate(parts)})
         labels = (
             _text(each) if isinstance(each, str) else str(each).upper() for each in card.labels
         )
         best = " ".join(
-            f"WHEN {s} = {top} THEN {label}" for s, label in zip(scores, labels, strict=True)
+            f"WHEN {e} = {top} THEN {label}" for e, label in zip(odds, labels, strict=True)
         )
         shares = {
             name: f"{e} / ({' + '.join(odds)})"

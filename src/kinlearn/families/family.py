@@ -1,11 +1,16 @@
 """What a family has to say about a target, given its scores."""
 
 from abc import ABC, abstractmethod
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from kinlearn.families.links.link import Link
+from kinlearn.families.links.table import LINKS
 
+
+@dataclass(frozen=True)
 class Family(ABC):
     """A distribution of the target, and the link from its mean to a score.
 
@@ -13,28 +18,64 @@ class Family(ABC):
     (rows,). Every result is per row and unweighted: the caller applies its design's weights.
     """
 
-    name: str
+    link_name: str = field(default="", kw_only=True)
+
+    name: ClassVar[str]
+    links: ClassVar[tuple[str, ...]]  # the names of those that it takes, with the usual one first
+    boosting_objective: ClassVar[str]  # LightGBM's, whose raw scores are under the usual link
+    # Which of the losses in `transfer/_losses.py` is this one's. With none, it cannot be refreshed.
+    refresh_loss: ClassVar[str | None] = None
+    has_one_score = True  # and not one for each class
     has_classes = False  # the target holds class positions, and a prediction a probability for each
     has_dispersion = False  # the noise has a size of its own, which the mean does not give
     is_quadratic = False  # so sums of squares and products are all that a fit needs of the rows
     error_per_loss = 2.0  # from `loss` to the error that is reported, which is then the deviance
-    ratio: str | None = None  # what exp(coefficient) is called, where it means something
     dispersion = 1.0  # the negative log-likelihood is the weighted loss over this, plus a constant
     learns_shape = False  # a parameter other than the dispersion is learned, so the loss changes
     support = "any number"  # the values that a target may have, in words
+
+    def __post_init__(self) -> None:
+        if self.link_name == "":
+            object.__setattr__(self, "link_name", self.links[0])
+        if self.link_name not in self.links:
+            raise ValueError(
+                f"The {self.public_name} family takes the link {' or '.join(self.links)}, "
+                f"not {self.link_name!r}."
+            )
 
     @property
     def public_name(self) -> str:
         """The name that users type and read. Two families may share one."""
         return self.name
 
-    @abstractmethod
-    def link(self, mean: np.ndarray) -> np.ndarray:
-        """The score of a mean."""
+    @property
+    def link(self) -> Link:
+        return LINKS[self.link_name]
 
-    @abstractmethod
+    @property
+    def has_usual_link(self) -> bool:
+        return self.link_name == self.links[0]
+
+    def with_link(self, name: str | None) -> Self:
+        """None is the usual link."""
+        return replace(self, link_name=self.links[0] if name is None else name)
+
+    @property
+    def ratio(self) -> str | None:
+        """What exp(coefficient) is called, where it means something. It is only for display."""
+        return self.link.ratio
+
+    @property
+    def can_refresh(self) -> bool:
+        return self.refresh_loss is not None
+
+    def boosting_settings(self) -> dict[str, Any]:
+        """What LightGBM needs to know of the loss, for the comparison's boosting baseline."""
+        return {"objective": self.boosting_objective}
+
     def mean(self, scores: np.ndarray) -> np.ndarray:
         """The predictions: (rows, ...) numbers, or (rows, ..., classes) probabilities."""
+        return self.link.mean(scores[..., 0])
 
     @abstractmethod
     def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -6,18 +6,20 @@ from typing import Self
 import numpy as np
 import scipy
 
-from kinlearn.families.log_link import LogLink
+from kinlearn.families.log_link import LogLinkFamily
 from kinlearn.families.quantiles import amount_quantile
 from kinlearn.families.saddle_point import saturated, stirling_error
 
 
 @dataclass(frozen=True)
-class Gamma(LogLink):
+class Gamma(LogLinkFamily):
     """The variance is dispersion · mean² / weight."""
 
     dispersion: float = 1.0
 
     name = "gamma"
+    boosting_objective, refresh_loss = "gamma", "tweedie"
+    power = 2.0  # of the mean, in the variance
     has_dispersion = True
     support = "amounts above 0 (the tweedie family allows zeros)"
 

@@ -9,12 +9,8 @@ from kinlearn.families.special import normal_quantile
 class Gaussian(Family):
     name = "gaussian"
     has_dispersion = is_quadratic = True
-
-    def link(self, mean: np.ndarray) -> np.ndarray:
-        return mean
-
-    def mean(self, scores: np.ndarray) -> np.ndarray:
-        return scores[..., 0]
+    links = ("identity",)
+    boosting_objective, refresh_loss = "l2", "gaussian"
 
     def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return self.gradient(target, scores)[..., 0] ** 2 / 2

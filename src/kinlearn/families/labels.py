@@ -1,10 +1,10 @@
-"""Labels: two classes with the logit link, or more with a score for each."""
+"""Labels: two classes with one score, or more with a score for each."""
 
 import numpy as np
 
 from kinlearn.families.family import Family, by_row
-from kinlearn.families.logit import Logit
-from kinlearn.families.special import expit, softmax
+from kinlearn.families.special import softmax
+from kinlearn.families.trials import TrialsFamily
 
 _LEAST_PROBABILITY = 1e-12  # keeps one confident mistake from making a mean infinite
 
@@ -18,35 +18,31 @@ class _Labels(Family):
         return -2 * np.log(np.maximum(own, _LEAST_PROBABILITY))
 
 
-class Binomial(_Labels, Logit):
-    """The one score is the log odds of class 1. The formulas keep their digits far into the tails."""
+class Binomial(_Labels, TrialsFamily):
+    """The event is class 1."""
 
     name = "binomial"
+    boosting_objective, refresh_loss = "binary", "binomial"
     support = "0 or 1"
 
     def allows(self, target: np.ndarray) -> np.ndarray:
         return (target == 0) | (target == 1)
 
     def mean(self, scores: np.ndarray) -> np.ndarray:
-        return expit(scores * [-1, 1])
+        return np.concatenate([self.link.complement(scores), self.link.mean(scores)], axis=-1)
 
     def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        return np.logaddexp(0, scores * (1 - 2 * by_row(target, scores)))[..., 0]
-
-    def gradient(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        sign = 1 - 2 * by_row(target, scores)
-        return sign * expit(sign * scores)
-
-    def curvature(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        smaller = expit(-np.abs(scores))
-        return smaller * (1 - smaller)
+        return self.expansion(by_row(target, scores), scores)[0][..., 0]
 
 
 class Multinomial(_Labels):
-    name = "multinomial"
+    """The multinomial logit: the difference of two classes' scores is their log odds."""
 
-    def link(self, mean: np.ndarray) -> np.ndarray:
-        return np.log(mean)
+    name = "multinomial"
+    links = ("logit",)
+    boosting_objective, refresh_loss = "multiclass", "multinomial"
+    has_one_score = False
+    ratio = None  # one class's coefficient means nothing without another's
 
     def mean(self, scores: np.ndarray) -> np.ndarray:
         return softmax(scores)

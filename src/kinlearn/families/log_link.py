@@ -7,8 +7,8 @@ import numpy as np
 from kinlearn.families.family import Family, by_row
 
 
-class LogLink(Family):
-    ratio = "ratio of means"
+class LogLinkFamily(Family):
+    links = ("log",)
 
     @abstractmethod
     def expansion(self, target: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, ...]: ...
@@ -16,12 +16,6 @@ class LogLink(Family):
     @abstractmethod
     def relative_variance(self, mean: np.ndarray) -> np.ndarray:
         """An observation's variance over its squared mean."""
-
-    def link(self, mean: np.ndarray) -> np.ndarray:
-        return np.log(mean)
-
-    def mean(self, scores: np.ndarray) -> np.ndarray:
-        return np.exp(scores[..., 0])
 
     def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return self.deviance(by_row(target, scores)[..., 0], self.mean(scores)) / 2

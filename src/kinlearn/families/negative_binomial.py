@@ -15,6 +15,7 @@ class NegativeBinomial(Poisson):
     size: float = 1.0
 
     name = "negative-binomial"
+    refresh_loss = "negative-binomial"
     learns_shape = True
 
     def expansion(self, target: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, ...]:

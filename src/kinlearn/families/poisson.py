@@ -6,16 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from kinlearn.families.log_link import LogLink
+from kinlearn.families.log_link import LogLinkFamily
 from kinlearn.families.quantiles import count_quantile
 from kinlearn.families.saddle_point import divergence, saturated
 
 
 @dataclass(frozen=True)
-class Poisson(LogLink):
+class Poisson(LogLinkFamily):
     """A weight counts its row that many times."""
 
     name = "poisson"
+    boosting_objective, refresh_loss = "poisson", "tweedie"
+    power = 1.0  # of the mean, in the variance
     ratio = "rate ratio"
     support = "counts of 0 or more"
 

@@ -6,15 +6,16 @@ import numpy as np
 import scipy
 
 from kinlearn.families.family import by_row
-from kinlearn.families.logit import Logit
 from kinlearn.families.quantiles import count_quantile
+from kinlearn.families.trials import TrialsFamily
 
 _LEAST_SHARE = 1e-12  # keeps one confident mistake from making a mean infinite
 
 
 @dataclass(frozen=True)
-class Proportion(Logit):
+class Proportion(TrialsFamily):
     name = "proportion"
+    boosting_objective, refresh_loss = "cross_entropy", "proportion"
     support = "shares from 0 to 1, with the numbers of trials as weights"
 
     @property
@@ -34,18 +35,9 @@ class Proportion(Logit):
                 "gaussian family."
             )
 
-    def mean(self, scores: np.ndarray) -> np.ndarray:
-        return scipy.special.expit(scores[..., 0])
-
     def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
         share = by_row(target, scores)
         return (self.expansion(share, scores)[0] - _entropy(share))[..., 0]
-
-    def gradient(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        return self.expansion(by_row(target, scores), scores)[1]
-
-    def curvature(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        return self.expansion(by_row(target, scores), scores)[2]
 
     def deviance(self, target: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         share = np.clip(predictions, _LEAST_SHARE, 1 - _LEAST_SHARE)
@@ -60,7 +52,15 @@ class Proportion(Logit):
     ) -> np.ndarray:
         trials = np.broadcast_to(np.maximum(np.round(weights), 1), variance.shape)
         start = np.floor(trials * self.mean(scores))
-        return count_quantile(_cdf, level, scores[:, 0], variance, trials, start) / trials
+        return count_quantile(self._cdf, level, scores[:, 0], variance, trials, start) / trials
+
+    def _cdf(
+        self, wins: np.ndarray, scores: np.ndarray, blur: np.ndarray, trials: np.ndarray
+    ) -> np.ndarray:
+        """The blur is carried over to the log odds by their slope where the share is this one."""
+        share = np.minimum(wins + 1, trials) / (trials + 1)
+        slope = self.link.derivative(self.link.score(share)) / (share * (1 - share))
+        return _logit_cdf(wins, self.link.log_odds(scores), blur * slope**2, trials)
 
 
 def lacks_trials(shares: np.ndarray, trials: np.ndarray) -> np.ndarray:
@@ -72,7 +72,9 @@ def _entropy(share: np.ndarray) -> np.ndarray:
     return -scipy.special.xlogy(share, share) - scipy.special.xlogy(1 - share, 1 - share)
 
 
-def _cdf(wins: np.ndarray, scores: np.ndarray, blur: np.ndarray, trials: np.ndarray) -> np.ndarray:
+def _logit_cdf(
+    wins: np.ndarray, log_odds: np.ndarray, blur: np.ndarray, trials: np.ndarray
+) -> np.ndarray:
     """At most `wins` succeed if a beta variable exceeds the probability. The blur widens that beta."""
     a, b = wins + 1, np.maximum(trials - wins, 1)
     kept = 1 / (1 + blur / (1 / a + 1 / b) / (1 + 1 / np.minimum(a, b)))
@@ -84,6 +86,6 @@ def _cdf(wins: np.ndarray, scores: np.ndarray, blur: np.ndarray, trials: np.ndar
     )
     return np.where(
         wins < trials,
-        scipy.special.betainc(kept * b, kept * a, scipy.special.expit(-scores - shift)),
+        scipy.special.betainc(kept * b, kept * a, scipy.special.expit(-log_odds - shift)),
         1.0,
     )

@@ -29,7 +29,7 @@ GAUSSIAN, BINOMIAL = FAMILIES["gaussian"], FAMILIES["binomial"]
 NUMBER_FAMILIES = tuple(each.public_name for each in FAMILIES.values() if not each.has_classes)
 
 
-def number_family(name: str, power: float | str = 1.5) -> Family:
+def number_family(name: str, power: float | str = 1.5, link: str | None = None) -> Family:
     """The family of this name for a target that is a number, so "binomial" is a share of trials.
 
     `power` is Tweedie's: a number between 1 and 2, or "auto" to have a fit learn it.
@@ -37,17 +37,20 @@ def number_family(name: str, power: float | str = 1.5) -> Family:
     if not isinstance(name, str) or name not in (*NUMBER_FAMILIES, "proportion"):
         raise ValueError(f"family must be one of {', '.join(NUMBER_FAMILIES)}, not {name!r}.")
     if name != "tweedie":
-        return FAMILIES["proportion" if name == "binomial" else name]
+        return FAMILIES["proportion" if name == "binomial" else name].with_link(link)
     if power == "auto":
-        return Tweedie(learns_power=True)
+        return Tweedie(learns_power=True).with_link(link)
     if not isinstance(power, Real) or not 1 < float(power) < 2:
         raise ValueError(f"power must be 'auto' or lie between 1 and 2, not {power!r}.")
-    return Tweedie(power=float(power))
+    return Tweedie(power=float(power)).with_link(link)
 
 
-def usual_family(n_classes: int) -> Family:
+def usual_family(n_classes: int, link: str | None = None) -> Family:
     """The family of a target with this many classes, which is 0 for a number."""
-    return FAMILIES["multinomial"] if n_classes > 2 else BINOMIAL if n_classes else GAUSSIAN
+    family = FAMILIES["multinomial"] if n_classes > 2 else BINOMIAL if n_classes else GAUSSIAN
+    if n_classes > 2 and link not in (None, *family.links):
+        raise ValueError(f"The {link} link is for two labels, and the target has {n_classes}.")
+    return family.with_link(link)
 
 
 def count_planes(n_classes: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import scipy
@@ -22,7 +22,11 @@ class Tweedie(Gamma):
     learns_power: bool = False
 
     name = "tweedie"
+    boosting_objective = "tweedie"
     support = "amounts of 0 or more"
+
+    def boosting_settings(self) -> dict[str, Any]:
+        return super().boosting_settings() | {"tweedie_variance_power": self.power}
 
     @property
     def learns_shape(self) -> bool:  # type: ignore[override]

@@ -65,7 +65,7 @@ def _sensitivities(
 
 def _pearson(family: Any, effects: np.ndarray, rows: SolverBatch) -> float:
     """The sum of the squared residuals over the variances that the family expects."""
-    mean = np.exp(rows.scores(effects) + rows.offset)
+    mean = family.link.mean(rows.scores(effects) + rows.offset)
     return float(rows.weights @ ((rows.target / mean - 1) ** 2 / family.relative_variance(mean)))
 
 

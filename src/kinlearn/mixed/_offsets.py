@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import logsumexp, xlogy
 
 from kinlearn.families.family import Family
-from kinlearn.families.logit import Logit
 from kinlearn.mixed.checksum import Checksum
 from kinlearn.terms.design import Design
 from kinlearn.terms.formula import Variable, in_formula, parse_formula
@@ -87,17 +86,16 @@ def check_offset(
         return ()
     is_large = max(found.high, -found.low) > _LARGEST_LOG
     is_ruinous = is_large and found.high - found.low > _WIDEST_LOG and found.gain() < _RUINOUS
-    is_logit = isinstance(family, Logit)
-    if is_logit:  # probabilities level off, so huge log odds can be right
+    if family.link.is_probability:  # probabilities level off, so huge scores can be right
         is_ruinous = is_ruinous and correlation < 0.6
-    is_proportional = not is_logit and found.is_proportional()
+    is_proportional = family.link.is_multiplicative and found.is_proportional()
     name = " + ".join(f"offset({each})" for each in plain)
     first = Variable(in_formula(plain[0].column), plain[0].functions)
     fix = f"write offset(log({first}))" if len(plain) == 1 else "put log() round each exposure"
     if is_ruinous or (is_proportional and (is_large or found.is_whole)):
         raise ValueError(
             f"{name} lacks its log: {fix}. The offset runs from {found.low:g} to {found.high:g}, "
-            f"and is added to the {'log odds' if is_logit else 'log of the mean'}."
+            f"and is added to the {family.link.scale}."
         )
     caution = f"{name} seems to lack its log, since the target grows in proportion to it: {fix}."
     return (caution,) * is_proportional

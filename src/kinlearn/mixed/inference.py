@@ -21,7 +21,7 @@ def _frame(rows: list[tuple[Any, ...]], texts: str, numbers: str) -> pl.DataFram
 
 
 def fixed_effects(fit: MixedFit, coverage: float = 0.95) -> pl.DataFrame:
-    """Intervals and p-values are Student's, on `fit.freedom`. A log or logit link adds ratios."""
+    """Intervals and p-values are Student's, on `fit.freedom`. Some links add ratios."""
     columns = np.array(fit.terms.fixed, np.intp)
     estimates, errors = fit.effects.coef[columns], fit.effects.std_errors[columns]
     freedom = np.clip(fit.freedom, 1.0, 1e12)
@@ -117,6 +117,8 @@ def compare(one: MixedFit, other: MixedFit) -> LikelihoodRatio:
         "negative-binomial",
     ):
         raise ValueError("Models of these two families are not nested: compare their AIC.")
+    if small.family.link is not large.family.link:
+        raise ValueError("Models with different links are not nested: compare their AIC.")
     fixed = [set(map(fit.terms.feature_name, fit.terms.fixed)) for fit in (small, large)]
     if small.reml != large.reml or (small.reml and fixed[0] != fixed[1]):
         raise ValueError(

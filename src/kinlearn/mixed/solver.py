@@ -85,7 +85,7 @@ def fit_mixed(
     ConvergenceWarning
         If the fit did not converge. Its other `cautions` are for the caller to pass on.
     """
-    if family.name == "multinomial":
+    if not family.has_one_score:
         raise ValueError("A mixed model takes two classes at most: fit each against the rest.")
     check_choice("solver", solver, ["auto", "exact", "iterative"])
     n_features, reml = getattr(rows, "like", rows).shape[1], reml and family.is_quadratic

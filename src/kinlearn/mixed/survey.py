@@ -26,7 +26,7 @@ class TargetSummary(NamedTuple):
     def score(self, family: Family) -> float:
         """That of the mean."""
         with np.errstate(divide="ignore"):
-            score = float(family.link(np.array([self.mean]))[0])
+            score = float(family.link.score(np.array([self.mean]))[0])
         if not np.isfinite(score):
             raise ValueError(
                 f"The target is {self.mean:g} in every row, so there is nothing to fit."

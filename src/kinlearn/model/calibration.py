@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from kinlearn._base.outliers import usual_range
-from kinlearn.families.table import usual_family
+from kinlearn.families.family import Family
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Calibration:
 
     @classmethod
     def unchanged(cls, n_classes: int) -> "Calibration":
-        """For scores that are log odds already."""
+        """For scores that are on the scale of the family's link already."""
         return cls(1.0, np.zeros(n_classes))
 
     @classmethod
@@ -65,8 +65,8 @@ class Calibration:
     def log_odds(self, scores: np.ndarray) -> np.ndarray:
         return self.slope * scores + self.shift
 
-    def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return usual_family(len(self.bias)).mean(self.log_odds(scores))
+    def probabilities(self, scores: np.ndarray, family: Family) -> np.ndarray:
+        return family.mean(self.log_odds(scores))
 
 
 def per_class(scores: np.ndarray) -> np.ndarray:

@@ -33,8 +33,10 @@ def _terms(recipe: FormulaRecipe) -> list[list[str]]:
 
 
 def _rules(model: FittedTable) -> list[tuple[str, float, str | None]]:
-    """The terms that are no coefficients: each offset, and each code for a gap as a `level`."""
+    """The terms that are no coefficients: each offset, an unusual link, and each code for a gap."""
     rules: list[Any] = [(f"offset({each})", 1.0, None) for each in model.offsets]
+    if not (family := model.predictor.family).has_usual_link:
+        rules.append((f"link({family.link.name})", 0.0, None))
     for name, kind in (model.kinds() | {model.target_column: "number"}).items():
         codes = model.schema.codes.get(name, ())
         own = (code for code in codes if kind != "id" or code not in AMONG_NUMBERS)

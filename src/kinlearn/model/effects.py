@@ -91,10 +91,10 @@ def _caveats(model: TableModel, has_errors: bool) -> list[str]:
         caveats += ["They are scores, not log odds: for those, fit with --family binomial."] * (
             not is_plain
         )
-    elif mixed and ratio:
+    elif mixed and not (family := mixed.fits[0].family).is_quadratic:
         against = " against all the others" * (len(mixed.fits) > 1)
-        scale = f"log odds{against}" if ratio == "odds ratio" else "logs"
-        caveats.append(f"Estimates are {scale}; each ratio is the {ratio} for one more unit.")
+        meaning = f"; each ratio is the {ratio} for one more unit" * bool(ratio)
+        caveats.append(f"Estimates are {family.link.units}{against}{meaning}.")
     return caveats
 
 

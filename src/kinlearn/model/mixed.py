@@ -160,6 +160,7 @@ class MixedModel:
     def _summary(self) -> dict[str, Any]:
         family = self.family
         settings: dict[str, Any] = {"family": family.public_name}
+        settings |= {} if family.has_usual_link else {"link": family.link.name}
         settings |= {
             name: value for name, value in vars(family).items() if isinstance(value, float)
         }

@@ -79,7 +79,7 @@ class Predictor:
         scorer, variance, family = fitted._scorer(), fitted._variance(), usual_family(n_classes)
         if variance is None and noise is not None and isinstance(scorer, Planes):
             variance = ValidatedVariance.around(scorer.values, noise**2)
-        if isinstance(scorer, MixedModel) and not n_classes:
+        if isinstance(scorer, MixedModel) and family.has_one_score:
             family = scorer.family
         return cls(scorer, family, calibration, variance, drift)
 

@@ -16,17 +16,6 @@ from zoneinfo import ZoneInfo
 
 _EPOCH = datetime(1970, 1, 1)
 _WHOLE = re.compile(r"-?\d+\.0")
-_STEPS: dict[str, Any] = {
-    "log": lambda x, *_: math.log(x),
-    "sqrt": lambda x, *_: math.sqrt(x),
-    "gap": lambda *_: 0.0,
-    "equals": lambda x, value, _: float(x == value),
-    "after": lambda x, end, typical: typical if x > end else x,
-    "clip": lambda x, low, high: min(max(x, low), high),
-    "ramp": lambda x, low, high: min(max((x - low) / (high - low), 0.0), 1.0),
-    "wrap": lambda x, start, period: start + (x - start) % period,
-    "wave": lambda x, frequency, phase: math.cos(frequency * x + phase),
-}
 
 
 def tidy(text: str, keep_case: bool) -> str:
@@ -49,14 +38,14 @@ def _time(cell: Any, zone: str | None) -> datetime:
     return cell.replace(tzinfo=None)
 
 
-def _product(factors: Any, values: list[Any]) -> float:
+def _product(factors: Any, values: list[Any], transforms: Any) -> float:
     product = 1.0
     for place, level, steps in factors:
         if (value := values[place]) is None:
             product *= bool(steps) and steps[0][0] == "gap"
             continue
         for name, first, second in steps:
-            value = _STEPS[name](value, first, second)
+            value = transforms[name](value, first, second)
         product *= value if level is None else value == level
     return product
 
@@ -74,9 +63,14 @@ def _with_sets(node: Any) -> Any:
 
 
 class Scorer:
-    """`card` is a scorecard as plain lists and dicts."""
+    """`card` is a scorecard as plain lists and dicts. `transforms` and `link` are dicts of functions."""
 
-    def __init__(self, card: dict[str, Any]) -> None:
+    def __init__(self, card: dict[str, Any], transforms: Any, link: Any) -> None:
+        self.transforms, self.mean, self.complement = (
+            transforms,
+            link["mean"],
+            link.get("complement"),
+        )
         self.card, self.n_features = card, len(card["features"])
         self.columns = [each[0] for each in card["inputs"]]
         # A number within its range needs no more reading. Nothing lies within the others' range,
@@ -195,10 +189,10 @@ class Scorer:
         for j, place in self.gaps:
             x[j] = values[place] is None
         for j, factors in self.products:
-            x[j] = _product(factors, values)
+            x[j] = _product(factors, values, self.transforms)
         for place, by_code in self.by_level.items():
             for j, others in by_code.get(values[place], ()):
-                x[j] = _product(others, values) if others else 1.0
+                x[j] = _product(others, values, self.transforms) if others else 1.0
         if not self.card["kernel"]:
             return x
         name, gamma, degree, coef0, scaling, vectors = self.card["kernel"]
@@ -220,7 +214,7 @@ class Scorer:
             if values[factor[0]] is not None:
                 values = [
                     *values[: factor[0]],
-                    _product([factor], values),
+                    _product([factor], values, self.transforms),
                     *values[factor[0] + 1 :],
                 ]
         for plane, node in self.trees:
@@ -250,28 +244,24 @@ class Scorer:
             scores, offset = self._scores(values), 0.0
             for factor in card["offsets"]:
                 is_idle = values[factor[0]] == 0 and any(step[0] == "log" for step in factor[2])
-                offset += -math.inf if is_idle else _product([factor], values)
+                offset += -math.inf if is_idle else _product([factor], values, self.transforms)
         except ValueError:
             raise ValueError(
                 "The row has a value whose log or square root cannot be taken."
             ) from None
         if not labels:
-            score, link = scores[0] + offset, card["link"]
-            if link != "identity":
-                score = math.exp(min(score, 700.0))
-            outputs["prediction"] = score / (1 + score) if link == "logit" else score
+            outputs["prediction"] = self.mean(scores[0] + offset)
             return outputs
-        logits = [
+        calibrated = [
             card["slope"] * score + shift
             for score, shift in zip(scores, card["shift"], strict=True)
         ]
-        logits = [0.0, *logits] if len(labels) == 2 else logits
-        best = logits.index(top := max(logits))
-        odds = [math.exp(logit - top) for logit in logits]
-        found = (
-            labels[best],
-            scores[best if len(scores) > 1 else 0],
-            *(each / sum(odds) for each in odds),
-        )
+        if len(labels) == 2:
+            shares = [self.complement(calibrated[0]), self.mean(calibrated[0])]
+            found = labels[shares[1] > shares[0]], scores[0], *shares
+        else:
+            best = calibrated.index(top := max(calibrated))
+            odds = [math.exp(each - top) for each in calibrated]
+            found = labels[best], scores[best], *(each / sum(odds) for each in odds)
         outputs.update(zip(card["outputs"], found, strict=True))
         return outputs

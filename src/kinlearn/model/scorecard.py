@@ -27,6 +27,7 @@ from kinlearn.terms.design import Design
 from kinlearn.terms.encodings import NumberEncoding
 from kinlearn.terms.formula import Variable
 from kinlearn.terms.formula_recipe import FormulaRecipe
+from kinlearn.terms.transforms import Step
 from kinlearn.trees.forest import Forest
 
 _LARGEST = 1e150
@@ -64,7 +65,7 @@ class Factor(NamedTuple):
 
     input: int
     level: int | None
-    steps: tuple[factors.Step, ...]
+    steps: tuple[Step, ...]
 
 
 class Group(NamedTuple):
@@ -93,8 +94,9 @@ class Scorecard(NamedTuple):
     """A feature is a product of factors, and `shared` has a row for each plane with the constant last.
 
     A `kernel` is its name, gamma, degree and coef0, the matrix that standardises the features, and
-    its vectors. Coefficients are then those of the similarities to the vectors. Labels' log odds are
-    `slope` times the scores, plus `shift`. The trees see the inputs of `tree_factors` after their steps.
+    its vectors. Coefficients are then those of the similarities to the vectors. For labels, the `link`
+    takes `slope` times the scores, plus `shift`. The trees see the inputs of `tree_factors` after
+    their steps.
     """
 
     inputs: list[Input]
@@ -219,7 +221,7 @@ def _cases(texts: list[str]) -> list[str]:
     return [case for text in texts for case in (text, text.upper(), text.title())]
 
 
-def _functions(variable: Variable) -> tuple[factors.Step, ...]:
+def _functions(variable: Variable) -> tuple[Step, ...]:
     return tuple((name, 0.0, 0.0) for name in variable.functions if name != "C")
 
 
@@ -341,7 +343,7 @@ def scorecard(model: FittedTable) -> Scorecard:
             trees += [
                 (k, converter.nested(forest, t)) for t, k in enumerate(forest.planes.tolist())
             ]
-    calibration, ratio, classes = predictor.calibration, predictor.family.ratio, model.classes or []
+    calibration, classes = predictor.calibration, model.classes or []
     return Scorecard(
         inputs.found,
         features,
@@ -352,7 +354,7 @@ def scorecard(model: FittedTable) -> Scorecard:
         tree_factors,
         paired,
         offsets,
-        "logit" if ratio == "odds ratio" else "log" if ratio else "identity",
+        predictor.family.link.name,
         model.typed_labels().to_list() if classes else [],
         calibration.slope if calibration else 1.0,
         calibration.shift.tolist() if calibration else [],

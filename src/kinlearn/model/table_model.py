@@ -10,7 +10,7 @@ from kinlearn._base.display import brief_html
 from kinlearn._base.validation import check_number
 from kinlearn.model.coefficient_table import coefficient_table
 from kinlearn.model.fitted_table import FittedTable
-from kinlearn.model.runtime import Scorer
+from kinlearn.model.row_scorer import RowScorer
 from kinlearn.model.scorecard import scorecard
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
@@ -30,8 +30,8 @@ class TableModel(FittedTable):
         return self.apply(open_source(data, self.columns, Dialect()).preview, coverage)
 
     @cached_property
-    def _row_scorer(self) -> Scorer:
-        return Scorer(scorecard(self)._asdict())
+    def _row_scorer(self) -> RowScorer:
+        return RowScorer(scorecard(self)._asdict())
 
     def predict_one(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """One row's `prediction`, and for labels its `score` and probabilities, with no interval.

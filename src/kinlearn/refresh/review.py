@@ -73,7 +73,7 @@ def impact_of(
         before, after = (each[np.arange(len(labels)), labels] for each in (before, after))
         label = data.classes[1] if data.n_classes == 2 else "the label that the old model chose"
         subject = f"The probability of {label}"
-    is_relative = old.family.ratio not in (None, "odds ratio")
+    is_relative = old.family.link.is_multiplicative
     change = (pl.col("new") / pl.col("old") - 1) if is_relative else pl.col("new") - pl.col("old")
     rows = pl.DataFrame({"row": row_numbers, "old": before, "new": after}).with_columns(
         change=change

@@ -89,8 +89,8 @@ def _mixed_plots(
         dict(zip(model.recipe.names(), model.recipe.spread, strict=True)),
         model.predictor.family,
     )
-    outcome = "the log odds" if model.classes or family.ratio == "odds ratio" else model.target
-    outcome = f"log {outcome}" if family.ratio and outcome == model.target else outcome
+    outcome = f"log {model.target}" if family.link.is_multiplicative else model.target
+    outcome = f"the {family.link.scale}" if family.link.is_probability else outcome
     if any(spreads.get(row["term"]) and row["std_error"] for row in summary["fixed_effects"]):
         yield effects.forest(summary["fixed_effects"], spreads, outcome)
     if summary.get("curves"):

@@ -38,7 +38,10 @@ class Mixed(Method):
 
     def tune(self, tuner: Tuner) -> Choice:
         data = tuner.data
-        family = BINOMIAL if data.classes else best_family(self.choices or [data.family], tuner)
+        usual = (
+            data.family if data.family.has_one_score else BINOMIAL
+        )  # each class against the rest
+        family = best_family(self.choices or [usual], tuner)
         split = tuner.splitter.kind, tuner.splitter.seed
         estimator = MixedEstimator(
             family, data.n_classes, self.formula, nested_groupings(data), self.shape, *split

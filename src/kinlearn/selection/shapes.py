@@ -160,7 +160,7 @@ class MixedEstimator(BaseEstimator):
         scores = [model.scores(sample) for model in models]
         calibration, family = (
             None,
-            usual_family(self.n_classes) if self.n_classes else models[0].family,
+            usual_family(self.n_classes) if self.n_classes > 2 else models[0].family,
         )
         if self.n_classes > 2:  # separate fits give no probabilities that add up to 1
             held = np.concatenate([test for _, test in pairs])

@@ -34,7 +34,9 @@ class Choice(NamedTuple):
 
     def predict(self, fold: Fold) -> np.ndarray:
         scores = held_out_scores(self.estimator, fold)
-        return scores[:, 0] if self.calibration is None else self.calibration.probabilities(scores)
+        if self.calibration is None:
+            return scores[:, 0]
+        return self.calibration.probabilities(scores, fold.data.family)
 
 
 def is_costly(n_classes: int, recipe: Recipe) -> bool:
@@ -138,7 +140,8 @@ class Tuner:
                 calibration = Calibration.unchanged(self.data.n_classes)
             elif self.data.classes:
                 calibration = Calibration.learn(scores, self.data.y[rows], self.data.weights[rows])
-            predictions = calibration.probabilities(scores) if calibration else scores[:, 0]
+            family = self.data.family
+            predictions = calibration.probabilities(scores, family) if calibration else scores[:, 0]
             self._tried[key, n_folds] = self.data.errors(rows, predictions), calibration
             self.on_step()
         return self._tried[key, n_folds]

@@ -132,6 +132,6 @@ def plan_trees(validation: Validation, seed: int) -> TreePlan:
         )
         with quietly():
             family = fit_mixed(rest, Terms(), family).family
-    saved = family if family.name != "multinomial" else BINOMIAL
+    saved = family if family.has_one_score else BINOMIAL
     described = Trees(columns, [], 1 - ratio, saved, ratio if family.is_quadratic else 1.0)
     return TreePlan(columns, correcting, fresh, constant, weight, blends[weight], errors, described)

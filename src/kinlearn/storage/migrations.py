@@ -90,6 +90,10 @@ def _add_limits(number: Saved) -> None:
     number["state"]["limits"] = None
 
 
+def _set(**fields: Any) -> Callable[[Saved], None]:
+    return lambda saved: saved["state"].update(fields)
+
+
 # MIGRATIONS[version][class name] turns an object of that version into one of the next.
 MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
     1: {
@@ -110,6 +114,12 @@ MIGRATIONS: dict[int, dict[str, Callable[[Saved], None]]] = {
         "ColumnType": _add_column_details,
         "NumberEncoding": _add_limits,
         "MixedFit": _add_checksum,
+        # In format 2, each family had only its usual link.
+        "Gaussian": _set(link_name="identity"),
+        **dict.fromkeys(("Binomial", "Proportion"), _set(link_name="logit")),
+        **dict.fromkeys(("Poisson", "NegativeBinomial", "Gamma", "Tweedie"), _set(link_name="log")),
+        "MixedRegressor": _set(link=None),
+        "MixedClassifier": _set(link="logit"),
         "MultiTaskSVC": _add_withheld,
         "MultiTaskNPSVC": _add_withheld,
         "MultiTaskTwinSVC": _add_withheld,

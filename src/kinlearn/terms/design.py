@@ -59,7 +59,5 @@ def constant_scores(family: Family, rows: Design, n_planes: int = 1) -> np.ndarr
     y, weights, offset = rows.target, rows.weights, rows.offset
     if n_planes > 1:
         return np.log((np.bincount(y, weights, n_planes) + 0.5) / weights.sum())
-    if family.is_quadratic:
-        return np.average(y if offset is None else y - offset, weights=weights, keepdims=True)
-    mean = weights @ y / (weights.sum() if offset is None else weights @ np.exp(offset))
-    return family.link(np.clip([mean], 1e-9, 1 - 1e-9 if family.ratio == "odds ratio" else None))
+    offset = np.zeros(len(y)) if offset is None else offset.reshape(-1)
+    return np.array([family.link.constant(y, weights, offset)])

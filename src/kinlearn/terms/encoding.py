@@ -26,6 +26,7 @@ from kinlearn.terms.formula import (
 )
 from kinlearn.terms.levels import Grouping, level_codes, level_labels, plain, sorted_levels
 from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms
+from kinlearn.terms.transforms import TRANSFORMS, outside_domain
 
 _SKETCH = 512  # quantiles that stand for a smooth's values while batches are merged
 _MAX_FEATURES = 10_000
@@ -60,10 +61,11 @@ def numbers(text: str, variable: Variable, frame: pl.DataFrame) -> np.ndarray:
     if np.isinf(values).any():
         raise point_at_column(text, name, f"The column {name!r} has an infinite value.")
     for function in variable.functions:
-        if (outside := values <= 0 if function == "log" else values < 0).any():
+        result = TRANSFORMS[function].compute(values)
+        if (outside := outside_domain(values, result)).any():
             problem = f"{variable} cannot be taken, since {function} meets {values[outside][0]:g}."
             raise point_at_column(text, name, problem)
-        values = np.log(values) if function == "log" else np.sqrt(values)
+        values = result
     return values
 
 

@@ -6,16 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from kinlearn.terms.formula import Variable
+from kinlearn.terms.transforms import TRANSFORMS, Step
 
-Step = tuple[str, float, float]  # one of `STEPS`, and its two constants
-STEPS = {
-    "clip": np.clip,
-    "ramp": lambda x, low, high: np.clip((x - low) / (high - low), 0, 1),
-    "wrap": lambda x, start, period: start + (x - start) % period,
-    "after": lambda x, end, typical: np.where(x > end, typical, x),
-    "equals": lambda x, value, _: np.where(np.isnan(x), np.nan, x == value),
-    "wave": lambda x, frequency, phase: np.cos(frequency * x + phase),
-}
 GAP = -1  # the level that is on where the variable is missing
 
 _RAMPS = 20
@@ -38,14 +30,14 @@ class Factor:
             return np.isnan(values)
         if self.level is None:
             for name, *constants in self.steps:
-                values = STEPS[name](values, *constants)  # type: ignore[operator]
+                values = TRANSFORMS[name].compute(values, *constants)
             return values
         is_on = values == self.level
         return np.where(np.isnan(values), np.nan, is_on) if values.dtype.kind == "f" else is_on
 
     @property
     def bends(self) -> bool:
-        return any(name not in ("after", "clip", "equals") for name, *_ in self.steps)
+        return any(TRANSFORMS[name].bends for name, *_ in self.steps)
 
     def name(self, labels: dict[Variable, list[str]]) -> str:
         """A clipped number keeps its plain name."""
@@ -58,11 +50,8 @@ class Factor:
 
     def spelled_out(self, text: str) -> str:
         """`text` is the variable's name."""
-        for name, first, second in self.steps:
-            level = repr(first).removesuffix(".0")
-            text = (
-                f"{text}[{level}]" if name == "equals" else f"{name}({text}, {first!r}, {second!r})"
-            )
+        for name, *constants in self.steps:
+            text = TRANSFORMS[name].spelled(text, *constants)
         return text
 
 

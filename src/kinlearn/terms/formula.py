@@ -7,7 +7,9 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
-FUNCTIONS = ("log", "sqrt", "C", "s", "offset")
+from kinlearn.terms.transforms import PLAIN_CALLS
+
+FUNCTIONS = (*PLAIN_CALLS, "C", "s", "offset")
 _TOKEN = re.compile(r"\s*(?:`(?P<quoted>[^`]+)`|(?P<name>[\w.]+)|(?P<sign>\|\||\S))")
 _MAX_TERMS, _MAX_DEPTH, _MAX_SURFACE = 2000, 30, 4
 
@@ -247,7 +249,7 @@ class _Parser:
         if effects.intercept is False and not effects.terms:
             self.fail("This group term has no effects.", first)
         first, groupings = self.place, self.sum()
-        if not groupings.is_plain or groupings.has("log", "sqrt") or not groupings.terms:
+        if not groupings.is_plain or groupings.has(*PLAIN_CALLS) or not groupings.terms:
             self.fail("A grouping is a column, or columns joined by / or :.", first)
         terms = tuple(sorted(effects.terms, key=len))
         columns = [tuple(dict.fromkeys(v.column for v in term)) for term in groupings.terms]

@@ -13,12 +13,12 @@ from kinlearn.tables.schema import infer_kind
 from kinlearn.tables.table import Table, fold, listing
 from kinlearn.tables.text import MISSING, Levels, read_levels
 from kinlearn.tables.variables import CYCLES
-from kinlearn.terms.factors import Step
+from kinlearn.terms.transforms import CALLS_WITH_CONSTANTS, PLAIN_CALLS, Step
 
 DAYS = " (days since 1970-01-01)"
 _INTERCEPTS = {"intercept", "(intercept)", "const", "constant", "base", "base rate", "base premium"}
-_FUNCTION = re.compile(r"(?:np\.)?(log|sqrt)\((.+)\)", re.S)
-_STEP = re.compile(r"(after|clip|ramp|wrap|wave)\((.+), (\S+), (\S+)\)", re.S)
+_FUNCTION = re.compile(rf"(?:np\.)?({'|'.join(PLAIN_CALLS)})\((.+)\)", re.S)
+_STEP = re.compile(rf"({'|'.join(CALLS_WITH_CONSTANTS)})\((.+), (\S+), (\S+)\)", re.S)
 _LEVEL = re.compile(r"\[(?:T\.)?(.*)\]| ?= ?(.+)", re.S)
 _WRAPPED = re.compile(r"(?:C|factor|as\.factor)\((.+?)(?:, *(?:Treatment|levels).*?)?\)(?=[^)]|$)")
 _YES = ("true", "yes", "y", "t")

@@ -1,5 +1,6 @@
-"""The families' losses in compiled form, which a test holds equal to those in `glm`."""
+"""The families' losses in compiled form, which a test holds equal to those in `families`."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -7,15 +8,31 @@ import numpy as np
 from kinlearn._base.compile import helper
 from kinlearn._base.vectors import total
 from kinlearn.families.family import Family
-from kinlearn.families.negative_binomial import NegativeBinomial
+from kinlearn.families.links.probability import ProbabilityLink
 from kinlearn.families.proportion import Proportion
 
 # Keeps a Newton step finite where probabilities have saturated.
 _LEAST_CURVATURE = 1e-14
-# A compiled loop cannot take a `Family`, so it gets the family's place in this list.
-_COMPILED_FAMILIES = ("gaussian", "binomial", "multinomial", "proportion", "tweedie")
-GAUSSIAN, _BINOMIAL, _MULTINOMIAL, _PROPORTION = range(4)
-_POWERS = {"poisson": 1.0, "gamma": 2.0}
+# A compiled loop cannot take a `Family`, so it gets the place of its `refresh_loss` in this list.
+# The binomial and the proportion have the logit link here. Under any other, their loss is a spline.
+_COMPILED_LOSSES = ("gaussian", "binomial", "multinomial", "proportion", "tweedie", "spline")
+GAUSSIAN, _BINOMIAL, _MULTINOMIAL, _PROPORTION, _TWEEDIE, _SPLINE = range(6)
+_LAST_KNOT, _KNOT_STEP = 40.0, 1 / 256
+_NO_SPLINE = np.zeros((0, 2, 4))
+
+
+@cache
+def _spline(link: ProbabilityLink) -> np.ndarray:
+    """(pieces, 2, 4): the cubics that have the two outcomes' losses and slopes at the knots.
+
+    So a new link needs no compiled code. The gradient is right to about eight digits.
+    """
+    knots = np.arange(-_LAST_KNOT, _LAST_KNOT + _KNOT_STEP / 2, _KNOT_STEP)
+    losses, slopes = np.stack([link.event_loss(knots)[:2], link.other_loss(knots)[:2]], axis=-1)
+    secants, left, right = np.diff(losses, axis=0) / _KNOT_STEP, slopes[:-1], slopes[1:]
+    square = (3 * secants - 2 * left - right) / _KNOT_STEP
+    cube = (left + right - 2 * secants) / _KNOT_STEP**2
+    return np.ascontiguousarray(np.stack([losses[:-1], left, square, cube], axis=-1))
 
 
 class Loss(NamedTuple):
@@ -26,6 +43,7 @@ class Loss(NamedTuple):
 
     family: int
     power: float
+    spline: np.ndarray
     target: np.ndarray
     weights: np.ndarray
     shift: float
@@ -33,17 +51,22 @@ class Loss(NamedTuple):
 
     @classmethod
     def of(cls, family: Family, target: np.ndarray, weights: np.ndarray) -> "Loss":
+        if (name := family.refresh_loss) is None:
+            raise ValueError(f"A {family.public_name} model cannot be refreshed: fit it anew.")
         target, least, shift = target.astype(np.float64), np.zeros(len(target)), 0.0
-        if isinstance(family, NegativeBinomial):  # a share of count + size trials
-            trials, shift = target + family.size, -float(np.log(family.size))
+        if name == "negative-binomial":  # a share of count + size trials
+            size = vars(family)["size"]
+            trials, shift, name = target + size, -float(np.log(size)), "proportion"
             family, target, weights = Proportion(), target / trials, weights * trials
         if not (family.is_quadratic or family.has_classes):
             least = weights * (
                 family.expansion(target, least)[0] - family.loss(target, least[:, None])
             )
-        code = _COMPILED_FAMILIES.index("tweedie" if family.name in _POWERS else family.name)
-        power = _POWERS.get(family.name, getattr(family, "power", 0.0))
-        return cls(code, power, target, weights, shift, least)
+        spline = _NO_SPLINE
+        if isinstance(family.link, ProbabilityLink) and not family.has_usual_link:
+            name, spline = "spline", _spline(family.link)
+        code, power = _COMPILED_LOSSES.index(name), getattr(family, "power", 0.0)
+        return cls(code, power, spline, target, weights, shift, least)
 
 
 class Fit(NamedTuple):
@@ -56,6 +79,7 @@ class Fit(NamedTuple):
 
     family: int
     power: float
+    spline: np.ndarray
     target: np.ndarray
     weights: np.ndarray
     scores: np.ndarray
@@ -64,6 +88,22 @@ class Fit(NamedTuple):
     probabilities: np.ndarray
     residual_sums: np.ndarray
     totals: np.ndarray
+
+
+@helper
+def _on_spline(spline: np.ndarray, share: float, score: float) -> tuple[float, float, float]:
+    """The loss, its gradient and its curvature. Past the last knots it goes on as a parabola."""
+    inside = min(max(score, -_LAST_KNOT), _LAST_KNOT)
+    piece = min(int((inside + _LAST_KNOT) / _KNOT_STEP), len(spline) - 1)
+    x, beyond = inside - (piece * _KNOT_STEP - _LAST_KNOT), score - inside
+    loss = gradient = curvature = 0.0
+    for outcome in range(2):
+        c, weight = spline[piece, outcome], share if outcome == 0 else 1 - share
+        loss += weight * (c[0] + x * (c[1] + x * (c[2] + x * c[3])))
+        gradient += weight * (c[1] + x * (2 * c[2] + 3 * x * c[3]))
+        curvature += weight * max(2 * c[2] + 6 * x * c[3], 0.0)
+    loss += beyond * (gradient + beyond * curvature / 2)
+    return loss, gradient + beyond * curvature, curvature
 
 
 @helper
@@ -87,7 +127,14 @@ def evaluate(fit: Fit, length: float) -> float:
             loss += w[i] * (np.log1p(small) + max(-margin, 0.0))
             odds += w[i] * (small if margin > 0 else 1 / small)
             residual[i], p[0, i] = w[i] * sign * wrong, wrong
-    elif fit.family != _MULTINOMIAL:  # these keep their curvature among the probabilities
+    elif fit.family == _SPLINE:  # it and the next keep their curvature among the probabilities
+        loss = -fit.totals[2]
+        for i in range(len(y)):
+            own, slope, p[0, i] = _on_spline(fit.spline, y[i], scores[i] + length * direction[i])
+            loss += w[i] * own
+            residual[i] = -w[i] * slope
+        loss, odds = max(loss, 0.0), 1e300
+    elif fit.family != _MULTINOMIAL:
         up, down, loss = 2 - fit.power, fit.power - 1, -fit.totals[2]
         for i in range(len(y)):
             score = min(max(scores[i] + length * direction[i], -300.0), 300.0)
@@ -132,7 +179,7 @@ def loss_gap(fit: Fit, scale: float) -> float:
     """The loss's share of the duality gap at the dual point `scale` * residual.
 
     It is exact for squared loss. Convexity bounds it from above for any other, and so does χ² where
-    it is a Kullback-Leibler divergence: for labels, shares and counts.
+    it is a Kullback-Leibler divergence: for counts, and for labels and shares under the logit link.
     """
     return (1 - scale) * min(fit.totals[0], (1 - scale) * fit.totals[1])
 

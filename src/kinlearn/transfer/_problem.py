@@ -234,8 +234,8 @@ class Problem:
             if (limit != source).any():
                 scores += self._product(limit - source)
         stack = Stack(
-            loss.family, loss.power, X.values, X.rows, X.dense, loss.target, loss.weights,
-            scores.ravel(), np.array([0, n_rows]), X.starts[None], X.shift[None],
+            loss.family, loss.power, loss.spline, X.values, X.rows, X.dense, loss.target,
+            loss.weights, scores.ravel(), np.array([0, n_rows]), X.starts[None], X.shift[None],
             loss.least.sum(keepdims=True), np.array([self.floor]), table.reshape(1, size, 10),
             coef.reshape(1, size),
         )  # fmt: skip

@@ -25,6 +25,7 @@ class Stack(NamedTuple):
 
     family: int
     power: float
+    spline: np.ndarray
     values: np.ndarray
     rows: np.ndarray
     dense: bool
@@ -68,8 +69,9 @@ def _trace_each(
         scores = stack.scores[n_planes * first : n_planes * stop].reshape(n_planes, stop - first)
         X = Columns(stack.values, stack.rows, stack.starts[k], stack.shift[k], stack.dense)
         fit = Fit(
-            stack.family, stack.power, stack.target[first:stop], stack.weights[first:stop], scores,
-            planar[0], planar[1], planar[2], by_plane[:n_planes], by_plane[n_planes:],
+            stack.family, stack.power, stack.spline, stack.target[first:stop],
+            stack.weights[first:stop], scores, planar[0], planar[1], planar[2],
+            by_plane[:n_planes], by_plane[n_planes:],
         )  # fmt: skip
         own = State(
             stack.table[k], stack.coef[k], state.earlier_coef, state.neg_gradient, state.trial,

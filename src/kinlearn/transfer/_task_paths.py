@@ -172,8 +172,8 @@ class _Tasks:
             planes = np.dstack([moved, -np.einsum("tkj,tj->tk", moved, self.means)])
             scores[self.order] += apply_planes(planes, self.features, self.codes)
         stack = Stack(
-            loss.family, loss.power, self.values, self.rows, self.rows is NO_ROWS, loss.target,
-            loss.weights, scores, self.row_starts, self.starts, self.shift,
+            loss.family, loss.power, loss.spline, self.values, self.rows, self.rows is NO_ROWS,
+            loss.target, loss.weights, scores, self.row_starts, self.starts, self.shift,
             np.add.reduceat(loss.least, self.row_starts[:-1]), self.floor,
             table.reshape(n_tasks, -1, 10), coef.reshape(n_tasks, -1),
         )  # fmt: skip

@@ -7,14 +7,15 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from kinlearn._base.validation import dense
+from kinlearn.families.table import number_family
 
-_LINKS = {"gaussian": "identity", "binomial": "logit"}  # any other family's is the log
 _STATSMODELS = {
     "OLS": ("gaussian", "identity"),
     "WLS": ("gaussian", "identity"),
     "GLS": ("gaussian", "identity"),
     "RLM": ("gaussian", "identity"),
     "Logit": ("binomial", "logit"),
+    "Probit": ("binomial", "probit"),
     "Poisson": ("poisson", "log"),
     "NegativeBinomial": ("negative-binomial", "log"),
 }
@@ -31,10 +32,12 @@ class Source(NamedTuple):
     classes: list[Any] | None = None
     has_intercept: bool = True
 
-    def checked_family(self, given: str | None) -> str:
-        """The one `given`, or else the source's. Either must have the source's link."""
+    def checked_family(self, given: str | None, link: str | None = None) -> str:
+        """The one `given`, or else the source's. With this `link`, it must have the source's."""
         family = given or self.family or ""
-        if self.link is None or (family and _LINKS.get(family, "log") == self.link):
+        if self.link is None or (
+            family and number_family(family, link=link).link.name == self.link
+        ):
             return family or "gaussian"
         names = {"identity": "gaussian", "logit": "binomial", "log": "poisson, gamma or tweedie"}
         if self.link not in names:
@@ -123,7 +126,7 @@ def read_source(model: Any) -> Source:
         family, link = "binomial", "logit"
     elif type(model).__module__.startswith("kinlearn"):
         family, settings = model.family, {"power": model.power, "size": model.size}
-        link = _LINKS.get(family, "log")
+        link = number_family(family).link.name
     return Source(
         coef if names is None else dict(zip(names, coef.T.tolist(), strict=True)),
         np.squeeze(getattr(model, "intercept_", 0.0)).tolist(),

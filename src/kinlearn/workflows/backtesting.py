@@ -75,6 +75,7 @@ def backtest(
     keep_sign: str | Sequence[str] = (),
     formula: str | None = None,
     family: str | None = None,
+    link: str | None = None,
     power: float | None = None,
     exposure: str | None = None,
     weight: str | None = None,
@@ -111,7 +112,7 @@ def backtest(
     check_report(report, [data])
     tasks, time = list(filter(None, as_list(task))), as_name(time)
     drop = [*as_list(drop), *([time] if time else [])]
-    request = MixedRequest.of(formula, family, power, exposure, weight, shape)
+    request = MixedRequest.of(formula, family, link, power, exposure, weight, shape)
     roles = Roles("", tasks, time, drop, as_list(categorical), target_type, keep_case)
     roles = replace(roles, missing=as_codes(missing), keep_wild=keep_wild, keep=as_list(keep))
     roles = request.roles(roles, as_name(target))

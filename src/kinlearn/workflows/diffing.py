@@ -69,9 +69,11 @@ def diff(old: Any, new: Any) -> Diff:
             f"These models cannot be compared: one has the planes {plane_titles(before)} for "
             f"{before.target!r}, and the other {titles} for {after.target!r}."
         )
-    if len({model.predictor.family.ratio in (None, "odds ratio") for model in (before, after)}) > 1:
+    links = [model.predictor.family.link.name for model in (before, after)]
+    if links[0] != links[1]:
         raise ValueError(
-            "These models cannot be compared: only one has the log of the mean as its score."
+            f"These models cannot be compared: one has the {links[0]} link, and the other the "
+            f"{links[1]} link."
         )
     old_names, new_names = feature_names(before), feature_names(after)
     by_new = pl.when(pl.col("new") == 0).then(pl.lit("left")).otherwise(pl.lit("changed"))

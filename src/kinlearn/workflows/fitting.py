@@ -82,6 +82,7 @@ def fit(
     *,
     formula: str | None = None,
     family: str | None = None,
+    link: str | None = None,
     power: float | None = None,
     exposure: str | None = None,
     weight: str | None = None,
@@ -117,8 +118,8 @@ def fit(
     frame. The other arguments are the options of `kinlearn fit`. The model is saved if `output` is
     given, and `progress` is called with what is being done and the share done so far.
 
-    A list of tasks, a nested one such as "school/class", a `formula`, a `family`, an `exposure` or
-    a `weight` makes it a mixed model. So does a `shape` of "smooth", "trees" or "auto".
+    A list of tasks, a nested one such as "school/class", a `formula`, a `family`, a `link`, an
+    `exposure` or a `weight` makes it a mixed model. So does a `shape` of "smooth", "trees" or "auto".
     """
     check_choice("--model", model, ["auto", *METHODS])
     check_choice("--kernel", kernel, KERNELS)
@@ -134,7 +135,7 @@ def fit(
         "", tasks, wanted.column, as_list(drop), as_list(categorical), target_type, keep_case
     )
     roles = replace(roles, missing=as_codes(missing), keep_wild=keep_wild, keep=as_list(keep))
-    request = MixedRequest.of(formula, family, power, exposure, weight, shape)
+    request = MixedRequest.of(formula, family, link, power, exposure, weight, shape)
     roles, dialect = request.roles(roles, as_name(target)), Dialect(encoding, decimal, date_order)
     with resources.running(data, meter):
         unencoded = [*tasks, roles.target, *roles.drop]

@@ -17,7 +17,15 @@ from kinlearn.datasets.roles import Roles
 from kinlearn.datasets.sample import Sample
 from kinlearn.evaluation.metrics import summarise
 from kinlearn.families.family import Family
-from kinlearn.families.table import BINOMIAL, NUMBER_FAMILIES, count_planes, number_family
+from kinlearn.families.links.table import LINKS, PROBABILITY_LINKS
+from kinlearn.families.table import (
+    BINOMIAL,
+    GAUSSIAN,
+    NUMBER_FAMILIES,
+    count_planes,
+    number_family,
+    usual_family,
+)
 from kinlearn.mixed.solver import fit_mixed
 from kinlearn.model.calibration import Calibration
 from kinlearn.model.mixed import MixedModel
@@ -42,6 +50,7 @@ from kinlearn.workflows._options import as_name
 from kinlearn.workflows.mixed_request import MixedRequest
 
 _OFFSET = re.compile(r"offset\((.+)\)", re.S)
+_LINK = re.compile(r"link\((\w+)\)")
 _MISSING = re.compile(r"missing\((.+)\)", re.S)
 
 
@@ -51,6 +60,7 @@ def import_model(
     target: str,
     *,
     family: str | None = None,
+    link: str | None = None,
     power: float | None = None,
     exposure: str | None = None,
     weight: str | None = None,
@@ -73,8 +83,10 @@ def import_model(
     named = list(filter(None, map(as_name, (target, exposure, weight))))
     table = (source := open_source(data, named, dialect)).preview
     entries, origin = _entries(coefficients, table, named, dialect)
-    family = origin.checked_family(family) if origin.family else family
-    request = MixedRequest.of(None, family, power, exposure, weight, "linear")
+    link = _link(link, entries, origin)
+    entries = [each for each in entries if not _LINK.fullmatch(each.term)]
+    family = origin.checked_family(family, link) if origin.family else family
+    request = MixedRequest.of(None, family, link, power, exposure, weight, "linear")
     coded = {e: found[1] for e in entries if e.level and (found := _MISSING.fullmatch(e.term))}
     present = set(map(fold, table.frame.columns))  # the target may have another name here
     missing = [f"{name}={entry.level}" for entry, name in coded.items() if fold(name) in present]
@@ -106,7 +118,8 @@ def import_model(
         return MixedModel(fits, weight=0.0, added=added, is_imported=True)
 
     zeros = np.zeros((2, recipe.width)), np.arange(2.0), np.ones(2)
-    draft = model_of(BINOMIAL if known.classes else number_family("gaussian"), Design(*zeros))
+    kind = usual_family(len(known.classes), link) if known.classes else GAUSSIAN
+    draft = model_of(kind if kind.has_one_score else BINOMIAL, Design(*zeros))
     calibration = Calibration(1.0, np.zeros(len(known.classes))) if known.classes else None
     model = TableModel.of(replace(known, groupings=groupings), recipe, draft, calibration)
     dataset = read_new_rows(source, model, None, 0)
@@ -117,7 +130,7 @@ def import_model(
     )
     scores = design.add_offset(added.scores(design))
     if not known.classes:
-        kind = _family(family, power, origin, sample, scores)
+        kind = _family(request.family, power, origin, sample, scores).with_link(link)
         kind.check(sample.y, f"The target {sample.target!r}")
         model.estimator = model_of(kind, replace(design, offset=scores[:, 0]))
     seen = [
@@ -132,7 +145,7 @@ def import_model(
         task_rows=seen[0].rows,
         ranges=ranges_of(dataset.tallies, recipe.kinds()),
     )
-    model.notes = _notes(model, sample, scores, source.name, is_guessed=family is None)
+    model.notes = _notes(model, sample, scores, source.name, is_guessed=request.family is None)
     if output is not None:
         save(model, output)
     return model
@@ -167,6 +180,18 @@ def _entries(
         raise ValueError("A model of more than two classes needs a table, with a column plane.")
     pairs = {"(intercept)": origin.intercept} | coef
     return [Entry(str(term), float(value)) for term, value in pairs.items()], origin
+
+
+def _link(given: str | None, entries: list[Entry], origin: Source) -> str | None:
+    """The link that was asked for, or that the source states. They must agree."""
+    stated = [found[1] for entry in entries if (found := _LINK.fullmatch(entry.term))]
+    stated += [origin.link] if origin.link in PROBABILITY_LINKS else []
+    link = given or next(iter(stated), None)
+    if others := [each for each in stated if each != link]:
+        raise ValueError(f"These coefficients have the {others[0]} link, and not the {link} link.")
+    if origin.link == "log" and link in LINKS and not LINKS[link].ratio:
+        raise ValueError(f"Relativities multiply, so they cannot go with the {link} link.")
+    return link
 
 
 def _offset(entry: Entry, reader: TermReader) -> Variable:
@@ -271,7 +296,7 @@ def _notes(
         )
     notes = [f"Imported unchanged. It explains {explained:.1%} of the deviance in {name}."]
     if sample.n_classes == 2 and sample.classes:
-        notes.append(f"The coefficients are taken as log odds of {sample.classes[1]!r}.")
-    elif is_guessed and family.ratio:
+        notes.append(f"The coefficients are taken as {family.link.units} of {sample.classes[1]!r}.")
+    elif is_guessed and not family.is_quadratic:
         notes.append(f"The family was taken to be {family.public_name}; --family sets another.")
     return notes

@@ -8,7 +8,8 @@ from kinlearn._base.validation import check_choice, check_number
 from kinlearn.datasets.dataset import Dataset
 from kinlearn.datasets.roles import Roles
 from kinlearn.datasets.sample import Sample
-from kinlearn.families.table import GAUSSIAN, NUMBER_FAMILIES, number_family
+from kinlearn.families.links.table import LINKS, PROBABILITY_LINKS
+from kinlearn.families.table import GAUSSIAN, NUMBER_FAMILIES, number_family, usual_family
 from kinlearn.model.mixed import MixedModel
 from kinlearn.model.table_model import TableModel
 from kinlearn.selection.families import possible_families, suggestion
@@ -27,6 +28,7 @@ from kinlearn.workflows._options import as_name
 @dataclass(frozen=True)
 class MixedRequest:
     formula: str | None
+    link: str | None
     family: str | None
     power: float | None
     exposure: str | None
@@ -35,14 +37,29 @@ class MixedRequest:
 
     @classmethod
     def of(
-        cls, formula: Any, family: Any, power: Any, exposure: Any, weight: Any, shape: str
+        cls,
+        formula: Any,
+        family: Any,
+        link: Any,
+        power: Any,
+        exposure: Any,
+        weight: Any,
+        shape: str,
     ) -> "MixedRequest":
         columns = as_name(exposure), as_name(weight)
-        return cls(formula, family, power, *columns, None if shape == "linear" else shape)
+        family = "binomial" if family is None and link in PROBABILITY_LINKS else family
+        return cls(formula, link, family, power, *columns, None if shape == "linear" else shape)
 
     def __post_init__(self) -> None:
         if self.family is not None:
             check_choice("--family", self.family, ["auto", *NUMBER_FAMILIES])
+        if self.link is not None:
+            check_choice("--link", self.link, list(LINKS))
+            if self.family in (None, "auto"):
+                raise ValueError(
+                    f"--link {self.link} needs a --family that takes it, and not auto."
+                )
+            number_family(self.family, link=self.link)  # it refuses a link that it does not take
         if self.shape is not None:
             check_choice("--shape", self.shape, SHAPES)
             if self.formula is not None:
@@ -124,6 +141,7 @@ class MixedRequest:
                 raise ValueError(
                     "An offset needs a target that is a number: pass --target-type number."
                 )
+            dataset = replace(dataset, family=usual_family(len(dataset.classes), self.link))
             return dataset, Mixed((), self.formula, self.shape or "linear")
         if self.family == "auto" or (self.family is None and self.exposure):
             sample, (tally,) = (
@@ -139,7 +157,7 @@ class MixedRequest:
                 )
             choices = possible_families(sample, low, high, has_log)
         else:
-            choices = [number_family(self.family or "gaussian", self.power or "auto")]
+            choices = [number_family(self.family or "gaussian", self.power or "auto", self.link)]
         if choices[0].is_quadratic and len(choices) == 1:
             _check_noise(dataset)
         return replace(dataset, family=choices[0] if len(choices) == 1 else GAUSSIAN), Mixed(

@@ -1,0 +1,1 @@
+"""The links between a score and a mean: a module for each, and their table."""

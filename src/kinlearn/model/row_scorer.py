@@ -1,0 +1,39 @@
+"""The runtime's `Scorer`, with the transforms and the link written as Python."""
+
+import math
+from typing import Any
+
+from kinlearn._base.expressions import PYTHON
+from kinlearn.families.links.probability import ProbabilityLink
+from kinlearn.families.links.table import LINKS
+from kinlearn.model.runtime import Scorer
+from kinlearn.terms.transforms import TRANSFORMS
+
+
+def python_functions(link_name: str) -> str:
+    """The source of a `Scorer`'s `transforms` and `link`, as a pair of dicts.
+
+    It is made from kinlearn's own tables alone, so it holds nothing of a model or of its user's text.
+    """
+    link = LINKS[link_name]
+    formulas = {"mean": link.mean_formula}
+    if isinstance(link, ProbabilityLink):
+        formulas["complement"] = link.complement_formula
+    transforms = "".join(
+        f"    {name!r}: lambda x, a, b: {each.formula.write(PYTHON, x='x', a='a', b='b')},\n"
+        for name, each in TRANSFORMS.items()
+    )
+    means = "".join(
+        f"    {name!r}: lambda x: {each.write(PYTHON, x='x')},\n" for name, each in formulas.items()
+    )
+    return f"{{\n{transforms}}}, {{\n{means}}}"
+
+
+class RowScorer(Scorer):
+    """It runs the same source as the Python export, so the two agree to the bit."""
+
+    def __init__(self, card: dict[str, Any]) -> None:
+        super().__init__(card, *eval(python_functions(card["link"]), {"math": math}))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RowScorer, (self.card,)  # its functions cannot be pickled

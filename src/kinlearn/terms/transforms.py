@@ -1,0 +1,58 @@
+"""The table of transforms: the functions that make a feature of a number."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kinlearn._base.expressions import Expression
+
+Step = tuple[str, float, float]  # a transform's name, and its constants a and b
+
+
+class Transform(NamedTuple):
+    """`formula` is an expression in the number x and the constants a and b, for NumPy and each export.
+
+    `spelling` is how a term writes it. One that `bends` makes a curve of a number, and not a slope.
+    """
+
+    formula: Expression
+    spelling: str
+    bends: bool = True
+
+    def compute(self, values: np.ndarray, a: float = 0.0, b: float = 0.0) -> np.ndarray:
+        """A gap stays NaN. A value outside the transform's domain becomes NaN or infinite."""
+        return self.formula.compute(x=values, a=a, b=b)
+
+    def spelled(self, name: str, a: float = 0.0, b: float = 0.0) -> str:
+        """The term, for a number of this `name`."""
+        return self.spelling.format(x=name, a=repr(a), b=repr(b), level=repr(a).removesuffix(".0"))
+
+
+TRANSFORMS = {
+    "log": Transform(Expression("log(x)"), "log({x})"),
+    "sqrt": Transform(Expression("sqrt(x)"), "sqrt({x})"),
+    # Held between a and b.
+    "clip": Transform(Expression("clip(x, a, b)"), "clip({x}, {a}, {b})", bends=False),
+    # Rises from 0 at a to 1 at b.
+    "ramp": Transform(Expression("clip((x - a) / (b - a), 0, 1)"), "ramp({x}, {a}, {b})"),
+    # Moved by whole periods b into the one that starts at a.
+    "wrap": Transform(Expression("a + (x - a) % b"), "wrap({x}, {a}, {b})"),
+    # A value past a is replaced by the typical one, b.
+    "after": Transform(Expression("b if x > a else x"), "after({x}, {a}, {b})", bends=False),
+    # With the frequency a and the phase b.
+    "wave": Transform(Expression("cos(a * x + b)"), "wave({x}, {a}, {b})"),
+    # These two multiply by zero so that a gap stays NaN.
+    "equals": Transform(Expression("1 if x == a else 0 * abs(x)"), "{x}[{level}]", bends=False),
+    # Any factor is 0 at a gap, but for one that starts with this step, which is 1 there.
+    "gap": Transform(Expression("0 * abs(x)"), "{x} is missing", bends=False),
+}
+# Those that are written as a call, with no constants and with both. A formula may use the first kind.
+PLAIN_CALLS, CALLS_WITH_CONSTANTS = (
+    tuple(name for name, each in TRANSFORMS.items() if each.spelling == name + arguments)
+    for arguments in ("({x})", "({x}, {a}, {b})")
+)
+
+
+def outside_domain(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Which of the values `before` a transform could not take, given what it made of them."""
+    return ~np.isfinite(after) & ~np.isnan(before)
