@@ -1,0 +1,143 @@
+"""Each row of the tables of families, links and transforms, on the whole trip that a model makes."""
+
+import pickle
+import sqlite3
+
+import duckdb
+import numpy as np
+import onnxruntime
+import polars as pl
+import pytest
+
+import kinlearn
+from kinlearn.families.links.table import LINKS
+from kinlearn.families.table import FAMILIES
+from kinlearn.terms.transforms import PLAIN_CALLS, TRANSFORMS
+
+pytestmark = [
+    pytest.mark.usefixtures("few_folds"),
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+]
+PAIRS = [(family, link) for family in FAMILIES for link in FAMILIES[family].links]
+
+
+def table(family, seed, slope):
+    """A label, a share of five trials, a count or an amount: the first that the family allows."""
+    rng = np.random.default_rng(seed)
+    x, shop = rng.integers(1, 9, 240) / 4, rng.integers(4, size=240)
+    scores = slope * (x - 1) + shop / 4 - 0.5
+    frame = pl.DataFrame({"x": x, "shop": [f"s{k}" for k in shop], "trials": np.full(240, 5)})
+    if family.has_classes:
+        edges = [0] if family.has_one_score else [-0.5, 0.5]
+        labels = np.digitize(scores + rng.normal(size=240), edges)
+        return frame.with_columns(y=np.array([*"abc"])[labels])
+    means = family.link.mean(scores)
+    if family.link.is_probability:
+        return frame.with_columns(y=rng.binomial(5, means) / 5)
+    choices = means + rng.normal(0, 0.5, 240), rng.poisson(abs(means)), rng.gamma(4, abs(means) / 4)
+    return frame.with_columns(y=next(y for y in choices if family.allows(y).all()))
+
+
+def from_each_export(model, rows):
+    module, dicts = {}, rows.to_dicts()
+    exec(kinlearn.export(model, "python"), module)
+    yield pl.DataFrame(map(module["predict"], dicts))
+    yield pl.DataFrame(map(model.predict_one, dicts))
+    yield pl.DataFrame(map(pickle.loads(pickle.dumps(model)).predict_one, dicts))
+    for dialect, engine in {"duckdb": duckdb, "sqlite": sqlite3}.items():
+        connection = engine.connect(":memory:")
+        connection.execute("CREATE TABLE data (x DOUBLE, shop TEXT)")
+        connection.executemany("INSERT INTO data VALUES (?, ?)", rows.rows())
+        cursor = connection.execute(kinlearn.export(model, "sql", dialect=dialect))
+        names = [each[0] for each in cursor.description]
+        yield pl.DataFrame(cursor.fetchall(), names, orient="row")
+    session = onnxruntime.InferenceSession(kinlearn.export(model, "onnx"))
+    found = session.run(
+        None, {each.name: rows[each.name].to_numpy() for each in session.get_inputs()}
+    )
+    yield dict(zip((each.name for each in session.get_outputs()), found, strict=True))
+
+
+def assert_compared(comparison):
+    scores = [value for entry in comparison.entries for value in entry.scores.values()]
+    assert len(comparison.entries) > 1 and np.isfinite([s for s in scores if s is not None]).all()
+
+
+def walk(model, data, later, path, has_gap=False):
+    """Returns the rows that it predicted, and their scores."""
+    kinlearn.save(model, path)
+    saved, family = kinlearn.load(path), model.predictor.family
+    x = [0.25, 0.5, 0.6, 1.0, 1.3, 1.9, 2.0, None if has_gap else 6.0]
+    rows = pl.DataFrame({"x": x, "shop": ["s0", "s1", "s2", "s3"] * 2})
+    predicted = kinlearn.predict(saved, rows)
+    assert predicted.equals(kinlearn.predict(model, rows))
+    if not family.has_classes:
+        assert (predicted["lower"] <= predicted["upper"]).all()
+        assert (predicted["lower"] < predicted["upper"]).any()
+
+    coefficients = kinlearn.export(saved, "table")
+    name = None if family.has_classes else family.public_name
+    back = kinlearn.import_model(coefficients, data, "y", family=name, weight=model.weight)
+    for found in (*from_each_export(saved, rows), kinlearn.predict(back, rows)):
+        for column in predicted.select("^(prediction|probability_.*)$"):
+            if column.dtype.is_float():
+                np.testing.assert_allclose(found[column.name], column, rtol=1e-9, atol=1e-12)
+            else:
+                assert list(found[column.name]) == column.to_list()
+
+    explained = kinlearn.explain(saved, rows)
+    scores = explained.drop("score", "label", strict=False).sum_horizontal().to_numpy()
+    np.testing.assert_allclose(scores, explained["score"], atol=1e-9)
+    if family.has_one_score:
+        means = predicted["probability_b" if family.has_classes else "prediction"]
+        np.testing.assert_allclose(family.link.mean(scores), means, rtol=1e-9)
+
+    updated = kinlearn.update(saved, later)
+    assert_compared(updated.comparison)
+    assert updated.model.predictor.family.link is family.link
+
+    def error(each):
+        found = kinlearn.predict(each, later)
+        if family.has_classes:
+            return (found["prediction"] != later["y"]).mean()
+        return ((found["prediction"] - later["y"]) ** 2).mean()
+
+    assert error(updated.model) < 0.9 * error(saved)
+    return rows, scores
+
+
+def test_every_link_has_a_family():
+    assert {link for _, link in PAIRS} == set(LINKS)
+
+
+@pytest.mark.parametrize(("name", "link"), PAIRS)
+def test_a_family_and_its_link(name, link, tmp_path):
+    family = FAMILIES[name].with_link(link)
+    data, later = table(family, 0, 1.0), table(family, 1, -1.0)
+    result = kinlearn.fit(
+        data,
+        formula="y ~ x + (1 | shop)",
+        family=None if family.has_classes else family.public_name,
+        link=link,
+        weight="trials" if family.link.is_probability and not family.has_classes else None,
+    )
+    fitted = result.model.predictor.family
+    assert (fitted.name, fitted.link.name) == (name, link)
+    assert_compared(result.comparison)
+    walk(result.model, data, later, tmp_path / "model.npz")
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_transform(name, tmp_path):
+    """Every transform can be imported, and a formula can name those that have no constants."""
+    transform, path = TRANSFORMS[name], tmp_path / "model.npz"
+    data, later = table(FAMILIES["gaussian"], 0, 1.0), table(FAMILIES["gaussian"], 1, -1.0)
+    term, later = transform.spelled("x", 0.5, 1.25), later.with_columns(pl.col("y") + 2)
+    model = kinlearn.import_model({"x": 0.5, term: 2.0}, data, "y", family="gaussian")
+    rows, scores = walk(model, data, later, path, has_gap=True)
+    x = rows["x"].to_numpy()[:-1]
+    np.testing.assert_allclose(scores[:-1], 0.5 * x + 2 * transform.compute(x, 0.5, 1.25))
+    if name in PLAIN_CALLS:
+        result = kinlearn.fit(data, formula=f"y ~ {term} + (1 | shop)")
+        assert_compared(result.comparison)
+        walk(result.model, data, later, path)
