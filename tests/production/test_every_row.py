@@ -58,9 +58,9 @@ def from_each_export(model, rows):
     yield dict(zip((each.name for each in session.get_outputs()), found, strict=True))
 
 
-def assert_compared(comparison):
-    scores = [value for entry in comparison.entries for value in entry.scores.values()]
-    assert len(comparison.entries) > 1 and np.isfinite([s for s in scores if s is not None]).all()
+def assert_compared(entries):
+    scores = [value for entry in entries for value in entry.scores.values()]
+    assert len(entries) > 1 and np.isfinite([s for s in scores if s is not None]).all()
 
 
 def walk(model, data, later, path, has_gap=False):
@@ -93,7 +93,7 @@ def walk(model, data, later, path, has_gap=False):
         np.testing.assert_allclose(family.link.mean(scores), means, rtol=1e-9)
 
     updated = kinlearn.update(saved, later)
-    assert_compared(updated.comparison)
+    assert_compared(updated.comparison.policies)
     assert updated.model.predictor.family.link is family.link
 
     def error(each):
@@ -123,7 +123,7 @@ def test_a_family_and_its_link(name, link, tmp_path):
     )
     fitted = result.model.predictor.family
     assert (fitted.name, fitted.link.name) == (name, link)
-    assert_compared(result.comparison)
+    assert_compared(result.comparison.entries)
     walk(result.model, data, later, tmp_path / "model.npz")
 
 
@@ -133,11 +133,12 @@ def test_a_transform(name, tmp_path):
     transform, path = TRANSFORMS[name], tmp_path / "model.npz"
     data, later = table(FAMILIES["gaussian"], 0, 1.0), table(FAMILIES["gaussian"], 1, -1.0)
     term, later = transform.spelled("x", 0.5, 1.25), later.with_columns(pl.col("y") + 2)
-    model = kinlearn.import_model({"x": 0.5, term: 2.0}, data, "y", family="gaussian")
+    coefficients = {"x": 0.5, "x is missing": -1.0} | {term: 2.0}
+    model = kinlearn.import_model(coefficients, data, "y", family="gaussian")
     rows, scores = walk(model, data, later, path, has_gap=True)
     x = rows["x"].to_numpy()[:-1]
     np.testing.assert_allclose(scores[:-1], 0.5 * x + 2 * transform.compute(x, 0.5, 1.25))
     if name in PLAIN_CALLS:
         result = kinlearn.fit(data, formula=f"y ~ {term} + (1 | shop)")
-        assert_compared(result.comparison)
+        assert_compared(result.comparison.entries)
         walk(result.model, data, later, path)
