@@ -132,7 +132,8 @@ def test_a_transform(name, tmp_path):
     """Every transform can be imported, and a formula can name those that have no constants."""
     transform, path = TRANSFORMS[name], tmp_path / "model.npz"
     data, later = table(FAMILIES["gaussian"], 0, 1.0), table(FAMILIES["gaussian"], 1, -1.0)
-    term, later = transform.spelled("x", 0.5, 1.25), later.with_columns(pl.col("y") + 2)
+    # A refresh holds curves as they are, so the later rows differ in their level too.
+    term, later = transform.spelled("x", 0.5, 1.25), later.with_columns(pl.col("y") + 6)
     coefficients = {"x": 0.5, "x is missing": -1.0} | {term: 2.0}
     model = kinlearn.import_model(coefficients, data, "y", family="gaussian")
     rows, scores = walk(model, data, later, path, has_gap=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kinlearn._base.expressions import Expression
+from kinlearn._base.expressions import Expression, Primitives
 from kinlearn.families.links.probability import ProbabilityLink
 from kinlearn.families.links.table import LINKS
 from kinlearn.model.scorecard import Factor, Input, Scorecard, Split
@@ -34,7 +34,8 @@ class _Graph:
         self.inputs: dict[str, Any] = {}
         self.taken = {each.column for each in card.inputs}
         self.values = list(map(self.read, card.inputs))
-        self.primitives = {name: partial(self.op, kind) for name, kind in _OPERATORS.items()} | {
+        self.primitives: Primitives = {
+            **{name: partial(self.op, kind) for name, kind in _OPERATORS.items()},
             "clip": lambda x, low, high: self.op("Min", self.op("Max", x, low), high),
             # Runtimes have the sine of a double, but not all the cosine.
             "cos": lambda x: self.op("Sin", self.op("Add", x, np.pi / 2)),
