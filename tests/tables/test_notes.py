@@ -1,5 +1,7 @@
 """Notes under a table's rows are left out by every command, and rows with gaps are not."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 import pytest
@@ -81,3 +83,66 @@ def test_a_stream_drops_a_footer_wherever_its_batches_end(n_rows, tmp_path, monk
     path = panel(tmp_path / "t.csv", ["Total,,1,1", *NOTES], n_rows)
     with pytest.warns(UserWarning, match="left out"):
         assert sum(batch.n_rows for batch in source.stream_batches(path, [], Dialect())) == n_rows
+
+
+def counts_of_rows(path):
+    """Read whole, in batches, and as a stream."""
+    batches = source.open_source(path, [], Dialect(), source.Batching()).readers.collect()
+    with warnings.catch_warnings(action="ignore"):
+        streamed = sum(batch.n_rows for batch in source.stream_batches(path, [], Dialect()))
+    return {len(read(path)[1]), sum(each.read(()).n_rows for each in batches), streamed}
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        ["Source: ONS"],
+        ["", "Source: ONS", "* provisional, and rounded"],
+        ["Source: ONS, Eurostat, the OECD, the IMF, 2024"],
+        ["Total,,3000,8400", "Source: ONS"],
+        ["(120 rows)"],
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("batch", [11, 121])
+def test_a_note_needs_no_padding(footer, batch, tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "STREAM_ROWS", batch)
+    assert counts_of_rows(panel(tmp_path / "t.csv", footer, first=town)) == {120}
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [["Par"], ["Paris,Land 1"], ["Paris", "Source: ONS"], ["Source: ONS", "Paris,Land 1,2.5,70"]],
+    ids=str,
+)
+def test_a_short_row_that_is_no_note_under_the_table_is_an_error(rest, tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "STREAM_ROWS", 121)
+    path = panel(tmp_path / "t.csv", rest, first=town)
+    for reading in (
+        lambda: read(path),
+        lambda: source.open_source(path, [], Dialect(), source.Batching()),
+        lambda: list(source.stream_batches(path, [], Dialect())),
+    ):
+        with pytest.raises(ValueError, match=r"row 122: there are \d field"):
+            reading()
+
+
+@pytest.mark.parametrize(
+    ("words", "n_rows"),
+    [("Average", 120), ("Total Average", 120), ("Min Max Mean Total", 120), ("Average", 2500)],
+)
+def test_rows_of_statistics_are_left_out(words, n_rows, tmp_path):
+    numbers = pl.read_csv(panel(tmp_path / "t.csv", [], n_rows, town))["income", "life"]
+    methods = {"Average": "mean", "Total": "sum"}
+    footer = [
+        "{},,{:.2f},{:.2f}".format(
+            word, *getattr(numbers, methods.get(word, word.lower()))().row(0)
+        )
+        for word in words.split()
+    ]
+    assert counts_of_rows(panel(tmp_path / "t.csv", footer, n_rows, town)) == {n_rows}
+
+
+@pytest.mark.parametrize("rest", [["Average,,3.5,66.1"], ["Max,,3.5,66.1", "Total,,3000,8400"]])
+def test_a_level_that_is_named_like_a_statistic_stays(rest, tmp_path):
+    assert counts_of_rows(panel(tmp_path / "t.csv", rest, first=town)) == {121}

@@ -2,13 +2,16 @@
 
 import csv
 import io
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from kinlearn.tables.footer import NOTE_OPENING
 from kinlearn.tables.header import Record, find_header, with_header
 from kinlearn.tables.inputs import LONGEST_LINE
 from kinlearn.tables.table import Table
@@ -44,11 +47,13 @@ class Layout(NamedTuple):
     def tables(self, lines: Iterable[str], first: int, n_rows: int) -> Iterator[Table]:
         """At least one table, reading no further ahead than its rows. `first` numbers the lines."""
         records = _records(lines, self.separator, self.name, first)
-        rows = _full_rows(records, len(self.header), self.name)
+        rows = self._full_rows(records)
         batch = list(islice(rows, n_rows))
         while True:
-            frame = pl.DataFrame([cells for _, cells in batch], self._schema(), orient="row")
-            yield self._table(frame, np.array([number for number, _ in batch], np.int64))
+            frame = pl.DataFrame([cells for _, cells, _ in batch], self._schema(), orient="row")
+            table = self._table(frame, np.array([number for number, _, _ in batch], np.int64))
+            ragged = tuple((number, error) for number, _, error in batch if error)
+            yield replace(table, ragged=ragged)
             if not (batch := list(islice(rows, n_rows))):
                 return
 
@@ -75,6 +80,24 @@ class Layout(NamedTuple):
             if lines is not None and len(frame) == len(lines):
                 return self._table(frame, first + lines)
         return Table.stacked(list(self.tables(io.StringIO(text), first, _ROWS_AT_ONCE)))
+
+    def _full_rows(self, records: Iterable[Record]) -> Iterator[tuple[int, list[str], str | None]]:
+        """A ragged row that may be a note becomes one cell, and comes with its error."""
+        width = len(self.header)
+        for number, cells in records:
+            if len(cells) == width:
+                yield number, cells, None
+            elif len(cells) > width and not "".join(cells[width:]).strip():
+                yield number, cells[:width], None
+            elif "".join(cells).strip():
+                error = (
+                    f"{self.name}, row {number}: there are {len(cells)} field(s), starting with "
+                    f"{cells[0][:30]!r}, but the header has {width}."
+                )
+                if "".join(cells[1:]).strip() and not re.match(NOTE_OPENING, cells[0]):
+                    raise ValueError(error)
+                line = self.separator.join(cells).rstrip(self.separator)
+                yield number, [line, *[""] * (width - 1)], error
 
     def _schema(self, numbers: Collection[str] = ()) -> dict[str, type[pl.DataType]]:
         kinds = (pl.Float64 if name.strip() in numbers else pl.String for name in self.header)
@@ -120,16 +143,3 @@ def _records(
             raise ValueError(
                 f"{name}, row {number}: a quotation mark is out of place ({error})."
             ) from error
-
-
-def _full_rows(records: Iterable[Record], width: int, name: str) -> Iterator[Record]:
-    for number, cells in records:
-        if len(cells) == width:
-            yield number, cells
-        elif len(cells) > width and not "".join(cells[width:]).strip():
-            yield number, cells[:width]
-        elif "".join(cells).strip():
-            raise ValueError(
-                f"{name}, row {number}: there are {len(cells)} field(s), starting with "
-                f"{cells[0][:30]!r}, but the header has {width}."
-            )

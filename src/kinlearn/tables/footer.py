@@ -1,7 +1,9 @@
-"""Rows below the header that are not data: empty ones, and a footer of totals or notes."""
+"""Rows below the header that are not data: empty ones, and a footer of summaries or notes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,14 +16,28 @@ _TOTAL = (
     r"(?i)^\s*((grand |sub-?)?total[esit]?|sum|summe|gesamt(summe|ergebnis)?|totaal|somme|"
     r"total général|итого|合计|合計)\s*:?\s*$"
 )
+_MEAN = (
+    r"(?i)^\s*((grand |overall )?(averages?|means?|avg\.?)|mittelwert|durchschnitt|moyenne|"
+    r"promedio|média|gemiddelde|среднее|平均值?)\s*:?\s*$"
+)
+_STATISTICS: dict[str, Callable[[np.ndarray], Any]] = {
+    _MEAN: np.mean,
+    r"(?i)^\s*median\s*:?\s*$": np.median,
+    r"(?i)^\s*min(imum|\.)?\s*:?\s*$": np.min,
+    r"(?i)^\s*max(imum|\.)?\s*:?\s*$": np.max,
+    r"(?i)^\s*(sd|st(d|andard)?\.? ?dev(iation)?\.?|std)\s*:?\s*$": partial(np.std, ddof=1),
+    r"(?i)^\s*count\s*:?\s*$": len,
+}
 # Among fewer or more uneven rows, one could equal the sum of the others by chance.
 _FEWEST_SUMMED, _LARGEST_SHARE, _ROUNDING = 10, 0.25, 1e-4
 _NOTE = (
     r"(?i)^(data )?(sources?|(foot)?notes?|quellen?|hinweise?|fuentes?|fonte|notas?|bron) ?\d? ?:"
 )
-# A note has one of these where no cell above has it: a heading, a footnote's mark, a label with a
-# colon, a sentence's length, or any letter at all.
-_NOTE_SIGNS = [_NOTE, r"^[*#†‡©]", r"\p{L} ?:(\s|$)", r"(\S+\s+){5}", r"\p{L}"]
+_FOOTNOTE = r"^[*#†‡©]"
+NOTE_OPENING = f"{_NOTE}|{_FOOTNOTE}"
+# A note has one of these where no cell above has it: a heading, a footnote's mark, a database's
+# count of rows, a label with a colon, a sentence's length, or any letter at all.
+_NOTE_SIGNS = [_NOTE, _FOOTNOTE, r"^\(\d+ rows?\b", r"\p{L} ?:(\s|$)", r"(\S+\s+){5}", r"\p{L}"]
 _PHRASE = r"\p{L}\S*\s+\S+\s+\S"
 _ROWS_COMPARED, _MOST_NOTES = 1000, 200
 
@@ -33,20 +49,59 @@ def without_empty_rows(table: Table) -> Table:
     return table.keep(filled.to_series().to_numpy())
 
 
-def ends_in_totals(table: Table) -> bool:
-    """Whether the last row, and no other, is marked so; or holds the sum of a column."""
+def refusing_ragged_rows(table: Table) -> Table:
+    """Once any notes are gone, a ragged row that remains is damaged data."""
+    numbers = [number for number, _ in table.ragged]
+    for place in np.flatnonzero(np.isin(numbers, table.row_numbers)) if numbers else ():
+        raise ValueError(table.ragged[place][1])
+    return replace(table, ragged=())
+
+
+def count_summaries(table: Table) -> int:
+    """How many of the last rows sum up the others, as totals and averages do."""
     columns = (column for column in table.frame if column.dtype == pl.String)
     text = pl.DataFrame([column.alias(str(place)) for place, column in enumerate(columns)])
-    foot = text.tail(1)
-    if foot.is_empty():
-        return False
-    cells = pl.Series(foot.row(0), dtype=pl.String)
-    for place in cells.str.contains(_TOTAL).arg_true():
-        if text.to_series(int(place)).str.contains(_TOTAL).sum() == 1:
-            return True
+    if text.is_empty():
+        return 0
+    marks: list[str] = []
+    while len(marks) < len(text) and (mark := _mark(text, len(text) - 1 - len(marks))):
+        marks.insert(0, mark)
+    # "Average" may be a grade and "Max" a name, so such a word needs its figures to agree.
+    for first, mark in enumerate(marks, len(text) - len(marks)):
+        is_rare_word = mark == _MEAN and first >= _ROWS_COMPARED  # a batch lacks the other rows
+        if mark == _TOTAL or is_rare_word or _holds_statistic(text.head(first + 1), mark):
+            return len(text) - first
+    return int(_ends_in_unmarked_sum(text))
+
+
+def _mark(text: pl.DataFrame, row: int) -> str | None:
+    """The pattern of a summary's word that this row has, and no other row of that column."""
+    cells = pl.Series(text.row(row), dtype=pl.String)
+    for pattern in (_TOTAL, *_STATISTICS):
+        for place in cells.str.contains(pattern).arg_true():
+            if text.to_series(int(place)).str.contains(pattern).sum() == 1:
+                return pattern
+    return None
+
+
+def _holds_statistic(text: pl.DataFrame, mark: str) -> bool:
+    """Whether most of the last row's numbers are that statistic of those above, once rounded."""
+    verdicts = []
+    for column in text:
+        fits = []
+        for values in loose_numbers(column):
+            above, last = values[:-1][np.isfinite(values[:-1])], values[-1]
+            if np.isfinite(last) and len(above) >= _FEWEST_SUMMED and len(np.unique(above)) > 2:
+                digits = next((k for k in range(9) if round(last, k) == last), 9)
+                fits.append(abs(_STATISTICS[mark](above) - last) <= 0.501 * 10.0**-digits)
+        verdicts += [any(fits)] * bool(fits)
+    return 2 * sum(verdicts) > len(verdicts)
+
+
+def _ends_in_unmarked_sum(text: pl.DataFrame) -> bool:
     # Parsing whole columns is slow, so only those whose last number is unusually large are summed.
     recent = text.tail(_FEWEST_SUMMED + 1)
-    sizes = np.nan_to_num(np.abs(loose_numbers(pl.concat(recent)))).reshape(2, foot.width, -1)
+    sizes = np.nan_to_num(np.abs(loose_numbers(pl.concat(recent)))).reshape(2, text.width, -1)
     towering = _LARGEST_SHARE * sizes[..., -1] > sizes[..., :-1].max(axis=-1, initial=0)
     suspects = np.flatnonzero((towering & sizes[..., :-1].any(axis=-1)).any(axis=0))
     return any(_ends_in_sum(text.to_series(int(place))) for place in suspects)
@@ -108,10 +163,16 @@ def without_footer(table: Table, before: Table | None = None) -> Table:
         first = table.row_numbers[-n_notes]
         note = f"The notes under the table, from row {first} on, were left out."
         table = _without_last(table, n_notes, note)
-    if table.n_rows > (before is None) and ends_in_totals(table):
-        note = f"Row {table.row_numbers[-1]} holds totals, and was left out."
-        table = _without_last(table, 1, note)
-    return table
+    n_summaries = min(count_summaries(seen.read(0, seen.n_rows - n_notes)), table.n_rows)
+    if n_summaries and table.n_rows > n_summaries * (before is None):
+        first, last = table.row_numbers[[-n_summaries, -1]]
+        note = (
+            f"Row {last} holds totals or averages, and was left out."
+            if first == last
+            else f"Rows {first} to {last} hold totals or averages, and were left out."
+        )
+        table = _without_last(table, n_summaries, note)
+    return refusing_ragged_rows(table)
 
 
 def stream_without_footer(tables: Iterable[Table]) -> Iterator[Table]:
@@ -122,10 +183,10 @@ def stream_without_footer(tables: Iterable[Table]) -> Iterator[Table]:
     before: Table | None = None
     held: Table | None = None
     for table in (table for table in tables if table.n_rows):
-        if held is not None and table.n_rows < _MOST_NOTES and _may_be_notes(table.frame).all():
-            table = Table.stacked([held, table])  # the footer goes on
+        if held is not None and table.n_rows < _MOST_NOTES:
+            table = Table.stacked([held, table])  # the footer may go on
         elif held is not None:
-            yield (before := held)
+            yield (before := refusing_ragged_rows(held))
         held = table if without_footer(table, before).n_rows < table.n_rows else None
         if held is None:
             yield (before := table)

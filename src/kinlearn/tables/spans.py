@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kinlearn._base.batches import report_share
 from kinlearn.tables.delimited import Layout
-from kinlearn.tables.footer import without_empty_rows, without_footer
+from kinlearn.tables.footer import refusing_ragged_rows, without_empty_rows, without_footer
 from kinlearn.tables.header import HEADER_SEARCH_ROWS
 from kinlearn.tables.inputs import LONGEST_LINE, Decoder, too_long
 from kinlearn.tables.table import Table
@@ -35,7 +35,7 @@ class Span(NamedTuple):
             content = io.BytesIO(file.read(self.stop - self.start))
         text = "".join(Decoder(content, name, None, self.first).blocks(-1))
         table = without_empty_rows(self.layout.table(text, self.first, numbers))
-        return without_footer(table) if self.stop == self.stamp[0] else table
+        return without_footer(table) if self.stop == self.stamp[0] else refusing_ragged_rows(table)
 
 
 def _stamp(path: str) -> tuple[int, int]:

@@ -39,7 +39,10 @@ class Dialect:
 class Table:
     """In a spreadsheet or a column of Python objects, text and numbers can be mixed. `frame` then
     has them all as text, and `stored` has the numbers' exact values, with null for other cells and
-    NaN for a formula that has no value."""
+    NaN for a formula that has no value.
+
+    `ragged` has the number of each row with too few or too many fields, and the error to raise
+    unless that row turns out to be a note under the table."""
 
     name: str
     frame: pl.DataFrame
@@ -49,6 +52,7 @@ class Table:
     notes: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()  # of rows that were left out
     stored: pl.DataFrame | None = None
+    ragged: tuple[tuple[int, str], ...] = ()
 
     @property
     def n_rows(self) -> int:
@@ -71,6 +75,7 @@ class Table:
             row_numbers=np.concatenate([table.row_numbers for table in tables]),
             stored=pl.concat(stored) if stored else None,
             notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
+            ragged=tuple(row for table in tables for row in table.ragged),
         )
 
     def read(self, first: int, n_rows: int) -> "Table":
