@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import xlsxwriter
 
 import kinlearn
 
@@ -27,6 +28,16 @@ def made(tmp_path_factory):
     shutil.copy(folder / "data.csv", folder / "data.dat")
     for name in ("other.npz", "model.bin", "model.html", "model.png", "model.sql"):
         shutil.copy(folder / "model.npz", folder / name)
+    for ending in ("py", "sql", "onnx", "html", "svg", "pdf", "npz"):
+        (folder / f"mine.{ending}").write_text("# My own work\n")
+    table.write_parquet(folder / "data.parquet")
+    table.select(baseline="x", dose="=1+1", score="y").write_csv(folder / "study.csv")
+    predictions = kinlearn.predict(folder / "model.npz", table, output=folder / "predicted.csv")
+    predictions.with_columns(table["y"]).write_csv(folder / "annotated.csv")
+    with xlsxwriter.Workbook(folder / "sheets.xlsx") as book:
+        predictions.write_excel(book)
+        table.select("x").write_excel(book)
+    kinlearn.embed(table, n_features=20, output=folder / "components.csv")
     return folder
 
 
@@ -50,6 +61,23 @@ def files(made, command):
         "update model.npz new.csv -o next.npz --report data.xlsx",
         "fit data.csv --target y -o next.npz --report model.html",
         "explain model.npz data.csv -o why.csv --plot model.png",
+        "export model.npz --to table -o data.csv",
+        "export model.npz --to table -o predicted.csv",
+        "predict model.npz new.csv -o data.csv",
+        "predict model.npz new.csv -o data.parquet",
+        "predict model.npz new.csv -o data.xlsx",
+        "predict model.npz new.csv -o annotated.csv",
+        "predict model.npz new.csv -o sheets.xlsx",
+        "explain model.npz new.csv -o study.csv",
+        "explain model.npz new.csv -o predicted.csv",
+        "embed new.csv -o data.csv",
+        "export model.npz --to python -o mine.py",
+        "export model.npz --to sql -o mine.sql",
+        "export model.npz --to onnx -o mine.onnx",
+        "fit data.csv --target y -o next.npz --report mine.html",
+        "fit data.csv --target y -o mine.npz",
+        "explain model.npz data.csv -o why.csv --plot mine.svg",
+        "explain model.npz data.csv -o why.csv --plot mine.pdf",
     ],
 )
 def test_an_output_does_not_replace_another_kind(line, command, files):
@@ -67,6 +95,31 @@ def test_an_export_replaces_its_own_kind_under_any_name(to, command, files):
     assert command("export", "model.npz", "--to", other, "-o", "exported").status == 1
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "predict model.npz data.csv -o out.csv.gz",
+        "predict model.npz data.csv -o out.parquet",
+        "explain model.npz data.csv -o out.tsv --plot why.png",
+        "explain model.npz data.csv -o out.xlsx --plot why.svg",
+        "explain model.npz data.csv -o out.parquet --plot why.pdf",
+        "export model.npz --to table -o out.csv",
+        "embed data.csv --n-features 20 --components 1 -o out.csv --report page.html",
+    ],
+)
+def test_a_command_replaces_its_earlier_outputs(line, command, files):
+    assert [command(*line.split()).status for _ in range(2)] == [0, 0]
+
+
+def test_predictions_replace_those_of_another_model_and_an_empty_file(files):
+    labels = kinlearn.fit("labels.csv", "y", compare=False)
+    Path("empty.csv").touch()
+    for name in ("predicted.csv", "empty.csv"):
+        for model, column in ((labels, "probability_1"), ("model.npz", "lower")):
+            kinlearn.write_predictions(model, "data.csv", name)
+            assert column in pl.read_csv(name).columns
+
+
 def test_a_workbook_report_replaces_a_report_and_a_table_does_not(command, files):
     result = kinlearn.update("model.npz", "new.csv", compare=False, report="review.xlsx")
     kinlearn.write_report(result, "review.xlsx")
@@ -77,7 +130,7 @@ def test_a_workbook_report_replaces_a_report_and_a_table_does_not(command, files
 
 SEVERAL = [
     "fit data.csv --target y --no-compare -o other.npz --report last.html",
-    "embed data.csv --n-features 20 -o new.csv --save-model next.npz --report last.html",
+    "embed data.csv --n-features 20 -o components.csv --save-model next.npz --report last.html",
     "relate data.csv --x x --y y --n-features 20 --save-model other.npz --report last.html",
     "stream labels.csv --labels y -o other.npz --report last.html",
     "update model.npz new.csv --no-compare -o other.npz --report first.xlsx --report last.html",
@@ -103,7 +156,7 @@ def test_a_row_that_cannot_be_plotted_leaves_no_table(command, files):
     assert files() == before
 
 
-@pytest.mark.parametrize("locked", ["new.csv", "other.npz", "absent.npz"])
+@pytest.mark.parametrize("locked", ["components.csv", "other.npz", "absent.npz"])
 def test_a_file_that_cannot_be_replaced_brings_the_others_back(locked, command, files, monkeypatch):
     def replace(source, target, real=os.replace):
         if Path(target).name == locked:
@@ -112,7 +165,7 @@ def test_a_file_that_cannot_be_replaced_brings_the_others_back(locked, command, 
 
     monkeypatch.setattr(os, "replace", replace)
     model, before = "other.npz" if locked == "other.npz" else "absent.npz", files()
-    line = f"embed data.csv --n-features 20 -o new.csv --save-model {model}"
+    line = f"embed data.csv --n-features 20 -o components.csv --save-model {model}"
     assert f"{locked}: Another program" in command(*line.split()).err
     assert files() == before
 

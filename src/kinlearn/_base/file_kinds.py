@@ -1,5 +1,6 @@
 """What kind of file a path holds, so that an output replaces only one of its own kind."""
 
+import os
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -19,8 +20,10 @@ SUFFIXES: dict[FileKind, tuple[str, ...]] = {
 }
 EXPORT_MARK = "A model made by kinlearn"  # every export opens with it
 REPORT_SHEET = "Rows that move most"  # a sheet that only an update's workbook has
+PLOT_MARK = "A plot made by kinlearn"  # in a plot's metadata
+_PAGE_MARK = b"<title>kinlearn "
 _COMMENTS: dict[bytes, FileKind] = {b"-- ": "SQL", b"# ": "Python"}
-_OPENING_BYTES = 100
+_OPENING_BYTES, _HEAD_BYTES = 100, 2**12
 
 
 def kind_by_name(path: Path) -> FileKind | None:
@@ -29,7 +32,7 @@ def kind_by_name(path: Path) -> FileKind | None:
 
 
 def kind_of_file(path: Path) -> FileKind | None:
-    """Models and exports may have any name, so the contents come first. None if it is unknown."""
+    """Going by the marks that kinlearn leaves. Only a table, which has none, is told by its name."""
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         members = archive.namelist()
         if "kinlearn.npy" in members:
@@ -38,7 +41,19 @@ def kind_of_file(path: Path) -> FileKind | None:
             return None  # such as the user's own arrays
         return "a report" if REPORT_SHEET.encode() in archive.read("xl/workbook.xml") else "a table"
     with open(path, "rb") as file:
-        before, mark, _ = file.read(_OPENING_BYTES).partition(EXPORT_MARK.encode())
+        head = file.read(_HEAD_BYTES)
+        rest = file.read() if head.startswith(b"%PDF") else b""  # its metadata come last
+    before, mark, _ = head[:_OPENING_BYTES].partition(EXPORT_MARK.encode())
     if mark and (before in _COMMENTS or b"kinlearn" in before):  # ONNX first names its producer
         return _COMMENTS.get(before, "ONNX")
-    return kind_by_name(path.resolve()) or kind_by_name(path)
+    if head.startswith(b"<!doctype html>") and _PAGE_MARK in head:
+        return "a report"
+    named = kind_by_name(path.resolve()) or kind_by_name(path)
+    is_own_plot = named == "a plot" and PLOT_MARK.encode() in head + rest
+    return named if named == "a table" or is_own_plot else None
+
+
+def has_several_sheets(path: str | os.PathLike[str]) -> bool:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return sum(name.startswith("xl/worksheets/sheet") for name in archive.namelist()) > 1
+    return False

@@ -51,10 +51,14 @@ def check_output(
     if kind and target.exists() and target.stat().st_size:
         found = kind_of_file(Path(path))
         if found != kind:
-            raise ValueError(
-                f"Cannot write {path}: it holds {found or 'something else'}, which {kind} would "
-                "replace. Choose another name, or delete the file first."
-            )
+            raise would_replace(path, found or "something that kinlearn did not write", kind)
+
+
+def would_replace(path: PathLike, old: str, new: str) -> ValueError:
+    return ValueError(
+        f"Cannot write {path}: it holds {old}, which {new} would replace. Choose another name, or "
+        "delete the file first."
+    )
 
 
 def check_not_input(name: object, output: os.stat_result, inputs: Iterable[object]) -> None:

@@ -6,14 +6,15 @@ import io
 import os
 import tempfile
 from collections.abc import Iterable, Mapping
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import polars as pl
 
 from kinlearn._base.file_kinds import TABLE_SUFFIXES
-from kinlearn._base.files import DRAFT_PREFIX, PathLike, check_output, replacing
+from kinlearn._base.files import DRAFT_PREFIX, PathLike, check_output, replacing, would_replace
+from kinlearn.tables.results import first_rows, result_sort
 
 _SHEET_ROWS, _SHEET_COLUMNS = 2**20 - 1, 2**14
 _HELD_BYTES = 2**25
@@ -22,8 +23,13 @@ _FORMULA = r"^[\s]*[=+\-@].|^[\t\r]"
 _SIGNED_NUMBER = r"^[+-]\d+(\.\d+)?$"
 
 
-def check_table_output(path: PathLike | None, inputs: Iterable[object] = ()) -> None:
-    """As `check_output`, and the name must say which format to write."""
+def check_table_output(
+    path: PathLike | None, inputs: Iterable[object] = (), columns: list[str] | None = None
+) -> None:
+    """As `check_output`, and the name must say which format to write.
+
+    Only an earlier result is replaced: once the new `columns` are known, one of the same sort.
+    """
     if path is None:
         return
     check_output(path, inputs, "a table")
@@ -31,6 +37,11 @@ def check_table_output(path: PathLike | None, inputs: Iterable[object] = ()) -> 
         raise ValueError(
             f"Cannot write {path}: a table's name must end in {', '.join(TABLE_SUFFIXES)}."
         )
+    if os.path.exists(path) and os.path.getsize(path):
+        old = first_rows(path).columns
+        held, new = result_sort(old), result_sort(columns or ())
+        if old != columns and not (held and (columns is None or held == new)):
+            raise would_replace(path, held or "a table of your own", new or "this output")
 
 
 def write_csv(frames: Iterable[pl.DataFrame], file: Any, separator: str = ",") -> None:
@@ -54,9 +65,10 @@ def write_csv(frames: Iterable[pl.DataFrame], file: Any, separator: str = ",") -
 
 def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: PathLike) -> None:
     """One frame, or batches with the same columns, in the format that the name's ending says."""
-    check_table_output(path)
-    name = os.fspath(path).lower()
-    batches = [frames] if isinstance(frames, pl.DataFrame) else frames
+    rest = iter([frames] if isinstance(frames, pl.DataFrame) else frames)
+    first = list(islice(rest, 1))
+    check_table_output(path, (), first[0].columns if first else None)
+    name, batches = os.fspath(path).lower(), chain(first, rest)
     separator = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
     with replacing(path, "a table") as file:
         if name.endswith(".parquet"):

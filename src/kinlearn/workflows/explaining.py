@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from kinlearn._base.file_kinds import SUFFIXES
+from kinlearn._base.file_kinds import PLOT_MARK, SUFFIXES
 from kinlearn._base.files import PathLike, check_output, replacing
 from kinlearn._base.progress import Listener
 from kinlearn._base.validation import check_count
@@ -68,4 +68,4 @@ def check_plot(path: str | None, inputs: list[Any]) -> None:
 
 def save_plot(figure: "Figure", path: str) -> None:
     with replacing(path, "a plot") as file:
-        figure.savefig(file, format=path[-3:].lower(), dpi=150)
+        figure.savefig(file, format=path[-3:].lower(), dpi=150, metadata={"Creator": PLOT_MARK})
