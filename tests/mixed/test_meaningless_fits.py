@@ -173,3 +173,21 @@ def test_a_likelihood_ratio_allows_another_order_other_units_and_a_freed_offset(
     expected = likelihood_ratio(small, likelihood(frame, f"x + log_days + {offset}")).statistic
     found = likelihood_ratio(small, likelihood(other, "x + log_days")).statistic
     assert found == pytest.approx(expected, abs=1e-3)
+
+
+def claims_by_days():
+    rng = np.random.default_rng(0)
+    days = rng.integers(30, 365, 200)
+    return pl.DataFrame({"days": days, "x": rng.normal(size=200), "n": rng.poisson(days / 100)})
+
+
+def test_an_exposure_is_not_counted_twice():
+    with pytest.raises(ValueError, match="would count twice"):
+        kinlearn.fit(claims_by_days(), formula="n ~ x + offset(log(days))", exposure="Days")
+
+
+@pytest.mark.parametrize("family", [None, "gaussian"])
+def test_a_log_offset_with_no_family_gets_a_hint(family):
+    formula = "n ~ x + offset(log(days))"
+    result = kinlearn.fit(claims_by_days(), formula=formula, family=family, compare=False)
+    assert any("--family poisson" in note for note in result.model.notes) == (family is None)

@@ -111,3 +111,21 @@ def test_the_other_commands(tmp_path):
     model, report = files("stream")
     kinlearn.stream(rows.with_columns(pl.col("y") > 0.5), "y", output=model, report=report)
     assert not leaks(tmp_path)
+
+
+def test_email_addresses_that_recur_are_left_out(tmp_path):
+    rng = np.random.default_rng(0)
+    x, people = rng.normal(size=300), rng.integers(150, size=300)
+    emails = [f"person{k}@example.org" if k < 120 else "none" for k in people]
+    table = pl.DataFrame({"x": x, "contact": emails, "y": x + rng.normal(size=300)})
+    result = kinlearn.fit(table, "y", compare=False, report=tmp_path / "page.html")
+    kinlearn.save(result.model, tmp_path / "model.npz", compress=False)
+    for to in ("sql", "table"):
+        kinlearn.export(result, to, output=tmp_path / f"{to}.txt")
+    for path in tmp_path.iterdir():
+        assert b"example.org" not in path.read_bytes().replace(b"\0", b"")
+    notes = " ".join(result.model.notes)
+    assert "--keep contact" in notes and "--task" not in notes
+    assert "contact" in kinlearn.fit(table, "y", keep="contact", compare=False).model.columns
+    with pytest.warns(UserWarning, match="'contact' looks like a row number or an id"):
+        kinlearn.embed(table, n_features=20)

@@ -168,3 +168,39 @@ def test_a_model_of_plain_numbers_refuses_times(tmp_path):
     kinlearn.fit(table, "y", compare=False, output=tmp_path / "m.npz")
     with pytest.raises(ValueError, match=r"row 1.*'7:30'.*plain numbers before"):
         kinlearn.predict(tmp_path / "m.npz", pl.DataFrame({"hours": ["7:30", "8:00"]}))
+
+
+def race(times):
+    return pl.DataFrame({"x": np.arange(40.0) % 7, "took": [times[k % 4] for k in range(40)]})
+
+
+def test_a_target_that_may_be_hours_or_minutes_is_refused():
+    with pytest.raises(ValueError, match=r"row 3.*'39:59'.*hours or minutes"):
+        kinlearn.fit(race(["18:00", "22:05", "39:59", "31:10"]), "took", compare=False)
+
+
+@pytest.mark.parametrize(
+    ("times", "target", "is_in_doubt"),
+    [
+        (["4:05", "5:30", "6:10", "4:45"], "took", True),
+        (["18:00", "22:05", "39:59", "31:10"], "x", True),
+        (["18:00:00", "22:05", "39:59", "31:10"], "took", False),
+    ],
+)
+def test_a_note_says_how_times_were_read(times, target, is_in_doubt):
+    notes = kinlearn.fit(race(times), target, compare=False).model.notes
+    assert "Clock times and durations, counted in seconds: took." in notes
+    assert any("read as hours and minutes" in note for note in notes) == is_in_doubt
+
+
+@pytest.mark.parametrize("layout", ["2020-{:02}", "{:02}/2020"])
+def test_weeks_are_not_taken_for_months(layout):
+    cells = [layout.format(1 + k % 12) for k in range(48)]
+    table = pl.DataFrame({"week": cells, "y": np.random.default_rng(0).normal(size=48)})
+    with pytest.raises(ValueError, match=r"row 1.*a week or a month"):
+        kinlearn.fit(table, "y", compare=False)
+    for options in ({"categorical": "week"}, {"formula": "y ~ C(week)"}):
+        assert (
+            kinlearn.fit(table, "y", compare=False, **options).model.kinds()["week"] == "category"
+        )
+    assert values(cells, "month")[1] == datetime(2020, 2, 1)

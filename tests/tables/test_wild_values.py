@@ -221,3 +221,14 @@ def test_na_is_a_gap_only_among_whole_numbers():
     with pytest.warns(UserWarning, match="30 row.* with no 'g'"):
         assert fit(rows).tasks == list("01234")
     assert "NA" in fit(rows.with_columns(pl.col("g").replace("0", "ZA"))).tasks
+
+
+def test_import_takes_codes_for_a_gap():
+    x = np.arange(30.0) % 7
+    y = ["unknown", *map(str, (1 + 2 * x + np.sin(np.arange(30)))[1:])]
+    table, coefficients = pl.DataFrame({"x": x, "y": y}), {"Intercept": 1.0, "x": 2.0}
+    with pytest.raises(ValueError, match="--missing"):
+        kinlearn.import_model(coefficients, table, "y")
+    with pytest.warns(UserWarning, match="with no 'y' were left out"):
+        model = kinlearn.import_model(coefficients, table, "y", missing={"y": "unknown"})
+    assert model.task_rows.sum() == 29 and model.schema.codes["y"] == ("unknown",)

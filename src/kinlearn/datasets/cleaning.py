@@ -12,7 +12,7 @@ from kinlearn.tables.gap_codes import AMONG_NUMBERS, codes_among_numbers, ids_by
 from kinlearn.tables.groupings import TableGrouping
 from kinlearn.tables.profile import Limits, TableProfile
 from kinlearn.tables.ranges import Ranges
-from kinlearn.tables.row_numbers import looks_like_id
+from kinlearn.tables.row_numbers import holds_emails, looks_like_id
 from kinlearn.tables.table import listing, quoted
 from kinlearn.tables.tallies import LevelTally, NumberTally
 
@@ -40,10 +40,12 @@ def without_missing_ids(
 def ids_among(profile: TableProfile, roles: Roles, features: Collection[str]) -> list[str]:
     """The row numbers and ids that the automatic model leaves out. A doubtful one gets a warning."""
     found, n_rows = [], profile.n_rows + sum(notice.n_rows for notice in profile.notices)
+    emails = {each.column for each in profile.tallies_for(features) if holds_emails(each)}
     for name in features:
-        if profile.schema.columns[name].kind != "number" or name in (*roles.keep, roles.time):
+        is_number = profile.schema.columns[name].kind == "number"
+        if not (is_number or name in emails) or name in (*roles.keep, roles.time):
             continue
-        verdict = looks_like_id(name, profile.extremes[name], n_rows)
+        verdict = looks_like_id(name, profile.extremes[name], n_rows) if is_number else "yes"
         if verdict == "yes" and not roles.formula:
             found.append(name)
         elif verdict != "no":

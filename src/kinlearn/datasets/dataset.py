@@ -16,6 +16,7 @@ from kinlearn.datasets.targets import find_classes, target_values
 from kinlearn.families.family import Family
 from kinlearn.families.table import usual_family
 from kinlearn.tables import checks
+from kinlearn.tables.clocks import check_unit
 from kinlearn.tables.column_type import Kind
 from kinlearn.tables.groupings import TableGrouping, read_groups
 from kinlearn.tables.matching import positions
@@ -176,6 +177,8 @@ def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
     guessed -= set(map(preview.find, roles.categorical))
     schema = roles.schema(blank, complete, target_kind, kinds)
     profile = TableProfile.take(source, schema, roles.keep_case, seed, guessed, roles.groupings)
+    if profile.schema.columns[roles.target].in_seconds:
+        check_unit(complete, roles.target)
     profile = cleaning.without_missing_ids(profile, roles)
     if ids := cleaning.ids_among(profile, roles, kinds):
         profile = profile.noting([cleaning.ids_note(ids)])

@@ -105,8 +105,10 @@ class Roles:
             names = table.others([self.target, *self.drop, *self.ids, *self.measures])
             return infer_kinds(table, names, self.categorical)
         variables = self.formula.variables
-        kinds = infer_kinds(table, [each.column for each in variables], self.categorical)
-        for name in kinds.keys() - {each.column for each in variables if each.outer != "C"}:
+        names = [each.column for each in variables]
+        under_c = set(names) - {each.column for each in variables if each.outer != "C"}
+        kinds = infer_kinds(table, names, [*self.categorical, *under_c])
+        for name in under_c:
             # Plain numbers under C() stay numbers, so that their levels are in numerical order.
             cells = as_text(table.column(name)).drop_nulls()
             kinds[name] = (

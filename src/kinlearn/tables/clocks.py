@@ -1,10 +1,12 @@
 """Times of day and durations in text, as seconds. A workbook's and a typed frame's are seconds too."""
 
 import re
+from collections.abc import Sequence
 
 import polars as pl
 
-from kinlearn.tables.table import Table
+from kinlearn.tables.table import Table, listing
+from kinlearn.tables.text import value_text
 
 _SECONDS = r"[0-5]\d(?:[.,]\d+)?"
 _DAYS = r"(?<days>[+-]?\d+) days?"
@@ -72,6 +74,35 @@ def read_seconds(table: Table, name: str, text: pl.Series, advice: str) -> pl.Se
         if first_fields.max() < 60 and first_fields.mean() > 1 + long.to_numpy().max() / 3600:
             raise table.fault(name, is_short, _IN_DOUBT)
     return seconds
+
+
+def _pairs(table: Table, name: str) -> pl.Series:
+    """The first field of each cell such as 18:30, if nothing in the column shows its unit."""
+    if table.column(name).dtype != pl.String:
+        return pl.Series([], dtype=pl.Float64)
+    text = value_text(table.written(name))
+    is_pair = text.str.contains(_PAIR) & (are_times(text) == text.str.contains(_PAIR)).all()
+    return pl.select(pl.when(is_pair).then(text.str.extract(r"^(\d+)"))).to_series().cast(float)
+
+
+def describe_times(table: Table, names: Sequence[str]) -> list[str]:
+    """Notes on these columns of clock times or durations."""
+    if not names:
+        return []
+    notes = [f"Clock times and durations, counted in seconds: {listing(names, 20, str)}."]
+    if short := [name for name in names if _pairs(table, name).count()]:
+        notes.append(
+            f"In {listing(short, 20, str)}, a time such as 1:30 was read as hours and minutes, or "
+            "5,400 seconds. If it means minutes and seconds, write it as 0:01:30."
+        )
+    return notes
+
+
+def check_unit(table: Table, name: str) -> None:
+    """For a target, whose unit is that of every prediction. 39:59 is no time of day, so it is as
+    likely to be minutes as hours."""
+    if (is_late := (_pairs(table, name) > 24).fill_null(False)).any():
+        raise table.fault(name, is_late, f"{_IN_DOUBT}, or as a plain number")
 
 
 def _seconds(cells: pl.Series, pattern: str) -> pl.Series:

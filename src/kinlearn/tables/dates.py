@@ -29,6 +29,7 @@ _YEAR, _MONTH_NUMBER, _DAY = r"(?:19|20)\d\d", "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|
 _COMPACT = rf"^{_YEAR}{_MONTH_NUMBER}({_DAY}(\d{{6}})?)?(\.0)?$"
 _WEEK = r"(?:w|kw|wk|week) ?(\d\d?)"
 _DOTTED_MONTH = rf"^{_MONTH_NUMBER}\.{_YEAR}$"
+_YEAR_AND_NUMBER = rf"^({_YEAR}[-/]\d\d|\d\d?[-/.]{_YEAR})$"
 # Each spelling is rewritten as a day with hyphens. A week, a month or a quarter stands for its first day.
 _SPELLINGS = [
     (r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
@@ -223,3 +224,17 @@ def are_compact_dates(column: pl.Series, name: str) -> bool:
     if are_weeks or not text.str.contains(_COMPACT).all():
         return False
     return not _calendar_days(_with_colons(text), ["ymd"])["ymd"].has_nulls()
+
+
+def check_not_weeks(table: Table, name: str) -> None:
+    """Of a column of dates. A year's first twelve weeks look like its months."""
+    if table.column(name).dtype != pl.String or not _WEEK_NAME.search(name):
+        return
+    is_short = value_text(table.column(name)).str.contains(_YEAR_AND_NUMBER)
+    if is_short.any() and "month" not in name.lower():
+        raise table.fault(
+            name,
+            is_short.fill_null(False),
+            "which may be a week or a month: write weeks as 2020-W05 and months as 2020M05, or "
+            "name the column in --categorical",
+        )

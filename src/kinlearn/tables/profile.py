@@ -13,8 +13,10 @@ from kinlearn._base.notices import Notice, merge_notices
 from kinlearn._base.outliers import Extremes
 from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn.tables import checks
+from kinlearn.tables.clocks import describe_times
 from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.groupings import Columns
+from kinlearn.tables.row_numbers import holds_emails
 from kinlearn.tables.schema import ADVICE, Schema, infer_kinds, kind_of
 from kinlearn.tables.source import BatchReader, TableSource
 from kinlearn.tables.table import Table, is_index, listing
@@ -107,6 +109,8 @@ class TableProfile:
         checks.warn_of_near_twins(profile.tallies)
         numbers = (name for name in kinds if profile.schema.columns[name].kind == "number")
         checks.warn_of_codes({name: profile.preview.column(name).to_numpy() for name in numbers})
+        for each in filter(holds_emails, profile.tallies):
+            checks.warn_of_id(each.column)
         profile.warn_of_outliers(kinds)
         return profile
 
@@ -159,13 +163,15 @@ class TableProfile:
 
     @property
     def notes(self) -> list[str]:
-        """What the reader had to say, and which spellings were merged."""
+        """What the reader had to say, how times were read, and which spellings were merged."""
         indexes = filter(is_index, self.source.preview.frame.columns)
         notes = [
             f"Column {name!r} is a stored index, and was left out."
             for name in indexes
             if name not in self.schema.kinds
         ]
+        timed = [name for name in self.schema.kinds if self.schema.columns[name].in_seconds]
+        notes += describe_times(self.source.preview, timed)
         merged = (each for each in self.tallies if isinstance(each, LevelTally) and each.respelled)
         return [*self.sample.notes, *notes, *map(_merged_note, merged), *self.remarks]
 
@@ -240,7 +246,7 @@ def _merged_note(merged: LevelTally) -> str:
     """A note is saved, so its examples are only levels that are sure to have a coefficient."""
     fewest = max(_FEWEST_NAMED, _LEAST_NAMED_SHARE * merged.n_rows)
     common = set(merged.levels.filter(pl.col("count") >= fewest)["name"])
-    names = [name for name in merged.respelled if name in common]
+    names = [] if holds_emails(merged) else [name for name in merged.respelled if name in common]
     examples = f" of {listing(names, 3)}" if names else ""
     return (
         f"In {merged.column}, spellings{examples} that differ by letter case were merged "

@@ -1,10 +1,12 @@
-"""Telling a row number or an id from a time or a measurement that is also whole and distinct."""
+"""Telling ids from what can be learned: row numbers from times and measurements, and addresses."""
 
 from typing import Literal
 
 import numpy as np
 
 from kinlearn._base.outliers import Extremes
+from kinlearn.tables.tallies import LevelTally, Tally
+from kinlearn.tables.text import MISSING
 from kinlearn.tables.times import time_unit, words_of
 
 _FEWEST_ROWS = 20
@@ -17,6 +19,7 @@ _MEASURE = (
 )
 _ID = "id uid key ssn phone telephone mobile serial barcode isbn iban"
 _NUMBER = "no nr num number index idx row rownum rowname rowid obs record seq"
+_EMAIL = r"[\w.+-]@[\w-]+(\.[\w-]+)*\.\p{L}{2,}"
 
 
 def _has_any(words: list[str], listed: str) -> bool:
@@ -44,3 +47,11 @@ def looks_like_id(name: str, found: Extremes, n_rows: int) -> Literal["yes", "pe
     if not is_run or (_has_any(words, _MEASURE) and name != "X"):  # R's name for its row numbers
         return "no"
     return "yes" if is_numbered or found.n_rows >= _FEWEST_UNNAMED else "perhaps"
+
+
+def holds_emails(tally: Tally) -> bool:
+    """Whether half of a category's different values are e-mail addresses, however often they recur."""
+    if not isinstance(tally, LevelTally) or tally.part != "category":
+        return False
+    keys = tally.levels["key"]
+    return 2 * keys.str.contains(_EMAIL).sum() >= max((keys != MISSING).sum(), 1)

@@ -10,7 +10,13 @@ import polars as pl
 
 from kinlearn._base.notices import Notice
 from kinlearn.tables.column_type import ColumnType, Kind, Kinds, Usual
-from kinlearn.tables.dates import are_compact_dates, looks_like_dates, proven_order, read_dates
+from kinlearn.tables.dates import (
+    are_compact_dates,
+    check_not_weeks,
+    looks_like_dates,
+    proven_order,
+    read_dates,
+)
 from kinlearn.tables.gap_codes import GapCodes, blanked, without_codes
 from kinlearn.tables.header import check_width
 from kinlearn.tables.numbers import MOST_BANDS, are_bands, looks_numeric, proven_mark, read_numbers
@@ -215,4 +221,7 @@ def kind_of(column: pl.Series, name: str | None) -> Kind:
 def infer_kinds(table: Table, names: Sequence[str], categorical: Sequence[str]) -> Kinds:
     check_width(table.name, len(names), MAX_COLUMNS)
     categories = set(map(table.find, categorical))
-    return {name: "category" if name in categories else infer_kind(table, name) for name in names}
+    kinds: Kinds = {n: "category" if n in categories else infer_kind(table, n) for n in names}
+    for name in (name for name in names if kinds[name] == "date"):
+        check_not_weeks(table, name)
+    return kinds

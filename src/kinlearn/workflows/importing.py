@@ -46,7 +46,7 @@ from kinlearn.terms.formula import Variable
 from kinlearn.terms.term_names import TermReader
 from kinlearn.terms.terms import Terms
 from kinlearn.transfer.sources import Source, read_source
-from kinlearn.workflows._options import as_name
+from kinlearn.workflows._options import as_codes, as_name
 from kinlearn.workflows.mixed_request import MixedRequest
 
 _OFFSET = re.compile(r"offset\((.+)\)", re.S)
@@ -64,6 +64,7 @@ def import_model(
     power: float | None = None,
     exposure: str | None = None,
     weight: str | None = None,
+    missing: Any = (),
     keep_case: bool = False,
     encoding: str | None = None,
     decimal: str | None = None,
@@ -89,8 +90,8 @@ def import_model(
     request = MixedRequest.of(None, family, link, power, exposure, weight, "linear")
     coded = {e: found[1] for e in entries if e.level and (found := _MISSING.fullmatch(e.term))}
     present = set(map(fold, table.frame.columns))  # the target may have another name here
-    missing = [f"{name}={entry.level}" for entry, name in coded.items() if fold(name) in present]
-    roles = Roles("", keep_case=keep_case, missing=missing, keep_wild=True)
+    codes = [f"{name}={entry.level}" for entry, name in coded.items() if fold(name) in present]
+    roles = Roles("", keep_case=keep_case, missing=[*codes, *as_codes(missing)], keep_wild=True)
     roles = request.roles(roles, named[0]).found_in(table)
     reader = TermReader(roles.with_gaps(table), table.others([roles.target]), keep_case)
     offsets = [_offset(entry, reader) for entry in entries if _OFFSET.fullmatch(entry.term)]

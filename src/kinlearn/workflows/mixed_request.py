@@ -100,6 +100,11 @@ class MixedRequest:
                 f"A formula names its own groupings: add {terms}, and leave out --task."
             )
         offsets = [*(formula.offsets if formula else ())]
+        if self.exposure and fold(self.exposure) in (fold(each.column) for each in offsets):
+            raise ValueError(
+                f"{self.exposure!r} is both the --exposure and in an offset of the formula, so it "
+                "would count twice: leave out one of them."
+            )
         offsets += [Variable(self.exposure, ("log",))] if self.exposure else []
         # A count that happens to be only 0 or 1 is still a count.
         is_number = (
@@ -198,6 +203,15 @@ def hints(
     has_function = bool(dataset.response.functions)  # a family would be for log(y), and not y
     is_plain = not (sample.classes or roles.offsets or has_function) and family is None
     found = list(filter(None, [suggestion(sample.y)])) if is_plain and may_be_mixed else []
+    logs = [each for each in roles.offsets if each.outer == "log"]
+    is_gaussian = family is None and roles.is_gaussian and not has_function
+    if logs and is_gaussian and not sample.classes and sample.y.min() >= 0:
+        is_whole = (sample.y == sample.y.round()).all()
+        apt = "poisson" if is_whole else "gamma" if sample.y.min() > 0 else "tweedie"
+        found.append(
+            f"With no --family the model is Gaussian, so {logs[0]} is added to the target itself. "
+            f"To multiply by {logs[0].inner}, as an exposure does, pass --family {apt} or auto."
+        )
     takes_task = not roles.formula and (may_be_mixed or not roles.tasks)
     for each in recipe.encodings:
         if isinstance(each, CategoryEncoding) and len(each.keys) == MAX_LEVELS and each.rare:
