@@ -232,3 +232,32 @@ def test_import_takes_codes_for_a_gap():
     with pytest.warns(UserWarning, match="with no 'y' were left out"):
         model = kinlearn.import_model(coefficients, table, "y", missing={"y": "unknown"})
     assert model.task_rows.sum() == 29 and model.schema.codes["y"] == ("unknown",)
+
+
+def with_first_values(first, low, high):
+    rng = np.random.default_rng(0)
+    v = rng.integers(low, high, 200)
+    y = v / high + rng.normal(0, 0.1, 200)
+    return pl.DataFrame({"v": [*first, *v[len(first) :].tolist()], "y": y})
+
+
+@pytest.mark.parametrize(
+    ("codes", "low", "high"),
+    [([-99], 18, 90), ([-9999], 15_000, 90_000), ([-9], 1, 6), ([-9], 0, 2), ([-99, -9], 0, 50)],
+)
+def test_a_run_of_nines_that_alone_is_negative_is_a_gap(codes, low, high):
+    table = with_first_values(codes * 5, low, high)
+    model = kinlearn.fit(table, "y", compare=False).model
+    assert model.schema.codes["v"] == tuple(map(str, codes))
+    assert model.ranges["v"][0] >= low
+    with pytest.warns(UserWarning, match=f"'v' has {codes[0]}"):
+        assert not kinlearn.fit(table, "y", keep_wild=True, compare=False).model.schema.codes
+
+
+def test_minus_nine_is_a_value_in_a_column_that_can_be_negative():
+    assert not kinlearn.fit(
+        with_first_values([-9, -4], 0, 30), "y", compare=False
+    ).model.schema.codes
+    old = kinlearn.fit(with_first_values([-4], 0, 30), "y", compare=False)
+    new = kinlearn.update(old, with_first_values([-9], 0, 30), compare=False)
+    assert not new.model.schema.codes

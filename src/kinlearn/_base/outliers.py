@@ -2,6 +2,7 @@
 
 A value is wild if a wide gap divides it from the other distinct non-zero values, both as they are
 and on a log scale. Zeros are left aside, since among them any flag or claim would look far off.
+A negative run of nines is wild at any distance, if its column has no other negative value.
 """
 
 import re
@@ -62,7 +63,9 @@ class Extremes(NamedTuple):
 
     def usual_range(self, strictness: _Strictness = _ANY_VALUE) -> tuple[float, float] | None:
         """The range of the values that are not wild, or None if none is."""
-        if (usual := self._usual(strictness)) is None or len(usual) == len(self.values):
+        rest = self._only(slice(len(self.negative_codes()), None))
+        usual = rest.values if (found := rest._usual(strictness)) is None else found
+        if len(usual) == len(self.values):
             return None
         return float(usual[0]), float(usual[-1])
 
@@ -82,7 +85,13 @@ class Extremes(NamedTuple):
         if (usual := self.usual_range()) is None:
             return []
         wild = self.values[self.are_outside(usual)]
-        return wild[_are_nines(wild)].tolist()
+        return wild[_are_nines(wild) | np.isin(wild, self.negative_codes())].tolist()
+
+    def negative_codes(self) -> np.ndarray:
+        """The negative values, if each is a run of nines: -9 on a scale of 1 to 5, or -99 among ages."""
+        below = self.values[self.values < 0]
+        can_tell = self.n_rows >= _FEWEST_ROWS and len(self.values) - len(below) > 1
+        return below if can_tell and (_are_nines(below) | (below == -9)).all() else below[:0]
 
     def are_outside(self, usual: tuple[float, float]) -> np.ndarray:
         return (self.values < usual[0]) | (self.values > usual[1])

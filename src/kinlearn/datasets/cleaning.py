@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kinlearn._base.outliers import STRAY_TIME, shortest_text
+from kinlearn._base.outliers import STRAY_TIME, Extremes, shortest_text
 from kinlearn.datasets.roles import Roles
 from kinlearn.tables import checks
 from kinlearn.tables.gap_codes import AMONG_NUMBERS, codes_among_numbers, ids_by_column
@@ -74,6 +74,7 @@ def without_wild_values(
         unused = [roles.time] if roles.time and roles.time not in features else []
         times = unused if roles.formula else [*dates, *filter(None, [roles.time])]
         profile = _without_wild_times(profile, times, roles.time, known)
+    profile = _with_known_negatives(profile, known)
     if roles.formula or roles.keep_wild:
         profile.warn_of_outliers([*features, roles.target])
         return profile
@@ -90,6 +91,7 @@ def without_wild_values(
             notes.append(_gap_note(name, codes[name], n_rows, fate))
     if codes:
         profile = profile.read_again(profile.schema.with_codes(codes))
+        profile = _with_known_negatives(profile, known)
     if roles.is_gaussian:
         _check_target(profile, roles.target, is_update)
     else:
@@ -103,6 +105,15 @@ def without_wild_values(
             "(--missing names a code for a gap; --keep-wild uses them as they are)."
         )
     return (profile.held_to(limits) if limits else profile).noting(notes)
+
+
+def _with_known_negatives(profile: TableProfile, known: Ranges) -> TableProfile:
+    """A lone -9 in new rows is no code if the model has seen that its column can be negative."""
+    extremes = dict(profile.extremes)
+    for name, (low, _, _) in known.items():
+        if low < 0 and name in extremes and len(extremes[name].negative_codes()):
+            extremes[name] = extremes[name].merge(Extremes.of(np.array([low])))
+    return replace(profile, extremes=extremes)
 
 
 def _gap_note(name: str, codes: list[str], n_rows: int, fate: str = "") -> str:
