@@ -228,11 +228,11 @@ def test_a_fault_names_its_row_and_leaves_the_output(row, line):
     lines = shops(1500).write_csv().splitlines()
     lines[row - 1] = line
     Path("table.csv").write_text("\n".join(lines), "utf-8", "surrogateescape")
-    Path("out.parquet").write_text("earlier")
     model = kinlearn.fit(shops(), **ROLES)
+    earlier = kinlearn.predict(model, shops(), output="out.parquet")
     with pytest.raises(ValueError, match=f"table.csv, row {row}:"):
         kinlearn.write_predictions(model, "table.csv", "out.parquet", out_of_core=True)
-    assert Path("out.parquet").read_text() == "earlier" and len(list(Path().iterdir())) == 2
+    assert pl.read_parquet("out.parquet").equals(earlier) and len(list(Path().iterdir())) == 2
 
 
 def test_batches_share_one_date_order_and_decimal_mark():

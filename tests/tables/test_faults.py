@@ -89,7 +89,7 @@ def test_input_past_a_limit_is_refused_within_a_memory_cap():
         assert line.startswith("Error: ") and cause in line
 
 
-def test_a_full_disk_leaves_the_earlier_files():
+def test_a_full_disk_leaves_the_earlier_files(command):
     """A limit on a file's size fails a write as a full disk does."""
     writers = {
         "old.npz": "fit shops.csv --target sales --task shop --no-compare -o {}",
@@ -97,8 +97,8 @@ def test_a_full_disk_leaves_the_earlier_files():
     }
     for suffix in ("csv", "csv.gz", "parquet", "xlsx"):
         writers[f"old.{suffix}"] = "predict model.npz shops.csv -o {}"
-    for name in writers:
-        Path(name).write_text("earlier")
+    for name, line in writers.items():
+        assert command(*line.format(name).split()).status == 0
     before = {path: path.read_bytes() for path in Path().iterdir()}
     lines = last_lines("RLIMIT_FSIZE", 4000, [line.format(name) for name, line in writers.items()])
     for line, name in zip(lines, writers, strict=True):
@@ -128,11 +128,11 @@ for name in names:
 
 
 def test_a_signal_while_writing_leaves_the_earlier_file_and_no_traceback():
-    Path("out.csv").write_text("earlier")
+    Path("out.csv").write_text(earlier := "prediction,lower,upper\n1,0,2\n")
     command = [sys.executable, "-c", STALLED, "SIGINT", "SIGHUP", "SIGTERM", "SIGKILL"]
     run = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert run.stdout.splitlines() == ["130 0", "129 0", "143 0", "-9 1"] and not run.stderr
-    assert Path("out.csv").read_text() == "earlier"
+    assert Path("out.csv").read_text() == earlier
 
 
 EARLY = """
