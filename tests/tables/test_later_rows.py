@@ -175,6 +175,24 @@ def test_intervals_hold_on_the_next_periods(options, walk):
     assert 0.83 < later["y"].is_between(found["lower"], found["upper"]).mean() < 0.96
 
 
+@pytest.mark.parametrize("options", [{}, {"formula": "y ~ x + (1 | shop)", "task": None}])
+def test_intervals_hold_after_an_update(options):
+    frame = panel(80, 60, walk=0.5)
+
+    def periods(start, stop):
+        return frame.filter(pl.col("period").is_between(start, stop, closed="left"))
+
+    old = kinlearn.fit(
+        periods(0, 40), **{"target": "y", "task": "shop", "compare": False} | options
+    )
+    # Four periods are too few to validate in time, and three changes leave most shops stale.
+    for end, controls in [(44, {}), (70, {}), (70, {"shared_changes": True, "max_changes": 3})]:
+        new = kinlearn.update(old, periods(40, end), compare=False, **controls)
+        found = new.predict(later := periods(end, end + 8))
+        assert not new.kept and new.model.drift.end == end - 1
+        assert 0.83 < later["y"].is_between(found["lower"], found["upper"]).mean() < 0.97
+
+
 def test_intervals_widen_with_the_horizon_and_are_saved(tmp_path):
     frame = dated(panel(40, 60, walk=0.4))
     kinlearn.save(quick(frame), tmp_path / "model.npz")
@@ -209,6 +227,7 @@ def test_a_dates_features_must_help_on_later_rows():
     assert kept(np.zeros(len(frame))) == kept(shocks[period]) == set()
     assert kept(1.5 * (period % 7 == 5)) == {"weekday"}
     assert kept(0.02 * period) == {"days"}
+    assert parts_of(quick(dated(frame), keep="date")) == {"days", "weekday"}
 
 
 @pytest.mark.parametrize("split", ["auto", "random"])

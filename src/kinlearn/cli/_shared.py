@@ -122,7 +122,10 @@ KeepWild = Annotated[
 ]
 Keep = Annotated[
     list[str] | None,
-    Option(metavar="A,B", help="Columns to learn from, though they look like row numbers or ids."),
+    Option(
+        metavar="A,B",
+        help="Columns to learn from, though they look like ids or are dates that fail on later rows.",
+    ),
 ]
 MaxChanges = Annotated[
     int | None, Option(metavar="N", help="Change at most N coefficients, over all tasks.")

@@ -49,8 +49,8 @@ class Sampler(NamedTuple):
         }
         features = [v for v in variables if v.column in self.features and v.part != "group"]
         y, weights, offset, time = self.measures(table)
-        target = str(self.response)
-        return Sample(target, y, self.classes, self.family, groups, weights, offset, time, features)
+        outcome = str(self.response), y, self.classes, self.family
+        return Sample(*outcome, groups, weights, offset, time, features, self.roles.keep)
 
     @property
     def response(self) -> formulas.Variable:

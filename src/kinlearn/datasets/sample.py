@@ -67,6 +67,7 @@ class Sample:
     offset: np.ndarray | None
     time: np.ndarray | None
     variables: list[Variable]
+    kept: Sequence[str] = ()  # columns that the user has asked to learn from
 
     @property
     def n_classes(self) -> int:

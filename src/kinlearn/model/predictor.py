@@ -155,16 +155,14 @@ class Predictor:
     def noise_ratios(self, design: Design) -> np.ndarray:
         """Each row's task's noise over the usual one. A noisy task is taken to drift more too."""
         variance: Any = self.variance
-        codes, is_drifting = design.tasks, np.ones(design.shape[0], bool)
+        codes = design.tasks
         if self.mixed:
             variance = self.mixed.fits[0].variance
             codes = self.mixed.known(design).groupings[variance.noise_grouping or 0]
         elif isinstance(variance, RefreshedVariance):
-            # A task that a refresh changed has that refresh's validation error, drift included.
-            is_drifting = np.isnan(np.append(variance.noise, np.nan)[codes])
             variance, codes = variance.first, np.where(codes < variance.n_tasks, codes, -1)
         ratios = getattr(variance, "noise_ratios", None)
-        return is_drifting * (1.0 if ratios is None else np.append(ratios, 1.0)[codes])
+        return np.ones(len(codes)) if ratios is None else np.append(ratios, 1.0)[codes]
 
     def interval(
         self, design: Design, scores: np.ndarray, coverage: float, times: np.ndarray

@@ -38,7 +38,7 @@ def _false_trends(data: Sample, time: str) -> Iterator[Part]:
     """Within a single year the month looks like a trend, but it starts again in January."""
     assert data.time is not None
     numbers: Any = {v.column: v.values for v in data.variables if v.part == "number"}
-    for name in numbers.keys() & time_columns(time, list(numbers)):
+    for name in numbers.keys() & set(time_columns(time, list(numbers))).difference(data.kept):
         last = LAST_IN_CYCLE.get(time_unit(name) or "", np.inf)
         starts_again = name != time or last <= np.nanmax(numbers[name]) <= last + (last > 12)
         if starts_again and _only_grows(numbers[name], data.time):
@@ -89,6 +89,7 @@ def _parts(tuner: Tuner) -> Iterator[Part]:
     time, data = tuner.splitter.time_column, tuner.data
     assert data.time is not None
     used = [(each.column, each.part) for each in tuner.folds[0].recipe.encodings]
+    used = [(column, part) for column, part in used if column not in data.kept]
     rows = np.concatenate([tuner.folds[0].train, tuner.folds[0].test])
     numbers: Any = (v for v in data.variables if (v.column, v.part) in used and v.part == "number")
     named = (v for v in numbers if v.column == time or time_unit(v.column))

@@ -25,6 +25,7 @@ _COVERAGE = 0.9
 _MOST_BANDS, _FEWEST_IN_BAND, _MOST_IN_BAND = 4, 100, 1500  # of horizons; rows
 _REACH = 4.0  # growth goes on to this many times the farthest band, about half of training's span
 _RANGE, _HALVINGS = 1e-9, 11  # of the search for an amount
+_LATEST_SHARE = 0.1  # of a refresh's rows
 _MOST_ON_LINK = 25.0
 _DISCOUNT = 1 / 3  # of each earlier fold, as the latest is most like what comes next
 
@@ -87,6 +88,25 @@ def learn_drift(forecasts: Sequence[Forecast], family: Family, times: Any) -> Dr
     farthest = amounts[-1] + slope * (_REACH - 1) * middles[-1]
     knots = np.append(middles, _REACH * middles[-1])
     return Drift(_end(times), knots, np.append(amounts, farthest))
+
+
+def restarted(drift: Drift, model: Predictor, rows: TableDesign) -> Drift:
+    """For a `model` that was refreshed on these `rows`.
+
+    A refresh leaves most coefficients as stale as they were. So the variance starts from what the
+    latest rows still need, and grows from there as fast as it did after the fit.
+    """
+    assert rows.time is not None
+    usable = np.isfinite(rows.time) & (rows.weights > 0)
+    if not usable.any() or (end := _end(rows.time[usable])) <= drift.end:
+        return drift
+    times = np.sort(rows.time[usable := usable & (rows.time <= end)])[::-1]
+    n_latest = max(_FEWEST_IN_BAND, int(_LATEST_SHARE * len(times)))
+    latest = np.flatnonzero(usable & (rows.time >= times[:n_latest][-1]))
+    held = rows.take(np.random.default_rng(0).permutation(latest)[:_MOST_IN_BAND])
+    stale = _amount(model.family, Forecast.of(model, held, held), np.ones(len(held.target)))
+    slope = np.ptp(drift.amounts) / np.ptp(drift.horizons)
+    return Drift(end, drift.horizons, stale + slope * drift.horizons)
 
 
 def _end(times: np.ndarray) -> float:

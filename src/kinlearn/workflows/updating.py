@@ -27,6 +27,7 @@ from kinlearn.refresh.refits import Refresher
 from kinlearn.refresh.review import Impact, impact_of, review_table
 from kinlearn.report.changes import describe_update
 from kinlearn.report.review import update_sheets
+from kinlearn.selection.later_intervals import restarted
 from kinlearn.selection.methods import can_refresh
 from kinlearn.selection.mixed import nested_groupings
 from kinlearn.selection.shapes import MixedEstimator
@@ -165,7 +166,8 @@ def update(
         source = resources.open(data, named, dialect, [old.task, old.target_column])
         announce_reading(source, meter)
         settled = _split(wanted, old, source, as_codes(missing))
-        dataset = read_new_rows(source, old, settled.column, seed, as_codes(missing), keep_wild)
+        time = settled.column or _time_of_intervals(old, source)
+        dataset = read_new_rows(source, old, time, seed, as_codes(missing), keep_wild)
         result = _update(old, dataset, controls, settled, compare, seed, meter)
     finish(result, output, reports, meter)
     return result
@@ -183,6 +185,16 @@ def _split(wanted: Split, old: TableModel, source: TableSource, missing: list[st
     saved = as_codes({name: own for name, own in old.schema.codes.items() if fold(name) in present})
     roles = replace(roles, groupings=groupings, missing=[*saved, *missing])
     return wanted.settled(source, roles, old.time)
+
+
+def _time_of_intervals(old: TableModel, source: TableSource) -> str | None:
+    """New rows with too few periods to validate in time still show how late they are."""
+    present = map(fold, source.preview.frame.columns)
+    return (
+        source.preview.find(old.time)
+        if old.drift and old.time and fold(old.time) in present
+        else None
+    )
 
 
 def _is_by_sums(old: TableModel, controls: Controls) -> bool:
@@ -208,6 +220,7 @@ def _update(
         whole = None if profile.source.is_whole else dataset.design(recipe)
     else:
         sample, whole = dataset.even_sample(_MOST_ROWS), None
+    sample = sample if split.column else replace(sample, time=None)
     if not sample.weights.any():
         raise ValueError(f"{profile.source.name} has no row with any weight or exposure.")
     if len(sample.y) < profile.n_rows:
@@ -227,6 +240,9 @@ def _update(
     pairs = zip(dataset.groupings, old.all_groupings, strict=True)
     if not kept or any(len(now.keys) > len(was.keys) for now, was in pairs):
         new = _successor(old, dataset, recipe, refresher, chosen, done.error)
+    uniform = dataset.uniform_sample()
+    if old.drift and not kept and fold(dataset.roles.time or "") == fold(old.time or ""):
+        new = replace(new, drift=restarted(old.drift, new.predictor, uniform.design(recipe)))
     if (schema := new.schema.with_codes_of(profile.schema)) != new.schema:
         new = replace(new, schema=schema)
     comparison, broken = None, False
@@ -249,7 +265,7 @@ def _update(
             f"No comparison: it needs at least {FEWEST_ROWS} rows, and in time two moments."
         )
     changes = diff(old, new)
-    impact = impact_of(source, chosen, recipe, dataset.uniform_sample(), profile.sample.row_numbers)
+    impact = impact_of(source, chosen, recipe, uniform, profile.sample.row_numbers)
     sources = old, refresher, done
     return UpdateResult(
         new, kept, changes, comparison, broken, notes + changes.notes, impact, sources
