@@ -1,4 +1,4 @@
-"""All five SVMs on the same splits, each tuned by cross-validation within the training rows."""
+"""Each multi-task SVM beside its pooled and separate forms, all tuned within the training rows."""
 
 import warnings
 
@@ -12,14 +12,18 @@ from svm_data import landmine
 from kinlearn import MultiTaskNPSVC, MultiTaskSVC, MultiTaskTwinSVC
 from kinlearn.evaluation.metrics import mean_task_auc
 
-# A single-task method fitted to each task is its multi-task form with nothing shared.
-SHARED, SEPARATE = [0.1, 0.5, 0.9, 0.99], [0.0]
+# One model of all rows is the multi-task form with everything shared, and one per task with nothing.
+SHARED, POOLED, SEPARATE = [0.1, 0.5, 0.9, 0.99], [1.0], [0.0]
 MODELS = {
     "MTNPSVM": (MultiTaskNPSVC, SHARED),
-    "NPSVM": (MultiTaskNPSVC, SEPARATE),
+    "NPSVM, pooled": (MultiTaskNPSVC, POOLED),
+    "NPSVM, separate": (MultiTaskNPSVC, SEPARATE),
     "DMTSVM": (MultiTaskTwinSVC, SHARED),
-    "TWSVM": (MultiTaskTwinSVC, SEPARATE),
+    "TWSVM, pooled": (MultiTaskTwinSVC, POOLED),
+    "TWSVM, separate": (MultiTaskTwinSVC, SEPARATE),
     "RMTL": (MultiTaskSVC, SHARED),
+    "SVM, pooled": (MultiTaskSVC, POOLED),
+    "SVM, separate": (MultiTaskSVC, SEPARATE),
 }
 
 
@@ -34,7 +38,10 @@ def landmine_splits():
 
 
 def monks_splits():
+    """A task's standard test set has every possible row, so its training rows are taken out."""
     frame = read("monks.csv")
+    is_train = pl.col("split") == "train"
+    frame = frame.filter(is_train | ~is_train.any().over("task", *(f"a{k}" for k in range(1, 7))))
     features = frame.select("^a.$").to_dummies().to_numpy()
     yield (
         np.column_stack([frame["task"], features]),
@@ -69,10 +76,14 @@ def evaluate(estimator, sharings, X, y, train, settings, grid, scoring):
     ) / train.sum()
 
 
+def summary(scores, sign=""):
+    return mean_and_error(scores, 3, sign) if len(scores) > 1 else f"{scores[0]:{sign}.3f}"
+
+
 def report():
     warnings.simplefilter("ignore", ConvergenceWarning)
     warnings.filterwarnings("ignore", "The least populated class")
-    header, columns = ["model"], []
+    header, columns, gains = ["model"], [], []
     for title, splits, settings, grid, scoring in [
         (
             "Landmine, task AUC",
@@ -95,8 +106,10 @@ def report():
             np.array([evaluate(*model, *split, settings, grid, scoring) for split in splits()])
             for model in MODELS.values()
         ]
-        columns.append(
-            [mean_and_error(r[:, 0], 3) if len(r) > 1 else f"{r[0, 0]:.3f}" for r in results]
-        )
+        columns.append([summary(r[:, 0]) for r in results])
         columns.append([f"{r[:, 1].mean():.0%}" for r in results])
-    return table(header, zip(MODELS, *columns, strict=True))
+        gains.append([summary(results[0][:, 0] - r[:, 0], "+") for r in results[1:3]])
+    scores = table(header, zip(MODELS, *columns, strict=True))
+    rivals = list(MODELS)[1:3]
+    paired = table(["MTNPSVM's gain over", *header[1::2]], zip(rivals, *gains, strict=True))
+    return f"{scores}\n\n{paired}"
