@@ -62,6 +62,8 @@ def test_names_of_times(name, unit):
         (dated(panel(), "sold on").sample(fraction=1.0, shuffle=True, seed=0), "sold on"),
         (dated(panel()).with_columns(pl.col("date").dt.strftime("%d %b %Y")), "date"),
         (panel().rename({"period": "Week"}), "Week"),
+        (panel(60).sort("shop", "period")[9:].rename({"period": "week"}), "week"),
+        (dated(panel(12).sort("shop", "period")[3:], "Month", days=30), "Month"),
         (panel().rename({"period": "Days"}).sample(fraction=1.0, shuffle=True, seed=0), "Days"),
         (panel().rename({"period": "visit"}).sort("shop", "visit"), "visit"),
         (panel(8).with_columns(year=pl.col("period") + 2010).drop("period"), "year"),

@@ -19,6 +19,7 @@ from kinlearn.tables.schema import Schema, infer_kind
 from kinlearn.tables.source import BatchReader, TableSource
 from kinlearn.tables.table import Table, fold, quoted
 from kinlearn.tables.times import (
+    DAYS_IN,
     ENOUGH_PERIODS,
     LAST_IN_CYCLE,
     periods_of,
@@ -81,7 +82,8 @@ def find_time(source: TableSource, found: Roles, earlier: str | None = None) -> 
         fault = _fault(times[name], tasks)
         if not fault and name in vague and not _orders_the_rows(times[name], tasks, source.preview):
             fault = "seems to be an amount, and not the rows' order"
-        if not fault and time_unit(name) in LAST_IN_CYCLE and _goes_round(times[name]):
+        is_seasonal = time_unit(name) in LAST_IN_CYCLE and time_kind(table, name) == "number"
+        if not fault and is_seasonal and _goes_round(times[name]):
             fault = "goes round the year"
         if not fault:
             title = " with ".join(map(repr, parts[name]))
@@ -172,7 +174,9 @@ def _goes_round(times: np.ndarray) -> bool:
     """Whether the periods first appear as July to December and then January to June do."""
     periods, first_rows = np.unique(times[np.isfinite(times)], return_index=True)
     in_order = periods[np.argsort(first_rows)]
-    return bool(np.count_nonzero(np.diff(in_order) < 0) == 1 and in_order[-1] < in_order[0])
+    falls_once = np.count_nonzero(np.diff(in_order) < 0) == 1 and in_order[-1] < in_order[0]
+    # A count that runs past one year falls only because the first group started late.
+    return bool(falls_once and np.ptp(periods) < DAYS_IN["year"])
 
 
 def _fault(times: np.ndarray, tasks: list[np.ndarray]) -> str | None:
