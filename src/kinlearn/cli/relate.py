@@ -16,6 +16,14 @@ def relate(
     y: Annotated[
         list[str] | None, Option("--y", metavar="A,B", help="The second view's columns.")
     ] = None,
+    task: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="The column that names rows that belong together."),
+    ] = None,
+    time: Annotated[
+        str | None,
+        Option(metavar="COLUMN|none", help="The table's time, which is otherwise found."),
+    ] = None,
     top: Annotated[int, Option(metavar="N", min=1, help="How many pairs to show.")] = 20,
     components: Annotated[int, Option(metavar="K", help="How many components of two views.")] = 3,
     refine: Annotated[

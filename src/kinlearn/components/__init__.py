@@ -1,5 +1,6 @@
 """Nonlinear components from random features, at a cost linear in rows."""
 
+from kinlearn.components._canonical import MOST_VALIDATION_ROWS
 from kinlearn.components._cca import RandomizedKernelCCA
 from kinlearn.components._features import RandomFeatures
 from kinlearn.components._pca import RandomizedAutoencoder, RandomizedKernelPCA
@@ -9,6 +10,7 @@ from kinlearn.components._spectral import RandomizedSpectralClustering
 from kinlearn.components._supervised import RandomFeatureRidge, RandomizedKernelLDA
 
 __all__ = [
+    "MOST_VALIDATION_ROWS",
     "Dependence",
     "PrivilegedFeatures",
     "RandomFeatureRidge",

@@ -1,6 +1,7 @@
 """Fitting CCA: the choice of penalty, the learned metric and further layers, all on held-out rows."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +12,24 @@ from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import dense
 from kinlearn.components._estimator import centred_projection
 from kinlearn.components._maps import MapSettings
-from kinlearn.components._solvers import Canonical, norm_matrix, solve_canonical
+from kinlearn.components._solvers import Canonical, Penalty, norm_matrix, solve_canonical
 from kinlearn.components._sums import moments_of, working_dtype
+from kinlearn.components.copies import fingerprints, has_copies
 from kinlearn.kernels.features import LinearMap
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import ChainedMap, FeatureMap, Projection, apply_map, gradients
-from kinlearn.kernels.rows import peek_samples, prefetch, rows_at, sample_positions, sample_rows
+from kinlearn.kernels.rows import (
+    peek_samples,
+    prefetch,
+    reduce_batches,
+    rows_at,
+    sample_positions,
+    sample_rows,
+)
 
 _PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0)
 _UNTESTED_PENALTY = 0.1
-_FEWEST_ROWS, _MOST_HELD_OUT = 20, 3000
+_FEWEST_ROWS, MOST_VALIDATION_ROWS = 20, 3000
 # The metric is learned, and further layers are fitted, at no more than this size.
 _PILOT_FEATURES, _PILOT_ROWS = 1000, 25_000
 _GRADIENT_ROWS, _GRADIENTS = 2000, 8000
@@ -62,38 +71,49 @@ def projections(
 
 
 class CanonicalSearch:
-    """One fit of two `views`. Held-out rows decide each choice, and then join the final fit."""
+    """One fit of two `views`. Held-out rows decide each choice, and then join the final fit.
+
+    `alpha` is None, or has None for a view, where it is to be chosen. Unless `held_rows` are given,
+    they are drawn at random, with all the copies of each.
+    """
 
     def __init__(
         self,
         views: list[Any],
         settings: list[MapSettings],
         count: int,
-        alpha: float | None,
+        alpha: Any,
         random: np.random.Generator,
+        held_rows: np.ndarray | None = None,
     ) -> None:
         self.views, self.settings, self.count, self.alpha = views, settings, count, alpha
         self.random, self.n_rows = random, views[0].shape[0]
         # Every stage draws the same random numbers, so that only the metric makes stages differ.
         self.seed = int(random.integers(2**63))
-        held = min(self.n_rows // 5, _MOST_HELD_OUT)
-        self.held_rows = sample_positions(self.n_rows, held, random)
+        held = min(self.n_rows // 5, MOST_VALIDATION_ROWS)
+        self.are_independent = held_rows is None
+        self.held_rows = (
+            sample_positions(self.n_rows, held, random) if held_rows is None else held_rows
+        )
+        self.penalties = list(dict.fromkeys(_filled(alpha, each) for each in _PENALTIES))
 
     def fit(self, refine: int, depth: int, also_fetch: np.ndarray) -> CanonicalFit:
         """The pass that samples partitioned views brings the rows `also_fetch` too."""
-        if self.n_rows < _FEWEST_ROWS or (self.alpha is not None and not refine and depth == 1):
+        if self.n_rows < _FEWEST_ROWS or (len(self.penalties) == 1 and not refine and depth == 1):
             self._prefetch(self.settings, also_fetch)
             maps = self._draw(self.settings, None)
-            alpha = _UNTESTED_PENALTY if self.alpha is None else self.alpha
+            alpha = _filled(self.alpha, _UNTESTED_PENALTY)
             return self._finish(maps, moments_of(maps, self.views), alpha, [])
         small = [s._replace(n_features=min(s.n_features, _PILOT_FEATURES)) for s in self.settings]
         if refine:
             drawn = min(self.n_rows, _PILOT_ROWS + len(self.held_rows))
             pilot = np.setdiff1d(sample_positions(self.n_rows, drawn, self.random), self.held_rows)
             self._prefetch(small, also_fetch, self.held_rows, pilot)
-            metrics, scores = self._refine(small, refine, pilot)
+            self._keep_copies_together(also_fetch)
+            metrics, scores = self._refine(small, refine, np.setdiff1d(pilot, self.held_rows))
         else:
             self._prefetch(self.settings, also_fetch, self.held_rows)
+            self._keep_copies_together(also_fetch)
             metrics, scores = None, []
         maps = self._draw(self.settings, metrics)
         train, held = self._moments(maps, self.views, self.held_rows)
@@ -109,6 +129,19 @@ class CanonicalSearch:
             scores, stage = [*(scores or [stage.score]), deeper.score], deeper
         return self._finish(stage.maps, stage.train.merge(stage.held), stage.solution.alpha, scores)
 
+    def _keep_copies_together(self, sample: np.ndarray) -> None:
+        """A held-out row whose copy is in training would reward the fit that memorises most."""
+        if not self.are_independent:
+            return
+        seen = np.union1d(sample, self.held_rows)
+        prints = [fingerprints(rows_at(view, seen)) for view in self.views]
+        if has_copies(prints):
+            distinct = np.unique(prints[0] + 1j * prints[1])
+            count = len(self.held_rows) * len(distinct) // len(seen)
+            chosen = self.random.choice(distinct, max(count, 2), replace=False)
+            found = reduce_batches(partial(_positions_of, chosen), np.append, self.views)
+            self.held_rows, self.are_independent = found, False
+
     def _prefetch(self, settings: list[MapSettings], *samples: np.ndarray) -> None:
         """Fetch these rows and those that `_draw` will sample. A wrong guess only costs a pass."""
         sizes = [size for setting in settings for size in setting.sample_sizes()]
@@ -116,7 +149,7 @@ class CanonicalSearch:
         prefetch(self.views, [*samples, *upcoming])
 
     def _finish(
-        self, maps: list[FeatureMap], moments: Moments, alpha: float, scores: list[float]
+        self, maps: list[FeatureMap], moments: Moments, alpha: Penalty, scores: list[float]
     ) -> CanonicalFit:
         norms = [norm_matrix(features) for features in maps]
         solution = solve_canonical(moments, norms, alpha, self.count)
@@ -129,12 +162,12 @@ class CanonicalSearch:
 
         A variate that rests on a few outlying rows has a very different variance on held-out rows.
         """
-        if self.alpha is not None:
-            return self._finish(maps, train.merge(held), self.alpha, scores)
+        if len(self.penalties) == 1:
+            return self._finish(maps, train.merge(held), self.penalties[0], scores)
         noise = sum((features.size / self.n_rows) ** 0.5 for features in maps)
-        if noise > 0.45:
+        if noise > 0.45 or not self.are_independent:
             return None
-        fit = self._finish(maps, train.merge(held), _PENALTIES[0], scores)
+        fit = self._finish(maps, train.merge(held), self.penalties[0], scores)
         variances = fit.solution.variances_on(held)
         is_even = 0.5 < variances.min() <= variances.max() < 2
         return fit if is_even and fit.solution.correlations.min() > 1.5 * noise else None
@@ -173,7 +206,7 @@ class CanonicalSearch:
 
     def _stage(self, maps: list[FeatureMap], train: Moments, held: Moments) -> _Stage:
         norms, stages = [norm_matrix(features) for features in maps], []
-        for alpha in _PENALTIES if self.alpha is None else [self.alpha]:
+        for alpha in self.penalties:
             solution = solve_canonical(train, norms, alpha, self.count)
             stages.append(_Stage(maps, train, held, solution, solution.correlations_on(held)))
             if stages[-1].score > 0.97 * solution.correlations.sum():  # little overfitting is left
@@ -200,6 +233,17 @@ class CanonicalSearch:
                 break
             best, scores = metrics, [*scores, stage.score]
         return best, scores
+
+
+def _filled(alpha: Any, choice: float) -> Any:
+    if isinstance(alpha, tuple):
+        return tuple(_filled(each, choice) for each in alpha)
+    return choice if alpha is None else alpha
+
+
+def _positions_of(wanted: np.ndarray, X: Any, Y: Any, start: int) -> np.ndarray:
+    """`wanted` has each row's two fingerprints as one complex number."""
+    return start + np.flatnonzero(np.isin(fingerprints(X) + 1j * fingerprints(Y), wanted))
 
 
 def gradient_sample(

@@ -26,6 +26,7 @@ from kinlearn.components._inputs import aligned, apply_checked, checked, header,
 from kinlearn.components._maps import FEATURES, MapSettings, generator, identity
 from kinlearn.components._solvers import Canonical, norm_matrix, solve_canonical
 from kinlearn.components._sums import moments_of
+from kinlearn.components.copies import fingerprints, first_copies, has_copies
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import FeatureMap, Projection, apply_map, predictions
 from kinlearn.kernels.rows import map_batches, prefetch, rows_at, sample_positions
@@ -42,7 +43,7 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
 
     Each pair maximises Σfg / √((Σf² + alpha‖f‖²)(Σg² + alpha‖g‖²)) over centred functions, and is
     orthogonal to the pairs before it. This is the RCCA of Lopez-Paz, Sra, Smola, Ghahramani and
-    Schölkopf (2014); their m is `n_features`, and their ridge γ is `alpha`.
+    Schölkopf (2014); their m_x and m_y are `n_features`, and their ridges γ_x and γ_y are `alpha`.
 
     Parameters
     ----------
@@ -50,9 +51,10 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         Those past the rank of either view are zero.
     n_features, features, gamma, landmarks, random_state
         As in `RandomFeatures`, for each view. `features="linear"` is plain CCA of the columns, scaled
-        to a range of 1. `gamma` and `landmarks` may be tuples with an entry for each view.
-    alpha : "auto" or float
-        "auto" picks it on held-out rows.
+        to a range of 1. `n_features`, `gamma` and `landmarks` may be tuples with an entry for each
+        view.
+    alpha : "auto", float, or a tuple with one of those for each view
+        "auto" picks it on held-out rows, and keeps the copies of a row together.
     refine : int
         The most rounds of learning each view's metric from the variates' gradients, as in the
         recursive feature machines of Radhakrishnan, Beaglehole, Pandit and Belkin.
@@ -67,7 +69,7 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
     held_out_scores_ : array
         The summed held-out correlation before refining, and after each round and layer that was
         kept. Empty if there were none to try.
-    alpha_ : float
+    alpha_ : float, or a tuple if `alpha` is one
     n_samples_seen_ : int
 
     Examples
@@ -84,11 +86,11 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
 
     n_components: int = 2
     _: KW_ONLY
-    n_features: int = 1000
+    n_features: int | tuple[int, int] = 1000
     features: str = "nystroem"
     gamma: Any = "median"
     landmarks: Any = "random"
-    alpha: float | str = "auto"
+    alpha: float | str | tuple[float | str, float | str] = "auto"
     refine: int = 0
     depth: int = 1
     random_state: Any = None
@@ -98,20 +100,24 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         tags.target_tags.required = True
         return tags
 
-    @_two_views()
-    def fit(self, X: Any, y: Any) -> Self:
+    @_two_views(
+        validation_rows="array of positions, optional\nThe rows that choose `alpha`, rounds and "
+        "layers, in place of random ones.\nGive later rows, or whole groups, if rows are not "
+        "independent."
+    )
+    def fit(self, X: Any, y: Any, validation_rows: Any = None) -> Self:
         """Find the pairs of functions of X and of y that correlate the most."""
-        count, alpha = (
-            check_count("n_components", self.n_components),
-            check_penalty("alpha", self.alpha),
-        )
+        count = check_count("n_components", self.n_components)
+        alphas = tuple(check_penalty("alpha", each) for each in _pair("alpha", self.alpha))
+        alpha = alphas if isinstance(self.alpha, tuple) else alphas[0]
         refine, depth = check_count("refine", self.refine, 0), check_count("depth", self.depth)
         check_choice("features", self.features, [*FEATURES, "linear"])
         if self.features == "linear" and (refine or depth > 1):
             raise ValueError('refine and depth need a kernel, and features="linear" has none.')
-        size = check_count("n_features", self.n_features)
-        choices = zip(_pair("gamma", self.gamma), _pair("landmarks", self.landmarks), strict=True)
-        settings = [MapSettings(self.features, size, *view) for view in choices]
+        sizes = [check_count("n_features", each) for each in _pair("n_features", self.n_features)]
+        gammas, landmarks = _pair("gamma", self.gamma), _pair("landmarks", self.landmarks)
+        choices = zip(sizes, gammas, landmarks, strict=True)
+        settings = [MapSettings(self.features, *view) for view in choices]
         views, self._random = self._views(X, y, reset=True), generator(self.random_state)
         if (width := sum(view.shape[1] for view in views)) > (height := views[0].shape[0]):
             warnings.warn(
@@ -119,7 +125,8 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
                 "ones correlate highly on those rows. Trust only correlations on held-out rows.",
                 stacklevel=2,
             )
-        search = CanonicalSearch(views, settings, count, alpha, self._random)
+        held = None if validation_rows is None else _positions(validation_rows, height)
+        search = CanonicalSearch(views, settings, count, alpha, self._random, held)
         sampler = np.random.default_rng([search.seed, 1])
         kept = sample_positions(search.n_rows, self._sample_size(), sampler)
         fit = search.fit(refine, depth, kept)
@@ -236,10 +243,15 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
     def permutation_test(
         self, X: Any, y: Any, n_permutations: int = 999, random_state: Any = None
     ) -> np.ndarray:
-        """Each pair's p-value against independent views. The rows must not have been used in `fit`."""
+        """Each pair's p-value against independent views. The rows must not have been used in `fit`.
+
+        Copies of a row count as one. The rows must otherwise be independent, as a series' are not.
+        """
         refuse_partitioned("permutation_test", "pass a sample of held-out rows in memory", X, y)
         count, random = check_count("n_permutations", n_permutations), generator(random_state)
-        first, second = map(_unit_columns, self._variates(X, y))
+        prints = [fingerprints(view) for view in self._views(X, y)]
+        rows = first_copies(prints) if has_copies(prints) else slice(None)
+        first, second = (_unit_columns(to_numpy(each)[rows]) for each in self._variates(X, y))
         observed = np.einsum("ij,ij->j", first, second) - 1e-12
         reached = np.ones(len(observed))
         for _ in range(count):
@@ -275,6 +287,17 @@ def _pair(name: str, value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value, value)
 
 
+def _positions(given: Any, n_rows: int) -> np.ndarray:
+    rows = np.unique(to_numpy(given))
+    is_valid = rows.dtype.kind in "iu" and 2 <= len(rows) <= n_rows - 2
+    if not (is_valid and rows[0] >= 0 and rows[-1] < n_rows):
+        raise ValueError(
+            f"validation_rows must be positions from 0 to {n_rows - 1}: at least two of them, and "
+            "all but two at most."
+        )
+    return rows.astype(np.int64)
+
+
 def _as_matrix(width: int, Y: Any) -> Any:
     Y = namespace(Y).reshape(Y, (Y.shape[0], 1)) if Y.ndim == 1 else Y
     if Y.shape[1] != width:
@@ -289,8 +312,7 @@ def _regression(side: Projection, rows: Any, targets: Any) -> np.ndarray:
     return np.linalg.pinv(design.T @ design, 1e-10, hermitian=True) @ (targets.T @ design).T
 
 
-def _unit_columns(variates: Any) -> np.ndarray:
-    variates = to_numpy(variates)
+def _unit_columns(variates: np.ndarray) -> np.ndarray:
     centred = variates - variates.mean(axis=0, dtype=np.float64)
     norms = np.linalg.norm(centred, axis=0)
     return np.divide(centred, norms, out=np.zeros_like(centred), where=norms > _LEAST_NORM)

@@ -51,11 +51,11 @@ class PrivilegedFeatures(FeatureTransformer):
     privileged_columns: Any = -1
     _: KW_ONLY
     n_components: int = 10
-    n_features: int = 1000
+    n_features: int | tuple[int, int] = 1000
     features: str = "nystroem"
     gamma: Any = "median"
     landmarks: Any = "random"
-    alpha: float | str = "auto"
+    alpha: float | str | tuple[float | str, float | str] = "auto"
     refine: int = 0
     random_state: Any = None
 

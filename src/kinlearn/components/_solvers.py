@@ -18,6 +18,8 @@ _RIDGE_PENALTIES = np.logspace(-8, 5, 53)
 # Plain generalised cross-validation sometimes interpolates when there are few rows.
 _FREEDOM_COST = 1.1
 
+Penalty = float | tuple[float, float]  # CCA's, for both views or for each
+
 
 def norm_matrix(features: FeatureMap, epsilon: float = 0.0) -> np.ndarray:
     """The matrix of the weights' norm, with a ridge that outweighs rounding errors of `epsilon`."""
@@ -66,7 +68,7 @@ class Canonical(NamedTuple):
 
     weights: tuple[np.ndarray, np.ndarray]
     correlations: np.ndarray
-    alpha: float
+    alpha: Penalty
 
     def variances_on(self, moments: Moments) -> np.ndarray:
         return np.array(_joint_scatter(moments, *self.weights)[1:]) / moments.n_rows
@@ -87,13 +89,13 @@ def _joint_scatter(moments: Moments, first: np.ndarray, second: np.ndarray) -> l
 
 
 def solve_canonical(
-    moments: Moments, norms: list[np.ndarray], alpha: float, count: int
+    moments: Moments, norms: list[np.ndarray], alpha: Penalty, count: int
 ) -> Canonical:
     """Whiten each view by a Cholesky factor, and take the cross-scatter's top singular vectors."""
     x, y = slice(len(norms[0])), slice(len(norms[0]), None)
     (first, x_floor), (second, y_floor) = (
-        _whitener(moments.scatter[view, view], alpha * norm, moments.epsilon)
-        for view, norm in zip((x, y), norms, strict=True)
+        _whitener(moments.scatter[view, view], own * norm, moments.epsilon)
+        for view, norm, own in zip((x, y), norms, np.broadcast_to(alpha, 2), strict=True)
     )
     solve = linalg.blas.dtrsm
     cross = solve(1.0, first, moments.scatter[y, x].T, lower=True)

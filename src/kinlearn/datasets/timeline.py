@@ -115,7 +115,9 @@ def _columns_of(name: str, table: Table, roles: Roles) -> list[str]:
     if roles.formula:
         used = set(map(fold, roles.formula.columns))
         return time_columns(name, [each for each in table.frame.columns if fold(each) in used])
-    return time_columns(name, table.others([roles.target, *roles.drop, *roles.measures]))
+    return time_columns(
+        name, table.others([*filter(None, [roles.target]), *roles.drop, *roles.measures])
+    )
 
 
 def _spread_rows(source: TableSource, columns: list[str]) -> Table:

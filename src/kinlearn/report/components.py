@@ -17,6 +17,11 @@ def _opening(headline: str, result: dict[str, Any]) -> Blocks:
     yield Line()
 
 
+def _figure(entry: dict[str, Any], name: str) -> str:
+    is_tiny = name in ("p_value", "q_value") and entry[name] < 0.001
+    return "<0.001" if is_tiny else f"{entry[name]:.3f}"
+
+
 def describe_embedding(result: dict[str, Any]) -> Blocks:
     yield from _opening(
         f"Embedded {result['n_rows']:,} rows of {len(result['columns']):,} columns.", result
@@ -49,7 +54,7 @@ def describe_pairs(result: dict[str, Any], top: int) -> Blocks:
                 pair["y"],
                 f"{pair['rdc']:.3f}",
                 "" if pair["pearson"] is None else f"{pair['pearson']:+.3f}",
-                "<0.001" if pair["q_value"] < 0.001 else f"{pair['q_value']:.3f}",
+                _figure(pair, "q_value"),
                 f"{pair['n_rows']:,}",
             ]
             for pair in pairs[:top]
@@ -72,10 +77,17 @@ def describe_views(result: dict[str, Any]) -> Blocks:
         f"held-out rows, of {result['n_rows']:,}.",
         result,
     )
-    figures = ("correlation", "p_value", "training_correlation", "linear_correlation")
+    titles = {
+        "correlation": "held-out correlation",
+        "tested_correlation": "as tested" if result["split"] == "tasks" else "of changes",
+        "p_value": "p-value",
+        "training_correlation": "in training",
+        "linear_correlation": "linear CCA, held out",
+    }
+    figures = [name for name in titles if name in components[0]]
     yield Grid(
-        ["component", "held-out correlation", "p-value", "in training", "linear CCA, held out"],
-        ([k, *(f"{c[name]:.3f}" for name in figures)] for k, c in enumerate(components, 1)),
+        ["component", *(titles[name] for name in figures)],
+        ([k, *(_figure(c, name) for name in figures)] for k, c in enumerate(components, 1)),
     )
     if real:
         ours, linear = (components[0][name] for name in ("correlation", "linear_correlation"))

@@ -8,28 +8,36 @@ from scipy import stats
 
 from kinlearn._base.progress import Progress
 from kinlearn.components import rdc, rdc_matrix
+from kinlearn.components.dependent_rows import RowOrder
 from kinlearn.tables.profile import TableProfile
 from kinlearn.tables.table import listing
 from kinlearn.tables.tallies import level_tally
 from kinlearn.tables.text import MISSING, Levels
 from kinlearn.tables.variables import Variable
 from kinlearn.terms.recipe import CategoryEncoding
+from kinlearn.workflows.row_roles import DistinctRows, RowRoles
 
 MAX_PAIRED_COLUMNS = 1000
 _FEWEST_ROWS, _MOST_ROWS = 10, 50_000
 
 
 def rank_pairs(
-    profile: TableProfile, seed: int, meter: Progress
+    profile: TableProfile, names: list[str], roles: RowRoles, seed: int, meter: Progress
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """Every pair, strongest first, and notes. Each is judged on the rows that have both values."""
-    table, variables = profile.sample, profile.variables
+    table = profile.sample
+    ranked = set(names) - set(roles.columns)
+    variables = [each for each in profile.variables if each.column in ranked]
     n_rows, notes = table.frame.height, []
     if n_rows < _FEWEST_ROWS:
         raise ValueError(f"{table.name} has {n_rows} row(s); ranking pairs needs {_FEWEST_ROWS}.")
     rows = np.random.default_rng(seed).choice(n_rows, min(n_rows, _MOST_ROWS), replace=False)
     if len(rows) < profile.n_rows:
         notes.append(f"The ranking used a sample of {len(rows):,} rows.")
+    sample = DistinctRows.of(table, profile.variables, roles, np.sort(rows))
+    rows, notes = sample.rows, notes + sample.notes
+    if roles.time:
+        notes.append(f"The time, {listing(roles.time)}, is not ranked (--time none denies it).")
     read = {
         v.column: _numbers(v, rows) for v in variables if v.part in ("number", "category", "days")
     }
@@ -41,7 +49,8 @@ def rank_pairs(
     if not 2 <= len(columns) <= MAX_PAIRED_COLUMNS:
         raise ValueError(
             f"{table.name} has {len(columns):,} column(s) of numbers, dates or categories that "
-            f"vary; ranking pairs takes from 2 to {MAX_PAIRED_COLUMNS:,}."
+            f"vary{f' besides {listing(roles.columns)}' if roles.columns else ''}; ranking pairs "
+            f"takes from 2 to {MAX_PAIRED_COLUMNS:,}."
         )
     categories = {v.column for v in variables if v.part == "category"}
     complete = {name: values for name, values in columns.items() if not np.isnan(values).any()}
@@ -56,6 +65,14 @@ def rank_pairs(
         X = np.column_stack(list(complete.values()))
         together = (*rdc_matrix(X, random_state=seed), _pearson(X))
     meter.begin("Relating the rest")
+    timed = {name: values[sample.is_timed] for name, values in columns.items()}
+    dependent = {name: v for name, v in timed.items() if sample.order.is_dependent(v, sample.key)}
+    if len(dependent) > 1:
+        notes.append(
+            f"Rows that {roles.describe()} are alike in {listing(list(dependent))}. Pairs of these "
+            "can score high by chance, and their q-values allow for that."
+        )
+    allowing = _dependent_p_values(sample.order, dependent)
     pairs: list[dict[str, Any]] = []
     for a, b in combinations(columns, 2):
         if a in places and b in places:
@@ -70,13 +87,33 @@ def rank_pairs(
         ordered = a not in categories and b not in categories
         pairs.append(
             {"x": a, "y": b, "rdc": statistic, "pearson": pearson if ordered else None}
-            | {"p_value": p_value, "n_rows": count}
+            | {"p_value": allowing.get((a, b), p_value), "n_rows": count}
+            | {"dependent_rows": (a, b) in allowing}
         )
     adjusted = stats.false_discovery_control([pair["p_value"] for pair in pairs]) if pairs else []
     for pair, q_value in zip(pairs, np.ravel(adjusted).tolist(), strict=True):
         pair["q_value"] = q_value
     # A pair with few rows scores high by chance, so those that chance explains come last.
     return sorted(pairs, key=lambda pair: (pair["q_value"] > 0.05, -pair["rdc"])), notes
+
+
+def _dependent_p_values(
+    order: RowOrder, columns: dict[str, np.ndarray]
+) -> dict[tuple[str, str], float]:
+    """For each pair of columns whose rows are not exchangeable."""
+    found = {}
+    complete = [name for name, values in columns.items() if not np.isnan(values).any()]
+    if len(complete) > 1:
+        matrix = order.pair_p_values([columns[name] for name in complete])
+        above = matrix[np.triu_indices(len(complete), 1)].tolist()
+        found = dict(zip(combinations(complete, 2), above, strict=True))
+    for a, b in combinations(columns, 2):
+        if (a, b) not in found:
+            rows, found[a, b] = np.flatnonzero(~np.isnan(columns[a]) & ~np.isnan(columns[b])), 1.0
+            if len(rows) >= _FEWEST_ROWS:
+                both = [columns[a][rows], columns[b][rows]]
+                found[a, b] = float(order.take(rows).pair_p_values(both)[0, 1])
+    return found
 
 
 def _numbers(variable: Variable, rows: np.ndarray) -> np.ndarray | None:

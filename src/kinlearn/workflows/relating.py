@@ -14,8 +14,10 @@ from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
 from kinlearn.components import RandomizedKernelCCA
+from kinlearn.components.copies import first_copies
+from kinlearn.components.dependent_rows import RowOrder
 from kinlearn.model.components import RelationModel
-from kinlearn.report.components import describe_relation
+from kinlearn.report.components import LEVEL, describe_relation
 from kinlearn.storage.models import check_model_output
 from kinlearn.tables.letter_case import refuse_merged_levels
 from kinlearn.tables.profile import TableProfile
@@ -32,8 +34,14 @@ from kinlearn.workflows.pairing import rank_pairs
 from kinlearn.workflows.reporting import check_report, finish
 from kinlearn.workflows.resources import Resources, announce_reading
 from kinlearn.workflows.results import ModelResult
+from kinlearn.workflows.row_roles import DistinctRows, RowRoles, as_numbers
+from kinlearn.workflows.view_split import split_views
 
-_FEWEST_ROWS, _MOST_HELD_OUT, _MOST_VARIATES = 30, 10_000, 5000
+_FEWEST_ROWS, _MOST_VARIATES = 30, 5000
+_HELD_OUT = {
+    "tasks": "whole tasks are held out, and each counts as one observation",
+    "later": "the last rows are held out, and tested by their changes",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +55,7 @@ class RelateResult(ModelResult):
     n_held_out: int | None = None
     model: RelationModel | None = None
     variates: pl.DataFrame | None = None  # of some held-out rows
+    split: str | None = None  # what was held out: "rows", "tasks" or "later"
 
     _describe = describe_relation
 
@@ -65,6 +74,8 @@ def relate(
     x: str | Sequence[str] = (),
     y: str | Sequence[str] = (),
     *,
+    task: str | Sequence[str] = (),
+    time: str | None = None,
     components: int = 3,
     n_features: int = 1000,
     refine: int = 0,
@@ -89,6 +100,9 @@ def relate(
     `data` is a path or a data frame, and the other arguments are the options of `kinlearn relate`.
     In `x` and `y`, a * stands for any text. The CCA is fitted on some rows and judged on the rest,
     and that same fit is the model, so its components are the ones reported.
+
+    Copies of a row count once. Where rows of one `task`, or rows that are near in `time` or in the
+    file, are alike, the tests allow for it.
     """
     x, y, drop, categorical = map(as_list, (x, y, drop, categorical))
     if bool(x) != bool(y):
@@ -116,16 +130,24 @@ def relate(
                 raise ValueError(
                     f"--x and --y both have {listing(both)}, which would match itself."
                 )
+        roles = RowRoles.find(source, as_list(task), time, drop, keep_case)
+        used = list(dict.fromkeys([*(x + y or names), *roles.columns, *roles.classes]))
+        labels = [name for name in roles.task if name not in x + y]
+        labels += [name for name in roles.classes if name not in (x + y or names)]
         announce_reading(source, meter)
-        profile = TableProfile.of_columns(source, x + y or names, categorical, keep_case, seed)
+        profile = TableProfile.of_columns(source, used, categorical + labels, keep_case, seed)
         meter.plan(2)
         if x:
             estimator = RandomizedKernelCCA(
-                components, n_features=n_features, refine=refine, random_state=seed
+                components,
+                n_features=n_features,
+                landmarks="centres",
+                refine=refine,
+                random_state=seed,
             )
-            result = _relate_views(profile, [x, y], estimator, keep_case, device, meter)
+            result = _relate_views(profile, roles, [x, y], estimator, keep_case, device, meter)
         else:
-            pairs, more = rank_pairs(profile, seed, meter)
+            pairs, more = rank_pairs(profile, names, roles, seed, meter)
             result = RelateResult(profile.n_rows, [*profile.notes, *more], pairs)
     finish(result, save_model, report, meter)
     return result
@@ -147,6 +169,7 @@ def _matching(table: Table, names: list[str], option: str, patterns: list[str]) 
 
 def _relate_views(
     profile: TableProfile,
+    roles: RowRoles,
     views: list[list[str]],
     estimator: RandomizedKernelCCA,
     keep_case: bool,
@@ -157,9 +180,11 @@ def _relate_views(
     if n_rows < _FEWEST_ROWS:
         raise ValueError(f"{name} has {n_rows} rows; relating two views needs {_FEWEST_ROWS}.")
     meter.begin("Fitting the two views")
-    n_held_out = min(n_rows // 4, _MOST_HELD_OUT)
-    positions = np.random.default_rng(seed).choice(n_rows, n_held_out, replace=False)
-    train, held = profile.hold_out(positions)
+    sample = DistinctRows.of(
+        profile.sample, profile.variables, roles, np.arange(profile.sample.n_rows)
+    )
+    split = split_views(profile, roles, sample, views)
+    train, held = profile.hold_out(split.held)
     recipes, notes = (
         [Recipe.from_tallies(train.tallies_for(names)) for names in views],
         profile.notes,
@@ -171,18 +196,36 @@ def _relate_views(
                 f"{name}: {option} has no column of numbers, dates or categories that varies."
             )
         notes += [f"{option}: {note}" for note in recipe.describe(names)]
+    notes += sample.notes
+    if split.kind in _HELD_OUT:
+        notes.append(f"Rows that {roles.describe()} are alike, so {_HELD_OUT[split.kind]}.")
     notes += profile.batch_notes(any(recipe.fills_gaps for recipe in recipes))
     X, Y = (on_device(train.features(r.features_of, r.width), device) for r in recipes)
-    estimator.fit(X, Y)
+    estimator.fit(X, Y, split.validation)
     linear = RandomizedKernelCCA(estimator.n_components, features="linear", random_state=seed)
     with warnings.catch_warnings():  # the first fit has said it
         warnings.filterwarnings("ignore", "The two views have")
-        linear.fit(X, Y)
+        linear.fit(X, Y, split.validation)
     meter.begin("Testing on held-out rows")
+    if sample.identity:
+        columns = as_numbers(profile.read(held))
+        firsts = first_copies([columns[name] for name in sample.identity])
+        held = held.keep(np.isin(np.arange(held.n_rows), firsts))
+    n_held_out = held.n_rows
     X, Y = (recipe.features(held, keep_case) for recipe in recipes)
-    figures = {
+    if split.kind == "rows":
+        tests = {"p_value": estimator.permutation_test(X, Y, random_state=seed)}
+    else:
+        is_timed, order = roles.order(held, np.arange(n_held_out))
+        tests, rival = (
+            _tests(each.transform(X[is_timed], Y[is_timed]), order, split.kind)
+            for each in (estimator, linear)
+        )
+        if _strength(rival) > _strength(tests):
+            estimator, tests = linear, rival
+            notes.append("The components are linear, as those hold up better than a kernel's.")
+    figures = tests | {
         "correlation": estimator.correlations(X, Y),
-        "p_value": estimator.permutation_test(X, Y, random_state=seed),
         "training_correlation": estimator.correlations_,
         "linear_correlation": linear.correlations(X, Y),
     }
@@ -193,7 +236,22 @@ def _relate_views(
         components.append({name: float(v[k]) for name, v in figures.items()} | dict(drivers))
     model = RelationModel(recipes[0], recipes[1], keep_case, estimator, notes, profile.schema)
     variates = model.describe_rows(X, Y).gather_every(-(-n_held_out // _MOST_VARIATES))
-    return RelateResult(n_rows, notes, None, components, n_held_out, model, variates)
+    return RelateResult(n_rows, notes, None, components, n_held_out, model, variates, split.kind)
+
+
+def _tests(variates: Any, order: RowOrder, kind: str) -> dict[str, np.ndarray]:
+    """A kernel may not reach to later rows or new tasks, so linear CCA is tested too.
+
+    As either may become the model, each p-value is doubled.
+    """
+    pairs = zip(*(each.T for each in variates), strict=True)
+    correlations, p_values = np.array([order.agreement(x, y, kind == "tasks") for x, y in pairs]).T
+    return {"tested_correlation": correlations, "p_value": np.minimum(2 * p_values, 1)}
+
+
+def _strength(tests: dict[str, np.ndarray]) -> float:
+    """The summed correlation of the components that hold up."""
+    return tests["tested_correlation"] @ (tests["p_value"] * len(tests["p_value"]) <= LEVEL)
 
 
 def _by_column(recipe: Recipe, shares: np.ndarray) -> dict[str, float]:

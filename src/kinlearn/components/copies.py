@@ -1,0 +1,79 @@
+"""Telling copies of a row from rows that are equal by chance."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kinlearn._base.arrays import to_numpy
+from kinlearn.kernels.moments import row_blocks
+from kinlearn.kernels.rows import block_of
+
+_FEWEST_DISTINCT, _STILL_DISTINCT = 30, 0.75
+
+
+def row_keys(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """A 64-bit hash of each row of these columns of numbers."""
+    return sum(map(_hashed, columns, range(len(columns))), np.zeros(len(columns[0]), np.uint64))
+
+
+def _hashed(column: np.ndarray, place: int) -> np.ndarray:
+    """SplitMix64's finaliser of the value's bits. All gaps are alike, and so are 0 and −0."""
+    bits = np.where(np.isnan(column), np.nan, column + 0.0).astype(np.float64).view(np.uint64)
+    bits += np.uint64(0x9E3779B97F4A7C15 * (place + 1) % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return bits ^ (bits >> np.uint64(31))
+
+
+def fingerprints(rows: Any) -> np.ndarray:
+    """A number for each row of a matrix, which is the same for equal rows wherever they are."""
+    mixture = np.random.default_rng(0).random(rows.shape[1])
+    if sparse.issparse(rows):
+        return rows @ mixture
+    blocks = (to_numpy(block_of(rows, block)) for block in row_blocks(rows.shape[0]))
+    sums = [np.multiply(block, mixture, order="C").sum(axis=1) for block in blocks]
+    return np.concatenate([np.empty(0), *sums])
+
+
+def has_copies(columns: Sequence[np.ndarray]) -> bool:
+    """Whether rows repeat in a way that chance does not explain.
+
+    Columns of few values give equal rows by chance, and each such row is evidence. Copies differ
+    in three ways. They can be told apart with a column to spare. Two rows that agree in all the
+    other columns agree in the last one too, far more often than any two rows do. And there are more
+    of them than chance gives, even if one column is computed from the rest.
+
+    >>> random = np.random.default_rng(0)
+    >>> has_copies(list(np.tile(random.normal(size=(2, 100)), 3)))
+    True
+    >>> has_copies(list(random.integers(5, size=(4, 300))))
+    False
+    """
+    keys = row_keys(columns)
+    n_distinct, n_equal = _repeats(keys)
+    if not n_equal or n_distinct < _FEWEST_DISTINCT:
+        return False
+    n_pairs, most_left = len(keys) * (len(keys) - 1), 0
+    counts = np.array([_repeats(_hashed(column, 0)) for column in columns])
+    chances, is_key = counts[:, 1] / n_pairs, counts[:, 0] >= _STILL_DISTINCT * n_distinct
+    for place in np.flatnonzero(chances < 1).tolist():
+        n_left, n_nearly_equal = _repeats(keys - _hashed(columns[place], place))
+        if n_equal / n_nearly_equal < (1 + chances[place]) / 2 and not is_key[place]:
+            return False
+        if not is_key.any() and n_equal < 2 * n_pairs * np.delete(chances, place).prod():
+            return False
+        most_left = max(most_left, n_left)
+    return most_left >= _STILL_DISTINCT * n_distinct
+
+
+def _repeats(keys: np.ndarray) -> tuple[int, int]:
+    """The number of distinct keys, and of ordered pairs of equal ones."""
+    counts = np.unique(keys, return_counts=True)[1]
+    return len(counts), int(counts @ (counts - 1))
+
+
+def first_copies(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """The rising positions of the rows that equal no earlier one."""
+    return np.sort(np.unique(row_keys(columns), return_index=True)[1])
