@@ -25,7 +25,7 @@ def datasets():
 def encoded(model, frame):
     """The features that kinlearn made of this table, so that GPBoost gets the same."""
     _, typed = model.schema.read(Table("", frame, np.arange(len(frame))))
-    return model.recipe.features(typed, keep_case=False)
+    return model.design(typed)[0].features
 
 
 def independent(X):
@@ -73,7 +73,7 @@ def one_split(frame, target, task, size, seed):
     print(
         target,
         seed,
-        type(result.model.estimator).__name__,
+        result.model.description.name,
         scores,
         seconds,
         their_seconds,

@@ -28,7 +28,7 @@ def verdicts():
 
     def by_month(splitter):
         train, test = np.split(np.arange(len(splitter.data.y)), [len(january)])
-        return [Fold(splitter.data, train, test, splitter.recipe, splitter.left_out)]
+        return [Fold(splitter.data, train, test, splitter.encoding, splitter.left_out)]
 
     reported = kinlearn.fit(january, "y", "dest", shape="auto").to_dict()
     with patch("kinlearn.evaluation.comparison.plan_folds", by_month):

@@ -21,7 +21,7 @@ def ours(case, train, test, shape):
     options = {"split": case.split, "family": family, "shape": shape, "compare": False}
     result = kinlearn.fit(train, "y", case.tasks, **options)
     values = result.predict(test)["probability_1" if case.loss == "binary" else "prediction"]
-    return values.to_numpy(), getattr(result.model.estimator, "shape", "linear")
+    return values.to_numpy(), result.model.description.shape or "linear"
 
 
 def measure(name):

@@ -1,9 +1,13 @@
-"""A saved model always opens, and gives the results that it gave."""
+"""A saved model always opens, and gives the results that it gave.
+
+`python tests/test_released.py` writes the fixtures of the unreleased format anew.
+"""
 
 import json
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 from synthetic import related_labels, shops
 
@@ -13,7 +17,7 @@ from kinlearn.storage.formats import CLASS_NAMES
 FIXTURES = Path(__file__).parent / "fixtures"
 EXPECTED = {
     f"{folder}/{name}": results
-    for folder in ("format1/multitask", "format2", "format3", "format3_row_space")
+    for folder in ("format1/multitask", "format2", "format3")
     for name, results in json.loads((FIXTURES / folder / "expected.json").read_text()).items()
 }
 
@@ -32,3 +36,31 @@ def test_saved_files_give_their_results(name):
 def test_every_class_that_can_be_saved_is_in_a_fixture():
     headers = b"".join(np.load(path)["kinlearn"].tobytes() for path in FIXTURES.rglob("*.npz"))
     assert not [name for name in CLASS_NAMES if f'"class": "{name}"'.encode() not in headers]
+
+
+def unreleased_models():
+    def fit(rows, **options):
+        return kinlearn.fit(rows, "sales", "shop", compare=False, **options).model
+
+    rows = shops()
+    rows[7, "aisle"], rows[8, "aisle"] = "Flowers", "Toys"
+    dated = shops(600).with_columns(pl.col("sales") + (pl.int_range(600) // 60 - 3) ** 2 * 9)
+    yield "in_time", fit(dated)
+    yield "row_space", (mixed := fit(rows := rows.drop("day"), model="mixed"))
+    yield "imported", kinlearn.import_model(kinlearn.export(mixed, "table"), rows, "sales")
+    yield "trees", fit(rows, shape="trees")
+    later = rows.with_columns(pl.col("sales") + 9 * pl.col("price"))
+    yield "refreshed", kinlearn.update(fit(rows, model="lasso"), later, compare=False).model
+    grades = rows[:90].with_columns(
+        ("grade " + (pl.col("sales").rank() // 31).cast(pl.String)).alias("sales")
+    )
+    yield "kernel", fit(grades, model="svm", kernel="rbf")
+    yield "landmarks", fit(grades, model="svm", kernel="rbf", landmarks=10)
+
+
+if __name__ == "__main__":
+    expected = {}
+    for name, model in unreleased_models():
+        kinlearn.save(model, path := FIXTURES / "format3" / f"table_{name}.npz")
+        expected[path.name] = outputs(model).tolist()
+    (FIXTURES / "format3" / "expected.json").write_text(json.dumps(expected) + "\n")

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from kinlearn.estimators.boosting import MixedBoostingRegressor as MixedBoostingRegressor
     from kinlearn.estimators.mixed import MixedClassifier as MixedClassifier
     from kinlearn.estimators.mixed import MixedRegressor as MixedRegressor
-    from kinlearn.estimators.mixed import likelihood_ratio as likelihood_ratio
     from kinlearn.model.table_model import TableModel as TableModel
     from kinlearn.multitask import MultiTaskNPSVC as MultiTaskNPSVC
     from kinlearn.multitask import MultiTaskRidge as MultiTaskRidge
@@ -60,6 +59,7 @@ if TYPE_CHECKING:
     from kinlearn.workflows.fitting import FitResult as FitResult
     from kinlearn.workflows.fitting import fit as fit
     from kinlearn.workflows.importing import import_model as import_model
+    from kinlearn.workflows.likelihoods import likelihood_ratio as likelihood_ratio
     from kinlearn.workflows.predicting import predict as predict
     from kinlearn.workflows.predicting import write_predictions as write_predictions
     from kinlearn.workflows.relating import relate as relate
@@ -79,7 +79,7 @@ _EXPORTS = {
         "RandomizedSpectralClustering RandomizedAutoencoder RandomFeatureRidge PrivilegedFeatures "
         "rdc rdc_matrix"
     ),
-    "estimators.mixed": "MixedRegressor MixedClassifier likelihood_ratio",
+    "estimators.mixed": "MixedRegressor MixedClassifier",
     "multitask": (
         "MultiTaskNPSVC MultiTaskRidge MultiTaskRidgeClassifier MultiTaskSVC MultiTaskTwinSVC "
         "UnseenTaskWarning"
@@ -104,6 +104,7 @@ _EXPORTS = {
     "workflows.exporting": "export",
     "workflows.importing": "import_model",
     "workflows.fitting": "FitResult fit",
+    "workflows.likelihoods": "likelihood_ratio",
     "workflows.predicting": "predict write_predictions",
     "workflows.relating": "relate",
     "workflows.reporting": "plots write_report",

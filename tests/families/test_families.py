@@ -15,6 +15,7 @@ from kinlearn._base.batches import Batches
 from kinlearn._base.partitioned import PartitionedArray
 from kinlearn.families.family import Family, by_row
 from kinlearn.families.table import FAMILIES, GAUSSIAN, count_planes, usual_family
+from kinlearn.model.parts import Linear
 from kinlearn.model.predictor import Predictor
 from kinlearn.multitask._ridge_solvers import fit_ridge
 from kinlearn.multitask._rows import from_design
@@ -82,6 +83,10 @@ def optimum(design, family, penalty):
     return family.mean(scores.value)
 
 
+def predictor_of(planes, family):
+    return Predictor((Linear(Planes(planes).coefficients),), family)
+
+
 @pytest.mark.parametrize("in_batches", [False, True])
 @pytest.mark.parametrize("n_classes", [0, 2])
 def test_ridges_take_weights_and_an_offset(n_classes, in_batches):
@@ -94,7 +99,7 @@ def test_ridges_take_weights_and_an_offset(n_classes, in_batches):
     if n_classes:
         model = kinlearn.MultiTaskRidgeClassifier(0, sharing=1.0, alpha=3.0, loss="logistic")
     family = usual_family(n_classes)
-    predictor = Predictor(model.fit(rows, None)._scorer(), family)
+    predictor = predictor_of(model.fit(rows, None).planes_, family)
     expected = optimum(design, family, lambda coef: 1.5 * cp.sum_squares(coef))
     np.testing.assert_allclose(predictor.predict(design), expected, atol=1e-4)
 
@@ -107,7 +112,7 @@ def test_the_compiled_losses_take_weights_and_an_offset(n_classes):
         design = replace(design, offset=np.outer(design.offset, [1.0, -1.0, 0.5]))
     kind = kinlearn.MultiTaskTransferLogisticRegression
     model = (kind if n_classes else kinlearn.MultiTaskTransferLasso)(0, alpha=0.03, tol=1e-10)
-    predictor = Predictor(model.fit(design, None)._scorer(), family)
+    predictor = predictor_of(model.fit(design, None).planes_, family)
     expected = optimum(design, family, lambda b: 0.03 * design.weights.sum() * cp.sum(cp.abs(b)))
     np.testing.assert_allclose(predictor.predict(design), expected, atol=1e-3)
 
@@ -145,5 +150,5 @@ def test_a_new_family_needs_no_change_to_the_ridge_or_the_predictor():
     exposure = np.exp(design.offset)
     rates = PoissonRegressor(alpha=2.0 / (design.weights @ exposure), tol=1e-10)
     rates.fit(design.features, design.target / exposure, design.weights * exposure)
-    predictions = Predictor(Planes(fit.planes), Counts()).predict(design)
+    predictions = predictor_of(fit.planes, Counts()).predict(design)
     np.testing.assert_allclose(predictions, exposure * rates.predict(design.features), 1e-4)

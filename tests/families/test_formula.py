@@ -3,12 +3,20 @@
 import random
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
 
-from kinlearn.terms.encoding import FormulaEncoding
+from kinlearn import MixedRegressor
+from kinlearn._base.batches import Batches
+from kinlearn.datasets.dataset import read_briefly
+from kinlearn.datasets.roles import Roles
+from kinlearn.estimators._tables import FormulaRows
+from kinlearn.tables import source
+from kinlearn.tables.frames import from_columns
+from kinlearn.tables.table import Dialect
 from kinlearn.terms.formula import parse_formula
 
 FRAME = pl.DataFrame(
@@ -18,12 +26,33 @@ FRAME = pl.DataFrame(
         "f": [*"baabcc"],
         "g": [*"uuvvuv"],
         "^.*$": [1.0, 0, 0, 2, 0, 1],
+        "y": [3.0, 1, 4, 1, 5, 9],
     }
 )
 
+TWICE = pl.concat([FRAME, FRAME.with_columns(pl.col("y") + pl.col("x") % 2 - 0.3)])
+
+
+def read(text, frame=FRAME):
+    formula = replace(parse_formula(text), response=None)
+    roles = Roles("y", target_type="number", offsets=formula.offsets, formula=formula)
+    return read_briefly(
+        FormulaRows(formula, "y", False, False).source(frame, None, None), roles, None
+    )
+
+
+def design_of(formula):
+    dataset = read(formula)
+    return dataset.design(dataset.encoding())
+
+
+def later_design(model, frame):
+    table = source.open_source(frame, (), Dialect()).preview
+    return model.design(model.schema.reading(model.kinds()).read(table)[1])
+
 
 def names(formula):
-    terms = FormulaEncoding.learn(formula, [FRAME]).terms
+    terms = design_of(formula).terms
     return " ".join(map(terms.feature_name, terms.fixed))
 
 
@@ -47,16 +76,16 @@ def test_terms_and_contrasts(formula, expected):
 
 
 def test_values_of_a_design():
-    encoding = FormulaEncoding.learn("~ f:x + offset(log(z)) + (0 + z || g/f)", [FRAME])
+    model = MixedRegressor("y ~ f:x + offset(log(z)) + (0 + z || g/f)").fit(TWICE).model_
     new = pl.DataFrame({"x": [2, 3, None], "z": [1, 2, 1], "f": [*"bcz"], "g": [*"uwu"]})
-    design, notices = encoding.design(new)
+    design, notices = later_design(model, new)
     np.testing.assert_array_equal(design.features[:2], [[0, 2, 0, 1], [0, 0, 3, 2]])
     assert np.isnan(design.features[2, :3]).all()
     np.testing.assert_array_equal(design.offset, np.log([1, 2, 1]))
     np.testing.assert_array_equal(design.groupings, [[0, -1, 0], [1, -1, -1]])
-    assert encoding.groupings[1].labels()[:2] == ["u:a", "u:b"]
+    assert model.groupings[1].names[:2] == ["u:a", "u:b"]
     assert [notice.n_rows for notice in notices] == [1, 1, 2]
-    assert encoding.columns == ["f", "x", "z", "g"]
+    assert sorted(model.columns) == ["f", "g", "x", "z"]
 
 
 @pytest.mark.parametrize(
@@ -64,17 +93,17 @@ def test_values_of_a_design():
 )
 @pytest.mark.parametrize("kind", [pl.UInt8, pl.Float32])
 def test_levels_match_across_types(cells, kind):
-    encoding = FormulaEncoding.learn("~ (1 | z)", [FRAME.cast({"z": kind})])
-    assert encoding.design(pl.DataFrame({"z": cells}))[0].tasks.tolist() == [3, 4, -1, -1]
+    model = MixedRegressor("y ~ (1 | z)").fit(TWICE.cast({"z": kind})).model_
+    assert later_design(model, pl.DataFrame({"z": cells}))[0].tasks.tolist() == [3, 4, -1, -1]
 
 
 def test_batches_teach_what_the_whole_does():
-    formula = "~ f * x + (z | g:f)"
-    whole, parts = (
-        FormulaEncoding.learn(formula, each) for each in ([FRAME], FRAME.iter_slices(2))
-    )
-    assert whole.terms == parts.terms
-    np.testing.assert_array_equal(whole.design(FRAME)[0].tasks, parts.design(FRAME)[0].tasks)
+    formula = parse_formula("y ~ f * x + (z | g:f)")
+    batches = Batches.of([from_columns(each.to_dict()) for each in FRAME.iter_slices(2)])
+    dataset = read_briefly(source.TableSource.of(batches), Roles("y", formula=formula), None)
+    whole, parts = design_of(formula.text), dataset.design(dataset.encoding()).batches.collect()
+    assert [each.terms for each in parts] == [whole.terms] * 3
+    np.testing.assert_array_equal(whole.tasks, np.concatenate([each.tasks for each in parts]))
 
 
 @pytest.mark.parametrize(
@@ -87,7 +116,7 @@ def test_batches_teach_what_the_whole_does():
         ("y ~ x:s(z)", "joins columns", "x:s(z)"),
         ("y ~ x + (0 | g)", "no effects", "0 |"),
         ("y ~ x + 2", "not a term", "2"),
-        ("y ~ x + (1 | gg)", "Did you mean 'g'", "gg"),
+        ("y ~ x + (1 | gg)", "did you mean 'g'", "gg"),
         ("y ~ x + log(f)", "must hold numbers", "f"),
         ("y ~ log(`^.*$`)", "log meets 0", "^.*$"),
         ("y x", "a ~ after the target", "x"),
@@ -95,7 +124,7 @@ def test_batches_teach_what_the_whole_does():
 )
 def test_errors_point_at_the_term(formula, message, marked):
     with pytest.raises(ValueError, match=message) as error:
-        FormulaEncoding.learn(formula, [FRAME]).design(FRAME)
+        MixedRegressor(formula).fit(FRAME)
     *_, text, marks = str(error.value).splitlines()
     assert text[marks.index("^") : len(marks)] == marked
 
@@ -114,9 +143,9 @@ def test_fuzzed_formulas_give_a_design_or_a_pointed_error():
     for text in texts:
         try:
             parse_formula(text)
-            design, _ = FormulaEncoding.learn(text, [FRAME]).design(FRAME)
+            design = design_of(text)
         except ValueError as error:
-            assert str(error).endswith("^"), text
+            assert str(error).endswith("^") or ": column " in str(error), text  # or at a cell
         else:
             n_valid += 1
             assert np.isfinite(design.features).all(), text
@@ -131,6 +160,7 @@ def test_scoring_needs_neither_scikit_learn_nor_numba():
 
 def test_a_compact_design_has_the_same_values():
     frame = FRAME.sample(2100, with_replacement=True, seed=0)
-    encoding = FormulaEncoding.learn("~ x + C(z) * f + g:`^.*$`", [frame])
-    dense, compact = (encoding.design(frame, compact=each)[0].features for each in (False, True))
+    dataset = read("y ~ x + C(z) * f + g:`^.*$`", frame)
+    rows, encoding = dataset.uniform_sample, dataset.encoding()
+    dense, compact = (rows.design(encoding, compact=each).features for each in (False, True))
     np.testing.assert_array_equal(compact.toarray(), dense)

@@ -25,7 +25,7 @@ def by_partitions(frame, formula, family="gaussian", weight=None):
 
 def by_command(frame, formula, family="gaussian", weight=None):
     result = kinlearn.fit(frame, formula=formula, family=family, weight=weight, compare=False)
-    return result.model.estimator.fits[0]
+    return result.model.description.fits[0]
 
 
 every_way = pytest.mark.parametrize("fit", [by_estimator, by_partitions, by_command])
@@ -119,24 +119,26 @@ def test_noise_that_the_effects_could_absorb_is_refused(fit):
 def test_folds_with_too_few_visits_do_not_stop_a_table_that_has_enough(split):
     result = kinlearn.fit(visits(3), formula="y ~ dose + (dose | subject)", split=split)
     assert result.comparison is not None
-    assert result.model.estimator.fits[0].variance.noise == pytest.approx(1, rel=0.5)
+    assert result.model.description.fits[0].variance.noise == pytest.approx(1, rel=0.5)
 
 
 def test_a_slope_that_starts_late_does_not_stop_the_earlier_folds(few_folds):
     frame = visits(12).with_columns(week=pl.col("dose") / 3, treated=(pl.col("dose") > 28) * 1.0)
     options = {"formula": "y ~ treated + (treated | subject)", "split": "time:week"}
-    assert len(kinlearn.fit(frame, **options).model.estimator.fits[0].terms.groups[0].columns) == 2
+    assert (
+        len(kinlearn.fit(frame, **options).model.description.fits[0].terms.groups[0].columns) == 2
+    )
     with pytest.raises(ValueError, match="treated is constant"):
         kinlearn.fit(frame.filter(pl.col("treated") == 0), **options)
 
 
 def test_an_automatic_model_takes_no_slope_that_would_absorb_the_noise():
     frame = visits(2, 200).with_columns(site=pl.int_range(400) // 40)
-    fit = kinlearn.fit(frame, "y", ["subject", "site"], compare=False).model.estimator.fits[0]
+    fit = kinlearn.fit(frame, "y", ["subject", "site"], compare=False).model.description.fits[0]
     assert len(fit.terms.groups[0].columns) == 1 and fit.variance.noise > 1
     # Under one grouping every slope is taken, but the evidence gives this one little of the noise.
     result = kinlearn.fit(visits(2, 200), "y", "subject", model="mixed", compare=False)
-    assert result.model.estimator.fits[0].variance.noise > 0.8 * fit.variance.noise
+    assert result.model.description.fits[0].variance.noise > 0.8 * fit.variance.noise
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -242,6 +242,7 @@ def test_the_commands_compare_rank_and_report(command, few_folds):
 
 def test_the_ridges_errors_are_near_the_mixed_models():
     frame = pupils().drop("room")
+    frame = frame.with_columns(pl.col("math") + 2 * (pl.col("meal") == "hot"))
     ridge, mixed = (
         by_term(
             kinlearn.show(kinlearn.fit(frame, "math", "school", model=name, compare=False))[
@@ -250,8 +251,17 @@ def test_the_ridges_errors_are_near_the_mixed_models():
         )
         for name in ("ridge", "mixed")
     )
-    for term in ("hours", "placebo", "meal = hot"):
+    for term in ("hours", "placebo", "meal[hot]"):
         assert ridge[term,]["std_error"] == pytest.approx(mixed[term,]["std_error"], rel=0.35)
+
+
+@pytest.mark.parametrize("model", ["ridge", "mixed"])
+def test_a_category_that_is_shrunk_to_nothing_claims_no_certainty(model):
+    rows = pupils(n=200).drop("room")
+    thrice = pl.concat([rows.with_columns(meal=pl.lit(each)) for each in ("own", "hot", "cold")])
+    shown = kinlearn.show(kinlearn.fit(thrice, "math", "school", model=model, compare=False))
+    effects = by_term(shown["fixed_effects"])
+    assert effects["meal[hot]",]["std_error"] is None and effects["hours",]["std_error"] > 0.05
 
 
 def test_a_column_with_a_slash_in_its_name_is_one_task():

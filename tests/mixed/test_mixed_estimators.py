@@ -16,6 +16,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import kinlearn
 from kinlearn import MixedClassifier, MixedRegressor, UnseenTaskWarning, likelihood_ratio
+from kinlearn.terms.design import Design
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format2"
 RECORDED = json.loads((FIXTURES / "mixed_recorded.json").read_text())
@@ -172,7 +173,7 @@ AWKWARD = FRAME.with_columns(
         ("y ~ x + twice + (1 | a)", "rank deficient.*: twice"),
         ("y ~ a + (1 | a)", "Intercept by a cannot be identified"),
         ("y ~ (1 | a) + (1 | same)", "by a, Intercept by same cannot be identified"),
-        ("y ~ gaps + (1 | a)", r"\d+ row\(s\) have missing values"),
+        ("y ~ gaps + (1 | a)", r"\d+ row\(s\) with no 'gaps' were left out"),
         ("twice ~ x + (1 | a)", "almost exactly"),
         ("one ~ x + (1 | a)", "almost exactly"),
     ],
@@ -198,10 +199,10 @@ def test_separation(formula, term):
         (MixedRegressor("y ~ (1 | one)"), "only one level"),
         (MixedRegressor("y ~ (1 | a) + (x | a)"), "varies by a in two terms"),
         (MixedRegressor("y ~ (x + twice | a)"), "twice is constant, or repeats"),
-        (MixedRegressor("y ~ x", "poisson"), "The target y has the value -.*counts of 0 or more"),
+        (MixedRegressor("y ~ x", "poisson"), "column 'y' has '-.*counts of 0 or more"),
         (MixedRegressor("y ~ x", "normal"), "family must be one of"),
         (MixedRegressor("t ~ x", "tweedie", power=2), "between 1 and 2"),
-        (MixedRegressor("a ~ x"), "must hold numbers"),
+        (MixedRegressor("a ~ x"), "column 'a' has 'a.*not a number"),
         (MixedRegressor("~ x"), "needs y"),
         (MixedClassifier("a ~ x"), "more than two values"),
     ],
@@ -223,5 +224,5 @@ def test_saved_files_give_their_results(name, tmp_path):
 
 def test_a_saved_ridge_keeps_each_tasks_noise():
     model = kinlearn.load(FIXTURES / "mixed_uneven_noise.npz")
-    variance = model.of(np.zeros((3, 1)), np.array([0, 1, -1]))
+    variance = model.of(Design.of(np.zeros((3, 1)), np.array([0, 1, -1])))
     np.testing.assert_allclose(variance, [9.0296819, 1.0523569, 4.5492233], 1e-6)

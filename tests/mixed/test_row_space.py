@@ -93,7 +93,9 @@ def test_each_family_gives_nearly_the_sparse_forms_fit(name, groups):
     np.testing.assert_allclose(fit.effects.scores(rows), exact.effects.scores(rows), atol=0.2)
     np.testing.assert_allclose(fit.effects.std_errors, exact.effects.std_errors, 0.1)
     np.testing.assert_allclose(fit.shares, exact.shares, atol=0.03)
-    assert vars(fit.family) == pytest.approx(vars(exact.family), rel=0.06)
+    for name, value in vars(exact.family).items():
+        expected = pytest.approx(value, rel=0.06) if isinstance(value, float) else value
+        assert getattr(fit.family, name) == expected
     unseen = replace(rows, groupings=(rows.tasks, rows.tasks - 1))
     for each in (rows, unseen):
         np.testing.assert_allclose(fit.variance.of(each), exact.variance.of(each), 0.2)

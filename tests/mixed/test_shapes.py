@@ -60,7 +60,7 @@ def test_saved_trees_score_as_lightgbm_does(n_planes):
 def test_auto_takes_the_simplest_shape_that_does_and_its_intervals_hold(truth):
     result, (new, mean) = fitted(truth), stores(truth, 1, 3000)
     found = kinlearn.predict(result, new)
-    assert result.model.estimator.shape == truth and f"shape {truth}" in result.model.notes[-1]
+    assert result.model.description.shape == truth and f"shape {truth}" in result.model.notes[-1]
     assert np.sqrt(np.mean((found["prediction"].to_numpy() - mean) ** 2)) < (
         0.5 if truth == "trees" else 0.17
     )

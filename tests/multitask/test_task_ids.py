@@ -10,6 +10,8 @@ import polars as pl
 import pytest
 
 from kinlearn import MultiTaskRidge, UnseenTaskWarning
+from kinlearn.storage.migrations import migrate
+from kinlearn.storage.migrations.saved import Saved
 
 pytestmark = pytest.mark.filterwarnings("error::kinlearn.UnseenTaskWarning")
 DAYS = pd.Series(pd.to_datetime(["2024-01-01", "2024-02-01", "2024-10-10"]))
@@ -69,7 +71,8 @@ def test_ids_as_the_first_release_saved_them_still_match():
         (np.array(LONG, np.uint64), pd.Series(LONG)),
     ]:
         model = fitted(pd.Series(["a", "b", "c"]))
-        model.tasks_ = saved
+        migrate(old := Saved("MultiTaskRidge", tasks_=saved), 1)
+        model.tasks_ = old["tasks_"]
         np.testing.assert_allclose(model.predict(table(ids)), [1, 2, 3], atol=1e-4)
 
 

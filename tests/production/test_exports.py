@@ -102,6 +102,7 @@ def postgres():
 
 def on_postgres(query, rows, request):
     types = {pl.Float64: "float8", pl.Int64: "bigint", pl.Boolean: "boolean", pl.String: "text"}
+    types[pl.Int32] = "integer"
     columns = ", ".join(f"{quoted(c.name)} {types.get(c.dtype, 'timestamp')}" for c in rows)
     script = (
         f"\\set ON_ERROR_STOP 1\nCREATE TEMP TABLE {quoted(TABLE)} ({columns});\n"
@@ -242,4 +243,5 @@ def test_one_row_is_tidied_or_refused():
 
 
 def test_the_case_with_trees_scores_later_dates_as_a_typical_one():
-    assert fitted("trees").mixed.curves.later
+    steps = (step for (factor,) in fitted("trees").encoding.features for step in factor.steps)
+    assert "after" in {name for name, *_ in steps}

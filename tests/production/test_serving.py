@@ -36,7 +36,7 @@ def test_the_parts_add_up_to_the_score(case):
     parts = found.drop("score", "label", strict=False)
     assert set(parts.columns) == {
         "baseline",
-        *model.recipe.kinds(),
+        *model.encoding.kinds,
         *model.overview()["groupings"],
         *["years"],
     }

@@ -51,7 +51,7 @@ def test_fit_update_show_and_diff(run, command):
     assert page.texts[0] == "kinlearn fit: </title><b> by shop"
     assert page.verdict.startswith("Sharing") and page.verdict in out
     assert list(page.plots) == ["baselines", "task_gains", "sharing", "coefficients"]
-    assert {*IDS.values(), SPELLED, "=1+1 = true"} <= set(page.plots["coefficients"])
+    assert {*IDS.values(), SPELLED, "=1+1[true]"} <= set(page.plots["coefficients"])
     (row,) = (line.split() for line in out.splitlines() if line.startswith("separate"))
     assert " ".join(row) in " ".join(page.texts) and SPELLED in page.texts
 

@@ -54,7 +54,7 @@ def test_task_gains_add_up_to_the_gain_over_the_rival(fitted, figures):
 def test_sharing_curve_is_that_of_plain_refits(fitted, figures):
     data = read_dataset(
         open_source(TABLE, [], Dialect()), Roles("sales", ["shop"]), 0
-    ).uniform_sample()
+    ).uniform_sample
     folds = plan_folds(Splitter(data, "random", 0))
     y = np.concatenate([data.y[fold.test] for fold in folds])
     curve, level = figures["sharing"].axes[0].lines
@@ -107,7 +107,7 @@ def test_thousands_of_tasks_make_a_small_page(tmp_path):
 def test_update_draws_the_changes_of_its_diff(fitted):
     result = kinlearn.update(fitted.model, DEARER)
     figures, changes = kinlearn.plots(result), result.diff.changes
-    spread = dict(zip(fitted.model.recipe.names(), fitted.model.recipe.spread, strict=True))
+    spread = dict(zip(fitted.model.encoding.names, fitted.model.encoding.spread, strict=True))
     same, moved = (dots.get_offsets() for dots in figures["old_and_new"].axes[0].collections)
     expected = [[c.old * spread[c.feature], c.new * spread[c.feature]] for c in changes]
     np.testing.assert_allclose(sorted(moved.tolist()), sorted(expected))

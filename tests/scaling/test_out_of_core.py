@@ -79,12 +79,13 @@ def both(function, *arguments, **options):
 
 
 def assert_same_model(whole, streamed, tolerance=1e-7):
-    for name in ("tasks", "task_keys", "classes"):
+    for name in ("tasks", "classes"):
         assert getattr(whole, name) == getattr(streamed, name)
+    assert whole.groupings[0].keys == streamed.groupings[0].keys
     assert whole.task_rows.tolist() == streamed.task_rows.tolist()
-    assert whole.recipe.encodings == streamed.recipe.encodings
-    planes = whole.estimator.planes_
-    np.testing.assert_allclose(streamed.estimator.planes_, planes, 0, tolerance * abs(planes).max())
+    assert whole.encoding.inputs == streamed.encoding.inputs
+    planes = whole.predictor.planes
+    np.testing.assert_allclose(streamed.predictor.planes, planes, 0, tolerance * abs(planes).max())
 
 
 @pytest.mark.parametrize("write", FORMS)
@@ -124,12 +125,8 @@ def test_lasso_is_the_in_memory_one_at_its_settings():
     model = kinlearn.fit(as_csv(gappy()), **ROLES, model="lasso", out_of_core=True).model
     fitted = model.estimator
     _, table = model.schema.read(source.open_source(gappy(), [], Dialect()).preview)
-    X = np.column_stack(
-        [
-            model.task_positions(gappy()["shop"].str.to_lowercase()),
-            model.recipe.features(table, False),
-        ]
-    )
+    design, _ = model.design(table)
+    X = np.column_stack([design.tasks, design.features])
     settings = {"alpha": fitted.alpha_, "task_alpha": fitted.task_alpha_, "standardize": True}
     whole = kinlearn.MultiTaskTransferLasso(0, **settings).fit(X, gappy()["sales"])
     assert fitted.intercept_penalty_ == pytest.approx(whole.intercept_penalty_)

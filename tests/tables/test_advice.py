@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import kinlearn
-from kinlearn.terms.encodings import MAX_LEVELS
+from kinlearn.tables.tallies import MAX_LEVELS
 
 
 @pytest.fixture

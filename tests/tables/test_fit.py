@@ -35,7 +35,7 @@ def labelled(frame):
 
 def dataset(frame):
     source = open_source(frame, [], Dialect())
-    return read_dataset(source, Roles("sales", ["shop"], "day"), 0).uniform_sample()
+    return read_dataset(source, Roles("sales", ["shop"], "day"), 0).uniform_sample
 
 
 @pytest.mark.parametrize("as_labels", [False, True])
@@ -173,10 +173,10 @@ def test_coefficients_are_in_the_users_units():
     frame = shops(1200)
     result = kinlearn.fit(frame, "sales", "shop", drop=["day", "aisle"], compare=False)
     (plane,) = kinlearn.show(result)["planes"]
-    assert plane["shared"]["promo = true"] == pytest.approx(50, abs=4)
-    assert list(plane["vary"])[:2] == ["(intercept)", "price"]
+    assert plane["shared"]["promo[true]"] == pytest.approx(50, abs=4)
+    assert list(plane["vary"])[:2] == ["Intercept", "price"]
     own, row = kinlearn.show(result, "007")["planes"][0]["tasks"]["007"], frame.row(0, named=True)
-    by_hand = own["(intercept)"] + own["promo = true"] * row["promo"]
+    by_hand = own["Intercept"] + own["promo[true]"] * row["promo"]
     by_hand += own["price"] * row["price"] + own["visitors"] * row["visitors"]
     assert kinlearn.predict(result, frame[:1])["prediction"][0] == pytest.approx(by_hand)
 

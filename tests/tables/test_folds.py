@@ -25,7 +25,7 @@ def noise_groups(seed, n_tasks=150, size=6):
 
 def sample_of(frame, time=None):
     source = open_source(frame, [], Dialect())
-    return read_dataset(source, Roles("y", ["id"], time), 0).uniform_sample()
+    return read_dataset(source, Roles("y", ["id"], time), 0).uniform_sample
 
 
 def test_a_meaningless_id_predicts_nothing_of_held_out_rows():

@@ -116,7 +116,7 @@ def test_a_time_is_found(frame, time):
 )
 def test_other_tables_are_split_at_random(frame, reason):
     model = quick(frame)
-    assert model.time is None and model.drift is None
+    assert model.time is None and model.predictor.drift is None
     assert "holds out random rows" in said(model) and reason in said(model)
 
 
@@ -146,7 +146,9 @@ def test_batches_find_the_time_that_the_whole_table_has(tmp_path, monkeypatch):
     dated(panel(walk=0.3)).write_csv(path := tmp_path / "sorted.csv")
     whole, batched = quick(path), quick(path, out_of_core=True)
     assert batched.time == "date" and batched.columns == whole.columns
-    np.testing.assert_allclose(batched.drift.amounts, whole.drift.amounts, rtol=0.05)
+    np.testing.assert_allclose(
+        batched.predictor.drift.amounts, whole.predictor.drift.amounts, rtol=0.05
+    )
 
 
 def test_rows_with_no_time_are_only_learned_from():
@@ -191,7 +193,7 @@ def test_intervals_hold_after_an_update(options):
     for end, controls in [(44, {}), (70, {}), (70, {"shared_changes": True, "max_changes": 3})]:
         new = kinlearn.update(old, periods(40, end), compare=False, **controls)
         found = new.predict(later := periods(end, end + 8))
-        assert not new.kept and new.model.drift.end == end - 1
+        assert not new.kept and new.model.predictor.drift.end == end - 1
         assert 0.83 < later["y"].is_between(found["lower"], found["upper"]).mean() < 0.97
 
 
@@ -216,7 +218,7 @@ def test_drift_is_nothing_within_training_and_stops_growing():
 
 
 def parts_of(model):
-    return {each.part for each in model.recipe.encodings if each.column == "date"}
+    return {each.part for each in model.encoding.inputs if each.column == "date"}
 
 
 def test_a_dates_features_must_help_on_later_rows():
@@ -290,7 +292,7 @@ def test_the_default_classifier_can_be_refreshed_and_exported(few_folds):
 def test_one_heavy_weight_does_not_decide_the_shape():
     frame = panel(100).drop("period").with_columns(y=pl.col("y") + 2 * pl.col("x").abs(), w=1.0)
     frame[5, "w"] = 1e9
-    assert quick(frame, weight="w", shape="auto").mixed.shape != "linear"
+    assert quick(frame, weight="w", shape="auto").description.shape != "linear"
 
 
 def test_rows_that_lack_the_weight_get_the_usual_ones_intervals():

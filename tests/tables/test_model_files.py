@@ -70,9 +70,9 @@ def rewrite(path, change, **extra):
 
 def test_migrations_run_in_order_from_the_files_version(saved, monkeypatch):
     def rename(old, new):
-        return {"MultiTaskSVC": lambda each: each["state"].update({new: each["state"].pop(old)})}
+        return {"MultiTaskSVC": lambda each: each.update({new: each.pop(old)})}
 
-    rewrite(saved, lambda header: rename("C", "cost")["MultiTaskSVC"](header["model"]))
+    rewrite(saved, lambda header: rename("C", "cost")["MultiTaskSVC"](header["model"]["state"]))
     with pytest.raises(ValueError, match="damaged"):
         kinlearn.load(saved)
     now = migrations.FORMAT_VERSION
@@ -142,7 +142,7 @@ def test_a_shape_that_has_shrunk_is_refused(tmp_path):
 
 
 JSON = st.recursive(
-    st.none() | st.integers(-1, 3) | st.sampled_from(["array0", "Recipe", "kinlearn", ""]),
+    st.none() | st.integers(-1, 3) | st.sampled_from(["array0", "Encoding", "kinlearn", ""]),
     lambda inner: (
         st.lists(inner, max_size=4)
         | st.dictionaries(

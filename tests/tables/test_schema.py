@@ -80,12 +80,13 @@ def test_the_point_in_a_month_is_no_decimal_mark():
         read(frame)
 
 
-def test_an_error_cell_still_finds_the_level_that_an_older_model_made_of_it():
-    model = kinlearn.fit(shops(), **ROLES).model
-    rows = shops().filter(aisle="Fruit")
-    expected = kinlearn.predict(model, rows)
-    (keys,) = (each.keys for each in model.recipe.encodings if each.column == "aisle")
-    keys[keys.index("fruit")] = "#div/0!"
+def test_an_error_cell_still_finds_the_level_that_an_older_model_made_of_it(tmp_path):
+    old = Path(__file__).parents[1] / "fixtures/format1/multitask/table_number.npz"
+    rows, arrays = shops().filter(aisle="Fruit"), dict(np.load(old))
+    expected = kinlearn.predict(old, rows)
+    header = arrays["kinlearn"].tobytes().replace(b'"fruit"', b'"#div/0!"')
+    assert b"#div/0!" in header
+    np.savez(model := tmp_path / "m.npz", **arrays | {"kinlearn": np.frombuffer(header, np.uint8)})
     assert kinlearn.predict(model, rows.with_columns(aisle=pl.lit("#DIV/0!"))).equals(expected)
 
 

@@ -96,7 +96,7 @@ def test_error_cells_are_missing_among_ids_and_categories():
     frame = shops().with_columns(pl.col("shop", "aisle").replace(["NA", "Fruit"], "#N/A"))
     with pytest.warns(UserWarning, match="40 row.* no 'shop'"):
         model = kinlearn.fit(frame, "sales", "shop", compare=False).model
-    assert "aisle = (missing)" in model.recipe.names() and len(model.tasks) == 5
+    assert "aisle is missing" in model.encoding.names and len(model.tasks) == 5
 
 
 DAYS = [datetime(2023, 1, 31), datetime(2023, 7, 4), *(datetime(2024, k, 13) for k in (2, 3, 4))]

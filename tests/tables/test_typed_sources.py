@@ -116,7 +116,7 @@ def test_a_hidden_sheet_is_passed_over_and_hidden_cells_are_named():
         ([np.int64(101), "A7", "B"], ["101", "A7", "B"]),
         ([timedelta(hours=1), timedelta(seconds=1.5)], [3600, 1.5]),
         ([np.timedelta64(1, "h"), np.timedelta64(10**9, "ns")], [3600, 1]),
-        ([True, None, False], ["true", None, "false"]),
+        ([True, None, False], [True, None, False]),
         ([datetime(2024, 5, 1), "2024-05-02"], [datetime(2024, 5, 1), datetime(2024, 5, 2)]),
     ],
 )
@@ -144,7 +144,7 @@ def test_pandas_own_types():
     )
     typed = read(frame)[1]
     assert typed[:, :4].rows() == [
-        ("(0, 5]", "(0, 1]", 90, "true"),
+        ("(0, 5]", "(0, 1]", 90, True),
         ("(5, 10]", "(1, 2]", None, None),
     ]
     assert all(column.to_list() == list(days) for column in typed[:, 4:])

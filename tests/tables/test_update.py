@@ -108,8 +108,8 @@ def test_a_new_task_and_a_new_category():
     extra = 5 * (pl.col("kind") == "new") + 3 * (pl.col("store") == "s9")
     options = {"stores": [0, 9], "extra": extra, "kinds": ("x", "y", "z", "new")}
     result = kinlearn.update(old, batch(1, **options), compare=False)
-    assert (result.diff.new_tasks, result.diff.new_features) == (["s9"], ["kind = new"])
-    entered = {c.task: c.new for c in result.diff.changes if c.feature == "kind = new"}
+    assert (result.diff.new_tasks, result.diff.new_features) == (["s9"], ["kind[new]"])
+    entered = {c.task: c.new for c in result.diff.changes if c.feature == "kind[new]"}
     assert entered == pytest.approx({"s0": 5, "s9": 5}, abs=0.4)
     later = batch(2, **options)
     predictions = kinlearn.predict(result, later)
@@ -140,7 +140,7 @@ def test_a_broken_model_is_reported_and_units_are_the_users():
 def test_tiny_and_one_class_batches(n, labels):
     rows = batch(1, n, extra=50.0 * bool(labels), labels=labels)
     result = kinlearn.update(fitted("ridge", labels=labels), rows)
-    assert np.isfinite(result.model.estimator.planes_).all()
+    assert np.isfinite(result.model.predictor.planes).all()
 
 
 def test_lasso_shows_in_what_a_task_differs():

@@ -144,7 +144,7 @@ def test_the_controls(shared_changes):
         "age" not in moves(freeze="AGE")
         and not {"car[sport]", "car[saloon]"} & moves(freeze="car").keys()
     )
-    assert "(intercept)" in moves() and "(intercept)" not in moves(hold_intercepts=True)
+    assert "Intercept" in moves() and "Intercept" not in moves(hold_intercepts=True)
     assert moves(keep_sign="car[sport]")["car[sport]"].new == pytest.approx(0, abs=1e-12)
     bounded = moves(max_step=["10%", "age=0.001"])
     assert bounded["car[sport]"].new == pytest.approx(np.log(1.6 / 1.1))
@@ -171,8 +171,8 @@ def test_the_controls(shared_changes):
     ],
 )
 def test_a_drift_in_a_parent_group_is_one_change(options, tmp_path):
-    old = kinlearn.fit(book(0, 8000).drop("mean"), "claims", compare=False, **options)
-    new = book(1, 2000, north=1.8)
+    old = kinlearn.fit(book(4, 8000).drop("mean"), "claims", compare=False, **options)
+    new = book(5, 2000, north=1.8)
     result = kinlearn.update(
         old, new, shared_changes=True, compare=False, output=tmp_path / "new.npz"
     )

@@ -2,19 +2,24 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 import numpy as np
 
+from kinlearn._base.notices import Notice
 from kinlearn._base.outliers import STRAY_TIME, Extremes, shortest_text
+from kinlearn._base.screening import wild_notices
 from kinlearn.datasets.roles import Roles
 from kinlearn.tables import checks
 from kinlearn.tables.gap_codes import AMONG_NUMBERS, codes_among_numbers, ids_by_column
 from kinlearn.tables.groupings import TableGrouping
-from kinlearn.tables.profile import Limits, TableProfile
+from kinlearn.tables.profile import Limits, TableProfile, Variables
 from kinlearn.tables.ranges import Ranges
 from kinlearn.tables.row_numbers import holds_emails, looks_like_id
 from kinlearn.tables.table import listing, quoted
 from kinlearn.tables.tallies import LevelTally, NumberTally
+from kinlearn.terms.factors import function_steps, stepped
+from kinlearn.terms.formula import Formula, Variable
 
 _STRAY_SHARE = 0.01  # of the rows; more than this far from the rest in time are a wave of their own
 
@@ -27,14 +32,18 @@ def without_missing_ids(
     has_gaps, old = False, {each.columns: each.keys for each in known}
     for columns, tally in zip(roles.groupings, profile.tallies, strict=False):
         assert isinstance(tally, LevelTally)
-        found = codes_among_numbers(columns, [*tally.keys, *old.get(columns, ())])
-        new_ids, old_ids = (ids_by_column(columns, k) for k in (tally.keys, old.get(columns, ())))
+        keys, old_keys = tally.keys, old.get(columns, [])
+        found = codes_among_numbers(columns, keys + old_keys)
+        new_ids, old_ids = ids_by_column(columns, keys), ids_by_column(columns, old_keys)
         for name, *both in zip(columns, new_ids, old_ids, strict=True):
-            in_new, in_old = (ids.str.to_lowercase().is_in(AMONG_NUMBERS).any() for ids in both)
-            if name in found and not in_old:
-                codes[name], has_gaps = found[name], has_gaps or in_new
+            if name in found and not _has_gaps(both[1]):
+                codes[name], has_gaps = found[name], has_gaps or _has_gaps(both[0])
     schema = profile.schema.with_codes(codes)
     return profile.read_again(schema) if has_gaps else replace(profile, schema=schema)
+
+
+def _has_gaps(ids: Sequence[str]) -> bool:
+    return any(each.lower() in AMONG_NUMBERS for each in filterfalse(str.isdecimal, ids))
 
 
 def ids_among(profile: TableProfile, roles: Roles, features: Collection[str]) -> list[str]:
@@ -114,6 +123,19 @@ def _with_known_negatives(profile: TableProfile, known: Ranges) -> TableProfile:
         if low < 0 and name in extremes and len(extremes[name].negative_codes()):
             extremes[name] = extremes[name].merge(Extremes.of(np.array([low])))
     return replace(profile, extremes=extremes)
+
+
+def wild_in_formula(formula: Formula, response: Variable, variables: Variables) -> list[Notice]:
+    """Values are judged as the model sees them, so after any log, and within their own batch."""
+    numbers = {each.column: each.values for each in variables if each.part == "number"}
+    titles = {response: f"The target {response}"} | {v: str(v) for v in formula.variables}
+    notices = []
+    for variable, title in titles.items():
+        if isinstance(values := numbers.get(variable.column), np.ndarray) and variable.outer != "C":
+            if steps := function_steps(variable.functions):
+                values = (values := stepped(values, steps))[np.isfinite(values)]
+            notices += wild_notices(values[:, None], [title].__getitem__)
+    return notices
 
 
 def _gap_note(name: str, codes: list[str], n_rows: int, fate: str = "") -> str:

@@ -1,8 +1,8 @@
 """A table with its roles assigned: the target, the groupings, the time, and the features."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +17,10 @@ from kinlearn.families.family import Family
 from kinlearn.families.table import usual_family
 from kinlearn.tables import checks
 from kinlearn.tables.clocks import check_unit
-from kinlearn.tables.column_type import Kind
+from kinlearn.tables.column_type import Kind, Kinds
 from kinlearn.tables.groupings import TableGrouping, read_groups
 from kinlearn.tables.matching import positions
-from kinlearn.tables.profile import TableProfile
+from kinlearn.tables.profile import Screen, TableProfile
 from kinlearn.tables.schema import Schema
 from kinlearn.tables.source import TableSource
 from kinlearn.tables.table import Table
@@ -28,8 +28,10 @@ from kinlearn.tables.tallies import MAX_DISTINCT, LevelTally, Tally
 from kinlearn.tables.text import Levels
 from kinlearn.tables.variables import Variable
 from kinlearn.terms import formula as formulas
-from kinlearn.terms.formula_recipe import FormulaRecipe
-from kinlearn.terms.recipe import Recipe
+from kinlearn.terms.automatic import automatic_encoding
+from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.from_formula import formula_encoding
+from kinlearn.terms.inputs import Key
 
 
 class Sampler(NamedTuple):
@@ -75,8 +77,8 @@ class Sampler(NamedTuple):
     def check(self, table: Table) -> None:
         self.measures(table)
 
-    def design(self, recipe: Recipe, table: Table, variables: list[Variable]) -> TableDesign:
-        return self.sample(table, variables).design(recipe)
+    def design(self, encoding: Encoding, table: Table, variables: list[Variable]) -> TableDesign:
+        return self.sample(table, variables).design(encoding, compact=True)
 
     def by_task(self, values: np.ndarray, table: Table) -> np.ndarray:
         return values[self.groupings[0].codes(self._tasks(table))]
@@ -117,23 +119,31 @@ class Dataset:
             self.roles, frozenset(self.features), self.classes, self.groupings, self.family
         )
 
-    def recipe(self) -> Recipe:
+    def encoding(self, left_out: Collection[Key] = ()) -> Encoding:
+        """The formula's, or else the automatic one without the variables that are `left_out`."""
+        return self.formula_encoding or automatic_encoding(self.tallies, left_out)
+
+    @cached_property
+    def formula_encoding(self) -> Encoding | None:
         formula = self.roles.formula
-        return (
-            FormulaRecipe.of(formula, self.profile)
-            if formula
-            else Recipe.from_tallies(self.tallies)
-        )
+        return formula_encoding(formula, self.profile) if formula else None
 
-    def design(self, recipe: Recipe) -> Any:
-        """Of all the rows: a `Design`, or if they come in batches, a partitioned one."""
+    def design(self, encoding: Encoding) -> Any:
+        """Of all the rows, for a solver: a `Design`, or if they come in batches, a partitioned one."""
+        if self.profile.source.is_whole:
+            return self.uniform_sample.design(encoding, compact=True)
         none = self.profile.sample.read(0, 0)
-        like = self._sampler.design(recipe, none, self.profile.read(none))
-        return self.profile.map_rows(partial(self._sampler.design, recipe), like)
+        like = self._sampler.design(encoding, none, self.profile.read(none))
+        return self.profile.map_rows(partial(self._sampler.design, encoding), like)
 
+    @cached_property
     def uniform_sample(self) -> Sample:
         """The profile's own, which costs no further pass. Any sample of a whole table is all of it."""
         return self._sample(self.profile.sample, self.profile.variables)
+
+    def sample_of(self, n_rows: int) -> Sample:
+        """About so many, drawn uniformly."""
+        return self._draw(np.full(len(self.tasks.keys), n_rows / self.profile.n_rows))
 
     def whole_tasks(self, wanted: int) -> Sample:
         """About `wanted` rows, of tasks kept whole as far as that allows."""
@@ -152,7 +162,7 @@ class Dataset:
 
     def _draw(self, rates: np.ndarray) -> Sample:
         if (profile := self.profile).sample.n_rows == profile.n_rows:
-            return self.uniform_sample()
+            return self.uniform_sample
         table = profile.draw(partial(self._sampler.by_task, rates))
         return self._sample(table, profile.read(table))
 
@@ -168,6 +178,40 @@ class Dataset:
 
 def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
     """Training rows. The preview gives the columns' kinds, and the profile checks them."""
+    profile, roles, kinds = _profile(source, roles, seed)
+    if ids := cleaning.ids_among(profile, roles, kinds):
+        profile = profile.noting([cleaning.ids_note(ids)])
+    features = [name for name in kinds if name not in ids]
+    profile = cleaning.without_wild_values(profile, roles, features, None)
+    groupings = _count_levels(profile, roles)
+    classes = find_classes(source.name, profile.tallies_for([roles.target])[0], roles.target_type)
+    family = usual_family(len(classes or ()))
+    dataset = Dataset(profile, roles, features, classes, groupings, family)
+    checks.warn_of_near_twins(profile.tallies)
+    for name in (name for name in features if profile.schema.columns[name].kind == "number"):
+        checks.warn_of_date_numbers(name, profile.preview.column(name).to_numpy())
+    sample = dataset.uniform_sample
+    checks.warn_of_copies(sample.variables, sample.y, bool(roles.formula))
+    return dataset
+
+
+def read_briefly(source: TableSource, roles: Roles, classes: list[str] | None) -> Dataset:
+    """The same rows as `read_dataset` gives under a formula, for a caller that knows the classes.
+
+    It gives no advice on the columns but to name wild values, and so takes little time.
+    """
+    assert roles.formula is not None
+    response = roles.formula.response or formulas.Variable(roles.target)
+    screen = partial(cleaning.wild_in_formula, roles.formula, response)
+    profile, roles, kinds = _profile(source, roles, 0, screen)
+    family = usual_family(len(classes or ()))
+    return Dataset(profile, roles, list(kinds), classes, _count_levels(profile, roles), family)
+
+
+def _profile(
+    source: TableSource, roles: Roles, seed: int, screen: Screen | None = None
+) -> tuple[TableProfile, Roles, Kinds]:
+    """With the roles as they were found in the table, and the features' kinds."""
     preview = roles.with_gaps(source.preview)
     roles, blank = roles.found_in(preview), Schema.of(preview)
     target_kind = roles.target_kind(preview)
@@ -176,25 +220,11 @@ def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
     guessed = {*kinds, *[roles.target] * (not roles.target_type)}
     guessed -= set(map(preview.find, roles.categorical))
     schema = roles.schema(blank, complete, target_kind, kinds)
-    profile = TableProfile.take(source, schema, roles.keep_case, seed, guessed, roles.groupings)
+    groupings = roles.groupings
+    profile = TableProfile.take(source, schema, roles.keep_case, seed, guessed, groupings, screen)
     if profile.schema.columns[roles.target].in_seconds:
         check_unit(complete, roles.target)
-    profile = cleaning.without_missing_ids(profile, roles)
-    if ids := cleaning.ids_among(profile, roles, kinds):
-        profile = profile.noting([cleaning.ids_note(ids)])
-    features = [name for name in kinds if name not in ids]
-    profile = cleaning.without_wild_values(profile, roles, features, None)
-
-    groupings = _count_levels(profile, roles)
-    classes = find_classes(source.name, profile.tallies_for([roles.target])[0], roles.target_type)
-    family = usual_family(len(classes or ()))
-    dataset = Dataset(profile, roles, features, classes, groupings, family)
-    checks.warn_of_near_twins(profile.tallies)
-    for name in (name for name in features if profile.schema.columns[name].kind == "number"):
-        checks.warn_of_date_numbers(name, profile.preview.column(name).to_numpy())
-    sample = dataset.uniform_sample()
-    checks.warn_of_copies(sample.variables, sample.y, bool(roles.formula))
-    return dataset
+    return cleaning.without_missing_ids(profile, roles), roles, kinds
 
 
 def read_new_rows(
@@ -206,24 +236,23 @@ def read_new_rows(
     keep_wild: bool = False,
 ) -> Dataset:
     """Rows with their target, read as a `TableModel` read its own. Any new levels follow its own."""
-    formula = model.mixed and model.mixed.formula and formulas.parse_formula(model.mixed.formula)
+    formula, kinds = model.encoding.formula, model.encoding.kinds
     roles = Roles(
-        model.target_column,
-        formula=formula or None,
+        model.response.column,
+        formula=formulas.parse_formula(formula) if formula else None,
         time=time,
         target_type="label" if model.classes else "number",
         keep_case=model.keep_case,
         weight=model.weight,
         offsets=model.offsets,
-        groupings=[each.columns for each in model.all_groupings if each.columns],
+        groupings=[each.columns for each in model.named_groupings],
         missing=missing,
-        keep_wild=keep_wild or bool(model.mixed and model.mixed.is_imported),
+        keep_wild=keep_wild or model.description.is_imported,
         is_gaussian=model.predictor.family.is_quadratic,
     )
-    kinds = model.recipe.kinds()
     target_kind: Kind = "category" if model.classes else "number"
     schema = roles.schema(model.schema, source.preview, target_kind, kinds)
-    required = list(dict.fromkeys([*schema.required, *model.recipe.required]))
+    required = list(dict.fromkeys([*schema.required, *model.encoding.required]))
     profile = TableProfile.take(
         source,
         replace(schema, required=required, advice=None),
@@ -232,9 +261,9 @@ def read_new_rows(
         (),
         roles.groupings,
     )
-    profile = cleaning.without_missing_ids(profile, roles, model.all_groupings)
+    profile = cleaning.without_missing_ids(profile, roles, model.groupings)
     profile = cleaning.without_wild_values(profile, roles, kinds, model.ranges)
-    groupings = list(map(_after, model.all_groupings, _count_levels(profile, roles)))
+    groupings = list(map(_after, model.groupings, _count_levels(profile, roles)))
     family = model.predictor.family
     dataset = Dataset(profile, roles, list(kinds), model.classes, groupings, family)
     if model.classes and not source.is_whole:

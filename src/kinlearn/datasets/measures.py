@@ -43,7 +43,10 @@ def read_times(table: Table, name: str | None) -> np.ndarray | None:
     """In days, where the unit is known. A row with no time gets −∞, and so is never a later one."""
     if name is None:
         return None
-    if (column := table.column(name)).dtype == pl.String:  # it is also the task, or a category
+    if (column := table.column(name)).dtype not in (
+        pl.Float64,
+        pl.Datetime,
+    ):  # it is also the task, or a category
         schema = Schema().reading({name: time_kind(table, name)}, (), {name: TIME_ADVICE})
         column = schema.read(table)[1].column(name)
     if column.dtype == pl.Datetime:

@@ -68,8 +68,9 @@ class Roles:
     def found_in(self, table: Table) -> "Roles":
         """With the columns spelled as the table spells them. A formula keeps its own spelling."""
         if self.formula is not None:
-            if fold(self.target) in map(fold, self.formula.columns):
-                raise ValueError(f"The target {self.target!r} is on both sides of the formula.")
+            if again := [name for name in self.formula.columns if fold(name) == fold(self.target)]:
+                problem = f"The target {self.target!r} is on both sides of the formula."
+                raise formulas.point_at_column(self.formula.text, again[0], problem)
             return replace(self, groupings=self.formula.groupings)
         found = replace(
             self,
@@ -110,7 +111,7 @@ class Roles:
         kinds = infer_kinds(table, names, [*self.categorical, *under_c])
         for name in under_c:
             # Plain numbers under C() stay numbers, so that their levels are in numerical order.
-            cells = as_text(table.column(name)).drop_nulls()
+            cells = as_text(table.column(name).unique()).drop_nulls()
             kinds[name] = (
                 "number" if cells.str.contains(r"^-?\d{1,15}(\.\d+)?$").all() else "category"
             )

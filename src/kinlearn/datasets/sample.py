@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from kinlearn.families.family import Family
 from kinlearn.tables.text import Levels
 from kinlearn.tables.variables import Variable
-from kinlearn.terms.curves import Cycle
-from kinlearn.terms.cycles import cycles_of, dates_of
 from kinlearn.terms.design import Design
-from kinlearn.terms.recipe import Recipe
+from kinlearn.terms.encoding import Encoding
 from kinlearn.terms.terms import Terms
 
 _LEAST_MEAN = 1e-3
@@ -23,14 +21,12 @@ class TableDesign(Design):
     """`terms` says which columns are fixed and which shrunk, and has their names.
 
     `categories` has the (start, stop) of each category's indicators, and whether its levels are in
-    order. `time` is what a split in time goes by, and `dates` are the features that count days.
+    order. `time` is what a split in time goes by.
     """
 
     terms: Terms = field(default_factory=Terms)
     categories: tuple[tuple[int, int, bool], ...] = ()
     time: np.ndarray | None = None
-    cycles: Sequence[Cycle] = ()
-    dates: Sequence[int] = ()
 
     @property
     def category_blocks(self) -> list[tuple[int, ...]]:
@@ -42,13 +38,13 @@ class TableDesign(Design):
         time = None if self.time is None else self.time[rows]
         return replace(self, **vars(super().take(rows)), time=time)
 
-    def stack(self, other: "TableDesign") -> "TableDesign":
-        arrays = {
-            name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
-        }
-        joined: dict[str, Any] = {k: np.concatenate([v, vars(other)[k]]) for k, v in arrays.items()}
-        groupings = tuple(map(np.concatenate, zip(self.groupings, other.groupings, strict=True)))
-        return replace(self, **joined, groupings=groupings)
+
+class Rows(Protocol):
+    """A `Sample`, or a `Dataset`: rows that can be encoded in more than one way."""
+
+    def design(self, encoding: Encoding) -> Any: ...
+
+    def sample_of(self, n_rows: int) -> "Sample": ...
 
 
 @dataclass(frozen=True)
@@ -82,21 +78,34 @@ class Sample:
     def tasks(self) -> Levels:
         return self.groups[self.task]
 
-    def design(self, recipe: Recipe, rows: np.ndarray | None = None) -> TableDesign:
-        features = recipe.features_of(self.variables, len(self.y) if rows is None else rows)
-        which = slice(None) if rows is None else rows
-        sizes = {name: len(levels.keys) for name, levels in self.groups.items() if name}
+    def take(self, rows: np.ndarray) -> "Sample":
+        return replace(
+            self,
+            y=self.y[rows],
+            groups={
+                name: each._replace(codes=each.codes[rows]) for name, each in self.groups.items()
+            },
+            weights=self.weights[rows],
+            offset=None if self.offset is None else self.offset[rows],
+            time=None if self.time is None else self.time[rows],
+            variables=[each.take(rows) for each in self.variables],
+        )
+
+    def sample_of(self, n_rows: int) -> "Sample":
+        """Rows that are in memory already are all used."""
+        return self
+
+    def design(self, encoding: Encoding, compact: bool = False) -> TableDesign:
+        """With `compact`, the features may be sparse."""
         return TableDesign(
-            features,
-            self.y[which],
-            self.weights[which],
-            tuple(levels.codes[which] for levels in self.groups.values()),
-            None if self.offset is None else self.offset[which],
-            recipe.terms(sizes),
-            recipe.categories(),
-            None if self.time is None else self.time[which],
-            cycles_of(recipe),
-            dates_of(recipe),
+            encoding.encode(self.variables, len(self.y), compact),
+            self.y,
+            self.weights,
+            tuple(levels.codes for levels in self.groups.values()),
+            self.offset,
+            encoding.terms({name: len(each.keys) for name, each in self.groups.items() if name}),
+            encoding.indicator_blocks,
+            self.time,
         )
 
     def errors(self, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
@@ -108,6 +117,8 @@ class Sample:
 
     def with_own_tasks(self) -> "Sample":
         """Without the tasks that it has no rows of, for which a baseline would need room."""
+        if np.bincount(self.tasks.codes, minlength=len(self.tasks.keys)).all():
+            return self
         present, codes = np.unique(self.tasks.codes, return_inverse=True)
         keys, names = ([values[k] for k in present] for values in self.tasks[1:3])
         return replace(self, groups=self.groups | {self.task: Levels(codes, keys, names, [])})

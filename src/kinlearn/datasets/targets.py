@@ -42,7 +42,7 @@ def target_values(table: Table, target: str, classes: list[str], keep_case: bool
     """Positions in `classes`. A label that is a number matches however it is written."""
     column = table.column(target)
     y, numbers = np.full(len(column), -1), pl.Series(classes).cast(pl.Float64, strict=False)
-    if column.dtype == pl.String:
+    if not column.dtype.is_float():
         known, found = read_levels(pl.Series(classes), keep_case), read_levels(column, keep_case)
         y = positions([known.keys[code] for code in known.codes], found.keys)[found.codes]
     if (y < 0).any() and not numbers.has_nulls():

@@ -2,92 +2,108 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
-import narwhals as nw
 import numpy as np
 import polars as pl
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.docs import documented
+from kinlearn._base.notices import warn_of
+from kinlearn._base.partitioned import refuse_partitioned
 from kinlearn._base.validation import check_choice, check_number, check_row_weights, require_target
 from kinlearn.datasets.dataset import read_dataset
 from kinlearn.datasets.roles import Roles
+from kinlearn.estimators._base import TableEstimator
+from kinlearn.estimators._tables import WEIGHT, columns_in, target_name
 from kinlearn.families.table import number_family
-from kinlearn.model.table_model import TableModel
-from kinlearn.selection.date_features import splitter_of, tuner_for
 from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.shapes import SHAPES
 from kinlearn.selection.split_request import Split
-from kinlearn.tables.source import open_source
-from kinlearn.tables.table import Dialect, Table
+from kinlearn.tables.frames import from_columns
+from kinlearn.tables.source import TableSource
 from kinlearn.terms.formula import Variable
 
-_TARGET, _WEIGHT = "(target)", "(weight)"
 _documented = partial(
     documented,
     X="pandas or Polars data frame, or array\nIt may hold text, dates and gaps.",
 )
 
 
-def _table(X: Any) -> Table:
-    """An array's columns are named by their positions."""
-    if not nw.dependencies.is_into_dataframe(X):
-        values = check_array(X, ensure_all_finite="allow-nan")
-        X = pl.DataFrame(values, [str(k) for k in range(values.shape[1])], orient="row")
-    return open_source(X, (), Dialect()).preview
+def _column(names: list[str], given: Any) -> str:
+    """A whole number is a position, unless a column is called so."""
+    is_position = isinstance(given, Integral) and str(given) not in names
+    return names[given] if is_position and -len(names) <= given < len(names) else str(given)
 
 
-class _MixedBoosting(BaseEstimator):
+class _MixedBoosting(TableEstimator):
     groups: Any
     shape: str
     split: str
     random_state: Any
-    model_: TableModel
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.categorical = tags.input_tags.string = tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = True
         return tags
 
-    def _fit(self, X: Any, y: pl.Series, weights: Any, roles: Roles, family: Any = None) -> Self:
-        frame, split = _table(X).frame, Split.parse(self.split)
-        if len(y) != len(frame):
-            raise ValueError(f"X has {len(frame)} rows, but y has {len(y)}.")
-        self.n_features_in_ = frame.width
-        if nw.dependencies.is_into_dataframe(X):
-            self.feature_names_in_ = np.array(frame.columns, object)
-        weights = pl.Series(_WEIGHT, check_row_weights(weights, len(y)))
-        groups = [] if self.groups is None else np.ravel(self.groups).astype(str).tolist()
-        roles = replace(roles, tasks=groups, time=split.column, weight=_WEIGHT, keep_wild=True)
-        source = open_source(frame.with_columns(y.alias(_TARGET), weights), roles.named, Dialect())
+    def _fit(
+        self,
+        X: Any,
+        y: pl.Series,
+        weights: Any,
+        method: Mixed,
+        classes: np.ndarray | None = None,
+        exposure: Any = None,
+    ) -> Self:
+        """`y` has numbers, or positions in `classes`."""
+        refuse_partitioned(type(self).__name__, "compute the data frame", X)
+        columns, split = (
+            {name: cells() for name, cells in columns_in(X).items()},
+            Split.parse(self.split),
+        )
+        names = list(columns)
+        if names and len(y) != len(columns[names[0]]):
+            raise ValueError(f"X has {len(columns[names[0]])} rows, but y has {len(y)}.")
+        groups = [] if self.groups is None else np.ravel(np.array(self.groups, object)).tolist()
+        roles = Roles(
+            target_name(y, names),
+            [_column(names, each) for each in groups],
+            split.column,
+            target_type="number" if classes is None else "label",
+            keep_case=bool(self.keep_case),
+            weight=WEIGHT,
+            offsets=[] if exposure is None else [Variable(_column(names, exposure), ("log",))],
+            keep_wild=True,
+        )
+        table = from_columns(
+            columns | {roles.target: y, WEIGHT: check_row_weights(weights, len(y))}
+        )
+        source = TableSource(table, table.n_rows)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        split = split.settled(source, roles.found_in(source.preview))
+        split = split.settled(source, roles.found_in(table))
         dataset = read_dataset(source, replace(roles, time=split.column), seed)
-        dataset = replace(dataset, family=family or dataset.family)
-        method = Mixed(shape=check_choice("shape", self.shape, SHAPES))
-        splitter = splitter_of(sample := dataset.uniform_sample(), split, seed)
-        tuner = tuner_for(method, splitter, np.arange(len(sample.y)), lambda: None)
-        choice, recipe = method.tune(tuner), dataset.recipe().without(tuner.splitter.left_out)
-        mixed, _, drift = method.fit(choice, dataset.design(recipe), tuner)
-        notes = split.notes(sample.time)
-        self.model_ = TableModel.of(dataset, recipe, mixed, choice.calibration, None, notes, drift)
-        self.model_.time, self.model_.weight = split.time, None
-        self.shape_, self.converged_ = mixed.shape, mixed.converged_
+        shape = check_choice("shape", self.shape, SHAPES)
+        self._train(
+            X, dataset, replace(method, shape=shape, checks_groupings=False), split, classes
+        )
+        description = self.model_.description
+        self.shape_ = description.shape or "linear"
+        self.converged_ = all(fit.converged for fit in description.fits)
         return self
 
     def _outputs(self, X: Any, coverage: float = 0.9) -> pl.DataFrame:
-        check_is_fitted(self, "model_")
-        table = _table(X)
-        if not hasattr(self, "feature_names_in_") and table.frame.width != self.n_features_in_:
-            raise ValueError(
-                f"X has {table.frame.width} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
-        return self.model_.apply(table, coverage)
+        table = self._table(X)
+        frame, notices = self.model_.outputs(table, coverage)
+        warn_of(notices)
+        return frame
+
+
+def _named(values: np.ndarray, y: Any) -> pl.Series:
+    return pl.Series(name if isinstance(name := getattr(y, "name", None), str) else "", values)
 
 
 @dataclass(eq=False, repr=False)
@@ -109,11 +125,13 @@ class MixedBoostingRegressor(RegressorMixin, _MixedBoosting):
     split : {"auto", "random", "time:COLUMN", "new-tasks"}
         Which rows validation holds out. "auto" takes later ones if X has a time, as `fit` does.
     random_state : int, RandomState or None
+    keep_case : bool, default=False
+        Whether levels that differ only by letter case are kept apart.
 
     Attributes
     ----------
     model_ : TableModel
-        For `kinlearn.show`, `explain`, `export` and `update`.
+        What `kinlearn.show`, `explain`, `export` and `update` use of the estimator.
     shape_ : str
     converged_ : bool
 
@@ -134,20 +152,23 @@ class MixedBoostingRegressor(RegressorMixin, _MixedBoosting):
     shape: str = "trees"
     split: str = "auto"
     random_state: Any = 0
+    keep_case: bool = False
 
     @_documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the model. Weights are as in `MixedRegressor`."""
         require_target(type(self).__name__, y)
-        family, y = number_family(self.family, self.power), column_or_1d(y, dtype=float, warn=True)
-        family.check(y, "y")
+        family, values = (
+            number_family(self.family, self.power),
+            column_or_1d(y, dtype=float, warn=True),
+        )
+        family.check(values, "y")
         if self.exposure is not None and (family.is_quadratic or self.family == "binomial"):
             raise ValueError(
                 f"exposure multiplies a count or an amount, not a {self.family} target."
             )
-        offsets = [] if self.exposure is None else [Variable(str(self.exposure), ("log",))]
-        roles = Roles(_TARGET, target_type="number", offsets=offsets)
-        return self._fit(X, pl.Series(y), sample_weight, roles, family)
+        method = Mixed(self.family, power=self.power)
+        return self._fit(X, _named(values, y), sample_weight, method, exposure=self.exposure)
 
     @_documented("array of shape (rows,)")
     def predict(self, X: Any) -> np.ndarray:
@@ -167,14 +188,13 @@ class MixedBoostingClassifier(ClassifierMixin, _MixedBoosting):
 
     Parameters
     ----------
-    groups, shape, split, random_state
+    groups, shape, split, random_state, keep_case
         As in `MixedBoostingRegressor`.
 
     Attributes
     ----------
     classes_ : array of shape (classes,)
     model_ : TableModel
-        Its labels are positions in `classes_`.
     shape_, converged_
     """
 
@@ -183,22 +203,23 @@ class MixedBoostingClassifier(ClassifierMixin, _MixedBoosting):
     shape: str = "trees"
     split: str = "auto"
     random_state: Any = 0
+    keep_case: bool = False
 
     @_documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the model. A weight repeats its row."""
         require_target(type(self).__name__, y)
-        check_classification_targets(y := column_or_1d(y, warn=True))
-        self.classes_, labels = np.unique(y, return_inverse=True)
+        check_classification_targets(values := column_or_1d(y, warn=True))
+        self.classes_, labels = np.unique(values, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class; at least two are needed.")
-        return self._fit(X, pl.Series(labels), sample_weight, Roles(_TARGET, target_type="label"))
+        return self._fit(X, _named(labels, y), sample_weight, Mixed(), self.classes_)
 
     @_documented("array of shape (rows, classes)")
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability, in the order of `classes_`."""
-        found = self._outputs(X)
-        return found.select(f"probability_{k}" for k in range(len(self.classes_))).to_numpy()
+        design = self._design(self._table(X))
+        return self.model_.predictor.predict(design)
 
     @_documented("array of shape (rows,)")
     def predict(self, X: Any) -> np.ndarray:

@@ -1,36 +1,39 @@
 """Mixed models from a formula and a data frame."""
 
-import warnings
 from copy import copy
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Self, cast
 
 import numpy as np
 import polars as pl
 from scipy.special import ndtri
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.docs import documented
 from kinlearn._base.estimator import best_class
-from kinlearn._base.notices import warn_of
-from kinlearn._base.partitioned import is_partitioned, lazy, map_rows
+from kinlearn._base.partitioned import is_partitioned, lazy, map_rows, partitioned
 from kinlearn._base.validation import check_count, check_number, check_row_weights
-from kinlearn.estimators._frames import column_names, named_columns
+from kinlearn.datasets.dataset import read_briefly
+from kinlearn.datasets.roles import Roles
+from kinlearn.estimators._base import TableEstimator
 from kinlearn.estimators._summary import summarise
-from kinlearn.estimators._training import read_training
+from kinlearn.estimators._tables import WEIGHT, FormulaRows, is_frame, target_name
 from kinlearn.families.family import Family
 from kinlearn.families.links.probability import ProbabilityLink
-from kinlearn.families.table import BINOMIAL, number_family
+from kinlearn.families.table import number_family
 from kinlearn.mixed import inference
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.inference import LikelihoodRatio
-from kinlearn.mixed.solver import fit_mixed
+from kinlearn.model.likelihood_ratio import compare_likelihoods
+from kinlearn.selection.mixed import Mixed
+from kinlearn.selection.split_request import Split
+from kinlearn.tables.schema import gaps_in
 from kinlearn.terms.design import Design
-from kinlearn.terms.encoding import FormulaEncoding, complete_rows
-from kinlearn.terms.formula import parse_formula
+from kinlearn.terms.formula import parse_formula, point_at_column
+from kinlearn.terms.inputs import display_order
 
 _documented = partial(
     documented,
@@ -39,58 +42,75 @@ _documented = partial(
 )
 
 
-class _MixedModel(BaseEstimator):
+class _FormulaEstimator(TableEstimator):
     formula: str
     solver: str
     tol: float
     max_iter: int
-    encoding_: FormulaEncoding
-    result_: MixedFit
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.categorical = tags.input_tags.string = True
         tags.target_tags.required = False
         return tags
 
-    def _fit(self, X: Any, y: Any, weights: Any, family: Family, reml: bool) -> np.ndarray | None:
-        """Returns the classes, if the family has them."""
-        tol = check_number("tol", self.tol, 0, above=True)
-        max_iter = check_count("max_iter", self.max_iter)
-        data = read_training(parse_formula(self.formula), family, X, y, weights)
-        result = fit_mixed(
-            data.rows,
-            data.encoding.terms,
-            family,
-            reml=reml,
-            solver=self.solver,
-            tol=tol,
-            max_iter=max_iter,
+    def _fit(self, X: Any, y: Any, weights: Any, method: Mixed, has_classes: bool) -> Any:
+        """Returns the classes, if it has them."""
+        solver = {"solver": self.solver, "tol": check_number("tol", self.tol, 0, above=True)}
+        solver |= {"max_iter": check_count("max_iter", self.max_iter), **method.solver}
+        formula, like = (
+            parse_formula(self.formula),
+            partitioned(X)[0].like if is_partitioned(X) else X,
         )
-        self.encoding_, self.result_ = data.encoding, result
-        self.feature_names_in_ = np.array([str(name) for name in column_names(data.like)], object)
-        self.n_features_in_ = len(self.feature_names_in_)
-        warn_of(data.notices)
-        for caution in result.cautions[not result.converged :]:
-            warnings.warn(caution, UserWarning, stacklevel=3)
-        return data.classes
+        if not is_frame(like):
+            raise ValueError(
+                f"X must be a data frame with the columns that the formula names, not a "
+                f"{type(like).__name__}. In a pipeline, call set_output(transform='polars') or 'pandas'."
+            )
+        if (left := formula.response) is None and y is None:
+            raise ValueError("The formula has no left side, so fit needs y.")
+        if has_classes and left and left.functions:
+            raise point_at_column(formula.text, left.column, "Labels take no function.")
+        target = left.column if left else target_name(y, formula.columns)
+        rows = FormulaRows(formula, target, y is not None, weights is not None)
+        rows = rows.with_classes(X, y) if has_classes else rows
+        roles = Roles(
+            target,
+            target_type="label" if has_classes else "number",
+            keep_case=bool(self.keep_case),
+            weight=None if weights is None else WEIGHT,
+            offsets=formula.offsets,
+            formula=formula,
+        )
+        dataset = read_briefly(
+            rows.source(X, y, weights), roles, ["0", "1"] if has_classes else None
+        )
+        classes = np.array(rows.classes) if has_classes else None
+        method = replace(method, has_formula=True, solver=solver)
+        self._train(like, dataset, method, Split("random"), classes)
+        return classes
 
-    def _design(self, X: Any, weights: Any = None) -> Design:
-        check_is_fitted(self, "result_")
-        encoding = self.encoding_
-        frame = named_columns(X, parse_formula(encoding.formula), encoding.columns)
-        for column in encoding.value_columns:
-            if not complete_rows(frame, [column]).all():
-                raise ValueError(f"The column {column!r} has missing values: fill or drop them.")
-        weights = None if weights is None else check_row_weights(weights, frame.height)
-        design, notices = encoding.design(frame, weights=weights)
-        warn_of(notices)
-        return design
+    def _rows(self, X: Any, weights: Any = None) -> Design:
+        table = self._table(X)
+        design = self._design(table)
+        if np.isnan(design.features.sum() + (0 if design.offset is None else design.offset.sum())):
+            needed = [
+                *self.model_.encoding.required,
+                *(each.column for each in self.model_.offsets),
+            ]
+            name = next(name for name in needed if gaps_in(table.column(name), "category").any())
+            raise ValueError(f"The column {name!r} has missing values: fill or drop them.")
+        weights = check_row_weights(weights, table.n_rows)
+        return replace(design, weights=np.where(weights > 0, weights, 1.0))
+
+    def _predict(self, X: Any) -> np.ndarray:
+        design = self._rows(X)
+        return self.model_.predictor.predict(design)
 
     @property
-    def _fitted(self) -> MixedFit:
-        check_is_fitted(self, "result_")
-        return self.result_
+    def result_(self) -> MixedFit:
+        """The solver's own result."""
+        check_is_fitted(self, "model_")
+        return self.model_.description.fits[0]
 
     @property
     def fixed_effects_(self) -> pl.DataFrame:
@@ -99,66 +119,69 @@ class _MixedModel(BaseEstimator):
         A log, logit or cloglog link adds `ratio`, `ratio_lower` and `ratio_upper`, which are ratios
         of means, odds or hazards.
         """
-        return inference.fixed_effects(self._fitted)
+        return inference.fixed_effects(self.result_)
 
     @property
     def variance_components_(self) -> pl.DataFrame:
         """`group`, `term` and `std_dev`, with a last row for a Gaussian model's `residual`."""
-        return inference.variance_components(self._fitted)
+        return inference.variance_components(self.result_)
 
     @property
     def correlations_(self) -> pl.DataFrame:
         """`group`, `term`, `other_term` and `correlation`, for the effects of each `|` term."""
-        return inference.correlations(self._fitted)
+        return inference.correlations(self.result_)
 
     @property
     def variance_shares_(self) -> pl.DataFrame:
         """`group` and `share`: how the variance that the fixed effects leave divides by level."""
-        return inference.variance_shares(self._fitted)
+        return inference.variance_shares(self.result_)
 
     @property
     def group_effects_(self) -> pl.DataFrame:
         """`group`, `level`, `term`, `estimate` and `std_error`: each level's deviations."""
-        return inference.group_effects(self._fitted, [g.labels() for g in self.encoding_.groupings])
+        fit, names = self.result_, [each.names for each in self.model_.groupings]
+        return inference.group_effects(fit, names, list(map(display_order, names)))
 
     @property
     def family_(self) -> Family:
         """With what was learned of it: `size`, `dispersion` or `power`."""
-        return self._fitted.family
+        return self.result_.family
 
     @property
     def log_likelihood_(self) -> float:
         """On lme4's scale, constants included. It is the restricted one under REML."""
-        return self._fitted.log_likelihood
+        return self.result_.log_likelihood
 
     @property
     def aic_(self) -> float:
         """Akaike's criterion. Lower is better."""
-        return self._fitted.aic
+        return self.result_.aic
 
     @property
     def converged_(self) -> bool:
         """Whether the optimum was reached. If not, `fit` has warned."""
-        return self._fitted.converged
+        return self.result_.converged
 
     @property
     def n_iter_(self) -> int:
         """The number of Newton iterations."""
-        return self._fitted.n_iter
+        return self.result_.n_iter
 
     @documented("str")
     def summary(self) -> str:
         """The estimates, the variances and any cautions, as text to print."""
-        return summarise(self._fitted, self.encoding_.formula)
+        return summarise(self.result_, self.model_.encoding.formula)
 
     @documented("LikelihoodRatio", other="MixedRegressor or MixedClassifier")
-    def likelihood_ratio(self, other: "_MixedModel") -> LikelihoodRatio:
+    def likelihood_ratio(self, other: "_FormulaEstimator") -> LikelihoodRatio:
         """The same as `kinlearn.likelihood_ratio(self, other)`."""
-        return likelihood_ratio(self, other)
+        for each in (self, other):
+            check_is_fitted(each, "model_")
+        return compare_likelihoods(self.model_, other.model_)
 
 
 @dataclass(eq=False, repr=False)
-class MixedRegressor(RegressorMixin, _MixedModel):
+class MixedRegressor(RegressorMixin, _FormulaEstimator):
     """A linear or generalised linear mixed model, with nested and crossed random effects.
 
     A row's score is its offset, plus the fixed effects, plus an effect for each group that it is in.
@@ -185,6 +208,8 @@ class MixedRegressor(RegressorMixin, _MixedModel):
     tol : float, default=1e-6
         Stop when a step promises to lower −2 log-likelihood by less than this.
     max_iter : int, default=200
+    keep_case : bool, default=False
+        Whether levels that differ only by letter case are kept apart.
 
     Attributes
     ----------
@@ -193,6 +218,8 @@ class MixedRegressor(RegressorMixin, _MixedModel):
     log_likelihood_, aic_ : float
     converged_ : bool
     n_iter_ : int
+    model_ : TableModel
+        What `kinlearn.show`, `explain`, `export` and `update` use of the estimator.
 
     Examples
     --------
@@ -214,6 +241,7 @@ class MixedRegressor(RegressorMixin, _MixedModel):
     solver: str = "auto"
     tol: float = 1e-6
     max_iter: int = 200
+    keep_case: bool = False
 
     @_documented(
         y="array of shape (rows,), optional\nIn place of the left side's column, under its log or sqrt.",
@@ -224,15 +252,16 @@ class MixedRegressor(RegressorMixin, _MixedModel):
         """Learn the model. Rows with missing values are left out, with a warning."""
         if not isinstance(self.reml, bool | np.bool_):
             raise ValueError(f"reml must be True or False, not {self.reml!r}.")
-        family = number_family(self.family, self.power, self.link)
-        self._fit(X, y, sample_weight, family, bool(self.reml))
+        number_family(self.family, self.power, self.link)  # it refuses what it does not know
+        method = Mixed(self.family, self.link, self.power, solver={"reml": bool(self.reml)})
+        self._fit(X, y, sample_weight, method, has_classes=False)
         return self
 
     @_documented("array of shape (rows,)")
     @lazy(lambda self: np.empty(0))
     def predict(self, X: Any) -> np.ndarray:
         """Each row's mean, offset included. A level that is new adds no effect."""
-        return self._fitted.predict(self._design(X))
+        return self._predict(X)
 
     @_documented(
         "array of shape (rows, 2)",
@@ -245,7 +274,8 @@ class MixedRegressor(RegressorMixin, _MixedModel):
         """
         coverage = check_number("coverage", coverage, 0, 1 - 1e-12, above=True)
         if not is_partitioned(X):
-            return self._fitted.interval(self._design(X, sample_weight), coverage)
+            design, predictor = self._rows(X, sample_weight), self.model_.predictor
+            return np.column_stack(predictor.interval(design, predictor.scores(design), coverage))
         if np.ndim(sample_weight):
             raise ValueError("With a Dask frame, sample_weight must be one number for all rows.")
         each = partial(copy(self).predict_interval, coverage=coverage, sample_weight=sample_weight)
@@ -253,12 +283,12 @@ class MixedRegressor(RegressorMixin, _MixedModel):
 
 
 @dataclass(eq=False, repr=False)
-class MixedClassifier(ClassifierMixin, _MixedModel):
+class MixedClassifier(ClassifierMixin, _FormulaEstimator):
     """Binary regression with random effects, for two classes, by Laplace's approximation.
 
     Parameters
     ----------
-    formula, solver, tol, max_iter
+    formula, solver, tol, max_iter, keep_case
         As in `MixedRegressor`.
     link : {"logit", "probit", "cloglog"}, default="logit"
 
@@ -267,7 +297,7 @@ class MixedClassifier(ClassifierMixin, _MixedModel):
     classes_ : array of shape (2,)
         The second is the event: under the logit link, coefficients are its log odds.
     fixed_effects_, variance_components_, correlations_, variance_shares_, group_effects_ : DataFrame
-    log_likelihood_, aic_, converged_, n_iter_
+    log_likelihood_, aic_, converged_, n_iter_, model_
         As in `MixedRegressor`.
 
     Examples
@@ -284,6 +314,7 @@ class MixedClassifier(ClassifierMixin, _MixedModel):
     solver: str = "auto"
     tol: float = 1e-6
     max_iter: int = 200
+    keep_case: bool = False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -293,24 +324,21 @@ class MixedClassifier(ClassifierMixin, _MixedModel):
     @_documented(y="array of shape (rows,), optional\nLabels, in place of the left side's column.")
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """As `MixedRegressor.fit`. The target holds two labels, and a weight repeats its row."""
-        classes = self._fit(X, y, sample_weight, BINOMIAL.with_link(self.link), False)
-        assert classes is not None
-        self.classes_ = classes
+        self.classes_ = self._fit(X, y, sample_weight, Mixed(link=self.link), has_classes=True)
         return self
 
     @_documented("array of shape (rows,)")
     @lazy(lambda self: np.empty(0))
     def decision_function(self, X: Any) -> np.ndarray:
         """The log odds of `classes_[1]`, whatever the link, so it is positive for the likelier class."""
-        design = self._design(X)
-        link = cast(ProbabilityLink, self.family_.link)
-        return link.log_odds(design.add_offset(self.result_.effects.scores(design))[:, 0])
+        design, link = self._rows(X), cast(ProbabilityLink, self.family_.link)
+        return link.log_odds(self.model_.predictor.family_scores(design)[:, 0])
 
     @_documented("array of shape (rows, 2)")
     @lazy(lambda self: np.empty((0, 2)))
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class."""
-        return self._fitted.predict(self._design(X))
+        return self._predict(X)
 
     @_documented("array of shape (rows,)")
     @lazy(lambda self: self.classes_[:0])
@@ -323,31 +351,7 @@ class MixedClassifier(ClassifierMixin, _MixedModel):
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """The ends that hold the probability of `classes_[1]`, with probability `coverage`."""
         coverage = check_number("coverage", coverage, 0, 1 - 1e-12, above=True)
-        design = self._design(X)
-        scores = design.add_offset(self.result_.effects.scores(design))
+        design = self._rows(X)
+        scores = self.model_.predictor.family_scores(design)
         margin = ndtri(0.5 + coverage / 2) * np.sqrt(self.result_.variance.of_scores(design))
         return self.family_.link.mean(scores + margin[:, None] * [-1, 1])
-
-
-def likelihood_ratio(a: _MixedModel, b: _MixedModel) -> LikelihoodRatio:
-    """Test a mixed model against a larger one that contains it, as lme4's `anova` does.
-
-    The test is conservative for a variance, since zero is at the edge of its range: the p-value for
-    one variance is about twice too large.
-
-    Parameters
-    ----------
-    a, b : MixedRegressor or MixedClassifier
-        Fitted to the same rows, and given in either order. Gaussian models whose fixed effects
-        differ need ``reml=False``.
-
-    Returns
-    -------
-    LikelihoodRatio
-        A named tuple of `statistic`, `df` and `p_value`.
-    """
-    if not (isinstance(a, _MixedModel) and isinstance(b, _MixedModel)):
-        raise ValueError("likelihood_ratio compares two fitted mixed models.")
-    if len({model.encoding_.response for model in (a, b) if model._fitted} - {None}) > 1:
-        raise ValueError("The models have different targets, so they cannot be compared.")
-    return inference.compare(a.result_, b.result_)

@@ -36,7 +36,7 @@ def _tuned(fold: Fold, splitter: Splitter) -> tuple[float, Callable[[], np.ndarr
     data, library = fold.data, lightgbm()
     y, weights = (each[fold.train] for each in rates_of(data))
     X, X_test, categories = _features(fold, splitter)
-    is_slow = is_costly(data.n_classes, fold.recipe)
+    is_slow = is_costly(data.n_classes, fold.encoding)
     settings = {
         **data.family.boosting_settings(),
         "num_class": data.n_classes if data.n_classes > 2 else 1,

@@ -14,8 +14,6 @@ from kinlearn.evaluation.linear_baselines import DUMMIES, POOLED, SEPARATE, plai
 from kinlearn.evaluation.metrics import loss_unit, mean_task_auc, summarise
 from kinlearn.selection.date_features import tuner_for
 from kinlearn.selection.method import Method
-from kinlearn.selection.methods import name_of
-from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.splits import Fold, Splitter
 from kinlearn.selection.tuning import Choice
 from kinlearn.trees.boosting import has_lightgbm
@@ -136,16 +134,6 @@ def _has_curve(splitter: Splitter, method: Method) -> bool:
     return len(splitter.data.tasks.keys) > 1 and bool(method.sharing_values)
 
 
-def _how_to_add_curves(method: Method, kernel: str) -> str:
-    """`--shape` cannot go with a formula, a kernel or another model."""
-    if isinstance(method, Mixed) and method.formula:
-        return "To add a curve to the formula, write s(x) for a column x."
-    if isinstance(method, Mixed) or name_of(method) == "ridge":
-        return "To add curves or trees to this model, pass --shape auto."
-    given = "--model" if kernel == "linear" else "--model and --kernel"
-    return f"For a model with curves or trees, pass --shape auto in place of {given}."
-
-
 def compare(
     splitter: Splitter,
     folds: list[Fold],
@@ -191,11 +179,11 @@ def compare(
     if BOOSTING not in gains:
         verdict.append("Boosting was not tried, as LightGBM needs the system's OpenMP library.")
     elif is_beaten and not methods[0].may_have_trees:
-        verdict[1] += f" {_how_to_add_curves(methods[0], kernel)}"
+        verdict[1] += f" {methods[0].how_to_add_curves(kernel)}"
     for other in methods[1:]:
         if outcome(gain := gains[other.title], size) < 0:
             verdict.append(
-                f"{other.title} does better ({gain.described(metric)}): --model {name_of(other)} "
+                f"{other.title} does better ({gain.described(metric)}): --model {other.name} "
                 "fits it, but it cannot be refreshed, or exported as a table."
             )
     if is_exact:

@@ -74,7 +74,7 @@ class PlainGLM(_PlainModel):
         self.family = family
 
     def _learn_scale(self, rows: TableDesign) -> None:
-        """A formula's features come in their own units. Indicators keep theirs, as in a recipe."""
+        """A formula's features come in their own units. Indicators keep theirs."""
         X = rows.features
         self.sizes_ = rows.terms.n_levels[1:]
         is_number = ~np.isin(X, (0, 1)).all(axis=0) & (np.ptp(X, axis=0) > 0)

@@ -4,23 +4,23 @@ import numpy as np
 import polars as pl
 
 from kinlearn.datasets.sample import Sample
-from kinlearn.model.mixed import MixedModel
 from kinlearn.model.table_model import TableModel
 
 _MOST_ROWS = 5000
 
 
 def residual_sample(model: TableModel, data: Sample, seed: int) -> pl.DataFrame | None:
-    """`observed`, `fitted`, `weight` and the deviance `residual`. None for more than two classes."""
-    if data.n_classes > 2:
+    """`observed`, `fitted`, `weight` and the deviance `residual`.
+
+    None for any other model, and for more than two classes.
+    """
+    if data.n_classes > 2 or not model.description.is_mixed:
         return None
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(data.weights))[:_MOST_ROWS]
-    design, family = data.design(model.recipe, rows), model.predictor.family
+    design, family = data.take(rows).design(model.encoding), model.predictor.family
     predictions = model.predictor.predict(design)
     fitted = predictions[:, 1] if data.classes else predictions
-    mixed = model.estimator
-    assert isinstance(mixed, MixedModel)
-    noise = mixed.fits[0].variance.noise * (mixed.trees.noise_ratio if mixed.trees else 1.0)
+    noise = model.description.fits[0].variance.noise * (1 - (model.description.tree_gain or 0.0))
     noise = noise or family.dispersion
     sizes = np.sqrt(
         np.maximum(design.weights * family.deviance(design.target, predictions), 0) / noise

@@ -8,7 +8,7 @@ import numpy as np
 from kinlearn._base.expressions import Expression, Primitives
 from kinlearn.families.links.probability import ProbabilityLink
 from kinlearn.families.links.table import LINKS
-from kinlearn.model.scorecard import Factor, Input, Scorecard, Split
+from kinlearn.model.scorecard import CardFactor, CardInput, CardSplit, Scorecard
 from kinlearn.terms.transforms import TRANSFORMS
 
 _OPSETS = {"": 21, "ai.onnx.ml": 5}
@@ -75,7 +75,7 @@ class _Graph:
     def remainder(self, x: str, period: float) -> str:
         return self.op("Sub", x, self.op("Mul", self.floor(x, period), period))
 
-    def column(self, each: Input, is_text: bool) -> str:
+    def column(self, each: CardInput, is_text: bool) -> str:
         """As (rows, 1). A column that is used both as a number and as text needs two inputs."""
         kind = self.onnx.TensorProto.STRING if is_text else self.onnx.TensorProto.DOUBLE
         is_twice = any(
@@ -104,7 +104,7 @@ class _Graph:
         month = self.floor(self.op("Add", self.op("Mul", self.op("Sub", day, start), 5), 2), 153)
         return self.remainder(self.op("Add", month, 2), 12)
 
-    def read(self, each: Input) -> str:
+    def read(self, each: CardInput) -> str:
         """A number, or a code."""
         if each.part in ("category", "id"):
             cases = [] if self.card.keep_case else [str.upper, str.title, str.capitalize]
@@ -131,13 +131,13 @@ class _Graph:
         )
         return self.op("Gather", table_, self.cast(places, "INT64"))
 
-    def stepped(self, factor: Factor) -> str:
+    def stepped(self, factor: CardFactor) -> str:
         x = self.values[factor.input]
         for name, a, b in factor.steps:
             x = TRANSFORMS[name].formula.write(self.primitives, x=x, a=float(a), b=float(b))
         return x
 
-    def factor(self, factor: Factor) -> str:
+    def factor(self, factor: CardFactor) -> str:
         x = self.values[factor.input]
         if factor.level is not None:
             return self.cast(self.op("Equal", x, factor.level))
@@ -198,7 +198,7 @@ class _Graph:
 
         def visit(plane: int, node: Any) -> tuple[int, int]:
             """Its number, and whether it is a leaf. Codes are moved up, so that each is positive."""
-            if not isinstance(node, Split):
+            if not isinstance(node, CardSplit):
                 leaves.append((plane, node))
                 return len(leaves) - 1, 1
             nodes.append(None)
@@ -209,7 +209,7 @@ class _Graph:
             return place, 0
 
         stumps = (
-            (k, n if isinstance(n, Split) else Split(0, 0.0, False, n, n))
+            (k, n if isinstance(n, CardSplit) else CardSplit(0, 0.0, False, n, n))
             for k, n in self.card.trees
         )
         roots, tensor = [visit(*tree)[0] for tree in stumps], self.onnx.numpy_helper.from_array
@@ -269,10 +269,8 @@ class _Graph:
             flat = self.op("Reshape", x, np.array([-1]), output=name)
             return self.onnx.helper.make_tensor_value_info(flat, kind, ["rows"])
 
+        scores = reduce(partial(self.op, "Add"), map(self.stepped, card.offsets), scores)
         if not card.labels:
-            scores = reduce(
-                lambda a, b: self.op("Add", a, b), map(self.stepped, card.offsets), scores
-            )
             return [output("prediction", self.applied(link.mean_formula, scores))]
         scores = self.op("Add", self.op("Mul", scores, card.slope), card.shift)
         if len(labels := np.array(card.labels)) == 2:

@@ -11,7 +11,7 @@ from kinlearn._base.expressions import Expression, text_primitives
 from kinlearn.families.links.probability import ProbabilityLink
 from kinlearn.families.links.table import LINKS
 from kinlearn.model.runtime import tidy
-from kinlearn.model.scorecard import Factor, Group, Input, Scorecard, Split
+from kinlearn.model.scorecard import CardFactor, CardInput, CardSplit, Group, Scorecard
 from kinlearn.terms.transforms import TRANSFORMS
 
 DIALECTS = ("duckdb", "sqlite", "postgres")
@@ -61,7 +61,7 @@ def _texts(codes: dict[str, int], keep_case: bool) -> dict[int, list[str]]:
     return by_code
 
 
-def _checked_in_sqlite(cell: str, each: Input) -> str:
+def _checked_in_sqlite(cell: str, each: CardInput) -> str:
     """SQLite takes 13:08 for 13, and 2024-W05 for a gap, where other databases stop.
 
     A SELECT cannot raise an error, but a bad JSON path does, and shows its text.
@@ -111,7 +111,7 @@ class _Query:
         }
         return forms.get(part, "{}").replace("{}", whole[part])
 
-    def read(self, each: Input) -> str:
+    def read(self, each: CardInput) -> str:
         """A number, a date's part, or text that is tidied but for a closing ".0"."""
         cell = f"t.{_quoted(each.column)}"
         if texts := [_text(code) for code in each.missing if isinstance(code, str)]:
@@ -154,7 +154,7 @@ class _Query:
         cut = f"SUBSTR({text}, 1, LENGTH({text}) - 2)"
         return f"CASE WHEN LTRIM({text}, '-0123456789') = '.0' THEN {cut} ELSE {text} END"
 
-    def code(self, place: int, each: Input) -> str:
+    def code(self, place: int, each: CardInput) -> str:
         if each.part == "category":
             texts = _texts(each.codes, self.card.keep_case)
             cases = (
@@ -170,13 +170,13 @@ class _Query:
             return f"COALESCE(g{place - len(self.card.inputs)}.level, -1)"
         return f"t.{_PREFIX}{'c' if self.card.inputs[place].codes else 'r'}{place}"
 
-    def stepped(self, factor: Factor) -> str:
+    def stepped(self, factor: CardFactor) -> str:
         x = self.value(factor.input)
         for name, a, b in factor.steps:
             x = TRANSFORMS[name].formula.write(self.primitives, x=x, a=float(a), b=float(b))
         return x
 
-    def factor(self, factor: Factor) -> str:
+    def factor(self, factor: CardFactor) -> str:
         x = self.value(factor.input)
         if factor.level is not None:
             return f"CASE WHEN {x} = {factor.level} THEN 1e0 ELSE 0e0 END"
@@ -198,7 +198,7 @@ class _Query:
             f"CASE {self.value(k)} {' '.join(v)} ELSE 0e0 END" for k, v in by_level.items()
         ]
 
-    def _goes(self, split: Split, is_left: bool) -> str:
+    def _goes(self, split: CardSplit, is_left: bool) -> str:
         """True for the rows that take this side. For the others it is false or NULL."""
         is_stepped = any(each.input == split.place for each in self.card.tree_factors)
         x = f"t.{_PREFIX}x{split.place}" if is_stepped else self.value(split.place)
@@ -218,7 +218,7 @@ class _Query:
     def tree(self, node: Any) -> str:
         """The larger side of each split goes on in the same CASE, which keeps the nesting shallow."""
         cases = []
-        while isinstance(node, Split):
+        while isinstance(node, CardSplit):
             is_left = _size(node.left) <= _size(node.right)
             near, far = (node.left, node.right) if is_left else (node.right, node.left)
             cases.append(f"WHEN {self._goes(node, is_left)} THEN {self.tree(near)}")
@@ -314,7 +314,7 @@ class _Query:
 
 
 def _size(node: Any) -> int:
-    return _size(node.left) + _size(node.right) if isinstance(node, Split) else 1
+    return _size(node.left) + _size(node.right) if isinstance(node, CardSplit) else 1
 
 
 def sql_query(

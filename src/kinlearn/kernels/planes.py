@@ -49,7 +49,7 @@ class DualPlanes:
     A support vector counts for `sharing` in every task, and for the rest in its own.
     """
 
-    kernel: Kernel
+    kernel: tuple[str, float, int, float]  # a model file gives a `Kernel` back as a plain tuple
     vectors: Any
     tasks: np.ndarray
     multipliers: np.ndarray
@@ -70,10 +70,10 @@ class DualPlanes:
         is_own = (self.tasks == np.arange(n_tasks)[:, None])[:, None]
         own = with_constant(((1 - self.sharing) * self.multipliers).T * is_own)
         shared = with_constant((self.sharing * self.multipliers).T)
-        return self.kernel, self.vectors, Coefficients.of(shared, [own]), self.paired
+        return Kernel(*self.kernel), self.vectors, Coefficients.of(shared, [own]), self.paired
 
     def _values(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        similarity = self.kernel.matrix(features, self.vectors)
+        similarity = Kernel(*self.kernel).matrix(features, self.vectors)
         similarity += 1.0
         values = self.sharing * (similarity @ self.multipliers)
         if (self.sharing == 1).all():

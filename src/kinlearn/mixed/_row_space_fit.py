@@ -20,7 +20,14 @@ from kinlearn.mixed.evidence import (
 from kinlearn.mixed.fit import GroupEffects, MixedEffects, MixedFit, RowSpaceVariance
 from kinlearn.mixed.reweighting import Reweighting, moments_of, penalty, stand_ins
 from kinlearn.mixed.row_space import Units, first_variances, measure_units, task_rows
-from kinlearn.mixed.survey import Survey, TargetSummary, checksum, survey, used_groupings
+from kinlearn.mixed.survey import (
+    Survey,
+    TargetSummary,
+    checksum,
+    survey,
+    used_columns,
+    used_groupings,
+)
 from kinlearn.mixed.variances import UnevenVariance
 from kinlearn.terms.design import Design
 from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms, TiedTerm
@@ -28,16 +35,15 @@ from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms, TiedTerm
 _EXACT = 1e-11  # a noise below this share of the target's variance is only rounding
 
 
-def suits_row_space(terms: Terms, n_features: int) -> bool:
-    """Whether every feature is shrunk, and any grouping has an intercept and independent slopes."""
-    shrunk = sorted(column for block in terms.shrunk for column in block)
-    if terms.written_as or terms.fixed != (INTERCEPT,) or shrunk != list(range(n_features)):
+def suits_row_space(terms: Terms) -> bool:
+    """Whether each feature in use is shrunk, and any grouping has an intercept and independent slopes."""
+    shrunk, varying = [column for block in terms.shrunk for column in block], _varying(terms)
+    if terms.written_as or terms.fixed != (INTERCEPT,) or not 0 < len(shrunk) == len(set(shrunk)):
         return False
-    varying = _varying(terms)
     return not terms.groups or (
         len(used_groupings(terms)) == 1
         and not any(term.correlated and len(term.columns) > 1 for term in terms.groups)
-        and INTERCEPT in varying
+        and set(varying).difference(shrunk) == {INTERCEPT}
         and 1 < len(varying) == len(set(varying))
     )
 
@@ -55,11 +61,10 @@ class _RowSpaceSolution(NamedTuple):
 
 
 def fit_in_row_space(
-    rows: Design | Batches[Any], terms: Terms, family: Family, reml: bool, is_fold: bool
+    rows: Design | Batches[Any], d: int, terms: Terms, family: Family, reml: bool, is_fold: bool
 ) -> MixedFit:
-    """`rows` are checked by `suits_row_space`, and have positive weights."""
+    """The `rows` have `d` features and positive weights. The `terms` must suit this form."""
     grouping = terms.groups[0].grouping if terms.groups else None
-    d = sum(map(len, terms.shrunk))
     # The survey would take the products of every two features, which only the sparse form needs.
     intercepts = replace(
         terms, shrunk=(), groups=() if grouping is None else (GroupTerm(grouping),)
@@ -81,11 +86,13 @@ def fit_in_row_space(
     ties = Ties.of(d, terms.shrunk, (t.columns for t in terms.groups if isinstance(t, TiedTerm)))
     units = measure_units(design, terms.shrunk)._replace(origin=np.zeros(d))
     varies = np.isin(np.append(np.arange(d), INTERCEPT), _varying(terms)) & (len(counts) > 1)
+    start = first_variances(varies)
+    start[0][np.setdiff1d(np.arange(d), used_columns(terms))] = 0.0  # a variance of 0 stays there
     if family.is_quadratic:
-        solution = _gaussian(design, counts, found, units, ties, varies, family, reml)
+        solution = _gaussian(design, counts, found, units, ties, start, family, reml)
     else:
         search = Reweighting(rows, len(counts), family, target, units, ties)
-        fit = search.fit(*first_variances(varies), "each", prunes=True)
+        fit = search.fit(*start, "each", prunes=True)
         deviance = search.deviance(fit) + 2 * penalty(fit) + _log_det_given_intercept(fit)
         solution = _RowSpaceSolution(fit, search.family, deviance, 0.0, np.ones(len(counts)))
 
@@ -137,7 +144,7 @@ def _gaussian(
     found: Survey,
     units: Units,
     ties: Ties,
-    varies: np.ndarray,
+    start: tuple[np.ndarray, np.ndarray],
     family: Family,
     reml: bool,
 ) -> _RowSpaceSolution:
@@ -148,7 +155,7 @@ def _gaussian(
     rows = task_rows(design, len(counts), design.target.reshape(-1, 1), units)._replace(
         n_rows=n_rows
     )
-    fit = learn_variances(rows, *first_variances(varies), ties, "each")
+    fit = learn_variances(rows, *start, ties, "each")
     fit = (pruned(fit, ties) if fit.noise > 0 else fit).with_intercept()
     log_det, freedom = fit.log_det, max(n_rows - 1, 1)
     if not reml:

@@ -81,17 +81,20 @@ def variance_shares(fit: MixedFit) -> pl.DataFrame:
     return pl.DataFrame({"group": [*names, "residual"], "share": fit.shares})
 
 
-def group_effects(fit: MixedFit, labels: Sequence[Sequence[str]]) -> pl.DataFrame:
-    """`labels` has the names of the levels of each of the design's groupings."""
+def group_effects(
+    fit: MixedFit, labels: Sequence[Sequence[str]], orders: Sequence[Sequence[int]]
+) -> pl.DataFrame:
+    """For each of the design's groupings, `labels` names its levels, and `orders` sorts them."""
     tables = [_frame([], "group level term", "estimate std_error")]
     for group in fit.effects.groups:
-        levels, columns = np.indices(group.values.shape).reshape(2, -1)
+        places, columns = np.indices(group.values.shape).reshape(2, -1)
+        levels = np.array(orders[group.grouping])[places]
         table = {
             "group": pl.Series([fit.terms.grouping_name(group.grouping)]).gather(0 * levels),
             "level": pl.Series(labels[group.grouping], dtype=pl.String).gather(levels),
             "term": pl.Series(list(map(fit.terms.feature_name, group.columns))).gather(columns),
-            "estimate": group.values.ravel(),
-            "std_error": group.std_errors.ravel(),
+            "estimate": group.values[levels, columns],
+            "std_error": group.std_errors[levels, columns],
         }
         tables.append(pl.DataFrame(table))
     return pl.concat(tables)

@@ -89,11 +89,11 @@ def fit_mixed(
         raise ValueError("A mixed model takes two classes at most: fit each against the rest.")
     check_choice("solver", solver, ["auto", "exact", "iterative"])
     n_features, reml = getattr(rows, "like", rows).shape[1], reml and family.is_quadratic
-    if solver == "auto" and not priors and suits_row_space(terms, n_features):
+    if solver == "auto" and not priors and suits_row_space(terms):
         positive = _batches(rows, 0)[0] if isinstance(rows, PartitionedArray) else _weighted(rows)
         if positive is None:
             raise ValueError(NO_ROWS)
-        fit = fit_in_row_space(positive, terms, family, reml, is_fold)
+        fit = fit_in_row_space(positive, n_features, terms, family, reml, is_fold)
     else:
         fit = _fit_sparse(rows, terms, family, reml, solver, tol, max_iter, is_fold, priors)
     if not fit.converged:

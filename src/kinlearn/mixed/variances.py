@@ -1,14 +1,26 @@
 """How far a new observation may fall from its prediction. Each kind gives a variance per row."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from kinlearn._base.validation import dense
-from kinlearn.terms.planes import UNSEEN, bands, sort_by_task
+from kinlearn.terms.design import Design
+from kinlearn.terms.planes import bands, sort_by_task
 
 _BLOCK_VALUES = 2**15  # so that a block's arrays stay in the cache
+
+
+class Variance(Protocol):
+    def of(self, design: Design) -> np.ndarray:
+        """Of each row's score, and of any noise that is added to it."""
+
+    def relative_noise(self, design: Design) -> np.ndarray:
+        """Each row's task's noise over the usual one."""
+
+    def without_rows(self) -> Self:
+        """What a model file gets: the same variances, with nothing that gives a row away."""
 
 
 @dataclass(frozen=True)
@@ -23,8 +35,12 @@ class PosteriorVariance:
     whitened: np.ndarray  # as in `TaskRows.whitened`; a task's run from its place in `starts`
     starts: np.ndarray
 
-    def of(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        return self.noise + self.of_scores(features, tasks)
+    def of(self, design: Design) -> np.ndarray:
+        noise = self.noise * self.relative_noise(design)
+        return noise + self.of_scores(design.features, design.tasks)
+
+    def relative_noise(self, design: Design) -> np.ndarray:
+        return np.ones(design.shape[0])
 
     def of_scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
         """Without the noise."""
@@ -78,72 +94,11 @@ class UnevenVariance(PosteriorVariance):
     noise_ratios: np.ndarray
     unseen_share: float
 
-    def of(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        return self._noise(tasks) + self.of_scores(features, tasks)
+    def relative_noise(self, design: Design) -> np.ndarray:
+        return np.append(self.noise_ratios, 1.0)[design.tasks]
 
     def of_scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
         return self._noise(tasks) * self._unknown(features, tasks, self.unseen_share)
 
     def _noise(self, tasks: np.ndarray) -> np.ndarray:
         return self.noise * np.append(self.noise_ratios, 1.0)[tasks]
-
-
-@dataclass(frozen=True)
-class ValidatedVariance:
-    """The mean squared error in validation. An unseen task adds that of the tasks' deviations."""
-
-    noise: float
-    covariance: np.ndarray
-
-    @classmethod
-    def around(cls, planes: np.ndarray, noise: float) -> "ValidatedVariance":
-        deviations = planes[:-1, 0] - planes[-1, 0]
-        return cls(noise, deviations.T @ deviations / len(deviations))
-
-    def of(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        variance, unseen = np.full(len(tasks), self.noise), tasks == UNSEEN
-        z = np.column_stack([features[unseen], np.ones(unseen.sum())])
-        variance[unseen] += (z @ self.covariance * z).sum(axis=1)
-        return variance
-
-    def without_rows(self) -> Self:
-        return self
-
-
-@dataclass(frozen=True)
-class RefreshedVariance:
-    """After refreshes: a task's `noise` is that of the last one that changed it.
-
-    Where none has, it is NaN and the `first` model's variance holds. That model knew only the first
-    `n_tasks` tasks and `n_features` features.
-    """
-
-    first: PosteriorVariance | ValidatedVariance
-    n_tasks: int
-    n_features: int
-    noise: np.ndarray
-
-    def of(self, features: Any, tasks: np.ndarray) -> np.ndarray:
-        variance = np.append(self.noise, np.nan)[tasks]
-        kept = np.isnan(variance)
-        known = features[kept, : self.n_features] if self.n_features else np.zeros((kept.sum(), 1))
-        variance[kept] = self.first.of(known, np.where(tasks < self.n_tasks, tasks, UNSEEN)[kept])
-        return variance
-
-    def without_rows(self) -> Self:
-        return replace(self, first=self.first.without_rows())
-
-
-Variance = PosteriorVariance | ValidatedVariance | RefreshedVariance
-
-
-def after_refresh(
-    old: Variance, n_tasks: int, n_features: int, changed: np.ndarray, noise: float
-) -> RefreshedVariance:
-    """`old` knew these numbers of tasks and features. `changed` has a flag for each task now."""
-    if not isinstance(old, RefreshedVariance):
-        old = RefreshedVariance(old, n_tasks, n_features, np.empty(0))
-    earlier = np.pad(old.noise, (0, len(changed) - len(old.noise)), constant_values=np.nan)
-    return RefreshedVariance(
-        old.first, old.n_tasks, old.n_features, np.where(changed, noise, earlier)
-    )

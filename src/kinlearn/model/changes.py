@@ -1,42 +1,91 @@
-"""The coefficients in which two models differ, matched by name, in the user's units."""
+"""The coefficients in which two models differ, matched by name, as they are reported."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from kinlearn.model.coefficients import INTERCEPT, plane_titles
+from kinlearn.model.coefficients import plane_titles
 from kinlearn.model.table_model import TableModel
 from kinlearn.tables.matching import positions
 from kinlearn.terms.coefficients import SHARED
+from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.inputs import Key
+from kinlearn.terms.reported import ReportedTerms, per_unit, unknown_effect
 
 SHARED_NAME = "(shared)"
 _ROUNDING = 1e-12
 
 
-def feature_names(model: TableModel) -> list[str]:
+def _plain(name: str) -> str:
     """A trend's slope does not depend on the date that it is counted from."""
-    return [name.partition(" (days since ")[0] for name in model.recipe.names()]
+    return name.partition(" (days since ")[0]
 
 
-def _aligned(
-    model: TableModel, grouping: int | None, keys: list[str], names: list[str]
-) -> np.ndarray:
+def feature_names(model: TableModel) -> list[str]:
+    """Of the terms that are compared, which leave out the curves."""
+    return list(map(_plain, ReportedTerms(model.encoding).names))
+
+
+def _level_names(encoding: Encoding) -> dict[Key, list[str]]:
+    """Of each category that has a base level and no interaction."""
+    crossed = {factor.key for each in encoding.features if each[1:] for factor in each}
+    plain = (each for each in encoding.categories if each.base is not None)
+    return {c.key: list(map(c.name, range(len(c.labels)))) for c in plain if c.key not in crossed}
+
+
+class _Alignment(NamedTuple):
+    """The `places` of both models' terms, and each category's `levels` and `bases` among them."""
+
+    places: dict[str, int]
+    levels: dict[Key, list[int]]
+    bases: dict[Key, int]
+
+    @classmethod
+    def of(cls, before: TableModel, after: TableModel) -> "_Alignment":
+        """The base levels are the later model's."""
+        names = [*feature_names(after), *feature_names(before)]
+        levels: dict[Key, list[str]] = {}
+        bases: dict[Key, str] = {}
+        for encoding in (before.encoding, after.encoding):
+            for key, own in _level_names(encoding).items():
+                levels[key] = [*levels.get(key, ()), *own]
+                bases[key] = own[encoding.indicators[key].category.base or 0]
+                names += own
+        places = {name: k for k, name in enumerate(dict.fromkeys(names))}
+        found = {key: sorted({places[name] for name in own}) for key, own in levels.items()}
+        return cls(places, found, {key: places[name] for key, name in bases.items()})
+
+    def values(self, encoding: Encoding, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(..., terms + 1); and the part of it that a level has only by counting as an unknown one."""
+        reported, features = per_unit(encoding, planes), ReportedTerms(encoding).features
+        values, inherited = np.zeros((2, *planes.shape[:-1], len(self.places) + 1))
+        own = [self.places[_plain(encoding.names[k])] for k in features]
+        values[..., [*own, -1]] = reported[..., [*features, -1]]
+        for key, names in _level_names(encoding).items():
+            indicators, levels = encoding.indicators[key], self.levels[key]
+            known = [self.places[name] for name in names]
+            absent, later = sorted(set(levels) - set(known)), known[indicators.category.n_fitted :]
+            unknown = unknown_effect(indicators, reported)[..., None]
+            values[..., absent] = inherited[..., absent + later] = unknown
+            base = values[..., [self.bases[key]]]  # it is zero, unless the two models' bases differ
+            values[..., levels] -= base
+            values[..., -1:] += base
+        return values, inherited
+
+
+def _planes(model: TableModel, grouping: int | None, keys: list[str]) -> np.ndarray:
     """(1 + levels, planes, features + 1), led by the shared model, which any absent level gets."""
-    predictor, places = model.predictor, np.full(len(keys) + 1, -1 if model.task else 0)
-    planes = predictor.coefficients.planes(grouping) if grouping else predictor.planes.values
+    places = np.full(len(keys) + 1, -1)
     if grouping is not None and model.task:
-        places[1:] = positions(model.all_groupings[grouping].keys, keys)
-    columns = {name: j for j, name in enumerate(names)}
-    aligned = np.zeros((len(places), planes.shape[1], len(names) + 1))
-    own = [*(columns[name] for name in feature_names(model)), -1]
-    aligned[..., own] = model.recipe.coefficients(planes)[places]
-    return aligned
+        places[1:] = positions(model.groupings[grouping].keys, keys)
+    return model.predictor.coefficients.planes(grouping or 0)[places]
 
 
 def _groupings(before: TableModel, after: TableModel) -> Iterator[tuple[int | None, int | None]]:
     """Each grouping's position in both. The tasks are compared whatever their columns are called."""
-    old, new = ([each.name for each in model.all_groupings] for model in (before, after))
+    old, new = ([each.name for each in model.groupings] for model in (before, after))
     if len(old) == len(new) == 1:
         old = new
     for name in dict.fromkeys([*new, *old]):
@@ -47,49 +96,55 @@ def changed_coefficients(before: TableModel, after: TableModel) -> pl.DataFrame:
     """A row for each, with the largest `effect` first, and its place in `after` in the `at_` columns.
 
     A level's `old` and `new` are its whole coefficient. Where `after` has shared effects of its own, a
-    level is listed only if it moved apart from the shared one.
+    level is listed only if it moved apart from the shared one. A category's level that a refresh
+    added is listed only if it moved apart from the unknown ones.
     """
-    names = list(dict.fromkeys([*feature_names(after), *feature_names(before)]))
-    spread, centre = np.zeros((2, len(names) + 1))
-    for model in (before, after):
-        own = [names.index(name) for name in feature_names(model)]
-        spread[own], centre[own] = model.recipe.spread, np.abs(model.recipe.centre)
-    spread[-1] = centre[-1] = 1.0
-    counts_once = after.mixed or getattr(after._fitted, "has_shared_changes", False)
+    alignment = _Alignment.of(before, after)
+    names = [*alignment.places, after.encoding.intercept_name]
+    spread, centre = np.zeros((2, len(names)))
+    features = np.full(len(names), after.encoding.width)
+    for encoding in (before.encoding, after.encoding):
+        own = ReportedTerms(encoding).features
+        places = [alignment.places[_plain(encoding.names[k])] for k in own]
+        spread[places], centre[places] = encoding.spread[own], np.abs(encoding.centre[own])
+    features[places], spread[-1], centre[-1] = own, 1.0, 1.0
+    counts_once = after.description.is_mixed or after.description.has_shared_changes
     shared_name = SHARED_NAME if before.task or after.task else None
     frames: list[pl.DataFrame] = []
     for pair in _groupings(before, after):
         levels: dict[str, str] = {}
         for model, place in zip((after, before), pair[::-1], strict=True):
             if place is not None and model.task:
-                grouping = model.all_groupings[place]
+                grouping = model.groupings[place]
                 levels |= dict(zip(grouping.keys, grouping.names, strict=True))
-        was, now = (
-            _aligned(m, g, list(levels), names) for m, g in zip((before, after), pair, strict=True)
+        (was, was_inherited), (now, now_inherited) = (
+            alignment.values(model.encoding, _planes(model, place, list(levels)))
+            for model, place in zip((before, after), pair, strict=True)
         )
-        moved, noise = now - was, np.zeros(now.shape)
+        moved = (now - now_inherited) - (was - was_inherited)
+        sizes = np.abs(now) + np.abs(was)
+        noise = sizes + np.abs(now_inherited) + np.abs(was_inherited)
         if counts_once:
             moved[1:] -= moved[0]
-            noise[1:] = np.abs(now[1:]) + np.abs(was[1:]) + np.abs(now[0])
-        noise[..., -1] += (np.abs(now) + np.abs(was)) @ centre  # an intercept is a sum of these
+            noise[1:] += noise[0]
+        noise[..., -1] += sizes @ centre  # an intercept is a sum of these
         is_changed = np.abs(moved) > _ROUNDING * noise
         is_changed[0] &= not frames
         level, plane, feature = found = np.nonzero(is_changed)
+        groups = pl.Series([None, grouping.name if levels else None], dtype=pl.String)
         table = {
-            "group": pl.Series([None, grouping.name if levels else None], dtype=pl.String).gather(
-                np.sign(level)
-            ),
+            "group": groups.gather(np.sign(level)),
             "task": pl.Series([shared_name, *levels.values()], dtype=pl.String).gather(level),
             "plane": pl.Series(plane_titles(after)).gather(plane),
-            "feature": pl.Series([*names, INTERCEPT]).gather(feature),
+            "feature": pl.Series(names).gather(feature),
             "old": was[found],
             "new": now[found],
             "effect": np.abs(moved[found]) * spread[feature],
-            "is_intercept": feature == len(names),
+            "is_intercept": feature == len(names) - 1,
             "at_grouping": np.where(level > 0, pair[1] or 0, SHARED),
             "at_level": np.maximum(level - 1, 0),
             "at_plane": plane,
-            "at_feature": np.where(feature == len(names), after.recipe.width, feature),
+            "at_feature": features[feature],
         }
         frames.append(pl.DataFrame(table))
     return pl.concat(frames).sort("effect", descending=True, maintain_order=True)

@@ -1,5 +1,6 @@
 """A model's coefficients as one table, which `kinlearn import` reads back."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,36 +9,54 @@ import polars as pl
 from kinlearn._base.memory import require_memory
 from kinlearn.model.coefficients import plane_titles
 from kinlearn.model.fitted_table import FittedTable
-from kinlearn.model.plain import RARE, plain_coefficients, plain_recipe
 from kinlearn.tables.gap_codes import AMONG_NUMBERS
-from kinlearn.terms.factors import Factor
-from kinlearn.terms.formula_recipe import FormulaRecipe
-from kinlearn.terms.term_names import DAYS
+from kinlearn.tables.text import MISSING
+from kinlearn.terms.encoding import Encoding, Indicators
+from kinlearn.terms.inputs import NEW, STAND_IN, CategoryInput, unused_label
+from kinlearn.terms.reported import per_unit, unknown_effect
 
 
-def _terms(recipe: FormulaRecipe) -> list[list[str]]:
-    """Each feature's names. The rare levels of a category share a feature, and each gets a row."""
-    labels = {variable: each.tolist() for variable, each in recipe.encoding.levels.items()}
+def _level_names(own: CategoryInput, level: int) -> list[str]:
+    """Where a level stands for several values that are listed, each gets a row."""
+    keys = own.keys_by_level[level]
+    if not (keys and STAND_IN.fullmatch(own.labels[level])):
+        return [own.name(level)]
+    return [own.title() + (" is missing" if key == MISSING else f"[{key}]") for key in keys]
 
-    def names(factor: Factor) -> list[str]:
-        column, name = factor.variable.column, factor.name(labels)
-        if factor.level is None:
-            is_date = recipe.columns[column] == "date" and not factor.variable.functions
-            return [factor.spelled_out(str(factor.variable) + DAYS * is_date)]
-        pairs = zip(*recipe.spellings.get(column, ((), ())), strict=True)
-        rare = (key for key, own in pairs if own.strip() == RARE and name == f"{column}[{own}]")
-        return [f"{column}[{key}]" for key in rare] or [name] if RARE in name else [name]
 
-    found = [list(map(names, each)) for each in recipe.encoding.features]
-    return [each[0] if len(each) == 1 else [":".join(own[0] for own in each)] for each in found]
+def _terms(encoding: Encoding) -> tuple[list[list[str]], list[Indicators]]:
+    """The names of each column of `_estimates`, and the categories that add columns to it.
+
+    An automatic model names every level, since any that its table leaves out counts as unknown.
+    """
+    names = [[encoding.name(each, in_full=True)] for each in encoding.features]
+    for own in encoding.indicators.values():
+        for level in np.flatnonzero(own.by_level >= 0).tolist():
+            names[own.by_level[level]] = _level_names(own.category, level)
+    more = list(encoding.indicators.values()) if encoding.is_automatic else []
+    for own in more:
+        category, base = own.category, own.category.base or 0
+        unknown = f"{category.title()}[{unused_label(NEW, category.labels)}]"
+        names.append(_level_names(category, base) if own.base is None else [])
+        names.append([unknown] * (category.unknown == "average"))
+    return [*names, [encoding.intercept_name]], more
+
+
+def _estimates(encoding: Encoding, more: list[Indicators], coef: np.ndarray) -> np.ndarray:
+    """The features'; then for each of `more`, its base's and an unknown level's; then the intercept."""
+    values, zeros = per_unit(encoding, coef), np.zeros((*coef.shape[:-1], 1))
+    added = (each for own in more for each in (zeros, unknown_effect(own, values)[..., None]))
+    return np.concatenate([values[..., :-1], *added, values[..., -1:]], axis=-1)
 
 
 def _rules(model: FittedTable) -> list[tuple[str, float, str | None]]:
-    """The terms that are no coefficients: each offset, an unusual link, and each code for a gap."""
+    """The terms that are no coefficients. A gap's code and the value that fills it are a `level`."""
     rules: list[Any] = [(f"offset({each})", 1.0, None) for each in model.offsets]
     if not (family := model.predictor.family).has_usual_link:
         rules.append((f"link({family.link.name})", 0.0, None))
-    for name, kind in (model.kinds() | {model.target_column: "number"}).items():
+    filled = (each for each in model.encoding.numbers if each.gaps == "filled")
+    rules += [(f"fill({each.column})", 0.0, repr(each.fill)) for each in filled]
+    for name, kind in (model.kinds() | {model.response.column: "number"}).items():
         codes = model.schema.codes.get(name, ())
         own = (code for code in codes if kind != "id" or code not in AMONG_NUMBERS)
         rules += [(f"missing({name})", 0.0, code) for code in own]
@@ -45,34 +64,26 @@ def _rules(model: FittedTable) -> list[tuple[str, float, str | None]]:
 
 
 def coefficient_table(model: FittedTable) -> pl.DataFrame:
-    """`term` and `estimate`, on the family's scale, with `group` and `level` for each deviation.
-
-    A gap adds its own term's estimate in place of the column's others, and a new level adds nothing.
-    """
-    predictor, (recipe, matrix) = model.predictor, plain_recipe(model)
-    coefficients, calibration = plain_coefficients(model, matrix), predictor.calibration
-    if calibration and not predictor.planes.paired:
-        coefficients = coefficients.scaled(calibration.slope)
-        coefficients.shared[:, -1] += calibration.shift
-    has_column = "intercept" in map(str.lower, recipe.columns)
-    terms = [*_terms(recipe), ["(Intercept)" if has_column else "Intercept"]]
-    groupings = [each for each in model.all_groupings if each.columns]
+    """`term` and `estimate`, on the family's scale, with `group` and `level` for each deviation."""
+    predictor, (terms, more) = model.predictor, _terms(model.encoding)
+    coefficients = predictor.coefficients.mapped(partial(_estimates, model.encoding, more))
+    if (calibration := predictor.calibration) and not predictor.linear.is_paired:
+        coefficients = coefficients.scaled(calibration.slope, calibration.shift)
     size = sum(each.size for each in coefficients.deviations) * sum(map(len, terms)) / len(terms)
     require_memory(20.0 * size, "The table of coefficients", "export to SQL or Python")
     titles, frames = plane_titles(model), []
-    for g, grouping in enumerate([None, *groupings], -1):
+    names = pl.Series([terms[-1], *terms[:-1]], dtype=pl.List(pl.String))
+    is_named = names.list.len().to_numpy() > 0
+    for g, grouping in enumerate([None, *model.named_groupings], -1):
         values = np.roll(coefficients.dense(g), 1, axis=2)  # the intercept comes first
         is_listed = (values != 0) | (np.arange(len(terms)) == 0) | (grouping is None)
-        level, plane, feature = found = np.nonzero(is_listed)
+        level, plane, feature = found = np.nonzero(is_listed & is_named)
+        group, levels = (grouping.name, grouping.names) if grouping else (None, [None])
         table = {
-            "term": pl.Series([terms[-1], *terms[:-1]]).gather(feature),
+            "term": names.gather(feature),
             "estimate": values[found],
-            "group": pl.repeat(
-                grouping.name if grouping else None, len(level), dtype=pl.String, eager=True
-            ),
-            "level": pl.Series(grouping.names if grouping else [None], dtype=pl.String).gather(
-                level
-            ),
+            "group": pl.repeat(group, len(level), dtype=pl.String, eager=True),
+            "level": pl.Series(levels, dtype=pl.String).gather(level),
             "plane": pl.Series(titles).gather(plane),
         }
         frames.append(pl.DataFrame(table).explode("term"))

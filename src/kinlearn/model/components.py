@@ -12,14 +12,15 @@ from kinlearn.model.row_model import RowModel
 from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.schema import Schema
 from kinlearn.tables.table import Table, fold, listing
-from kinlearn.terms.recipe import Recipe
+from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.remarks import surprises
 
 
 @dataclass(repr=False, eq=False)
 class EmbeddingModel(RowModel):
-    """`estimator` gives components of the recipe's features, and `clustering`, if any, clusters."""
+    """`estimator` gives components of the encoding's features, and `clustering`, if any, clusters."""
 
-    recipe: Recipe
+    encoding: Encoding
     keep_case: bool
     estimator: Any
     clustering: Any
@@ -27,10 +28,10 @@ class EmbeddingModel(RowModel):
     schema: Schema
 
     def kinds(self, table: Table | None = None) -> Kinds:
-        return self.recipe.kinds()
+        return self.encoding.kinds
 
     def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Notice]]:
-        X, notices = _new_features(self.recipe, table, self.keep_case)
+        X, notices = _new_features(self.encoding, table, self.keep_case)
         return self.describe_rows(X), notices
 
     def describe_rows(self, X: Any) -> pl.DataFrame:
@@ -43,10 +44,10 @@ class EmbeddingModel(RowModel):
 
 @dataclass(repr=False, eq=False)
 class RelationModel(RowModel):
-    """`estimator` is the CCA of the two recipes' features."""
+    """`estimator` is the CCA of the two encodings' features."""
 
-    x_recipe: Recipe
-    y_recipe: Recipe
+    x_encoding: Encoding
+    y_encoding: Encoding
     keep_case: bool
     estimator: Any
     notes: list[str]
@@ -54,22 +55,22 @@ class RelationModel(RowModel):
 
     def kinds(self, table: Table | None = None) -> Kinds:
         """The first view's. The second view is optional."""
-        kinds = self.x_recipe.kinds()
+        kinds = dict(self.x_encoding.kinds)
         if table is not None:
             present = set(map(fold, table.frame.columns))
-            kinds |= {k: v for k, v in self.y_recipe.kinds().items() if fold(k) in present}
+            kinds |= {k: v for k, v in self.y_encoding.kinds.items() if fold(k) in present}
         return kinds
 
     def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Notice]]:
         """`x_component_1` and so on; then `y_component_1` and so on, if the table has that view."""
-        X, notices = _new_features(self.x_recipe, table, self.keep_case)
-        wanted, present = self.y_recipe.kinds(), self.kinds(table)
+        X, notices = _new_features(self.x_encoding, table, self.keep_case)
+        wanted, present = self.y_encoding.kinds, self.kinds(table)
         if absent := [name for name in wanted if name not in present]:
             if len(absent) < len(wanted):
                 before = f"{table.name} lacks {listing(absent)}, so its "
                 notices.append(Notice(("view",), before, len(X), " get no y components."))
             return pl.DataFrame(_numbered("x_component", self.estimator.transform(X))), notices
-        Y, more = _new_features(self.y_recipe, table, self.keep_case)
+        Y, more = _new_features(self.y_encoding, table, self.keep_case)
         return self.describe_rows(X, Y), notices + more
 
     def describe_rows(self, X: Any, Y: Any) -> pl.DataFrame:
@@ -77,9 +78,11 @@ class RelationModel(RowModel):
         return pl.DataFrame(_numbered("x_component", first) | _numbered("y_component", second))
 
 
-def _new_features(recipe: Recipe, table: Table, keep_case: bool) -> tuple[np.ndarray, list[Notice]]:
-    variables = recipe.read(table, keep_case)
-    return recipe.apply(variables, len(table.frame))
+def _new_features(
+    encoding: Encoding, table: Table, keep_case: bool
+) -> tuple[np.ndarray, list[Notice]]:
+    variables = encoding.read(table, keep_case)
+    return encoding.encode(variables, table.n_rows), surprises(encoding, variables)
 
 
 def _numbered(title: str, values: Any) -> dict[str, np.ndarray]:

@@ -1,6 +1,5 @@
-"""A smooth model's curves and surfaces in the user's units, with their bands."""
+"""A model's curves and surfaces in the user's units, with their bands."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,10 +7,9 @@ import numpy as np
 
 from kinlearn.families.special import Z_95
 from kinlearn.mixed.fit import MixedFit
-from kinlearn.terms.curves import Curves
-from kinlearn.terms.encoding import FormulaEncoding
-from kinlearn.terms.formula import Variable, parse_formula
-from kinlearn.terms.recipe import Recipe
+from kinlearn.terms.curves import Curve, curves_of
+from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.factors import Factor, stepped
 
 _NO_VARIANCE = 1e-8  # of the noise
 _GRID = 25
@@ -19,27 +17,48 @@ _GRID = 25
 
 def held_at_zero(fit: MixedFit) -> set[int]:
     """The columns of the shrunk blocks that have no variance."""
-    blocks, unit = (
-        zip(fit.terms.shrunk, fit.shrunk_variances, strict=True),
-        fit.variance.noise or 1.0,
-    )
-    return {
-        column for block, variance in blocks if variance < _NO_VARIANCE * unit for column in block
-    }
+    blocks = zip(fit.terms.shrunk, fit.shrunk_variances, strict=True)
+    least = _NO_VARIANCE * (fit.variance.noise or 1.0)
+    return {column for block, variance in blocks if variance < least for column in block}
 
 
-def curve_points(fit: MixedFit, curves: Curves, recipe: Recipe) -> Iterator[dict[str, Any]]:
-    """Each curve that is not straight: its effect at each knot `x`, against its mean, with a 95% band."""
-    straight, names = held_at_zero(fit), recipe.names()
-    for curve, span in zip(curves.curves, curves.spans, strict=True):
-        if span.start in straight:
-            continue
-        column, knots = curve.column, curve.knots
-        basis, own = np.column_stack([knots * curve.has_line, curve.ramps(knots)]), [column, *span]
-        x = knots * recipe.scale[column] + recipe.centre[column]
-        x = x if curve.shown is None else np.linspace(*curve.shown, len(knots))
-        term = f"{recipe.owners()[column]} ({curve.title})" if curve.title else names[column]
-        yield {"term": term, "x": x.tolist()} | _band(fit, own, basis)
+def curve_points(fit: MixedFit, encoding: Encoding) -> Iterator[dict[str, Any]]:
+    """Each curve's effect at each knot `x`, against its mean, with a 95% band.
+
+    A surface has its grid in `x` and `z`, with any further variables at the middle of their range.
+    Of the curves that were tried unasked, those that came out straight are left out.
+    """
+    straight = held_at_zero(fit) if encoding.is_automatic else set()
+    for curve in (each for each in curves_of(encoding) if each.features[0] not in straight):
+        own, values = [*curve.lines, *curve.features], _grid(curve, encoding)
+        factors = ([_at(factor, values) for factor in encoding.features[k]] for k in own)
+        basis = np.transpose([np.prod(each, axis=0) for each in factors])
+        centre = encoding.centre[own] if encoding.is_automatic else basis.mean(axis=0)
+        axes = [np.linspace(*curve.ends, len(basis))] if curve.cycle else values.values()
+        points = {name: each.tolist() for name, each in zip("xz", axes, strict=False)}
+        names = list(map(encoding.factor_name, curve.variables[:2]))
+        band = _band(fit, own, (basis - centre) / encoding.scale[own])
+        yield {"term": curve.title(encoding), "axes": names} | points | band
+
+
+def _grid(curve: Curve, encoding: Encoding) -> dict[Factor, np.ndarray]:
+    """Each variable's value at each point."""
+    if curve.cycle:
+        start, period = curve.cycle
+        return {curve.variables[0]: start + np.linspace(0, period, len(curve.features) + 1)}
+    first, *others = (encoding.features[k] for k in curve.features)
+    if len(first) == 1:
+        knots = {end for (ramp,) in (first, *others) for end in ramp.steps[-1][1:]}
+        return {curve.variables[0]: np.array(sorted(knots))}
+    ends = [next(step[1:] for step in each.steps if step[0] == "clip") for each in first]
+    axes = [np.linspace(*each, _GRID) for each in ends[:2]]
+    grid = np.meshgrid(*axes, *(np.mean(each) for each in ends[2:]))
+    return {variable: each.ravel() for variable, each in zip(curve.variables, grid, strict=True)}
+
+
+def _at(factor: Factor, values: dict[Factor, np.ndarray]) -> np.ndarray:
+    """`values` are those of its variable, after any log."""
+    return stepped(values[factor.variable], factor.steps[len(factor.variable.steps) :])
 
 
 def _band(fit: MixedFit, columns: list[int], basis: np.ndarray) -> dict[str, list[float]]:
@@ -48,29 +67,3 @@ def _band(fit: MixedFit, columns: list[int], basis: np.ndarray) -> dict[str, lis
     margins = Z_95 * np.sqrt(np.maximum(((basis @ covariance) * basis).sum(axis=1), 0))
     ends = {"estimate": values, "lower": values - margins, "upper": values + margins}
     return {name: each.tolist() for name, each in ends.items()}
-
-
-def smooth_points(fit: MixedFit, encoding: FormulaEncoding) -> Iterator[dict[str, Any]]:
-    """As `curve_points`, for each s() of a formula. A surface has its grid in `x` and `z`.
-
-    A surface of more than two variables has the others at the middle of their range.
-    """
-    owners = [tuple(factor.variable for factor in each) for each in encoding.features]
-    knots: dict[Variable, set[float]] = defaultdict(set)
-    for factor in (factor for each in encoding.features for factor in each):
-        knots[factor.variable].update(*(ends for name, *ends in factor.steps if name != "wave"))
-    for smooth in parse_formula(encoding.formula).smooths:
-        own = [
-            k
-            for k, (first, *others) in enumerate(encoding.features)
-            if (owners[k] == smooth if first.bends else not others and first.variable in smooth)
-        ]
-        ends = [sorted(knots[variable]) for variable in smooth]
-        axes = [np.linspace(e[0], e[-1], _GRID) for e in ends[:2]] if smooth[1:] else ends
-        grid = np.meshgrid(*axes, *((e[0] + e[-1]) / 2 for e in ends[2:]))
-        values = {variable: each.ravel() for variable, each in zip(smooth, grid, strict=True)}
-        features = (encoding.features[k] for k in own)
-        basis = np.transpose([np.prod([f.of(values[f.variable]) for f in e], 0) for e in features])
-        points = {name: each.tolist() for name, each in zip("xz", values.values(), strict=False)}
-        named = {"term": ", ".join(map(str, smooth)), "axes": list(map(str, smooth[:2]))}
-        yield named | points | _band(fit, own, basis - basis.mean(axis=0))

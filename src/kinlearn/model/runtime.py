@@ -249,8 +249,9 @@ class Scorer:
             raise ValueError(
                 "The row has a value whose log or square root cannot be taken."
             ) from None
+        scores[0] += offset  # a model with an offset has one score, and no calibration
         if not labels:
-            outputs["prediction"] = self.mean(scores[0] + offset)
+            outputs["prediction"] = self.mean(scores[0])
             return outputs
         calibrated = [
             card["slope"] * score + shift

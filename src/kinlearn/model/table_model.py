@@ -11,7 +11,7 @@ from kinlearn._base.validation import check_number
 from kinlearn.model.coefficient_table import coefficient_table
 from kinlearn.model.fitted_table import FittedTable
 from kinlearn.model.row_scorer import RowScorer
-from kinlearn.model.scorecard import scorecard
+from kinlearn.model.scorecard_writer import scorecard
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
 
@@ -19,9 +19,9 @@ from kinlearn.tables.table import Dialect
 class TableModel(FittedTable):
     """What `kinlearn.fit` learns, and `kinlearn.predict` and `kinlearn.show` take.
 
-    `estimator` was fitted on the recipe's features, with positions in `tasks` as its task ids
-    and positions in `classes` as its labels. `classes` and `calibration` are None for a number.
-    A mixed model lists its `groupings`, of which the tasks are the first.
+    Of a ridge, a lasso or an SVM, `estimator` is the scikit-learn estimator. It was fitted on the
+    encoded features, with positions in `tasks` as its task ids and positions in `classes` as its
+    labels. It is None for a mixed, an imported or a refreshed model. `classes` is None for a number.
     """
 
     def predict(self, data: Any, coverage: float = 0.9) -> pl.DataFrame:
@@ -47,7 +47,8 @@ class TableModel(FittedTable):
         return coefficient_table(self)
 
     def __repr__(self) -> str:
-        return f"TableModel(target={self.target!r}, task={self.task!r}, estimator={self._name})"
+        name = self.description.name
+        return f"TableModel(target={self.target!r}, task={self.task!r}, estimator={name})"
 
     def _repr_html_(self) -> str:
         found = self.overview()
@@ -55,10 +56,7 @@ class TableModel(FittedTable):
         size = f"{found['n_features']:,} features; {found['n_rows']:,} rows{groups}"
         line = f"Predicts {self.target} from {size}."
         rows = []
-        if not self.predictor.is_kernel and len(shared := self.predictor.planes.values[-1]) == 1:
-            values = self.recipe.coefficients(shared[0]).tolist()
-            rows = [
-                [n, f"{v:.4g}"]
-                for n, v in zip([*self.recipe.names(), "Intercept"], values, strict=True)
-            ]
-        return brief_html(self._name, [line], ["term", "shared coefficient"], rows)
+        if self.predictor.has_coefficients and len(shared := self.predictor.planes[-1]) == 1:
+            pairs = zip(self.terms.with_intercept, self.terms.of(shared[0]).tolist(), strict=True)
+            rows = [[name, f"{value:.4g}"] for name, value in pairs]
+        return brief_html(self.description.name, [line], ["term", "shared coefficient"], rows)

@@ -32,6 +32,7 @@ from kinlearn.multitask._estimator import (
     check_sharing,
 )
 from kinlearn.multitask._ridge_solvers import RidgeFit, fit_ridge
+from kinlearn.terms.design import Design
 
 
 class _RidgeModel(MultiTaskEstimator):
@@ -148,7 +149,7 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
     @lazy(lambda self: np.empty(0))
     def _std(self, X: Any) -> np.ndarray:
         features, tasks = self._query(X, warn=False)
-        return np.sqrt(self._variance().of(features, tasks))
+        return np.sqrt(self._variance().of(Design.of(features, tasks)))
 
     @documented("array of shape (rows, 2)", coverage="float between 0 and 1")
     @lazy(lambda self: np.empty((0, 2)))

@@ -158,11 +158,10 @@ def number_tasks(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def match_tasks(known: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """Each row's position in `known`, or UNSEEN. The number 7 matches the text "7"."""
-    known = _check_ids(known)
     if (known.dtype.kind == "U") != (ids.dtype.kind == "U"):
         known, ids = known.astype(str), ids.astype(str)
     tasks = _positions(known, ids)
-    # Ids that were fitted as text, or saved by the first release, may be spelled at greater length.
+    # Ids that were fitted as text may be spelled at greater length.
     if known.dtype.kind == "U" and (unseen := tasks == UNSEEN).any():
         tasks[unseen] = _positions(np.array(list(map(_shortest, known.tolist()))), ids[unseen])
     return tasks

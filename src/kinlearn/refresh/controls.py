@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from kinlearn._base.validation import check_count
-from kinlearn.model.curves import held_at_zero
 from kinlearn.model.predictor import Predictor
 from kinlearn.tables.table import fold, listing
-from kinlearn.terms.recipe import Recipe
+from kinlearn.terms.encoding import Encoding
 from kinlearn.transfer.deployed import Limits
 
 _ALL = "all"
@@ -19,14 +18,14 @@ _INTERCEPT = ("intercept", "(intercept)")
 
 
 def _key(name: str) -> str:
-    """`show` writes a level as "region = north" or as "region[north]", and either may be typed."""
-    name = fold(name).partition(" (days since ")[0]
+    """A level may be typed as "region[north]" or as "region = north"."""
+    name = fold(name).partition(" (days since ")[0].replace(" is missing", "=(missing)")
     return (name[:-1].replace("[", "=", 1) if name.endswith("]") else name).replace(" = ", "=")
 
 
-def _matches(name: str, recipe: Recipe) -> np.ndarray:
+def _matches(name: str, encoding: Encoding) -> np.ndarray:
     """A column's name stands for all its features."""
-    pairs = zip(recipe.names(), recipe.sources(), strict=True)
+    pairs = zip(encoding.names, encoding.sources, strict=True)
     found = np.array([_key(name) in map(_key, (own, *columns)) for own, columns in pairs], bool)
     return found | (fold(name) == _ALL and not found.any())
 
@@ -64,37 +63,29 @@ class Controls:
         holds = hold_intercepts or len(slopes) < len(freeze)
         return cls(bool(shared_changes), max_changes, slopes, bool(holds), steps, keep_sign)
 
-    def check(self, recipe: Recipe) -> None:
+    def check(self, encoding: Encoding) -> None:
         named = {"--freeze": self.freeze, "--keep-sign": self.keep_sign}
-        known = list(dict.fromkeys([*recipe.kinds(), *recipe.names()]))
+        known = list(dict.fromkeys([*encoding.kinds, *encoding.names]))
         for option, names in (named | {"--max-step": [name for name, _ in self.max_step]}).items():
-            for name in (n for n in names if not _matches(n, recipe).any() and fold(n) != _ALL):
+            for name in (n for n in names if not _matches(n, encoding).any() and fold(n) != _ALL):
                 close = get_close_matches(name, known, 1)
                 hint = f"did you mean {close[0]!r}?" if close else f"it has {listing(known)}."
                 hint = "use --hold-intercepts." if fold(name) in _INTERCEPT else hint
                 raise ValueError(f"{option}: the model has no coefficient {name!r}; {hint}")
 
-    def limits(self, model: Predictor, recipe: Recipe) -> Limits:
-        """On the recipe's features. Curves are frozen, their straight part included."""
-        if not len(recipe.scale):
+    def limits(self, model: Predictor, encoding: Encoding, features: np.ndarray) -> Limits:
+        """On these of the encoding's features."""
+        if not len(features):
             return Limits(holds_intercepts=self.hold_intercepts, max_changes=self.max_changes)
-        steps, keeps_sign = np.full(recipe.width, np.inf), np.zeros(recipe.width, bool)
+        steps, keeps_sign = np.full(encoding.width, np.inf), np.zeros(encoding.width, bool)
         for name, size in sorted(self.max_step, key=lambda pair: fold(pair[0]) != _ALL):
-            steps[_matches(name, recipe)] = _size(size, model)
+            steps[_matches(name, encoding)] = _size(size, model)
         for name in self.freeze:
-            steps[_matches(name, recipe)] = 0.0
-        steps[[*recipe.curved(), *_curved(model)]] = 0.0
+            steps[_matches(name, encoding)] = 0.0
         for name in self.keep_sign:
-            keeps_sign |= _matches(name, recipe)
-        return Limits(steps * recipe.scale, keeps_sign, self.hold_intercepts, self.max_changes)
-
-
-def _curved(model: Predictor) -> list[int]:
-    if not (model.mixed and (curves := model.mixed.curves)):
-        return []
-    straight = set.intersection(*map(held_at_zero, model.mixed.fits))
-    pairs = zip(curves.curves, curves.spans, strict=True)
-    return [curve.column for curve, span in pairs if curve.has_line and span.start not in straight]
+            keeps_sign |= _matches(name, encoding)
+        steps, keeps_sign = (steps * encoding.scale)[features], keeps_sign[features]
+        return Limits(steps, keeps_sign, self.hold_intercepts, self.max_changes)
 
 
 def _size(given: Any, model: Predictor) -> float:

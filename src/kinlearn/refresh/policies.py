@@ -9,13 +9,21 @@ from kinlearn._base.differences import Difference, outcome, paired_difference
 from kinlearn._base.progress import Progress
 from kinlearn.evaluation import baselines
 from kinlearn.evaluation.metrics import loss_unit, mean_task_auc, summarise
-from kinlearn.model.predictor import Predictor
 from kinlearn.refresh.controls import Controls
-from kinlearn.refresh.refits import Refit, Refresher, fit_afresh, fit_mixed_afresh
-from kinlearn.selection.shapes import MixedEstimator
+from kinlearn.refresh.refits import (
+    Refit,
+    Refresher,
+    count_differences,
+    fit_afresh,
+    fit_mixed_afresh,
+)
+from kinlearn.selection.fitted import Fitted
+from kinlearn.selection.shapes import MixedLearner
 from kinlearn.selection.splits import Fold, Splitter
 from kinlearn.selection.tuning import quietly
-from kinlearn.terms.recipe import Recipe
+from kinlearn.tables.tallies import Tally, tallies_of
+from kinlearn.terms.automatic import automatic_encoding, extended
+from kinlearn.terms.reported import ReportedTerms
 from kinlearn.transfer.refresh import Refresh, method_of
 
 KEEP, REFRESH, ALL_DATA = "keep the old model", "refresh", "Lasso on all data"
@@ -37,8 +45,8 @@ class Policy:
 class PolicyComparison:
     """`stability_cost` is what the refresh loses, in `metric`, against the best refit.
 
-    After an update, `path` has the `changes` and the held-out `score` in `metric` of ever freer
-    refreshes. It is for display, and plays no part in choosing one.
+    After an update, `path` has the `changes` and the held-out `score` in `metric` of refreshes with
+    ever more changes. It is for display, and plays no part in choosing one.
     """
 
     test_rows: int
@@ -114,7 +122,7 @@ def _judge(
     return PolicyComparison(len(rows), metric, policies, cost, verdict)
 
 
-def refits_of(mixed: MixedEstimator | None) -> dict[str, Refit]:
+def refits_of(mixed: MixedLearner | None) -> dict[str, Refit]:
     """The ways to fit afresh. The first also makes a backtest's first model."""
     if mixed:
         return {_FRESH_MIXED: partial(fit_mixed_afresh, mixed)}
@@ -127,17 +135,17 @@ def _refreshes(controls: Controls) -> dict[str, Controls]:
     return {REFRESH: controls, SHARED if other.shared_changes else BY_TASK: other}
 
 
-def _refreshed(refresher: Refresher, rows: np.ndarray, progress: Progress) -> tuple[Predictor, int]:
+def _refreshed(refresher: Refresher, rows: np.ndarray, progress: Progress) -> tuple[Fitted, int]:
     """The new model and its number of changes."""
     with quietly():
         new, done = refresher.refreshed(rows, progress.tick)
     return new, count_changes(refresher, new, done)
 
 
-def count_changes(refresher: Refresher, new: Predictor, done: Refresh) -> int:
+def count_changes(refresher: Refresher, new: Fitted, done: Refresh) -> int:
     """Of a refresh, as a comparison counts them."""
-    is_by_level = new.mixed and not refresher.controls.shared_changes
-    return new.count_changes(refresher.old) if is_by_level else done.n_changes
+    is_by_level = new.description.is_mixed and not refresher.controls.shared_changes
+    return count_differences(new, refresher.old) if is_by_level else done.n_changes
 
 
 def compare_once(
@@ -163,9 +171,9 @@ def compare_once(
             found[name] = _refreshed(replace(refresher, controls=controls), fold.train, progress)
         for name, refit in refits.items():
             model = refit(splitter, fold.train, progress.tick)
-            found[name] = model, model.count_changes(old)
+            found[name] = model, count_differences(model, old)
         for name, (model, count) in found.items():
-            predicted[name].append(model.predict(fold.held_out))
+            predicted[name].append(model.predict(data.take(fold.test)))
             counts[name].append(count)
     changes = {name: float(np.mean(each)) for name, each in counts.items()} | {REFRESH: n_changes}
     rows = np.concatenate([fold.test for fold in folds])
@@ -182,10 +190,10 @@ def compare_once(
 
 
 def _path(refresher: Refresher, folds: list[Fold]) -> list[dict[str, float]]:
-    """Ever freer refreshes, from one that changes nothing. Their changes are counted on all rows."""
+    """Refreshes with ever more changes, starting from none. Those are counted on all the rows."""
     data, old = refresher.splitter.data, refresher.deployed
     method = partial(method_of(refresher.controls.shared_changes), old)
-    pairs = [(refresher.rebased(f.training), refresher.rebased(f.held_out)) for f in folds]
+    pairs = [(refresher.design(f.train), refresher.design(f.test)) for f in folds]
     with quietly():
         whole = method(refresher.design(np.concatenate([folds[0].train, folds[0].test])))
         counts = whole.counts(path := next(whole.paths()))
@@ -197,10 +205,18 @@ def _path(refresher: Refresher, folds: list[Fold]) -> list[dict[str, float]]:
     return [{"changes": changes, "score": score} for changes, score in points]
 
 
-def _slopes(model: Predictor, recipe: Recipe) -> np.ndarray:
+def _slopes(model: Fitted) -> np.ndarray:
     """For labels, in log odds."""
-    slopes = recipe.coefficients(model.planes.values)[:-1, :, :-1]
-    return slopes * (model.calibration.slope if model.calibration else 1.0)
+    encoding, predictor, *_ = model
+    slopes = ReportedTerms(encoding).of(predictor.planes)[:-1, :, :-1]
+    return slopes * (predictor.calibration.slope if predictor.calibration else 1.0)
+
+
+def grown(model: Fitted, tallies: list[Tally], n_levels: list[int]) -> Fitted:
+    """The same predictions, with room for the levels and the columns that new rows have."""
+    encoding = extended(model.encoding, tallies)
+    predictor = model.predictor.grown(n_levels, len(encoding.features))
+    return model._replace(encoding=encoding, predictor=predictor)
 
 
 def _widened(slopes: np.ndarray, width: int) -> np.ndarray:
@@ -212,7 +228,7 @@ def replay(
     splitter: Splitter,
     batches: list[np.ndarray],
     controls: Controls,
-    mixed: MixedEstimator | None,
+    mixed: MixedLearner | None,
     progress: Progress,
 ) -> tuple[PolicyComparison, list[dict[str, object]], History]:
     """Score each policy on every batch with what it learned from the earlier ones.
@@ -224,16 +240,16 @@ def replay(
     data, refits, refreshes = splitter.data, refits_of(mixed), {REFRESH: controls}
     refreshes = _refreshes(controls) if controls.shared_changes else refreshes
     n_levels = [len(levels.keys) for levels in data.groups.values()]
-    recipe = splitter.recipe or Recipe.learn(data.variables, batches[0])
+    encoding = splitter.encoding or automatic_encoding(tallies_of(data.variables, batches[0]))
     progress.begin("Replaying the batches")
     refit, on_all = next(iter(refits.values())), "mixed model on all data" if mixed else ALL_DATA
-    first = refit(replace(splitter, recipe=recipe), batches[0], progress.tick)
-    splitter = replace(splitter, data=(data := replace(data, family=first.family)))
+    first = refit(replace(splitter, encoding=encoding), batches[0], progress.tick)
+    splitter = replace(splitter, data=(data := replace(data, family=first.predictor.family)))
     models = dict.fromkeys((KEEP, REFRESH, *refits, on_all, *refreshes), first)
     predicted: dict[str, list[np.ndarray]] = {name: [] for name in models}
     counts: dict[str, list[int]] = {name: [] for name in models}
     steps: list[dict[str, object]] = []
-    start = _slopes(first, recipe)
+    start = _slopes(first)
     means = {name: [start.mean(axis=0)] for name in models}
     for step in range(1, len(batches) - 1):
         progress.begin("Replaying the batches")
@@ -242,9 +258,12 @@ def replay(
             np.concatenate(batches[: step + 1]),
             batches[step + 1],
         )
-        recipe = recipe.extended(data.variables, so_far)
-        now = replace(splitter, recipe=recipe)
-        before = {name: model.grown(n_levels, len(recipe.centre)) for name, model in models.items()}
+        growing = [
+            v for v in data.variables if v.column not in encoding.kinds or v.part == "category"
+        ]
+        encoding = extended(encoding, tallies := tallies_of(growing, so_far))
+        now = replace(splitter, encoding=encoding)
+        before = {name: grown(model, tallies, n_levels) for name, model in models.items()}
         models[KEEP], made = before[KEEP], {}
         for name, own in refreshes.items():
             models[name], made[name] = _refreshed(
@@ -252,12 +271,12 @@ def replay(
             )
         models |= {name: each(now, latest, progress.tick) for name, each in refits.items()}
         models[on_all] = refit(now, so_far, progress.tick)
-        design, seen = data.design(recipe, coming), np.unique(data.tasks.codes[so_far])
+        coming_rows, seen = data.take(coming), np.unique(data.tasks.codes[so_far])
         for name, model in models.items():
-            predicted[name].append(model.predict(design))
-            means[name].append(_slopes(model, recipe).mean(axis=0))
+            predicted[name].append(model.predict(coming_rows))
+            means[name].append(_slopes(model).mean(axis=0))
             counts[name].append(
-                made[name] if name in made else model.count_changes(before[name], seen)
+                made[name] if name in made else count_differences(model, before[name], seen)
             )
             record = {
                 "batch": step + 2,
@@ -276,12 +295,12 @@ def replay(
         policy.scores["auc"] = mean_task_auc(
             data.y[rows] == 1, predictions[policy.name][:, 1], batch_of
         )
-    width = len(recipe.scale)
+    width = len((terms := ReportedTerms(encoding)).names)
     history = History(
-        recipe.names(),
-        recipe.spread,
+        terms.names,
+        terms.spread,
         {name: np.array([_widened(m, width) for m in values]) for name, values in means.items()},
         _widened(start, width),
-        _slopes(models[REFRESH], recipe),
+        _slopes(models[REFRESH]),
     )
     return comparison, steps, history

@@ -9,112 +9,183 @@ import numpy as np
 
 from kinlearn.families.table import count_planes
 from kinlearn.model.calibration import Calibration
+from kinlearn.model.parts import Linear
 from kinlearn.model.predictor import Predictor
 from kinlearn.refresh.controls import Controls
+from kinlearn.selection.fitted import Fitted
 from kinlearn.selection.methods import METHODS
-from kinlearn.selection.shapes import MixedEstimator
-from kinlearn.selection.splits import Fold, Splitter
+from kinlearn.selection.shapes import MixedLearner
+from kinlearn.selection.splits import Splitter
 from kinlearn.selection.tuning import Tuner, quietly
+from kinlearn.terms.coefficients import SHARED, Coefficients
+from kinlearn.terms.curves import curves_of, without_curves
 from kinlearn.terms.design import Design
+from kinlearn.terms.encoding import Encoding
 from kinlearn.terms.planes import UNSEEN, Planes
+from kinlearn.terms.reported import ReportedTerms, per_unit
 from kinlearn.transfer.deployed import Deployed
 from kinlearn.transfer.refresh import Folds, Refresh, refresh
 
 _ABSENT = 10.0  # log odds against a class that the rows lack
 
-
-Refit = Callable[[Splitter, np.ndarray, Callable[[], None]], Predictor]
+Refit = Callable[[Splitter, np.ndarray, Callable[[], None]], Fitted]
 
 
 @dataclass(frozen=True)
 class Refresher:
-    """Refreshes of one model, whose features are those of the `splitter`'s recipe."""
+    """Refreshes of one model, on the rows of the `splitter`."""
 
-    old: Predictor
+    old: Fitted
     splitter: Splitter
     controls: Controls
 
     @cached_property
+    def features(self) -> np.ndarray:
+        """Those that a refresh may move, and the only ones that its solver sees.
+
+        A base level stays, so that one change is one reported change. So does a curve, with its line.
+        """
+        encoding, shared = self.old.encoding, self.old.predictor.coefficients.shared
+        bent = (each for each in curves_of(encoding) if shared[:, each.features].any())
+        held = [*encoding.unused, *(line for curve in bent for line in curve.lines)]
+        return np.setdiff1d(ReportedTerms(encoding).features, held).astype(np.intp)
+
+    @cached_property
     def deployed(self) -> Deployed:
-        old, recipe = self.old, self.splitter.recipe
-        assert recipe is not None
-        spreads, origin = np.ones(1), np.zeros(1)
-        if len(recipe.scale):
-            spreads, origin = recipe.spread / recipe.scale, -recipe.centre / recipe.scale
-        slope = old.calibration.slope if old.calibration else 1.0
-        limits, has_groups = self.controls.limits(old, recipe), self.splitter.data.task is not None
-        return Deployed(old.coefficients, old.family, spreads, origin, limits, slope, has_groups)
+        """Its slopes are the reported ones, on the design's scale. Those are what a limit bounds."""
+        (encoding, old, *_), own = self.old, self.features
+
+        def movable(coef: np.ndarray) -> np.ndarray:
+            slopes = _or_zeros(per_unit(encoding, coef)[..., own] * encoding.scale[own])
+            return np.concatenate([slopes, coef[..., -1:]], axis=-1)
+
+        shared, groupings = movable(old.coefficients.shared), range(len(old.coefficients.columns))
+        deviations = [movable(old.coefficients.planes(g)[:-1]) - shared for g in groupings]
+        return Deployed(
+            Coefficients.of(shared, deviations),
+            old.family,
+            (encoding.spread / encoding.scale)[own] if len(own) else np.ones(1),
+            _or_zeros((-encoding.centre / encoding.scale)[own]),
+            self.controls.limits(old, encoding, own),
+            old.calibration.slope if old.calibration else 1.0,
+            self.splitter.data.task is not None,
+        )
 
     def design(self, rows: np.ndarray) -> Design:
-        return self.rebased(Fold(self.splitter.data, rows, rows[:0], self.splitter.recipe).training)
-
-    def rebased(self, rows: Design) -> Design:
-        return rebased(self.old, rows)
+        design = self.splitter.data.take(rows).design(self.old.encoding)
+        return _rebased(self.old.predictor, self.features, design)
 
     def folds(self, rows: np.ndarray) -> tuple[Folds, np.ndarray]:
         """Of the rows that have weight; and the clusters of those that are held out."""
         found = self.splitter.inner_folds(rows[self.splitter.data.weights[rows] > 0])
-        pairs = [(self.rebased(fold.training), self.rebased(fold.held_out)) for fold in found]
+        pairs = [(self.design(fold.train), self.design(fold.test)) for fold in found]
         held_out = np.concatenate([rows[:0], *(fold.test for fold in found)])
         return pairs, self.splitter.clusters(held_out) if found else held_out
 
     def refreshed(
         self, rows: np.ndarray, on_step: Callable[[], None], whole: Any = None
-    ) -> tuple[Predictor, Refresh]:
+    ) -> tuple[Fitted, Refresh]:
         """The new model, which is the old one itself if that is kept.
 
         If `rows` are only a sample to validate on, `whole` has the design to refresh on.
         """
-        design = (
-            self.design(rows)
-            if whole is None
-            else whole.map(partial(rebased, self.old), whole.like)
+        old, (folds, clusters) = self.old.predictor, self.folds(rows)
+        if whole is None:
+            design = self.design(rows)
+        else:
+            like = replace(whole.like, features=_or_zeros(whole.like.features[:, self.features]))
+            design = whole.map(partial(_rebased, old, self.features), like)
+        done = refresh(
+            self.deployed, design, folds, self.controls.shared_changes, on_step, clusters
         )
-        (folds, clusters), shared_changes = self.folds(rows), self.controls.shared_changes
-        done = refresh(self.deployed, design, folds, shared_changes, on_step, clusters)
-        return self.old if done.change is None else self.old.changed(done.change), done
+        if done.change is None:
+            return self.old, done
+        coefficients = old.coefficients.changed(done.change.mapped(self._on_design))
+        return self.old._replace(predictor=old.with_coefficients(coefficients)), done
+
+    def _on_design(self, change: np.ndarray) -> np.ndarray:
+        found = np.zeros((*change.shape[:-1], self.old.encoding.width + 1))
+        found[..., self.features], found[..., -1] = (
+            change[..., : len(self.features)],
+            change[..., -1],
+        )
+        return found
 
 
-def rebased(old: Predictor, rows: Design) -> Design:
-    """The rows that have weight, with the old model's scores as their offset."""
+def _or_zeros(values: np.ndarray) -> np.ndarray:
+    """A solver needs one feature at least."""
+    return values if values.shape[-1] else np.zeros((*values.shape[:-1], 1))
+
+
+def _rebased(old: Predictor, features: np.ndarray, rows: Design) -> Design:
+    """These features of the rows that have weight, with the old model's scores as their offset."""
     rows = rows if rows.weights.all() else rows.take(rows.weights > 0)
     # Precisions are relative, and a refresh counts weight as rows.
-    unit = rows.weights.mean() if old.mixed and old.family.has_dispersion and rows.shape[0] else 1.0
-    features, scores = old.lines(rows).features, old.family_scores(rows)
-    return Design(features, rows.target, rows.weights / unit, rows.groupings, scores)
+    unit = rows.weights.mean() if old.family.has_dispersion and rows.shape[0] else 1.0
+    X, scores = _or_zeros(rows.features.take(features, axis=1)), old.family_scores(rows)
+    return Design(X, rows.target, rows.weights / unit, rows.groupings, scores)
+
+
+def count_differences(new: Fitted, old: Fitted, tasks: np.ndarray | slice = slice(-1)) -> int:
+    """How many coefficients of these tasks, curves and intercepts aside, are not equal to the bit.
+
+    A mixed model's groups may differ by nothing else, so its intercepts count, at every level.
+    """
+    lines = [np.flatnonzero(~each.encoding.bends) for each in (new, old)]
+    if not old.description.is_mixed:
+        planes = (
+            each.predictor.planes[tasks][..., own]
+            for each, own in zip((new, old), lines, strict=True)
+        )
+        return int(np.not_equal(*planes).sum())
+    first, second = new.predictor.coefficients, old.predictor.coefficients
+    return sum(
+        int((first.dense(g)[..., [*lines[0], -1]] != second.dense(g)[..., [*lines[1], -1]]).sum())
+        for g in range(SHARED, len(first.columns))
+    )
+
+
+def _plain_encoding(splitter: Splitter) -> Encoding:
+    assert splitter.encoding is not None
+    return without_curves(splitter.encoding)
 
 
 def fit_mixed_afresh(
-    estimator: MixedEstimator, splitter: Splitter, rows: np.ndarray, on_step: Callable[[], None]
-) -> Predictor:
-    data, design = splitter.data, Fold(splitter.data, rows, rows[:0], splitter.recipe).training
+    learner: MixedLearner, splitter: Splitter, rows: np.ndarray, on_step: Callable[[], None]
+) -> Fitted:
     with quietly():
-        model = replace(estimator).fit(design).model_
+        fitted = replace(learner).fit(splitter.data.take(rows), _plain_encoding(splitter)).fitted_
     on_step()
-    return Predictor(model, data.family if data.classes else model.family)
+    return fitted
 
 
 def fit_afresh(
     method: str, splitter: Splitter, rows: np.ndarray, on_step: Callable[[], None]
-) -> Predictor:
+) -> Fitted:
     """A model of these rows alone, with a plane for each of the sample's tasks and classes."""
-    data, design = splitter.data, Fold(splitter.data, rows, rows[:0], splitter.recipe).training
-    y, n_tasks, n_classes = design.target, len(data.tasks.keys), data.n_classes
-    planes = np.zeros((n_tasks + 1, count_planes(n_classes), design.shape[1] + 1))
+    data, encoding = splitter.data, _plain_encoding(splitter)
+    design, n_tasks, n_classes = (
+        data.take(rows).design(encoding),
+        len(data.tasks.keys),
+        data.n_classes,
+    )
+    planes, y = np.zeros((n_tasks + 1, count_planes(n_classes), design.shape[1] + 1)), design.target
     if np.ptp(y) == 0:
         planes[..., -1] = 0.0 if n_classes else y[0]
         shares = np.log(np.bincount(y, minlength=n_classes) + 0.5) if n_classes else None
         calibration = None if shares is None else Calibration(1.0, shares)
-        return Predictor(Planes(planes), data.family, calibration)
-    choice = METHODS[method].tune(tuner := Tuner(splitter, rows, on_step))
-    with quietly():
-        model = METHODS[method].trained(choice, design, tuner)
-    places = np.full(n_tasks + 1, UNSEEN)
-    places[model.tasks_] = np.arange(len(model.tasks_))
-    fitted = model._scorer().values[places]
-    if n_classes > 2 and choice.calibration is not None:
-        planes[..., -1] = -_ABSENT / choice.calibration.slope
-        planes[:, model.classes_] = fitted if fitted.shape[1] > 1 else fitted * [[-0.5], [0.5]]
     else:
-        planes = fitted
-    return Predictor(Planes(planes), data.family, choice.calibration)
+        choice = METHODS[method].tune(tuner := Tuner(splitter, rows, on_step))
+        with quietly():
+            model = METHODS[method].trained(choice, design, tuner)
+        places, calibration = np.full(n_tasks + 1, UNSEEN), choice.calibration
+        places[model.tasks_] = np.arange(len(model.tasks_))
+        fitted = model.planes_[places]
+        if n_classes > 2 and calibration is not None:
+            planes[..., -1] = -_ABSENT / calibration.slope
+            planes[:, model.classes_] = fitted if fitted.shape[1] > 1 else fitted * [[-0.5], [0.5]]
+        else:
+            planes = fitted
+    coefficients = Planes(planes).coefficients
+    linear = Linear(coefficients if data.task else coefficients.pooled())
+    return Fitted(encoding, Predictor((linear,), data.family, calibration))

@@ -13,7 +13,7 @@ from kinlearn.refresh import evidence
 from kinlearn.refresh.refits import Refresher
 from kinlearn.selection.splits import period_codes
 from kinlearn.selection.tuning import quietly
-from kinlearn.terms.recipe import Recipe
+from kinlearn.terms.encoding import Encoding
 from kinlearn.transfer.refresh import Refresh
 
 _MOST_MOVERS = 20
@@ -23,7 +23,14 @@ def review_table(changes: pl.DataFrame, refresher: Refresher, done: Refresh) -> 
     """`changes` are as `changed_coefficients` gives them."""
     data, columns = refresher.splitter.data, np.zeros((3, len(changes)))
     if len(changes) and done.change is not None:
-        places = evidence.Places(*(each.to_numpy() for each in changes.select("^at_.*$")))
+        groupings, levels, planes, features = (
+            each.to_numpy() for each in changes.select("^at_.*$")
+        )
+        own = np.searchsorted(refresher.features, features)
+        is_intercept = changes["is_intercept"].to_numpy()
+        places = evidence.Places(
+            groupings, levels, planes, np.where(is_intercept, max(len(refresher.features), 1), own)
+        )
         old, everything, seed = refresher.deployed, np.arange(len(data.y)), refresher.splitter.seed
         rows, (folds, _) = refresher.design(everything), refresher.folds(everything)
         periods = period_codes(None if data.time is None else data.time[data.weights > 0])
@@ -37,7 +44,7 @@ def review_table(changes: pl.DataFrame, refresher: Refresher, done: Refresh) -> 
     return changes.select(
         "group", pl.col("task").alias("level"), "plane", pl.col("feature").alias("term"), before, after,
         change=after - before,
-        **(ratios if refresher.old.ratio else {}),
+        **(ratios if refresher.old.predictor.ratio else {}),
         rows=pl.Series(columns[0].astype(int)),
         held_out_gain=pl.Series(columns[1]),
         chosen=pl.Series(columns[2]).fill_nan(None),
@@ -64,9 +71,9 @@ class Impact:
 
 
 def impact_of(
-    old: Predictor, new: Predictor, recipe: Recipe, data: Sample, row_numbers: np.ndarray
+    old: Predictor, new: Predictor, encoding: Encoding, data: Sample, row_numbers: np.ndarray
 ) -> Impact:
-    design, subject = data.design(recipe), f"The prediction of {data.target}"
+    design, subject = data.design(encoding), f"The prediction of {data.target}"
     before, after = old.predict(design), new.predict(design)
     if data.classes:
         labels = np.ones(len(before), int) if data.n_classes == 2 else before.argmax(axis=1)

@@ -39,7 +39,7 @@ class Page(NamedTuple):
 
 
 def _names(model: TableModel) -> Slopes:
-    return Slopes(model.tasks, plane_titles(model), model.recipe.names(), model.recipe.spread)
+    return Slopes(model.tasks, plane_titles(model), model.terms.names, model.terms.spread)
 
 
 def fit_page(
@@ -51,7 +51,7 @@ def fit_page(
         if comparison is None:
             yield Line("This model was not compared, so a simpler one may be as good.", "headline")
         yield from describe_fit(summary)
-        if model.groupings:
+        if model.description.is_mixed:
             return
         planes = list(islice(plane_summaries(model, list(range(len(model.tasks)))), _MOST_PLANES))
         yield from describe_planes(summary | {"planes": planes})
@@ -68,9 +68,9 @@ def fit_page(
                 yield models.task_gains(comparison, gains, rows)
             if (curve := comparison["sharing_curve"]) and None not in curve["scores"]:
                 yield models.sharing(comparison, summary["settings"].get("sharing"))
-        if model.groupings:
+        if model.description.is_mixed:
             yield from _mixed_plots(summary, model, residuals)
-        elif model.predictor.is_linear:
+        elif model.predictor.has_coefficients:
             names, slopes = _names(model), coefficients(model)[..., :-1]
             if (slopes[:-1] * names.spread).any():
                 yield (
@@ -86,7 +86,7 @@ def _mixed_plots(
     summary: Summary, model: TableModel, residuals: pl.DataFrame | None
 ) -> Iterator[Plot]:
     spreads, family = (
-        dict(zip(model.recipe.names(), model.recipe.spread, strict=True)),
+        dict(zip(model.terms.names, model.terms.spread, strict=True)),
         model.predictor.family,
     )
     outcome = f"log {model.target}" if family.link.is_multiplicative else model.target
@@ -97,7 +97,7 @@ def _mixed_plots(
         yield effects.curves(summary["curves"], outcome)
     if summary.get("surfaces"):
         yield effects.surfaces(summary["surfaces"], outcome)
-    if groupings := [each for each in model.groupings if each.columns][:_MOST_GROUPINGS]:
+    if groupings := model.named_groupings[:_MOST_GROUPINGS]:
         yield effects.caterpillar(
             [ranking(model, each.name)[: len(each.keys)] for each in groupings]
         )

@@ -14,10 +14,11 @@ from kinlearn._base.differences import paired_difference
 from kinlearn.datasets.sample import Sample
 from kinlearn.selection.method import Method
 from kinlearn.selection.split_request import Split
-from kinlearn.selection.splits import Part, Splitter
+from kinlearn.selection.splits import Splitter
 from kinlearn.selection.tuning import Tuner
 from kinlearn.tables.times import LAST_IN_CYCLE, time_columns, time_unit
-from kinlearn.terms.recipe import Recipe
+from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.inputs import Key
 
 _FORTNIGHT = 13  # days between dates, from which their weekdays are an accident of the calendar
 _MOST_SLIPS = 0.05  # the share of rows in which a trend's column may fall back
@@ -25,16 +26,18 @@ _SLIGHT = 0.001  # of the loss
 _SHARE_OF_MARGIN = 0.5  # of a 95% interval, which is about a standard error
 
 
-def splitter_of(data: Sample, split: Split, seed: int, recipe: Recipe | None = None) -> Splitter:
+def splitter_of(
+    data: Sample, split: Split, seed: int, encoding: Encoding | None = None
+) -> Splitter:
     """Monthly rows get no weekday, though the first of each month has one."""
-    dates = (v for v in data.variables if v.part == "days" and not recipe)
+    dates = (v for v in data.variables if v.part == "days" and not encoding)
     left_out = frozenset((v.column, "weekday") for v in dates if _least_gap(v.values) >= _FORTNIGHT)
-    if split.column and split.kind == "time" and not recipe:
+    if split.column and split.kind == "time" and not encoding:
         left_out |= set(_false_trends(data, split.column))
-    return Splitter(data, split.kind, seed, recipe, left_out, split.column)
+    return Splitter(data, split.kind, seed, encoding, left_out, split.column)
 
 
-def _false_trends(data: Sample, time: str) -> Iterator[Part]:
+def _false_trends(data: Sample, time: str) -> Iterator[Key]:
     """Within a single year the month looks like a trend, but it starts again in January."""
     assert data.time is not None
     numbers: Any = {v.column: v.values for v in data.variables if v.part == "number"}
@@ -58,17 +61,17 @@ def tuner_for(
 ) -> Tuner:
     """A tuner of `rows` whose folds lack the features that do not help `method` on later rows."""
     tuner = Tuner(splitter, rows, on_step, kernel)
-    if splitter.recipe or not tuner.later_folds or not (parts := list(_parts(tuner))):
+    if splitter.encoding or not tuner.later_folds or not (parts := list(_parts(tuner))):
         return tuner
     left_out = _unhelpful(parts, method, tuner)
     return Tuner(replace(splitter, left_out=left_out), rows, on_step, kernel)
 
 
-def _unhelpful(parts: list[Part], method: Method, tuner: Tuner) -> frozenset[Part]:
+def _unhelpful(parts: list[Key], method: Method, tuner: Tuner) -> frozenset[Key]:
     splitter, folds = tuner.splitter, tuner.later_folds
     quick, rows = method.quick(tuner), np.concatenate([fold.test for fold in folds])
 
-    def errors(left_out: frozenset[Part]) -> np.ndarray:
+    def errors(left_out: frozenset[Key]) -> np.ndarray:
         found = [quick.predict(replace(fold, left_out=left_out)) for fold in folds]
         tuner.on_step()
         return tuner.data.errors(rows, np.concatenate(found))
@@ -83,13 +86,12 @@ def _unhelpful(parts: list[Part], method: Method, tuner: Tuner) -> frozenset[Par
     return left_out
 
 
-def _parts(tuner: Tuner) -> Iterator[Part]:
+def _parts(tuner: Tuner) -> Iterator[Key]:
     """Trends come first, since a bad one hides what the seasons are worth. Of two that say the
     same, the table's own time is tried last, and so is the one that stays."""
     time, data = tuner.splitter.time_column, tuner.data
     assert data.time is not None
-    used = [(each.column, each.part) for each in tuner.folds[0].recipe.encodings]
-    used = [(column, part) for column, part in used if column not in data.kept]
+    used = [key for key in tuner.folds[0].encoding.by_key if key[0] not in data.kept]
     rows = np.concatenate([tuner.folds[0].train, tuner.folds[0].test])
     numbers: Any = (v for v in data.variables if (v.column, v.part) in used and v.part == "number")
     named = (v for v in numbers if v.column == time or time_unit(v.column))
@@ -106,16 +108,16 @@ def _only_grows(values: np.ndarray, times: np.ndarray) -> bool:
     return bool((values < np.maximum.accumulate(values)).mean() <= _MOST_SLIPS)
 
 
-def describe_unhelpful(recipe: Recipe, parts: frozenset[Part]) -> list[str]:
+def describe_unhelpful(encoding: Encoding, parts: frozenset[Key]) -> list[str]:
     by_column: dict[str, list[str]] = {}
-    for each in (each for each in recipe.encodings if (each.column, each.part) in parts):
+    for each in (each for each in encoding.inputs if each.key in parts):
         part = "trend" if each.part in ("days", "number") else each.part
         by_column.setdefault(each.column, []).append(part)
     names = ", ".join(f"{column} ({', '.join(own)})" for column, own in by_column.items())
     return [f"Left out, for no clear gain on later rows: {names}."] if names else []
 
 
-def describe_false_trends(parts: frozenset[Part]) -> list[str]:
+def describe_false_trends(parts: frozenset[Key]) -> list[str]:
     names = ", ".join(sorted(column for column, part in parts if part == "number"))
     note = (
         f"Left out, as it only grows here but will start again: {names}. A date can have a trend."

@@ -7,8 +7,7 @@ from sklearn.base import clone
 
 from kinlearn.datasets.sample import TableDesign
 from kinlearn.model.calibration import Calibration
-from kinlearn.selection.later_intervals import forecasts_of, learn_drift
-from kinlearn.selection.method import Fitted, Method
+from kinlearn.selection.method import Method
 from kinlearn.selection.ridge import Ridge
 from kinlearn.selection.splits import design_folds, period_codes
 from kinlearn.selection.tuning import Choice, Tuner, quietly
@@ -16,11 +15,14 @@ from kinlearn.transfer import MultiTaskTransferLasso, MultiTaskTransferLogisticR
 
 
 class Lasso(Method):
-    title = "multi-task lasso"
-    estimators = (MultiTaskTransferLasso, MultiTaskTransferLogisticRegression)
+    name, title = "lasso", "multi-task lasso"
+    is_sparse = True
     batches = "nowhere"
     sharing_setting, sharing_values = "task_alpha", (0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
-    needs_validation = True
+
+    @property
+    def needs_validation(self) -> bool:
+        return True
 
     def tune(self, tuner: Tuner) -> Choice:
         settings: dict[str, Any] = {
@@ -48,13 +50,9 @@ class Lasso(Method):
         # The folds' row numbers are of no use afterwards, and would be saved with the model.
         return estimator.set_params(cv=pairs).fit(rows, None).set_params(cv=count)
 
-    def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> Fitted:
-        fitted = self.trained(choice, rows, tuner)
-        if tuner.data.classes:
-            return Fitted(fitted)
-        noise = tuner.validate(_fixed(fitted)).loss ** 0.5
-        forecasts = forecasts_of(_fixed(fitted), tuner, noise)
-        return Fitted(fitted, noise, learn_drift(forecasts, tuner.data.family, tuner.data.time))
+    def forecaster(self, choice: Choice, final: Any, tuner: Tuner) -> tuple[Any, float | None]:
+        fixed = _fixed(final)
+        return fixed, None if tuner.data.classes else tuner.validate(fixed).loss ** 0.5
 
     def settled(self, choice: Choice, rows: TableDesign, tuner: Tuner) -> Choice:
         if np.ptp(rows.target) == 0:

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from sklearn.base import clone
 
 from kinlearn._base.outliers import Extremes
 from kinlearn.datasets.sample import TableDesign
 from kinlearn.families.family import Family
 from kinlearn.model.drift import Drift, interval
 from kinlearn.model.predictor import Predictor
-from kinlearn.selection.tuning import Tuner, quietly
+from kinlearn.selection.fitted import multitask_predictor
+from kinlearn.selection.tuning import TermChooser, Tuner, fit_fold, quietly
 from kinlearn.terms.terms import find_keys
 
 _COVERAGE = 0.9
@@ -41,10 +41,14 @@ class Forecast(NamedTuple):
     noise_ratios: np.ndarray
 
     @classmethod
-    def of(cls, model: Predictor, training: TableDesign, rows: TableDesign) -> "Forecast":
-        assert training.time is not None and rows.time is not None
-        said = model.family_scores(rows), model.variances(rows), model.noise_ratios(rows)
-        return cls(rows.time - training.time.max(), rows.target, rows.weights, *said)
+    def of(cls, model: Predictor, training_times: Any, rows: TableDesign) -> "Forecast":
+        assert model.variance is not None and rows.time is not None
+        said = (
+            model.family_scores(rows),
+            model.variance.of(rows),
+            model.variance.relative_noise(rows),
+        )
+        return cls(rows.time - training_times.max(), rows.target, rows.weights, *said)
 
 
 def forecasts_of(estimator: Any, tuner: Tuner, noise: float | None = None) -> list[Forecast]:
@@ -52,11 +56,13 @@ def forecasts_of(estimator: Any, tuner: Tuner, noise: float | None = None) -> li
     found = []
     for fold in () if tuner.data.classes else tuner.later_folds:
         with quietly():
-            fitted, rows = clone(estimator).fit(fold.training, None), fold.held_out
-        if hasattr(fitted, "tasks_"):  # it has numbered the tasks that it saw
+            fitted, rows = fit_fold(estimator, fold)
+        if isinstance(fitted, TermChooser):
+            model = fitted.fitted_.predictor
+        else:  # it has numbered the tasks that it saw
+            model = multitask_predictor(fitted, fold.data, noise=noise)
             rows = replace(rows, groupings=(find_keys(fitted.tasks_, rows.tasks),))
-        model = Predictor.of(getattr(fitted, "model_", fitted), 0, noise=noise)
-        found.append(Forecast.of(model, fold.training, rows))
+        found.append(Forecast.of(model, fold.data.take(fold.train).time, rows))
         tuner.on_step()
     return found
 
@@ -104,7 +110,7 @@ def restarted(drift: Drift, model: Predictor, rows: TableDesign) -> Drift:
     n_latest = max(_FEWEST_IN_BAND, int(_LATEST_SHARE * len(times)))
     latest = np.flatnonzero(usable & (rows.time >= times[:n_latest][-1]))
     held = rows.take(np.random.default_rng(0).permutation(latest)[:_MOST_IN_BAND])
-    stale = _amount(model.family, Forecast.of(model, held, held), np.ones(len(held.target)))
+    stale = _amount(model.family, Forecast.of(model, held.time, held), np.ones(len(held.target)))
     slope = np.ptp(drift.amounts) / np.ptp(drift.horizons)
     return Drift(end, drift.horizons, stale + slope * drift.horizons)
 

@@ -2,39 +2,52 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from dataclasses import replace
+from typing import Any, Literal
 
 from sklearn.base import clone
 
-from kinlearn.datasets.sample import TableDesign
-from kinlearn.families.table import GAUSSIAN
-from kinlearn.model.drift import Drift
+from kinlearn.datasets.dataset import Dataset
+from kinlearn.datasets.sample import Rows, Sample, TableDesign
+from kinlearn.model.description import Description
+from kinlearn.selection.fitted import Fitted, multitask_predictor
 from kinlearn.selection.later_intervals import forecasts_of, learn_drift
-from kinlearn.selection.tuning import Choice, Tuner
-
-
-class Fitted(NamedTuple):
-    """`noise` is the validation RMSE, if intervals have to come from that."""
-
-    estimator: Any
-    noise: float | None = None
-    drift: Drift | None = None
+from kinlearn.selection.tuning import Choice, Tuner, tuning_rows
+from kinlearn.terms.encoding import Encoding
 
 
 class Method(ABC):
-    """A way to fit a `Design`. Its estimators follow `model.predictor.FittedEstimator`."""
+    """A way to fit a table's rows. What is written here suits the multi-task estimators."""
 
+    name: str  # as `--model` takes it
     title: str
-    estimators: tuple[type, ...]
     families: tuple[str, ...] = ("gaussian", "binomial", "multinomial")
     has_kernels = False
     can_refresh = True
+    is_sparse = False  # each task departs from the shared model in few coefficients
     # Where it can fit a family that needs more than sums over rows, if the rows come in batches.
     batches: Literal["anywhere", "on Dask", "nowhere"] = "anywhere"
     # The setting that the report varies, to show what more and less sharing would do.
     sharing_setting = "sharing"
     sharing_values: Sequence[float] = (0.0, 0.1, 0.5, 0.9, 0.99, 0.999, 1.0)
-    needs_validation = False  # even for a number, and with nothing to compare
+
+    @property
+    def needs_validation(self) -> bool:
+        """Even for a number, and with nothing to compare."""
+        return False
+
+    def needs_passes(self, has_classes: bool) -> bool:
+        """Whether a fit needs many passes over the rows, and not only their sums."""
+        return has_classes or self.batches == "on Dask"
+
+    def prepared(self, dataset: Dataset) -> tuple[Dataset, "Method"]:
+        """The dataset with the family that checks its target, and this method made ready for it."""
+        if not (dataset.tasks.columns or dataset.encoding().inputs):
+            name = dataset.profile.source.name
+            raise ValueError(
+                f"{name} has no column that varies, besides the target, to learn from."
+            )
+        return dataset, self
 
     @abstractmethod
     def tune(self, tuner: Tuner) -> Choice:
@@ -52,14 +65,42 @@ class Method(ABC):
         """A copy of the chosen estimator, fitted to `rows`."""
         return clone(choice.estimator).fit(rows, None)
 
-    def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> Fitted:
-        """The final estimator, with what its intervals need."""
-        drift = learn_drift(forecasts_of(choice.estimator, tuner), GAUSSIAN, tuner.data.time)
-        return Fitted(self.trained(choice, rows, tuner), drift=drift)
+    def fit(self, choice: Choice, rows: Rows, encoding: Encoding, tuner: Tuner) -> Fitted:
+        """The final model."""
+        estimator, data = self.final(choice, rows.design(encoding), tuner), tuner.data
+        forecaster, noise = self.forecaster(choice, estimator, tuner)
+        drift = learn_drift(forecasts_of(forecaster, tuner, noise), data.family, data.time)
+        predictor = multitask_predictor(estimator, data, choice.calibration, noise)
+        description = Description(
+            type(estimator).__name__,
+            estimator._summary(),
+            is_sparse=self.is_sparse,
+            can_refresh=self.can_refresh,
+        )
+        return Fitted(encoding, replace(predictor, drift=drift), description, estimator)
 
-    def reason_to_skip(self, tuner: Tuner, is_batched_here: bool) -> str | None:
+    def final(self, choice: Choice, rows: Any, tuner: Tuner) -> Any:
+        """As `trained`, for the model that is kept."""
+        return self.trained(choice, rows, tuner)
+
+    def forecaster(self, choice: Choice, final: Any, tuner: Tuner) -> tuple[Any, float | None]:
+        """What stands for the `final` estimator in folds; and its RMSE, if intervals need that."""
+        return choice.estimator, None
+
+    def notes(self, fitted: Fitted, dataset: Dataset, choice: Choice, tuner: Tuner) -> list[str]:
+        """What the user should know of how the model came about."""
+        most = min(tuning_rows(tuner.kernel, tuner.data.n_classes), len(tuner.data.y))
+        is_sampled = bool(choice.loss) and dataset.profile.n_rows > most
+        return [f"Tuning used a sample of up to {most:,} rows."] * is_sampled
+
+    def reason_to_skip(self, data: Sample, encoding: Encoding, is_batched_here: bool) -> str | None:
         """Why `--model auto` should leave it out for these rows, if it should."""
         return None
+
+    def how_to_add_curves(self, kernel: str) -> str:
+        """`--shape` cannot go with a formula, a kernel or another model."""
+        given = "--model" if kernel == "linear" else "--model and --kernel"
+        return f"For a model with curves or trees, pass --shape auto in place of {given}."
 
     @property
     def may_have_trees(self) -> bool:

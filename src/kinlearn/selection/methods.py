@@ -9,35 +9,42 @@ from kinlearn.selection.ridge import Ridge
 from kinlearn.selection.svm import SVM
 
 METHODS: dict[str, Method] = {
-    "npsvm": SVM("MTNPSVM", MultiTaskNPSVC),
-    "svm": SVM("RMTL", MultiTaskSVC),
-    "twin": SVM("DMTSVM", MultiTaskTwinSVC),
-    "ridge": Ridge(),
-    "lasso": Lasso(),
-    "mixed": Mixed(),
+    method.name: method
+    for method in (
+        SVM("npsvm", "MTNPSVM", MultiTaskNPSVC),
+        SVM("svm", "RMTL", MultiTaskSVC),
+        SVM("twin", "DMTSVM", MultiTaskTwinSVC),
+        Ridge(),
+        Lasso(),
+        Mixed(),
+    )
 }
-_AUTOMATIC = ("ridge", "npsvm")
 
 
-def candidates(model: str, kernel: str, family: Family, target: str) -> list[Method]:
+def candidates(model: str, kernel: str) -> list[Method]:
     """The methods that `--model` and `--kernel` ask for. Any after the first are only compared."""
-    able = [name for name, method in METHODS.items() if family.name in method.families]
-    names = [name for name in (_AUTOMATIC if model == "auto" else [model]) if name in able]
-    if not names or (kernel != "linear" and not family.has_classes):
-        steps = [f"use --model {' or '.join(able)}"] * (not names)
-        steps += ["leave out --kernel"] * (kernel != "linear")
+    if model != "auto":
+        return [METHODS[model]]
+    return [each for each in (METHODS["ridge"], METHODS["npsvm"]) if _takes(each, kernel)]
+
+
+def suited(
+    methods: list[Method], model: str, kernel: str, family: Family, target: str
+) -> list[Method]:
+    """Those that can fit this target, of which the first must be one."""
+    first, has_kernel = methods[0], kernel != "linear"
+    if family.name not in first.families or (has_kernel and not family.has_classes):
+        able = [name for name, method in METHODS.items() if family.name in method.families]
+        steps = [f"use --model {' or '.join(able)}"] * (model not in ("auto", *able))
+        steps += ["leave out --kernel"] * has_kernel
         raise ValueError(
             f"The target {target!r} is a number, and the SVMs and their kernels are for "
             f"labels: {' and '.join(steps)}, or pass --target-type label."
         )
-    if kernel != "linear" and not any(METHODS[name].has_kernels for name in names):
-        raise ValueError(f"--model {model} is linear: use --model npsvm with a kernel.")
-    return [METHODS[name] for name in names if kernel == "linear" or METHODS[name].has_kernels]
+    if not _takes(first, kernel):
+        raise ValueError(f"--model {first.name} is linear: use --model npsvm with a kernel.")
+    return [each for each in methods if family.name in each.families]
 
 
-def name_of(method: Method) -> str:
-    return next(name for name, each in METHODS.items() if each.title == method.title)
-
-
-def can_refresh(estimator: object) -> bool:
-    return all(m.can_refresh for m in METHODS.values() if isinstance(estimator, m.estimators))
+def _takes(method: Method, kernel: str) -> bool:
+    return kernel == "linear" or method.has_kernels

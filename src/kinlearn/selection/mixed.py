@@ -1,34 +1,45 @@
 """The mixed model of a table, which learns its variances from the likelihood."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from kinlearn.datasets.sample import Sample
+from kinlearn.datasets.dataset import Dataset
+from kinlearn.datasets.sample import Rows, Sample
 from kinlearn.families.family import Family
-from kinlearn.families.table import BINOMIAL, FAMILIES
+from kinlearn.families.table import BINOMIAL, FAMILIES, GAUSSIAN, number_family, usual_family
 from kinlearn.model.calibration import Calibration
-from kinlearn.model.mixed import MixedModel
-from kinlearn.selection.families import best_family
+from kinlearn.selection.families import best_family, possible_families
+from kinlearn.selection.fitted import Fitted
 from kinlearn.selection.later_intervals import forecasts_of, learn_drift
-from kinlearn.selection.method import Fitted, Method
-from kinlearn.selection.shapes import MixedEstimator
+from kinlearn.selection.method import Method
+from kinlearn.selection.shapes import MixedLearner, sample_rows
 from kinlearn.selection.tuning import Choice, Tuner
+from kinlearn.tables.letter_case import refuse_merged_levels
+from kinlearn.tables.tallies import NumberTally
+from kinlearn.terms.encoding import Encoding
 
 
 @dataclass(frozen=True)
 class Mixed(Method):
-    """`choices` are the families of a number that validation chooses among."""
+    """`family` is that of a number, or "auto" to have validation choose among the `choices`.
 
-    choices: Sequence[Family] = ()
-    formula: str | None = None
+    `prepared` finds those. `solver` has any options for `fit_mixed`.
+    """
+
+    family: str = "gaussian"
+    link: str | None = None
+    power: float | str = "auto"
     shape: str = "linear"
+    has_formula: bool = False
+    solver: Mapping[str, Any] = field(default_factory=dict)
+    checks_groupings: bool = True
+    choices: Sequence[Family] = ()
 
-    title = "mixed model"
-    estimators = (MixedModel,)
+    name, title = "mixed", "mixed model"
     families = tuple(FAMILIES)
     sharing_values = ()
 
@@ -36,18 +47,59 @@ class Mixed(Method):
     def may_have_trees(self) -> bool:
         return self.shape in ("trees", "auto")
 
+    @property
+    def needs_validation(self) -> bool:
+        return self.family == "auto"
+
+    def needs_passes(self, has_classes: bool) -> bool:
+        return has_classes or self.family != "gaussian" or self.shape != "linear"
+
+    def how_to_add_curves(self, kernel: str) -> str:
+        if self.has_formula:
+            return "To add a curve to the formula, write s(x) for a column x."
+        return "To add curves or trees to this model, pass --shape auto."
+
+    def prepared(self, dataset: Dataset) -> tuple[Dataset, "Mixed"]:
+        if dataset.classes:
+            family = usual_family(len(dataset.classes), self.link)
+            choices = [family if family.has_one_score else BINOMIAL]  # each class against the rest
+        else:
+            is_open = self.family == "auto"
+            choices = (
+                _possible(dataset)
+                if is_open
+                else [number_family(self.family, self.power, self.link)]
+            )
+            family = choices[0] if len(choices) == 1 else GAUSSIAN
+        method = replace(self, choices=choices)
+        if self.checks_groupings:
+            method._check_groupings(dataset)
+        return replace(dataset, family=family), method
+
+    def _check_groupings(self, dataset: Dataset) -> None:
+        """Refuse a grouping whose variance the rows cannot show."""
+        for grouping in (each for each in dataset.groupings if each.columns):
+            if len(grouping.keys) == 1:
+                own = (each for each in dataset.profile.tallies if each.column == grouping.name)
+                refuse_merged_levels(dataset.profile.source.name, own)
+                problem = "has only one level, so its variance cannot be identified"
+            elif grouping.rows.max() == 1 and all(each.is_quadratic for each in self.choices):
+                problem = (
+                    "has a level for every row, so it cannot be identified apart from the noise"
+                )
+            else:
+                continue
+            raise ValueError(f"The grouping {grouping.name!r} {problem}: leave it out.")
+
     def tune(self, tuner: Tuner) -> Choice:
-        data = tuner.data
-        usual = (
-            data.family if data.family.has_one_score else BINOMIAL
-        )  # each class against the rest
-        family = best_family(self.choices or [usual], tuner)
-        split = tuner.splitter.kind, tuner.splitter.seed
-        estimator = MixedEstimator(
-            family, data.n_classes, self.formula, nested_groupings(data), self.shape, *split
+        data, splitter = tuner.data, tuner.splitter
+        nested = () if self.has_formula else nested_groupings(data)
+        family, split = best_family(self.choices, tuner), (splitter.kind, splitter.seed)
+        learner = MixedLearner(
+            family, data.n_classes, nested, self.shape, *split, dict(self.solver)
         )
         unchanged = Calibration.unchanged(data.n_classes) if data.classes else None
-        return Choice(estimator, calibration=unchanged)
+        return Choice(learner, calibration=unchanged)
 
     def quick(self, tuner: Tuner) -> Choice:
         choice = self.tune(tuner)
@@ -61,15 +113,44 @@ class Mixed(Method):
         pooled = replace(choice.estimator, has_groups=False)
         return None if self.shape == "linear" else choice._replace(estimator=pooled)
 
-    def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> Fitted:
-        estimator = replace(choice.estimator, is_final=True).fit(rows)
-        model = estimator.model_
-        for caution in dict.fromkeys(
-            c for fit in model.fits for c in fit.cautions[not fit.converged :]
-        ):
+    def fit(self, choice: Choice, rows: Rows, encoding: Encoding, tuner: Tuner) -> Fitted:
+        learner = replace(choice.estimator, is_final=True).fit(rows, encoding)
+        fitted = learner.fitted_
+        cautions = (c for fit in fitted.description.fits for c in fit.cautions[not fit.converged :])
+        for caution in dict.fromkeys(cautions):
             warnings.warn(caution, stacklevel=2)
-        forecasts = estimator.forecasts_ or forecasts_of(choice.estimator, tuner)
-        return Fitted(model, drift=learn_drift(forecasts, model.family, tuner.data.time))
+        forecasts = learner.forecasts_ or forecasts_of(choice.estimator, tuner)
+        drift = learn_drift(forecasts, fitted.predictor.family, tuner.data.time)
+        predictor = replace(fitted.predictor, calibration=choice.calibration, drift=drift)
+        return fitted._replace(predictor=predictor)
+
+    def notes(self, fitted: Fitted, dataset: Dataset, choice: Choice, tuner: Tuner) -> list[str]:
+        description, profile = fitted.description, dataset.profile
+        notes = list(dict.fromkeys(note for fit in description.fits for note in fit.notes))
+        if not self.has_formula:  # a straight curve, or a slope that does not vary, is no news
+            notes = [note for note in notes if "as zero" not in note or "Intercept" in note]
+        if self.shape == "auto":
+            notes.append(f"Validation chose the shape {description.shape}.")
+        most = sample_rows(int((~fitted.encoding.bends).sum()))
+        if (
+            description.tree_gain is not None
+            and not profile.source.is_whole
+            and most < profile.n_rows
+        ):
+            notes.append(f"The trees were grown on a sample of about {most:,} rows.")
+        if len(self.choices) > 1:
+            chosen = fitted.predictor.family.name
+            others = ", ".join(family.name for family in self.choices if family.name != chosen)
+            notes.append(f"Held-out rows chose the family {chosen} over {others}.")
+        return notes
+
+
+def _possible(dataset: Dataset) -> list[Family]:
+    sample, (tally,) = dataset.uniform_sample, dataset.profile.tallies_for([dataset.roles.target])
+    assert isinstance(tally, NumberTally)
+    low, high = (tally.low, tally.high) if sample.target == tally.column else (-1.0, 1.0)
+    has_log = any(each.outer == "log" for each in dataset.roles.offsets)
+    return possible_families(sample, low, high, has_log)
 
 
 def nested_groupings(data: Sample) -> tuple[int, ...]:

@@ -13,8 +13,10 @@ _LOGISTIC_COEFFICIENTS = 600  # classes × features; beyond this the logistic lo
 
 
 class Ridge(Method):
-    title = "multi-task ridge"
-    estimators = (MultiTaskRidge, MultiTaskRidgeClassifier)
+    name, title = "ridge", "multi-task ridge"
+
+    def how_to_add_curves(self, kernel: str) -> str:
+        return "To add curves or trees to this model, pass --shape auto."
 
     def tune(self, tuner: Tuner) -> Choice:
         models: list[Any] = [MultiTaskRidge(0)]

@@ -1,36 +1,35 @@
 """A table's mixed model in a shape: linear, with curves, with trees, or the simplest of them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from kinlearn._base.batches import Batches
 from kinlearn._base.differences import outcome, paired_difference
-from kinlearn._base.partitioned import PartitionedArray, row_draws
-from kinlearn.datasets.sample import TableDesign
+from kinlearn._base.partitioned import PartitionedArray
+from kinlearn.datasets.sample import Rows, Sample, TableDesign
 from kinlearn.families.family import Family
 from kinlearn.families.table import count_planes, usual_family
 from kinlearn.mixed.slopes import with_every_slope, with_varying_slopes
 from kinlearn.mixed.solver import fit_mixed
 from kinlearn.model.calibration import Calibration
-from kinlearn.model.mixed import MixedModel
-from kinlearn.model.predictor import Predictor
+from kinlearn.model.description import MIXED, Description
+from kinlearn.selection.fitted import Fitted, mixed_predictor
 from kinlearn.selection.later_intervals import Forecast
 from kinlearn.selection.splits import FEWEST_ORIGINS, design_folds
-from kinlearn.selection.tuning import quietly
+from kinlearn.selection.tuning import TermChooser, quietly
 from kinlearn.selection.typical_dates import with_typical_dates
-from kinlearn.selection.with_trees import TreePlan, Validation, plan_trees
-from kinlearn.terms.curves import Curves
+from kinlearn.selection.with_trees import TreePlan, Validation, plan_trees, weighted
+from kinlearn.terms.curves import held_within, with_curves
 from kinlearn.terms.design import Design
+from kinlearn.terms.encoding import Encoding
 from kinlearn.terms.terms import GroupTerm, Terms
 
 SHAPES = ("linear", "smooth", "trees", "auto")
 _SAMPLE_VALUES = 20_000_000
-_MOST_VARIANCES = 24  # more curves than this share one roughness
 _FEWEST_ROWS = 30
 _HEAVIEST = 10.0  # times the weight that one row in twenty exceeds
 _WIDE_GAP = 0.02  # of the loss
@@ -41,15 +40,15 @@ Slopes = list[tuple[GroupTerm, ...]]  # for each plane, what varies by each grou
 
 
 class _Candidate(NamedTuple):
-    curves: Curves | None
+    encoding: Encoding
     slopes: Slopes | None
     validation: Validation
-    models: list[MixedModel]  # of each fold
+    forecasts: list[Forecast]
 
 
 @dataclass(eq=False, repr=False)
-class MixedEstimator(BaseEstimator):
-    """Fits a `TableDesign` by its own terms. Without a `formula`, it adds the slopes that vary.
+class MixedLearner(TermChooser):
+    """Fits an encoding's terms. Unless those are a formula's, it adds the slopes that vary.
 
     `nested` has the groupings that cross no other. Folds follow `split` and `seed`. One that
     `is_rough` stops early and validates nothing. Where it has validated a shape in time,
@@ -59,53 +58,39 @@ class MixedEstimator(BaseEstimator):
 
     family: Family
     n_classes: int = 0
-    formula: str | None = None
     nested: tuple[int, ...] = ()
     shape: str = "linear"
     split: str = "random"
     seed: int = 0
+    solver: dict[str, Any] = field(default_factory=dict)
     is_rough: bool = False
     has_groups: bool = True
     is_final: bool = False
 
-    def fit(self, rows: Any, _: None = None) -> Self:
-        self.classes_, rows = np.arange(self.n_classes), self._seen(rows)
+    def fit(self, rows: Rows, encoding: Encoding) -> Self:
+        self.classes_ = np.arange(self.n_classes)
         self.forecasts_: list[Forecast] = []
         is_settled = self.shape in ("linear", "smooth") and (self.n_classes <= 2 or self.is_rough)
         if self.shape == "linear" and is_settled:
-            self.model_ = self._fit(rows, None)
+            self.fitted_ = self._fit(self._design(rows, encoding), encoding)
             return self
-        sample = self._sample(rows)
-        curves = None if self.shape == "linear" else Curves.learn(sample.features, sample.cycles)
-        if is_settled or len(sample.target) < _FEWEST_ROWS:
-            self.model_ = with_typical_dates(self._fit(rows, curves), sample)
-            return self
-        folds = design_folds(sample, self.split, self.seed, bool(self.n_classes))
-        with quietly():
-            readable = self._validate(sample, folds, curves)
-        has_trees, clusters = self.shape in ("trees", "auto"), readable.validation.clusters
-        plan = plan_trees(readable.validation, self.seed) if has_trees else None
-        if plan and curves and self.shape == "auto":
-            errors = [readable.validation.errors(), plan.errors]
-            if not _simplest(errors, clusters):  # trees are not needed, and curves may not be
-                with quietly():
-                    linear = self._validate(sample, folds, curves.without_ramps(), readable.slopes)
-                is_linear = not _simplest([linear.validation.errors(), *errors], clusters)
-                readable, plan = linear if is_linear else readable, None
-        # With trees to follow, the slopes that one fold's rows chose are good enough.
-        model = self._fit(rows, readable.curves, readable.slopes if plan else None)
-        if calibration := readable.validation.calibration:
-            model = replace(model, weight=calibration.slope, bias=calibration.shift)
-        self.model_ = with_typical_dates(plan.added_to(model, sample) if plan else model, sample)
-        if self.split == "time" and not self.n_classes:
-            self.forecasts_ = _forecasts(readable, plan)
+        sample = _without_heavy_rows(rows.sample_of(sample_rows(encoding.width)))
+        shaped = encoding if self.shape == "linear" else with_curves(encoding, sample.variables)
+        if is_settled or len(sample.y) < _FEWEST_ROWS:
+            fitted = self._fit(self._design(rows, shaped), shaped)
+        else:
+            fitted = self._validated(rows, sample, encoding, shaped)
+        self.fitted_ = with_typical_dates(fitted, sample, self._design)
         return self
 
     def predict(self, rows: Design) -> np.ndarray:
-        return self.model_.family.mean(self.decision_function(rows))
+        return self.fitted_.predictor.predict(self._seen(rows))
 
     def decision_function(self, rows: Design) -> np.ndarray:
-        return rows.add_offset(self.model_.scores(self._seen(rows)))
+        return self.fitted_.predictor.family_scores(self._seen(rows))
+
+    def _design(self, rows: Rows, encoding: Encoding) -> Any:
+        return self._seen(rows.design(encoding))
 
     def _seen(self, rows: Any) -> Any:
         if self.has_groups:
@@ -113,77 +98,121 @@ class MixedEstimator(BaseEstimator):
         terms = replace(rows.terms, groups=(), n_levels=(), grouping_names=())
         return replace(rows, groupings=(np.zeros_like(rows.tasks),), terms=terms)
 
-    def _sample(self, rows: Any) -> TableDesign:
-        if isinstance(rows, PartitionedArray):
-            rate = sample_rows(rows.shape[1]) / rows.shape[0]
-            drawn = rows.batches.map(partial(_drawn, rate, self.seed), rows.starts)
-            rows = drawn.reduce(TableDesign.stack)
-        rows = rows if rows.weights.all() else rows.take(rows.weights > 0)
-        # One very heavy row would decide the validation alone, and leave trees no weight to split on.
-        heaviest = _HEAVIEST * np.quantile(rows.weights, 0.95, method="lower")
-        return replace(rows, weights=np.minimum(rows.weights, heaviest))
+    def _validated(self, rows: Rows, sample: Sample, plain: Encoding, shaped: Encoding) -> Fitted:
+        """The model whose calibration, trees and shape have been chosen on held-out rows."""
+        design = self._design(sample, plain)
+        folds = design_folds(design, self.split, self.seed, bool(self.n_classes))
+        validate = partial(self._validate, sample, design, folds)
+        readable = validate(shaped)
+        plan = (
+            plan_trees(readable.validation, self.seed) if self.shape in ("trees", "auto") else None
+        )
+        if plan and self.shape == "auto":
+            errors, clusters = [readable.validation.errors(), plan.errors], folds[1]
+            if not _simplest(errors, clusters):  # trees are not needed, and curves may not be
+                linear = validate(held_within(plain, sample.variables), readable.slopes)
+                is_linear = not _simplest([linear.validation.errors(), *errors], clusters)
+                readable, plan = linear if is_linear else readable, None
+        # With trees to follow, the slopes that one fold's rows chose are good enough.
+        encoding, slopes = readable.encoding, readable.slopes if plan else None
+        fitted = self._fit(self._design(rows, encoding), encoding, slopes)
+        if calibration := readable.validation.calibration:
+            fitted = weighted(fitted, calibration.slope, calibration.shift)
+        self.forecasts_ = _forecasts(readable, plan)
+        return plan.added_to(fitted, self._design(sample, encoding)) if plan else fitted
 
     def _fit(
-        self, rows: Any, curves: Curves | None, slopes: Slopes | None = None, is_rough: bool = False
-    ) -> MixedModel:
-        """Known `slopes` save testing for them again."""
-        like, fits = getattr(rows, "like", rows), []
-        rows = _mapped(partial(_expanded, curves), rows) if curves else rows
-        tol = _ROUGH_TOL if self.is_rough or is_rough else _SHAPED_TOL if curves else 1e-6
-        is_fold = is_rough or not self.is_final
+        self, rows: Any, encoding: Encoding, slopes: Slopes | None = None, is_rough: bool = False
+    ) -> Fitted:
+        """`rows` is the design of this `encoding`. Known `slopes` save testing for them again."""
+        like, fits, is_shaped = getattr(rows, "like", rows), [], not encoding.has_trends
+        tol = _ROUGH_TOL if self.is_rough or is_rough else _SHAPED_TOL if is_shaped else 1e-6
+        options: dict[str, Any] = {
+            "tol": tol,
+            "is_fold": is_rough or not self.is_final,
+        } | self.solver
         for plane in range(count_planes(self.n_classes)):
             own = _mapped(partial(_against_rest, plane), rows) if self.n_classes > 2 else rows
-            terms = _with_curves(like.terms, curves)
-            if slopes and not self.formula:
-                terms = replace(terms, groups=slopes[plane])
-            elif not self.formula and len(terms.groups) == 1 and terms.shrunk:
-                terms = with_every_slope(terms, like.shape[1], like.category_blocks)
-            elif not self.formula and terms.groups and terms.shrunk:
-                with quietly():
-                    plain = fit_mixed(own, terms, self.family, tol=_ROUGH_TOL)
-                designs = own.batches if isinstance(own, PartitionedArray) else Batches.of([own])
-                terms = with_varying_slopes(plain, designs, set(self.nested), like.shape[1])
-            fits.append(fit_mixed(own, terms, self.family, tol=tol, is_fold=is_fold))
-        return MixedModel(fits, self.formula, curves)
+            terms = like.terms
+            if not encoding.formula:
+                groups = slopes[plane] if slopes else self._varying(own, terms, encoding).groups
+                terms = replace(terms, groups=groups)
+            fits.append(fit_mixed(own, terms, self.family, **options))
+        family = usual_family(self.n_classes) if self.n_classes > 2 else fits[0].family
+        shape = None if self.shape == "linear" else "smooth" if encoding.bends.any() else "linear"
+        description = Description(MIXED, fits=tuple(fits), shape=shape)
+        return Fitted(encoding, mixed_predictor(fits, family), description)
 
+    def _varying(self, rows: Any, terms: Terms, encoding: Encoding) -> Terms:
+        """With the slopes that vary by a grouping. A curve is the same for all."""
+        if not (terms.groups and terms.shrunk):
+            return terms
+        n_lines = int((~encoding.bends).sum()) if encoding.is_automatic else encoding.width
+        if len(terms.groups) == 1:
+            terms = with_every_slope(terms, n_lines, getattr(rows, "like", rows).category_blocks)
+        else:
+            with quietly():
+                plain = fit_mixed(rows, terms, self.family, tol=_ROUGH_TOL)
+            designs = rows.batches if isinstance(rows, PartitionedArray) else Batches.of([rows])
+            terms = with_varying_slopes(plain, designs, set(self.nested), n_lines)
+        kept = (tuple(k for k in g.columns if k not in encoding.unused) for g in terms.groups)
+        groups = (replace(g, columns=own) for g, own in zip(terms.groups, kept, strict=True))
+        return replace(terms, groups=tuple(groups))
+
+    @quietly()
     def _validate(
-        self, sample: TableDesign, folds: Any, curves: Curves | None, slopes: Slopes | None = None
+        self,
+        sample: Sample,
+        plain: TableDesign,
+        folds: Any,
+        encoding: Encoding,
+        slopes: Slopes | None = None,
     ) -> _Candidate:
-        pairs, clusters = folds
-        models: list[MixedModel] = []
-        for train, _ in pairs:
+        """`plain` is the sample's design with no curves, which is what the trees split on."""
+        (pairs, clusters), forecasts = folds, []
+        scores: list[np.ndarray] = []
+        for train, test in pairs:
             # A trend must stop where this fold's training does, as the final model's will.
-            training = sample.take(train)
-            own = curves and curves.within(training.features)
-            models.append(self._fit(training, own, slopes, is_rough=True))
-            slopes = [fit.terms.groups for fit in models[0].fits]
-        scores = [model.scores(sample) for model in models]
-        calibration, family = (
-            None,
-            usual_family(self.n_classes) if self.n_classes > 2 else models[0].family,
-        )
+            own = (
+                encoding
+                if encoding.has_trends
+                else held_within(encoding, sample.take(train).variables)
+            )
+            rows = self._design(sample, own)
+            model = self._fit(training := rows.take(train), own, slopes, is_rough=True)
+            if not scores:
+                slopes = [fit.terms.groups for fit in model.description.fits]
+                family = model.predictor.family
+            scores.append(model.predictor.scores(rows))
+            if self.split == "time" and not self.n_classes:
+                forecasts.append(Forecast.of(model.predictor, training.time, rows.take(test)))
+        calibration = None
         if self.n_classes > 2:  # separate fits give no probabilities that add up to 1
             held = np.concatenate([test for _, test in pairs])
-            found = np.concatenate(
-                [each[test] for each, (_, test) in zip(scores, pairs, strict=True)]
-            )
-            calibration = Calibration.learn(found, sample.target[held], sample.weights[held])
+            found = [each[test] for each, (_, test) in zip(scores, pairs, strict=True)]
+            calibration = Calibration.learn(np.vstack(found), sample.y[held], sample.weights[held])
             scores = list(map(calibration.log_odds, scores))
-        validation = Validation(sample, family, pairs, scores, clusters, calibration)
-        return _Candidate(curves, slopes, validation, models)
+        validation = Validation(plain, family, pairs, scores, clusters, calibration)
+        return _Candidate(encoding, slopes, validation, forecasts)
+
+
+def _without_heavy_rows(sample: Sample) -> Sample:
+    """One very heavy row would decide the validation alone, and leave trees no weight to split on."""
+    sample = sample if sample.weights.all() else sample.take(np.flatnonzero(sample.weights))
+    heaviest = _HEAVIEST * np.quantile(sample.weights, 0.95, method="lower")
+    return replace(sample, weights=np.minimum(sample.weights, heaviest))
 
 
 def _forecasts(readable: _Candidate, plan: TreePlan | None) -> list[Forecast]:
-    validation, found = readable.validation, []
-    scores = plan.scores if plan else validation.held_out_scores
-    ends = np.cumsum([len(test) for _, test in validation.folds])
-    each = zip(validation.folds, readable.models, np.split(scores, ends[:-1]), strict=True)
-    for (train, test), model, own in islice(each, FEWEST_ORIGINS):
-        rows = validation.rows
-        forecast = Forecast.of(Predictor.of(model, 0), rows.take(train), rows.take(test))
-        variance = forecast.variance * (plan.described.noise_ratio if plan else 1.0)
-        found.append(forecast._replace(scores=own, variance=variance))
-    return found
+    """Of the latest folds, by the trees if there are any."""
+    if not plan:
+        return readable.forecasts[:FEWEST_ORIGINS]
+    ends = np.cumsum([len(test) for _, test in readable.validation.folds])
+    pairs = zip(readable.forecasts, np.split(plan.scores, ends[:-1]), strict=False)
+    return [
+        each._replace(scores=scores, variance=each.variance * plan.noise_share)
+        for each, scores in islice(pairs, FEWEST_ORIGINS)
+    ]
 
 
 def sample_rows(n_features: int) -> int:
@@ -200,36 +229,11 @@ def _simplest(errors: list[np.ndarray], clusters: np.ndarray) -> int:
     )
 
 
-def _with_curves(terms: Terms, curves: Curves | None) -> Terms:
-    if curves is None or not curves.curves:
-        return terms
-    names = [
-        f"the curve of {terms.feature_name(c.column)} {c.title}".strip() for c in curves.curves
-    ]
-    blocks = [tuple(span) for span in curves.spans]
-    features = (name for name, block in zip(names, blocks, strict=True) for _ in block)
-    feature_names = (*terms.feature_names, *features)
-    if len(blocks) > _MOST_VARIANCES:
-        names, blocks = ["the curves"], [sum(blocks, ())]
-    shrunk, shrunk_names = (*terms.shrunk, *blocks), (*terms.shrunk_names, *names)
-    return replace(terms, shrunk=shrunk, shrunk_names=shrunk_names, feature_names=feature_names)
-
-
 def _mapped(function: Any, rows: Any) -> Any:
-    return (
-        rows.map(function, function(rows.like))
-        if isinstance(rows, PartitionedArray)
-        else function(rows)
-    )
-
-
-def _expanded(curves: Curves, rows: Design) -> Design:
-    return replace(rows, features=curves.expand(rows.features))
+    if isinstance(rows, PartitionedArray):
+        return rows.map(function, function(rows.like))
+    return function(rows)
 
 
 def _against_rest(label: int, rows: Design) -> Design:
     return replace(rows, target=(rows.target == label).astype(int))
-
-
-def _drawn(rate: float, seed: int, rows: TableDesign, start: int) -> TableDesign:
-    return rows.take(row_draws(seed, start, rows.shape[0]) < rate)

@@ -11,7 +11,9 @@ from kinlearn.families.table import GAUSSIAN
 from kinlearn.tables.tallies import tallies_of
 from kinlearn.tables.text import Levels
 from kinlearn.tables.times import ENOUGH_PERIODS, periods_of
-from kinlearn.terms.recipe import Recipe
+from kinlearn.terms.automatic import automatic_encoding
+from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.inputs import Key
 
 TUNING_ROWS = 40_000
 FEWEST_ORIGINS = 3  # one or two folds in time can favour a choice by luck
@@ -20,25 +22,24 @@ _INNER_FOLDS = (5, 3)  # with few rows, and with many
 _TIME_BLOCKS = 10
 
 Pairs = list[tuple[np.ndarray, np.ndarray]]  # each fold's training and held-out rows
-Part = tuple[str, str]  # a column, and one of its variables, such as a date's "weekday"
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Rows of a sample, encoded by a recipe that has seen the training rows only."""
+    """Rows of a sample, and an encoding that has seen the training rows only."""
 
     data: Sample
     train: np.ndarray
     test: np.ndarray
-    given: Recipe | None = None  # a deployed model's recipe, learned from earlier rows
-    left_out: frozenset[Part] = frozenset()
+    given: Encoding | None = None  # a formula's, or that of a deployed model
+    left_out: frozenset[Key] = frozenset()
 
     @cached_property
-    def recipe(self) -> Recipe:
+    def encoding(self) -> Encoding:
         if self.given:
             return self.given
         tallies = map(self._with_whole_span, tallies_of(self.data.variables, self.train))
-        return Recipe.from_tallies(list(tallies)).without(self.left_out)
+        return automatic_encoding(list(tallies), self.left_out)
 
     def _with_whole_span(self, tally: Any) -> Any:
         """A date's span decides which seasons it gets, and a fold must try the final model's."""
@@ -50,11 +51,11 @@ class Fold:
 
     @cached_property
     def training(self) -> TableDesign:
-        return self.data.design(self.recipe, self.train)
+        return self.data.take(self.train).design(self.encoding)
 
     @cached_property
     def held_out(self) -> TableDesign:
-        return self.data.design(self.recipe, self.test)
+        return self.data.take(self.test).design(self.encoding)
 
     @property
     def is_in_time(self) -> bool:
@@ -68,7 +69,7 @@ class Fold:
 
 @dataclass(frozen=True)
 class Splitter:
-    """`kind` is "random", "time" or "new-tasks". The folds' recipes lack the parts `left_out`.
+    """`kind` is "random", "time" or "new-tasks". The folds' encodings lack what is `left_out`.
 
     Random folds take whole periods if the rows have times with enough of them.
     """
@@ -76,8 +77,8 @@ class Splitter:
     data: Sample
     kind: str
     seed: int
-    recipe: Recipe | None = None
-    left_out: frozenset[Part] = frozenset()
+    encoding: Encoding | None = None
+    left_out: frozenset[Key] = frozenset()
     time_column: str | None = None
 
     def folds(self, rows: np.ndarray, count: int) -> list[Fold]:
@@ -88,7 +89,7 @@ class Splitter:
         parts = self._parts(rows, count)
         trains = [parts > k if self.kind == "time" else parts != k for k in range(count)]
         folds = [
-            Fold(self.data, rows[train], rows[parts == k], self.recipe, self.left_out)
+            Fold(self.data, rows[train], rows[parts == k], self.encoding, self.left_out)
             for k, train in enumerate(trains)
         ]
         return [fold for fold in folds if len(fold.train) and len(fold.test)]

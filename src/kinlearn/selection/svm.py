@@ -6,11 +6,13 @@ from typing import Any
 
 from sklearn.base import clone
 
+from kinlearn.datasets.sample import Sample
 from kinlearn.multitask import MultiTaskNPSVC, MultiTaskTwinSVC
 from kinlearn.multitask._kernel_cache import cache_allowance, exact_kernel_fits, warm_starts
-from kinlearn.selection.method import Fitted, Method
+from kinlearn.selection.method import Method
 from kinlearn.selection.ridge import Ridge
 from kinlearn.selection.tuning import Choice, Tuner, is_costly
+from kinlearn.terms.encoding import Encoding
 
 # Rankings settle long before the last digits of the objective. An exact kernel's solver pays
 # as much for each further digit as for the first, so it is asked for fewer.
@@ -31,33 +33,30 @@ class SVM(Method):
     has_kernels, can_refresh = True, False
     batches = "on Dask"
 
-    def __init__(self, title: str, estimator: type, landmarks: int | None = None) -> None:
-        self.title, self.estimators, self.landmarks = title, (estimator,), landmarks
+    def __init__(
+        self, name: str, title: str, estimator: type, landmarks: int | None = None
+    ) -> None:
+        self.name, self.title, self.estimator, self.landmarks = name, title, estimator, landmarks
 
     def with_landmarks(self, landmarks: int | None) -> "SVM":
-        return SVM(self.title, self.estimators[0], landmarks)
+        return SVM(self.name, self.title, self.estimator, landmarks)
 
     def tune(self, tuner: Tuner) -> Choice:
-        search = _Search(self.estimators[0], tuner)
+        search = _Search(self.estimator, tuner)
         return search.linear() if tuner.kernel == "linear" else search.kernel(self.landmarks)
 
     def quick(self, tuner: Tuner) -> Choice:
         return Ridge().tune(tuner)
 
-    def fit(self, choice: Choice, rows: Any, tuner: Tuner) -> Fitted:
+    def final(self, choice: Choice, rows: Any, tuner: Tuner) -> Any:
         svm = clone(choice.estimator)
         if svm.n_features and not self.landmarks:  # tuning may have seen only a sample of the rows
             svm.set_params(n_features=min(svm.n_features, _most_landmarks(rows.shape[0])))
         tol = _FINAL_TOL if tuner.kernel == "linear" else _KERNEL_FINAL_TOL
-        return Fitted(svm.set_params(tol=tol).fit(rows, None))
+        return svm.set_params(tol=tol).fit(rows, None)
 
-    def reason_to_skip(self, tuner: Tuner, is_batched_here: bool) -> str | None:
-        n_classes = tuner.data.n_classes
-        if (
-            tuner.kernel == "linear"
-            and n_classes > 2
-            and is_costly(n_classes, tuner.folds[0].recipe)
-        ):
+    def reason_to_skip(self, data: Sample, encoding: Encoding, is_batched_here: bool) -> str | None:
+        if data.n_classes > 2 and is_costly(data.n_classes, encoding):
             return "so many classes and features make it slow: see --model npsvm"
         return "it needs --in-memory, --workers or --scheduler" if is_batched_here else None
 

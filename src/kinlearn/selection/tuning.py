@@ -3,19 +3,21 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cache, cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import ThreadpoolController
 
 from kinlearn._base.notices import UnseenTaskWarning
 from kinlearn._base.threads import blas_threads
+from kinlearn.datasets.sample import Rows, TableDesign
 from kinlearn.model.calibration import Calibration, per_class
+from kinlearn.selection.fitted import Fitted
 from kinlearn.selection.splits import FEWEST_ORIGINS, TUNING_ROWS, Fold, Splitter
-from kinlearn.terms.recipe import Recipe
+from kinlearn.terms.encoding import Encoding
 
 # A kernel's search starts on a few rows, and ends on more if there are half as many again.
 _FEW_KERNEL_ROWS, _KERNEL_ROWS = 3000, 20_000
@@ -23,6 +25,15 @@ _FEW_KERNEL_ROWS, _KERNEL_ROWS = 3000, 20_000
 _COSTLY_COEFFICIENTS, _AMPLE_HELD_OUT = 3000, 500
 _FEW_CLASSES = 5
 _ENOUGH_TO_REJECT = 200  # held-out rows
+
+
+class TermChooser(BaseEstimator):
+    """An estimator that may add terms, and so takes rows with their encoding in place of a design."""
+
+    fitted_: Fitted
+
+    def fit(self, rows: Rows, encoding: Encoding) -> Self:
+        raise NotImplementedError
 
 
 class Choice(NamedTuple):
@@ -39,8 +50,8 @@ class Choice(NamedTuple):
         return self.calibration.probabilities(scores, fold.data.family)
 
 
-def is_costly(n_classes: int, recipe: Recipe) -> bool:
-    return n_classes * len(recipe.centre) > _COSTLY_COEFFICIENTS
+def is_costly(n_classes: int, encoding: Encoding) -> bool:
+    return n_classes * len(encoding.features) > _COSTLY_COEFFICIENTS
 
 
 def tuning_rows(kernel: str, n_classes: int) -> int:
@@ -71,6 +82,14 @@ def quietly(is_large: bool = False) -> Iterator[None]:
         yield
 
 
+def fit_fold(estimator: Any, fold: Fold) -> tuple[Any, TableDesign]:
+    """A fitted copy, and the held-out rows as it takes them."""
+    if not isinstance(estimator, TermChooser):
+        return clone(estimator).fit(fold.training, None), fold.held_out
+    model = clone(estimator).fit(fold.data.take(fold.train), fold.encoding)
+    return model, fold.data.take(fold.test).design(model.fitted_.encoding)
+
+
 def held_out_scores(estimator: Any, fold: Fold) -> np.ndarray:
     """(rows, planes). A class that the training rows lack scores lowest."""
     n_classes = fold.data.n_classes
@@ -78,10 +97,10 @@ def held_out_scores(estimator: Any, fold: Fold) -> np.ndarray:
         scores, seen = np.tile([0.0, 1.0], (len(fold.test), 1)), fold.y_train[:1]
     else:
         with quietly():
-            model = clone(estimator).fit(fold.training, None)
+            model, held_out = fit_fold(estimator, fold)
             if not n_classes:
-                return model.predict(fold.held_out)[:, None]
-            scores = model.decision_function(fold.held_out).reshape(len(fold.test), -1)
+                return model.predict(held_out)[:, None]
+            scores = model.decision_function(held_out).reshape(len(fold.test), -1)
         scores, seen = per_class(scores), model.classes_
     full = np.tile(scores.min(axis=1, keepdims=True), n_classes)
     full[:, seen] = scores[:, -len(seen) :]
@@ -101,16 +120,18 @@ class Tuner:
     ) -> None:
         self.data, self.splitter, self.kernel = splitter.data, splitter, kernel
         self.on_step, self._rows = on_step, rows
-        limit = tuning_rows(kernel, self.data.n_classes) if kernel == "linear" else kernel_rows
-        self.folds = splitter.inner_folds(rows, limit)
-        first = self.folds[0]
-        is_slow = (
-            is_costly(self.data.n_classes, first.recipe) or self.data.n_classes > 2 * _FEW_CLASSES
-        )
-        if is_slow and len(first.test) >= _AMPLE_HELD_OUT:
-            self.folds = [first]
+        is_linear = kernel == "linear"
+        self._most_rows = tuning_rows(kernel, self.data.n_classes) if is_linear else kernel_rows
         self._scores: dict[str, list[np.ndarray]] = {}
         self._tried: dict[tuple[str, int], tuple[np.ndarray, Calibration | None]] = {}
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        """They are dealt out only if something is validated."""
+        n_classes = self.data.n_classes
+        folds = self.splitter.inner_folds(self._rows, self._most_rows)
+        is_slow = is_costly(n_classes, folds[0].encoding) or n_classes > 2 * _FEW_CLASSES
+        return folds[:1] if is_slow and len(folds[0].test) >= _AMPLE_HELD_OUT else folds
 
     def with_more_rows(self) -> "Tuner":
         """For the end of a kernel's search. It has as few folds as hold out enough rows."""

@@ -4,52 +4,60 @@ A date's curve and trees learn what happened on each day, such as a storm. To ho
 level would carry its weather into every forecast. So later dates are scored as a typical recent one.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from kinlearn.datasets.sample import TableDesign
-from kinlearn.model.mixed import MixedModel
+from kinlearn.datasets.sample import Sample, TableDesign
+from kinlearn.selection.fitted import Fitted
+from kinlearn.terms.curves import curves_of, lines_of, with_later_dates
+from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.inputs import NumberInput
 
+Encode = Callable[[Sample, Encoding], TableDesign]
 _DATES, _ROWS = 48, 300
 _HORIZON = 0.25  # of the training period
 _SLACK, _ROUNDING = 1.1, 1e-12
 _MARGIN = 1e-6  # of the training period, so that rounding cannot put the last date past the end
 
 
-def with_typical_dates(model: MixedModel, rows: TableDesign) -> MixedModel:
-    for column in rows.dates:
-        if not (curves := model.curves) or curves.low[column] == curves.high[column]:
+def with_typical_dates(model: Fitted, rows: Sample, encode: Encode) -> Fitted:
+    """For a model whose lines are held within the range of these `rows`."""
+    if model.encoding.has_trends:
+        return model
+    numbers = {each.key: each for each in model.encoding.numbers}
+    for k, values in lines_of(model.encoding, rows.variables).items():
+        (line,) = model.encoding.features[k]
+        if line.part != "days" or len(dates := np.unique(values)) < 2:
             continue
-        low, high = curves.low[column], curves.high[column]
-        dates = np.unique(rows.features[:, column])
         dates = dates[np.unique(np.linspace(0, len(dates) - 1, _DATES).round().astype(int))]
-        scores = _scores_by_date(model, rows, column, dates)
+        scores = _scores_by_date(model, rows, numbers[line.key], dates, encode)
         recent = scores[-_best_window(scores) :]
         distances = ((recent - recent.mean(axis=0)) ** 2).sum(axis=1)
         # Two dates lie equally far from their mean. The earlier is taken, whatever the rounding.
         is_nearest = distances <= distances.min() + _ROUNDING * (recent**2).sum(axis=1).max()
-        typical = dates[-len(recent) :][is_nearest.argmax()]
-        if typical < high:
-            later = (column, float(high + _MARGIN * (high - low)), float(typical))
-            model = replace(model, curves=replace(curves, later=[*curves.later, later]))
+        if (typical := float(dates[-len(recent) :][is_nearest.argmax()])) < dates[-1]:
+            end = float(dates[-1] + _MARGIN * np.ptp(dates))
+            model = model._replace(encoding=with_later_dates(model.encoding, line, end, typical))
     return model
 
 
 def _scores_by_date(
-    model: MixedModel, rows: TableDesign, column: int, dates: np.ndarray
+    model: Fitted, rows: Sample, date: NumberInput, dates: np.ndarray, encode: Encode
 ) -> np.ndarray:
     """(dates, scores) of the same few rows at each date. Seasons and hours are left out."""
-    assert model.curves
-    chosen = np.linspace(0, rows.shape[0] - 1, min(_ROWS, rows.shape[0])).astype(int)
-    moved = rows.take(np.tile(chosen, len(dates)))
-    moved.features[:, column] = np.repeat(dates, len(chosen))
-    scores = model.scores(moved)
-    for curve, span in zip(model.curves.curves, model.curves.spans, strict=True):
-        if curve.column == column and not curve.has_line:
-            coef = model.ramp_coef[:, np.subtract(span, model.width)]
-            scores -= curve.ramps(moved.features[:, column]) @ coef.T
-    return scores.reshape(len(dates), -1)
+    chosen = np.linspace(0, len(rows.y) - 1, min(_ROWS, len(rows.y))).astype(int)
+    moved, days = (
+        rows.take(np.tile(chosen, len(dates))),
+        np.repeat(dates + date.origin, len(chosen)),
+    )
+    variables = [v._replace(values=days) if v[:2] == date.key else v for v in moved.variables]
+    design = encode(replace(moved, variables=variables), model.encoding)
+    for curve in curves_of(model.encoding):
+        if curve.cycle and curve.variables[0].key == date.key:
+            design.features[:, curve.features] = 0.0
+    return model.predictor.scores(design).reshape(len(dates), -1)
 
 
 def _best_window(scores: np.ndarray) -> int:

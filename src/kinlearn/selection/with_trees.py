@@ -10,10 +10,11 @@ import numpy as np
 
 from kinlearn.datasets.sample import TableDesign
 from kinlearn.families.family import Family
-from kinlearn.families.table import BINOMIAL
 from kinlearn.mixed.solver import fit_mixed
 from kinlearn.model.calibration import Calibration
-from kinlearn.model.mixed import MixedModel, Trees
+from kinlearn.model.parts import Trees
+from kinlearn.model.variances import ScaledVariance
+from kinlearn.selection.fitted import Fitted
 from kinlearn.selection.splits import Pairs
 from kinlearn.selection.tuning import quietly
 from kinlearn.terms.design import Design, constant_scores
@@ -76,9 +77,21 @@ def cases(
     return Cases(X[which], rows.target[which], rows.weights[which], rows.add_offset(start)[which])
 
 
+def weighted(model: Fitted, weight: float, shift: np.ndarray) -> Fitted:
+    """A mixed model whose scores are `weight` times this one's, plus each plane's `shift`."""
+    predictor = model.predictor.with_coefficients(
+        model.predictor.coefficients.scaled(weight, shift)
+    )
+    description = replace(model.description, weight=weight * model.description.weight)
+    return model._replace(predictor=predictor, description=description)
+
+
 @dataclass(frozen=True)
 class TreePlan:
-    """`weight` is that of the corrected mixed model. The held-out rows get the blend's `scores`."""
+    """`weight` is that of the corrected mixed model. The held-out rows get the blend's `scores`.
+
+    `gain` is the share of their loss that the trees removed. `family` describes the noise that is left.
+    """
 
     columns: TreeColumns
     correcting: Booster
@@ -87,18 +100,31 @@ class TreePlan:
     weight: float
     scores: np.ndarray
     errors: np.ndarray
-    described: Trees  # all but its forests
+    gain: float
+    family: Family
 
-    def added_to(self, model: MixedModel, rows: TableDesign) -> MixedModel:
+    @property
+    def noise_share(self) -> float:
+        """What is left of the mixed model's variance. Other families have their own noise."""
+        return 1 - self.gain if self.family.is_quadratic else 1.0
+
+    def added_to(self, model: Fitted, rows: TableDesign) -> Fitted:
         X, weight, forests = self.columns.of(rows), self.weight, []
         if weight > 0:
-            forests.append(self.correcting.forest(cases(rows, X, model.scores(rows)), weight))
+            start = model.predictor.scores(rows)
+            forests.append(self.correcting.forest(cases(rows, X, start), weight))
         if weight < 1:
             start = np.tile(self.constant, (len(X), 1))
             forests.append(self.fresh.forest(cases(rows, X, start), 1 - weight))
-        bias = weight * model.bias + (1 - weight) * self.constant
-        trees = replace(self.described, forests=forests)
-        return replace(model, trees=trees, weight=weight * model.weight, bias=bias)
+        _, mixed, description, _ = weighted(model, weight, (1 - weight) * self.constant)
+        predictor = replace(
+            mixed,
+            parts=(*mixed.parts, Trees(self.columns, forests, len(self.constant))),
+            family=self.family,
+            variance=mixed.variance and ScaledVariance(mixed.variance, self.noise_share),
+        )
+        description = replace(description, shape="trees", tree_gain=self.gain)
+        return model._replace(predictor=predictor, description=description)
 
 
 def plan_trees(validation: Validation, seed: int) -> TreePlan:
@@ -132,6 +158,6 @@ def plan_trees(validation: Validation, seed: int) -> TreePlan:
         )
         with quietly():
             family = fit_mixed(rest, Terms(), family).family
-    saved = family if family.has_one_score else BINOMIAL
-    described = Trees(columns, [], 1 - ratio, saved, ratio if family.is_quadratic else 1.0)
-    return TreePlan(columns, correcting, fresh, constant, weight, blends[weight], errors, described)
+    return TreePlan(
+        columns, correcting, fresh, constant, weight, blends[weight], errors, 1 - ratio, family
+    )

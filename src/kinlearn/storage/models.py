@@ -5,7 +5,6 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from tokenize import TokenError
@@ -18,17 +17,22 @@ import kinlearn
 from kinlearn._base.files import PathLike, check_output, replacing
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import is_sparse
-from kinlearn.model.predictor import SavedEstimator
-from kinlearn.model.refreshed import RefreshedModel
 from kinlearn.model.table_model import TableModel
-from kinlearn.storage.formats import OPTIONAL_FIELDS, class_named, fields_named, fields_of
+from kinlearn.storage.formats import (
+    DEFERRED_FIELDS,
+    OPTIONAL_FIELDS,
+    class_named,
+    fields_named,
+    fields_of,
+)
 from kinlearn.storage.migrations import FORMAT_VERSION, migrate
+from kinlearn.storage.migrations.saved import Saved
 from kinlearn.tables.write import TABLE_SUFFIXES
 
 _ENTRY = "kinlearn"
 _MEMORY_PER_JSON_BYTE = 20
 _DAMAGE = (
-    zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, KeyError, TypeError,
+    zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, LookupError, TypeError,
     AttributeError, RuntimeError, MemoryError, OverflowError, SyntaxError, TokenError,
 )  # fmt: skip
 
@@ -67,11 +71,12 @@ def save(model: Any, path: PathLike, *, compress: bool = True) -> None:
 def _without_rows(model: Any) -> Any:
     """A copy that predicts the same, less the training rows that a fitted model keeps in memory."""
     if isinstance(model, TableModel):
-        model = copy(model)
-        model.estimator = _without_rows(model.estimator)
-    elif isinstance(model, RefreshedModel) and model.variance_ is not None:
-        return replace(model, variance_=model.variance_.without_rows())
-    elif hasattr(model, "_without_rows") and hasattr(model, "planes_"):
+        estimator, variance = _without_rows(model.estimator), model.predictor.variance
+        # An estimator's own variance is the predictor's, and so their arrays are written once.
+        variance = variance and ((estimator and estimator._variance()) or variance.without_rows())
+        predictor = replace(model.predictor, variance=variance)
+        return replace(model, predictor=predictor, held_estimator=estimator)
+    if hasattr(model, "_without_rows") and hasattr(model, "planes_"):
         return model._without_rows()
     return model
 
@@ -109,8 +114,10 @@ def load(path: PathLike) -> Any:
         try:
             header = json.loads(archive.take(_ENTRY).tobytes())
             if header["format"] <= FORMAT_VERSION:
-                migrate(header["model"], header["format"])
-                return _decode_object(header["model"], archive)
+                if not isinstance(model := _decode(header["model"], archive), Saved):
+                    raise ValueError("It holds no object.")
+                migrate(model, header["format"])
+                return _build(model)
         except _DAMAGE as error:
             raise ValueError(damaged) from error
     raise ValueError(
@@ -148,14 +155,11 @@ def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
         raise ValueError(f"This {type(value).__name__} has not been fitted, so it cannot be saved.")
     names = sorted((fields | OPTIONAL_FIELDS) & state.keys())
     saved = {name: _encode(state[name], arrays) for name in names}
-    if isinstance(value, TableModel) and value.predictor.is_linear:
-        fitted = value._fitted
-        handover = [fitted._scorer(), fitted._variance(), fitted._summary()]
-        saved["estimator"]["handover"] = _encode(handover, arrays)
     return {"class": type(value).__name__, "state": saved}
 
 
 def _decode(value: Any, archive: _Archive) -> Any:
+    """Plain values and arrays, with each object still a `Saved`."""
     match value:
         case list():
             return [_decode(item, archive) for item in value]
@@ -175,22 +179,22 @@ def _decode(value: Any, archive: _Archive) -> Any:
             matrix.check_format(full_check=True)
             return matrix
         case dict():
-            return _decode_object(value, archive)
+            state = {name: _decode(item, archive) for name, item in value["state"].items()}
+            return Saved(value["class"], **state)
     return value
 
 
-def _decode_object(value: Any, archive: _Archive) -> Any:
-    name = value["class"]
-    if value["state"].keys() - OPTIONAL_FIELDS != fields_named(name):
-        raise ValueError(f"Wrong fields for {name}.")
-    build = partial(_build, name, {k: _decode(item, archive) for k, item in value["state"].items()})
-    if "handover" not in value:
-        return build()
-    planes, variance, summary = _decode(value["handover"], archive)
-    return SavedEstimator(name, planes, variance, summary, build)
-
-
-def _build(name: str, state: dict[str, Any]) -> Any:
-    model: Any = object.__new__(class_named(name))
-    vars(model).update(state)
+def _build(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_build, value))
+    if not isinstance(value, dict):
+        return value
+    if not isinstance(value, Saved):
+        return {name: _build(item) for name, item in value.items()}
+    if value.keys() - OPTIONAL_FIELDS != fields_named(value.name):
+        raise ValueError(f"Wrong fields for {value.name}.")
+    model: Any = object.__new__(class_named(value.name))
+    for name, item in value.items():
+        is_deferred = name in DEFERRED_FIELDS and item is not None
+        vars(model)[name] = partial(_build, item) if is_deferred else _build(item)
     return model

@@ -1,1 +1,1 @@
-"""From a file to a design: sources, readers and writers, the schema, and the recipe."""
+"""Tables: sources, readers and writers, the schema, and tallies of the columns."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,7 @@ from kinlearn.tables.variables import MICROSECONDS_PER_DAY
 GapCodes = Mapping[str, Sequence[str]]  # by column
 # Among ids that are whole numbers these can only be gaps. Among others, NA may be Namibia.
 AMONG_NUMBERS = [text for text in MISSING_VALUES if text not in BLANKS]
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 def parse_codes(table: Table, given: Sequence[str]) -> GapCodes:
@@ -39,13 +41,9 @@ def parse_codes(table: Table, given: Sequence[str]) -> GapCodes:
     return found
 
 
-def _keys(text: pl.Series) -> pl.Series:
-    return text.to_frame("text").select(spelling(pl.col("text")).str.to_lowercase()).to_series()
-
-
 def code_keys(codes: Sequence[str]) -> list[str]:
     """Like NA, a code matches in any letter case."""
-    return list(dict.fromkeys(_keys(pl.Series(codes, dtype=pl.String))))
+    return list(dict.fromkeys(spelling(code).lower() for code in codes))
 
 
 def blanked(table: Table, codes: GapCodes) -> Table:
@@ -56,12 +54,13 @@ def blanked(table: Table, codes: GapCodes) -> Table:
         if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
             continue
         if column.dtype.is_numeric():  # which is far quicker than as text
-            is_code = pl.Series(np.isin(column.cast(pl.Float64).to_numpy(), _numbers(keys, ".")))
+            if not (values := _numbers(keys, ".")):
+                continue
+            is_code = pl.Series(np.isin(column.cast(pl.Float64).to_numpy(), values))
         else:
             cells = as_text(column)
-            distinct = cells.drop_nulls().unique()
-            found = distinct.filter(_keys(distinct).is_in(keys))
-            is_code = cells.is_in(found.implode()).fill_null(False)
+            found = [text for text in cells.drop_nulls().unique() if spelling(text).lower() in keys]
+            is_code = cells.is_in(found).fill_null(False)
         if is_code.any():
             frame = frame.with_columns(_nulled(column, is_code).alias(table.find(name)))
             if stored is not None and (numbers := table.stored_numbers(name)) is not None:
@@ -100,8 +99,8 @@ def code_values(own: ColumnType) -> list[float]:
 
 def _numbers(codes: Sequence[str], mark: str | None) -> list[float]:
     """Each also as single precision would store it, if it has a fraction."""
-    texts = [code.replace(",", ".") if mark == "," else code for code in codes]
-    values = pl.Series(texts, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+    texts = (code.replace(",", ".") if mark == "," else code for code in codes)
+    values = map(float, filter(_NUMBER.fullmatch, texts))
     found = [value for value in values if abs(value) < 1e150]
     return sorted({*found, *(float(np.float32(value)) for value in found if value % 1)})
 
@@ -110,12 +109,16 @@ def codes_among_numbers(columns: Sequence[str], keys: Sequence[str]) -> GapCodes
     """For those of a grouping's `columns` whose ids are whole numbers, but for NA and the like."""
     found = {}
     for name, ids in zip(columns, ids_by_column(columns, keys), strict=True):
-        others = ids.filter(~ids.str.to_lowercase().is_in(AMONG_NUMBERS))
-        if len(others) and others.str.contains(r"^-?\d+$").all():
+        others = list(filterfalse(str.isdecimal, ids))
+        gaps = [each for each in others if each.lower() in AMONG_NUMBERS]
+        n_negative = sum(each[:1] == "-" and each[1:].isdecimal() for each in others)
+        if len(gaps) + n_negative == len(others) and len(gaps) < len(ids):
             found[name] = AMONG_NUMBERS
     return found
 
 
-def ids_by_column(columns: Sequence[str], keys: Sequence[str]) -> list[pl.Series]:
-    parts = pl.Series(keys, dtype=pl.String).str.split(JOINT)
-    return [parts.list.get(k) for k in range(len(columns))]
+def ids_by_column(columns: Sequence[str], keys: Sequence[str]) -> list[Sequence[str]]:
+    if len(columns) == 1:
+        return [keys]
+    parts = JOINT.join(keys).split(JOINT) if keys else []
+    return [parts[k :: len(columns)] for k in range(len(columns))]

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from kinlearn.tables.matching import JOINT, positions
+from kinlearn.tables.matching import JOINT, KeyIndex
 from kinlearn.tables.table import Table, fold
 from kinlearn.tables.text import Levels, read_levels
 
@@ -27,7 +28,13 @@ class TableGrouping:
 
     def codes(self, found: Levels) -> np.ndarray:
         """Each row's level, or -1 for one that this grouping lacks."""
-        return positions(self.keys, found.keys)[found.codes]
+        if found.keys == self.keys:
+            return found.codes
+        return self._index.positions(found.keys)[found.codes]
+
+    @cached_property
+    def _index(self) -> KeyIndex:
+        return KeyIndex(self.keys)
 
 
 def grouping_name(columns: Columns) -> str:

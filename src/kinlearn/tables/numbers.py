@@ -20,6 +20,7 @@ from kinlearn.tables.text import value_text
 
 MOST_BANDS = 100
 _WITH_UNIT = r"^[+-]?\d[\d.,]*\s?[\p{L}°][\p{L}°/ .]{0,7}[23]?$"
+_STARTS_AS_NUMBER = rf"^(inf|e[+-]?\d|pt?\d|{CURRENCY})"  # PT5M is a duration
 _OPEN_BAND = (
     r"^(\d+ ?(\+|plus|(or|and|&) (more|over|above|older|up|higher|greater|less|fewer|under|"
     r"below|lower|younger))|([<>≤≥]=?|under|over|below|above|less than|more than|up to) ?\d+)$"
@@ -78,9 +79,11 @@ def read_numbers(
         values, own = _read_text(table, name, own, usual, advice)
         if (stored := table.stored_numbers(name)) is not None:
             values = stored.fill_null(values)
-    if (too_large := np.abs(numbers := values.to_numpy()) > _LARGEST).any():
-        raise table.fault(name, too_large, "which is infinite or too large to use")
-    if own.in_seconds is None and (np.abs(numbers) > 0).any():  # 0 is the same in any unit
+    numbers = values.to_numpy()
+    largest = max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0))
+    if largest > _LARGEST:
+        raise table.fault(name, np.abs(numbers) > _LARGEST, "which is infinite or too large to use")
+    if own.in_seconds is None and largest > 0:  # 0 is the same in any unit
         # A workbook stores its times as numbers, beside text such as 1899-12-31 13:08:00.
         has_colons = column.dtype == pl.String and column.str.contains(r"\d:\d").any()
         is_time = column.dtype in (pl.Duration, pl.Time) or has_colons
@@ -166,6 +169,8 @@ def looks_numeric(sample: pl.Series) -> bool:
     if not sample.cast(pl.Float64, strict=False).has_nulls():
         return True
     distinct = sample.unique()
+    if distinct.str.contains("^[a-z]").all() and not distinct.str.contains(_STARTS_AS_NUMBER).any():
+        return False  # the usual category, quickly
     # One frequent word, such as "unknown", must not outvote many different numbers.
     sample = distinct if len(distinct) > 20 else sample
     if looks_like_times(sample):

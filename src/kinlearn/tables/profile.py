@@ -20,17 +20,18 @@ from kinlearn.tables.row_numbers import holds_emails
 from kinlearn.tables.schema import ADVICE, Schema, infer_kinds, kind_of
 from kinlearn.tables.source import BatchReader, TableSource
 from kinlearn.tables.table import Table, is_index, listing
-from kinlearn.tables.tallies import LevelTally, NumberTally, Tally, tallies_of, tally
+from kinlearn.tables.tallies import LevelTally, NumberTally, Tally, brief_tally, tallies_of, tally
 from kinlearn.tables.text import MISSING
 from kinlearn.tables.variables import Variable, variables_of
 
-SAMPLE_ROWS = 100_000
+SAMPLE_ROWS, BRIEF_SAMPLE_ROWS = 100_000, 5000
 _SAMPLE_COLUMNS = 40
 _FEWEST_NAMED, _LEAST_NAMED_SHARE = 10, 0.1  # of the rows, for a level that a note may name
 
 Variables = list[Variable]
 Read = Callable[[Table], Variables]
 Encode = Callable[[Variables, int], np.ndarray]
+Screen = Callable[[Variables], list[Notice]]
 Limits = dict[str, tuple[float, float]]
 
 
@@ -40,6 +41,16 @@ class _Count(NamedTuple):
     notices: list[Notice]
     samples: list[Table]
     extremes: dict[str, Extremes]
+
+    @classmethod
+    def of(
+        cls, table: Table, variables: Variables, screen: Screen | None, with_median: bool
+    ) -> "_Count":
+        if screen:
+            notices = merge_notices(table.notices, screen(variables))
+            return cls([table.n_rows], list(map(brief_tally, variables)), notices, [], {})
+        tallies = tallies_of(variables, with_median=with_median)
+        return cls([table.n_rows], tallies, merge_notices(table.notices), [], _extremes(variables))
 
     def merge(self, other: "_Count") -> "_Count":
         tallies = [a.merge(b) for a, b in zip(self.tallies, other.tallies, strict=True)]
@@ -55,11 +66,15 @@ class TableProfile:
 
     `sample` is a uniform sample with its `variables`. Of a table that is whole, it has every row.
     `extremes` are those of each number and date, and `remarks` say what was done about wild values.
+
+    A profile with a `screen` is brief, and so quick: it has no extremes, and of a number only its
+    ends. The screen looks at each batch, and adds to the `notices`.
     """
 
     source: TableSource
     schema: Schema
     read: Read
+    screen: Screen | None
     seed: int
     preview: Table
     tables: Batches[Table]
@@ -80,16 +95,17 @@ class TableProfile:
         seed: int,
         guessed: Collection[str] = (),
         groupings: Sequence[Columns] = (),
+        screen: Screen | None = None,
     ) -> "TableProfile":
         """The `guessed` columns got their kinds from the preview. If one turns out to hold numbers
         or dates that the preview lacked, the pass is repeated."""
         read = partial(variables_of, kinds=schema.kinds, keep_case=keep_case, groupings=groupings)
-        profile = cls._count(source, read, seed, *source.read(schema))
+        profile = cls._count(source, read, screen, seed, *source.read(schema))
         if source.is_whole:
             return profile
         if corrected := profile._corrected_kinds(guessed):
             schema = schema.reading(schema.kinds | corrected, schema.required, schema.advice)
-            return cls.take(source, schema, keep_case, seed, (), groupings)
+            return cls.take(source, schema, keep_case, seed, (), groupings, screen)
         checks.warn_of_sums(profile.tallies)
         return profile
 
@@ -119,6 +135,7 @@ class TableProfile:
         cls,
         source: TableSource,
         read: Read,
+        screen: Screen | None,
         seed: int,
         schema: Schema,
         preview: Table,
@@ -126,17 +143,17 @@ class TableProfile:
     ) -> "TableProfile":
         if source.readers is None:
             (sample,) = tables.collect()
-            variables = read(sample)
-            tallies, notices = tallies_of(variables), merge_notices(sample.notices)
-            count = _Count([sample.n_rows], tallies, notices, [], _extremes(variables))
+            count = _Count.of(sample, variables := read(sample), screen, with_median=True)
         else:
-            rate = _sample_size(source, SAMPLE_ROWS) / source.n_lines
-            counts = tables.map(partial(_count, read, seed, rate), source.readers)
+            rate = (
+                _sample_size(source, BRIEF_SAMPLE_ROWS if screen else SAMPLE_ROWS) / source.n_lines
+            )
+            counts = tables.map(partial(_count, read, screen, seed, rate), source.readers)
             count = counts.reduce(_Count.merge)
             variables = read(sample := replace(Table.stacked(count.samples), name=source.name))
             count = count._replace(tallies=list(map(_with_median, count.tallies, variables)))
         found = np.array(count.sizes), count.tallies, count.notices, sample, variables
-        return cls(source, schema, read, seed, preview, tables, *found, count.extremes)
+        return cls(source, schema, read, screen, seed, preview, tables, *found, count.extremes)
 
     def _corrected_kinds(self, guessed: Collection[str]) -> Kinds:
         preview, found = self.source.preview, {}
@@ -199,13 +216,17 @@ class TableProfile:
 
     def read_again(self, schema: Schema) -> "TableProfile":
         """One more pass, as with further codes for a gap."""
-        again = self._count(self.source, self.read, self.seed, *self.source.read(schema))
+        again = self._count(
+            self.source, self.read, self.screen, self.seed, *self.source.read(schema)
+        )
         return again.noting(self.remarks)
 
     def held_to(self, limits: Limits) -> "TableProfile":
         """One more pass, after which every variable that is read lies within its column's limits."""
         read = partial(_read_held, self.read, limits)
-        held = self._count(self.source, read, self.seed, self.schema, self.preview, self.tables)
+        held = self._count(
+            self.source, read, self.screen, self.seed, self.schema, self.preview, self.tables
+        )
         tallies = [
             each._replace(limits=limits.get(each.column)) if isinstance(each, NumberTally) else each
             for each in held.tallies
@@ -214,6 +235,12 @@ class TableProfile:
 
     def noting(self, remarks: Sequence[str]) -> "TableProfile":
         return replace(self, remarks=[*self.remarks, *remarks])
+
+    def map_variables(self, function: Callable[[Variables], Any]) -> Batches[Any]:
+        """`function` of each batch's variables, or None for a batch of no rows."""
+        if self.source.is_whole:
+            return Batches.of([function(self.variables)])
+        return self.tables.map(partial(_map_variables, function, self.read))
 
     def map_rows(self, function: Callable[[Table, Variables], Any], like: Any) -> Any:
         """An array or a design with a row for each of the table's; partitioned, unless that is whole.
@@ -238,7 +265,9 @@ class TableProfile:
         """The profile of the other rows, and the rows at these positions."""
         starts = (np.cumsum(self.sizes) - self.sizes).tolist()
         held, rest = (self.tables.map(partial(_at, positions, k), starts) for k in (True, False))
-        others = self._count(self.source, self.read, self.seed, self.schema, self.preview, rest)
+        others = self._count(
+            self.source, self.read, self.screen, self.seed, self.schema, self.preview, rest
+        )
         return others, Table.stacked(held.collect())
 
 
@@ -260,10 +289,11 @@ def _sample_size(source: TableSource, wanted: int) -> int:
     return wanted * _SAMPLE_COLUMNS // width
 
 
-def _count(read: Read, seed: int, rate: float, table: Table, reader: BatchReader) -> _Count:
-    tallies = tallies_of(variables := read(table), with_median=False)
-    sample = _drawn(lambda _: rate, seed, table, reader)
-    return _Count([table.n_rows], tallies, list(table.notices), [sample], _extremes(variables))
+def _count(
+    read: Read, screen: Screen | None, seed: int, rate: float, table: Table, reader: BatchReader
+) -> _Count:
+    count = _Count.of(table, read(table), screen, with_median=False)
+    return count._replace(samples=[_drawn(lambda _: rate, seed, table, reader)])
 
 
 def _extremes(variables: Variables) -> dict[str, Extremes]:
@@ -291,6 +321,10 @@ def _with_median(whole: Tally, sampled: Variable) -> Tally:
     if isinstance(whole, NumberTally) and isinstance(part, NumberTally) and part.n_known:
         return whole._replace(median=part.median)
     return whole
+
+
+def _map_variables(function: Callable[[Variables], Any], read: Read, table: Table) -> Any:
+    return function(read(table)) if table.n_rows else None
 
 
 def _map_rows(function: Callable[..., Any], read: Read, like: Any, table: Table) -> Any:

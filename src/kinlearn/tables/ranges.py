@@ -40,7 +40,7 @@ def departures(ranges: Ranges, variables: list[Variable], has_trends: bool) -> l
         if name not in ranges or part not in ("number", "days", "category"):
             continue
         low, high, usual = ranges[name]
-        if usual:  # the recipe warns of any gap in a column that had none
+        if usual:  # the encoding warns of any gap in a column that had none
             is_gap = (
                 (np.array(values.keys) == MISSING)[values.codes]
                 if isinstance(values, Levels)
@@ -53,7 +53,7 @@ def departures(ranges: Ranges, variables: list[Variable], has_trends: bool) -> l
             notices.append(gaps._replace(usual=(usual + _MORE_GAPS * (1 - usual)) * len(is_gap)))
         if isinstance(values, Levels) or low >= high or (part == "days" and not has_trends):
             continue
-        if (is_far := np.abs(values - (low + high) / 2) > 1.5 * (high - low)).any():
+        if (is_far := (values < 2 * low - high) | (values > 2 * high - low)).any():
             first, last, example = (shown(x, part) for x in (low, high, values[is_far.argmax()]))
             before = f"{name!r} is far outside its range in training, {first} to {last}, in "
             advice = "its trend may have run away" if part == "days" else "check its units"

@@ -21,7 +21,7 @@ from kinlearn.tables.gap_codes import GapCodes, blanked, without_codes
 from kinlearn.tables.header import check_width
 from kinlearn.tables.numbers import MOST_BANDS, are_bands, looks_numeric, proven_mark, read_numbers
 from kinlearn.tables.table import Table, fold, quoted
-from kinlearn.tables.text import as_text, is_missing, value_text
+from kinlearn.tables.text import as_levels, is_missing, value_text
 
 ADVICE = "; correct it, or name the column in --categorical or --drop"
 MAX_COLUMNS = 5000
@@ -31,7 +31,7 @@ _ANY_CONVENTION = {"number": ".", "date": "dmy"}
 
 @dataclass(frozen=True)
 class Schema:
-    """Turns a batch of cells into a typed table: floats, times and text.
+    """Turns a batch of cells into a typed table: floats, times and levels.
 
     Only `columns` is saved. Rows that lack a `required` column are left out, and `advice` ends the
     error for a column's stray cell.
@@ -89,7 +89,8 @@ class Schema:
         for name in self.required:
             # Any convention shows the gaps.
             own = replace(self.columns[name], convention=None, missing=())
-            column = self._typed(table, name, own, partial(_ANY_CONVENTION.get, own.kind))[0]
+            if not ((column := table.column(name)).dtype.is_numeric() and own.kind == "number"):
+                column = self._typed(table, name, own, partial(_ANY_CONVENTION.get, own.kind))[0]
             table = _without_gaps(table, name, column, own.kind)
         return table
 
@@ -133,7 +134,7 @@ class Schema:
             own = replace(own, convention=dialect.date_order or own.convention)
             column, own = read_dates(table, name, own, usual, advice)
         else:
-            return as_text(table.column(name)), own
+            return as_levels(table.column(name)), own
         return without_codes(column, own), own
 
     def _usual(self, table: Table, kind: Kind, before: str | None) -> str | None:
@@ -159,10 +160,15 @@ class Schema:
         return [preview.find(n) for n, m in marks.items() if m == "." or not (m or has_commas)]
 
 
+def gaps_in(column: pl.Series, kind: Kind) -> np.ndarray:
+    """Of a typed column."""
+    if column.dtype.is_float():
+        return np.isnan(column.to_numpy())
+    return is_missing(column, kind == "id")
+
+
 def _without_gaps(table: Table, name: str, column: pl.Series, kind: Kind) -> Table:
-    is_text = column.dtype == pl.String
-    gaps = is_missing(column, kind == "id") if is_text else np.isnan(column.to_numpy())
-    if not gaps.any():
+    if not (gaps := gaps_in(column, kind)).any():
         return table
     after = f" with no {name!r} were left out, the first being row {table.row_numbers[gaps][0]}."
     notice = Notice(("no", name), f"{table.name}: ", int(gaps.sum()), after)

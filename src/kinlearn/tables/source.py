@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from kinlearn._base.batches import Batches
+from kinlearn._base.batches import Batches, unless_none
+from kinlearn.tables.footer import without_footer
 from kinlearn.tables.header import MAX_FILE_COLUMNS
 from kinlearn.tables.inputs import source_name
 from kinlearn.tables.parquet import ParquetFile
@@ -77,6 +78,29 @@ class TableSource:
     def is_whole(self) -> bool:
         return self.readers is None
 
+    @classmethod
+    def of(cls, tables: Batches[Table | None]) -> "TableSource":
+        """Of batches that have been read already, such as Dask's partitions. None has no rows."""
+        each = max(_PROBE_ROWS * _PREVIEW_BATCHES // len(tables), 1)
+        found = tables.map(partial(unless_none, partial(_size_and_head, each))).collect()
+        if not (places := [k for k, pair in enumerate(found) if pair and pair[0]]):
+            raise _no_rows("the data frame")
+        sizes, heads = zip(*(found[k] for k in places), strict=True)
+        offsets = (np.cumsum(sizes) - sizes).tolist()
+        return cls(Table.stacked(heads), sum(sizes), tables.select(places).map(_reader, offsets))
+
+    def gathered(self) -> "TableSource":
+        """The same table, whole and in memory."""
+        if self.readers is None:
+            return self
+        table = Table.stacked(self.readers.map(_cells).collect())
+        table = replace(table, name=self.name, dialect=self.preview.dialect)
+        if table.separator:
+            table = without_footer(table)
+        else:
+            table = replace(table, row_numbers=1 + np.arange(table.n_rows))
+        return TableSource(table, table.n_rows)
+
     def read(self, schema: Schema) -> tuple[Schema, Table, Batches[Table]]:
         """The schema as the preview settles it, the typed preview, and the typed batches."""
         schema, preview = schema.read(self.preview)
@@ -84,6 +108,18 @@ class TableSource:
             return schema, preview, Batches.of([preview])
         plain = schema.plain_numbers(self.preview)
         return schema, preview, self.readers.map(partial(_typed, schema, plain, preview.dialect))
+
+
+def _size_and_head(n_rows: int, table: Table) -> tuple[int, Table]:
+    return table.n_rows, table.keep(np.arange(table.n_rows) < n_rows)
+
+
+def _reader(table: Any, offset: int) -> BatchReader:
+    return BatchReader(partial(_rows, table, 0, table.n_rows), offset)
+
+
+def _cells(reader: BatchReader) -> Table:
+    return reader.read(())
 
 
 def _typed(schema: Schema, plain: list[str], dialect: Dialect, reader: BatchReader) -> Table:

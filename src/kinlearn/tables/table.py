@@ -56,7 +56,7 @@ class Table:
 
     @property
     def n_rows(self) -> int:
-        return len(self.frame)
+        return len(self.row_numbers)  # a frame with no columns has no height
 
     @classmethod
     def stacked(cls, tables: Sequence["Table"]) -> "Table":
@@ -93,15 +93,9 @@ class Table:
         )
 
     def find(self, name: str) -> str:
-        """The column of this name, or else the only one that differs by case or spacing."""
         if self.frame.get_column(name, default=None) is not None:
             return name
-        matches = [column for column in self.frame.columns if fold(column) == fold(name)]
-        if len(matches) > 1:
-            raise ValueError(f"{self.name}: {name!r} could be any of {listing(matches)}.")
-        if not matches:
-            raise ValueError(no_such_column(self.name, name, self.frame.columns))
-        return matches[0]
+        return find_column(self.name, name, self.frame.columns)
 
     def column(self, name: str) -> pl.Series:
         """It has no name, since Polars would take one such as "^x$" for a pattern."""
@@ -132,6 +126,18 @@ class Table:
         value = "nothing" if cell is None or cell != cell else _short(str(cell))
         place = f"{self.name}, row {self.row_numbers[index]}"
         return ValueError(f"{place}: column {self.find(name)!r} has {value}, {problem}.")
+
+
+def find_column(source: str, name: str, columns: Sequence[str]) -> str:
+    """The column of this name, or else the only one that differs by case or spacing."""
+    if name in columns:
+        return name
+    matches = [column for column in columns if fold(column) == fold(name)]
+    if len(matches) > 1:
+        raise ValueError(f"{source}: {name!r} could be any of {listing(matches)}.")
+    if not matches:
+        raise ValueError(no_such_column(source, name, columns))
+    return matches[0]
 
 
 def is_index(name: str) -> bool:

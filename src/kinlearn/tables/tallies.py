@@ -1,4 +1,4 @@
-"""What a recipe needs to know of a variable, in a form that adds up over the batches of a table."""
+"""What an encoding needs to know of a variable, in a form that adds up over the batches of a table."""
 
 from typing import Any, NamedTuple
 
@@ -106,12 +106,14 @@ def tally(
     return NumberTally(column, part, len(values), len(known), *fields)
 
 
-def count(variable: Variable) -> Tally:
-    """As `tally`, but of a number it finds only how many are known."""
+def brief_tally(variable: Variable) -> Tally:
+    """As `tally`, but of a number it finds only how many are known, and their ends."""
     column, part, values = variable
     if isinstance(values, Levels):
         return level_tally(column, part, values)
-    return NumberTally(column, part, len(values), len(values) - int(np.isnan(values).sum()))
+    n_known = len(values) - int(np.count_nonzero(np.isnan(values)))
+    ends = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+    return NumberTally(column, part, len(values), n_known, float(ends[0]), float(ends[1]))
 
 
 def level_tally(column: str, part: str, levels: Levels) -> LevelTally:

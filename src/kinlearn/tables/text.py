@@ -1,5 +1,8 @@
 """Cells as text: missing values, categories, labels and ids."""
 
+import re
+import unicodedata
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +20,10 @@ BLANKS = ["", *_ERRORS.split()]
 MISSING_TEXT = [*BLANKS, "na", "n/a", "n.a.", "#na", "<na>", "nan", "nat", "null", "?", "\\n"]
 # Among numbers and dates these can mean nothing else. Among categories they may be real.
 MISSING_VALUES = [*MISSING_TEXT, "none", "nil", "missing", "-", "--", "–", "—", ".", "..", "-nan"]
+_GAPS = {True: frozenset(BLANKS), False: frozenset(MISSING_TEXT)}  # of ids, and of categories
+_TEXT = (pl.String, pl.Categorical, pl.Enum)
+_WHOLE = re.compile(r"-?\d+\.0")
+_SPARSEST = 8  # whole numbers that span up to this many for each row are counted in an array
 
 
 class Levels(NamedTuple):
@@ -40,42 +47,90 @@ def value_text(column: pl.Series) -> pl.Series:
     return pl.select(pl.when(~text.is_in(MISSING_VALUES)).then(text)).to_series()
 
 
-def is_missing(text: pl.Series, is_id: bool) -> np.ndarray:
+def is_missing(column: pl.Series, is_id: bool) -> np.ndarray:
     """Where `read_levels` would give the key MISSING, without its cost."""
-    bare = text.fill_null("").str.replace_all("\0", " ", literal=True).str.strip_chars()
-    return bare.str.to_lowercase().is_in(BLANKS if is_id else MISSING_TEXT).to_numpy()
+    if column.dtype in _TEXT:
+        texts, gaps = column.unique().drop_nulls().to_list(), _GAPS[is_id]
+        if found := [text for text in texts if text.replace("\0", " ").strip().lower() in gaps]:
+            return column.cast(pl.String).is_in(found).fill_null(True).to_numpy()
+    return column.is_null().to_numpy() if column.has_nulls() else np.zeros(len(column), bool)
 
 
-def spelling(text: pl.Expr) -> pl.Expr:
+def as_levels(column: pl.Series) -> pl.Series:
+    """As text, unless each of the column's values has just one spelling already."""
+    is_plain = column.dtype.is_integer() or column.dtype in (pl.Boolean, *_TEXT)
+    return column if is_plain else as_text(column)
+
+
+def spelling(text: str) -> str:
     """With tidy spaces, and 7 for 7.0."""
-    spaced = text.str.normalize("NFC").str.replace_all(r"[\s\x00]+", " ").str.strip_chars()
-    return spaced.str.replace(r"^(-?\d+)\.0$", "$1")
+    text = " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
+    return text[:-2] if _WHOLE.fullmatch(text) else text
+
+
+def _spellings(texts: list[str]) -> list[str]:
+    """Most columns are tidy throughout, which is quicker to check than to ensure."""
+    joined = " ".join([*texts, "end"])
+    is_tidy = joined.isascii() and "\0" not in joined and ".0 " not in joined
+    return texts if is_tidy and " ".join(joined.split()) == joined else list(map(spelling, texts))
+
+
+def _distinct(column: pl.Series) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """A small whole number for each row's value; each of those numbers once; and their texts."""
+    dtype = column.dtype
+    if dtype.is_float():
+        values = column.to_numpy()
+        distinct = np.unique(pl.Series(values).unique().to_numpy())
+        texts = as_text(pl.Series(distinct)).fill_null("").to_list()
+        return np.searchsorted(distinct, values), np.arange(len(texts)), texts
+    if column.has_nulls() or not (dtype.is_integer() or dtype in (pl.Categorical, pl.Enum)):
+        column = as_text(column).fill_null("") if column.has_nulls() else as_text(column)
+        known = column.unique()
+        numbers = column.cast(pl.Enum(known)).to_physical().to_numpy()
+        return numbers, np.arange(len(known)), known.to_list()
+    if not dtype.is_integer():
+        known = column.unique()
+        return column.to_physical().to_numpy(), known.to_physical().to_numpy(), known.to_list()
+    low, high = column.min(), column.max()
+    if not (isinstance(low, int) and isinstance(high, int)) or not (
+        low > -(2**62) and high < min(2**62, low + _SPARSEST * len(column))
+    ):
+        return _distinct(as_text(column))
+    numbers = column.cast(pl.Int64).to_numpy() - low
+    is_present = np.zeros(high - low + 1, bool)
+    is_present[numbers] = True
+    present = np.flatnonzero(is_present)
+    return numbers, present, list(map(str, (present + low).tolist()))
 
 
 def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> Levels:
     """Group cells that differ only by spacing, by case, or as 7 does from 7.0."""
-    text = as_text(column).fill_null("")
-    lower = pl.col("name").str.to_lowercase()
-    is_gap = lower.is_in(BLANKS if is_id else MISSING_TEXT)
-    key = pl.when(is_gap).then(pl.lit(MISSING)).otherwise("name" if keep_case else lower)
-    cells = (
-        text.alias("text")
-        .value_counts()
-        .with_columns(name=spelling(pl.col("text")))
-        .with_columns(key=key)
-    )
-    levels = (
-        cells.group_by("key", "name")
-        .agg(pl.col("count").sum())
-        .sort("count", "name", descending=[True, False])
-        .group_by("key")
-        .agg(pl.col("name").first(), spellings=pl.len())
-        .sort("key")
-        .with_row_index("code")
-    )
-    cells = cells.join(levels.select("key", "code"), on="key")
-    codes = text.replace_strict(cells["text"], cells["code"]).to_numpy().astype(np.intp)
-    keys = levels["key"].to_list()
-    names = [name if key else "(missing)" for key, name in levels.select("key", "name").rows()]
-    respelled = levels.filter(pl.col("spellings") > 1, pl.col("key") != MISSING)["name"].to_list()
-    return Levels(codes, keys, names, respelled)
+    numbers, distinct, texts = _distinct(column)
+    own_keys = own_names = texts
+    if column.has_nulls() or not column.dtype.is_integer():
+        own_names, gaps = _spellings(texts), _GAPS[is_id]
+        lower = list(map(str.lower, own_names))
+        own_keys = own_names if keep_case else lower
+        if not gaps.isdisjoint(lower):
+            own_keys = [MISSING if a in gaps else b for a, b in zip(lower, own_keys, strict=True)]
+    table, respelled = np.zeros(distinct.max(initial=0) + 1, np.intp), []
+    if own_keys is texts or len(set(own_keys)) == len(own_keys):
+        order = sorted(range(len(own_keys)), key=own_keys.__getitem__)
+        keys, names = ([each[k] for k in order] for each in (own_keys, own_names))
+        table[distinct[order]] = np.arange(len(order))
+    else:
+        counts = np.bincount(numbers)[distinct].tolist()
+        spellings: dict[str, Counter[str]] = defaultdict(Counter)
+        for key, name, count in zip(own_keys, own_names, counts, strict=True):
+            spellings[key][name] += count
+        keys = sorted(spellings)
+        # A level is shown in its commonest spelling.
+        names = [max(sorted(spellings[key]), key=spellings[key].__getitem__) for key in keys]
+        respelled = [
+            n for key, n in zip(keys, names, strict=True) if key and spellings[key].keys() - {n}
+        ]
+        places = {key: place for place, key in enumerate(keys)}
+        table[distinct] = [places[key] for key in own_keys]
+    if keys[:1] == [MISSING]:
+        names[0] = "(missing)"
+    return Levels(table.take(numbers), keys, names, respelled)

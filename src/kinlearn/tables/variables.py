@@ -25,6 +25,11 @@ class Variable(NamedTuple):
     part: str
     values: np.ndarray | Levels
 
+    def take(self, rows: np.ndarray) -> "Variable":
+        if isinstance(values := self.values, Levels):
+            return self._replace(values=values._replace(codes=values.codes[rows]))
+        return self._replace(values=values[rows])
+
 
 def _variables(table: Table, name: str, kind: Kind, keep_case: bool) -> list[Variable]:
     column = table.column(name)

@@ -1,8 +1,8 @@
-"""Reading a table of coefficients or relativities, and making a recipe of its terms."""
+"""Reading a table of coefficients or relativities, and making an encoding of its terms."""
 
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -14,14 +14,16 @@ from kinlearn.tables.matching import positions
 from kinlearn.tables.schema import Schema, infer_kind
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect, Table, fold, is_index, listing
-from kinlearn.tables.text import MISSING, as_text, read_levels
-from kinlearn.terms.encodings import MAX_LEVELS
+from kinlearn.tables.tallies import MAX_LEVELS
+from kinlearn.tables.text import MISSING, Levels, as_text, read_levels
+from kinlearn.tables.variables import CYCLES
+from kinlearn.terms.encoding import Encoding, in_user_units
 from kinlearn.terms.factors import GAP, Factor, Feature
-from kinlearn.terms.formula import Variable
-from kinlearn.terms.formula_recipe import FormulaRecipe, Spellings, category_name
-from kinlearn.terms.imported_recipe import ImportedRecipe
+from kinlearn.terms.inputs import STAND_IN, CategoryInput, Input, NumberInput
 from kinlearn.terms.rare import RareValues
 from kinlearn.terms.term_names import Part, TermReader
+from kinlearn.terms.terms import INTERCEPT
+from kinlearn.terms.transforms import Step
 
 _HEADINGS = {
     "estimate": "estimate, coefficient, coef, beta",
@@ -110,80 +112,126 @@ def _kinds(terms: Sequence[tuple[Part, ...]], reader: TermReader) -> Kinds:
     return kinds
 
 
-def _spellings(
-    column: str, named: list[str], reader: TermReader
-) -> tuple[list[str], list[str], RareValues | None]:
-    """The levels that the table names, and then the data's common others, such as the base level."""
-    given, seen = (
-        read_levels(pl.Series(named, dtype=pl.String), reader.keep_case),
-        reader.levels(column),
+def _is_stand_in(part: Part, reader: TermReader) -> bool:
+    """Whether it is the term of all the levels that the table does not name."""
+    label = part.level or ""
+    return bool(STAND_IN.fullmatch(label)) and (
+        part.part != "category" or not reader.is_level(part.column, label)
     )
-    keys, names = ([each[code] for code in dict.fromkeys(given.codes)] for each in given[1:3])
-    pairs = zip(names, places := positions(seen.keys, keys), strict=True)
+
+
+def _check_named(column: str, keys: list[str], names: list[str], reader: TermReader) -> None:
+    seen = reader.levels(column)
+    pairs = zip(names, positions(seen.keys, keys), strict=True)
     if absent := [name for name, place in pairs if place < 0]:
         close = get_close_matches(absent[0], seen.names, 1)
         problem = f"{reader.table.name} has no row where {column!r} is {listing(absent, 5)}"
         problem += f"; did you mean {close[0]!r}?" if close else f"; it has {listing(seen.names)}."
         if len(absent) == len(keys):
             raise ValueError(f"{problem} Bands of a number need a column that holds the band.")
-        warnings.warn(problem, stacklevel=4)
-    counts = np.bincount(seen.codes, minlength=len(seen.keys))
+        warnings.warn(problem, stacklevel=5)
+
+
+def _unnamed(
+    seen: Levels, keys: list[str], has_room: bool
+) -> tuple[dict[str, str], RareValues | None]:
+    """The data's common levels that the table does not name, such as the base; and the rest."""
+    counts, places = np.bincount(seen.codes, minlength=len(seen.keys)), positions(seen.keys, keys)
     others = np.flatnonzero((positions(keys, seen.keys) < 0) & (np.array(seen.keys) != MISSING))
     others = others[np.argsort(-counts[others], kind="stable")]
     # As in a fit, there is room for MAX_LEVELS; and also for any that is commoner than a named one.
-    n_commoner = np.count_nonzero(
-        counts[others] > counts[places[places >= 0]].min(initial=len(seen.codes))
-    )
-    room = min(max(MAX_LEVELS - len(keys), int(n_commoner)), MAX_LEVELS)
-    kept = np.sort(others[:room][counts[others[:room]] > 1])
+    rarest = counts[places[places >= 0]].min(initial=len(seen.codes))
+    room = max(MAX_LEVELS - len(keys), int(np.count_nonzero(counts[others] > rarest)))
+    common = others[: min(room, MAX_LEVELS) * has_room]
+    kept = np.sort(common[counts[common] > 1])
     rare = RareValues.of(counts[others[len(kept) :]], len(seen.codes))
-    return keys + [seen.keys[k] for k in kept], names + [seen.names[k] for k in kept], rare
+    return {seen.keys[k]: seen.names[k] for k in kept}, rare
 
 
-def recipe_of(
-    terms: Sequence[tuple[Part, ...]], reader: TermReader
-) -> tuple[FormulaRecipe, list[int]]:
-    """The recipe, and each term's feature, which is -1 for the intercept."""
-    kinds = _kinds(terms, reader)
-    named: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for part in (part for term in terms for part in term):
-        is_level = part.part != "category" or kinds[part.column] == "category"
-        if part.level is not None and is_level:
-            named[part.column, part.part] += [part.level] * (part.level != MISSING)
-    spellings: Spellings = {}
-    rare: dict[str, RareValues] = {}
-    for (column, kind), levels in named.items():
-        own = list(dict.fromkeys(levels))
-        keys, names, counted = (
-            _spellings(column, own, reader) if kind == "category" else (own, own, None)
-        )
-        spellings[category_name(column, kind)] = keys, names
-        rare |= {column: counted} if counted else {}
+def _level_key(part: Part, reader: TermReader) -> tuple[str, str]:
+    """Its key, and its name."""
+    levels = read_levels(pl.Series([part.level]), reader.keep_case or part.part != "category")
+    return levels.keys[0], levels.names[0]
 
-    def factor(part: Part) -> Factor:
-        if part.level is None:
-            return Factor(Variable(part.column, part.functions), steps=part.steps)
-        variable = Variable(name := category_name(part.column, part.part))
-        if part.level == MISSING:
-            return Factor(variable, GAP)
-        if name not in spellings:  # the column is used as a number too
-            return Factor(variable, steps=(("equals", float(part.level), 0.0),))
-        keep_case = reader.keep_case or part.part != "category"
-        (key,) = read_levels(pl.Series([part.level]), keep_case).keys
-        return Factor(variable, GAP if key == MISSING else spellings[name][0].index(key))
 
+def _category(parts: list[Part], reader: TermReader) -> tuple[CategoryInput, dict[Part, int]]:
+    """The input that these terms of one category need, and the level of each."""
+    (column, kind), rare = parts[0][:2], None
+    stand_ins = [part for part in parts if _is_stand_in(part, reader)]
+    named = {part: _level_key(part, reader) for part in parts if part not in stand_ins}
+    labels = dict(named.values())
+    if kind == "category":
+        real = {key: name for key, name in labels.items() if key != MISSING}
+        _check_named(column, list(real), list(real.values()), reader)
+        unnamed, rare = _unnamed(reader.levels(column), list(real), not stand_ins)
+        labels |= unnamed
+    places = {key: level for level, key in enumerate(labels)}
+    names = [*labels.values(), *(str(part.level) for part in stand_ins[:1])]
+    own = CategoryInput(
+        column, kind, list(places), list(places.values()), names, len(names),
+        unknown="other" if stand_ins else "none",
+        rare=rare,
+        is_required=not stand_ins and MISSING not in places,
+    )  # fmt: skip
+    return own, {part: places[named[part][0]] if part in named else len(places) for part in parts}
+
+
+def _number(column: str, part: str, parts: list[Part], fills: Mapping[str, float]) -> NumberInput:
+    if len(origins := {each.origin for each in parts if each.level is None}) > 1:
+        raise ValueError(f"The terms of {column!r} count its days from different dates: use one.")
+    origin, is_flagged = min(origins, default=0.0), any(each.level == MISSING for each in parts)
+    if column in fills:
+        return NumberInput(column, part, "filled", fills[column], origin)
+    return NumberInput(column, part, "zeroed" if is_flagged else "required", origin=origin)
+
+
+def table_encoding(
+    terms: Sequence[tuple[Part, ...]], fills: Mapping[str, float], reader: TermReader
+) -> tuple[Encoding, list[int]]:
+    """The encoding, and each term's feature, which is -1 for the intercept.
+
+    `fills` has the value that a gap gets, in the columns that have one.
+    """
+    kinds, by_key = _kinds(terms, reader), defaultdict(list)
+    for part in dict.fromkeys(part for term in terms for part in term):
+        kind = part.part if part.part in CYCLES else kinds[part.column]
+        by_key[part.column, "days" if kind == "date" else kind].append(part)
+    inputs: list[Input] = []
+    factors: dict[Part, Factor] = {}
+    for key, parts in by_key.items():
+        if key[1] not in ("number", "days"):
+            category, levels = _category(parts, reader)
+            inputs.append(category)
+            factors |= {part: Factor(*key, level) for part, level in levels.items()}
+            continue
+        inputs.append(number := _number(*key, parts, fills))
+        for part in parts:
+            if part.level:  # the column is used as a number too
+                steps: tuple[Step, ...] = (("equals", float(part.level) - number.origin, 0.0),)
+                factors[part] = Factor(*key, steps=steps)
+            else:
+                factors[part] = Factor(*key, GAP if part.level == MISSING else None, part.steps)
+    for term in (term for term in terms if term[1:]):
+        if opened := [part for part in term if part.column in fills or _is_stand_in(part, reader)]:
+            raise ValueError(
+                f"{opened[0].column!r} cannot be in a product where its gaps are filled, or where "
+                "the term stands for its other levels."
+            )
     features: dict[Feature, int] = {}
-    products = (tuple(sorted(map(factor, term), key=lambda f: f.variable.column)) for term in terms)
+    products = (tuple(sorted(map(factors.__getitem__, t), key=lambda f: f.column)) for t in terms)
     places = [features.setdefault(each, len(features)) if each else -1 for each in products]
-    for name, (
-        keys,
-        _,
-    ) in spellings.items():  # a base level starts at zero, and a refresh may move it
-        for level in range(len(keys)):
-            features.setdefault((Factor(Variable(name), level),), len(features))
+    # A base level starts at zero, and a refresh may move it.
+    for own in (each for each in inputs if isinstance(each, CategoryInput)):
+        for level in range(len(own.labels)):
+            features.setdefault((Factor(*own.key, level),), len(features))
     if len(features) > _MOST_FEATURES:
         raise ValueError(
             f"The table has over {_MOST_FEATURES:,} terms: make a large category a group."
         )
-    recipe = FormulaRecipe.of_features(list(features), spellings, kinds)
-    return ImportedRecipe(**vars(recipe), rare=rare), places
+    # Every level has a feature, so a refit must shrink them.
+    shrunk = [
+        k for each, k in features.items() if any(f.level is not None or f.bends for f in each)
+    ]
+    fixed = (INTERCEPT, *sorted(set(features.values()).difference(shrunk)))
+    blocks = {"levels": tuple(shrunk)} if shrunk else {}
+    return in_user_units(inputs, list(features), fixed=fixed, shrunk=blocks), places

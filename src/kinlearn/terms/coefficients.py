@@ -1,6 +1,6 @@
 """The linear part of any model, or a change to it: shared coefficients, and each level's deviations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +9,13 @@ from kinlearn.terms.design import Design
 from kinlearn.terms.terms import INTERCEPT, take_columns
 
 SHARED = -1  # stands for the shared coefficients, wherever a grouping is named
+_ROUNDING = 1e-12
+
+
+def with_width(coef: np.ndarray, width: int) -> np.ndarray:
+    """(..., width + 1), with zeros for the features that `coef` lacks before its intercept."""
+    end = coef.shape[-1] - 1
+    return np.insert(coef, [end] * (width - end), 0.0, axis=-1)
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class Coefficients:
         return values
 
     def planes(self, grouping: int = 0) -> np.ndarray:
-        """As `Planes.values`: each level's whole coefficients, and then the shared ones."""
+        """(levels + 1, planes, features + 1): each level's whole coefficients, then the shared."""
         return np.concatenate([self.dense(grouping) + self.shared, self.shared[None]])
 
     def zeros(self) -> "Coefficients":
@@ -52,8 +59,7 @@ class Coefficients:
 
     def grown(self, n_levels: Sequence[int], n_features: int) -> "Coefficients":
         """With zeros for more levels and more features."""
-        end = self.shared.shape[1] - 1
-        shared = np.insert(self.shared, [end] * (max(n_features, 1) - end), 0.0, axis=1)
+        shared = with_width(self.shared, max(n_features, 1))
         pairs = zip(self.deviations, n_levels, strict=True)
         deviations = [np.pad(each, [(0, n - len(each)), (0, 0), (0, 0)]) for each, n in pairs]
         return replace(self, shared=shared, deviations=deviations)
@@ -68,10 +74,33 @@ class Coefficients:
                 sums[g][..., np.searchsorted(columns[g], part.columns[g])] += values
         return Coefficients(self.shared + other.shared, columns, sums)
 
-    def scaled(self, factor: float) -> "Coefficients":
-        return Coefficients(
-            factor * self.shared, self.columns, [factor * v for v in self.deviations]
-        )
+    def scaled(self, factor: float, shift: np.ndarray | float = 0.0) -> "Coefficients":
+        """Those whose scores are `factor` times these, plus each plane's `shift`."""
+        shared = factor * self.shared
+        shared[:, -1] += shift
+        return Coefficients(shared, self.columns, [factor * v for v in self.deviations])
+
+    def changed(self, change: "Coefficients") -> "Coefficients":
+        """The sum, in which a coefficient that the change cancels is exactly zero."""
+        total = self + change
+        total.shared[np.abs(total.shared) < _ROUNDING * np.abs(change.shared)] = 0.0
+        for g, columns in enumerate(total.columns):
+            shared, values = total.shared[:, columns], total.deviations[g]
+            steps = np.zeros(values.shape)
+            steps[..., np.searchsorted(columns, change.columns[g])] = change.deviations[g]
+            is_zero = np.abs(shared + values) < _ROUNDING * np.abs(steps)
+            np.copyto(values, -shared, where=is_zero)
+        return total
+
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> "Coefficients":
+        """Under a linear `function` of (..., features + 1), which keeps the intercept last."""
+        width, columns, deviations = self.shared.shape[1], [], []
+        for own, values in zip(self.columns, self.deviations, strict=True):
+            change = function(1.0 * (np.arange(width) == own[:, None] % width))
+            used = np.flatnonzero(change.any(axis=0))
+            columns.append(np.where(used == change.shape[1] - 1, INTERCEPT, used))
+            deviations.append(values @ change[:, used])
+        return Coefficients(function(self.shared), columns, deviations)
 
     def pooled(self) -> "Coefficients":
         """For a model with no task, whose one level's deviations are everyone's."""
@@ -83,10 +112,15 @@ class Coefficients:
         return sum((self.group_scores(design, g) for g in range(len(self.columns))), shared)
 
     def group_scores(self, design: Design, grouping: int) -> np.ndarray:
-        """What the rows' levels add, which is nothing for an unseen one."""
-        codes, values = design.groupings[grouping], self.deviations[grouping]
-        scores, step = np.zeros((len(codes), len(self.shared))), 2**20 // (values[0].size + 1) + 1
+        """What the rows' levels add, which is nothing for an unseen one.
+
+        The sum is in one fixed order, so a level keeps its scores to the bit when others change.
+        """
+        codes, order = design.groupings[grouping], np.argsort(self.columns[grouping])
+        own, values = self.columns[grouping][order], self.deviations[grouping][..., order]
+        scores, step = np.zeros((len(codes), len(self.shared))), 2**16 // (values[0].size + 1) + 1
         for rows in (slice(k, k + step) for k in range(0, len(codes) if values.size else 0, step)):
-            columns = take_columns(design.features[rows], self.columns[grouping])
-            scores[rows] = np.einsum("ij,ikj->ik", columns, values[codes[rows]])
+            products = values[codes[rows]]
+            products *= take_columns(design.features[rows], own)[:, None]
+            scores[rows] = np.cumsum(products, axis=2, out=products)[..., -1]
         return scores * (codes >= 0)[:, None]

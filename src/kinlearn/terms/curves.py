@@ -1,125 +1,205 @@
-"""Curves as features: a number becomes ramps between its quantiles, or round a cycle."""
+"""Curves and surfaces as features, for a formula's s() and for `--shape`.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+A curve is a straight line, and a ramp from 0 to 1 between each two knots. With independent priors on
+the ramps, it is a random walk. A curve round a cycle has no line, and ends where it began.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-_MOST_RAMPS, _FEWEST_RAMPS, _MOST_FEATURES = 16, 3, 320
-_ROWS_PER_RAMP = 15
+from kinlearn.tables.variables import Variable
+from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.factors import Factor, Feature, stepped
+from kinlearn.terms.transforms import Step
+
+_FORMULA_RAMPS = 20
+_MOST_RAMPS, _FEWEST_RAMPS, _MOST_FEATURES, _ROWS_PER_RAMP = 16, 3, 320, 15
+_MOST_VARIANCES = 24  # more curves than this share one roughness
+# For each scale of a surface: the spread of its frequencies, in radians over the usual range of a
+# variable, and its number of features.
+_SCALES = {"broad": (3.0, 24), "medium": (7.0, 48), "fine": (16.0, 72)}
+_YEAR, _DATE_RAMPS = 365.2425, 24
+_DATE_PERIODS = {"hour": 1.0, "month": _YEAR}
+# A name, the cycle's ends, and its ramps. Names such as "hours" or "months" are amounts.
+_CYCLES_BY_NAME = [
+    (re.compile(r"(?i)((dep|arr|start|local)\w*[ _])?(hour|hr)([ _]?of[ _]?day)?"), (0, 24), 24),
+    (re.compile(r"(?i)(month|mnth|mo)([ _]?(of[ _]?year|sold))?"), (1, 13), 12),
+    (re.compile(r"(?i)day[ _]?of[ _]?(the[ _])?year|doy|yday"), (1, 1 + _YEAR), 24),
+]
 
 
-class Cycle(NamedTuple):
-    """A feature repeats every `period` from `start`, both in its own units.
+class Curve(NamedTuple):
+    """The `features` of one curve, or with several `variables` of one surface.
 
-    With a `title` the cycle is one part of the feature, as a season is of a date. With none, it is
-    all of it. `shown` has the ends of the cycle as people count them, such as 0 and 24.
+    `lines` are its straight features. One that goes round has the start and the period of its `cycle`.
     """
 
-    column: int
-    start: float
-    period: float
-    n_ramps: int
-    shown: tuple[float, float]
-    title: str = ""
+    variables: tuple[Factor, ...]
+    cycle: tuple[float, float] | None
+    lines: list[int]
+    features: list[int]
 
-
-@dataclass(frozen=True)
-class Curve:
-    """A ramp from 0 to 1 between each two `knots` of one feature, less its mean in `centres`.
-
-    With independent priors on the ramps, the curve is a random walk. A cyclic one, which has a
-    `Cycle`'s `shown` and `title`, ends where it began.
-    """
-
-    column: int
-    knots: np.ndarray
-    centres: np.ndarray
-    shown: tuple[float, float] | None = None
-    title: str = ""
-
-    @classmethod
-    def centred(cls, values: np.ndarray, column: int, knots: np.ndarray, *cycle: Any) -> "Curve":
-        centres = cls(column, knots, np.zeros(len(knots) - 1), *cycle).ramps(values).mean(axis=0)
-        return cls(column, knots, centres, *cycle)
+    def title(self, encoding: Encoding) -> str:
+        if self.cycle and (first := self.variables[0]).part == "days":
+            return f"{first.column} ({'time of day' if self.cycle[1] < 2 else 'day of year'})"
+        return ", ".join(map(encoding.factor_name, self.variables))
 
     @property
-    def has_line(self) -> bool:
-        """Whether the feature's own coefficient is part of this curve."""
-        return self.shown is None
-
-    def ramps(self, values: np.ndarray) -> np.ndarray:
-        first, last = self.knots[[0, -1]]
-        values = values if self.has_line else first + (values - first) % (last - first)
-        ramps = np.clip((values[:, None] - self.knots[:-1]) / np.diff(self.knots), 0, 1)
-        return (
-            ramps if self.has_line else ramps - ramps.mean(axis=1, keepdims=True)
-        ) - self.centres
+    def ends(self) -> tuple[float, float]:
+        """Of its cycle, as people count it."""
+        assert self.cycle is not None
+        start, period = self.cycle
+        if self.variables[0].part != "days":
+            return start, start + period
+        return (0, 24) if period < 2 else (1, 1 + _YEAR)
 
 
-@dataclass(frozen=True)
-class Curves:
-    """Features are held within `low` and `high`, so that nothing runs away past the range of training.
+def curves_of(encoding: Encoding) -> list[Curve]:
+    lines: dict[Factor, list[int]] = {}
+    found: dict[tuple[tuple[Factor, ...], tuple[float, float] | None], list[int]] = {}
+    for k, feature in enumerate(encoding.features if encoding.bends.any() else ()):
+        if encoding.bends[k]:
+            cycles = ((a, b) for name, a, b in feature[0].steps if name in ("phase", "wrap"))
+            variables = tuple(factor.variable for factor in feature)
+            found.setdefault((variables, next(cycles, None)), []).append(k)
+        elif len(feature) == 1:
+            lines.setdefault(feature[0].variable, []).append(k)
+    return [
+        Curve(own, cycle, [] if cycle else [k for v in own for k in lines.get(v, ())], features)
+        for (own, cycle), features in found.items()
+    ]
 
-    The ramps of each of the `curves` follow them. `later` has a (column, end, stand-in) for each date
-    whose values past that end are scored as one typical date, but for their season and hour.
+
+def clipped(line: Factor, low: float, high: float) -> Factor:
+    """Held within the range of training, so that it cannot run away."""
+    return line.then(("clip", float(low), float(high)))
+
+
+def _ramps(line: Factor, knots: np.ndarray, step: str = "ramp") -> list[Feature]:
+    return [(line.then((step, *ends)),) for ends in pairwise(knots.tolist())]
+
+
+def curve_features(line: Factor, quantiles: np.ndarray) -> list[Feature]:
+    """Of s(x), from evenly spaced `quantiles` of x."""
+    places = np.linspace(0, len(quantiles) - 1, _FORMULA_RAMPS + 1).astype(int)
+    return _ramps(line, np.unique(quantiles[places]))
+
+
+def surface_features(quantiles: dict[Factor, np.ndarray]) -> dict[str, list[Feature]]:
+    """Random Fourier features (Rahimi and Recht, 2007) of a Gaussian kernel, at three scales.
+
+    Each scale gets a variance of its own, so the evidence chooses the surface's roughness.
     """
+    rng, found = np.random.default_rng(0), {}
+    for title, (spread, count) in _SCALES.items():
+        waves = []
+        for line, values in quantiles.items():
+            width = np.ptp(np.quantile(values, [0.02, 0.98])) or np.ptp(values)
+            frequencies = rng.normal(0, spread / width, count)
+            phases = rng.uniform(0, 2 * np.pi, count) - frequencies * np.median(values)
+            held = clipped(line, values[0], values[-1])
+            pairs = zip(frequencies.tolist(), phases.tolist(), strict=True)
+            waves.append([held.then(("wave", *pair)) for pair in pairs])
+        found[title] = list(zip(*waves, strict=True))
+    return found
 
-    low: np.ndarray
-    high: np.ndarray
-    curves: list[Curve]
-    later: list[tuple[int, float, float]] = field(default_factory=list)
 
-    @classmethod
-    def learn(cls, features: np.ndarray, cycles: Sequence[Cycle] = ()) -> "Curves":
-        """Every feature with more than three values gets a curve."""
-        ordered, curves = np.sort(features, axis=0), []
-        is_number = np.count_nonzero(np.diff(ordered, axis=0), axis=0) >= _FEWEST_RAMPS
-        count = min(_MOST_RAMPS, _MOST_FEATURES // max(is_number.sum(), 1))
-        if (count := min(count, len(ordered) // _ROWS_PER_RAMP)) >= _FEWEST_RAMPS:
-            for column, start, period, n_ramps, shown, title in cycles:
-                knots = start + np.linspace(0, period, n_ramps + 1)
-                curves.append(Curve.centred(ordered[:, column], column, knots, shown, title))
-                is_number[column] &= bool(title)
-            for column in np.flatnonzero(is_number).tolist():
-                values = ordered[:, column]
-                curves.append(Curve.centred(values, column, _knots(values, count)))
-        return cls(ordered[0].copy(), ordered[-1].copy(), curves)
+def lines_of(encoding: Encoding, variables: list[Variable]) -> dict[int, np.ndarray]:
+    """Of an automatic encoding: the values of each feature that is a number as it stands."""
+    found, numbers = encoding.values_of(variables), {each.key: each for each in encoding.numbers}
+    return {
+        k: numbers[factor.key].read(found[factor.key])
+        for k, (factor, *_) in enumerate(encoding.features)
+        if factor.level is None and not factor.bends
+    }
 
-    def within(self, features: np.ndarray) -> "Curves":
-        return Curves(features.min(axis=0), features.max(axis=0), self.curves)
 
-    def without_ramps(self) -> "Curves":
-        """Straight lines that still stop at the ends of the range."""
-        return Curves(self.low, self.high, [])
+def held_within(encoding: Encoding, variables: list[Variable]) -> Encoding:
+    """An automatic encoding, with each straight line level past the range of these rows."""
+    features = list(encoding.features)
+    for k, values in lines_of(encoding, variables).items():
+        features[k] = (clipped(features[k][0].unheld, values.min(), values.max()),)
+    return replace(encoding, features=tuple(features))
 
-    @property
-    def spans(self) -> list[range]:
-        """Where each curve's ramps are among the expanded features."""
-        ends = len(self.low) + np.cumsum([0, *(len(curve.centres) for curve in self.curves)])
-        return [range(start, stop) for start, stop in pairwise(ends.tolist())]
 
-    def stood_in(self, features: np.ndarray) -> np.ndarray:
-        features = features.copy() if self.later else features
-        for column, end, typical in self.later:
-            features[features[:, column] > end, column] = typical
-        return features
+def with_curves(encoding: Encoding, variables: list[Variable]) -> Encoding:
+    """An automatic encoding, followed by a curve for each number with more than three values."""
+    lines = {k: np.sort(values) for k, values in lines_of(encoding, variables).items()}
+    numbers = [k for k, v in lines.items() if np.count_nonzero(np.diff(v)) >= _FEWEST_RAMPS]
+    n_rows = len(next(iter(lines.values()), ()))
+    count = min(_MOST_RAMPS, _MOST_FEATURES // max(len(numbers), 1), n_rows // _ROWS_PER_RAMP)
+    if count < _FEWEST_RAMPS:
+        return held_within(encoding, variables)
+    curves = list(_cycles(encoding, list(lines)))
+    # A straight line would not end where it began. A date keeps its trend beside its seasons.
+    circular = {k for k, _ in curves if encoding.features[k][0].part != "days"}
+    for k in (k for k in numbers if k not in circular):
+        curves.append((k, _ramps(encoding.features[k][0], _knots(lines[k], count))))
+    ramps = (stepped(lines[k], each[0].steps) for k, own in curves for each in own)
+    centre, spread = np.reshape([(each.mean(), each.std()) for each in ramps], (-1, 2)).T
+    grown = encoding.with_features([each for _, own in curves for each in own], centre, spread)
+    blocks = {f"the curve of {c.title(grown)}": tuple(c.features) for c in curves_of(grown)}
+    if len(blocks) > _MOST_VARIANCES:
+        blocks = {"the curves": sum(blocks.values(), ())}
+    plain = {n: tuple(k for k in own if k not in circular) for n, own in encoding.shrunk.items()}
+    shrunk = {name: own for name, own in plain.items() if own} | blocks
+    return held_within(replace(grown, shrunk=shrunk), variables)
 
-    def lines(self, features: np.ndarray) -> np.ndarray:
-        """The features that have straight lines."""
-        lines = np.clip(self.stood_in(features), self.low, self.high)
-        # A straight line would not end where it began.
-        lines[:, [curve.column for curve in self.curves if not (curve.has_line or curve.title)]] = 0
-        return lines
 
-    def ramps(self, features: np.ndarray) -> Iterator[np.ndarray]:
-        held = self.stood_in(features)
-        return (c.ramps((held if c.has_line else features)[:, c.column]) for c in self.curves)
+def with_later_dates(encoding: Encoding, date: Factor, end: float, typical: float) -> Encoding:
+    """A `date` past the `end` is scored as a `typical` one, but for its season and its hour."""
+    after: Step = ("after", end, typical)
 
-    def expand(self, features: np.ndarray) -> np.ndarray:
-        return np.hstack([self.lines(features), *self.ramps(features)])
+    def changed(factor: Factor) -> Factor:
+        is_cyclic = any(name == "phase" for name, *_ in factor.steps)
+        is_own = factor.key == date.key and factor.level is None and not is_cyclic
+        return replace(factor, steps=(after, *factor.steps)) if is_own else factor
+
+    return replace(encoding, features=tuple(tuple(map(changed, f)) for f in encoding.features))
+
+
+def without_curves(encoding: Encoding) -> Encoding:
+    """An automatic encoding as it was before it had a shape. Any other is left as it is."""
+    if encoding.has_trends:
+        return encoding
+    kept = np.flatnonzero(~encoding.bends).tolist()
+    places = {old: new for new, old in enumerate(kept)}
+    blocks = {name: [k for k in own if k in places] for name, own in encoding.shrunk.items()}
+    blocks.setdefault("features", []).extend(encoding.unused)
+    return replace(
+        encoding,
+        features=tuple((encoding.features[k][0].unheld,) for k in kept),
+        centre=encoding.centre[kept],
+        scale=encoding.scale[kept],
+        spread=encoding.spread[kept],
+        shrunk={name: tuple(places[k] for k in own) for name, own in blocks.items() if own},
+    )
+
+
+def _cycles(encoding: Encoding, lines: list[int]) -> Iterator[tuple[int, list[Feature]]]:
+    """A date has a cycle where it has the part. A number has one if its name and values both fit."""
+    origins = {each.key: each.origin for each in encoding.numbers}
+    for k in lines:
+        (line,) = encoding.features[k]
+        for part, period in _DATE_PERIODS.items() if line.part == "days" else ():
+            if (line.column, part) in encoding.by_key:  # cycles count from 1970
+                yield k, _cycle(line, -origins[line.key] % period, period, _DATE_RAMPS)
+        for name, (first, last), n_ramps in _CYCLES_BY_NAME if line.part == "number" else ():
+            # Values that go round the cycle have a mean and a spread like those of even ones.
+            middle = (encoding.centre[k] - first) / (last - first)
+            spread = encoding.scale[k] / (last - first)
+            if name.fullmatch(line.column) and 0.3 < middle < 0.65 and 0.15 < spread < 0.34:
+                yield k, _cycle(line, first, last - first, n_ramps)
+
+
+def _cycle(line: Factor, start: float, period: float, n_ramps: int) -> list[Feature]:
+    phase = line.then(("phase", float(start), float(period)))
+    return _ramps(phase, np.linspace(0, 1, n_ramps + 1), "bridge")
 
 
 def _knots(ordered: np.ndarray, count: int) -> np.ndarray:

@@ -1,336 +1,307 @@
-"""From a formula and a data frame to a design, by an encoding that is learned once and saved."""
+"""The encoding: how a table's columns become a design's features, and what part each one plays.
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from difflib import get_close_matches
-from functools import reduce
-from itertools import product
-from math import prod
+It is learned once and saved with the model. `automatic.py`, `from_formula.py` and
+`coefficient_table.py` each make one.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 import scipy
 
 from kinlearn._base.memory import require_memory
-from kinlearn._base.notices import Notice, UnseenTaskWarning
-from kinlearn.terms.design import Design
-from kinlearn.terms.factors import GAP, Factor, Feature, clipped, curve_features, surface_features
-from kinlearn.terms.formula import (
-    Formula,
-    Term,
-    Variable,
-    in_formula,
-    parse_formula,
-    point_at_column,
+from kinlearn.tables.column_type import Kinds
+from kinlearn.tables.table import Table
+from kinlearn.tables.text import Levels
+from kinlearn.tables.variables import CYCLES, Variable, variables_of
+from kinlearn.terms.factors import GAP, Factor, Feature, spelled_out, stepped
+from kinlearn.terms.formula import point_at_column
+from kinlearn.terms.inputs import (
+    REQUIRED_GAP,
+    CategoryInput,
+    Input,
+    Key,
+    NumberInput,
+    value_levels,
 )
-from kinlearn.terms.levels import Grouping, level_codes, level_labels, plain, sorted_levels
 from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms
-from kinlearn.terms.transforms import TRANSFORMS, outside_domain
+from kinlearn.terms.transforms import PLAIN_CALLS, outside_domain
 
-_SKETCH = 512  # quantiles that stand for a smooth's values while batches are merged
-_MAX_FEATURES = 10_000
-
-
-def require_columns(formula: Formula, columns: Iterable[str], available: list[str]) -> None:
-    for column in columns:
-        if column not in available:
-            near = get_close_matches(column, available, 1)
-            hint = f" Did you mean {near[0]!r}?" if near else ""
-            raise point_at_column(formula.text, column, f"There is no column {column!r}.{hint}")
+_FEWEST_SPARSE_ROWS, _FEWEST_SPARSE_INDICATORS = 2000, 12
 
 
-def complete_rows(frame: pl.DataFrame, columns: Iterable[str]) -> np.ndarray:
-    """Whether each row has a value in all these columns."""
-    complete = np.ones(frame.height, bool)
-    for cells in map(frame.get_column, columns):
-        if cells.dtype.is_float():
-            complete &= ~np.isnan(cells.to_numpy())
-        elif cells.null_count():
-            complete &= cells.is_not_null().to_numpy()
-    return complete
+class Indicators(NamedTuple):
+    """The features that are each just one level of a `category`.
 
-
-def numbers(text: str, variable: Variable, frame: pl.DataFrame) -> np.ndarray:
-    """The variable's values, with NaN for missing ones. `text` is the formula that names it."""
-    cells = frame.get_column(name := variable.column)
-    if not (cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null)):
-        problem = f"The column {name!r} must hold numbers here, and it holds {cells.dtype}."
-        raise point_at_column(text, name, problem)
-    values = np.asarray(cells.cast(pl.Float64).to_numpy())
-    if np.isinf(values).any():
-        raise point_at_column(text, name, f"The column {name!r} has an infinite value.")
-    for function in variable.functions:
-        result = TRANSFORMS[function].compute(values)
-        if (outside := outside_domain(values, result)).any():
-            problem = f"{variable} cannot be taken, since {function} meets {values[outside][0]:g}."
-            raise point_at_column(text, name, problem)
-        values = result
-    return values
-
-
-class FrameProfile(NamedTuple):
-    """What an encoding needs to know of some rows. Those of several batches can be merged.
-
-    `combinations` has the distinct values of each category, and of each grouping's columns.
+    `by_level` has each level's feature, or -1. `fitted` are those of the first fit's levels, and
+    `unknown` their values for a level that it lacked. `later` are those that a refresh added.
     """
 
-    n_rows: int
-    categories: tuple[Variable, ...]
-    combinations: dict[tuple[str, ...], pl.DataFrame]
-    sketches: list[np.ndarray]
+    category: CategoryInput
+    by_level: np.ndarray
+    fitted: np.ndarray
+    unknown: np.ndarray
+    later: np.ndarray
 
-    @classmethod
-    def of(cls, formula: Formula, frame: pl.DataFrame) -> "FrameProfile | None":
-        """Of the rows that have every column of the right side, or None if there are none."""
-        require_columns(formula, formula.columns, frame.columns)
-        if not (complete := complete_rows(frame, formula.columns)).any():
-            return None
-        frame = frame if complete.all() else frame.filter(complete)
-        categories = tuple(v for v in formula.variables if _is_category(v, frame))
-        combinations = {}
-        for columns in {*formula.groupings, *((variable.column,) for variable in categories)}:
-            cells = [frame.get_column(column) for column in columns]
-            if len(cells) == 1:
-                combinations[columns] = plain(cells[0].unique()).to_frame("0")
-            else:
-                combinations[columns] = pl.DataFrame(
-                    {str(k): plain(c) for k, c in enumerate(cells)}
-                ).unique()
-        values = (numbers(formula.text, variable, frame) for variable in formula.smoothed)
-        sketches = [np.quantile(each, np.linspace(0, 1, _SKETCH)) for each in values]
-        return cls(frame.height, categories, combinations, sketches)
-
-    def merge(self, other: "FrameProfile") -> "FrameProfile":
-        if self.categories != other.categories:
-            column = next(iter(set(self.categories) ^ set(other.categories))).column
-            raise ValueError(f"The column {column!r} has numbers in one batch and text in another.")
-        combinations = {
-            columns: pl.concat([seen, other.combinations[columns]], how="vertical_relaxed").unique()
-            for columns, seen in self.combinations.items()
-        }
-        weights, shares = (
-            np.repeat([self.n_rows, other.n_rows], _SKETCH),
-            np.linspace(0, 1, _SKETCH),
-        )
-        sketches = [
-            np.quantile(np.append(*both), shares, weights=weights, method="inverted_cdf")
-            for both in zip(self.sketches, other.sketches, strict=True)
-        ]
-        return FrameProfile(self.n_rows + other.n_rows, self.categories, combinations, sketches)
+    @property
+    def base(self) -> int | None:
+        """The base level's feature, if it has one."""
+        base = self.category.base
+        return None if base is None or self.by_level[base] < 0 else int(self.by_level[base])
 
 
-def _is_category(variable: Variable, frame: pl.DataFrame) -> bool:
-    if variable.functions:
-        return variable.outer == "C"
-    kind = frame.get_column(variable.column).dtype
-    return not (kind.is_numeric() or kind.is_temporal())
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """A design has a column for each of the `features`, less its `centre` and over its `scale`.
 
-
-def _features(
-    text: str, terms: tuple[Term, ...], intercept: bool, levels: dict[Variable, np.ndarray]
-) -> list[Feature]:
-    """A category drops its first level where an earlier term already spans the rest of this one."""
-    features: list[Feature] = []
-    earlier: list[set[Variable]] = [set()] * intercept
-    for term in terms:
-        choices = []
-        for variable in term:
-            if variable not in levels:
-                choices.append([Factor(variable)])
-                continue
-            rest = set(term) - {variable}
-            is_spanned = any(rest <= each and each - rest <= levels.keys() for each in earlier)
-            choices.append([Factor(variable, k) for k in range(is_spanned, len(levels[variable]))])
-            if not choices[-1]:
-                problem = f"{variable} has only one level, so it can have no effect: leave it out."
-                raise point_at_column(text, variable.column, problem)
-        if len(features) + (count := prod(map(len, choices))) > _MAX_FEATURES:
-            name = ":".join(map(str, term))
-            grouping = ":".join(in_formula(each.column) for each in term if each in levels)
-            advice = f"use a grouping, (1 | {grouping})" if grouping else "use fewer terms"
-            problem = f"{name} would need {count:,} coefficients: {advice}."
-            raise point_at_column(text, term[0].column, problem)
-        features += [each[::-1] for each in product(*choices[::-1])]
-        earlier.append(set(term))
-    return features
-
-
-def _smooth_blocks(
-    formula: Formula, sketches: dict[Variable, np.ndarray]
-) -> dict[str, list[Feature]]:
-    """By name, the features that share each variance."""
-    for variable, sketch in sketches.items():
-        if len(curve_features(variable, sketch)) < 2:
-            problem = f"{variable} has too few distinct values for a curve: drop the s()."
-            raise point_at_column(formula.text, variable.column, problem)
-    blocks = {}
-    for smooth in formula.smooths:
-        name = f"s({', '.join(map(str, smooth))})"
-        if len(smooth) == 1:
-            blocks[name] = curve_features(smooth[0], sketches[smooth[0]])
-        else:
-            scales = surface_features({variable: sketches[variable] for variable in smooth})
-            blocks |= {f"{name}, {scale}": features for scale, features in scales.items()}
-    return blocks
-
-
-@dataclass(frozen=True)
-class FormulaEncoding:
-    """Turns frames into designs, the same way for training and for prediction.
-
-    `terms` says which of the design's columns play which part, and has their names. `levels` has the
-    sorted levels of each variable that is a category.
+    `spread` is each feature's standard deviation. In a mixed model the `fixed` features are not
+    shrunk, and each block of `shrunk` ones shares a variance. Under a `formula`, its `bars` say what
+    varies by each grouping, and the design is in the user's units. One that `is_automatic` is
+    centred, and has its numbers standardised.
     """
 
-    formula: str
-    response: Variable | None
+    inputs: tuple[Input, ...]
     features: tuple[Feature, ...]
-    levels: dict[Variable, np.ndarray]
-    groupings: tuple[Grouping, ...]
-    offsets: tuple[Variable, ...]
-    terms: Terms
-
-    @classmethod
-    def learn(cls, formula: str, frames: Iterable[pl.DataFrame]) -> "FormulaEncoding":
-        """From the batches of a table, in one pass. Rows with missing values teach it nothing."""
-        parsed = parse_formula(formula)
-        found = (each for frame in frames if (each := FrameProfile.of(parsed, frame)) is not None)
-        first = next(found, None)
-        return cls.of(parsed, None if first is None else reduce(FrameProfile.merge, found, first))
-
-    @classmethod
-    def of(cls, formula: Formula, profile: FrameProfile | None) -> "FormulaEncoding":
-        if profile is None:
-            raise ValueError("No row has a value in every column that the formula names.")
-        seen, text = profile.combinations, formula.text
-        levels = {v: sorted_levels(seen[v.column,].to_series()) for v in profile.categories}
-        groupings = tuple(Grouping.of(each, seen[each].get_columns()) for each in formula.groupings)
-        sketches = dict(zip(formula.smoothed, profile.sketches, strict=True))
-        lines = {Factor(variable): clipped(variable, each) for variable, each in sketches.items()}
-        places: dict[Feature, int] = {}
-
-        def columns(features: list[Feature], intercept: bool = False) -> tuple[int, ...]:
-            features = [tuple(lines.get(factor, factor) for factor in each) for each in features]
-            found = [places.setdefault(feature, len(places)) for feature in features]
-            return (*[INTERCEPT] * intercept, *found)
-
-        fixed = columns(
-            _features(text, formula.terms, formula.intercept, levels), formula.intercept
-        )
-        shrunk = {name: columns(block) for name, block in _smooth_blocks(formula, sketches).items()}
-        groups = [
-            GroupTerm(
-                formula.groupings.index(bar.grouping),
-                columns(_features(text, bar.terms, bar.intercept, levels), bar.intercept),
-                bar.correlated,
-            )
-            for bar in formula.bars
-        ]
-        labels = {variable: level_labels(known) for variable, known in levels.items()}
-        terms = Terms(
-            fixed,
-            tuple(shrunk.values()),
-            tuple(groups),
-            tuple(map(len, groupings)),
-            tuple(":".join(factor.name(labels) for factor in feature) for feature in places),
-            tuple(grouping.name for grouping in groupings),
-            tuple(shrunk),
-            text,
-        )
-        return cls(text, formula.response, tuple(places), levels, groupings, formula.offsets, terms)
+    centre: np.ndarray
+    scale: np.ndarray
+    spread: np.ndarray
+    fixed: tuple[int, ...] = (INTERCEPT,)
+    shrunk: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    bars: tuple[GroupTerm, ...] = ()
+    formula: str = ""
+    is_automatic: bool = False
 
     @property
-    def flagged(self) -> set[str]:
-        """The columns with an indicator of their gaps, where their other features are 0."""
-        return {f.variable.column for feature in self.features for f in feature if f.level == GAP}
+    def width(self) -> int:
+        """With no features, a design has one column of zeros."""
+        return max(len(self.features), 1)
+
+    @cached_property
+    def by_key(self) -> dict[Key, Input]:
+        return {each.key: each for each in self.inputs}
 
     @property
-    def value_columns(self) -> list[str]:
+    def numbers(self) -> list[NumberInput]:
+        return [each for each in self.inputs if isinstance(each, NumberInput)]
+
+    @property
+    def categories(self) -> list[CategoryInput]:
+        return [each for each in self.inputs if isinstance(each, CategoryInput)]
+
+    @cached_property
+    def kinds(self) -> Kinds:
+        """The columns in use."""
+        kinds: Kinds = {}
+        plain: Kinds = {"number": "number", "value": "number", "category": "category"}
+        for each in self.inputs:
+            if kinds.get(each.column) != "date":
+                kinds[each.column] = plain.get(each.part, "date")
+        return kinds
+
+    @property
+    def required(self) -> list[str]:
         """The columns without which a row has no prediction."""
-        variables = (factor.variable for feature in self.features for factor in feature)
-        return list(dict.fromkeys(variable.column for variable in (*variables, *self.offsets)))
+        return list(dict.fromkeys(each.column for each in self.inputs if each.is_required))
+
+    @cached_property
+    def flagged(self) -> set[Key]:
+        """The numbers that have a feature for their gaps."""
+        return {factor.key for each in self.features for factor in each if factor.level == GAP}
+
+    @cached_property
+    def bends(self) -> np.ndarray:
+        """Whether each feature is part of a curve."""
+        return np.array([any(factor.bends for factor in each) for each in self.features], bool)
+
+    @cached_property
+    def has_trends(self) -> bool:
+        """Whether its straight lines go on past the range of training."""
+        return not (self.is_automatic and any(each[0].steps for each in self.features))
+
+    @cached_property
+    def indicators(self) -> dict[Key, Indicators]:
+        places = {each.key: np.full(len(each.labels), -1) for each in self.categories}
+        for k, (factor, *others) in enumerate(self.features):
+            if not others and factor.key in places:
+                places[factor.key][factor.level] = k
+        found = {}
+        for each in self.categories:
+            own = places[each.key]
+            fitted, later = (
+                part[part >= 0] for part in (own[: each.n_fitted], own[each.n_fitted :])
+            )
+            if each.unknown == "average":  # an indicator's centre is its level's share of the rows
+                unknown = self.centre[fitted]
+            else:
+                unknown = 1.0 * (fitted == own[each.n_fitted - 1]) * (each.unknown == "other")
+            found[each.key] = Indicators(each, own, fitted, unknown, later)
+        return found
+
+    def factor_name(self, factor: Factor, in_full: bool = False) -> str:
+        """The name leaves out how a number is held within its range, unless it is `in_full`."""
+        own = self.by_key[factor.key]
+        if isinstance(own, CategoryInput):
+            return own.name(factor.level or 0)
+        if factor.level == GAP:
+            return f"{own.column} is missing"
+        if in_full:
+            return spelled_out(own.title(in_full), (*own.holding_steps, *factor.steps))
+        return spelled_out(own.title(), factor.steps if factor.bends else factor.unheld.steps)
+
+    def name(self, feature: Feature, in_full: bool = False) -> str:
+        return ":".join(self.factor_name(factor, in_full) for factor in feature)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Such as `age`, `age is missing`, `car[van]`, `day weekday[Mon]` and `age:car[van]`."""
+        counts = Counter(names := list(map(self.name, self.features)))
+        pairs = zip(names, self.features, strict=True)
+        return [name if counts[name] == 1 else self.name(each, True) for name, each in pairs]
 
     @property
-    def columns(self) -> list[str]:
-        """All that `design` reads."""
-        grouped = (column for grouping in self.groupings for column in grouping.columns)
-        return list(dict.fromkeys([*self.value_columns, *grouped]))
+    def intercept_name(self) -> str:
+        return "(Intercept)" if "intercept" in map(str.lower, self.kinds) else "Intercept"
 
-    def target(self, frame: pl.DataFrame) -> np.ndarray:
-        """The left side, as numbers."""
-        if self.response is None:
-            raise ValueError("The formula has no left side, so the target must be given.")
-        return numbers(self.formula, self.response, frame)
+    @cached_property
+    def sources(self) -> list[tuple[str, ...]]:
+        """The columns that each feature comes from."""
+        return [tuple(dict.fromkeys(factor.column for factor in each)) for each in self.features]
 
-    def design(
-        self,
-        frame: pl.DataFrame,
-        target: np.ndarray | None = None,
-        weights: np.ndarray | None = None,
-        compact: bool = False,
-    ) -> tuple[Design, list[Notice]]:
-        """A row for each of the frame's, and notices of the levels that are new.
-
-        A missing value gives NaN: see `complete_rows` and `value_columns`. A new or missing level
-        of a grouping has the code -1, and a new level of a category has none of its indicators.
-        With `compact`, features that are mostly indicators come as a sparse matrix.
-        """
-        if not set(self.columns) <= set(frame.columns):
-            require_columns(parse_formula(self.formula), self.columns, frame.columns)
-        n_rows, notices, values = frame.height, [], {}
-        for variable in dict.fromkeys(f.variable for feature in self.features for f in feature):
-            if variable not in self.levels:
-                values[variable] = numbers(self.formula, variable, frame)
-                continue
-            name = variable.column
-            values[variable] = codes = level_codes(self.levels[variable], frame.get_column(name))
-            if n_rows and codes.min() < 0:
-                values[variable] = np.where(complete_rows(frame, [name]), codes, np.nan)
-                after = (
-                    f" have a level of {name} that the fit never saw, and count as its base level."
-                )
-                notices.append(Notice(("level", name), "", (values[variable] < 0).sum(), after))
-        n_indicators = sum(any(f.level is not None for f in each) for each in self.features)
-        flagged = self.flagged
-
-        def value(factor: Factor) -> np.ndarray:
-            found = factor.of(values[factor.variable])
-            return np.nan_to_num(found) if factor.variable.column in flagged else found
-
-        columns = (reduce(np.multiply, map(value, each)) for each in self.features)
-        if compact and n_indicators > max(len(self.features) / 2, 12) and n_rows > 2000:
-            features = _sparse(columns, n_rows)
-        else:
-            features = _dense(columns, n_rows, len(self.features))
-        groupings = tuple(grouping.codes(frame) for grouping in self.groupings)
-        for grouping, codes in zip(self.groupings, groupings, strict=True):
-            after = (
-                f" have a level of {grouping.name} that the fit never saw, and get no effect of it."
-            )
-            topic = ("grouping", grouping.name)
-            notices.append(Notice(topic, "", int((codes < 0).sum()), after, UnseenTaskWarning))
-        offsets = [numbers(self.formula, variable, frame) for variable in self.offsets]
-        design = Design(
-            features,
-            np.full(n_rows, np.nan) if target is None else target,
-            np.ones(n_rows) if weights is None else weights,
-            groupings,
-            reduce(np.add, offsets) if offsets else None,
+    def terms(self, groupings: dict[str, int]) -> Terms:
+        """For a mixed model with these numbers of levels. With no formula, each has an intercept."""
+        intercepts = tuple(GroupTerm(k, correlated=False) for k in range(len(groupings)))
+        return Terms(
+            fixed=self.fixed,
+            shrunk=tuple(self.shrunk.values()),
+            groups=self.bars if self.formula else intercepts,
+            n_levels=tuple(groupings.values()),
+            feature_names=tuple(self.names),
+            grouping_names=tuple(groupings),
+            shrunk_names=tuple(self.shrunk),
+            written_as=self.formula,
         )
-        return design, [notice for notice in notices if notice.n_rows]
+
+    @cached_property
+    def unused(self) -> list[int]:
+        """The features that have no coefficient, and that only trees may split on."""
+        lists = (self.fixed, *self.shrunk.values(), *(bar.columns for bar in self.bars))
+        return sorted(set(range(len(self.features))).difference(*lists))
+
+    @cached_property
+    def indicator_blocks(self) -> tuple[tuple[int, int, bool], ...]:
+        """Of each category that has an indicator for every level: their ends, and if it is a date's."""
+        full = (own for own in self.indicators.values() if own.base is not None)
+        return tuple((int(f[0]), int(f[-1]) + 1, c.part in CYCLES) for c, _, f, *_ in full)
+
+    def with_features(
+        self, features: list[Feature], centre: Any, spread: Any, scale: Any = 1.0
+    ) -> "Encoding":
+        """Followed by these, which play no part yet."""
+        more = (np.broadcast_to(each, len(features)) for each in (centre, scale, spread))
+        centre, scale, spread = map(np.append, (self.centre, self.scale, self.spread), more)
+        features = [*self.features, *features]
+        return replace(self, features=tuple(features), centre=centre, scale=scale, spread=spread)
+
+    def read(self, table: Table, keep_case: bool) -> list[Variable]:
+        """The variables in use, of a typed table."""
+        return variables_of(table, self.kinds, keep_case)
+
+    def values_of(self, variables: list[Variable]) -> dict[Key, Any]:
+        """Each input's numbers or `Levels`, as the table has them."""
+        found = {(each.column, each.part): each.values for each in variables}
+        for column, part in self.by_key.keys() - found.keys():
+            if part == "value":
+                numbers: Any = found.get((column, "number"), found.get((column, "days")))
+                found[column, part] = value_levels(numbers)
+        return {key: found[key] for key in self.by_key}
+
+    def encode(self, variables: list[Variable], n_rows: int, compact: bool = False) -> Any:
+        """(rows, width). A row that lacks a required value has NaN among its features.
+
+        With `compact`, a formula's features that are mostly indicators come as a sparse matrix.
+        """
+        rows = _Rows(self, self.values_of(variables))
+        if compact and self.formula and n_rows > _FEWEST_SPARSE_ROWS:
+            count = sum(any(factor.level is not None for factor in each) for each in self.features)
+            if count > max(len(self.features) / 2, _FEWEST_SPARSE_INDICATORS):
+                return _sparse(map(rows.feature, self.features), n_rows)
+        what = f"A table of {n_rows:,} rows and {self.width:,} features"
+        advice = "make a large category a grouping" if self.formula else "use fewer rows or columns"
+        require_memory((1.0 + self.is_automatic) * n_rows * self.width, what, advice)
+        X = np.zeros((n_rows, self.width), order="F")  # a feature at a time is quicker down columns
+        for own in self.indicators.values():
+            _write_indicators(own, rows.codes[own.category.key], X)
+        for k in self._computed:
+            X[:, k] = rows.feature(self.features[k])
+        if not self.is_automatic:
+            return X
+        X[:, : len(self.centre)] -= self.centre
+        X[:, : len(self.scale)] /= self.scale
+        return np.ascontiguousarray(X)  # the multi-task solvers want rows
+
+    @cached_property
+    def _computed(self) -> list[int]:
+        """The features that are not plain indicators."""
+        own = enumerate(self.features)
+        return [k for k, each in own if each[1:] or each[0].key not in self.indicators]
 
 
-def _dense(columns: Iterable[np.ndarray], n_rows: int, width: int) -> np.ndarray:
-    what = f"A design of {n_rows:,} rows and {width:,} columns"
-    require_memory(n_rows * width, what, "make a large category a grouping")
-    features = np.empty((n_rows, width), order="F")
-    for k, column in enumerate(columns):
-        features[:, k] = column
-    return features
+class _Rows:
+    """Some rows' inputs, from which their features are computed."""
+
+    def __init__(self, encoding: Encoding, values: dict[Key, Any]) -> None:
+        self.encoding, self.values = encoding, values
+        self.codes: dict[Key, np.ndarray] = {}
+        self.gaps: dict[Key, np.ndarray] = {}
+        for each in encoding.categories:
+            levels: Levels = values[each.key]
+            codes = each.codes(levels.keys)
+            self.codes[each.key] = codes[levels.codes]
+            if REQUIRED_GAP in codes:
+                self.gaps[each.key] = self.codes[each.key] == REQUIRED_GAP
+        # The ramps of a curve share all but their last step, so the latest such values are kept.
+        self._latest: tuple[Any, np.ndarray] = None, np.empty(0)
+
+    def feature(self, feature: Feature) -> np.ndarray:
+        return reduce(np.multiply, map(self._factor, feature))
+
+    def _factor(self, factor: Factor) -> np.ndarray:
+        own = self.encoding.by_key[key := factor.key]
+        if isinstance(own, CategoryInput):
+            is_on = self.codes[key] == factor.level
+            return np.where(self.gaps[key], np.nan, is_on) if key in self.gaps else is_on
+        if factor.level == GAP:
+            return np.isnan(self.values[key])
+        if self._latest[0] != (start := (key, factor.steps[:-1])):
+            self._latest = start, self._stepped(own.read(self.values[key]), factor, slice(-1))
+        values = self._stepped(self._latest[1], factor, slice(-1, None))
+        return np.nan_to_num(values) if own.gaps == "zeroed" else values
+
+    def _stepped(self, values: np.ndarray, factor: Factor, which: slice) -> np.ndarray:
+        for step in factor.steps[which]:
+            before, values, name = values, stepped(values, (step,)), step[0]
+            if name in PLAIN_CALLS and (outside := outside_domain(before, values)).any():
+                variable = spelled_out(factor.column, factor.variable.steps)
+                problem = f"{variable} cannot be taken, since {name} meets {before[outside][0]:g}."
+                raise point_at_column(self.encoding.formula, factor.column, problem)
+        return values
 
 
-def _sparse(columns: Iterable[np.ndarray], n_rows: int) -> Any:
+def _write_indicators(own: Indicators, codes: np.ndarray, X: np.ndarray) -> None:
+    features = np.append(own.by_level, [-1, -1])[codes]  # the two are for the negative codes
+    rows = np.flatnonzero(features >= 0)
+    X[rows, features[rows]] = 1.0
+    if len(codes) and (codes.min() < 0 or len(own.later)):
+        is_unknown = (codes < 0) | (codes >= own.category.n_fitted)
+        X[np.ix_(is_unknown, own.fitted)] = own.unknown
+        X[np.ix_(codes == REQUIRED_GAP, own.fitted)] = np.nan
+
+
+def _sparse(columns: Iterator[np.ndarray], n_rows: int) -> Any:
     rows, values, every = [], [], np.arange(n_rows, dtype=np.int32)
     for column in columns:
         is_full = column.dtype != bool and column.all()
@@ -340,3 +311,9 @@ def _sparse(columns: Iterable[np.ndarray], n_rows: int) -> Any:
     starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts
     parts = np.concatenate(values, dtype=np.float64), np.concatenate(rows), starts
     return scipy.sparse.csc_array(parts, shape=(n_rows, len(rows)))
+
+
+def in_user_units(inputs: list[Input], features: list[Feature], **parts: Any) -> Encoding:
+    """An encoding that neither centres nor scales. Its spreads are yet to be measured."""
+    zeros = np.zeros(len(features))
+    return Encoding(tuple(inputs), tuple(features), zeros, zeros + 1, zeros + 1, **parts)

@@ -1,88 +1,61 @@
-"""Features as products of simple functions of one variable each, and the features of s()."""
+"""Features as products of simple functions of one input each."""
 
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinlearn.terms.formula import Variable
-from kinlearn.terms.transforms import TRANSFORMS, Step
+from kinlearn.terms.transforms import PLAIN_CALLS, TRANSFORMS, Step
 
-GAP = -1  # the level that is on where the variable is missing
-
-_RAMPS = 20
-# For each scale of a surface: the spread of its frequencies, in radians over the usual range of a
-# variable, and its number of features.
-_SCALES = {"broad": (3.0, 24), "medium": (7.0, 48), "fine": (16.0, 72)}
+_HOLDS = ("after", "clip")  # the steps that only keep a number within its range
+GAP = -1  # the level of a number's flag, which is on where it is missing
 
 
 @dataclass(frozen=True)
 class Factor:
-    """A variable's indicator of one `level`, or else its value after each of the `steps`."""
+    """The indicator of one `level` of an input, or else its value after each of the `steps`."""
 
-    variable: Variable
+    column: str
+    part: str
     level: int | None = None
     steps: tuple[Step, ...] = ()
 
-    def of(self, values: np.ndarray) -> np.ndarray:
-        """`values` are numbers or the codes of levels, with NaN where they are missing."""
-        if self.level == GAP:
-            return np.isnan(values)
-        if self.level is None:
-            for name, *constants in self.steps:
-                values = TRANSFORMS[name].compute(values, *constants)
-            return values
-        is_on = values == self.level
-        return np.where(np.isnan(values), np.nan, is_on) if values.dtype.kind == "f" else is_on
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.column, self.part
 
     @property
     def bends(self) -> bool:
+        """Whether it is part of a curve."""
         return any(TRANSFORMS[name].bends for name, *_ in self.steps)
 
-    def name(self, labels: dict[Variable, list[str]]) -> str:
-        """A clipped number keeps its plain name."""
-        if self.level == GAP:
-            return f"{self.variable} is missing"
-        if self.level is not None:
-            return f"{self.variable}[{labels[self.variable][self.level]}]"
-        is_clipped = [name for name, *_ in self.steps] in (["clip"], ["after", "clip"])
-        return str(self.variable) if is_clipped else self.spelled_out(str(self.variable))
+    @property
+    def variable(self) -> "Factor":
+        """The number that it is a function of, as a formula would name it, such as log(x)."""
+        return replace(self, steps=tuple(step for step in self.steps if step[0] in PLAIN_CALLS))
 
-    def spelled_out(self, text: str) -> str:
-        """`text` is the variable's name."""
-        for name, *constants in self.steps:
-            text = TRANSFORMS[name].spelled(text, *constants)
-        return text
+    @property
+    def unheld(self) -> "Factor":
+        return replace(self, steps=tuple(step for step in self.steps if step[0] not in _HOLDS))
+
+    def then(self, *steps: Step) -> "Factor":
+        return Factor(self.column, self.part, self.level, (*self.steps, *steps))
 
 
 Feature = tuple[Factor, ...]  # a product
 
 
-def clipped(variable: Variable, quantiles: np.ndarray) -> Factor:
-    """Held within the range of training, so that it cannot run away."""
-    return Factor(variable, steps=(("clip", float(quantiles[0]), float(quantiles[-1])),))
+def function_steps(functions: tuple[str, ...]) -> tuple[Step, ...]:
+    return tuple((name, 0.0, 0.0) for name in functions if name in PLAIN_CALLS)
 
 
-def curve_features(variable: Variable, quantiles: np.ndarray) -> list[Feature]:
-    """Ramps between quantiles. With independent priors, their sum is a random walk."""
-    knots = np.unique(quantiles[np.linspace(0, len(quantiles) - 1, _RAMPS + 1).astype(int)])
-    return [(Factor(variable, steps=(("ramp", *ends),)),) for ends in pairwise(knots.tolist())]
+def stepped(values: np.ndarray, steps: tuple[Step, ...]) -> np.ndarray:
+    for name, *constants in steps:
+        values = TRANSFORMS[name].compute(values, *constants)
+    return values
 
 
-def surface_features(quantiles: dict[Variable, np.ndarray]) -> dict[str, list[Feature]]:
-    """Random Fourier features (Rahimi and Recht, 2007) of a Gaussian kernel, at three scales.
-
-    Each scale gets a variance of its own, so the evidence chooses the surface's roughness.
-    """
-    rng, found = np.random.default_rng(0), {}
-    for title, (spread, count) in _SCALES.items():
-        waves = []
-        for variable, values in quantiles.items():
-            width = np.ptp(np.quantile(values, [0.02, 0.98])) or np.ptp(values)
-            frequencies = rng.normal(0, spread / width, count)
-            phases = rng.uniform(0, 2 * np.pi, count) - frequencies * np.median(values)
-            clip = clipped(variable, values).steps
-            pairs = zip(frequencies.tolist(), phases.tolist(), strict=True)
-            waves.append([Factor(variable, steps=(*clip, ("wave", *pair))) for pair in pairs])
-        found[title] = list(zip(*waves, strict=True))
-    return found
+def spelled_out(text: str, steps: tuple[Step, ...]) -> str:
+    """`text` is the name of what the steps are applied to."""
+    for name, *constants in steps:
+        text = TRANSFORMS[name].spelled(text, *constants)
+    return text

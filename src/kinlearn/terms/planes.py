@@ -1,6 +1,6 @@
 """A plane for each task: the fitted form of every linear multi-task model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,32 +18,19 @@ class Planes:
     """`values` is (tasks + 1, planes, features + 1): the shared model and the intercept are last.
 
     `paired` planes come in twos, and a row's score is how much nearer it lies to the second.
-    `sparse` says that each task was made to depart from the shared model in few coefficients.
     """
 
     values: np.ndarray
     paired: bool = False
-    sparse: bool = False
 
     def scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
         """(rows, scores)."""
         values = apply_planes(self.values, features, tasks)
         return nearer_plane(values) if self.paired else values
 
-    def grown(self, n_levels: Sequence[int], n_features: int) -> "Planes":
-        """The same predictions, with new tasks at the shared plane and new features at zero."""
-        old, (n_tasks,) = self.values, n_levels
-        values = np.zeros((n_tasks + 1, old.shape[1], max(n_features, 1) + 1))
-        sources = np.minimum(np.arange(n_tasks + 1), len(old) - 1)
-        values[..., : old.shape[2] - 1], values[..., -1] = old[sources, :, :-1], old[sources, :, -1]
-        return Planes(values, self.paired)
-
     @property
     def coefficients(self) -> Coefficients:
         return Coefficients.of(self.values[UNSEEN], [self.values[:-1] - self.values[UNSEEN]])
-
-    def changed(self, change: Coefficients) -> "Planes":
-        return Planes(self.values + change.planes(), self.paired)
 
 
 def nearer_plane(values: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from kinlearn.tables.matching import positions
@@ -13,9 +14,10 @@ from kinlearn.tables.schema import infer_kind
 from kinlearn.tables.table import Table, fold, listing
 from kinlearn.tables.text import MISSING, Levels, read_levels
 from kinlearn.tables.variables import CYCLES
+from kinlearn.terms.inputs import STAND_IN
 from kinlearn.terms.transforms import CALLS_WITH_CONSTANTS, PLAIN_CALLS, Step
 
-DAYS = " (days since 1970-01-01)"
+_DAYS = re.compile(r"(.+) \(days since (-?\d{4,}-\d\d-\d\d)\)", re.S)
 _INTERCEPTS = {"intercept", "(intercept)", "const", "constant", "base", "base rate", "base premium"}
 _FUNCTION = re.compile(rf"(?:np\.)?({'|'.join(PLAIN_CALLS)})\((.+)\)", re.S)
 _STEP = re.compile(rf"({'|'.join(CALLS_WITH_CONSTANTS)})\((.+), (\S+), (\S+)\)", re.S)
@@ -30,8 +32,8 @@ class Part(NamedTuple):
     column: str
     part: str
     level: str | None = None
-    functions: tuple[str, ...] = ()
     steps: tuple[Step, ...] = ()
+    origin: float = 0.0  # the day that a date is counted from
 
 
 class TermReader:
@@ -54,16 +56,18 @@ class TermReader:
         text = text.strip().strip("`") if text not in self.names else text
         return self.names.get(text) or self.names.get(self.folded.get(fold(text), ""))
 
-    def _is_level(self, column: str, text: str) -> bool:
+    def is_level(self, column: str, text: str) -> bool:
         keys = read_levels(pl.Series([text]), self.keep_case).keys
         return bool(text) and positions(self.levels(column).keys, keys)[0] >= 0
 
     def _number(self, text: str) -> Part | None:
-        if (found := self._find(text.removesuffix(DAYS))) and found[1] == "category":
-            is_date = text.endswith(DAYS) or self._kind(found[0]) == "date"
-            return Part(found[0], "days" if is_date else "number")
+        days = _DAYS.fullmatch(text)
+        if (found := self._find(days[1] if days else text)) and found[1] == "category":
+            if days:
+                return Part(found[0], "days", origin=float(np.datetime64(days[2]).astype(int)))
+            return Part(found[0], "days" if self._kind(found[0]) == "date" else "number")
         if (call := _FUNCTION.fullmatch(text)) and (inner := self._number(call[2])):
-            return None if inner.steps else inner._replace(functions=(*inner.functions, call[1]))
+            return inner._replace(steps=(*inner.steps, (call[1], 0.0, 0.0)))
         if (call := _STEP.fullmatch(text)) and (inner := self._number(call[2])):
             with suppress(ValueError):
                 return inner._replace(
@@ -93,9 +97,9 @@ class TermReader:
             marked = _LEVEL.fullmatch(tail)
             level = marked[marked.lastindex or 0] if marked else tail.removeprefix("_")
             if found[1] != "category":
-                if marked and level in CYCLES[found[1]]:
+                if marked and (level in CYCLES[found[1]] or STAND_IN.fullmatch(level)):
                     return Part(*found, level)
-            elif (marked and not is_strict) or self._is_level(found[0], level):
+            elif (marked and not is_strict) or self.is_level(found[0], level):
                 return Part(*found, level)
         return None
 

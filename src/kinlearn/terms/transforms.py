@@ -29,14 +29,20 @@ class Transform(NamedTuple):
 
 
 TRANSFORMS = {
-    "log": Transform(Expression("log(x)"), "log({x})"),
-    "sqrt": Transform(Expression("sqrt(x)"), "sqrt({x})"),
+    "log": Transform(Expression("log(x)"), "log({x})", bends=False),
+    "sqrt": Transform(Expression("sqrt(x)"), "sqrt({x})", bends=False),
     # Held between a and b.
     "clip": Transform(Expression("clip(x, a, b)"), "clip({x}, {a}, {b})", bends=False),
     # Rises from 0 at a to 1 at b.
     "ramp": Transform(Expression("clip((x - a) / (b - a), 0, 1)"), "ramp({x}, {a}, {b})"),
     # Moved by whole periods b into the one that starts at a.
     "wrap": Transform(Expression("a + (x - a) % b"), "wrap({x}, {a}, {b})"),
+    # How far it is round a cycle of the period b that starts at a, from 0 to 1.
+    "phase": Transform(Expression("(x - a) % b / b"), "phase({x}, {a}, {b})"),
+    # A ramp less a straight line, so that it is 0 at both ends of a phase.
+    "bridge": Transform(Expression("clip((x - a) / (b - a), 0, 1) - x"), "bridge({x}, {a}, {b})"),
+    # Counted from a, as a date's days are from the first in training.
+    "since": Transform(Expression("x - a"), "since({x}, {a}, {b})", bends=False),
     # A value past a is replaced by the typical one, b.
     "after": Transform(Expression("b if x > a else x"), "after({x}, {a}, {b})", bends=False),
     # With the frequency a and the phase b.

@@ -14,7 +14,6 @@ from kinlearn._base.validation import check_count, check_number, check_penalty
 from kinlearn.families.table import count_planes, usual_family
 from kinlearn.multitask._estimator import MultiTaskClassifier, MultiTaskEstimator, TrainingSet
 from kinlearn.terms.design import Design
-from kinlearn.terms.planes import Planes
 from kinlearn.transfer import _inputs, _search
 from kinlearn.transfer._departures import TUNING_TOL, Departures
 from kinlearn.transfer._estimator import LogisticClassifier
@@ -71,9 +70,6 @@ class _PooledThenTransferred(MultiTaskEstimator):
         self.solver_ = "working-set"
         _inputs.warn_if_short(self.dual_gap_, spec.tol)
         return self
-
-    def _scorer(self) -> Planes:
-        return Planes(self.planes_, sparse=True)
 
     def _summary(self) -> dict[str, Any]:
         settings = {"alpha": self.alpha_, "task_alpha": self.task_alpha_}

@@ -108,7 +108,7 @@ class _SharedChange(MultiTaskEstimator):
         folds = _search.make_folds(self.cv, data, sample_weight, tasks, self.random_state)
         done = refresh(old, rows, [(rows.take(a), rows.take(b)) for a, b in folds], True)
         change = done.change or source.coefficients.zeros()
-        self.planes_, self.n_changes_ = source.changed(change).values, done.n_changes
+        self.planes_, self.n_changes_ = source.values + change.planes(), done.n_changes
         shape = (*self._plane_axes(), -1)
         self.shared_change_ = change.shared.reshape(shape)
         self.task_changes_ = change.dense(0).reshape(len(self.tasks_), *shape)

@@ -26,12 +26,23 @@ class TreeColumns:
     groupings: list[int]
     sizes: np.ndarray
 
+    @property
+    def features(self) -> list[int]:
+        """The feature that each column comes from, or the first of its block."""
+        return [*self.plain.tolist(), *(start for start, _ in self.blocks)]
+
     def of(self, design: Design) -> np.ndarray:
-        # An indicator is centred, so it is positive only where it is on.
-        blocks = (design.features[:, start:stop] for start, stop in self.blocks)
-        codes = [np.where(block.max(axis=1) > 0, block.argmax(axis=1), -1) for block in blocks]
-        groups = (design.groupings[k] for k in self.groupings)
+        codes = [block_codes(design.features[:, start:stop]) for start, stop in self.blocks]
+        sizes = zip(
+            self.groupings, self.sizes[len(self.sizes) - len(self.groupings) :], strict=True
+        )
+        groups = (np.where(design.groupings[k] < n, design.groupings[k], -1) for k, n in sizes)
         return np.column_stack([design.features[:, self.plain], *codes, *groups])
+
+
+def block_codes(indicators: np.ndarray) -> np.ndarray:
+    """Which is on in each row, or -1. An indicator is centred, so it is positive only where it is on."""
+    return np.where(indicators.max(axis=1) > 0, indicators.argmax(axis=1), -1)
 
 
 class Split(NamedTuple):

@@ -16,6 +16,7 @@ from kinlearn.datasets.roles import Roles
 from kinlearn.refresh.controls import Controls
 from kinlearn.refresh.policies import History, PolicyComparison, replay
 from kinlearn.report.changes import describe_backtest
+from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.splits import Splitter
 from kinlearn.selection.tuning import Tuner
 from kinlearn.tables.schema import MAX_COLUMNS
@@ -120,17 +121,18 @@ def backtest(
         data, roles.named, Dialect(encoding, decimal, date_order), None, MAX_COLUMNS
     )
     dataset = read_dataset(source, roles, check_seed(seed))
-    method = None
-    if request.method_name("auto", "linear", dataset.roles) == "mixed":
-        dataset, method = request.method(dataset)
-    controls.check(recipe := dataset.recipe())
-    sample = dataset.uniform_sample()
+    request.check_target(dataset)
+    method, *_ = request.methods("auto", "linear", dataset.roles)
+    if is_mixed := isinstance(method, Mixed):  # any other first model is a Lasso
+        dataset, method = method.prepared(dataset)
+    controls.check(dataset.encoding())
+    sample = dataset.uniform_sample
     if time and sample.time is not None and (is_untimed := np.isinf(sample.time)).any():
         raise dataset.profile.sample.fault(
             time, is_untimed, "but a backtest needs every row's time"
         )
     splitter, rows = (
-        Splitter(sample, "random", seed, recipe if formula else None),
+        Splitter(sample, "random", seed, dataset.formula_encoding),
         np.arange(len(sample.y)),
     )
     if batch_size is None:
@@ -146,7 +148,7 @@ def backtest(
         )
     batches = [rows[numbers == number] for number in np.unique(numbers)]
     meter = Progress(progress, count - 1)
-    mixed = method.tune(Tuner(splitter, batches[0], meter.tick)).estimator if method else None
+    mixed = method.tune(Tuner(splitter, batches[0], meter.tick)).estimator if is_mixed else None
     comparison, steps, history = replay(splitter, batches, controls, mixed, meter)
     frame = pl.DataFrame(steps, infer_schema_length=None)
     names = sample.target, sample.classes, sample.tasks.names

@@ -10,6 +10,8 @@ from kinlearn.model.changes import changed_coefficients, feature_names
 from kinlearn.model.coefficients import plane_titles
 from kinlearn.model.table_model import TableModel
 from kinlearn.report.changes import describe_diff
+from kinlearn.tables.matching import positions
+from kinlearn.terms.remarks import base_levels
 from kinlearn.workflows.predicting import open_fitted
 from kinlearn.workflows.results import Result
 
@@ -34,7 +36,8 @@ class Change:
 class Diff(Result):
     """`changes` come largest effect first, and leave out the intercepts.
 
-    A feature that a model lacks counts as zero there, and a task that it lacks as its shared model.
+    A feature that a model lacks counts as zero there, a level as an unknown one, and a task as its
+    shared model.
     `ratio` is what exp(coefficient) is called, where it means something.
     """
 
@@ -61,7 +64,7 @@ class Diff(Result):
 def diff(old: Any, new: Any) -> Diff:
     """Compare two models of the same target, given as objects or as paths."""
     before, after = open_fitted(old, "compared"), open_fitted(new, "compared")
-    if before.predictor.is_kernel or after.predictor.is_kernel:
+    if not (before.predictor.has_coefficients and after.predictor.has_coefficients):
         raise ValueError("A kernel model has no coefficients to compare: compare its predictions.")
     titles = plane_titles(after)
     if before.target != after.target or plane_titles(before) != titles:
@@ -76,8 +79,16 @@ def diff(old: Any, new: Any) -> Diff:
             f"{links[1]} link."
         )
     old_names, new_names = feature_names(before), feature_names(after)
-    by_new = pl.when(pl.col("new") == 0).then(pl.lit("left")).otherwise(pl.lit("changed"))
-    kind = pl.when(pl.col("old") == 0).then(pl.lit("entered")).otherwise(by_new)
+    old_known, new_known = (
+        {*old_names, *base_levels(before.encoding)},
+        {*new_names, *base_levels(after.encoding)},
+    )
+    new_features = [name for name in new_names if name not in old_known]
+    lost_features = [name for name in old_names if name not in new_known]
+    has_left = (pl.col("new") == 0) | pl.col("feature").is_in(lost_features)
+    by_new = pl.when(has_left).then(pl.lit("left")).otherwise(pl.lit("changed"))
+    has_entered = (pl.col("old") == 0) | pl.col("feature").is_in(new_features)
+    kind = pl.when(has_entered).then(pl.lit("entered")).otherwise(by_new)
     found = changed_coefficients(before, after).with_columns(kind=kind)
     slopes, intercepts = (
         [
@@ -87,35 +98,33 @@ def diff(old: Any, new: Any) -> Diff:
         for flag in (False, True)
     )
     new_tasks, lost_tasks = _tasks_only_in(after, before), _tasks_only_in(before, after)
-    n_levels = sum(len(each.keys) for each in after.all_groupings) + len(lost_tasks)
+    n_levels = sum(len(each.keys) for each in after.groupings) + len(lost_tasks)
     return Diff(
         changes=slopes,
         n_coefficients=n_levels * len(titles) * len({*old_names, *new_names}),
         intercepts=intercepts,
         new_tasks=new_tasks,
         lost_tasks=lost_tasks,
-        new_features=[name for name in new_names if name not in old_names],
-        lost_features=[name for name in old_names if name not in new_names],
+        new_features=new_features,
+        lost_features=lost_features,
         ratio=after.predictor.ratio,
         notes=_curves_and_trees(before, after),
     )
 
 
 def _curves_and_trees(before: TableModel, after: TableModel) -> list[str]:
-    old, new = (
-        [
-            m.mixed.ramp_coef,
-            *(each.leaves for each in (m.mixed.trees.forests if m.mixed.trees else ())),
-        ]
-        if m.mixed and m.mixed.shape != "linear"
-        else []
-        for m in (before, after)
-    )
+    old, new = map(_unlisted, (before, after))
     if len(old) != len(new) or not all(map(np.array_equal, old, new)):
         return ["The curves or trees differ too, and are not listed: compare the predictions."]
-    return ["The curves and any trees are held fixed."] * bool(new or after.recipe.curved())
+    return ["The curves and any trees are held fixed."] * bool(new)
+
+
+def _unlisted(model: TableModel) -> list[np.ndarray]:
+    """The coefficients of its curves, and its trees' leaves."""
+    ramps = model.predictor.coefficients.shared[:, np.flatnonzero(model.encoding.bends)]
+    return [ramps] * bool(ramps.size) + [forest.leaves for forest in model.predictor.forests]
 
 
 def _tasks_only_in(model: TableModel, other: TableModel) -> list[str]:
-    absent = other.task_positions(model.task_keys) < 0
+    absent = positions(other.groupings[0].keys, model.groupings[0].keys) < 0
     return [name for name, lacks in zip(model.tasks, absent, strict=True) if lacks and model.task]

@@ -24,7 +24,8 @@ from kinlearn.tables.letter_case import refuse_merged_levels
 from kinlearn.tables.profile import TableProfile
 from kinlearn.tables.table import Dialect
 from kinlearn.tables.write import check_table_output, write_table
-from kinlearn.terms.recipe import Recipe
+from kinlearn.terms.automatic import automatic_encoding
+from kinlearn.terms.remarks import describe, fills_gaps
 from kinlearn.workflows._options import (
     as_list,
     check_components,
@@ -119,8 +120,8 @@ def embed(
         profile = TableProfile.of_columns(
             source, source.preview.others(drop), categorical, keep_case, seed
         )
-        recipe, n_rows = Recipe.from_tallies(profile.tallies), profile.n_rows
-        if not recipe.encodings:
+        encoded, n_rows = automatic_encoding(profile.tallies), profile.n_rows
+        if not encoded.inputs:
             refuse_merged_levels(source.name, profile.tallies)
             raise ValueError(
                 f"{source.name} has no column of numbers, dates or categories that varies."
@@ -132,7 +133,7 @@ def embed(
 
         meter.plan(2 + bool(clusters))
         meter.begin("Finding components")
-        X = profile.features(recipe.features_of, recipe.width)
+        X = profile.features(encoded.encode, encoded.width)
         gamma = median_gamma(X, np.random.default_rng(seed)) / width**2
         settings: dict[str, Any] = {"n_features": n_features, "gamma": gamma, "random_state": seed}
         X = on_device(X, device)
@@ -143,12 +144,12 @@ def embed(
         meter.begin("Embedding the rows")
         notes = [
             *profile.notes,
-            *recipe.describe(profile.schema.kinds),
-            *profile.batch_notes(recipe.fills_gaps),
+            *describe(encoded, profile.schema.kinds),
+            *profile.batch_notes(fills_gaps(encoded)),
         ]
         if clusters is not None and n_rows > KMEANS_ROWS:
             notes.append(f"The clusters' centres are those of a sample of {KMEANS_ROWS:,} rows.")
-        model = EmbeddingModel(recipe, keep_case, estimator, clustering, notes, profile.schema)
+        model = EmbeddingModel(encoded, keep_case, estimator, clustering, notes, profile.schema)
         again = partial(
             predict, model, data, encoding=encoding, decimal=decimal, date_order=date_order
         )

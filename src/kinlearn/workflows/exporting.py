@@ -12,8 +12,7 @@ from kinlearn.exports import sql
 from kinlearn.exports.onnx import onnx_model
 from kinlearn.exports.python import python_module
 from kinlearn.model.coefficient_table import coefficient_table
-from kinlearn.model.scorecard import scorecard
-from kinlearn.model.table_model import TableModel
+from kinlearn.model.scorecard_writer import scorecard
 from kinlearn.tables.table import listing
 from kinlearn.tables.write import check_table_output, write_table
 from kinlearn.workflows.predicting import open_fitted
@@ -43,13 +42,14 @@ def export(
         _check_export_output(output, model, _KINDS[to])
     fitted = open_fitted(model, "exported")
     notes = [f"{EXPORT_MARK} {kinlearn.__version__}."]
-    if fitted.predictor.is_kernel:
-        if to in ("sql", "table"):
-            raise ValueError("A kernel model can be exported only --to python or --to onnx.")
+    for part in fitted.predictor.parts:
+        if refusal := part.refusal(to):
+            raise ValueError(refusal)
+    if any(part.holds_rows for part in fitted.predictor.parts):
         warnings.warn(_HOLDS_ROWS, stacklevel=2)
         notes.append(_HOLDS_ROWS)
     if to == "table":
-        frame = coefficient_table(_with_table(fitted))
+        frame = coefficient_table(fitted)
         if output is not None:
             write_table(frame, output)
         return frame
@@ -92,13 +92,3 @@ def _check_export_output(path: PathLike, model: Any, kind: FileKind) -> None:
             f"Cannot write {path}: that is a name for {named}. For {kind}, give one like "
             f"model{SUFFIXES[kind][0]}."
         )
-
-
-def _with_table(model: TableModel) -> TableModel:
-    if model.mixed and model.mixed.trees:
-        raise ValueError("A table cannot hold trees: export --to sql, python or onnx.")
-    if model.predictor.planes.paired:
-        raise ValueError(
-            "This SVM compares two planes, so it has no one table: export --to sql, python or onnx."
-        )
-    return model

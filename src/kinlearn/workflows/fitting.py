@@ -1,10 +1,10 @@
 """`kinlearn fit`: from a raw table to a tuned model and an honest comparison."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, is_dataclass, replace
 from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -23,22 +23,17 @@ from kinlearn.kernels.functions import KERNELS
 from kinlearn.model.effects import effects_summary
 from kinlearn.model.table_model import TableModel
 from kinlearn.report.models import describe_fit
-from kinlearn.selection.date_features import (
-    describe_false_trends,
-    describe_unhelpful,
-    splitter_of,
-    tuner_for,
-)
+from kinlearn.selection.date_features import splitter_of
 from kinlearn.selection.method import Method
-from kinlearn.selection.methods import METHODS, candidates
+from kinlearn.selection.methods import METHODS, suited
 from kinlearn.selection.split_request import Split
-from kinlearn.selection.splits import Splitter
-from kinlearn.selection.tuning import tuning_rows
+from kinlearn.selection.splits import Fold, Splitter
+from kinlearn.selection.training import train
 from kinlearn.storage.models import check_model_output
-from kinlearn.tables.source import open_source
+from kinlearn.tables.source import TableSource
 from kinlearn.tables.table import Dialect
 from kinlearn.workflows._options import as_codes, as_list, as_name, check_seed
-from kinlearn.workflows.mixed_request import MixedRequest, fit_notes, hints
+from kinlearn.workflows.mixed_request import MixedRequest, hints
 from kinlearn.workflows.reporting import check_report, finish
 from kinlearn.workflows.resources import Resources, announce_reading
 from kinlearn.workflows.results import TableResult
@@ -60,7 +55,7 @@ class FitResult(TableResult):
 
     def to_dict(self) -> dict[str, Any]:
         """What `kinlearn fit --json` prints."""
-        effects = effects_summary(self.model) if self.model.groupings else {}
+        effects = effects_summary(self.model) if self.model.description.is_mixed else {}
         return self.model.overview() | effects | {"comparison": as_plain(self.comparison)}
 
     def _page(self, pages: ModuleType) -> Any:
@@ -140,44 +135,57 @@ def fit(
     with resources.running(data, meter):
         unencoded = [*tasks, roles.target, *roles.drop]
         source = resources.open(data, roles.named, dialect, unencoded, uses_all=formula is None)
-        model = request.method_name(model, kernel, roles.found_in(source.preview))
-        needs_memory = partial(_needs_memory, model, kernel, resources, data)
-        target_kind = roles.target_kind(roles.with_gaps(source.preview))
-        has_passes = target_kind != "number" or request.has_passes
-        if not source.is_whole and needs_memory(has_passes):
-            source = open_source(data, roles.named, dialect)
         announce_reading(source, meter)
-        settled = wanted.settled(source, roles.found_in(source.preview))
-        roles = replace(roles, time=settled.column)
-        dataset = read_dataset(source, roles, seed)
-        # A numeric target with only two values holds labels, which the preview could not tell.
-        if not source.is_whole and needs_memory(bool(dataset.classes)):
-            dataset = read_dataset(open_source(data, roles.named, dialect), roles, seed)
-        settings = _Settings(
-            model, kernel, landmarks, settled, compare, seed, resources.on_dask, request
-        )
-        result = _fit(dataset, settings, meter)
+        found = roles.found_in(source.preview)
+        methods = [m.with_landmarks(landmarks) for m in request.methods(model, kernel, found)]
+        settled = wanted.settled(source, found)
+        needs_memory = partial(_needs_memory, methods[0], kernel, resources, data)
+        dataset = _read(source, replace(roles, time=settled.column), seed, needs_memory)
+        request.check_target(dataset)
+        method, *rivals = suited(methods, model, kernel, dataset.family, str(dataset.response))
+        dataset, method = method.prepared(dataset)
+
+        # Of a large table, tuning and the comparison see a sample.
+        sample = dataset.uniform_sample
+        if compare or dataset.classes or method.needs_validation or settled.kind != "random":
+            sample = dataset.whole_tasks(comparison.COMPARISON_ROWS)
+        sample = sample.with_own_tasks()
+        splitter = splitter_of(sample, settled, seed, dataset.formula_encoding)
+        _check_split(splitter, source.name)
+        folds = comparison.plan_folds(splitter) if compare else []
+        meter.plan(2 + comparison.count_stages(splitter, folds, [method, *rivals]))
+
+        fitted = train(dataset, method, sample, settled, meter, kernel)
+        fitted.notes += hints(dataset, fitted.encoding, sample, request.family, model)
+        compared = None
+        if compare:
+            is_batched_here = not (dataset.profile.source.is_whole or resources.on_dask)
+            rivals = _worth_trying(rivals if folds else [], fitted, sample, is_batched_here)
+            compared = _compared(fitted, splitter, folds, [method, *rivals], kernel, meter)
+        result = FitResult(fitted, compared, residual_sample(fitted, dataset.uniform_sample, seed))
     finish(result, output, report, meter)
     return result
 
 
-class _Settings(NamedTuple):
-    model: str
-    kernel: str
-    landmarks: int | None
-    split: Split
-    compare: bool
-    seed: int
-    on_dask: bool
-    request: MixedRequest
+def _read(
+    source: TableSource, roles: Roles, seed: int, needs_memory: Callable[[bool], bool]
+) -> Dataset:
+    """A table in batches is gathered if it `needs_memory`, which turns on whether it has labels."""
+    has_labels = roles.target_kind(roles.with_gaps(source.preview)) != "number"
+    if not source.is_whole and needs_memory(has_labels):
+        source = source.gathered()
+    dataset = read_dataset(source, roles, seed)
+    # A numeric target with only two values holds labels, which the preview could not tell.
+    if not source.is_whole and needs_memory(bool(dataset.classes)):
+        return read_dataset(source.gathered(), roles, seed)
+    return dataset
 
 
 def _needs_memory(
-    model: str, kernel: str, resources: Resources, data: Any, has_passes: bool
+    method: Method, kernel: str, resources: Resources, data: Any, has_labels: bool
 ) -> bool:
-    """Whether to read a large table whole after all, as this model needs more than sums over rows."""
-    batches = METHODS[model].batches if model in METHODS else "anywhere"
-    if kernel == "linear" and batches != "on Dask" and not has_passes:
+    """Whether to hold a large table whole after all, as this model needs more than sums over rows."""
+    if kernel == "linear" and not method.needs_passes(has_labels):
         return False
     if resources.may_hold(data):  # even the ridge classifier may take many passes
         return True
@@ -186,94 +194,49 @@ def _needs_memory(
             f"--kernel {kernel} needs all the rows in one machine's memory: use the linear kernel, "
             "or fewer rows with --in-memory."
         )
-    if batches == "nowhere":
+    if method.batches == "nowhere":
         raise ValueError(
-            f"--model {model} with labels needs all the rows in one machine's memory: use --model "
-            "ridge, or fewer rows with --in-memory."
+            f"--model {method.name} with labels needs all the rows in one machine's memory: use "
+            "--model ridge, or fewer rows with --in-memory."
         )
-    if batches == "on Dask" and not resources.on_dask:
+    if method.batches == "on Dask" and not resources.on_dask:
         raise ValueError(
-            f"--model {model} keeps its rows in memory, here or on Dask's workers: use --in-memory, "
-            "--workers, --scheduler or --model ridge."
+            f"--model {method.name} keeps its rows in memory, here or on Dask's workers: use "
+            "--in-memory, --workers, --scheduler or --model ridge."
         )
     return False
 
 
-def _fit(dataset: Dataset, settings: _Settings, meter: Progress) -> FitResult:
-    """The model of all the rows. Of a large table, tuning and the comparison see a sample."""
-    model, kernel, landmarks, split, compare, seed, on_dask, request = settings
-    profile, name = dataset.profile, dataset.profile.source.name
-    if model == "mixed":
-        dataset, mixed = request.method(dataset)
-    recipe, sample = dataset.recipe(), _sample(dataset, settings)
-    methods: list[Method] = (
-        [mixed] if model == "mixed" else candidates(model, kernel, sample.family, sample.target)
-    )
-    methods = [each.with_landmarks(landmarks) for each in methods]
-    method, *rivals = methods
-    splitter = splitter_of(sample, split, seed, recipe if request.formula else None)
-    _check_split(splitter, name)
-    if not (recipe.encodings or sample.task or model == "mixed"):
-        raise ValueError(f"{name} has no column that varies, besides the target, to learn from.")
-    folds = comparison.plan_folds(splitter) if compare else []
-    meter.plan(2 + comparison.count_stages(splitter, folds, methods))
-    meter.begin(f"Tuning {method.title}")
-    tuner = tuner_for(method, splitter, np.arange(len(sample.y)), meter.tick, kernel)
-    choice, every_part = method.tune(tuner), recipe
-    recipe = recipe.without(tuner.splitter.left_out)
-    meter.begin("Fitting on all rows")
-    estimator, noise, drift = method.fit(choice, dataset.design(recipe), tuner)
-
-    unhelpful = tuner.splitter.left_out - splitter.left_out
-    notes = [
-        *profile.notes,
-        *split.notes(sample.time),
-        *recipe.describe(
-            n for n in dataset.features if n not in {name for name, _ in tuner.splitter.left_out}
-        ),
-        *describe_unhelpful(every_part, unhelpful),
-        *describe_false_trends(splitter.left_out),
-        *hints(dataset, recipe, sample, request.family, model),
-    ]
-    for rival in rivals if folds else ():
-        if reason := rival.reason_to_skip(tuner, not (profile.source.is_whole or on_dask)):
-            methods.remove(rival)
-            notes.append(f"{rival.title} was not tried, as {reason}.")
-    n_rows, n_sampled = profile.n_rows, len(sample.y)
-    if (
-        n_rows > (most := min(tuning_rows(kernel, sample.n_classes), n_sampled))
-        and choice.loss
-        and model != "mixed"
-    ):
-        notes.append(f"Tuning used a sample of up to {most:,} rows.")
-    if folds and n_rows > (most := min(comparison.COMPARISON_ROWS, n_sampled)):
-        notes.append(f"The comparison used a sample of up to {most:,} rows.")
-    if n_rows > n_sampled and folds and split.kind == "time":
-        notes.append("The last value is that of the latest sampled row, which may be older.")
-    if compare and not folds:
-        notes.append(f"No comparison: it needs at least {comparison.FEWEST_ROWS} rows.")
-    notes += profile.batch_notes(recipe.fills_gaps)
-    fitted = TableModel.of(dataset, recipe, estimator, choice.calibration, noise, notes, drift)
-    fitted.time = split.time
-    residuals = None
-    if model == "mixed":
-        fitted.notes += fit_notes(fitted, mixed, profile.source.is_whole)
-        # The family that the fit chose, with its learned parameters, judges every model.
-        splitter = replace(splitter, data=replace(sample, family=fitted.predictor.family))
-        folds = [replace(fold, data=splitter.data) for fold in folds]
-        residuals = residual_sample(fitted, dataset.uniform_sample(), seed)
-    compared = comparison.compare(splitter, folds, methods, kernel, meter) if folds else None
-    return FitResult(fitted, compared, residuals)
+def _worth_trying(
+    rivals: list[Method], model: TableModel, sample: Sample, is_batched_here: bool
+) -> list[Method]:
+    """The model gets a note for each of the others."""
+    reasons = [(r, r.reason_to_skip(sample, model.encoding, is_batched_here)) for r in rivals]
+    model.notes += [f"{rival.title} was not tried, as {why}." for rival, why in reasons if why]
+    return [rival for rival, why in reasons if not why]
 
 
-def _sample(dataset: Dataset, settings: _Settings) -> Sample:
-    method = METHODS.get(settings.model)
-    is_tuned = (
-        dataset.classes or settings.request.family == "auto" or (method and method.needs_validation)
-    )
-    if settings.compare or is_tuned or settings.split.kind != "random":
-        return dataset.whole_tasks(comparison.COMPARISON_ROWS).with_own_tasks()
-    return dataset.uniform_sample().with_own_tasks()
+def _compared(
+    model: TableModel,
+    splitter: Splitter,
+    folds: list[Fold],
+    methods: list[Method],
+    kernel: str,
+    meter: Progress,
+) -> Comparison | None:
+    """The model gets notes on how it was compared."""
+    if not folds:
+        model.notes.append(f"No comparison: it needs at least {comparison.FEWEST_ROWS} rows.")
+        return None
+    n_sampled = len(splitter.data.y)
+    if model.n_rows > (most := min(comparison.COMPARISON_ROWS, n_sampled)):
+        model.notes.append(f"The comparison used a sample of up to {most:,} rows.")
+    if model.n_rows > n_sampled and splitter.kind == "time":
+        model.notes.append("The last value is that of the latest sampled row, which may be older.")
+    # The family that the fit chose, with its learned parameters, judges every model.
+    data = replace(splitter.data, family=model.predictor.family)
+    folds = [replace(fold, data=data) for fold in folds]
+    return comparison.compare(replace(splitter, data=data), folds, methods, kernel, meter)
 
 
 def _check_split(splitter: Splitter, name: str) -> None:

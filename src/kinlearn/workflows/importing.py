@@ -26,9 +26,12 @@ from kinlearn.families.table import (
     number_family,
     usual_family,
 )
+from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.solver import fit_mixed
 from kinlearn.model.calibration import Calibration
-from kinlearn.model.mixed import MixedModel
+from kinlearn.model.description import MIXED, Description
+from kinlearn.model.parts import Linear
+from kinlearn.model.predictor import Predictor
 from kinlearn.model.table_model import TableModel
 from kinlearn.selection.tuning import quietly
 from kinlearn.storage.models import check_model_output, save
@@ -39,17 +42,21 @@ from kinlearn.tables.ranges import ranges_of
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect, Table, fold, listing
 from kinlearn.tables.text import read_levels
-from kinlearn.terms.coefficient_table import Entry, read_entries, recipe_of
+from kinlearn.terms.coefficient_table import Entry, read_entries, table_encoding
 from kinlearn.terms.coefficients import Coefficients
 from kinlearn.terms.design import Design
 from kinlearn.terms.formula import Variable
+from kinlearn.terms.from_formula import with_spreads
 from kinlearn.terms.term_names import TermReader
 from kinlearn.terms.terms import Terms
+from kinlearn.terms.transforms import PLAIN_CALLS
 from kinlearn.transfer.sources import Source, read_source
 from kinlearn.workflows._options import as_codes, as_name
 from kinlearn.workflows.mixed_request import MixedRequest
 
 _OFFSET = re.compile(r"offset\((.+)\)", re.S)
+_FILL = re.compile(r"fill\((.+)\)", re.S)
+_RULE = re.compile(f"{_OFFSET.pattern}|{_FILL.pattern}", re.S)
 _LINK = re.compile(r"link\((\w+)\)")
 _MISSING = re.compile(r"missing\((.+)\)", re.S)
 
@@ -95,7 +102,8 @@ def import_model(
     roles = request.roles(roles, named[0]).found_in(table)
     reader = TermReader(roles.with_gaps(table), table.others([roles.target]), keep_case)
     offsets = [_offset(entry, reader) for entry in entries if _OFFSET.fullmatch(entry.term)]
-    entries = [each for each in entries if not (each in coded or _OFFSET.fullmatch(each.term))]
+    fills = _fills([entry for entry in entries if _FILL.fullmatch(entry.term)], reader)
+    entries = [each for each in entries if not (each in coded or _RULE.fullmatch(each.term))]
     roles = replace(
         roles,
         tasks=list(dict.fromkeys(entry.group for entry in entries if entry.group)),
@@ -107,49 +115,65 @@ def import_model(
         source, replace(roles, drop=table.others([used.target, *used.ids, *used.measures])), 0
     )
     terms = list(dict.fromkeys((e.term, None if e.group else e.level) for e in entries))
-    recipe, places = recipe_of([reader.read(*each) for each in terms], reader)
+    encoded, places = table_encoding([reader.read(*each) for each in terms], fills, reader)
     features = dict(zip(terms, places, strict=True))
-    groupings, added = _coefficients(entries, features, recipe.width, known, table)
-    counts = tuple(len(each.keys) for each in groupings if each.columns)
+    groupings, given = _coefficients(entries, features, encoded.width, known, table)
 
-    def model_of(kind: Family, rows: Design) -> MixedModel:
-        """The fit gives only the noise: its weight is 0."""
-        with quietly():
-            fits = [fit_mixed(rows, Terms(n_levels=counts), kind)] * len(added.shared)
-        return MixedModel(fits, weight=0.0, added=added, is_imported=True)
-
-    zeros = np.zeros((2, recipe.width)), np.arange(2.0), np.ones(2)
+    # The rows are read as the model will read them, and the family follows from their scores.
     kind = usual_family(len(known.classes), link) if known.classes else GAUSSIAN
-    draft = model_of(kind if kind.has_one_score else BINOMIAL, Design(*zeros))
-    calibration = Calibration(1.0, np.zeros(len(known.classes))) if known.classes else None
-    model = TableModel.of(replace(known, groupings=groupings), recipe, draft, calibration)
+    calibration = Calibration.unchanged(len(known.classes)) if known.classes else None
+    predictor = Predictor((Linear(given),), kind, calibration)
+    description = Description(MIXED, is_imported=True)
+    model = TableModel.of(replace(known, groupings=groupings), encoded, predictor, description)
     dataset = read_new_rows(source, model, None, 0)
-    sample = dataset.uniform_sample()
-    design = sample.design(recipe)
-    design = replace(
-        design, groupings=draft.known(design).groupings if counts else design.groupings
+    design = (sample := dataset.uniform_sample).design(encoded)
+    scores = predictor.grown([len(g.keys) for g in dataset.groupings], encoded.width).family_scores(
+        design
     )
-    scores = design.add_offset(added.scores(design))
     if not known.classes:
         kind = _family(request.family, power, origin, sample, scores).with_link(link)
         kind.check(sample.y, f"The target {sample.target!r}")
-        model.estimator = model_of(kind, replace(design, offset=scores[:, 0]))
-    seen = [
-        replace(g, rows=each.rows[: len(g.keys)])
-        for g, each in zip(groupings, dataset.groupings, strict=True)
-    ]
+    noise = _noise_fit(kind, design, scores)
+    if not known.classes:
+        predictor = replace(predictor, family=noise.family, variance=noise.variance)
+    pairs = zip(groupings, dataset.groupings, strict=True)
     model = replace(
         model,
-        recipe=replace(recipe, spread=design.features.std(axis=0)[: len(recipe.scale)]),
         schema=dataset.profile.schema,
-        groupings=seen,
-        task_rows=seen[0].rows,
-        ranges=ranges_of(dataset.tallies, recipe.kinds()),
+        encoding=with_spreads(encoded, dataset.profile),
+        groupings=[replace(own, rows=seen.rows[: len(own.keys)]) for own, seen in pairs],
+        predictor=predictor,
+        description=replace(description, fits=(noise,) * len(given.shared)),
+        n_rows=dataset.profile.n_rows,
+        ranges=ranges_of(dataset.tallies, encoded.kinds),
     )
     model.notes = _notes(model, sample, scores, source.name, is_guessed=request.family is None)
     if output is not None:
         save(model, output)
     return model
+
+
+def _noise_fit(family: Family, rows: Design, scores: np.ndarray) -> MixedFit:
+    """Of an intercept beside the imported scores. Labels have no noise to learn, so two rows do."""
+    if family.has_classes:
+        family = family if family.has_one_score else BINOMIAL
+        rows = Design(np.zeros((2, rows.shape[1])), np.arange(2.0), np.ones(2))
+    else:
+        rows = replace(rows, offset=scores[:, 0])
+    with quietly():
+        return fit_mixed(rows, Terms(), family)
+
+
+def _fills(entries: list[Entry], reader: TermReader) -> dict[str, float]:
+    """By column, the value that a gap gets."""
+    found = {}
+    for entry in entries:
+        part, *others = reader.read(entry.term[len("fill(") : -1]) or (None,)
+        value = pl.Series([entry.level], dtype=pl.String).cast(pl.Float64, strict=False)[0]
+        if part is None or others or part.steps or value is None or not np.isfinite(value):
+            raise ValueError(f"{entry.term} must name one column, and have a number as its level.")
+        found[part.column] = value
+    return found
 
 
 def _entries(
@@ -197,9 +221,10 @@ def _link(given: str | None, entries: list[Entry], origin: Source) -> str | None
 
 def _offset(entry: Entry, reader: TermReader) -> Variable:
     part, *others = reader.read(entry.term[len("offset(") : -1]) or (None,)
-    if part is None or others or part.level is not None or part.steps or entry.estimate != 1:
+    has_constants = part and any(name not in PLAIN_CALLS for name, *_ in part.steps)
+    if part is None or others or part.level is not None or has_constants or entry.estimate != 1:
         raise ValueError(f"{entry.term} must be of one column of numbers, with the estimate 1.")
-    return Variable(part.column, part.functions)
+    return Variable(part.column, tuple(name for name, *_ in part.steps))
 
 
 def _levels(

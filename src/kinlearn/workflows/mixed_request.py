@@ -9,18 +9,16 @@ from kinlearn.datasets.dataset import Dataset
 from kinlearn.datasets.roles import Roles
 from kinlearn.datasets.sample import Sample
 from kinlearn.families.links.table import LINKS, PROBABILITY_LINKS
-from kinlearn.families.table import GAUSSIAN, NUMBER_FAMILIES, number_family, usual_family
-from kinlearn.model.mixed import MixedModel
-from kinlearn.model.table_model import TableModel
-from kinlearn.selection.families import possible_families, suggestion
+from kinlearn.families.table import NUMBER_FAMILIES, number_family
+from kinlearn.selection.families import suggestion
+from kinlearn.selection.method import Method
+from kinlearn.selection.methods import candidates
 from kinlearn.selection.mixed import Mixed
-from kinlearn.selection.shapes import SHAPES, sample_rows
-from kinlearn.tables.letter_case import refuse_merged_levels
+from kinlearn.selection.shapes import SHAPES
 from kinlearn.tables.table import fold, quoted
-from kinlearn.tables.tallies import NumberTally
-from kinlearn.terms.encodings import MAX_LEVELS, CategoryEncoding
+from kinlearn.tables.tallies import MAX_LEVELS, NumberTally
+from kinlearn.terms.encoding import Encoding
 from kinlearn.terms.formula import Variable, in_formula, parse_formula
-from kinlearn.terms.recipe import Recipe
 from kinlearn.trees.boosting import lightgbm
 from kinlearn.workflows._options import as_name
 
@@ -78,11 +76,6 @@ class MixedRequest:
                 f"{self.family}: use --weight, or another family."
             )
 
-    @property
-    def has_passes(self) -> bool:
-        """Whether a fit of numbers needs many passes over the rows."""
-        return self.family not in (None, "gaussian") or bool(self.exposure or self.shape)
-
     def roles(self, roles: Roles, target: str | None) -> Roles:
         formula = None if self.formula is None else parse_formula(self.formula)
         left = formula and formula.response
@@ -125,49 +118,34 @@ class MixedRequest:
             is_gaussian=self.family in (None, "gaussian") and not self.exposure,
         )
 
-    def method_name(self, model: str, kernel: str, roles: Roles) -> str:
-        """What `--model` comes to."""
+    def methods(self, model: str, kernel: str, roles: Roles) -> list[Method]:
+        """What `--model` comes to. Any after the first are only compared."""
         given = [f"--{name}" for name, value in vars(self).items() if value is not None]
         given += ["more than one grouping"] * (len(roles.ids) > 1)
-        if not given and model != "mixed":
-            return model
-        if model not in ("auto", "mixed") or kernel != "linear":
+        if not given and model != Mixed.name:
+            return candidates(model, kernel)
+        if model not in ("auto", Mixed.name) or kernel != "linear":
             other = f"--kernel {kernel}" if kernel != "linear" else f"--model {model}"
             raise ValueError(
                 f"{other} cannot go with {(given or ['--model mixed'])[0]}: leave it out."
             )
-        return "mixed"
+        family = self.family or ("auto" if self.exposure else "gaussian")
+        shape, has_formula = self.shape or "linear", self.formula is not None
+        return [Mixed(family, self.link, self.power or "auto", shape, has_formula)]
 
-    def method(self, dataset: Dataset) -> tuple[Dataset, Mixed]:
-        """The dataset with the family that checks its target, and the method to fit it."""
-        _check_groupings(dataset)
-        if dataset.classes:
-            if dataset.roles.offsets:
-                raise ValueError(
-                    "An offset needs a target that is a number: pass --target-type number."
-                )
-            dataset = replace(dataset, family=usual_family(len(dataset.classes), self.link))
-            return dataset, Mixed((), self.formula, self.shape or "linear")
-        if self.family == "auto" or (self.family is None and self.exposure):
-            sample, (tally,) = (
-                dataset.uniform_sample(),
-                dataset.profile.tallies_for([dataset.roles.target]),
+    def check_target(self, dataset: Dataset) -> None:
+        if dataset.classes and dataset.roles.offsets:
+            raise ValueError(
+                "An offset needs a target that is a number: pass --target-type number."
             )
-            assert isinstance(tally, NumberTally)
-            low, high = (tally.low, tally.high) if sample.target == tally.column else (-1.0, 1.0)
-            has_log = any(each.outer == "log" for each in dataset.roles.offsets)
-            if has_log and low < 0 and self.exposure:
-                raise ValueError(
-                    "--exposure needs a target of counts or amounts, and this one is negative."
-                )
-            choices = possible_families(sample, low, high, has_log)
-        else:
-            choices = [number_family(self.family or "gaussian", self.power or "auto", self.link)]
-        if choices[0].is_quadratic and len(choices) == 1:
-            _check_noise(dataset)
-        return replace(dataset, family=choices[0] if len(choices) == 1 else GAUSSIAN), Mixed(
-            choices, self.formula, self.shape or "linear"
+        (tally,) = dataset.profile.tallies_for([dataset.roles.target])
+        is_negative = isinstance(tally, NumberTally) and (
+            tally.low < 0 or dataset.response.functions
         )
+        if self.exposure and self.family in (None, "auto") and is_negative:
+            raise ValueError(
+                "--exposure needs a target of counts or amounts, and this one is negative."
+            )
 
 
 def _as_grouping(task: str) -> str:
@@ -175,31 +153,11 @@ def _as_grouping(task: str) -> str:
     return re.sub(r"[^/:]+", lambda name: in_formula(name[0]), task)
 
 
-def _check_groupings(dataset: Dataset) -> None:
-    for grouping in dataset.groupings:
-        if grouping.columns and len(grouping.keys) == 1:
-            own = (each for each in dataset.profile.tallies if each.column == grouping.name)
-            refuse_merged_levels(dataset.profile.source.name, own)
-            raise ValueError(
-                f"The grouping {grouping.name!r} has only one level, so its variance cannot be "
-                "identified: leave it out."
-            )
-
-
-def _check_noise(dataset: Dataset) -> None:
-    for grouping in dataset.groupings:
-        if grouping.columns and grouping.rows.max() == 1:
-            raise ValueError(
-                f"The grouping {grouping.name!r} has a level for every row, so it cannot be "
-                "identified apart from the noise: leave it out."
-            )
-
-
 def hints(
-    dataset: Dataset, recipe: Recipe, sample: Sample, family: str | None, model: str
+    dataset: Dataset, encoding: Encoding, sample: Sample, family: str | None, model: str
 ) -> list[str]:
     """The options that would suit this table better, of those that can go with the ones given."""
-    roles, may_be_mixed = dataset.roles, model in ("auto", "mixed")
+    roles, may_be_mixed = dataset.roles, model in ("auto", Mixed.name)
     has_function = bool(dataset.response.functions)  # a family would be for log(y), and not y
     is_plain = not (sample.classes or roles.offsets or has_function) and family is None
     found = list(filter(None, [suggestion(sample.y)])) if is_plain and may_be_mixed else []
@@ -213,31 +171,11 @@ def hints(
             f"To multiply by {logs[0].inner}, as an exposure does, pass --family {apt} or auto."
         )
     takes_task = not roles.formula and (may_be_mixed or not roles.tasks)
-    for each in recipe.encodings:
-        if isinstance(each, CategoryEncoding) and len(each.keys) == MAX_LEVELS and each.rare:
+    for each in encoding.categories:
+        if len(each.keys) == MAX_LEVELS and each.rare:
             task = quoted(each.column, in_list=True)
             found.append(
-                f"{each.column} has {len(each.keys) + len(each.rare):,} levels, cut to {MAX_LEVELS}"
+                f"{each.column} has {MAX_LEVELS + each.rare.count:,} levels, cut to {MAX_LEVELS}"
                 + (f": add --task {task} to give each its own effect." if takes_task else ".")
             )
     return found
-
-
-def fit_notes(model: TableModel, method: Mixed, is_whole: bool) -> list[str]:
-    assert isinstance(model.estimator, MixedModel)
-    notes = list(dict.fromkeys(note for fit in model.estimator.fits for note in fit.notes))
-    if not method.formula:  # a straight curve, or a slope that does not vary, is no news
-        notes = [note for note in notes if "as zero" not in note or "Intercept" in note]
-    if method.shape == "auto":
-        notes.append(f"Validation chose the shape {model.estimator.shape}.")
-    if (
-        model.estimator.trees
-        and not is_whole
-        and (most := sample_rows(model.recipe.width)) < model.task_rows.sum()
-    ):
-        notes.append(f"The trees were grown on a sample of about {most:,} rows.")
-    if len(method.choices) > 1:
-        chosen = model.predictor.family.name
-        others = ", ".join(family.name for family in method.choices if family.name != chosen)
-        notes.append(f"Held-out rows chose the family {chosen} over {others}.")
-    return notes

@@ -14,7 +14,7 @@ from kinlearn.tables.table import listing
 from kinlearn.tables.tallies import level_tally
 from kinlearn.tables.text import MISSING, Levels
 from kinlearn.tables.variables import Variable
-from kinlearn.terms.recipe import CategoryEncoding
+from kinlearn.terms.automatic import category_input
 from kinlearn.workflows.row_roles import DistinctRows, RowRoles
 
 MAX_PAIRED_COLUMNS = 1000
@@ -119,9 +119,9 @@ def _dependent_p_values(
 def _numbers(variable: Variable, rows: np.ndarray) -> np.ndarray | None:
     """The values, with NaN for a gap and a code for a category; None if they can tell nothing."""
     if isinstance(levels := variable.values, Levels):
-        if (encoding := CategoryEncoding.learn(level_tally(*variable[:2], levels))) is None:
+        if (category := category_input(level_tally(*variable[:2], levels))) is None:
             return None
-        codes = np.where(np.array(levels.keys) == MISSING, np.nan, encoding.places(levels.keys))
+        codes = np.where(np.array(levels.keys) == MISSING, np.nan, category.codes(levels.keys))
         values = codes[levels.codes[rows]]
     else:
         values = levels[rows]

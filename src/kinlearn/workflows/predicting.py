@@ -31,13 +31,14 @@ class ReadsSources(Protocol):
 
 
 def open_model(model: Any) -> Any:
-    """A model of tables, from itself, from the result of a command, or from a path."""
+    """A model of tables: from itself, a command's result, a fitted `Mixed…` estimator, or a path."""
     source = model if is_path(model) else None
-    model = load(model) if source is not None else getattr(model, "model", model)
+    model = load(model) if source is not None else model
+    model = getattr(model, "model", None) or getattr(model, "model_", model)
     if not isinstance(model, RowModel | ReadsSources):
         raise ValueError(
-            f"{source or 'The model'} is a bare {type(model).__name__}, with no recipe for a "
-            "table's columns: use it from Python, or make a model with kinlearn fit."
+            f"{source or 'The model'} is a {type(model).__name__} that is not fitted, or does not "
+            "read a table's columns: use it from Python, or make a model with kinlearn fit."
         )
     return model
 
@@ -70,9 +71,9 @@ def predict(
 ) -> pl.DataFrame:
     """One row for each row of `data`, in order, also written to `output` if that is given.
 
-    `model` is what `fit` returned, its `model`, or the path of a model file. The columns are
-    `prediction`; then `lower` and `upper` (holding a number with probability `coverage`), or
-    `score` and a `probability_<label>` for each label; then `task` and `unseen_task`.
+    `model` is what `fit` returned, its `model`, a fitted `Mixed…` estimator, or a model file. The
+    columns are `prediction`; then `lower` and `upper` (holding a number with probability `coverage`),
+    or `score` and a `probability_<label>` for each label; then `task` and `unseen_task`.
     For more predictions than memory holds, use `write_predictions`.
     """
     check_table_output(output, [model, data])
@@ -172,5 +173,5 @@ def _outputs(model: RowModel, coverage: float, tables: Batches[Table]) -> Iterat
 def _apply(
     model: RowModel, coverage: float, table: Table
 ) -> tuple[pl.DataFrame | None, list[Notice], tuple[str, ...]]:
-    frame, notices = model.outputs(table, coverage) if len(table.frame) else (None, [])
+    frame, notices = model.outputs(table, coverage) if table.n_rows else (None, [])
     return frame, notices, table.notes

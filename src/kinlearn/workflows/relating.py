@@ -22,7 +22,9 @@ from kinlearn.storage.models import check_model_output
 from kinlearn.tables.letter_case import refuse_merged_levels
 from kinlearn.tables.profile import TableProfile
 from kinlearn.tables.table import Dialect, Table, fold, listing
-from kinlearn.terms.recipe import Recipe
+from kinlearn.terms.automatic import automatic_encoding
+from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.remarks import describe, fills_gaps
 from kinlearn.workflows._options import (
     as_list,
     check_components,
@@ -185,22 +187,22 @@ def _relate_views(
     )
     split = split_views(profile, roles, sample, views)
     train, held = profile.hold_out(split.held)
-    recipes, notes = (
-        [Recipe.from_tallies(train.tallies_for(names)) for names in views],
+    encodings, notes = (
+        [automatic_encoding(train.tallies_for(names)) for names in views],
         profile.notes,
     )
-    for option, recipe, names in zip(("--x", "--y"), recipes, views, strict=True):
-        if not recipe.encodings:
+    for option, encoding, names in zip(("--x", "--y"), encodings, views, strict=True):
+        if not encoding.inputs:
             refuse_merged_levels(name, train.tallies_for(names))
             raise ValueError(
                 f"{name}: {option} has no column of numbers, dates or categories that varies."
             )
-        notes += [f"{option}: {note}" for note in recipe.describe(names)]
+        notes += [f"{option}: {note}" for note in describe(encoding, names)]
     notes += sample.notes
     if split.kind in _HELD_OUT:
         notes.append(f"Rows that {roles.describe()} are alike, so {_HELD_OUT[split.kind]}.")
-    notes += profile.batch_notes(any(recipe.fills_gaps for recipe in recipes))
-    X, Y = (on_device(train.features(r.features_of, r.width), device) for r in recipes)
+    notes += profile.batch_notes(any(map(fills_gaps, encodings)))
+    X, Y = (on_device(train.features(e.encode, e.width), device) for e in encodings)
     estimator.fit(X, Y, split.validation)
     linear = RandomizedKernelCCA(estimator.n_components, features="linear", random_state=seed)
     with warnings.catch_warnings():  # the first fit has said it
@@ -212,7 +214,7 @@ def _relate_views(
         firsts = first_copies([columns[name] for name in sample.identity])
         held = held.keep(np.isin(np.arange(held.n_rows), firsts))
     n_held_out = held.n_rows
-    X, Y = (recipe.features(held, keep_case) for recipe in recipes)
+    X, Y = (each.encode(each.read(held, keep_case), held.n_rows) for each in encodings)
     if split.kind == "rows":
         tests = {"p_value": estimator.permutation_test(X, Y, random_state=seed)}
     else:
@@ -232,9 +234,9 @@ def _relate_views(
     components = []
     for k in range(estimator.n_components):
         shares = estimator.input_importances(X, Y, component=k)
-        drivers = zip(("x_columns", "y_columns"), map(_by_column, recipes, shares), strict=True)
+        drivers = zip(("x_columns", "y_columns"), map(_by_column, encodings, shares), strict=True)
         components.append({name: float(v[k]) for name, v in figures.items()} | dict(drivers))
-    model = RelationModel(recipes[0], recipes[1], keep_case, estimator, notes, profile.schema)
+    model = RelationModel(encodings[0], encodings[1], keep_case, estimator, notes, profile.schema)
     variates = model.describe_rows(X, Y).gather_every(-(-n_held_out // _MOST_VARIATES))
     return RelateResult(n_rows, notes, None, components, n_held_out, model, variates, split.kind)
 
@@ -254,9 +256,9 @@ def _strength(tests: dict[str, np.ndarray]) -> float:
     return tests["tested_correlation"] @ (tests["p_value"] * len(tests["p_value"]) <= LEVEL)
 
 
-def _by_column(recipe: Recipe, shares: np.ndarray) -> dict[str, float]:
+def _by_column(encoding: Encoding, shares: np.ndarray) -> dict[str, float]:
     """Features' shares added up by column, the largest first."""
-    totals = dict.fromkeys(recipe.kinds(), 0.0)
-    for column, share in zip(recipe.owners(), shares.tolist(), strict=True):
+    totals = dict.fromkeys(encoding.kinds, 0.0)
+    for (column,), share in zip(encoding.sources, shares.tolist(), strict=True):
         totals[column] += share
     return dict(sorted(totals.items(), key=lambda item: -item[1]))

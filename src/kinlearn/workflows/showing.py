@@ -16,9 +16,9 @@ def show(model: Any, task: object = None, *, rank: str | None = None) -> dict[st
     """What `kinlearn show --json` prints: a summary, and the coefficients of each linear plane.
 
     A coefficient is the change in the prediction (for labels, in the plane's value) per unit of
-    the column as the user wrote it. Each plane has `shared` coefficients, those of all `tasks`
-    or of the one named, and the features by how much they `vary`: the spread of their coefficient
-    over tasks, times the feature's standard deviation. For a lasso,
+    the column as the user wrote it, and a level's is against its category's base. Each plane has
+    `shared` coefficients, those of all `tasks` or of the one named, and the features by how much they
+    `vary`: the spread of their coefficient over tasks, times their standard deviation. For a lasso,
     `departures` lists the features in which each differs from the shared model.
 
     Where the model has them, `fixed_effects` gives the shared coefficients with their 95% intervals,
@@ -37,8 +37,8 @@ def show(model: Any, task: object = None, *, rank: str | None = None) -> dict[st
 def _position(model: TableModel, task: str) -> int:
     if model.task is None:
         raise ValueError("This model was fitted without a task column, so it has no tasks to show.")
-    (position,) = model.task_positions(
-        read_levels(pl.Series([task]), model.keep_case, is_id=True).keys
+    (position,) = model.groupings[0].codes(
+        read_levels(pl.Series([task]), model.keep_case, is_id=True)
     )
     if position < 0:
         raise ValueError(f"The model has no task {task!r}; it has {listing(model.tasks)}.")

@@ -16,21 +16,25 @@ from kinlearn._base.progress import Listener, Progress
 from kinlearn.datasets.dataset import Dataset, read_new_rows
 from kinlearn.datasets.roles import Roles
 from kinlearn.evaluation.comparison import COMPARISON_ROWS, FEWEST_ROWS, plan_folds
-from kinlearn.mixed.variances import after_refresh
 from kinlearn.model.changes import changed_coefficients
-from kinlearn.model.predictor import Predictor
-from kinlearn.model.refreshed import RefreshedModel
 from kinlearn.model.table_model import TableModel
+from kinlearn.model.variances import RefreshedVariance
 from kinlearn.refresh.controls import Controls
-from kinlearn.refresh.policies import PolicyComparison, compare_once, count_changes, refits_of
+from kinlearn.refresh.policies import (
+    PolicyComparison,
+    compare_once,
+    count_changes,
+    grown,
+    refits_of,
+)
 from kinlearn.refresh.refits import Refresher
 from kinlearn.refresh.review import Impact, impact_of, review_table
 from kinlearn.report.changes import describe_update
 from kinlearn.report.review import update_sheets
+from kinlearn.selection.fitted import Fitted
 from kinlearn.selection.later_intervals import restarted
-from kinlearn.selection.methods import can_refresh
 from kinlearn.selection.mixed import nested_groupings
-from kinlearn.selection.shapes import MixedEstimator
+from kinlearn.selection.shapes import MixedLearner
 from kinlearn.selection.split_request import NO_TIME, Split
 from kinlearn.selection.splits import Splitter
 from kinlearn.storage.models import check_model_output
@@ -38,7 +42,8 @@ from kinlearn.tables.inputs import is_path
 from kinlearn.tables.ranges import ranges_of, widened
 from kinlearn.tables.source import TableSource
 from kinlearn.tables.table import Dialect, fold
-from kinlearn.terms.recipe import Recipe
+from kinlearn.terms.remarks import surprises_in_tallies
+from kinlearn.terms.reported import ReportedTerms
 from kinlearn.transfer.refresh import MOST_CHANGES
 from kinlearn.workflows._options import as_codes, as_list, as_name, check_seed
 from kinlearn.workflows.diffing import Diff, diff
@@ -88,8 +93,10 @@ class UpdateResult(TableResult):
 
     def _page(self, pages: ModuleType) -> Any:
         assert self.impact is not None
-        refresher = self._sources[1]
-        old = refresher.splitter.recipe.coefficients(refresher.old.planes.values)
+        before = self._sources[1].old
+        old = ReportedTerms(before.encoding, self.model.description.is_imported).of(
+            before.predictor.planes
+        )
         return pages.update_page(self.to_dict(), self.model, old, self.review, self.impact.groups)
 
     def _sheets(self) -> dict[str, pl.DataFrame]:
@@ -150,20 +157,20 @@ def update(
         check_report(each, [model, data, output], has_workbook=True)
     check_seed(seed)
     old = open_fitted(model, "updated")
-    if not can_refresh(old.estimator):
+    if not old.description.can_refresh:
         raise ValueError(
             "Only lasso and ridge models and mixed ones can be updated, and this is an SVM: "
             "run kinlearn fit on the old and new rows together, with --model lasso or --model ridge "
             "if you will want to update it."
         )
-    controls.check(old.recipe)
-    named = [old.target_column, *old.columns, *filter(None, [wanted.column])]
+    controls.check(old.encoding)
+    named = [old.response.column, *old.columns, *filter(None, [wanted.column])]
     resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 2)
     if not _is_by_sums(old, controls) and resources.may_hold(data):
         resources = replace(resources, out_of_core=False)
     with resources.running(data, meter):
         dialect = Dialect(encoding, decimal, date_order)
-        source = resources.open(data, named, dialect, [old.task, old.target_column])
+        source = resources.open(data, named, dialect, [old.task, old.response.column])
         announce_reading(source, meter)
         settled = _split(wanted, old, source, as_codes(missing))
         time = settled.column or _time_of_intervals(old, source)
@@ -177,9 +184,9 @@ def _split(wanted: Split, old: TableModel, source: TableSource, missing: list[st
     """The model's own time is the only one looked for, if the new rows have it."""
     if wanted.kind == "auto" and not wanted.time and old.time == NO_TIME:
         wanted = wanted._replace(time=NO_TIME)
-    groupings = [each.columns for each in old.all_groupings if each.columns]
+    groupings = [each.columns for each in old.named_groupings]
     roles = Roles(
-        old.target_column, keep_case=old.keep_case, weight=old.weight, offsets=old.offsets
+        old.response.column, keep_case=old.keep_case, weight=old.weight, offsets=old.offsets
     )
     present = set(map(fold, source.preview.frame.columns))
     saved = as_codes({name: own for name, own in old.schema.codes.items() if fold(name) in present})
@@ -190,16 +197,14 @@ def _split(wanted: Split, old: TableModel, source: TableSource, missing: list[st
 def _time_of_intervals(old: TableModel, source: TableSource) -> str | None:
     """New rows with too few periods to validate in time still show how late they are."""
     present = map(fold, source.preview.frame.columns)
-    return (
-        source.preview.find(old.time)
-        if old.drift and old.time and fold(old.time) in present
-        else None
-    )
+    if old.predictor.drift and old.time and fold(old.time) in present:
+        return source.preview.find(old.time)
+    return None
 
 
 def _is_by_sums(old: TableModel, controls: Controls) -> bool:
     """Whether the refresh needs only sums over the rows, which add up over batches."""
-    return not (old.classes or old.mixed or controls.shared_changes)
+    return not (old.classes or old.description.is_mixed or controls.shared_changes)
 
 
 def _update(
@@ -213,11 +218,12 @@ def _update(
 ) -> UpdateResult:
     profile, tallies = dataset.profile, dataset.tallies
     notes = [*profile.sample.notes, *profile.remarks, *profile.batch_notes()]
-    recipe = old.recipe.extended_by(tallies)
-    warn_of(recipe.surprises_in(tallies))
+    n_levels = [len(each.keys) for each in dataset.groupings]
+    source = grown(Fitted(old.encoding, old.predictor, old.description), tallies, n_levels)
+    warn_of(surprises_in_tallies(encoding := source.encoding, tallies))
     if by_sums := _is_by_sums(old, controls):
         sample = dataset.whole_tasks(COMPARISON_ROWS)
-        whole = None if profile.source.is_whole else dataset.design(recipe)
+        whole = None if profile.source.is_whole else dataset.design(encoding)
     else:
         sample, whole = dataset.even_sample(_MOST_ROWS), None
     sample = sample if split.column else replace(sample, time=None)
@@ -227,8 +233,7 @@ def _update(
         users = "Tuning and the comparison" if by_sums else "The refresh"
         notes.append(f"{users} used a sample of {len(sample.y):,} rows.")
     notes += split.notes(sample.time)
-    splitter = Splitter(sample, split.kind, seed, recipe)
-    source = old.predictor.grown([len(each.keys) for each in dataset.groupings], len(recipe.centre))
+    splitter = Splitter(sample, split.kind, seed, encoding)
     refresher, folds = (
         Refresher(source, splitter, controls),
         plan_folds(splitter) if compare else [],
@@ -237,12 +242,13 @@ def _update(
     meter.begin("Refreshing")
     chosen, done = refresher.refreshed(np.arange(len(sample.y)), meter.tick, whole)
     kept, new = chosen is source, old
-    pairs = zip(dataset.groupings, old.all_groupings, strict=True)
+    pairs = zip(dataset.groupings, old.groupings, strict=True)
     if not kept or any(len(now.keys) > len(was.keys) for now, was in pairs):
-        new = _successor(old, dataset, recipe, refresher, chosen, done.error)
-    uniform = dataset.uniform_sample()
-    if old.drift and not kept and fold(dataset.roles.time or "") == fold(old.time or ""):
-        new = replace(new, drift=restarted(old.drift, new.predictor, uniform.design(recipe)))
+        new = _successor(old, dataset, refresher, chosen, done.error)
+    drift = old.predictor.drift
+    if drift and not kept and fold(dataset.roles.time or "") == fold(old.time or ""):
+        drift = restarted(drift, new.predictor, dataset.uniform_sample.design(encoding))
+        new = replace(new, predictor=replace(new.predictor, drift=drift))
     if (schema := new.schema.with_codes_of(profile.schema)) != new.schema:
         new = replace(new, schema=schema)
     comparison, broken = None, False
@@ -265,30 +271,26 @@ def _update(
             f"No comparison: it needs at least {FEWEST_ROWS} rows, and in time two moments."
         )
     changes = diff(old, new)
-    impact = impact_of(source, chosen, recipe, uniform, profile.sample.row_numbers)
+    rows = dataset.uniform_sample, profile.sample.row_numbers
+    impact = impact_of(source.predictor, chosen.predictor, encoding, *rows)
     sources = old, refresher, done
     return UpdateResult(
         new, kept, changes, comparison, broken, notes + changes.notes, impact, sources
     )
 
 
-def _refit(old: TableModel, splitter: Splitter) -> MixedEstimator | None:
+def _refit(old: TableModel, splitter: Splitter) -> MixedLearner | None:
     """What would fit a mixed model of the same kind afresh."""
-    if not (mixed := old.mixed):
+    if not (description := old.description).is_mixed:
         return None
     data, split = splitter.data, (splitter.kind, splitter.seed)
-    shape = "smooth" if mixed.curves and not mixed.trees else mixed.shape
-    family, nested = mixed.fits[0].family, nested_groupings(data)
-    return MixedEstimator(family, data.n_classes, mixed.formula, nested, shape, *split)
+    shape = {None: "linear", "trees": "trees"}.get(description.shape, "smooth")
+    family, nested = description.fits[0].family, nested_groupings(data)
+    return MixedLearner(family, data.n_classes, nested, shape, *split)
 
 
 def _successor(
-    old: TableModel,
-    dataset: Dataset,
-    recipe: Recipe,
-    refresher: Refresher,
-    after: Predictor,
-    error: float,
+    old: TableModel, dataset: Dataset, refresher: Refresher, after: Fitted, error: float
 ) -> TableModel:
     """Only the tasks whose planes have changed get new intervals, from the validation `error`.
 
@@ -296,28 +298,23 @@ def _successor(
     """
     groupings = [
         replace(now, rows=now.rows + np.pad(was.rows, (0, len(now.rows) - len(was.rows))))
-        for now, was in zip(dataset.groupings, old.all_groupings, strict=True)
+        for now, was in zip(dataset.groupings, old.groupings, strict=True)
     ]
-    estimator: Any = after.mixed
-    if estimator is None:
-        planes, variance = after.planes.values, old.predictor.variance
-        if variance is not None:
-            changed = (planes != refresher.old.planes.values).any(axis=(1, 2))[:-1]
-            variance = after_refresh(
-                variance, len(old.tasks), len(old.recipe.centre), changed, error
-            )
-        has_shared = getattr(old.estimator, "has_shared_changes", False)
-        estimator = RefreshedModel(
-            planes, variance, has_shared or refresher.controls.shared_changes
-        )
+    before, predictor = refresher.old.predictor, after.predictor
+    if (variance := old.predictor.variance) is not None:
+        noise = np.full(len(groupings[0].keys), np.nan)
+        if not old.description.is_mixed:
+            noise[(predictor.planes != before.planes).any(axis=(1, 2))[:-1]] = error
+        known = [len(each.keys) for each in old.groupings], len(old.encoding.features)
+        predictor = replace(predictor, variance=RefreshedVariance.after(variance, *known, noise))
+    change = predictor.coefficients.shared - before.coefficients.shared
     return replace(
         old,
-        tasks=groupings[0].names,
-        task_keys=groupings[0].keys,
-        task_rows=groupings[0].rows,
-        groupings=groupings if old.groupings else [],
-        recipe=recipe,
-        estimator=estimator,
-        noise=None if old.classes or old.mixed else error**0.5,
-        ranges=widened(old.ranges, ranges_of(dataset.tallies, recipe.kinds())),
+        encoding=after.encoding,
+        groupings=groupings,
+        predictor=predictor,
+        description=old.description.refreshed(change, refresher.controls.shared_changes),
+        n_rows=old.n_rows + dataset.profile.n_rows,
+        ranges=widened(old.ranges, ranges_of(dataset.tallies, after.encoding.kinds)),
+        held_estimator=None,
     )

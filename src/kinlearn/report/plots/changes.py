@@ -89,7 +89,7 @@ def trade_off(comparison: dict[str, Any], changes_title: str) -> Plot:
         ]
     if path:
         line = [[point[key] for point in path] for key in ("changes", "score")]
-        marks[axes.plot(*line, ".-", color=BLUE, lw=1, alpha=0.6)[0]] = "ever freer refreshes"
+        marks[axes.plot(*line, ".-", color=BLUE, lw=1, alpha=0.6)[0]] = "refreshes of each size"
     canvas.count_axis(axes.xaxis, [point["changes"] for point in policies + path])
     axes.autoscale_view()
     axes.set(xlabel=changes_title, ylabel=f"held-out {metric}")

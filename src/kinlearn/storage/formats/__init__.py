@@ -10,6 +10,7 @@ from importlib import import_module
 from kinlearn.storage.formats import components, mixed, multitask, online, tables, transfer
 
 OPTIONAL_FIELDS = frozenset({"feature_names_in_", "converged_"})
+DEFERRED_FIELDS = frozenset({"held_estimator"})  # built only on request, as it loads scikit-learn
 
 _ENTRIES = {
     path.rpartition(".")[2]: (path.rpartition(".")[0], frozenset(fields.split()))

@@ -27,6 +27,6 @@ FIELDS = {
         "y_shape_ y_names_ n_samples_seen_"
     ),
     "components.PrivilegedFeatures": f"{_CCA} privileged_columns privileged_ projection_",
-    "model.components.EmbeddingModel": "recipe keep_case estimator clustering notes schema",
-    "model.components.RelationModel": "x_recipe y_recipe keep_case estimator notes schema",
+    "model.components.EmbeddingModel": "encoding keep_case estimator clustering notes schema",
+    "model.components.RelationModel": "x_encoding y_encoding keep_case estimator notes schema",
 }

@@ -1,7 +1,7 @@
-"""The saved fields of the mixed models, their families and their formulas' encodings."""
+"""The saved fields of the mixed models and their families."""
 
-_ESTIMATOR = "formula solver tol max_iter n_features_in_ encoding_ result_"
-_BOOSTING = "groups shape split random_state n_features_in_ model_ shape_"
+_ESTIMATOR = "formula solver tol max_iter keep_case n_features_in_ model_"
+_BOOSTING = "groups shape split random_state keep_case n_features_in_ model_ shape_"
 
 FIELDS = {
     "estimators.mixed.MixedRegressor": f"{_ESTIMATOR} family link power reml",
@@ -10,6 +10,7 @@ FIELDS = {
     "estimators.boosting.MixedBoostingClassifier": f"{_BOOSTING} classes_",
     "families.gaussian.Gaussian": "link_name",
     "families.labels.Binomial": "link_name",
+    "families.labels.Multinomial": "link_name",
     "families.proportion.Proportion": "link_name",
     "families.poisson.Poisson": "link_name",
     "families.negative_binomial.NegativeBinomial": "link_name size",
@@ -32,8 +33,4 @@ FIELDS = {
     "mixed.variances.UnevenVariance": (
         "noise origin scale own_variance covariance whitened starts noise_ratios unseen_share"
     ),
-    "terms.formula.Variable": "column functions",
-    "terms.levels.Grouping": "columns levels keys",
-    "terms.factors.Factor": "variable level steps",
-    "terms.encoding.FormulaEncoding": "formula response features levels groupings offsets terms",
 }

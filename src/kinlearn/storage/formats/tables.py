@@ -1,36 +1,43 @@
-"""The saved fields of a table's model and its recipe."""
+"""The saved fields of a table's model: its encoding, its predictor and its description."""
 
 FIELDS = {
     "model.table_model.TableModel": (
-        "target task tasks task_keys task_rows classes keep_case recipe estimator calibration "
-        "noise notes schema groupings offsets weight ranges usual_weight time drift"
+        "response classes keep_case schema encoding groupings predictor description n_rows notes "
+        "offsets weight ranges usual_weight time held_estimator"
     ),
     "tables.schema.Schema": "columns",
     "tables.column_type.ColumnType": "kind convention currency zone last_year missing in_seconds",
     "tables.groupings.TableGrouping": "columns keys names rows",
-    "terms.formula_recipe.FormulaRecipe": "encodings centre spread scale encoding columns spellings",
-    "terms.imported_recipe.ImportedRecipe": (
-        "encodings centre spread scale encoding columns spellings rare"
+    "terms.formula.Variable": "column functions",
+    "terms.encoding.Encoding": (
+        "inputs features centre scale spread fixed shrunk bars formula is_automatic"
     ),
-    "model.mixed.MixedModel": "fits formula curves trees weight bias added is_imported",
-    "model.mixed.Trees": "columns forests gain family noise_ratio",
+    "terms.inputs.NumberInput": "column part gaps fill origin limits",
+    "terms.inputs.CategoryInput": (
+        "column part keys levels labels n_fitted base unknown rare is_required"
+    ),
+    "terms.rare.RareValues": "count most_rows n_rows",
+    "terms.factors.Factor": "column part level steps",
+    "model.predictor.Predictor": "parts family calibration variance drift",
+    "model.parts.Linear": "coefficients is_paired",
     "terms.coefficients.Coefficients": "shared columns deviations",
-    "terms.planes.Planes": "values paired sparse",
-    "terms.curves.Curves": "low high curves later",
-    "terms.curves.Curve": "column knots centres shown title",
+    "model.parts.KernelPart": "planes",
+    "kernels.planes.DualPlanes": "kernel vectors tasks multipliers sharing paired",
+    "kernels.planes.MappedPlanes": "feature_map planes",
+    "terms.planes.Planes": "values paired",
+    "model.parts.Trees": "columns forests n_planes",
     "trees.forest.TreeColumns": "plain blocks groupings sizes",
     "trees.forest.Forest": (
         "leaves counts planes trees columns thresholds left_leaves levels level_starts"
     ),
-    "terms.recipe.Recipe": "encodings centre spread scale",
-    "terms.encodings.NumberEncoding": "column part fill origin flags_missing limits",
-    "terms.encodings.CategoryEncoding": "column part keys labels rare",
-    "terms.encodings.AddedLevels": "column part keys labels rare",
-    "terms.rare.RareValues": "count most_rows n_rows",
-    "model.refreshed.RefreshedModel": "planes_ variance_ has_shared_changes",
     "mixed.variances.PosteriorVariance": "noise origin scale own_variance covariance whitened starts",
-    "mixed.variances.ValidatedVariance": "noise covariance",
-    "mixed.variances.RefreshedVariance": "first n_tasks n_features noise",
+    "model.variances.ValidatedVariance": "noise covariance",
+    "model.variances.ScaledVariance": "first share",
+    "model.variances.RefreshedVariance": "first n_levels n_features noise",
     "model.calibration.Calibration": "slope bias",
     "model.drift.Drift": "end horizons amounts",
+    "model.description.Description": (
+        "name diagnostics fits shape weight tree_gain changes is_imported is_sparse "
+        "has_shared_changes can_refresh"
+    ),
 }

@@ -1,0 +1,132 @@
+"""From what an estimator is given, in memory or on Dask, to a table as the commands read one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+import polars as pl
+from sklearn.utils import check_array
+
+from kinlearn._base.batches import Batches
+from kinlearn._base.partitioned import is_partitioned, partitioned
+from kinlearn.tables.frames import NAME, columns_of, from_columns
+from kinlearn.tables.source import TableSource
+from kinlearn.tables.table import Table, find_column, fold
+from kinlearn.tables.text import as_text, spelling
+from kinlearn.terms.formula import Formula, point_at_column
+
+WEIGHT = "(weight)"
+Columns = Mapping[str, Callable[[], Any]]
+
+
+def is_frame(X: Any) -> bool:
+    return isinstance(X, Mapping | pl.DataFrame) or nw.dependencies.is_into_dataframe(X)
+
+
+def columns_in(X: Any) -> Columns:
+    """An array's columns are named by their positions."""
+    if is_frame(X):
+        return columns_of(X)
+    X = X if hasattr(X, "shape") else np.array(X, object)  # so that text leaves numbers as they are
+    values = check_array(X, dtype=None, ensure_all_finite=False)
+    return {str(k): partial(values.take, k, 1) for k in range(values.shape[1])}
+
+
+def table_of(columns: Columns, wanted: Sequence[str]) -> Table:
+    """With no columns wanted, it has the first, which gives the number of rows."""
+    names = list(columns)
+    found = [find_column(NAME, name, names) for name in wanted] or names[:1]
+    return from_columns({name: columns[name]() for name in found})
+
+
+def target_name(y: Any, taken: Sequence[str]) -> str:
+    """For a target that is no column of X: its own name, or "y", unless a feature is called so."""
+    own, folded = getattr(y, "name", None), set(map(fold, taken))
+    choices = [own, "y"] if isinstance(own, str) and own else ["y"]
+    return next((name for name in choices if fold(name) not in folded), "(target)")
+
+
+def label_texts(classes: np.ndarray) -> list[str]:
+    return list(map(spelling, as_text(pl.Series(classes.tolist()))))
+
+
+def _labels(cells: Any) -> pl.Series:
+    """With their own types, which a pandas category would lose in a table."""
+    if nw.dependencies.is_pandas_series(cells) and cells.dtype.kind not in "biuf":
+        codes, values = cells.factorize()
+        return pl.Series([None, *values.tolist()], strict=False).gather(codes + 1)
+    labels = from_columns({"labels": cells}).column("labels")
+    return labels.fill_nan(None) if labels.dtype.is_float() else labels
+
+
+class FormulaRows(NamedTuple):
+    """A formula's columns of X, its `target`, and the weights. Any `y` holds the target."""
+
+    formula: Formula
+    target: str
+    has_y: bool
+    has_weights: bool
+    classes: list[Any] | None = None
+
+    def source(self, X: Any, y: Any, weights: Any) -> TableSource:
+        tables = _mapped(self._table, X, y, weights)
+        if is_partitioned(X):
+            return TableSource.of(tables)
+        (table,) = tables.collect()
+        if not table.n_rows:
+            raise ValueError("There are no rows to fit, or every weight is zero.")
+        return TableSource(table, table.n_rows)
+
+    def with_classes(self, X: Any, y: Any) -> "FormulaRows":
+        found = _mapped(self._some_labels, X, y, None).reduce(frozenset.union)
+        classes = sorted(found or ())
+        if len(classes) == 1:
+            raise ValueError(f"The target has only one class, {classes[0]!r}; two are needed.")
+        if len(classes) != 2:
+            raise ValueError(
+                "Only binary classification is supported, and the target has more than two values. "
+                "For shares of trials, use MixedRegressor with family='binomial'."
+                if classes
+                else "The target has no values."
+            )
+        return self._replace(classes=classes)
+
+    def _target(self, X: Any, others: Sequence[Any]) -> Any:
+        return others[0] if self.has_y else self._column(columns_of(X), self.target)
+
+    def _column(self, columns: Columns, name: str) -> Any:
+        try:
+            found = find_column(NAME, name, list(columns))
+        except ValueError as error:
+            raise point_at_column(self.formula.text, name, str(error)) from None
+        return columns[found]()
+
+    def _some_labels(self, X: Any, *others: Any) -> frozenset[Any]:
+        return frozenset(_labels(self._target(X, others)).drop_nulls().unique().head(3).to_list())
+
+    def _table(self, X: Any, *others: Any) -> Table:
+        """A label becomes its position, and a row of no weight is left out."""
+        given, target = columns_of(X), self._target(X, others)
+        columns = {name: self._column(given, name) for name in self.formula.columns}
+        if self.classes:
+            target = (_labels(target) == self.classes[1]).cast(pl.Int8)
+        columns[self.target] = target
+        if not self.has_weights:
+            return from_columns(columns)
+        weights = np.asarray(others[-1], np.float64)
+        weights = weights if weights.ndim else np.full(len(target), weights)
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise ValueError("sample_weight has values that are negative, missing or infinite.")
+        table = from_columns(columns | {WEIGHT: weights})
+        return table if weights.all() else table.keep(weights > 0)
+
+
+def _mapped(function: Callable[..., Any], X: Any, *others: Any) -> Batches[Any]:
+    """`function` of each batch of X, with those of the `others` that are given."""
+    given = [each for each in others if each is not None]
+    if not is_partitioned(X):
+        return Batches.of([function(X, *given)])
+    lazy, *rest = partitioned(X, *given)
+    return lazy.map(function, None, *rest).batches

@@ -1,0 +1,83 @@
+"""How a model was fitted. It is for what `fit` and `show` say, and no prediction depends on it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from kinlearn.families.family import Family
+from kinlearn.mixed.fit import MixedFit
+from kinlearn.terms.coefficients import with_width
+
+MIXED, REFRESHED = "MixedModel", "RefreshedModel"
+
+
+@dataclass(frozen=True)
+class Description:
+    """`name` is the estimator's, and `diagnostics` has its settings and what its solver reported.
+
+    A mixed model has `fits` in their place: one, or with more than two classes one for each against
+    the rest. Its linear part is `weight` times theirs, plus the `changes` that refreshes made to the
+    shared coefficients. An imported model's fits give only its noise. `tree_gain` is the share of the
+    validation loss that trees removed.
+
+    In a model that `is_sparse`, each task departs from the shared one in few coefficients. In one that
+    `has_shared_changes`, a change that is common to all tasks is listed once.
+    """
+
+    name: str
+    diagnostics: dict[str, Any] = field(default_factory=lambda: {"settings": {}})
+    fits: tuple[MixedFit, ...] = ()
+    shape: str | None = None
+    weight: float = 1.0
+    tree_gain: float | None = None
+    changes: np.ndarray | None = None
+    is_imported: bool = False
+    is_sparse: bool = False
+    has_shared_changes: bool = False
+    can_refresh: bool = True
+
+    @property
+    def is_mixed(self) -> bool:
+        return bool(self.fits)
+
+    @property
+    def is_as_fitted(self) -> bool:
+        return self.changes is None and not self.is_imported
+
+    @property
+    def likelihood_fit(self) -> MixedFit | None:
+        """The one fit that is the whole model, if there is one."""
+        is_whole = len(self.fits) == 1 and self.is_as_fitted and self.tree_gain is None
+        return self.fits[0] if is_whole else None
+
+    def refreshed(self, change: np.ndarray, has_shared_changes: bool) -> "Description":
+        """`change` is that of the shared coefficients, which may now be more."""
+        if not self.is_mixed:
+            return Description(
+                REFRESHED, has_shared_changes=self.has_shared_changes or has_shared_changes
+            )
+        earlier = 0.0 if self.changes is None else with_width(self.changes, change.shape[1] - 1)
+        return replace(self, changes=earlier + change)
+
+    def summary(self, family: Family, formula: str) -> dict[str, Any]:
+        """`settings`, and then what is known of how the fit went. `family` is the predictor's."""
+        if not self.is_mixed:
+            return dict(self.diagnostics)
+        family = family if family.has_one_score else self.fits[0].family
+        settings: dict[str, Any] = {"family": family.public_name}
+        settings |= {} if family.has_usual_link else {"link": family.link.name}
+        settings |= {name: each for name, each in vars(family).items() if isinstance(each, float)}
+        settings |= {"shape": self.shape} if self.shape else {}
+        if self.is_imported:
+            return {"settings": settings}
+        only = self.likelihood_fit
+        return {
+            "settings": settings,
+            "formula": formula or None,
+            "converged": all(fit.converged for fit in self.fits),
+            "n_iter": max(fit.n_iter for fit in self.fits),
+            "reml": self.fits[0].reml,
+            "log_likelihood": only and only.log_likelihood,
+            "aic": only and only.aic,
+        }

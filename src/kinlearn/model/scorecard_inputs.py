@@ -1,0 +1,119 @@
+"""A scorecard's inputs: how an export reads each column, and finds each level and group."""
+
+from kinlearn.model.fitted_table import FittedTable
+from kinlearn.model.scorecard import LARGEST, CardFactor, CardInput, Group
+from kinlearn.tables.column_type import ColumnType
+from kinlearn.tables.gap_codes import code_keys, code_values
+from kinlearn.tables.matching import JOINT, other_spellings
+from kinlearn.tables.text import BLANKS, MISSING, MISSING_TEXT
+from kinlearn.tables.variables import CYCLES
+from kinlearn.terms.coefficients import Coefficients
+from kinlearn.terms.factors import GAP, Factor, function_steps
+from kinlearn.terms.formula import Variable
+from kinlearn.terms.inputs import UNKNOWN, CategoryInput, Key, NumberInput
+
+
+class CardInputs:
+    """A category's codes are its levels. A gap that it requires has the code after those."""
+
+    def __init__(self, model: FittedTable) -> None:
+        self.model, self.encoding = model, model.encoding
+        self.found: list[CardInput] = []
+        self.places: dict[Key, int] = {}
+        for each in self.encoding.inputs:
+            if isinstance(each, NumberInput) or each.part == "value":
+                self._add(self._key(each.key), each.is_required, {})
+            else:
+                self._add(each.key, each.is_required, _codes(each), bool(each.rare))
+
+    def _key(self, key: Key) -> Key:
+        """A number whose values are levels is read as a number."""
+        column, part = key
+        if part != "value":
+            return key
+        return column, "days" if self.encoding.kinds[column] == "date" else "number"
+
+    def _add(
+        self, key: Key, is_required: bool, codes: dict[str, int], has_rare: bool = False
+    ) -> int:
+        if key not in self.places:
+            (column, part), missing = key, list[float | str]()
+            low, high, _ = self.model.ranges.get(column, (0, 0, 0))
+            is_level = part == "days" and not self.encoding.has_trends
+            ends = 2 * low - high, 2 * high - low
+            ends = ends if low < high and not is_level else (-LARGEST, LARGEST)
+            own = self.model.schema.columns.get(column, ColumnType("unused"))
+            if part in ("category", "id"):
+                keys = code_keys(own.missing)
+                gaps = dict.fromkeys(_cases([*keys, *own.missing]), codes[MISSING])
+                codes = {
+                    text: code for text, code in codes.items() if text.lower() not in keys
+                } | gaps
+            elif own.missing:
+                missing = [*code_values(own), *code_keys(own.missing)]
+            self.places[key] = len(self.found)
+            self.found.append(
+                CardInput(*key, is_required, own.zone, *ends, codes, has_rare, missing)
+            )
+        return self.places[key]
+
+    def factor(self, factor: Factor) -> CardFactor:
+        own, place = self.encoding.by_key[factor.key], self.places[self._key(factor.key)]
+        if isinstance(own, CategoryInput):
+            if own.part != "value":
+                return CardFactor(place, factor.level, ())
+            return CardFactor(place, None, (("equals", float(own.labels[factor.level or 0]), 0.0),))
+        if factor.level == GAP:
+            return CardFactor(place, None, (("gap", 0.0, 0.0),))
+        since = (("since", own.origin, 0.0),) * bool(own.origin)
+        return CardFactor(place, None, (*since, *own.holding_steps, *factor.steps))
+
+    def offset(self, variable: Variable) -> CardFactor:
+        place = self._add((variable.column, "number"), True, {})
+        return CardFactor(place, None, function_steps(variable.functions))
+
+    def groups(self, coefficients: Coefficients) -> list[Group]:
+        groupings = self.model.named_groupings
+        names: dict[str, dict[str, str]] = {}
+        for each in groupings:
+            for key, name in zip(each.keys, each.names, strict=True):
+                parts = name.split(":", len(each.columns) - 1)
+                for column, own, shown in zip(each.columns, key.split(JOINT), parts, strict=True):
+                    names.setdefault(column, {})[own] = shown
+        codes = {column: {key: k for k, key in enumerate(own)} for column, own in names.items()}
+        for column, levels in codes.items():
+            spelled = _spelled(levels, list(names[column].values()), BLANKS, UNKNOWN)
+            self._add((column, "id"), False, spelled)
+        return [
+            Group(
+                [self.places[column, "id"] for column in each.columns],
+                [
+                    tuple(codes[c][k] for c, k in zip(each.columns, key.split(JOINT), strict=True))
+                    for key in each.keys
+                ],
+                coefficients.columns[g].tolist(),
+                coefficients.deviations[g].tolist(),
+            )
+            for g, each in enumerate(groupings)
+        ]
+
+
+def _codes(own: CategoryInput) -> dict[str, int]:
+    levels = dict(zip(own.keys, own.levels, strict=True))
+    gap = len(own.labels) if own.is_required else levels.get(MISSING, UNKNOWN)
+    if own.part in CYCLES:
+        cycle = enumerate(CYCLES[own.part])
+        return {str(k): levels.get(key, UNKNOWN) for k, key in cycle} | {MISSING: gap}
+    return _spelled(levels, [own.labels[level] for level in own.levels], MISSING_TEXT, gap)
+
+
+def _spelled(levels: dict[str, int], names: list[str], gaps: list[str], gap: int) -> dict[str, int]:
+    """Each way to write each level. Its own key comes before another spelling of some other level."""
+    others = {text: code for key, code in levels.items() for text in other_spellings(key)}
+    pairs = zip(names, levels.items(), strict=True)
+    named = {name: code for name, (key, code) in pairs if name.lower() == key.lower()}
+    return others | named | dict.fromkeys(_cases(gaps), gap) | levels
+
+
+def _cases(texts: list[str]) -> list[str]:
+    return [case for text in texts for case in (text, text.upper(), text.title())]

@@ -1,0 +1,193 @@
+"""Writing a model as a `Scorecard`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kinlearn._base.memory import require_memory
+from kinlearn.model.fitted_table import FittedTable
+from kinlearn.model.scorecard import LARGEST, CardFactor, CardSplit, Group, Scorecard
+from kinlearn.model.scorecard_inputs import CardInputs
+from kinlearn.tables.text import MISSING_VALUES
+from kinlearn.terms.coefficients import Coefficients
+from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.factors import GAP, Factor, stepped
+from kinlearn.terms.inputs import UNKNOWN, NumberInput
+from kinlearn.terms.reported import per_unit, unknown_effect
+from kinlearn.trees.forest import Forest, TreeColumns, block_codes
+
+_GAP = np.array([np.nan])
+
+
+class _Writer:
+    """The card's features are the encoding's in the user's units, which are 0 at a gap.
+
+    After them comes one for each filled gap and each unknown level, with what that adds to a score.
+    """
+
+    def __init__(self, model: FittedTable) -> None:
+        self.model, self.encoding, self.inputs = model, model.encoding, CardInputs(model)
+        self.filled = [each for each in model.encoding.numbers if each.gaps == "filled"]
+        self.open = [own for own in model.encoding.indicators.values() if own.unknown.any()]
+        self.features = [list(map(self.inputs.factor, each)) for each in model.encoding.features]
+        self.features += [[self.inputs.factor(Factor(*each.key, GAP))] for each in self.filled]
+        places = (self.inputs.places[own.category.key] for own in self.open)
+        self.features += [[CardFactor(place, UNKNOWN, ())] for place in places]
+        self.offsets = list(map(self.inputs.offset, model.offsets))
+        self.shared: list[list[float]] = []
+        self.groups: list[Group] = []
+        self.trees: list[tuple[int, Any]] = []
+        self.tree_factors: list[CardFactor] = []
+        self.kernel: Any = None
+        self.is_paired = False
+
+    def _on_card(self, coef: np.ndarray) -> np.ndarray:
+        """From coefficients on the design."""
+        values = per_unit(self.encoding, coef)
+        gaps = np.zeros((*coef.shape[:-1], len(self.filled)))
+        places = {each.key: place for place, each in enumerate(self.filled)}
+        for k, (factor, *_) in enumerate(self.encoding.features):
+            if factor.key in places and factor.level is None:
+                own = self.filled[place := places[factor.key]]
+                gaps[..., place] += values[..., k] * stepped(own.read(_GAP), factor.steps)[0]
+        unknown = (unknown_effect(own, values)[..., None] for own in self.open)
+        return np.concatenate([values[..., :-1], gaps, *unknown, values[..., -1:]], axis=-1)
+
+    def _set(self, coefficients: Coefficients, is_paired: bool) -> None:
+        size = sum(each.size for each in coefficients.deviations)
+        require_memory(8.0 * size, f"Exporting {size:,} coefficients", "use kinlearn predict")
+        self.shared, self.groups = coefficients.shared.tolist(), self.inputs.groups(coefficients)
+        self.is_paired = is_paired
+
+    def add_linear(self, coefficients: Coefficients, is_paired: bool) -> None:
+        self._set(coefficients.mapped(self._on_card), is_paired)
+
+    def add_kernel(self, planes: Any) -> None:
+        kernel, vectors, coefficients, is_paired = planes.expansion(len(self.model.tasks))
+        name, gamma, degree, coef0 = ("linear", 1.0, 1, 0.0) if kernel[0] == "linear" else kernel
+        scaling = self._on_card(np.eye(self.encoding.width, self.encoding.width + 1)).tolist()
+        self.kernel = name, float(gamma), int(degree), float(coef0), scaling, vectors.tolist()
+        self._set(coefficients if self.model.task else coefficients.pooled(), is_paired)
+
+    def add_trees(self, columns: TreeColumns, forests: list[Forest]) -> None:
+        splits = _Splits(self.encoding, self.inputs, columns)
+        self.tree_factors = splits.factors()
+        for forest in forests:
+            planes = enumerate(forest.planes.tolist())
+            self.trees += [(plane, splits.nested(forest, tree)) for tree, plane in planes]
+
+
+def _last_on_the_left(
+    standardised: Callable[[float], float], threshold: float, guess: float
+) -> float:
+    """The largest number that, once standardised, is at most `threshold`. No row then changes sides."""
+    step = max(math.ulp(guess), 1e-300)
+    while not standardised(guess - step) <= threshold < standardised(guess + step):
+        step *= 16
+    low, high = guess - step, guess + step
+    while low < (middle := (low + high) / 2) < high:
+        low, high = (middle, high) if standardised(middle) <= threshold else (low, middle)
+    return low
+
+
+class _Splits:
+    """Turns the trees' splits on standardised features into splits on the card's inputs."""
+
+    def __init__(self, encoding: Encoding, inputs: CardInputs, columns: TreeColumns) -> None:
+        self.encoding, self.inputs, self.columns = encoding, inputs, columns
+        self.features = columns.features
+        self.values: dict[int, np.ndarray] = {}
+        self.thresholds: dict[tuple[int, float], tuple[float, bool]] = {}
+
+    def factors(self) -> list[CardFactor]:
+        """What the trees see of each date. To hold a number within its range moves no row."""
+        lines = (self.encoding.features[k][0] for k in self.features)
+        found = [
+            self.inputs.factor(each) for each in lines if each.part == "days" and each.level is None
+        ]
+        return [
+            each._replace(steps=tuple(s for s in each.steps if s[0] != "clip")) for each in found
+        ]
+
+    def _by_code(self, column: int) -> np.ndarray:
+        """A category's value in this column at each level, and last at an unknown one."""
+        if column not in self.values:
+            feature = self.features[column]
+            own = self.encoding.indicators[self.encoding.features[feature][0].key]
+            X = 1.0 * (np.append(own.by_level, -1)[:, None] == own.fitted)
+            X[own.category.n_fitted :] = own.unknown
+            X -= self.encoding.centre[own.fitted]
+            if column < len(self.columns.plain):
+                self.values[column] = X[:, own.fitted.tolist().index(feature)]
+            else:
+                self.values[column] = block_codes(X)
+        return self.values[column]
+
+    def _threshold(self, own: NumberInput, feature: int, threshold: float) -> tuple[float, bool]:
+        """In the input's units, and whether a gap goes left."""
+        if (key := (feature, threshold)) not in self.thresholds:
+            centre, scale = (
+                float(self.encoding.centre[feature]),
+                float(self.encoding.scale[feature]),
+            )
+            found = _last_on_the_left(
+                lambda x: (x - centre) / scale, threshold, threshold * scale + centre
+            )
+            self.thresholds[key] = found, bool(own.read(_GAP)[0] <= found)
+        return self.thresholds[key]
+
+    def _test(self, forest: Forest, split: int) -> tuple[int, float | None, Any]:
+        column, threshold = int(forest.columns[split]), float(forest.thresholds[split])
+        levels = forest.levels[forest.level_starts[split] : forest.level_starts[split + 1]]
+        if column >= len(self.features):
+            grouping = self.columns.groupings[column - len(self.features)]
+            return len(self.inputs.found) + grouping, None, levels.tolist()
+        (factor,) = self.encoding.features[self.features[column]]
+        own, place = self.encoding.by_key[factor.key], self.inputs.places[factor.key]
+        if not isinstance(own, NumberInput):
+            values = self._by_code(column)
+            is_left = np.isin(values, levels) if self.columns.sizes[column] else values <= threshold
+            return place, None, np.append(np.arange(len(values) - 1), UNKNOWN)[is_left].tolist()
+        if factor.level == GAP:  # every number goes left, and a gap right
+            return place, LARGEST, False
+        return place, *self._threshold(own, self.features[column], threshold)
+
+    def nested(self, forest: Forest, tree: int) -> Any:
+        first, nodes = forest.nodes(tree)
+
+        def node(low: int, high: int) -> Any:
+            if high - low == 1:
+                return float(forest.leaves[tree, low])
+            middle = nodes[low, high]
+            test = self._test(forest, first + middle - 1)
+            return CardSplit(*test, node(low, middle), node(middle, high))
+
+        return node(0, len(nodes) + 1)
+
+
+def scorecard(model: FittedTable) -> Scorecard:
+    card, predictor, classes = _Writer(model), model.predictor, model.classes or []
+    for part in predictor.parts:
+        part.write(card)
+    calibration = predictor.calibration
+    return Scorecard(
+        card.inputs.found,
+        card.features,
+        card.kernel,
+        card.shared,
+        card.groups,
+        card.trees,
+        card.tree_factors,
+        card.is_paired,
+        card.offsets,
+        predictor.family.link.name,
+        model.typed_labels().to_list() if classes else [],
+        calibration.slope if calibration else 1.0,
+        calibration.shift.tolist() if calibration else [],
+        ["prediction", *["score"] * bool(classes), *(f"probability_{label}" for label in classes)],
+        model.keep_case,
+        any(each.convention == "," for each in model.schema.columns.values()),
+        MISSING_VALUES,
+    )

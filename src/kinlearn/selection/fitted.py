@@ -1,0 +1,61 @@
+"""From what a solver found to a predictor."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinlearn.datasets.sample import Sample
+from kinlearn.families.family import Family
+from kinlearn.mixed.fit import MixedFit
+from kinlearn.model.calibration import Calibration
+from kinlearn.model.description import Description
+from kinlearn.model.parts import KernelPart, Linear, ScorePart
+from kinlearn.model.predictor import Predictor
+from kinlearn.model.variances import ValidatedVariance
+from kinlearn.terms.coefficients import Coefficients
+from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.planes import Planes
+
+
+class Fitted(NamedTuple):
+    """A predictor with the encoding that it takes, and how it was fitted."""
+
+    encoding: Encoding
+    predictor: Predictor
+    description: Description = Description("")
+    estimator: Any = None
+
+    def predict(self, rows: Sample) -> np.ndarray:
+        return self.predictor.predict(rows.design(self.encoding))
+
+
+def multitask_predictor(
+    estimator: Any,
+    data: Sample,
+    calibration: Calibration | None = None,
+    noise: float | None = None,
+) -> Predictor:
+    """`noise` is a validation RMSE, for an estimator that has no intervals of its own."""
+    planes, variance = estimator._scorer(), estimator._variance()
+    part: ScorePart = KernelPart(planes)
+    if isinstance(planes, Planes):
+        coefficients = planes.coefficients
+        part = Linear(coefficients if data.task else coefficients.pooled(), planes.paired)
+        variance = variance if noise is None else ValidatedVariance.around(planes.values, noise**2)
+    return Predictor((part,), data.family, calibration, variance)
+
+
+def mixed_predictor(fits: Sequence[MixedFit], family: Family) -> Predictor:
+    """A plane for each of the fits."""
+    counts, planes = fits[0].terms.n_levels or (1,), range(len(fits))
+    columns, deviations = [], []
+    for grouping, count in enumerate(counts):
+        own = [(k, g) for k in planes for g in fits[k].effects.groups if g.grouping == grouping]
+        columns.append(np.unique(np.concatenate([np.arange(0), *(g.columns for _, g in own)])))
+        deviations.append(np.zeros((count, len(fits), len(columns[-1]))))
+        for plane, group in own:
+            deviations[-1][:, plane, np.searchsorted(columns[-1], group.columns)] = group.values
+    coefficients = Coefficients(np.array([fit.effects.coef for fit in fits]), columns, deviations)
+    variance = None if family.has_classes else fits[0].variance
+    return Predictor((Linear(coefficients),), family, variance=variance)

@@ -1,0 +1,54 @@
+"""From format 2 to format 3."""
+
+from functools import partial
+
+import numpy as np
+
+from kinlearn.storage.migrations import format2_encodings as encodings
+from kinlearn.storage.migrations import format2_models as models
+from kinlearn.storage.migrations.saved import Migration, Saved, setting
+
+
+def _rename(names: dict[str, str], saved: Saved) -> None:
+    saved.update({new: saved.pop(old) for old, new in names.items()})
+
+
+def _signed_tasks(estimator: Saved) -> None:
+    """Format 1 kept unsigned ids, which NumPy compares with signed ones as floats."""
+    if (ids := estimator["tasks_"]).dtype == np.uint64:
+        estimator["tasks_"] = ids.astype(np.int64 if ids.max() < 2**63 else str)
+
+
+def _svm(svm: Saved) -> None:
+    """Format 2 kept every support vector."""
+    _signed_tasks(svm)
+    svm["n_withheld_"] = 0
+
+
+def _refreshed_variance(variance: Saved) -> None:
+    variance["n_levels"] = (variance.pop("n_tasks"),)
+
+
+MIGRATIONS: dict[str, Migration] = {
+    "ColumnType": setting(missing=(), in_seconds=None),
+    "Recipe": encodings.from_recipe,
+    "FormulaRecipe": encodings.from_formula_recipe,
+    "EmbeddingModel": partial(_rename, {"recipe": "encoding"}),
+    "RelationModel": partial(_rename, {"x_recipe": "x_encoding", "y_recipe": "y_encoding"}),
+    "TableModel": models.table_model,
+    "MixedRegressor": models.formula_estimator,
+    "MixedClassifier": models.formula_estimator,
+    "MixedBoostingRegressor": models.boosting_estimator,
+    "MixedBoostingClassifier": models.boosting_estimator,
+    "RefreshedVariance": _refreshed_variance,
+    # With no checksum, a likelihood ratio can check only the number of rows.
+    "MixedFit": setting(checksum=None),
+    # Each family had only its usual link.
+    "Gaussian": setting(link_name="identity"),
+    **dict.fromkeys(("Binomial", "Proportion"), setting(link_name="logit")),
+    **dict.fromkeys(("Poisson", "NegativeBinomial", "Gamma", "Tweedie"), setting(link_name="log")),
+    **dict.fromkeys(("MultiTaskSVC", "MultiTaskNPSVC", "MultiTaskTwinSVC"), _svm),
+    **dict.fromkeys(("MultiTaskRidge", "MultiTaskRidgeClassifier"), _signed_tasks),
+    "MultiTaskTransferLasso": _signed_tasks,
+    "MultiTaskTransferLogisticRegression": _signed_tasks,
+}

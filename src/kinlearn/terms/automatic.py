@@ -1,0 +1,178 @@
+"""The automatic encoding: a standardised feature for each number, and an indicator for each level."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kinlearn.tables.table import quoted
+from kinlearn.tables.tallies import MAX_DISTINCT, MAX_LEVELS, LevelTally, NumberTally, Tally
+from kinlearn.tables.text import MISSING
+from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.factors import GAP, Factor, Feature
+from kinlearn.terms.inputs import (
+    RARE,
+    CategoryInput,
+    Input,
+    Key,
+    NumberInput,
+    display_order,
+    unused_label,
+)
+from kinlearn.terms.rare import RareValues
+
+# A cycle is told apart from the trend only once the dates span it twice.
+_SHORTEST_SPAN = {"hour": 2, "weekday": 14, "month": 730}
+_NUMBERS = "features"  # the name of the block of numbers and flags
+
+
+class _Column(NamedTuple):
+    """One of the design's: its factor, mean and standard deviation, and its block's name."""
+
+    factor: Factor
+    centre: float
+    spread: float
+    block: str = _NUMBERS
+
+
+def automatic_encoding(tallies: list[Tally], left_out: Collection[Key] = ()) -> Encoding:
+    """Of every variable that varies, but those `left_out`."""
+    nothing = np.zeros(0)
+    empty = Encoding((), (), nothing, nothing, nothing, is_automatic=True)
+    return _with_variables(empty, tallies, left_out)
+
+
+def extended(encoding: Encoding, tallies: list[Tally]) -> Encoding:
+    """Followed by features for new levels, and for columns that it did not use.
+
+    A number that had to be held in these rows is held from now on. An encoding that is not
+    automatic has all the terms that there are.
+    """
+    if not encoding.is_automatic:
+        return encoding
+    inputs, columns = dict(encoding.by_key), []
+    for tally in tallies:
+        own = inputs.get((tally.column, tally.part))
+        if isinstance(own, NumberInput) and isinstance(tally, NumberTally):
+            inputs[own.key] = replace(own, limits=own.limits or tally.limits)
+        elif (
+            isinstance(own, CategoryInput)
+            and isinstance(tally, LevelTally)
+            and own.part == "category"
+        ):
+            inputs[own.key], more = _with_new_levels(own, tally)
+            columns += more
+    grown = _with_columns(replace(encoding, inputs=tuple(inputs.values())), columns)
+    return _with_variables(grown, [each for each in tallies if each.column not in encoding.kinds])
+
+
+def _with_variables(
+    encoding: Encoding, tallies: list[Tally], left_out: Collection[Key] = ()
+) -> Encoding:
+    inputs: list[Input] = []
+    columns, span = [], 0.0
+    for tally in tallies:
+        found: tuple[Input, list[_Column]] | None = None
+        if isinstance(tally, NumberTally):
+            found = _number(tally)
+            span = tally.high - tally.low if found else 0.0
+        elif tally.part == "category" or span >= _SHORTEST_SPAN[tally.part]:
+            found = _category(tally)
+        if found and found[0].key not in left_out:
+            inputs.append(found[0])
+            columns += found[1]
+    return _with_columns(replace(encoding, inputs=(*encoding.inputs, *inputs)), columns)
+
+
+def _with_columns(encoding: Encoding, columns: list[_Column]) -> Encoding:
+    blocks = {name: list(own) for name, own in encoding.shrunk.items()}
+    for place, column in enumerate(columns, len(encoding.features)):
+        blocks.setdefault(column.block, []).append(place)
+    features: list[Feature] = [(each.factor,) for each in columns]
+    centre, spread = [each.centre for each in columns], [each.spread for each in columns]
+    scale = [each.spread if each.factor.level is None and each.spread else 1.0 for each in columns]
+    grown = encoding.with_features(features, centre, spread, scale)
+    return replace(grown, shrunk={name: tuple(own) for name, own in blocks.items()})
+
+
+def _indicator(factor: Factor, share: float, block: str = _NUMBERS) -> _Column:
+    return _Column(factor, share, (share * (1 - share)) ** 0.5, block)
+
+
+def _number(tally: NumberTally) -> tuple[NumberInput, list[_Column]] | None:
+    """Gaps get the median and, if training had any, a flag."""
+    gaps = 1 - tally.n_known / max(tally.n_rows, 1)
+    if not tally.n_known or (tally.low == tally.high and not gaps):
+        return None
+    origin = float(np.floor(tally.low)) if tally.part == "days" else 0.0
+    own = NumberInput(tally.column, tally.part, "filled", tally.median, origin, tally.limits)
+    step = tally.median - tally.mean
+    variance = tally.squares / tally.n_rows + gaps * (1 - gaps) * step**2
+    spread = variance**0.5 * (tally.low < tally.high)
+    line = _Column(Factor(*own.key), tally.mean + gaps * step - origin, spread)
+    return own, [line, *[_indicator(Factor(*own.key, GAP), gaps)] * bool(gaps)]
+
+
+def category_input(tally: LevelTally) -> CategoryInput | None:
+    """The commonest levels that occur more than once, and one level for the rest.
+
+    A category's rare values are only counted, so one that training never saw is a rare one too. A
+    date's rare weekdays, months and hours are no secret, and are listed.
+    """
+    counts = tally.counts
+    common = np.sort(np.argsort(-counts, kind="stable")[:MAX_LEVELS])
+    common = common[counts[common] > 1]
+    # Mostly distinct values are ids or free text.
+    if np.count_nonzero(counts) < 2 or counts[common].sum() < 0.1 * tally.n_rows:
+        return None
+    if tally.overflowed:
+        raise ValueError(
+            f"Column {tally.column!r} has over {MAX_DISTINCT:,} different values, which is the "
+            f"limit for a category: leave it out with --drop {quoted(tally.column, in_list=True)}."
+        )
+    keys, labels = (tally.levels[name].gather(common).to_list() for name in ("key", "name"))
+    others = np.setdiff1d(np.flatnonzero(counts), common, True)
+    real = [k for k, key in enumerate(keys) if key != MISSING] or [0]
+    is_text = tally.part == "category"
+    base = real[display_order([labels[k] for k in real])[0] if is_text else 0]
+    rare = RareValues.of(counts[others], tally.n_rows) if is_text else None
+    listed = [] if is_text else tally.levels["key"].gather(others).to_list()
+    levels = [*range(len(keys)), *[len(keys)] * len(listed)]
+    labels += [unused_label(RARE, labels)] * bool(len(others))
+    return CategoryInput(
+        tally.column, tally.part, keys + listed, levels, labels, len(labels), base,
+        "other" if rare else "average", rare,
+    )  # fmt: skip
+
+
+def _category(tally: LevelTally) -> tuple[CategoryInput, list[_Column]] | None:
+    """Every level gets an indicator, so that the prior treats them alike. Of two, one is enough."""
+    if (own := category_input(tally)) is None:
+        return None
+    count = len(own.labels)
+    shares = np.bincount(own.codes(tally.keys) + 1, tally.counts, count + 1)[1:] / tally.n_rows
+    levels = [k for k in range(count) if count > 2 or k != own.base]
+    return own, [_indicator(Factor(*own.key, k), float(shares[k]), _block(own)) for k in levels]
+
+
+def _block(category: CategoryInput) -> str:
+    """A category has a variance of its own. One of two levels is a flag, and joins the numbers."""
+    return category.title() if category.n_fitted > 2 else _NUMBERS
+
+
+def _with_new_levels(own: CategoryInput, tally: LevelTally) -> tuple[CategoryInput, list[_Column]]:
+    """Their indicators are not centred, so that with coefficients of zero they change nothing."""
+    counts, new = tally.counts, own.new_levels(tally.keys, tally.counts)
+    if not len(new := new[counts[new] > 1][:MAX_LEVELS]):
+        return own, []
+    keys, labels = (tally.levels[name].gather(new).to_list() for name in ("key", "name"))
+    levels = list(range(len(own.labels), len(own.labels) + len(keys)))
+    columns = [
+        _indicator(Factor(*own.key, level), rows / tally.n_rows, _block(own))._replace(centre=0.0)
+        for level, rows in zip(levels, counts[new].tolist(), strict=True)
+    ]
+    grown = replace(
+        own, keys=own.keys + keys, levels=own.levels + levels, labels=own.labels + labels
+    )
+    return grown, columns

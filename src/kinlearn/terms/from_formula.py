@@ -1,0 +1,188 @@
+"""The encoding of a formula: its own terms, in the user's units, and nothing else."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinlearn.tables import variables as read
+from kinlearn.tables.letter_case import refuse_merged_levels
+from kinlearn.tables.profile import BRIEF_SAMPLE_ROWS, TableProfile
+from kinlearn.tables.tallies import LevelTally, level_tally
+from kinlearn.terms.curves import clipped, curve_features, surface_features
+from kinlearn.terms.encoding import Encoding, in_user_units
+from kinlearn.terms.factors import Factor, Feature, function_steps
+from kinlearn.terms.formula import Formula, Term, Variable, in_formula, point_at_column
+from kinlearn.terms.inputs import (
+    CategoryInput,
+    Key,
+    NumberInput,
+    display_order,
+    value_levels,
+)
+from kinlearn.terms.terms import INTERCEPT, GroupTerm
+
+_SKETCH = 512  # quantiles that stand for a smooth's values while batches are merged
+_MAX_FEATURES = 10_000
+
+
+class _Survey(NamedTuple):
+    """Of some rows: the levels of each number under C(), and the quantiles of each under s()."""
+
+    n_rows: int
+    tallies: list[LevelTally]
+    sketches: list[np.ndarray]
+
+    @classmethod
+    def of(cls, valued: list[str], smoothed: Encoding, variables: list[read.Variable]) -> "_Survey":
+        numbers: Any = {v.column: v.values for v in variables if v.part in ("number", "days")}
+        n_rows = len(next(iter(numbers.values())))
+        tallies = [level_tally(name, "value", value_levels(numbers[name])) for name in valued]
+        columns = smoothed.encode(variables, n_rows).T[: len(smoothed.features)]
+        return cls(n_rows, tallies, [np.quantile(c, np.linspace(0, 1, _SKETCH)) for c in columns])
+
+    def merge(self, other: "_Survey") -> "_Survey":
+        weights = np.repeat([self.n_rows, other.n_rows], _SKETCH)
+        shares = np.linspace(0, 1, _SKETCH)
+        sketches = [
+            np.quantile(np.append(*both), shares, weights=weights, method="inverted_cdf")
+            for both in zip(self.sketches, other.sketches, strict=True)
+        ]
+        tallies = list(map(LevelTally.merge, self.tallies, other.tallies))
+        return _Survey(self.n_rows + other.n_rows, tallies, sketches)
+
+
+def formula_encoding(formula: Formula, profile: TableProfile) -> Encoding:
+    """It takes one more pass if the formula has s(), or C() of a number."""
+    refuse_merged_levels(profile.source.name, profile.tallies)
+    factors = {each: _factor(formula, each, profile) for each in formula.variables}
+    keys = list(dict.fromkeys(factor.key for factor in factors.values()))
+    inputs: dict[Key, Any] = {k: NumberInput(*k) for k in keys if k[1] in ("number", "days")}
+    valued, lines = (
+        [c for c, part in keys if part == "value"],
+        [factors[v] for v in formula.smoothed],
+    )
+    survey = _Survey(0, [], [])
+    if valued or lines:
+        smoothed = in_user_units([*inputs.values()], [(f,) for f in lines], formula=formula.text)
+        survey = profile.map_variables(partial(_Survey.of, valued, smoothed)).reduce(_Survey.merge)
+    for tally in (*profile.tallies, *survey.tallies):
+        if isinstance(tally, LevelTally) and (tally.column, tally.part) in keys:
+            inputs[tally.column, tally.part] = _category(tally)
+
+    sketches = dict(zip(lines, survey.sketches, strict=True))
+    held = {line: clipped(line, each[0], each[-1]) for line, each in sketches.items()}
+    sizes = {
+        v: len(own.labels)
+        for v, f in factors.items()
+        if isinstance(own := inputs[f.key], CategoryInput)
+    }
+    places: dict[Feature, int] = {}
+
+    def columns(features: list[Feature]) -> tuple[int, ...]:
+        features = [tuple(held.get(factor, factor) for factor in each) for each in features]
+        return tuple(places.setdefault(feature, len(places)) for feature in features)
+
+    def expanded(terms: tuple[Term, ...], intercept: bool) -> tuple[int, ...]:
+        features = _features(formula.text, terms, intercept, factors, sizes)
+        return (*[INTERCEPT] * intercept, *columns(features))
+
+    fixed = expanded(formula.terms, formula.intercept)
+    shrunk = {name: columns(own) for name, own in _smooths(formula, factors, sketches).items()}
+    bars = tuple(
+        GroupTerm(formula.groupings.index(b.grouping), expanded(b.terms, b.intercept), b.correlated)
+        for b in formula.bars
+    )
+    # A category that has an indicator for every level has no base.
+    for key in {factor.key for feature in places for factor in feature if factor.level == 0}:
+        inputs[key] = replace(inputs[key], base=None)
+    parts = {"fixed": fixed, "shrunk": shrunk, "bars": bars, "formula": formula.text}
+    return with_spreads(in_user_units([inputs[k] for k in keys], list(places), **parts), profile)
+
+
+def with_spreads(encoding: Encoding, profile: TableProfile) -> Encoding:
+    """Measured on a sample."""
+    n_rows, variables = profile.sample.n_rows, profile.variables
+    if n_rows > BRIEF_SAMPLE_ROWS:
+        some = np.random.default_rng(0).choice(n_rows, n_rows := BRIEF_SAMPLE_ROWS, replace=False)
+        variables = [each.take(some) for each in variables]
+    spread = encoding.encode(variables, n_rows).std(axis=0)
+    return replace(encoding, spread=spread[: len(encoding.features)])
+
+
+def _factor(formula: Formula, variable: Variable, profile: TableProfile) -> Factor:
+    """The variable's input, with its functions."""
+    kind, steps = profile.schema.columns[variable.column].kind, function_steps(variable.functions)
+    if kind != "category":
+        part = "value" if variable.outer == "C" else "days" if kind == "date" else "number"
+        return Factor(variable.column, part, steps=steps)
+    if steps or variable in formula.smoothed:
+        problem = f"The column {variable.column!r} must hold numbers here, and it is a category."
+        raise point_at_column(formula.text, variable.column, problem)
+    return Factor(variable.column, "category")
+
+
+def _category(tally: LevelTally) -> CategoryInput:
+    keys, names = tally.keys, tally.names
+    order = display_order(names)
+    keys, labels, count = [keys[k] for k in order], [names[k] for k in order], len(order)
+    levels = list(range(count))
+    return CategoryInput(tally.column, tally.part, keys, levels, labels, count, 0, is_required=True)
+
+
+def _features(
+    text: str,
+    terms: tuple[Term, ...],
+    intercept: bool,
+    factors: dict[Variable, Factor],
+    sizes: dict[Variable, int],
+) -> list[Feature]:
+    """A category drops its base level where an earlier term already spans the rest of this one.
+
+    `sizes` has each category's number of levels.
+    """
+    features: list[Feature] = []
+    earlier: list[set[Variable]] = [set()] * intercept
+    for term in terms:
+        choices = []
+        for variable in term:
+            if variable not in sizes:
+                choices.append([factors[variable]])
+                continue
+            rest, key = set(term) - {variable}, factors[variable].key
+            is_spanned = any(rest <= each and each - rest <= sizes.keys() for each in earlier)
+            choices.append([Factor(*key, k) for k in range(is_spanned, sizes[variable])])
+            if not choices[-1]:
+                problem = f"{variable} has only one level, so it can have no effect: leave it out."
+                raise point_at_column(text, variable.column, problem)
+        if len(features) + (count := prod(map(len, choices))) > _MAX_FEATURES:
+            name = ":".join(map(str, term))
+            grouping = ":".join(in_formula(each.column) for each in term if each in sizes)
+            advice = f"use a grouping, (1 | {grouping})" if grouping else "use fewer terms"
+            problem = f"{name} would need {count:,} coefficients: {advice}."
+            raise point_at_column(text, term[0].column, problem)
+        features += [each[::-1] for each in product(*choices[::-1])]
+        earlier.append(set(term))
+    return features
+
+
+def _smooths(
+    formula: Formula, factors: dict[Variable, Factor], sketches: dict[Factor, np.ndarray]
+) -> dict[str, list[Feature]]:
+    """By name, the features that share each variance."""
+    for variable in formula.smoothed:
+        if len(curve_features(line := factors[variable], sketches[line])) < 2:
+            problem = f"{variable} has too few distinct values for a curve: drop the s()."
+            raise point_at_column(formula.text, variable.column, problem)
+    blocks = {}
+    for smooth in formula.smooths:
+        name, lines = f"s({', '.join(map(str, smooth))})", [factors[each] for each in smooth]
+        if len(lines) == 1:
+            blocks[name] = curve_features(lines[0], sketches[lines[0]])
+        else:
+            scales = surface_features({line: sketches[line] for line in lines})
+            blocks |= {f"{name}, {scale}": features for scale, features in scales.items()}
+    return blocks

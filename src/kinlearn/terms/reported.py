@@ -1,0 +1,53 @@
+"""From coefficients on a design to those that the user reads, the same in every output."""
+
+import numpy as np
+
+from kinlearn.terms.encoding import Encoding, Indicators
+
+_ROUNDING = 1e-12
+
+
+def per_unit(encoding: Encoding, coef: np.ndarray) -> np.ndarray:
+    """(..., features + 1): per unit of each column, and each level against its category's base.
+
+    `coef` is (..., width + 1), and both have the intercept last. The map is linear, so applied to an
+    identity matrix it gives what carries standard errors over.
+    """
+    slopes = coef[..., : len(encoding.features)] / encoding.scale
+    # Summed in one fixed order, so that equal planes give equal intercepts whatever was appended.
+    intercept = coef[..., -1] - np.cumsum(slopes * encoding.centre, axis=-1)[..., -1:].sum(axis=-1)
+    for own in encoding.indicators.values():
+        if own.base is not None:
+            base = slopes[..., [own.base]]
+            apart = slopes[..., own.fitted] - base
+            slopes[..., own.fitted] = apart * (np.abs(apart) > _ROUNDING * np.abs(base))
+            intercept = intercept + base[..., 0]
+        if len(own.later):
+            slopes[..., own.later] += unknown_effect(own, slopes)[..., None]
+    return np.concatenate([slopes, np.expand_dims(intercept, -1)], axis=-1)
+
+
+def unknown_effect(own: Indicators, values: np.ndarray) -> np.ndarray:
+    """That of a level which the first fit lacked, from the `values` of `per_unit`."""
+    return (values[..., own.fitted] * own.unknown).sum(axis=-1)
+
+
+class ReportedTerms:
+    """The `features` that are listed: all but the base levels and, unless asked for, the curves."""
+
+    def __init__(self, encoding: Encoding, with_curves: bool = False) -> None:
+        is_listed = ~encoding.bends | with_curves
+        is_listed[[own.base for own in encoding.indicators.values() if own.base is not None]] = (
+            False
+        )
+        self.encoding, self.features = encoding, np.flatnonzero(is_listed)
+        self.names = [encoding.names[k] for k in self.features]
+        self.spread = encoding.spread[self.features]
+
+    @property
+    def with_intercept(self) -> list[str]:
+        return [*self.names, self.encoding.intercept_name]
+
+    def of(self, coef: np.ndarray) -> np.ndarray:
+        """(..., terms + 1), with the intercept last."""
+        return per_unit(self.encoding, coef)[..., np.append(self.features, -1)]
