@@ -1,6 +1,7 @@
 """Imports point one way, never in a circle, and only at scikit-learn's public API."""
 
 import ast
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -82,6 +83,12 @@ def test_only_the_commands_use_the_top_modules_names():
         used = {node.attr for node in nodes if getattr(node.value, "id", None) == "kinlearn"}
         used |= {name.removeprefix("kinlearn.") for name in imported(module)}
         assert module.startswith("kinlearn.cli") or not used & set(kinlearn.__all__), module
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for tree in MODULES.values() for node in ast.walk(tree))
+    names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
+    assert len(names) > 100 and not [name for name, count in names.items() if count > 1]
 
 
 def test_scikit_learns_private_modules_are_not_used():

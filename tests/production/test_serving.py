@@ -16,7 +16,7 @@ from synthetic import shops
 
 import kinlearn
 from kinlearn._base import progress
-from kinlearn.trees.forest import Forest, Split
+from kinlearn.trees.forest import Forest, TreeSplit
 
 pytestmark = [
     pytest.mark.usefixtures("few_folds"),
@@ -56,7 +56,7 @@ def test_each_part_goes_to_its_own_column():
 
 
 def test_a_split_is_credited_with_the_change_in_the_mean():
-    splits = [Split(0, 1, 0.0, [], 0b001), Split(0, 0, 0.0, [], 0b011)]
+    splits = [TreeSplit(0, 1, 0.0, [], 0b001), TreeSplit(0, 0, 0.0, [], 0b011)]
     means, credits = Forest.of([np.array([0.0, 4, 8])], [np.array([1, 1, 2])], [0], splits).credits(
         2
     )

@@ -30,7 +30,7 @@ class Dependence(NamedTuple):
     pvalue: Any
 
 
-class _Basis:
+class _RankBasis:
     """Orthonormal combinations of the random sines of a variable's ranks."""
 
     def __init__(self, values: np.ndarray, directions: np.ndarray) -> None:
@@ -157,7 +157,7 @@ def _all_pairs(
     # Variables of one width share their frequencies, so the coefficient is symmetric.
     widths = sorted({variable.shape[1] for variable in variables})
     directions = {width: random.normal(0, scale / width, (width + 1, count)) for width in widths}
-    bases = [_Basis(variable, directions[variable.shape[1]]) for variable in variables]
+    bases = [_RankBasis(variable, directions[variable.shape[1]]) for variable in variables]
     ranks = np.array([basis.rank for basis in bases])
     statistic = _largest_correlations(bases)
     pvalue = _largest_root_tail(statistic**2, ranks, n_rows)
@@ -190,7 +190,7 @@ def _all_pairs(
     return Dependence(statistic, pvalue)
 
 
-def _largest_correlations(bases: list[_Basis]) -> np.ndarray:
+def _largest_correlations(bases: list[_RankBasis]) -> np.ndarray:
     count, width = len(bases), max(1, *(basis.rank for basis in bases))
     products = np.zeros((count * width, count * width))
     for block in row_blocks(bases[0].n_rows):
@@ -218,7 +218,7 @@ def _largest_root_tail(squares: np.ndarray, ranks: np.ndarray, n_rows: int) -> n
     return np.where(low == 1, special.betaincc(high / 2, (n_rows - 1 - high) / 2, squares), tail)
 
 
-def _is_irregular(first: _Basis, second: _Basis) -> bool:
+def _is_irregular(first: _RankBasis, second: _RankBasis) -> bool:
     """Whether one row, extreme on both sides, could make them look dependent.
 
     For two indicators this is the usual rule of five expected rows in each cell of their table.
@@ -228,7 +228,7 @@ def _is_irregular(first: _Basis, second: _Basis) -> bool:
 
 
 def _shuffled_tail(
-    first: _Basis, second: _Basis, most: int, enough: int, random: np.random.Generator
+    first: _RankBasis, second: _RankBasis, most: int, enough: int, random: np.random.Generator
 ) -> float:
     """Shuffles stop early once `enough` have reached the statistic (Besag and Clifford)."""
     wide, narrow = sorted((first.values(), second.values()), key=lambda side: -side.shape[1])

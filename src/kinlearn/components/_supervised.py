@@ -60,7 +60,7 @@ def _distinct_labels(y: np.ndarray, start: int) -> np.ndarray:
     return np.unique(y)
 
 
-class _Indicators:
+class _OneHotLabels:
     """Labels as one-hot columns, made a block at a time like any other features."""
 
     def __init__(self, classes: np.ndarray) -> None:
@@ -226,7 +226,7 @@ class RandomizedKernelLDA(ClassifierMixin, FeatureTransformer):
                 f"y has the label {unknown.tolist()[0]!r}: name every class in the first call to "
                 "partial_fit."
             )
-        features, moments = self._accumulate(earlier, X, _Indicators(classes), y)
+        features, moments = self._accumulate(earlier, X, _OneHotLabels(classes), y)
         self.classes_ = classes
         self._solve(features, moments, alpha)
         self._keep(moments)

@@ -113,7 +113,7 @@ class RowOrder:
         correlation = first @ second / (np.linalg.norm(first) * np.linalg.norm(second) or 1.0)
         return float(correlation), float(two_sided / 2 if correlation > 0 else 1 - two_sided / 2)
 
-    def _across_tasks(self, features: list[np.ndarray]) -> "_Units":
+    def _across_tasks(self, features: list[np.ndarray]) -> "_UnitFeatures":
         """What all tasks share in a period is removed, which leaves them independent."""
         series, balanced = self.series, []
         periods = np.zeros(len(self.places)) if self.times is None else series.periods(FEWEST_TASKS)
@@ -123,9 +123,9 @@ class RowOrder:
             within = centred_within(centred, series.tasks)
             # With this weight, a task's mean has as much say as all its rows' departures from it.
             balanced.append(_scaled(within) + _scaled(centred - within) * sizes**-0.25)
-        return _Units(np.stack(balanced), series.tasks % _MOST_UNITS)
+        return _UnitFeatures(np.stack(balanced), series.tasks % _MOST_UNITS)
 
-    def _along_series(self, features: list[np.ndarray]) -> "_Units":
+    def _along_series(self, features: list[np.ndarray]) -> "_UnitFeatures":
         """Centring each stretch removes what is left of a trend, which would link the stretches."""
         series, size = self.series, self.series.typical_size
         count = max(min(size // _SHORTEST_STRETCH, int(2 * size**0.5), _MOST_UNITS), 1)
@@ -134,10 +134,10 @@ class RowOrder:
         )
         changes = [centred_within(series.innovations(f), tasks * count + units) for f in features]
         # No one row may dominate.
-        return _Units(np.stack([np.tanh(_scaled(each) / 3) for each in changes]), units)
+        return _UnitFeatures(np.stack([np.tanh(_scaled(each) / 3) for each in changes]), units)
 
 
-class _Units(NamedTuple):
+class _UnitFeatures(NamedTuple):
     """Features of shape (columns, rows, features), and each row's unit."""
 
     values: np.ndarray

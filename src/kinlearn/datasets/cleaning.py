@@ -19,7 +19,7 @@ from kinlearn.tables.row_numbers import holds_emails, looks_like_id
 from kinlearn.tables.table import listing, quoted
 from kinlearn.tables.tallies import LevelTally, NumberTally
 from kinlearn.terms.factors import function_steps, stepped
-from kinlearn.terms.formula import Formula, Variable
+from kinlearn.terms.formula import Formula, FormulaVariable
 
 _STRAY_SHARE = 0.01  # of the rows; more than this far from the rest in time are a wave of their own
 
@@ -125,7 +125,9 @@ def _with_known_negatives(profile: TableProfile, known: Ranges) -> TableProfile:
     return replace(profile, extremes=extremes)
 
 
-def wild_in_formula(formula: Formula, response: Variable, variables: Variables) -> list[Notice]:
+def wild_in_formula(
+    formula: Formula, response: FormulaVariable, variables: Variables
+) -> list[Notice]:
     """Values are judged as the model sees them, so after any log, and within their own batch."""
     numbers = {each.column: each.values for each in variables if each.part == "number"}
     titles = {response: f"The target {response}"} | {v: str(v) for v in formula.variables}

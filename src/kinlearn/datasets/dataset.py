@@ -27,9 +27,9 @@ from kinlearn.tables.table import Table
 from kinlearn.tables.tallies import MAX_DISTINCT, LevelTally, Tally
 from kinlearn.tables.text import Levels
 from kinlearn.tables.variables import Variable
-from kinlearn.terms import formula as formulas
 from kinlearn.terms.automatic import automatic_encoding
 from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.formula import FormulaVariable, parse_formula
 from kinlearn.terms.from_formula import formula_encoding
 from kinlearn.terms.inputs import Key
 
@@ -55,9 +55,9 @@ class Sampler(NamedTuple):
         return Sample(*outcome, groups, weights, offset, time, features, self.roles.keep)
 
     @property
-    def response(self) -> formulas.Variable:
+    def response(self) -> FormulaVariable:
         left = self.roles.formula and self.roles.formula.response
-        return left or formulas.Variable(self.roles.target)
+        return left or FormulaVariable(self.roles.target)
 
     def measures(self, table: Table) -> tuple[np.ndarray, np.ndarray, Any, Any]:
         """The target, the weights, the offset and the times."""
@@ -106,7 +106,7 @@ class Dataset:
         return self.groupings[0]
 
     @property
-    def response(self) -> formulas.Variable:
+    def response(self) -> FormulaVariable:
         return self._sampler.response
 
     @property
@@ -201,7 +201,7 @@ def read_briefly(source: TableSource, roles: Roles, classes: list[str] | None) -
     It gives no advice on the columns but to name wild values, and so takes little time.
     """
     assert roles.formula is not None
-    response = roles.formula.response or formulas.Variable(roles.target)
+    response = roles.formula.response or FormulaVariable(roles.target)
     screen = partial(cleaning.wild_in_formula, roles.formula, response)
     profile, roles, kinds = _profile(source, roles, 0, screen)
     family = usual_family(len(classes or ()))
@@ -239,7 +239,7 @@ def read_new_rows(
     formula, kinds = model.encoding.formula, model.encoding.kinds
     roles = Roles(
         model.response.column,
-        formula=formulas.parse_formula(formula) if formula else None,
+        formula=parse_formula(formula) if formula else None,
         time=time,
         target_type="label" if model.classes else "number",
         keep_case=model.keep_case,

@@ -10,11 +10,11 @@ from kinlearn.tables.schema import Schema
 from kinlearn.tables.table import Table
 from kinlearn.tables.times import DAYS_IN, time_columns, time_unit
 from kinlearn.tables.variables import CYCLES, MICROSECONDS_PER_DAY
-from kinlearn.terms.formula import Variable
+from kinlearn.terms.formula import FormulaVariable
 from kinlearn.terms.transforms import TRANSFORMS, outside_domain
 
 
-def transformed(table: Table, variable: Variable, allow_zero: bool = False) -> np.ndarray:
+def transformed(table: Table, variable: FormulaVariable, allow_zero: bool = False) -> np.ndarray:
     """The column under its functions. With `allow_zero`, the log of 0 is −∞."""
     values = table.column(variable.column).to_numpy(writable=True)
     for function in variable.functions:
@@ -26,7 +26,7 @@ def transformed(table: Table, variable: Variable, allow_zero: bool = False) -> n
     return values
 
 
-def read_offset(table: Table, offsets: Sequence[Variable]) -> np.ndarray | None:
+def read_offset(table: Table, offsets: Sequence[FormulaVariable]) -> np.ndarray | None:
     """It is −∞ where an exposure is 0."""
     return np.sum([transformed(table, each, True) for each in offsets], axis=0) if offsets else None
 

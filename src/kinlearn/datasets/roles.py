@@ -13,7 +13,7 @@ from kinlearn.tables.groupings import Columns, parse_groupings
 from kinlearn.tables.schema import ADVICE, Schema, infer_kind, infer_kinds
 from kinlearn.tables.table import Table, fold
 from kinlearn.tables.text import as_text
-from kinlearn.terms import formula as formulas
+from kinlearn.terms.formula import Formula, FormulaVariable, point_at_column
 
 TIME_ADVICE = ", so it cannot order the rows in time: that takes dates or numbers"
 _CODE_ADVICE = "; if it stands for a gap, name it in --missing"
@@ -36,8 +36,8 @@ class Roles:
     target_type: str | None = None
     keep_case: bool = False
     weight: str | None = None
-    offsets: Sequence[formulas.Variable] = ()
-    formula: formulas.Formula | None = None
+    offsets: Sequence[FormulaVariable] = ()
+    formula: Formula | None = None
     groupings: Sequence[Columns] = ()
     missing: Sequence[str] = ()
     keep_wild: bool = False
@@ -70,7 +70,7 @@ class Roles:
         if self.formula is not None:
             if again := [name for name in self.formula.columns if fold(name) == fold(self.target)]:
                 problem = f"The target {self.target!r} is on both sides of the formula."
-                raise formulas.point_at_column(self.formula.text, again[0], problem)
+                raise point_at_column(self.formula.text, again[0], problem)
             return replace(self, groupings=self.formula.groupings)
         found = replace(
             self,

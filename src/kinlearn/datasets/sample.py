@@ -39,7 +39,7 @@ class TableDesign(Design):
         return replace(self, **vars(super().take(rows)), time=time)
 
 
-class Rows(Protocol):
+class RowSource(Protocol):
     """A `Sample`, or a `Dataset`: rows that can be encoded in more than one way."""
 
     def design(self, encoding: Encoding) -> Any: ...

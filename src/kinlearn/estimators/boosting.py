@@ -25,7 +25,7 @@ from kinlearn.selection.shapes import SHAPES
 from kinlearn.selection.split_request import Split
 from kinlearn.tables.frames import from_columns
 from kinlearn.tables.source import TableSource
-from kinlearn.terms.formula import Variable
+from kinlearn.terms.formula import FormulaVariable
 
 _documented = partial(
     documented,
@@ -76,7 +76,9 @@ class _MixedBoosting(TableEstimator):
             target_type="number" if classes is None else "label",
             keep_case=bool(self.keep_case),
             weight=WEIGHT,
-            offsets=[] if exposure is None else [Variable(_column(names, exposure), ("log",))],
+            offsets=[]
+            if exposure is None
+            else [FormulaVariable(_column(names, exposure), ("log",))],
             keep_wild=True,
         )
         table = from_columns(

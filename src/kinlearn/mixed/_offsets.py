@@ -8,7 +8,7 @@ from scipy.special import logsumexp, xlogy
 from kinlearn.families.family import Family
 from kinlearn.mixed.checksum import Checksum
 from kinlearn.terms.design import Design
-from kinlearn.terms.formula import Variable, in_formula, parse_formula
+from kinlearn.terms.formula import FormulaVariable, in_formula, parse_formula
 from kinlearn.terms.terms import Terms
 
 _POWERS = np.array([0.5, 1.0, 2.0])
@@ -90,7 +90,7 @@ def check_offset(
         is_ruinous = is_ruinous and correlation < 0.6
     is_proportional = family.link.is_multiplicative and found.is_proportional()
     name = " + ".join(f"offset({each})" for each in plain)
-    first = Variable(in_formula(plain[0].column), plain[0].functions)
+    first = FormulaVariable(in_formula(plain[0].column), plain[0].functions)
     fix = f"write offset(log({first}))" if len(plain) == 1 else "put log() round each exposure"
     if is_ruinous or (is_proportional and (is_large or found.is_whole)):
         raise ValueError(

@@ -120,7 +120,7 @@ def learn_variances(
         first = posterior(rows.reduced(own > 0), shared, own)
         if learn == "nothing":
             return first
-        search = _Search(first, ties, learn, growth)
+        search = _VarianceSearch(first, ties, learn, growth)
         found = search.climb(first)
         found = search.best_of_two(found) if learn == "each" and not rows.is_working else found
     return found._replace(gain=found.log_evidence - first.log_evidence, freedom=search.freedom)
@@ -199,7 +199,7 @@ def _tallies(fit: Posterior) -> tuple[_Tally, _Tally]:
     return shared, deviations
 
 
-class _Search:
+class _VarianceSearch:
     def __init__(self, first: Posterior, ties: Ties, learn: Learn, growth: float) -> None:
         self.rows, self.first, self.ties = first.rows, first, ties
         self.learn, self.growth = learn, growth

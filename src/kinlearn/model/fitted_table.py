@@ -21,9 +21,9 @@ from kinlearn.tables.schema import Schema
 from kinlearn.tables.table import Table, fold, listing
 from kinlearn.tables.text import Levels, as_text
 from kinlearn.tables.times import time_columns
-from kinlearn.terms import formula as formulas
 from kinlearn.terms.design import Design
 from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.formula import FormulaVariable
 from kinlearn.terms.remarks import surprises
 from kinlearn.terms.reported import ReportedTerms
 
@@ -54,7 +54,7 @@ class FittedTable(RowModel):
     The first of the `groupings` has the tasks. In a model with no task, it has no columns.
     """
 
-    response: formulas.Variable
+    response: FormulaVariable
     classes: list[str] | None
     keep_case: bool
     schema: Schema
@@ -64,7 +64,7 @@ class FittedTable(RowModel):
     description: Description
     n_rows: int
     notes: list[str] = field(default_factory=list)
-    offsets: list[formulas.Variable] = field(default_factory=list)
+    offsets: list[FormulaVariable] = field(default_factory=list)
     weight: str | None = None
     ranges: Ranges = field(default_factory=dict)
     usual_weight: float = 1.0  # stands in for the weight of a new row that has none

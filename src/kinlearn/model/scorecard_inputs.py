@@ -9,7 +9,7 @@ from kinlearn.tables.text import BLANKS, MISSING, MISSING_TEXT
 from kinlearn.tables.variables import CYCLES
 from kinlearn.terms.coefficients import Coefficients
 from kinlearn.terms.factors import GAP, Factor, function_steps
-from kinlearn.terms.formula import Variable
+from kinlearn.terms.formula import FormulaVariable
 from kinlearn.terms.inputs import UNKNOWN, CategoryInput, Key, NumberInput
 
 
@@ -68,7 +68,7 @@ class CardInputs:
         since = (("since", own.origin, 0.0),) * bool(own.origin)
         return CardFactor(place, None, (*since, *own.holding_steps, *factor.steps))
 
-    def offset(self, variable: Variable) -> CardFactor:
+    def offset(self, variable: FormulaVariable) -> CardFactor:
         place = self._add((variable.column, "number"), True, {})
         return CardFactor(place, None, function_steps(variable.functions))
 

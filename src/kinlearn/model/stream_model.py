@@ -188,7 +188,3 @@ class StreamModel:
         if self.recipe is None:
             return (self._answer(batch.entries) for batch in svmlight_batches(source))
         return map(self._answer, map(self._reader(), stream_batches(source, self.columns, dialect)))
-
-    def apply_source(self, source: Any, dialect: Dialect) -> pl.DataFrame:
-        """All the `answers` at once."""
-        return pl.concat(self.answers(source, dialect))

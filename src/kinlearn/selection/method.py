@@ -8,7 +8,7 @@ from typing import Any, Literal
 from sklearn.base import clone
 
 from kinlearn.datasets.dataset import Dataset
-from kinlearn.datasets.sample import Rows, Sample, TableDesign
+from kinlearn.datasets.sample import RowSource, Sample, TableDesign
 from kinlearn.model.description import Description
 from kinlearn.selection.fitted import Fitted, multitask_predictor
 from kinlearn.selection.later_intervals import forecasts_of, learn_drift
@@ -65,7 +65,7 @@ class Method(ABC):
         """A copy of the chosen estimator, fitted to `rows`."""
         return clone(choice.estimator).fit(rows, None)
 
-    def fit(self, choice: Choice, rows: Rows, encoding: Encoding, tuner: Tuner) -> Fitted:
+    def fit(self, choice: Choice, rows: RowSource, encoding: Encoding, tuner: Tuner) -> Fitted:
         """The final model."""
         estimator, data = self.final(choice, rows.design(encoding), tuner), tuner.data
         forecaster, noise = self.forecaster(choice, estimator, tuner)

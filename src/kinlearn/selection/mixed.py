@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kinlearn.datasets.dataset import Dataset
-from kinlearn.datasets.sample import Rows, Sample
+from kinlearn.datasets.sample import RowSource, Sample
 from kinlearn.families.family import Family
 from kinlearn.families.table import BINOMIAL, FAMILIES, GAUSSIAN, number_family, usual_family
 from kinlearn.model.calibration import Calibration
@@ -113,7 +113,7 @@ class Mixed(Method):
         pooled = replace(choice.estimator, has_groups=False)
         return None if self.shape == "linear" else choice._replace(estimator=pooled)
 
-    def fit(self, choice: Choice, rows: Rows, encoding: Encoding, tuner: Tuner) -> Fitted:
+    def fit(self, choice: Choice, rows: RowSource, encoding: Encoding, tuner: Tuner) -> Fitted:
         learner = replace(choice.estimator, is_final=True).fit(rows, encoding)
         fitted = learner.fitted_
         cautions = (c for fit in fitted.description.fits for c in fit.cautions[not fit.converged :])

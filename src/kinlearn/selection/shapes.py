@@ -10,7 +10,7 @@ import numpy as np
 from kinlearn._base.batches import Batches
 from kinlearn._base.differences import outcome, paired_difference
 from kinlearn._base.partitioned import PartitionedArray
-from kinlearn.datasets.sample import Rows, Sample, TableDesign
+from kinlearn.datasets.sample import RowSource, Sample, TableDesign
 from kinlearn.families.family import Family
 from kinlearn.families.table import count_planes, usual_family
 from kinlearn.mixed.slopes import with_every_slope, with_varying_slopes
@@ -67,7 +67,7 @@ class MixedLearner(TermChooser):
     has_groups: bool = True
     is_final: bool = False
 
-    def fit(self, rows: Rows, encoding: Encoding) -> Self:
+    def fit(self, rows: RowSource, encoding: Encoding) -> Self:
         self.classes_ = np.arange(self.n_classes)
         self.forecasts_: list[Forecast] = []
         is_settled = self.shape in ("linear", "smooth") and (self.n_classes <= 2 or self.is_rough)
@@ -89,7 +89,7 @@ class MixedLearner(TermChooser):
     def decision_function(self, rows: Design) -> np.ndarray:
         return self.fitted_.predictor.family_scores(self._seen(rows))
 
-    def _design(self, rows: Rows, encoding: Encoding) -> Any:
+    def _design(self, rows: RowSource, encoding: Encoding) -> Any:
         return self._seen(rows.design(encoding))
 
     def _seen(self, rows: Any) -> Any:
@@ -98,7 +98,9 @@ class MixedLearner(TermChooser):
         terms = replace(rows.terms, groups=(), n_levels=(), grouping_names=())
         return replace(rows, groupings=(np.zeros_like(rows.tasks),), terms=terms)
 
-    def _validated(self, rows: Rows, sample: Sample, plain: Encoding, shaped: Encoding) -> Fitted:
+    def _validated(
+        self, rows: RowSource, sample: Sample, plain: Encoding, shaped: Encoding
+    ) -> Fitted:
         """The model whose calibration, trees and shape have been chosen on held-out rows."""
         design = self._design(sample, plain)
         folds = design_folds(design, self.split, self.seed, bool(self.n_classes))

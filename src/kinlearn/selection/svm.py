@@ -42,7 +42,7 @@ class SVM(Method):
         return SVM(self.name, self.title, self.estimator, landmarks)
 
     def tune(self, tuner: Tuner) -> Choice:
-        search = _Search(self.estimator, tuner)
+        search = _SettingsSearch(self.estimator, tuner)
         return search.linear() if tuner.kernel == "linear" else search.kernel(self.landmarks)
 
     def quick(self, tuner: Tuner) -> Choice:
@@ -68,7 +68,7 @@ class SVM(Method):
             return [tuner.best(lambda times: clone(svm).set_params(C=svm.C * times), factors, 1.0)]
 
 
-class _Search:
+class _SettingsSearch:
     """Improves one setting of `point` at a time.
 
     "own" is C(1 − s) and "shared" is C·s, the prior variances of the deviations and of the shared

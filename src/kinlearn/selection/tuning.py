@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from kinlearn._base.notices import UnseenTaskWarning
 from kinlearn._base.threads import blas_threads
-from kinlearn.datasets.sample import Rows, TableDesign
+from kinlearn.datasets.sample import RowSource, TableDesign
 from kinlearn.model.calibration import Calibration, per_class
 from kinlearn.selection.fitted import Fitted
 from kinlearn.selection.splits import FEWEST_ORIGINS, TUNING_ROWS, Fold, Splitter
@@ -32,7 +32,7 @@ class TermChooser(BaseEstimator):
 
     fitted_: Fitted
 
-    def fit(self, rows: Rows, encoding: Encoding) -> Self:
+    def fit(self, rows: RowSource, encoding: Encoding) -> Self:
         raise NotImplementedError
 
 

@@ -36,7 +36,7 @@ _HEADINGS = {
 _MOST_FEATURES = 10_000
 
 
-class Entry(NamedTuple):
+class TermEntry(NamedTuple):
     """With a `group`, a deviation of its `level`. With none, a `level` is one of the term's."""
 
     term: str
@@ -58,7 +58,7 @@ def _columns(table: Table) -> dict[str, str]:
     return ({"term": unnamed[0]} if unnamed else {}) | found
 
 
-def read_entries(source: Any, dialect: Dialect) -> tuple[list[Entry], bool]:
+def read_entries(source: Any, dialect: Dialect) -> tuple[list[TermEntry], bool]:
     """The entries, and whether the table gives ratios, so that its link is a log."""
     table = open_source(source, (), dialect).preview
     columns = _columns(table)
@@ -82,11 +82,11 @@ def read_entries(source: Any, dialect: Dialect) -> tuple[list[Entry], bool]:
         cells = as_text(table.column(columns[role])).str.replace(r"^'(\s*[=+\-@])", "$1")
         return [cell if cell and cell.strip() else None for cell in cells]
 
-    entries: list[Entry] = []
+    entries: list[TermEntry] = []
     rows = zip(
         texts("term"), values.tolist(), *map(texts, ("group", "level", "plane")), strict=True
     )
-    for number, entry in zip(table.row_numbers, map(Entry._make, rows), strict=True):
+    for number, entry in zip(table.row_numbers, map(TermEntry._make, rows), strict=True):
         # A rate table may name a factor only beside its first level.
         above = entries[-1].term if entries and entry.level and not entry.group else None
         if not (term := entry.term or above) or (entry.group and not entry.level):

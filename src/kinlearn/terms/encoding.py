@@ -224,7 +224,7 @@ class Encoding:
 
         With `compact`, a formula's features that are mostly indicators come as a sparse matrix.
         """
-        rows = _Rows(self, self.values_of(variables))
+        rows = _InputValues(self, self.values_of(variables))
         if compact and self.formula and n_rows > _FEWEST_SPARSE_ROWS:
             count = sum(any(factor.level is not None for factor in each) for each in self.features)
             if count > max(len(self.features) / 2, _FEWEST_SPARSE_INDICATORS):
@@ -250,7 +250,7 @@ class Encoding:
         return [k for k, each in own if each[1:] or each[0].key not in self.indicators]
 
 
-class _Rows:
+class _InputValues:
     """Some rows' inputs, from which their features are computed."""
 
     def __init__(self, encoding: Encoding, values: dict[Key, Any]) -> None:

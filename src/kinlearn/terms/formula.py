@@ -15,7 +15,7 @@ _MAX_TERMS, _MAX_DEPTH, _MAX_SURFACE = 2000, 30, 4
 
 
 @dataclass(frozen=True)
-class Variable:
+class FormulaVariable:
     """A column, and the functions round it from the inside out."""
 
     column: str
@@ -26,8 +26,8 @@ class Variable:
         return self.functions[-1] if self.functions else ""
 
     @property
-    def inner(self) -> "Variable":
-        return Variable(self.column, self.functions[:-1])
+    def inner(self) -> "FormulaVariable":
+        return FormulaVariable(self.column, self.functions[:-1])
 
     def __str__(self) -> str:
         if not self.functions:
@@ -35,7 +35,7 @@ class Variable:
         return str(self.inner) if self.outer == "C" else f"{self.outer}({self.inner})"
 
 
-Term = tuple[Variable, ...]  # a product
+Term = tuple[FormulaVariable, ...]  # a product
 
 
 def in_formula(column: str) -> str:
@@ -62,21 +62,21 @@ class Formula:
     outer function, and the straight line of each smooth's variables is among `terms`."""
 
     text: str
-    response: Variable | None
+    response: FormulaVariable | None
     intercept: bool
     terms: tuple[Term, ...]
     smooths: tuple[Term, ...]  # of one variable a curve, and of more a surface
-    offsets: tuple[Variable, ...]
+    offsets: tuple[FormulaVariable, ...]
     bars: tuple[Bar, ...]
 
     @property
-    def variables(self) -> list[Variable]:
+    def variables(self) -> list[FormulaVariable]:
         """Those that make features."""
         terms = [*self.terms, *(term for bar in self.bars for term in bar.terms)]
         return list(dict.fromkeys(variable for term in terms for variable in term))
 
     @property
-    def smoothed(self) -> list[Variable]:
+    def smoothed(self) -> list[FormulaVariable]:
         return list(dict.fromkeys(variable for smooth in self.smooths for variable in smooth))
 
     @property
@@ -112,7 +112,7 @@ class _Sum:
 
 
 def _distinct(terms: list[Term]) -> list[Term]:
-    first: dict[frozenset[Variable], Term] = {}
+    first: dict[frozenset[FormulaVariable], Term] = {}
     for term in terms:
         first.setdefault(frozenset(term), tuple(dict.fromkeys(term)))
     return list(first.values())
@@ -255,7 +255,7 @@ class _Parser:
         columns = [tuple(dict.fromkeys(v.column for v in term)) for term in groupings.terms]
         return [Bar(effects.intercept is not False, terms, each, correlated) for each in columns]
 
-    def variable(self) -> Variable:
+    def variable(self) -> FormulaVariable:
         first, found = self.place, self.variables()
         if len(found) > 1:
             self.fail("A surface is a term of its own.", first)
@@ -272,7 +272,7 @@ class _Parser:
             )
         self.place += 1
         if token.kind == "quoted" or not self.take("("):
-            return (Variable(token.text),)
+            return (FormulaVariable(token.text),)
         if token.text not in FUNCTIONS:
             self.fail(
                 f"{token.text}() is not one of the functions {', '.join(FUNCTIONS)}: compute it as "
@@ -290,7 +290,9 @@ class _Parser:
         for inner in inside:
             if inner.outer in ("C", "s", "offset") or (token.text == "C" and inner.functions):
                 self.fail(f"{token.text}() cannot hold {inner.outer}().", first)
-        return tuple(Variable(v.column, (*v.functions, token.text)) for v in dict.fromkeys(inside))
+        return tuple(
+            FormulaVariable(v.column, (*v.functions, token.text)) for v in dict.fromkeys(inside)
+        )
 
 
 def parse_formula(text: str) -> Formula:

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinlearn.tables import variables as read
 from kinlearn.tables.letter_case import refuse_merged_levels
 from kinlearn.tables.profile import BRIEF_SAMPLE_ROWS, TableProfile
 from kinlearn.tables.tallies import LevelTally, level_tally
+from kinlearn.tables.variables import Variable
 from kinlearn.terms.curves import clipped, curve_features, surface_features
 from kinlearn.terms.encoding import Encoding, in_user_units
 from kinlearn.terms.factors import Factor, Feature, function_steps
-from kinlearn.terms.formula import Formula, Term, Variable, in_formula, point_at_column
+from kinlearn.terms.formula import Formula, FormulaVariable, Term, in_formula, point_at_column
 from kinlearn.terms.inputs import (
     CategoryInput,
     Key,
@@ -29,7 +29,7 @@ _SKETCH = 512  # quantiles that stand for a smooth's values while batches are me
 _MAX_FEATURES = 10_000
 
 
-class _Survey(NamedTuple):
+class _ValueSurvey(NamedTuple):
     """Of some rows: the levels of each number under C(), and the quantiles of each under s()."""
 
     n_rows: int
@@ -37,14 +37,14 @@ class _Survey(NamedTuple):
     sketches: list[np.ndarray]
 
     @classmethod
-    def of(cls, valued: list[str], smoothed: Encoding, variables: list[read.Variable]) -> "_Survey":
+    def of(cls, valued: list[str], smoothed: Encoding, variables: list[Variable]) -> "_ValueSurvey":
         numbers: Any = {v.column: v.values for v in variables if v.part in ("number", "days")}
         n_rows = len(next(iter(numbers.values())))
         tallies = [level_tally(name, "value", value_levels(numbers[name])) for name in valued]
         columns = smoothed.encode(variables, n_rows).T[: len(smoothed.features)]
         return cls(n_rows, tallies, [np.quantile(c, np.linspace(0, 1, _SKETCH)) for c in columns])
 
-    def merge(self, other: "_Survey") -> "_Survey":
+    def merge(self, other: "_ValueSurvey") -> "_ValueSurvey":
         weights = np.repeat([self.n_rows, other.n_rows], _SKETCH)
         shares = np.linspace(0, 1, _SKETCH)
         sketches = [
@@ -52,7 +52,7 @@ class _Survey(NamedTuple):
             for both in zip(self.sketches, other.sketches, strict=True)
         ]
         tallies = list(map(LevelTally.merge, self.tallies, other.tallies))
-        return _Survey(self.n_rows + other.n_rows, tallies, sketches)
+        return _ValueSurvey(self.n_rows + other.n_rows, tallies, sketches)
 
 
 def formula_encoding(formula: Formula, profile: TableProfile) -> Encoding:
@@ -65,10 +65,12 @@ def formula_encoding(formula: Formula, profile: TableProfile) -> Encoding:
         [c for c, part in keys if part == "value"],
         [factors[v] for v in formula.smoothed],
     )
-    survey = _Survey(0, [], [])
+    survey = _ValueSurvey(0, [], [])
     if valued or lines:
         smoothed = in_user_units([*inputs.values()], [(f,) for f in lines], formula=formula.text)
-        survey = profile.map_variables(partial(_Survey.of, valued, smoothed)).reduce(_Survey.merge)
+        survey = profile.map_variables(partial(_ValueSurvey.of, valued, smoothed)).reduce(
+            _ValueSurvey.merge
+        )
     for tally in (*profile.tallies, *survey.tallies):
         if isinstance(tally, LevelTally) and (tally.column, tally.part) in keys:
             inputs[tally.column, tally.part] = _category(tally)
@@ -113,7 +115,7 @@ def with_spreads(encoding: Encoding, profile: TableProfile) -> Encoding:
     return replace(encoding, spread=spread[: len(encoding.features)])
 
 
-def _factor(formula: Formula, variable: Variable, profile: TableProfile) -> Factor:
+def _factor(formula: Formula, variable: FormulaVariable, profile: TableProfile) -> Factor:
     """The variable's input, with its functions."""
     kind, steps = profile.schema.columns[variable.column].kind, function_steps(variable.functions)
     if kind != "category":
@@ -137,15 +139,15 @@ def _features(
     text: str,
     terms: tuple[Term, ...],
     intercept: bool,
-    factors: dict[Variable, Factor],
-    sizes: dict[Variable, int],
+    factors: dict[FormulaVariable, Factor],
+    sizes: dict[FormulaVariable, int],
 ) -> list[Feature]:
     """A category drops its base level where an earlier term already spans the rest of this one.
 
     `sizes` has each category's number of levels.
     """
     features: list[Feature] = []
-    earlier: list[set[Variable]] = [set()] * intercept
+    earlier: list[set[FormulaVariable]] = [set()] * intercept
     for term in terms:
         choices = []
         for variable in term:
@@ -170,7 +172,7 @@ def _features(
 
 
 def _smooths(
-    formula: Formula, factors: dict[Variable, Factor], sketches: dict[Factor, np.ndarray]
+    formula: Formula, factors: dict[FormulaVariable, Factor], sketches: dict[Factor, np.ndarray]
 ) -> dict[str, list[Feature]]:
     """By name, the features that share each variance."""
     for variable in formula.smoothed:

@@ -21,14 +21,14 @@ _LOOSE_PRIOR = 0.3  # rows
 _TOL = 1e-4
 
 
-class Path(NamedTuple):
-    """Ever freer refreshes. With `frees_levels`, the intercepts move with little restraint."""
+class TaskRefreshPath(NamedTuple):
+    """Refreshes at falling penalties. With `frees_levels`, the intercepts are barely penalised."""
 
     transfer: float
     strengths: np.ndarray
     frees_levels: bool = False
 
-    def until(self, place: int) -> "Path":
+    def until(self, place: int) -> "TaskRefreshPath":
         return self._replace(strengths=self.strengths[: place + 1])
 
 
@@ -53,10 +53,10 @@ class ByTask:
         slope = self.old.slope
         return rows if slope == 1 else replace(rows, features=rows.features * slope)
 
-    def _arguments(self, path: Path) -> tuple[float, np.ndarray, float | None]:
+    def _arguments(self, path: TaskRefreshPath) -> tuple[float, np.ndarray, float | None]:
         return path.transfer, path.strengths, _LOOSE_PRIOR if path.frees_levels else None
 
-    def paths(self) -> Iterator[Path]:
+    def paths(self) -> Iterator[TaskRefreshPath]:
         """They start where no coefficient moves."""
         top, limits = max(1.05 * self._tasks.top(), 1e-12), self.old.limits
         bottom = top * _WEAKEST_SHARE
@@ -64,27 +64,28 @@ class ByTask:
             top, bottom = max(top, 2 * _WEAKEST_FOR_LABELS), max(bottom, _WEAKEST_FOR_LABELS)
         strengths = np.geomspace(top, bottom, _N_STRENGTHS)
         if limits.max_changes is not None:
-            over = (self.counts(Path(1.0, strengths)) > limits.max_changes)[1:]
+            over = (self.counts(TaskRefreshPath(1.0, strengths)) > limits.max_changes)[1:]
             strengths = np.geomspace(
                 top, strengths[1:][over.argmax() if over.any() else -1], _N_STRENGTHS
             )
         yield from (
-            Path(transfer, strengths) for transfer in _TRANSFERS[: limits.has_bounds or None]
+            TaskRefreshPath(transfer, strengths)
+            for transfer in _TRANSFERS[: limits.has_bounds or None]
         )
         # A large drift in the slopes passes for noise, and then hides how far the levels have moved.
         if self._tasks.prior_rows > 3 * _LOOSE_PRIOR and not limits.holds_intercepts:
-            yield Path(1.0, strengths, frees_levels=True)
+            yield TaskRefreshPath(1.0, strengths, frees_levels=True)
 
-    def counts(self, path: Path) -> np.ndarray:
+    def counts(self, path: TaskRefreshPath) -> np.ndarray:
         """Of the changes at each strength, intercepts aside."""
         stacks = self._tasks.paths(*self._arguments(path))
         return np.sum([np.count_nonzero(each.changes[..., :-1], (0, 2, 3)) for each in stacks], 0)
 
-    def errors(self, rows: Design, path: Path) -> np.ndarray:
+    def errors(self, rows: Design, path: TaskRefreshPath) -> np.ndarray:
         """(rows, strengths)."""
         return self._tasks.errors(self._scaled(rows), *self._arguments(path))
 
-    def change(self, path: Path) -> Coefficients:
+    def change(self, path: TaskRefreshPath) -> Coefficients:
         """At the path's end. It follows the path that was counted, so the count is exact."""
         none = self.old.coefficients.zeros()
         values, gap = none.dense(0), 0.0

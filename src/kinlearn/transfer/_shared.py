@@ -25,13 +25,13 @@ _SETTLED = 1e-2  # a round's gain, in units of χ²
 _FURTHEST = 4.0  # on a log scale. A group with no events would otherwise run off to infinity
 
 
-class Path(NamedTuple):
-    """Ever freer refreshes, by the falling price of a change."""
+class SharedRefreshPath(NamedTuple):
+    """Refreshes at falling penalties, so that each may change more coefficients than the last."""
 
     strengths: np.ndarray
 
-    def until(self, place: int) -> "Path":
-        return Path(self.strengths[: place + 1])
+    def until(self, place: int) -> "SharedRefreshPath":
+        return SharedRefreshPath(self.strengths[: place + 1])
 
 
 class _Chosen(NamedTuple):
@@ -198,27 +198,27 @@ class SharedChanges:
         warn_if_short(float(step @ gram @ step) / max(loss, 1e-300), 1e-4)
         return chosen
 
-    def _along(self, path: Path) -> Iterator[_Chosen]:
+    def _along(self, path: SharedRefreshPath) -> Iterator[_Chosen]:
         chosen, prices = _Chosen(np.arange(0), np.zeros(0)), path.strengths.tolist()
         for place, price in enumerate(prices):
             if (key := tuple(prices[: place + 1])) not in self._found:
                 self._found[key] = self._improve(chosen, price)
             yield (chosen := self._found[key])
 
-    def paths(self) -> Iterator[Path]:
+    def paths(self) -> Iterator[SharedRefreshPath]:
         """First no change; then those that are beyond chance among so many, and not slight."""
         first = max(2 * np.log(np.prod(self.shape)), _SLIGHT * self.rows.shape[0], 2 * _LEAST_PRICE)
-        yield Path(np.append(1e100, np.geomspace(first, _LEAST_PRICE, _N_PRICES)))
+        yield SharedRefreshPath(np.append(1e100, np.geomspace(first, _LEAST_PRICE, _N_PRICES)))
 
-    def counts(self, path: Path) -> np.ndarray:
+    def counts(self, path: SharedRefreshPath) -> np.ndarray:
         return np.array([len(chosen.keys) for chosen in self._along(path)])
 
-    def errors(self, rows: Design, path: Path) -> np.ndarray:
+    def errors(self, rows: Design, path: SharedRefreshPath) -> np.ndarray:
         """(rows, prices)."""
         changes = map(self._coefficients, self._along(path))
         return np.column_stack([self.old.errors(rows, change) for change in changes])
 
-    def change(self, path: Path) -> Coefficients:
+    def change(self, path: SharedRefreshPath) -> Coefficients:
         return self._coefficients(list(self._along(path))[-1])
 
     def _coefficients(self, chosen: _Chosen) -> Coefficients:

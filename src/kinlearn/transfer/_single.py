@@ -19,7 +19,8 @@ _MOST_MEMBERS, _FEWEST_NEWCOMERS = 2500, 32
 _CAUTIOUS, _BOLD = (0.6, 0.7), (0.5, 1.0)
 # Past this many members and rows, coordinate descent costs less than the members' products.
 _MANY, _AMPLE_ROWS = 320, 1000
-_IDLE = 1.3  # a member that has not moved, and is pressed by less than this many alphas, may leave
+# An unchanged coefficient may leave the working set if its gradient is below this many alphas.
+_IDLE = 1.3
 _FAR = 1e4  # a column whose mean is this many times its spread would lose its digits uncentred
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from kinlearn._base.threads import Workers
 from kinlearn.families.family import Family
-from kinlearn.trees.forest import MOST_LEAVES, Forest, Split
+from kinlearn.trees.forest import MOST_LEAVES, Forest, TreeSplit
 
 _LEAVES = (6, 24, MOST_LEAVES)
 _MOST_ROUNDS, _PATIENCE = 800, 15
@@ -181,7 +181,7 @@ def _read_forest(text: str, n_planes: int, scale: float) -> Forest:
     """From LightGBM's text, in which a child below 0 is the leaf ~child."""
     leaves: list[np.ndarray] = []
     counts: list[np.ndarray] = []
-    splits: list[Split] = []
+    splits: list[TreeSplit] = []
     for number, block in enumerate(text.partition("end of trees")[0].split("\nTree=")[1:]):
         fields = {
             key: value.split()
@@ -195,7 +195,7 @@ def _read_forest(text: str, n_planes: int, scale: float) -> Forest:
 
 
 def _visit(
-    node: int, fields: dict[str, list[str]], tree: int, order: list[int], splits: list[Split]
+    node: int, fields: dict[str, list[str]], tree: int, order: list[int], splits: list[TreeSplit]
 ) -> None:
     """Append the node's leaves to `order` from left to right, and its splits to `splits`."""
     if node < 0:
@@ -208,5 +208,5 @@ def _visit(
         words = np.array(fields["cat_threshold"][first:last], "<u4")
         levels = np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little")).tolist()
     column = int(fields["split_feature"][node])
-    splits.append(Split(tree, column, threshold, levels, 2 ** len(order) - 2**before))
+    splits.append(TreeSplit(tree, column, threshold, levels, 2 ** len(order) - 2**before))
     _visit(int(fields["right_child"][node]), fields, tree, order, splits)

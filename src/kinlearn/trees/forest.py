@@ -45,7 +45,7 @@ def block_codes(indicators: np.ndarray) -> np.ndarray:
     return np.where(indicators.max(axis=1) > 0, indicators.argmax(axis=1), -1)
 
 
-class Split(NamedTuple):
+class TreeSplit(NamedTuple):
     """Rows go left if their value is at most `threshold`, or if their level is among `levels`."""
 
     tree: int
@@ -59,7 +59,7 @@ class Split(NamedTuple):
 class Forest:
     """`leaves` is (trees, most leaves), from left to right, and tree t adds to plane `planes[t]`.
 
-    `counts` has each leaf's training rows. The other arrays have an entry for each `Split`, tree by
+    `counts` has each leaf's training rows. The other arrays have an entry for each `TreeSplit`, tree by
     tree, and a tree's kth split parts its leaves k and k + 1. A split's levels run from its place in
     `level_starts`.
     """
@@ -80,7 +80,7 @@ class Forest:
         leaves: list[np.ndarray],
         counts: list[np.ndarray],
         planes: list[int],
-        splits: list[Split],
+        splits: list[TreeSplit],
     ) -> "Forest":
         values = np.zeros((len(leaves), max(map(len, leaves), default=1)))
         sizes = np.zeros(values.shape, np.int32)

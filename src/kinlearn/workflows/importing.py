@@ -42,10 +42,10 @@ from kinlearn.tables.ranges import ranges_of
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect, Table, fold, listing
 from kinlearn.tables.text import read_levels
-from kinlearn.terms.coefficient_table import Entry, read_entries, table_encoding
+from kinlearn.terms.coefficient_table import TermEntry, read_entries, table_encoding
 from kinlearn.terms.coefficients import Coefficients
 from kinlearn.terms.design import Design
-from kinlearn.terms.formula import Variable
+from kinlearn.terms.formula import FormulaVariable
 from kinlearn.terms.from_formula import with_spreads
 from kinlearn.terms.term_names import TermReader
 from kinlearn.terms.terms import Terms
@@ -164,7 +164,7 @@ def _noise_fit(family: Family, rows: Design, scores: np.ndarray) -> MixedFit:
         return fit_mixed(rows, Terms(), family)
 
 
-def _fills(entries: list[Entry], reader: TermReader) -> dict[str, float]:
+def _fills(entries: list[TermEntry], reader: TermReader) -> dict[str, float]:
     """By column, the value that a gap gets."""
     found = {}
     for entry in entries:
@@ -178,7 +178,7 @@ def _fills(entries: list[Entry], reader: TermReader) -> dict[str, float]:
 
 def _entries(
     given: Any, table: Table, named: list[str], dialect: Dialect
-) -> tuple[list[Entry], Source]:
+) -> tuple[list[TermEntry], Source]:
     """The entries, and what their source says of its family."""
     is_series = hasattr(given, "to_dict") and getattr(given, "ndim", 0) == 1
     if is_series or isinstance(given, Mapping):
@@ -204,10 +204,10 @@ def _entries(
     if np.ndim(origin.intercept):
         raise ValueError("A model of more than two classes needs a table, with a column plane.")
     pairs = {"(intercept)": origin.intercept} | coef
-    return [Entry(str(term), float(value)) for term, value in pairs.items()], origin
+    return [TermEntry(str(term), float(value)) for term, value in pairs.items()], origin
 
 
-def _link(given: str | None, entries: list[Entry], origin: Source) -> str | None:
+def _link(given: str | None, entries: list[TermEntry], origin: Source) -> str | None:
     """The link that was asked for, or that the source states. They must agree."""
     stated = [found[1] for entry in entries if (found := _LINK.fullmatch(entry.term))]
     stated += [origin.link] if origin.link in PROBABILITY_LINKS else []
@@ -219,12 +219,12 @@ def _link(given: str | None, entries: list[Entry], origin: Source) -> str | None
     return link
 
 
-def _offset(entry: Entry, reader: TermReader) -> Variable:
+def _offset(entry: TermEntry, reader: TermReader) -> FormulaVariable:
     part, *others = reader.read(entry.term[len("offset(") : -1]) or (None,)
     has_constants = part and any(name not in PLAIN_CALLS for name, *_ in part.steps)
     if part is None or others or part.level is not None or has_constants or entry.estimate != 1:
         raise ValueError(f"{entry.term} must be of one column of numbers, with the estimate 1.")
-    return Variable(part.column, tuple(name for name, *_ in part.steps))
+    return FormulaVariable(part.column, tuple(name for name, *_ in part.steps))
 
 
 def _levels(
@@ -252,7 +252,7 @@ def _levels(
 
 
 def _coefficients(
-    entries: list[Entry], features: dict[Any, int], width: int, known: Dataset, table: Table
+    entries: list[TermEntry], features: dict[Any, int], width: int, known: Dataset, table: Table
 ) -> tuple[list[TableGrouping], Coefficients]:
     classes, places = known.classes or [], {(None, None): (-1, 0)}
     planes = {

@@ -18,7 +18,7 @@ from kinlearn.selection.shapes import SHAPES
 from kinlearn.tables.table import fold, quoted
 from kinlearn.tables.tallies import MAX_LEVELS, NumberTally
 from kinlearn.terms.encoding import Encoding
-from kinlearn.terms.formula import Variable, in_formula, parse_formula
+from kinlearn.terms.formula import FormulaVariable, in_formula, parse_formula
 from kinlearn.trees.boosting import lightgbm
 from kinlearn.workflows._options import as_name
 
@@ -98,7 +98,7 @@ class MixedRequest:
                 f"{self.exposure!r} is both the --exposure and in an offset of the formula, so it "
                 "would count twice: leave out one of them."
             )
-        offsets += [Variable(self.exposure, ("log",))] if self.exposure else []
+        offsets += [FormulaVariable(self.exposure, ("log",))] if self.exposure else []
         # A count that happens to be only 0 or 1 is still a count.
         is_number = (
             self.family not in (None, "auto", "binomial")

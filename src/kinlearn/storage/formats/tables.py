@@ -8,7 +8,7 @@ FIELDS = {
     "tables.schema.Schema": "columns",
     "tables.column_type.ColumnType": "kind convention currency zone last_year missing in_seconds",
     "tables.groupings.TableGrouping": "columns keys names rows",
-    "terms.formula.Variable": "column functions",
+    "terms.formula.FormulaVariable": "column functions",
     "terms.encoding.Encoding": (
         "inputs features centre scale spread fixed shrunk bars formula is_automatic"
     ),

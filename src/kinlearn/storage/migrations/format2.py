@@ -31,6 +31,7 @@ def _refreshed_variance(variance: Saved) -> None:
 
 MIGRATIONS: dict[str, Migration] = {
     "ColumnType": setting(missing=(), in_seconds=None),
+    "Variable": lambda old: old.become(Saved("FormulaVariable", **old)),
     "Recipe": encodings.from_recipe,
     "FormulaRecipe": encodings.from_formula_recipe,
     "EmbeddingModel": partial(_rename, {"recipe": "encoding"}),

@@ -185,7 +185,7 @@ def table_model(model: Saved) -> None:
     groupings, n_classes = model["groupings"] or [tasks], len(model["classes"] or ())
     noise, response = (
         model.pop("noise"),
-        Saved("Variable", column=model.pop("target"), functions=()),
+        Saved("FormulaVariable", column=model.pop("target"), functions=()),
     )
     if old.name == "MixedModel":
         sizes = [len(each["keys"]) for each in groupings]
@@ -254,7 +254,9 @@ def formula_estimator(estimator: Saved) -> None:
     predictor, description = _from_mixed(mixed, encoding, sizes, len(classes or ()))
     predictor["calibration"] = classes and Saved("Calibration", slope=1.0, bias=np.zeros(2))
     model = Saved("TableModel", classes=classes, keep_case=True, encoding=encoding, notes=[])
-    model.update(response=encoding.pop("response") or Saved("Variable", column="y", functions=()))
+    model.update(
+        response=encoding.pop("response") or Saved("FormulaVariable", column="y", functions=())
+    )
     model.update(schema=Saved("Schema", columns={}), groupings=groupings, n_rows=fit["n_rows"])
     model.update(predictor=predictor, description=description, offsets=list(old["offsets"]))
     model.update(weight=None, ranges={}, usual_weight=1.0, time=None, held_estimator=None)
