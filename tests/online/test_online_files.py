@@ -1,10 +1,11 @@
-"""Model files of format 1 still load, predict the same, and resume."""
+"""Model files of every format still load, predict the same, and resume."""
 
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+from synthetic import shops
 
 import kinlearn
 
@@ -49,3 +50,24 @@ def test_a_stream_of_svmlight(tmp_path):
     assert prediction == "2"
     np.testing.assert_allclose(scores, [-1.0, 1.0], atol=1e-4)
     assert kinlearn.stream(rows, resume=FOLDER / "stream_svmlight.npz").n_skipped == 6
+
+
+def test_a_stream_of_format_2_resumes_as_it_began():
+    path = FOLDER.parents[1] / "format2" / "stream.npz"
+    saved, rows = kinlearn.load(path), shops(60)
+    result = kinlearn.stream(pl.concat([rows, rows]), resume=path, C=4, average=False)
+    assert result.n_skipped == 60 and result.to_dict()["held_out"] is None
+    assert [each.step for each in result.model.candidates] == [{"C": 4, "average": False}]
+    assert result.model.estimator.metrics_["n_rounds"] == saved.estimator.metrics_["n_rounds"] + 60
+    assert not result.predict(rows).select("^probability_.*$").width
+
+
+def test_a_sorted_stream_of_format_3():
+    path = FOLDER.parents[1] / "format3_stream" / "sorted_text.npz"
+    prediction, *numbers = kinlearn.predict(
+        path, pl.DataFrame({"text": ["one pear"], "size": [1.0]})
+    ).row(0)
+    assert prediction == "pear"
+    np.testing.assert_allclose(
+        numbers, [-2.87371, -0.49324, -4.34336, 0.11026, 0.85869, 0.03105], atol=1e-4
+    )

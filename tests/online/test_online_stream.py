@@ -58,12 +58,17 @@ def assert_same(one, other):
     for norm, learner in one.learners.items():
         np.testing.assert_array_equal(learner.coef_, other.learners[norm].coef_)
         assert learner.metrics_ == other.learners[norm].metrics_
+    for name in ("majority", "repeats"):
+        assert getattr(one, name).metrics == getattr(other, name).metrics
+    assert [each.counts for each in one.candidates] == [each.counts for each in other.candidates]
+    np.testing.assert_array_equal(one.calibration.slopes, other.calibration.slopes)
+    assert one.held_out == other.held_out
 
 
 def test_svmlight_gives_the_estimators_model_and_predictions(tmp_path):
     X, Y = write_svmlight(path := tmp_path / "rows.svm")
-    model = kinlearn.stream(path, norm=2, output=tmp_path / "model.npz").model
-    direct = kinlearn.SharedLossClassifier(2, C=model.estimator.C, intercept_scaling=0.25).fit(
+    model = kinlearn.stream(path, norm=2, C=4, holdout=0, output=tmp_path / "model.npz").model
+    direct = kinlearn.SharedLossClassifier(2, C=4, intercept_scaling=0.1).fit(
         sparse.csr_array(X), Y
     )
     assert model.labels == ["0", "1", "2", "3"]
@@ -71,8 +76,9 @@ def test_svmlight_gives_the_estimators_model_and_predictions(tmp_path):
     np.testing.assert_allclose(
         model.estimator.coef_[:, :30] / unit, direct.coef_[:, model.feature_ids] / unit, atol=1e-4
     )
-    scores = kinlearn.predict(tmp_path / "model.npz", path).drop("prediction")
-    np.testing.assert_allclose(scores.to_numpy(), direct.decision_function(X), atol=1e-4)
+    scores = kinlearn.predict(tmp_path / "model.npz", path).select("^score_.*$")
+    log_odds = model.calibration.slopes * direct.decision_function(X) + model.calibration.biases
+    np.testing.assert_allclose(scores.to_numpy(), log_odds, atol=1e-3)
 
 
 def test_svmlight_as_people_save_it(tmp_path):
@@ -207,6 +213,8 @@ def test_the_first_rows_decimal_mark_holds_for_later_rows_and_predictions(tmp_pa
         ("", {}, "no rows"),
         ("1 1:1\n", {"norm": "0.5"}, "--norm"),
         ("1 1:1\n", {"bits": 40}, "--bits"),
+        ("1 1:1\n", {"C": [1, 0]}, "-C takes numbers above 0"),
+        ("1 1:1\n", {"holdout": 5}, "--holdout"),
         (",".join(map(str, range(10_001))) + " 1:1\n", {}, "different labels"),
     ],
     ids=lambda value: str(value)[:20],
@@ -231,6 +239,7 @@ def test_resuming_tells_the_same_stream_from_a_new_or_changed_one(tmp_path):
         (pl.concat([frame[:50], frame[51:]]), {}, "not those that were learned"),
         (frame[:50], {}, "only 50 of the 100"),
         (frame, {"norm": 1}, "learned with --norm"),
+        (frame, {"C": 1}, "learned without -C"),
     ]:
         with pytest.raises(ValueError, match=cause):
             kinlearn.stream(data, resume=path, **settings)
@@ -289,7 +298,7 @@ def test_ctrl_c_waits_until_every_learner_has_had_the_rows(monkeypatch, tmp_path
         patch.setattr(
             LabelLearner,
             "learn",
-            lambda *arguments: (learn(*arguments), signal.raise_signal(signal.SIGINT)),
+            lambda *arguments: (learn(*arguments), signal.raise_signal(signal.SIGINT))[0],
         )
         assert kinlearn.stream(frame, "tags", text="text", norm=[1, 2], output=path).interrupted
     assert signal.getsignal(signal.SIGINT) is handler
@@ -322,19 +331,22 @@ def test_the_command_says_which_norm_suits_the_metric(tmp_path, capsys):
     assert "[red]" in outputs[1] and "\x1b" not in outputs[1]
 
 
-def test_the_majority_baseline_is_that_of_a_plain_loop(tmp_path):
+def test_the_baselines_are_those_of_a_plain_loop(tmp_path):
     rng = np.random.default_rng(0)
     Y = np.where(rng.random((4500, 3)) < 0.1, np.nan, rng.random((4500, 3)) < [0.1, 0.5, 0.8])
+    Y[0] = 1, 0, np.nan  # so that a row may have any number of labels
     frame = pl.DataFrame(Y, ["is_a", "is_b", "is_c"]).with_columns(x=rng.random(4500))
-    kinlearn.stream(frame[:2500], "is_*", output=tmp_path / "m.npz")
+    kinlearn.stream(frame[:2500], "is_*", holdout=0, output=tmp_path / "m.npz")
     result = kinlearn.stream(frame, resume=tmp_path / "m.npz").to_dict()
-    lead, wrong = np.zeros(3), []
+    lead, last, wrong = np.zeros(3), np.zeros(3), {"majority": [], "last_labels": []}
     for row in Y[~np.isnan(Y).all(axis=1)]:
-        wrong.append(np.where(np.isnan(row), np.nan, (lead > 0) != row))
-        lead += np.nan_to_num(2 * row - 1)
-    assert result["majority"]["label_error"] == pytest.approx(np.nanmean(wrong))
-    assert result["majority"]["row_error"] == pytest.approx(np.nanmax(wrong, axis=1).mean())
-    assert "majority does better" in result["verdict"][0] and "--average" in result["verdict"][1]
+        wrong["majority"].append(np.where(np.isnan(row), np.nan, (lead > 0) != row))
+        wrong["last_labels"].append(np.abs(last - row))
+        lead, last = lead + np.nan_to_num(2 * row - 1), np.where(np.isnan(row), last, row)
+    for name, cells in wrong.items():
+        assert result[name]["label_error"] == pytest.approx(np.nanmean(cells))
+        assert result[name]["row_error"] == pytest.approx(np.nanmax(cells, axis=1).mean())
+    assert "majority is as good" in result["verdict"][0]
 
 
 @pytest.mark.parametrize("labels", ["tags", "is_*"])

@@ -109,7 +109,8 @@ def test_the_other_commands(tmp_path):
         report=report,
     )
     model, report = files("stream")
-    kinlearn.stream(rows.with_columns(pl.col("y") > 0.5), "y", output=model, report=report)
+    rows = rows.with_columns(pl.col("y") > 0.5, letter="Dear sir, about my " + pl.col("remark"))
+    assert kinlearn.stream(rows, "y", output=model, report=report).model.recipe.text == ["letter"]
     assert not leaks(tmp_path)
 
 

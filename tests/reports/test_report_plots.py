@@ -13,7 +13,7 @@ import kinlearn
 from kinlearn.datasets.dataset import read_dataset
 from kinlearn.datasets.roles import Roles
 from kinlearn.evaluation.comparison import plan_folds
-from kinlearn.model.stream_model import Curves
+from kinlearn.model.stream_candidates import ErrorCurves
 from kinlearn.selection.splits import Splitter
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
@@ -184,14 +184,16 @@ def labelled(n):
 
 def test_stream_curves_are_the_scores_of_shorter_streams(tmp_path):
     table = labelled(4500).with_columns(pl.col("p", "q").cast(int))
-    result = kinlearn.stream(table, ["p", "q"], norm=[1, "inf"])
+    result = kinlearn.stream(table, ["p", "q"], norm=[1, "inf"], holdout=0)
     figure = kinlearn.plots(result)["row_error"]
     assert legend_names(figure) == ["norm 1", "norm inf"]
     rows, errors = figure.axes[0].lines[1].get_data()
     assert (rows[-1], errors[-1]) == (4500, result.to_dict()["norms"]["inf"]["row_error"])
 
     stop, model = int(rows[-4]), tmp_path / "m.npz"
-    shorter = kinlearn.stream(table.head(stop), ["p", "q"], norm=[1, "inf"], output=model)
+    shorter = kinlearn.stream(
+        table.head(stop), ["p", "q"], norm=[1, "inf"], holdout=0, output=model
+    )
     assert shorter.to_dict()["norms"]["inf"]["row_error"] == errors[-4]
     resumed = kinlearn.stream(table, resume=model).curves.filter(norm="inf")
     assert resumed["n_rounds"][0] > stop and resumed["row_error"][-1] == errors[-1]
@@ -201,4 +203,4 @@ def test_stream_curves_are_the_scores_of_shorter_streams(tmp_path):
 
 
 def test_curves_do_not_grow_with_the_rows():
-    assert len(Curves().stops(10**18)) < 400
+    assert len(ErrorCurves().stops(10**18)) < 400

@@ -181,7 +181,7 @@ def test_a_header_is_no_formula(command, files):
         ("fit data.csv --target x --target=y -o m.npz", "--target takes one value"),
         ("predict model.npz data.csv -o a.csv --output b.csv", "--output takes one value"),
         ("predict model.npz data.csv --in-memory --out-of-core", "--out-of-core or --in-memory"),
-        ("stream labels.csv --labels y -C 1 -C 2 -o m.npz", "-C takes one value"),
+        ("stream labels.csv --labels y --bits 8 --bits 9 -o m.npz", "--bits takes one value"),
         ("export model.npz --to sql", "Missing option"),
     ],
 )

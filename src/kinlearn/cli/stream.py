@@ -22,7 +22,8 @@ def stream(
         ),
     ] = None,
     text: Annotated[
-        list[str] | None, Option(metavar="COLUMNS", help="Columns of text, whose words are hashed.")
+        list[str] | None,
+        Option(metavar="COLUMNS", help="Columns of text. Sentences are found without it."),
     ] = None,
     columns: Annotated[
         list[str] | None,
@@ -45,19 +46,28 @@ def stream(
     metric: Annotated[
         str | None,
         Option(
-            metavar="rows|labels|f1", help="Which norm to predict with: the best by this (rows)."
+            metavar="rows|labels|f1", help="Predict with the best norm and step by this (rows)."
         ),
     ] = None,
     update: Annotated[
         str | None,
         Option(metavar="NAME", help="implicit (the default), perceptron or infinite-horizon."),
     ] = None,
-    C: Annotated[float | None, Option("-C", metavar="STEP", help="The largest step (4).")] = None,
+    C: Annotated[
+        list[str] | None,
+        Option(
+            "-C", metavar="4,1", help="The largest step, or several. By default, four are tried."
+        ),
+    ] = None,
     average: Annotated[
-        bool, Option("--average", help="Predict with the mean of all weights so far.")
+        bool, Option("--average", help="Always predict with the mean of all weights so far.")
     ] = False,
     bits: Annotated[
         int | None, Option(metavar="N", help="Hash words and categories to 2^N features (18).")
+    ] = None,
+    holdout: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Rows that are never learned, to score the model (0.05)."),
     ] = None,
     resume: Annotated[
         str | None, Option(metavar="MODEL", help="Go on from this model, with its settings.")

@@ -23,9 +23,9 @@ from kinlearn.tables.matching import positions
 from kinlearn.tables.profile import Screen, TableProfile
 from kinlearn.tables.schema import Schema
 from kinlearn.tables.source import TableSource
-from kinlearn.tables.table import Table
+from kinlearn.tables.table import Table, listing, quoted
 from kinlearn.tables.tallies import MAX_DISTINCT, LevelTally, Tally
-from kinlearn.tables.text import Levels
+from kinlearn.tables.text import Levels, holds_sentences
 from kinlearn.tables.variables import Variable
 from kinlearn.terms.automatic import automatic_encoding
 from kinlearn.terms.encoding import Encoding
@@ -112,6 +112,22 @@ class Dataset:
     @property
     def tallies(self) -> list[Tally]:
         return self.profile.tallies_for(self.features)
+
+    @property
+    def sentences(self) -> list[str]:
+        """The features that hold sentences, which only `stream` reads as words."""
+        kinds, preview = self.profile.schema.kinds, self.profile.source.preview
+        categories = (name for name in self.features if kinds.get(name) == "category")
+        return [name for name in categories if holds_sentences(preview.column(name))]
+
+    def advice_on_sentences(self) -> list[str]:
+        if not (names := self.sentences):
+            return []
+        labels = f" --labels {quoted(self.roles.target, in_list=True)}" if self.classes else ""
+        return [
+            f"The sentences in {listing(names)} are not read as words. To learn labels from words, "
+            f"use kinlearn stream{labels}."
+        ]
 
     @property
     def _sampler(self) -> Sampler:

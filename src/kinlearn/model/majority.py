@@ -1,43 +1,56 @@
-"""A stream's baseline: always predict what each label has mostly been so far."""
+"""A stream's two baselines, which see no features: each label's majority, and its last value."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy import ndarray as Array
+
+from kinlearn._base.compile import compiled
+from kinlearn.online import AnswerCounts, choose_labels
+
+
+@compiled
+def _running_leads(signs: Array, lead: Array, before: Array) -> None:
+    for t in range(len(signs)):
+        labels, out = signs[t], before[t]
+        for j in range(len(lead)):
+            out[j] = lead[j]
+            lead[j] += labels[j]
+
+
+@compiled
+def _running_last(signs: Array, last: Array, before: Array) -> None:
+    for t in range(len(signs)):
+        labels, out = signs[t], before[t]
+        for j in range(len(last)):
+            out[j] = last[j]
+            last[j] = (labels[j] > 0) | (last[j] & (labels[j] == 0))
 
 
 @dataclass
-class Majority:
-    """`lead` is each label's yeses less its noes. The rest count as the learners' `metrics_` do."""
+class Majority(AnswerCounts):
+    """Predicts what each label has mostly been so far. `lead` is its yeses less its noes.
 
-    lead: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-    n_rounds: int = 0
-    n_answers: int = 0
-    n_hits: int = 0
-    n_wrong_rounds: int = 0
-    n_wrong: int = 0
+    It chooses labels as the model does, so where every row has one, it gives the commonest.
+    """
 
-    def learn(self, Y: np.ndarray) -> None:
-        """Predict each row and then count it. `Y` holds 1, 0, or NaN for no answer."""
-        yes, no = Y == 1, Y == 0
-        n_yes, n_no = np.count_nonzero(yes, axis=0), np.count_nonzero(no, axis=0)
-        self.lead = np.pad(self.lead, (0, Y.shape[1] - len(self.lead)))
-        # Most labels are too rare to lead at any point, and need no running count.
-        close = np.flatnonzero(self.lead + n_yes > 0)
-        steps = yes[:, close].astype(np.int64) - no[:, close]
-        says_yes = self.lead[close] + np.cumsum(steps, axis=0) - steps > 0
-        self.n_rounds += int(np.count_nonzero((yes | no).any(axis=1)))
-        self.n_hits += int(np.count_nonzero(says_yes & (steps > 0)))
-        wrong = yes
-        wrong[:, close] = np.where(says_yes, steps < 0, steps > 0)
-        self.n_answers += int(n_yes.sum() + n_no.sum())
-        self.n_wrong += int(np.count_nonzero(wrong))
-        self.n_wrong_rounds += int(np.count_nonzero(wrong.any(axis=1)))
-        self.lead += n_yes - n_no
+    lead: Array = field(default_factory=lambda: np.zeros(0, np.int64))
 
-    @property
-    def metrics(self) -> dict[str, float]:
-        return {
-            "row_error": self.n_wrong_rounds / max(self.n_rounds, 1),
-            "label_error": self.n_wrong / max(self.n_answers, 1),
-            "f1": 2 * self.n_hits / max(2 * self.n_hits + self.n_wrong, 1),
-        }
+    def learn(self, signs: Array, n_absent: Array, fewest: Array, most: Array) -> None:
+        """Predict each row and then count it. A new label was absent from `n_absent` earlier rows."""
+        self.lead = np.concatenate([self.lead, -n_absent[len(self.lead) :]])[: signs.shape[1]]
+        _running_leads(signs, self.lead, leads := np.empty(signs.shape))
+        self.add(choose_labels(leads, fewest, most), signs)
+
+
+@dataclass
+class LastLabels:
+    """The last known value of each label. These are one row's labels, so they are never saved."""
+
+    values: Array = field(default_factory=lambda: np.zeros(0, bool))
+
+    def answers(self, signs: Array) -> Array:
+        """Predict each row by repeating, and then remember it."""
+        self.values = np.pad(self.values, (0, signs.shape[1] - len(self.values)))
+        _running_last(signs, self.values, before := np.empty(signs.shape, bool))
+        return before

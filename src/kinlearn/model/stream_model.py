@@ -1,31 +1,34 @@
 """The model that `stream` makes: its learners, how it reads rows, and how far it has read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from kinlearn import online
 from kinlearn._base.memory import require_memory
-from kinlearn.model.majority import Majority
-from kinlearn.online import LabelLearner, Rows
-from kinlearn.tables.hashing import Entries, number_ids
+from kinlearn.model.held_out import HeldOutRows, HeldOutScore, are_held_out
+from kinlearn.model.majority import LastLabels, Majority
+from kinlearn.model.stream_candidates import ErrorCurves, StreamCandidate, leaders, loss
+from kinlearn.online import AnswerCounts, Rows, RunningCalibration, choose_labels, signs_of
+from kinlearn.tables.hashing import Entries, number_ids, weigh_words
 from kinlearn.tables.labels import Tags
 from kinlearn.tables.source import stream_batches
 from kinlearn.tables.stream_recipe import StreamRecipe
 from kinlearn.tables.svmlight import MOST_FEATURES, svmlight_batches
 from kinlearn.tables.table import Dialect, Table
 
-METRICS = {"rows": "row_error", "labels": "label_error", "f1": "f1"}
 MOST_LABELS = 10_000
-_LABEL_CELLS = 2**22  # how much of the label matrix is made at once
+_LABEL_CELLS = 2**20  # how much of the label matrix is made at once
 _OPENING_ROWS = 20
-# Each point of a curve is a tenth further on than the last, so no stream has 400 of them.
-_CURVE_ROWS = np.geomspace(10, 1e17, 387).round().astype(np.int64)
+# A table with this few labels takes longer to read than all the default steps take to learn it.
+_FEW_LABELS = 16
+# Other streams keep only the best step, once it has made enough errors to be told from the rest.
+_ROWS_PER_TRIAL, _ENOUGH_ERRORS, _MOST_TRIAL_ROWS = 500, 400, 20_000
 
 
 @dataclass
@@ -47,60 +50,73 @@ class Bookmark:
 
 
 @dataclass
-class Curves:
-    """Each norm's `metrics_` at ever wider intervals of one run. They are not saved."""
+class StreamRun:
+    """What one run keeps beside the model. None of it is saved, as some of it is rows."""
 
-    n_rows: int = 0
-    points: list[dict[str, Any]] = field(default_factory=list)
-
-    def stops(self, n_rows: int) -> list[int]:
-        """Where a point is due within the next `n_rows`."""
-        ahead = _CURVE_ROWS - self.n_rows
-        return ahead[(ahead > 0) & (ahead < n_rows)].tolist()
-
-    def advance(self, n_rows: int, learners: dict[str, LabelLearner]) -> None:
-        self.n_rows += n_rows
-        if self.n_rows in _CURVE_ROWS:
-            self.points += tallies(learners)
+    curves: ErrorCurves = field(default_factory=ErrorCurves)
+    held_out: HeldOutRows = field(default_factory=HeldOutRows)
+    last: LastLabels = field(default_factory=LastLabels)
 
 
-def tallies(learners: dict[str, LabelLearner]) -> list[dict[str, Any]]:
-    return [{"norm": norm} | learner.metrics_ for norm, learner in learners.items()]
+class _Labelled(NamedTuple):
+    """The labels of a batch's rows from `first` on. Label j is dormant until row `born[j]`."""
+
+    first: int
+    signs: np.ndarray
+    born: np.ndarray
 
 
 @dataclass
 class StreamModel:
-    """A learner for each norm that was tried, of which `estimator` is the best by `metric`.
+    """A candidate for each norm and step that is being tried, of which `chosen` predicts.
 
     Task j is `labels[j]`, and column i of the weights is the feature `feature_ids[i]`: only features
-    that have occurred take memory. `recipe` is None for svmlight, whose indices are the ids.
+    that have occurred take memory. `word_counts[i]` is how many learned rows had it, if it is a word.
+    `recipe` is None for svmlight, whose indices are the ids. `label_range` is the fewest and the most
+    labels that a row has had, and `repeats` is the baseline of repeating the last labels.
     """
 
     settings: dict[str, Any]
-    states: dict[str, LabelLearner]
+    candidates: list[StreamCandidate]
     metric: str
     labels: list[str] = field(default_factory=list)
     feature_ids: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))
+    word_counts: np.ndarray | None = None
     recipe: StreamRecipe | None = None
     bookmark: Bookmark = field(default_factory=Bookmark)
+    n_read: int = 0
+    n_learned: int = 0
+    label_range: tuple[int, int] = (MOST_LABELS, 0)
     majority: Majority | None = field(default_factory=Majority)
+    repeats: AnswerCounts | None = field(default_factory=AnswerCounts)
+    held_out: HeldOutScore | None = None
+
+    @property
+    def leaders(self) -> dict[str, StreamCandidate]:
+        return leaders(self.candidates, self.metric)
+
+    @property
+    def chosen(self) -> StreamCandidate:
+        if self.held_out is not None and self.held_out.candidate is not None:
+            return self.candidates[self.held_out.candidate]
+        return min(self.leaders.values(), key=lambda each: loss(each.metrics, self.metric))
+
+    @property
+    def calibration(self) -> RunningCalibration | None:
+        return (self.held_out.calibration if self.held_out else None) or self.chosen.calibration
 
     @property
     def norm(self) -> str:
-        name, sign = METRICS[self.metric], -1 if self.metric == "f1" else 1
-        return min(self.states, key=lambda norm: sign * self.states[norm].metrics_[name])
+        return self.chosen.norm
 
-    @cached_property
+    @property
     def learners(self) -> "dict[str, online.SharedLossClassifier]":
-        """Each state as an estimator. The two share their attributes, so neither falls behind."""
-        learners = {norm: online.SharedLossClassifier() for norm in self.states}
-        for norm, learner in learners.items():
-            learner.__dict__ = vars(self.states[norm])
-        return learners
+        """Each norm's best learner, as an estimator. Its scores are those before calibration."""
+        return {norm: _as_estimator(each) for norm, each in self.leaders.items()}
 
     @property
     def estimator(self) -> "online.SharedLossClassifier":
-        return self.learners[self.norm]
+        return _as_estimator(self.chosen)
 
     @property
     def columns(self) -> list[str]:
@@ -113,31 +129,110 @@ class StreamModel:
         places[self.feature_ids] = 1 + np.arange(len(self.feature_ids))
         return places
 
-    def learn(self, entries: Entries, labels: Tags | np.ndarray, curves: Curves) -> None:
+    def columns_of(self, ids: np.ndarray) -> np.ndarray:
+        """Where these features' weights are, or −1 for one that was never seen."""
+        return self._places[ids] - 1
+
+    def recall(
+        self, entries: Entries, labels: Tags | np.ndarray, run: StreamRun, n_before: int
+    ) -> None:
+        """Bring a resumed `run` past rows that the model has read, after `n_before` of its stream."""
+        first_place = self.n_read - self.bookmark.n_rows + n_before + 1
+        for part in self._labelled(labels, entries.n_rows, may_add=False):
+            self._hold_out(entries, part, first_place, run)
+            run.last.answers(part.signs)
+
+    def learn(self, entries: Entries, labels: Tags | np.ndarray, run: StreamRun) -> None:
         columns, new_ids = np.empty((2, len(entries.ids)), np.int32)
         n_new = number_ids(entries.ids, self._places, len(self.feature_ids), columns, new_ids)
         self.feature_ids = np.concatenate([self.feature_ids, new_ids[:n_new]])
         # Doubling keeps copies rare. The width depends on the count alone, not on the batches.
         width = 1 << len(self.feature_ids).bit_length()
-        for first, Y in self._matrices(labels, len(entries.starts) - 1):
+        first_place, self.held_out = self.n_read + 1, None
+        is_learned = ~are_held_out(
+            first_place + np.arange(entries.n_rows), self.settings["holdout"]
+        )
+        rows = Rows(self._weighed(entries, columns, is_learned), columns, entries.starts, width)
+        n_before = self.n_learned + np.cumsum(is_learned) - is_learned
+        for part in self._labelled(labels, entries.n_rows, may_add=True):
+            limits = self._count_labels(part.signs, isinstance(labels, Tags))
+            self._hold_out(entries, part, first_place, run)
+            n_absent = n_before[part.born] * isinstance(labels, Tags)
             if self.majority is not None:
-                self.majority.learn(Y)
-            for start, stop in pairwise([0, *curves.stops(len(Y)), len(Y)]):
-                starts = entries.starts[first + start : first + stop + 1]
-                rows = Rows(entries.values, columns, starts, width)
-                for learner in self.states.values():
-                    learner.learn(rows, Y[start:stop])
-                curves.advance(stop - start, self.states)
+                self.majority.learn(part.signs, n_absent, *limits)
+            if self.repeats is not None:
+                self.repeats.add(run.last.answers(part.signs), part.signs)
+            self._teach(rows, part, n_absent, limits, run.curves)
+        self.n_learned += int(is_learned.sum())
 
-    def _matrices(self, labels: Tags | np.ndarray, n_rows: int) -> Iterator[tuple[int, np.ndarray]]:
-        """Runs of rows as 0/1 matrices. A label is dormant until the row where it first occurs."""
+    def _teach(
+        self,
+        rows: Rows,
+        part: _Labelled,
+        n_absent: np.ndarray,
+        limits: np.ndarray,
+        curves: ErrorCurves,
+    ) -> None:
+        """In pieces, which end where a point of the curves or the end of a trial is due."""
+        n_rows = len(part.signs)
+        trials = range(
+            -self.n_read % _ROWS_PER_TRIAL, n_rows * self._is_on_trial(), _ROWS_PER_TRIAL
+        )
+        for start, stop in pairwise(sorted({0, *curves.stops(n_rows), *trials, n_rows})):
+            piece = rows._replace(starts=rows.starts[part.first + start : part.first + stop + 1])
+            for each in self.candidates if self.labels else ():
+                each.learn(piece, part.signs[start:stop], n_absent, *limits[:, start:stop])
+            self.n_read += stop - start
+            if self.labels:
+                curves.advance(stop - start, self.candidates, self.metric)
+                if self.n_read % _ROWS_PER_TRIAL == 0 and self._is_on_trial():
+                    self._end_trial()
+
+    def _is_on_trial(self) -> bool:
+        return self.settings["C"] is None and len(self.candidates) > len(self.settings["norm"])
+
+    def _end_trial(self) -> None:
+        best = self.chosen
+        is_cheap = self.recipe and np.count_nonzero(best.learner.task_rounds_) <= _FEW_LABELS
+        is_clear = best.counts.n_wrong >= _ENOUGH_ERRORS or self.n_read >= _MOST_TRIAL_ROWS
+        if is_clear and not is_cheap:
+            self.candidates = list(self.leaders.values())
+
+    def _hold_out(
+        self, entries: Entries, part: _Labelled, first_place: int, run: StreamRun
+    ) -> None:
+        """Move the labels of the held-out rows to `run`. Left dormant, those rows teach nothing."""
+        places = first_place + part.first + np.arange(len(part.signs))
+        held = np.flatnonzero(are_held_out(places, self.settings["holdout"]))
+        signs = np.where(part.first + held[:, None] < part.born, np.int8(-1), part.signs[held])
+        run.held_out.add(entries, part.first + held, places[held], signs)
+        part.signs[held] = 0
+
+    def _count_labels(self, signs: np.ndarray, are_lists: bool) -> np.ndarray:
+        """Bring `label_range` up to date, and return what it was before each row."""
+        fewest = most = (signs > 0).sum(axis=1, dtype=np.int16)
+        if not are_lists:  # a row with some labels unknown may have any number of them
+            n_known = np.count_nonzero(signs, axis=1)
+            is_whole = n_known == signs.shape[1]
+            fewest = np.where(is_whole, fewest, np.where(n_known, 0, MOST_LABELS))
+            most = np.where(is_whole, most, np.where(n_known, MOST_LABELS, 0))
+        fewest = np.minimum.accumulate(np.append(self.label_range[0], fewest))
+        most = np.maximum.accumulate(np.append(self.label_range[1], most))
+        self.label_range = int(fewest[-1]), int(most[-1])
+        return np.array([np.minimum(fewest, most)[:-1], most[:-1]])  # before any row, 0 and 0
+
+    def _labelled(
+        self, labels: Tags | np.ndarray, n_rows: int, may_add: bool
+    ) -> Iterator[_Labelled]:
+        """Runs of a batch's rows. A label in a list is dormant until the row where it first occurs."""
         if isinstance(labels, np.ndarray):
             self.labels = self.recipe.label_columns if self.recipe else []
-            yield 0, labels
+            yield _Labelled(0, signs_of(labels), np.zeros(len(self.labels), np.intp))
             return
         known = {name: task for task, name in enumerate(self.labels)}
         born = [0] * len(known)
-        for place in np.sort(np.unique(labels.codes, return_index=True)[1]).tolist():
+        firsts = np.sort(np.unique(labels.codes, return_index=True)[1])
+        for place in firsts.tolist() if may_add else ():
             if known.setdefault(labels.names[labels.codes[place]], len(known)) == len(born):
                 born.append(labels.rows[place])
         if len(known) > MOST_LABELS:
@@ -145,46 +240,80 @@ class StreamModel:
                 f"There are more than {MOST_LABELS:,} different labels, such as "
                 f"{list(known)[-1][:40]!r}: are these the right column and --label-separator?"
             )
-        self.labels = list(known)
+        self.labels, births = list(known), np.array(born, np.intp)
         tasks = np.array([known.get(name, 0) for name in labels.names], np.intp)[labels.codes]
         size = _LABEL_CELLS // max(len(known), 1)
-        for first in range(0, n_rows if known else 0, size):
+        for first in range(0, n_rows, size):
             last = min(first + size, n_rows)
-            Y = np.zeros((last - first, len(known)), np.float32)
+            signs = np.full((last - first, len(known)), -1, np.int8)
             inside = slice(*np.searchsorted(labels.rows, [first, last]))
-            Y[labels.rows[inside] - first, tasks[inside]] = 1
-            if born[-1] > first:
-                Y[np.arange(first, last)[:, None] < np.array(born)] = np.nan
-            yield first, Y
+            signs[labels.rows[inside] - first, tasks[inside]] = 1
+            if born and born[-1] > first:
+                signs[np.arange(first, last)[:, None] < births] = 0
+            yield _Labelled(first, signs, births)
 
-    def _scores(self, entries: Entries) -> np.ndarray:
-        columns, state = self._places[entries.ids] - 1, self.states[self.norm]
-        values = np.where(columns < 0, np.float32(0), entries.values)  # features never seen
-        return state.scores(
-            Rows(values, np.maximum(columns, 0), entries.starts, state.n_features_in_)
+    def _weighed(self, entries: Entries, columns: np.ndarray, is_learned: np.ndarray) -> np.ndarray:
+        """The entries' values, with each word weighed by how rare it has been."""
+        if not (self.recipe and self.recipe.text and self.recipe.weighs_words):
+            return entries.values
+        counts = np.zeros(0, np.int64) if self.word_counts is None else self.word_counts
+        self.word_counts = np.pad(counts, (0, len(self.feature_ids) - len(counts)))
+        is_word, values = entries.ids >= self.recipe.first_word, entries.values.copy()
+        weigh_words(
+            is_word, columns, values, entries.starts, self.word_counts, self.n_learned, is_learned
         )
+        return values
 
-    def _reader(self) -> Callable[[Table], Entries]:
-        if self.recipe is None:
-            raise ValueError("This model was learned from svmlight, and applies to svmlight only.")
-        return self.recipe.reader()
+    def rows_to_score(self, entries: Entries) -> Rows:
+        columns = self.columns_of(entries.ids)
+        values = self._weighed(entries, columns, np.zeros(entries.n_rows, bool))
+        values = np.where(columns < 0, np.float32(0), values)  # features never seen
+        width = self.candidates[0].learner.n_features_in_
+        return Rows(values, np.maximum(columns, 0), entries.starts, width)
+
+    def scores(self, rows: Rows) -> np.ndarray:
+        """Each label's log odds. A model with no calibration gives its learner's scores."""
+        scores, calibration = self.chosen.learner.scores(rows), self.calibration
+        return calibration.log_odds(scores) if calibration else scores
 
     def _answer(self, entries: Entries) -> pl.DataFrame:
         names = np.array(self.labels, object)
         joint = (self.recipe and self.recipe.label_separators or ",")[0]  # noqa: RUF021
-        cells = (len(entries.starts) - 1) * len(names)
-        require_memory(4.0 * cells + 2**23, "The predictions", "split the file")
-        scores = self._scores(entries)
+        require_memory(
+            6.0 * entries.n_rows * len(names) + 2**23, "The predictions", "split the file"
+        )
+        scores = self.scores(self.rows_to_score(entries))
+        predictions = [joint.join(names[row]) for row in choose_labels(scores, *self.label_range)]
         frame = pl.from_numpy(scores, [f"score_{name}" for name in names], orient="row")
-        predictions = [joint.join(names[row]) for row in scores > 0]
+        if self.calibration is not None:
+            chances = self.calibration.probabilities(scores, self.label_range == (1, 1))
+            titles = [f"probability_{name}" for name in names]
+            frame = frame.hstack(pl.from_numpy(chances, titles, orient="row"))
         return frame.insert_column(0, pl.Series("prediction", predictions, pl.String))
 
     def apply(self, table: Table, coverage: float = 0.9) -> pl.DataFrame:
-        """`prediction` lists a row's labels: those whose `score_<label>` is positive."""
-        return self._answer(self._reader()(table))
+        """`prediction` lists a row's labels, and each label has a score and a probability."""
+        if self.recipe is None:
+            raise ValueError("This model was learned from svmlight, and applies to svmlight only.")
+        return self._answer(self.recipe.features(table, self.recipe.reader()(table)))
 
     def answers(self, source: Any, dialect: Dialect) -> Iterator[pl.DataFrame]:
         """As `apply`, in batches, for a path, "-" or a frame in the format that the model learned."""
+        return (self._answer(entries) for entries, _ in self.batches(source, dialect))
+
+    def batches(self, source: Any, dialect: Dialect) -> Iterator[tuple[Entries, tuple[Table, ...]]]:
+        """Each batch's features; and for a table its cells, as they came and typed."""
         if self.recipe is None:
-            return (self._answer(batch.entries) for batch in svmlight_batches(source))
-        return map(self._answer, map(self._reader(), stream_batches(source, self.columns, dialect)))
+            yield from ((batch.entries, ()) for batch in svmlight_batches(source))
+            return
+        read = self.recipe.reader()
+        for table in stream_batches(source, self.columns, dialect):
+            typed = read(table)
+            yield self.recipe.features(table, typed), (table, typed)
+
+
+def _as_estimator(candidate: StreamCandidate) -> "online.SharedLossClassifier":
+    """The two share their attributes, so neither falls behind."""
+    estimator = online.SharedLossClassifier()
+    estimator.__dict__ = vars(candidate.learner)
+    return estimator

@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
+from kinlearn.online._answers import AnswerCounts, RunningCalibration, choose_labels
 from kinlearn.online._norms import AbsoluteNorm
 from kinlearn.online._rows import Rows
-from kinlearn.online._state import UPDATES, LabelLearner
+from kinlearn.online._state import UPDATES, LabelLearner, signs_of
 
 if TYPE_CHECKING:
     from kinlearn.online._classifier import SharedLossClassifier
@@ -14,12 +15,16 @@ if TYPE_CHECKING:
 __all__ = [
     "UPDATES",
     "AbsoluteNorm",
+    "AnswerCounts",
     "LabelLearner",
     "Rows",
+    "RunningCalibration",
     "SharedLossClassifier",
     "SharedLossCodeClassifier",
     "SharedLossOneClass",
     "SharedLossRegressor",
+    "choose_labels",
+    "signs_of",
 ]
 
 

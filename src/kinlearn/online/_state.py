@@ -211,15 +211,29 @@ class LabelLearner(Learner):
         self.horizon = self.radius = self.task_weight = None
         vars(self).update(settings)
 
-    def learn(self, rows: Rows, Y: np.ndarray) -> None:
-        """The rows may have more features than before, and `Y` more labels."""
-        if "weights_" in vars(self) and rows.n_features > self.n_features_in_:
-            self._grow(rows.n_features, len(self.task_rounds_))
-        self.n_features_in_, self.classes_ = rows.n_features, np.arange(max(Y.shape[1], 2))
-        self._learn(rows, signs_of(Y))
+    def learn(self, rows: Rows, signs: np.ndarray, n_absent: np.ndarray) -> np.ndarray:
+        """Returns the scores that each row had before it was learned.
+
+        There may be more features and labels than before. A new label's intercept starts at the
+        mean of its signs over the `n_absent` earlier rows that lacked it, and a prior of two rows.
+        """
+        n_known, n_tasks = len(getattr(self, "task_rounds_", ())), signs.shape[1]
+        if n_known and rows.n_features > self.n_features_in_:
+            self._grow(rows.n_features, n_tasks)
+        self.n_features_in_, self.classes_ = rows.n_features, np.arange(max(n_tasks, 2))
+        if n_tasks > n_known:
+            self._make_room(rows, *signs.shape)
+            self.weights_[-1, n_known:] = -n_absent[n_known:] / (n_absent[n_known:] + 2)
+        self._learn(rows, signs, record=(scores := np.empty(signs.shape)))
+        return scores
 
     def scores(self, rows: Rows) -> np.ndarray:
         return self._products(rows)
+
+    def weights_at(self, features: np.ndarray | int, tasks: np.ndarray) -> np.ndarray:
+        """The weight in use for each pair of a feature and a task. Feature −1 is the intercept."""
+        behind = self.lag_[features, tasks] / self._clocks()[tasks] if len(self.lag_) else 0
+        return self.weights_[features, tasks] - behind
 
     @property
     def metrics_(self) -> dict[str, float]:

@@ -15,6 +15,7 @@ _AIMS = {
     "labels": "the fewest wrong labels",
     "f1": "the best F1",
 }
+_MAJORITY = "always the majority"
 _SECONDS_PER_REDRAW = 0.2
 
 
@@ -48,6 +49,29 @@ def running_error() -> Iterator[Callable[[dict[str, Any]], None]]:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
+def _step(candidate: dict[str, Any]) -> str:
+    return f"C {candidate['C']:g}" + ", averaged" * candidate["average"]
+
+
+def _scores(title: str, rows: dict[str, dict[str, float] | None]) -> Grid:
+    return Grid(
+        [title, *SCORES.values()],
+        [
+            [name, f"{m['row_error']:.2%}", f"{m['label_error']:.3%}", f"{m['f1']:.4f}"]
+            for name, m in rows.items()
+            if m is not None
+        ],
+    )
+
+
+def _label_rule(result: dict[str, Any]) -> list[str]:
+    fewest, most = result["label_range"]
+    rules = {(True, True): "exactly", (True, False): "at least", (False, True): "at most"}
+    if len(result["labels"]) < 2 or (rule := rules.get((fewest >= 1, most <= 1))) is None:
+        return []
+    return [f"Every row had {rule} one label, and so will every prediction."]
+
+
 def describe_stream(result: dict[str, Any]) -> Blocks:
     skipped = f", after the {result['n_skipped']:,} already learned" if result["n_skipped"] else ""
     yield Line(
@@ -55,22 +79,34 @@ def describe_stream(result: dict[str, Any]) -> Blocks:
         f"{result['n_rows']:,} rows{skipped}.",
         "heading",
     )
-    yield from notes(result["notes"])
+    yield from notes(result["notes"] + _label_rule(result))
     yield Line()
     yield Line("Each row was predicted before it was learned:")
-    baseline = {"always the majority": result["majority"]} if result["majority"] else {}
-    yield Grid(
-        ["norm", *SCORES.values()],
-        (
-            [norm, f"{m['row_error']:.2%}", f"{m['label_error']:.3%}", f"{m['f1']:.4f}"]
-            for norm, m in (result["norms"] | baseline).items()
-        ),
-    )
+    running = {f"norm {each['norm']}, {_step(each)}": each for each in result["candidates"]}
+    baselines = {_MAJORITY: result["majority"], "repeat the last labels": result["last_labels"]}
+    yield _scores("learner", running | baselines)
     yield Line()
+    if held := result["held_out"]:
+        low, high = held["row_error_interval"]
+        yield Line(
+            f"On {held['n_rows']:,} rows that were held out and never learned, the saved model gets "
+            f"{held['row_error']:.1%} wrong (95% interval {low:.1%} to {high:.1%}):"
+        )
+        yield _scores("on new rows", {"the saved model": held, _MAJORITY: held["majority"]})
+        yield Line()
     yield from verdict(result["verdict"])
-    if len(result["norms"]) > 1:
-        aim = _AIMS[result["metric"]]
-        yield Line(f"Norm {result['norm']} has {aim}, so the model predicts with it.", "headline")
+    aim, norm = _AIMS[result["metric"]], result["norm"]
+    if held and held["chose_model"]:
+        yield Line(
+            f"The held-out rows chose norm {norm} with {_step(result)}, and set its probabilities. "
+            "Their scores are cross-validated."
+        )
+    elif len(result["norms"]) > 1:
+        yield Line(
+            f"Norm {norm} has {aim}, so the model predicts with it, at {_step(result)}.", "headline"
+        )
+    elif len(running) > 1:
+        yield Line(f"The model predicts with {_step(result)}.")
 
 
 print_stream = printer(describe_stream)

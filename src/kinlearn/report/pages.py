@@ -198,10 +198,12 @@ def relate_page(summary: Summary, variates: pl.DataFrame | None) -> Page:
 
 
 def stream_page(summary: Summary, curves: pl.DataFrame) -> Page:
-    scores = summary["norms"][summary["norm"]]
+    held = summary["held_out"]
+    scores = held or summary["norms"][summary["norm"]]
+    when = "on rows that were held out" if held else "when predicted before they were learned"
     opening = (
         f"{scores['row_error']:.1%} of rows had a wrong label, and {scores['label_error']:.2%} of "
-        "labels were wrong, when predicted before they were learned."
+        f"labels were wrong, {when}."
     )
     blocks = [Line(opening, "headline"), *describe_stream(summary)]
     if summary["interrupted"]:

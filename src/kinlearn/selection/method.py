@@ -44,9 +44,8 @@ class Method(ABC):
         """The dataset with the family that checks its target, and this method made ready for it."""
         if not (dataset.tasks.columns or dataset.encoding().inputs):
             name = dataset.profile.source.name
-            raise ValueError(
-                f"{name} has no column that varies, besides the target, to learn from."
-            )
+            problem = f"{name} has no column that varies, besides the target, to learn from."
+            raise ValueError(" ".join([problem, *dataset.advice_on_sentences()]))
         return dataset, self
 
     @abstractmethod

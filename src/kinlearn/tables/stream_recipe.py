@@ -1,7 +1,7 @@
 """How a stream's columns become features and labels. It is settled by the first rows, and saved."""
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import scipy
 
-from kinlearn._base.outliers import usual_range
+from kinlearn._base.outliers import Extremes, usual_range
 from kinlearn.tables.checks import (
     rows_outside,
     warn_of_codes,
@@ -17,15 +17,19 @@ from kinlearn.tables.checks import (
     warn_of_outliers,
 )
 from kinlearn.tables.column_type import ColumnType, Kind
-from kinlearn.tables.hashing import Entries, hash_words
+from kinlearn.tables.hashing import Entries, hash_columns, hash_words
 from kinlearn.tables.labels import Tags, list_separators, read_answers, read_tags
+from kinlearn.tables.row_numbers import looks_like_id
 from kinlearn.tables.schema import Schema, check_calculated, infer_kind
 from kinlearn.tables.table import Table, listing
-from kinlearn.tables.text import Levels, value_text
+from kinlearn.tables.text import Levels, holds_sentences, value_text
 from kinlearn.tables.variables import variables_of
 
 # The first rows may not show a column's range, and one wild value must not drown the rest of a row.
 _FURTHEST = 10.0
+# Beside a text, a category counts as a strong word. A heavier one that seldom changes, such as the
+# month, would take the intercept's place, and leave the model without one when it does change.
+_BESIDE_WORDS = 0.15
 _ADVICE = "; if the column holds categories, name it in --categorical"
 
 
@@ -45,7 +49,10 @@ def _matching(table: Table, patterns: Sequence[str]) -> list[str]:
 
 @dataclass
 class StreamRecipe:
-    """Feature ids run through the numbers, then 2**bits for categories, then 2**bits for words."""
+    """Feature ids run through the numbers, then 2**bits for categories, then 2**bits for words.
+
+    A recipe from a file of format 1 or 2 joins its texts into one, and does not `weigh_words`.
+    """
 
     label_columns: list[str]
     label_separators: str | None  # None for yes-or-no columns
@@ -56,6 +63,7 @@ class StreamRecipe:
     bits: int
     schema: Schema
     notes: list[str]
+    weighs_words: bool = True
 
     @classmethod
     def learn(cls, table: Table, settings: Mapping[str, Any]) -> "StreamRecipe":
@@ -82,10 +90,20 @@ class StreamRecipe:
         if not (used or text):
             raise ValueError(f"{table.name} has no columns to learn from, besides its labels.")
         kinds = {name: _kind(table, name, name in categorical) for name in used}
+        found = [n for n in used if kinds[n] == "category" and n not in categorical]
+        found = [name for name in found if holds_sentences(table.column(name))]
+        used = [name for name in used if name not in found]
+        kinds = {name: kinds[name] for name in used}
         schema, typed = (
             Schema.of(table).reading(kinds, (), dict.fromkeys(kinds, _ADVICE)).read(table)
         )
         numbers = {name: typed.column(name).to_numpy() for name in used if kinds[name] == "number"}
+        # A stream's ids rise far past those of its first rows, and would drown every other column.
+        ids = [n for n, values in numbers.items() if n not in chosen and _is_id(n, values)]
+        if ids := ids if text or found or len(ids) < len(used) else []:
+            kinds = {name: kind for name, kind in kinds.items() if name not in ids}
+            numbers = {name: values for name, values in numbers.items() if name not in ids}
+            schema = Schema({name: schema.columns[name] for name in kinds})
         warn_of_codes(numbers)
         for name, values in numbers.items():  # a wild value here would set the column's scale
             if usual := usual_range(values):
@@ -93,10 +111,12 @@ class StreamRecipe:
         centre, scale = np.array([_standard(v) for v in numbers.values()]).reshape(-1, 2).T.copy()
         groups = {
             "Words, hashed": text,
+            "Sentences, read as words unless named in --categorical": found,
             f"Numbers, standardised as in the first {len(table.frame):,} rows": list(numbers),
-            "Categories, hashed": [name for name in used if kinds[name] == "category"],
-            "Dates, as weekday, month and hour": [name for name in used if kinds[name] == "date"],
-            "Left out, unless named in --columns": [name for name in others if name not in kinds],
+            "Categories, hashed": [name for name in kinds if kinds[name] == "category"],
+            "Dates, as weekday, month and hour": [name for name in kinds if kinds[name] == "date"],
+            "Left out as a row number or an id, unless named in --columns": ids,
+            "Left out, unless named in --columns": [n for n in others if n not in used + found],
         }
         notes = [f"{title}: {listing(names)}." for title, names in groups.items() if names]
         if table.separator != ";":  # whole numbers show no mark, and later rows may need one
@@ -105,7 +125,7 @@ class StreamRecipe:
                 {**schema.columns, **dict.fromkeys(unmarked, ColumnType("number", "."))}
             )
         recipe = cls(
-            labels, separators, text, kinds, centre, scale, settings["bits"], schema, notes
+            labels, separators, text + found, kinds, centre, scale, settings["bits"], schema, notes
         )
         warn_of_label_copies(variables_of(typed, kinds, False), recipe._label_patterns(table))
         return recipe
@@ -123,6 +143,11 @@ class StreamRecipe:
     def columns(self) -> list[str]:
         return [*self.text, *self.kinds]
 
+    @property
+    def first_word(self) -> int:
+        """The lowest id of a word."""
+        return len(self.centre) + (1 << self.bits) if self.kinds else 0
+
     def labels(self, table: Table) -> Tags | np.ndarray:
         for name in self.label_columns:
             check_calculated(table, name)
@@ -132,61 +157,74 @@ class StreamRecipe:
 
     def marks(self, table: Table) -> np.ndarray:
         """A hash of each row, by which a stream is recognised."""
-        columns = [table.column(name).to_list() for name in self.label_columns + self.columns]
-        rows = zip(*columns, strict=True)
-        return np.array([zlib.crc32("\0".join(map(str, row)).encode()) for row in rows], np.int64)
+        columns = [table.column(name) for name in self.label_columns + self.columns]
+        if all(column.dtype == pl.String for column in columns):  # the same texts, but far sooner
+            joined = pl.concat_str([each.fill_null("None") for each in columns], separator="\0")
+            rows = pl.select(joined.cast(pl.Binary)).to_series().to_list()
+        else:
+            cells = zip(*(column.to_list() for column in columns), strict=True)
+            rows = ["\0".join(map(str, row)).encode() for row in cells]
+        return np.fromiter(map(zlib.crc32, rows), np.int64, len(rows))
 
-    def reader(self) -> Callable[[Table], Entries]:
-        """Gives the features of one file's batches. The first settles how they are all written."""
+    def reader(self) -> Callable[[Table], Table]:
+        """Types one file's batches, for `features`. The first settles how they are all written."""
         advice = "; the first rows show how the column is written, unless you pass --decimal"
         numbers = (name for name, kind in self.kinds.items() if kind == "number")
         endings = dict.fromkeys(self.kinds, _ADVICE) | dict.fromkeys(numbers, advice)
         schema, is_settled = self.schema.reading(self.kinds, (), endings), False
 
-        def read(table: Table) -> Entries:
+        def read(table: Table) -> Table:
             nonlocal schema, is_settled
             (schema, typed), is_settled = schema.read(table, is_settled), True
-            return self._features(table, typed)
+            return typed
 
         return read
 
-    def _features(self, table: Table, typed: Table) -> Entries:
-        blocks = list(self._blocks(typed)) if self.kinds else []
+    def texts(self, table: Table) -> list[pl.Series]:
+        for name in self.text:
+            check_calculated(table, name)
+        return [table.column(name).cast(pl.String).fill_null("") for name in self.text]
+
+    def features(self, table: Table, typed: Table) -> Entries:
+        """The words in them have yet to be weighed, which depends on the rows that came before."""
+        blocks = []
+        if self.kinds:
+            _, ids, values = self.cells(typed)
+            starts = np.arange(len(ids) + 1) * ids.shape[1]
+            blocks.append(Entries(ids.ravel(), values.ravel(), starts).matrix(self.first_word))
+            blocks[0].eliminate_zeros()
         if self.text:
-            for name in self.text:
-                check_calculated(table, name)
-            cells = [table.column(name).cast(pl.String).fill_null("") for name in self.text]
-            words = hash_words(
-                pl.select(pl.concat_str(cells, separator=" ")).to_series(), self.bits
-            )
-            if not blocks:
-                return words
-            blocks.append(self._hashed(words))
-        matrix = scipy.sparse.hstack(blocks, format="csr")
-        return Entries(matrix.indices.astype(np.int32), matrix.data, matrix.indptr.astype(np.int64))
+            if self.weighs_words:
+                words = hash_columns(self.texts(table), self.bits)
+            else:
+                joined = pl.select(pl.concat_str(self.texts(table), separator=" ")).to_series()
+                words = hash_words(joined, self.bits)
+            blocks.append(words.matrix(1 << self.bits))
+        return Entries.of(scipy.sparse.hstack(blocks, format="csr") if blocks[1:] else blocks[0])
 
-    def _hashed(self, entries: Entries) -> Any:
-        ids, values, starts = entries
-        return scipy.sparse.csr_array(
-            (values, ids, starts), shape=(len(starts) - 1, 1 << self.bits)
-        )
-
-    def _blocks(self, table: Table) -> Iterator[Any]:
-        numbers, levels = [], []
-        for name, part, values in variables_of(table, self.kinds, keep_case=False):
+    def cells(self, typed: Table) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """The features other than words: the column of each, and its id and value in every row."""
+        numbers, levels = {}, {}
+        for name, part, values in variables_of(typed, self.kinds, keep_case=False):
             if isinstance(values, Levels):
                 keys = [zlib.crc32(f"{name}\0{part}\0{key}".encode()) for key in values.keys]
-                levels.append((np.array(keys) % (1 << self.bits))[values.codes])
+                levels[name, part] = (np.array(keys) % (1 << self.bits))[values.codes]
             elif part == "number":  # a date's trend has no bound in a stream
-                numbers.append(values)
+                numbers[name] = values
+        n_rows, n_numbers, width = len(typed.frame), len(numbers), len(numbers) + len(levels)
         # Together these columns weigh about as much as a text does.
-        weight, n_rows = (len(numbers) + len(levels)) ** -0.5, len(table.frame)
-        standard = (np.reshape(numbers, (-1, n_rows)).T - self.centre) / self.scale
-        standard = np.nan_to_num(standard.clip(-_FURTHEST, _FURTHEST))
-        yield scipy.sparse.csr_array((weight * standard).astype(np.float32))
-        ids = np.array(levels, np.int32).T.ravel()
-        starts = np.arange(n_rows + 1) * len(levels)
-        yield self._hashed(Entries(ids, np.full(len(ids), weight, np.float32), starts))
+        weight = width**-0.5
+        ids, found = (
+            np.empty((n_rows, width), np.int32),
+            np.full((n_rows, width), weight, np.float32),
+        )
+        if self.text and self.weighs_words:
+            found[:] = min(weight, _BESIDE_WORDS)
+        standard = (np.reshape([*numbers.values()], (-1, n_rows)).T - self.centre) / self.scale
+        ids[:, :n_numbers] = np.arange(n_numbers)
+        found[:, :n_numbers] = weight * np.nan_to_num(standard.clip(-_FURTHEST, _FURTHEST))
+        ids[:, n_numbers:] = n_numbers + np.reshape([*levels.values()], (-1, n_rows)).T
+        return [*numbers, *(name for name, _ in levels)], ids, found
 
 
 def _kind(table: Table, name: str, is_category: bool) -> Kind:
@@ -194,6 +232,10 @@ def _kind(table: Table, name: str, is_category: bool) -> Kind:
     if is_category or (kind == "category" and value_text(table.column(name)).count()):
         return "category"
     return "number" if kind == "category" else kind  # text in it later is then reported
+
+
+def _is_id(name: str, values: np.ndarray) -> bool:
+    return looks_like_id(name, Extremes.of(values), len(values)) == "yes"
 
 
 def _standard(values: np.ndarray) -> tuple[float, float]:

@@ -34,14 +34,6 @@ class SparseBatch(NamedTuple):
     tags: Tags
     marks: Array  # a hash of each row
 
-    def after(self, n_rows: int) -> "SparseBatch":
-        entries = self.entries._replace(starts=self.entries.starts[n_rows:]).trimmed()
-        rows, codes, names = self.tags
-        kept = rows >= n_rows
-        return SparseBatch(
-            entries, Tags(rows[kept] - n_rows, codes[kept], names), self.marks[n_rows:]
-        )
-
 
 @helper
 def _byte(text: Array, at: int) -> int:

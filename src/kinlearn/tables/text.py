@@ -134,3 +134,14 @@ def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> L
     if keys[:1] == [MISSING]:
         names[0] = "(missing)"
     return Levels(table.take(numbers), keys, names, respelled)
+
+
+def holds_sentences(column: pl.Series) -> bool:
+    """Whether its cells have four words or more on average, and are too varied to be categories."""
+    if column.dtype not in _TEXT:
+        return False
+    cells = column.head(2000).cast(pl.String).drop_nulls()
+    cells = cells.filter(~cells.str.strip_chars().is_in(MISSING_TEXT))
+    # A word is counted only after a space, so that a path or a long id is not a sentence.
+    n_words = cells.str.head(500).str.count_matches(r"(^|\s)\p{L}").sum()
+    return n_words >= 4 * len(cells) and cells.n_unique() >= max(10, 0.2 * len(cells))

@@ -1,6 +1,6 @@
 """`kinlearn explain`: each row's score as a sum over its columns and groupings."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import polars as pl
 
@@ -10,21 +10,29 @@ from kinlearn._base.progress import Listener
 from kinlearn._base.validation import check_count
 from kinlearn.model.explanation import BASELINE, SCORE, Explainer
 from kinlearn.tables.write import check_table_output
-from kinlearn.workflows.predicting import open_fitted, predict
+from kinlearn.workflows.predicting import ReadsSources, open_fitted, open_model, predict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def explainer(model: Any, output: Any) -> Explainer:
+def explainer(model: Any, label: str | None, output: Any) -> Any:
     check_table_output(output, [model])
-    return Explainer(open_fitted(model, "explained"))
+    opened = open_model(model)
+    if isinstance(opened, ReadsSources):
+        from kinlearn.model.stream_explanation import StreamExplainer  # it loads Numba
+
+        return StreamExplainer(cast(Any, opened), label)
+    if label is not None:
+        raise ValueError("--label is for a model made by kinlearn stream.")
+    return Explainer(open_fitted(opened, "explained"))
 
 
 def explain(
     model: Any,
     data: Any,
     *,
+    label: str | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
@@ -36,12 +44,15 @@ def explain(
     """For each row of `data`: `baseline`, a part for each column and grouping, and their sum, `score`.
 
     A number's score is its prediction on the scale of the family's link. A label's is the `score` of
-    `predict`; with more than two labels, that is the likeliest one's, which `label` names. The other
-    arguments are as in `predict`.
+    `predict`; with more than two labels, that is the likeliest one's, which `label` names.
+
+    A model made by `stream` explains the likeliest label, or the one that `label` asks for. Its text
+    is one part, `words`, and the columns `for` and `against` name the row's strongest words. The
+    other arguments are as in `predict`.
     """
     dialect: dict[str, Any] = {"encoding": encoding, "decimal": decimal, "date_order": date_order}
     where: dict[str, Any] = {"output": output, "out_of_core": out_of_core, "n_jobs": n_jobs}
-    return predict(explainer(model, output), data, progress=progress, **dialect, **where)
+    return predict(explainer(model, label, output), data, progress=progress, **dialect, **where)
 
 
 def waterfall(explanation: pl.DataFrame, row: int = 0) -> "Figure":

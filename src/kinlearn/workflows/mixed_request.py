@@ -174,8 +174,9 @@ def hints(
     for each in encoding.categories:
         if len(each.keys) == MAX_LEVELS and each.rare:
             task = quoted(each.column, in_list=True)
+            is_task = takes_task and each.column not in dataset.sentences
             found.append(
                 f"{each.column} has {MAX_LEVELS + each.rare.count:,} levels, cut to {MAX_LEVELS}"
-                + (f": add --task {task} to give each its own effect." if takes_task else ".")
+                + (f": add --task {task} to give each its own effect." if is_task else ".")
             )
-    return found
+    return found + dataset.advice_on_sentences()

@@ -29,7 +29,8 @@ def curves(frame: pl.DataFrame, best: str) -> Iterator[Plot]:
         axes.set(xlabel="rows learned", ylabel=title)
         canvas.legend(figure, marks, 5)
         caption = (
-            "Each point counts all rows so far, each predicted before it was learned; "
+            "Each point is a norm's best step over all rows so far, each predicted before it "
+            "was learned; "
             f"{'higher' if key == 'f1' else 'lower'} is better"
             + (", and the thick line is the norm in use." if len(norms) > 1 else ".")
         )

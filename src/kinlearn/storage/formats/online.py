@@ -6,6 +6,7 @@ _LEARNER = (
 )
 
 _CLASSIFIER = f"{_LEARNER} fit_intercept intercept_scaling classes_ multilabel_"
+_COUNTS = "n_rounds n_answers n_hits n_wrong_rounds n_wrong"
 
 FIELDS = {
     "online.SharedLossClassifier": _CLASSIFIER,
@@ -17,11 +18,16 @@ FIELDS = {
         "classes_ code_ code_distance_ n_mistakes_"
     ),
     "model.stream_model.StreamModel": (
-        "settings states metric labels feature_ids recipe bookmark majority"
+        "settings candidates metric labels feature_ids word_counts recipe bookmark n_read "
+        "n_learned label_range majority repeats held_out"
     ),
-    "model.majority.Majority": "lead n_rounds n_answers n_hits n_wrong_rounds n_wrong",
+    "model.stream_candidates.StreamCandidate": "norm learner calibration counts",
+    "model.held_out.HeldOutScore": "counts majority spread candidate calibration",
+    "online.RunningCalibration": "shared own totals sharpness",
+    "online.AnswerCounts": _COUNTS,
+    "model.majority.Majority": f"{_COUNTS} lead",
     "model.stream_model.Bookmark": "n_rows digest opening",
     "tables.stream_recipe.StreamRecipe": (
-        "label_columns label_separators text kinds centre scale bits schema notes"
+        "label_columns label_separators text kinds centre scale bits schema notes weighs_words"
     ),
 }

@@ -29,6 +29,24 @@ def _refreshed_variance(variance: Saved) -> None:
     variance["n_levels"] = (variance.pop("n_tasks"),)
 
 
+def _stream(stream: Saved) -> None:
+    """Format 2 had one step for each norm and no calibration, and gave any number of labels."""
+    counts = dict.fromkeys(["n_rounds", "n_answers", "n_hits", "n_wrong_rounds", "n_wrong"], 0)
+    stream["candidates"] = [
+        Saved(
+            "StreamCandidate",
+            norm=norm,
+            learner=learner,
+            calibration=None,
+            counts=Saved("AnswerCounts", **counts),
+        )
+        for norm, learner in stream.pop("states").items()
+    ]
+    stream["settings"] |= {"C": [stream["settings"]["C"]], "holdout": 0.0}
+    stream["n_read"] = stream["n_learned"] = stream["bookmark"]["n_rows"]
+    stream.update(label_range=(0, 10_000), word_counts=None, repeats=None, held_out=None)
+
+
 MIGRATIONS: dict[str, Migration] = {
     "ColumnType": setting(missing=(), in_seconds=None),
     "Variable": lambda old: old.become(Saved("FormulaVariable", **old)),
@@ -41,6 +59,8 @@ MIGRATIONS: dict[str, Migration] = {
     "MixedClassifier": models.formula_estimator,
     "MixedBoostingRegressor": models.boosting_estimator,
     "MixedBoostingClassifier": models.boosting_estimator,
+    "StreamModel": _stream,
+    "StreamRecipe": setting(weighs_words=False),
     "RefreshedVariance": _refreshed_variance,
     # With no checksum, a likelihood ratio can check only the number of rows.
     "MixedFit": setting(checksum=None),
