@@ -51,6 +51,7 @@ def from_each_export(model, rows):
         cursor = connection.execute(kinlearn.export(model, "sql", dialect=dialect))
         names = [each[0] for each in cursor.description]
         yield pl.DataFrame(cursor.fetchall(), names, orient="row")
+    rows = rows.with_columns(pl.col("shop").fill_null(""))  # ONNX's text has no null
     session = onnxruntime.InferenceSession(kinlearn.export(model, "onnx"))
     found = session.run(
         None, {each.name: rows[each.name].to_numpy() for each in session.get_inputs()}

@@ -94,9 +94,9 @@ def test_a_detection_limit_among_measurements_is_not_a_band():
 
 def test_error_cells_are_missing_among_ids_and_categories():
     frame = shops().with_columns(pl.col("shop", "aisle").replace(["NA", "Fruit"], "#N/A"))
-    with pytest.warns(UserWarning, match="40 row.* no 'shop'"):
-        model = kinlearn.fit(frame, "sales", "shop", compare=False).model
-    assert "aisle is missing" in model.encoding.names and len(model.tasks) == 5
+    model = kinlearn.fit(frame, "sales", "shop", compare=False).model
+    assert "aisle is missing" in model.encoding.names and len(model.tasks) == 6
+    assert (model.tasks[0], model.task_rows[0]) == ("(missing)", 40)
 
 
 DAYS = [datetime(2023, 1, 31), datetime(2023, 7, 4), *(datetime(2024, k, 13) for k in (2, 3, 4))]

@@ -218,8 +218,8 @@ def test_a_doubtful_row_number_or_one_in_a_formula_is_used_with_a_warning():
 
 def test_na_is_a_gap_only_among_whole_numbers():
     rows = houses(g=["NA"] * 30)
-    with pytest.warns(UserWarning, match="30 row.* with no 'g'"):
-        assert fit(rows).tasks == list("01234")
+    model = fit(rows)
+    assert model.tasks == ["(missing)", *"01234"] and model.task_rows[0] == 30
     assert "NA" in fit(rows.with_columns(pl.col("g").replace("0", "ZA"))).tasks
 
 

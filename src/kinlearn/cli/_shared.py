@@ -117,6 +117,10 @@ Missing = Annotated[
     list[str] | None,
     Option(metavar="[COLUMN=]CODE", help="A code that stands for a gap, such as 9999 or age=-1."),
 ]
+Positive = Annotated[
+    str | None,
+    Option(metavar="LABEL", help="Of two labels, the event. By default it is the later."),
+]
 KeepWild = Annotated[
     bool, Option("--keep-wild", help="Use values that lie far from all the others as they are.")
 ]

@@ -33,6 +33,7 @@ def backtest(
     drop: _shared.Drop = None,
     keep: _shared.Keep = None,
     categorical: _shared.Categorical = None,
+    positive: _shared.Positive = None,
     missing: _shared.Missing = None,
     keep_wild: _shared.KeepWild = False,
     target_type: _shared.TargetType = None,

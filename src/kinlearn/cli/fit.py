@@ -34,6 +34,11 @@ def fit(
     drop: _shared.Drop = None,
     keep: _shared.Keep = None,
     categorical: _shared.Categorical = None,
+    base: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=LEVEL", help="The level that a category's others are set against."),
+    ] = None,
+    positive: _shared.Positive = None,
     missing: _shared.Missing = None,
     keep_wild: _shared.KeepWild = False,
     split: Annotated[
@@ -64,5 +69,6 @@ def fit(
     from kinlearn.report import terminal
 
     with _shared.progress_bar() as progress:
-        result = _shared.call(kinlearn.fit, locals() | {"task": tuple(task or ())}, progress)
+        whole = {"task": tuple(task or ()), "base": tuple(base or ())}  # not split at commas
+        result = _shared.call(kinlearn.fit, locals() | whole, progress)
     _shared.print_result(result.to_dict(), terminal.print_fit, as_json, output, report)

@@ -27,6 +27,7 @@ def import_model(
     power: _shared.Power = None,
     exposure: _shared.Exposure = None,
     weight: _shared.Weight = None,
+    positive: _shared.Positive = None,
     missing: _shared.Missing = None,
     keep_case: _shared.KeepCase = False,
     encoding: _shared.Encoding = None,

@@ -12,26 +12,28 @@ from kinlearn.datasets import cleaning
 from kinlearn.datasets.measures import read_offset, read_times, read_weights, transformed
 from kinlearn.datasets.roles import Roles
 from kinlearn.datasets.sample import Sample, TableDesign, whole_tasks
-from kinlearn.datasets.targets import find_classes, target_values
+from kinlearn.datasets.targets import find_classes, ordered_classes, target_values
 from kinlearn.families.family import Family
 from kinlearn.families.table import usual_family
 from kinlearn.tables import checks
 from kinlearn.tables.clocks import check_unit
 from kinlearn.tables.column_type import Kind, Kinds
+from kinlearn.tables.gap_codes import ids_by_column
 from kinlearn.tables.groupings import TableGrouping, read_groups
 from kinlearn.tables.matching import positions
 from kinlearn.tables.profile import Screen, TableProfile
 from kinlearn.tables.schema import Schema
 from kinlearn.tables.source import TableSource
-from kinlearn.tables.table import Table, listing, quoted
+from kinlearn.tables.table import Table, fold, listing, quoted
 from kinlearn.tables.tallies import MAX_DISTINCT, LevelTally, Tally
-from kinlearn.tables.text import Levels, holds_sentences
-from kinlearn.tables.variables import Variable
+from kinlearn.tables.text import MISSING, Levels, holds_sentences
+from kinlearn.tables.variables import CYCLES, Variable
 from kinlearn.terms.automatic import automatic_encoding
 from kinlearn.terms.encoding import Encoding
 from kinlearn.terms.formula import FormulaVariable, parse_formula
 from kinlearn.terms.from_formula import formula_encoding
 from kinlearn.terms.inputs import Key
+from kinlearn.terms.level_order import LevelOrders
 
 
 class Sampler(NamedTuple):
@@ -137,12 +139,25 @@ class Dataset:
 
     def encoding(self, left_out: Collection[Key] = ()) -> Encoding:
         """The formula's, or else the automatic one without the variables that are `left_out`."""
-        return self.formula_encoding or automatic_encoding(self.tallies, left_out)
+        encoding = self.formula_encoding or automatic_encoding(self.tallies, left_out, self._orders)
+        based = [c for c in encoding.categories if c.base is not None and c.part not in CYCLES]
+        for name in self.roles.bases:
+            if fold(name) not in (fold(each.column) for each in based):
+                raise ValueError(
+                    f"--base: {name!r} has no base level in this model. It must be a category "
+                    "among the features, and a formula needs an intercept."
+                )
+        return encoding
+
+    @cached_property
+    def _orders(self) -> LevelOrders:
+        cells, roles = self.profile.source.preview, self.roles
+        return LevelOrders.of(cells, self.features, roles.bases, roles.keep_case)
 
     @cached_property
     def formula_encoding(self) -> Encoding | None:
         formula = self.roles.formula
-        return formula_encoding(formula, self.profile) if formula else None
+        return formula_encoding(formula, self.profile, self._orders) if formula else None
 
     def design(self, encoding: Encoding) -> Any:
         """Of all the rows, for a solver: a `Design`, or if they come in batches, a partitioned one."""
@@ -201,6 +216,9 @@ def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
     profile = cleaning.without_wild_values(profile, roles, features, None)
     groupings = _count_levels(profile, roles)
     classes = find_classes(source.name, profile.tallies_for([roles.target])[0], roles.target_type)
+    cells = source.preview.column(roles.target)
+    classes = ordered_classes(classes, cells, roles.positive, roles.keep_case)
+    profile = profile.noting(_gap_notes(groupings))
     family = usual_family(len(classes or ()))
     dataset = Dataset(profile, roles, features, classes, groupings, family)
     checks.warn_of_near_twins(profile.tallies)
@@ -279,7 +297,8 @@ def read_new_rows(
     )
     profile = cleaning.without_missing_ids(profile, roles, model.groupings)
     profile = cleaning.without_wild_values(profile, roles, kinds, model.ranges)
-    groupings = list(map(_after, model.groupings, _count_levels(profile, roles)))
+    profile = profile.noting(_gap_notes(found := _count_levels(profile, roles)))
+    groupings = list(map(_after, model.groupings, found))
     family = model.predictor.family
     dataset = Dataset(profile, roles, list(kinds), model.classes, groupings, family)
     if model.classes and not source.is_whole:
@@ -297,6 +316,19 @@ def _after(known: TableGrouping, found: TableGrouping) -> TableGrouping:
     return TableGrouping(known.columns, known.keys + keys, known.names + names, rows)
 
 
+def _gap_notes(groupings: list[TableGrouping]) -> list[str]:
+    counts = {
+        column: int(each.rows[[key == MISSING for key in ids]].sum())
+        for each in groupings
+        for column, ids in zip(each.columns, ids_by_column(each.columns, each.keys), strict=True)
+    }
+    return [
+        f"{count:,} row(s) have no {column!r}, and form a level of their own."
+        for column, count in counts.items()
+        if count
+    ]
+
+
 def _count_levels(profile: TableProfile, roles: Roles) -> list[TableGrouping]:
     """A table with no complete row is refused."""
     name, groupings = profile.source.name, []
@@ -309,5 +341,7 @@ def _count_levels(profile: TableProfile, roles: Roles) -> list[TableGrouping]:
             raise ValueError(
                 f"{name}: {tally.column!r} names over {MAX_DISTINCT:,} tasks, which is the limit."
             )
+        if tally.keys == [MISSING]:
+            raise ValueError(f"{name}: column {tally.column!r} has no values.")
         groupings.append(TableGrouping(columns, tally.keys, tally.names, tally.counts.copy()))
     return groupings or [TableGrouping((), ["all"], ["all"], np.array([profile.n_rows]))]

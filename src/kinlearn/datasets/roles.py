@@ -1,7 +1,7 @@
 """The part that the user gave to each column, and the kind of column that each part needs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -26,6 +26,7 @@ class Roles:
 
     Each of the `offsets` is added to a row's score. An exposure is one, under a log.
     `missing` has each CODE or COLUMN=CODE. Only a target that `is_gaussian` must have no wild value.
+    `bases` has the base level of some categories, and `positive` is the label of the event.
     """
 
     target: str
@@ -43,12 +44,14 @@ class Roles:
     keep_wild: bool = False
     keep: Sequence[str] = ()
     is_gaussian: bool = True
+    bases: Mapping[str, str] = field(default_factory=dict)
+    positive: str | None = None
 
     @property
     def named(self) -> list[str]:
         """The columns that the header must have. A/B could be one column or two, and is left out."""
         tasks = (task for task in self.tasks if "/" not in task and ":" not in task)
-        others = (self.time, *self.drop, *self.keep, *self.categorical, *self.measures)
+        others = (self.time, *self.drop, *self.keep, *self.categorical, *self.measures, *self.bases)
         terms = self.formula.columns if self.formula else ()
         return list(filter(None, dict.fromkeys((self.target, *tasks, *others, *terms))))
 
@@ -78,6 +81,7 @@ class Roles:
             time=self.time and table.find(self.time),
             drop=list(dict.fromkeys(map(table.find, self.drop))),
             keep=list(map(table.find, self.keep)),
+            bases={table.find(name): level for name, level in self.bases.items()},
             weight=self.weight and table.find(self.weight),
             offsets=[replace(each, column=table.find(each.column)) for each in self.offsets],
             groupings=parse_groupings(table, self.tasks),
@@ -118,11 +122,11 @@ class Roles:
         return kinds
 
     def schema(self, base: Schema, preview: Table, target: Kind, features: Kinds) -> Schema:
-        """Rows need their ids, target, weight and offsets; and every column of a formula."""
+        """Rows need their target, weight and offsets; and every column of a formula."""
         kinds: Kinds = dict.fromkeys(self.ids, "id")
         kinds[self.target] = target
         kinds.update(dict.fromkeys(self.measures, "number"))
-        required = [*kinds, *(features if self.formula else ())]
+        required = [*kinds, *features] if self.formula else [self.target, *self.measures]
         kinds |= features
         advice = dict.fromkeys(features, _FORMULA_ADVICE if self.formula else ADVICE + _CODE_ADVICE)
         advice[self.target] = (

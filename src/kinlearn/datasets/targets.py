@@ -10,6 +10,7 @@ from kinlearn.tables.numbers import read_numbers
 from kinlearn.tables.table import Table, listing
 from kinlearn.tables.tallies import NumberTally, Tally
 from kinlearn.tables.text import read_levels
+from kinlearn.terms.level_order import class_order, declared_levels
 
 MAX_CLASSES = 100
 
@@ -36,6 +37,17 @@ def find_classes(name: str, target: Tally, target_type: str | None) -> list[str]
             f"{listing(classes[:3])}; the limit is {MAX_CLASSES}."
         )
     return classes
+
+
+def ordered_classes(
+    classes: list[str] | None, cells: pl.Series, positive: str | None, keep_case: bool
+) -> list[str] | None:
+    """In the order that the target's `cells` declare, and with any `positive` one last."""
+    if classes is None:
+        if positive is not None:
+            raise ValueError("--positive is for a target of two labels, and this is a number.")
+        return None
+    return [classes[k] for k in class_order(classes, declared_levels(cells), positive, keep_case)]
 
 
 def target_values(table: Table, target: str, classes: list[str], keep_case: bool) -> np.ndarray:

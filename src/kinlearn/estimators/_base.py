@@ -24,6 +24,7 @@ from kinlearn.terms.design import Design
 class TableEstimator(BaseEstimator):
     keep_case: bool
     model_: TableModel
+    classes_: np.ndarray
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -44,6 +45,11 @@ class TableEstimator(BaseEstimator):
         self.__dict__.pop("feature_names_in_", None)
         if any(isinstance(label, str) for label in labels):
             self.feature_names_in_ = np.array(list(map(str, labels)), object)
+
+    def _in_class_order(self, probabilities: np.ndarray) -> np.ndarray:
+        """The model has its own order of the labels, and `classes_` is sorted."""
+        own = self.model_.classes or []
+        return probabilities[:, list(map(own.index, label_texts(self.classes_)))]
 
     def _table(self, X: Any) -> Table:
         """Named columns are matched by name. An array's are taken in the order of `fit`."""

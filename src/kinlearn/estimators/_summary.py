@@ -31,7 +31,7 @@ def _table(title: str, frame: pl.DataFrame) -> list[str]:
     return ["", title, *("  " + "  ".join(row).rstrip() for row in zip(*columns, strict=True))]
 
 
-def summarise(fit: MixedFit, formula: str) -> Summary:
+def summarise(fit: MixedFit, formula: str, event: str | None) -> Summary:
     family, terms = fit.family, fit.terms
     method = "REML" if fit.reml else "maximum likelihood"
     method += " (Laplace)" * bool(not family.is_quadratic and (terms.groups or terms.shrunk))
@@ -46,6 +46,7 @@ def summarise(fit: MixedFit, formula: str) -> Summary:
     ratio = f"; ratio is the {family.ratio}" if family.ratio else ""
     lines = [
         f"Mixed model: {formula}",
+        *[f"The event is {event!r}"] * (event is not None),
         ", ".join([f"Family {family.public_name}", *own, f"by {method}"]),
         ", ".join([f"{fit.n_rows:,} rows", *sizes]),
         f"Log-likelihood {fit.log_likelihood:.2f}, AIC {fit.aic:.2f}, {state} in {fit.n_iter} iterations",

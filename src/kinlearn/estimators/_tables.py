@@ -16,6 +16,7 @@ from kinlearn.tables.source import TableSource
 from kinlearn.tables.table import Table, find_column, fold
 from kinlearn.tables.text import as_text, spelling
 from kinlearn.terms.formula import Formula, point_at_column
+from kinlearn.terms.level_order import class_order, declared_levels, level_text
 
 WEIGHT = "(weight)"
 Columns = Mapping[str, Callable[[], Any]]
@@ -52,6 +53,11 @@ def label_texts(classes: np.ndarray) -> list[str]:
     return list(map(spelling, as_text(pl.Series(classes.tolist()))))
 
 
+def declared_labels(cells: Any) -> list[str]:
+    is_series = isinstance(cells, pl.Series) or nw.dependencies.is_pandas_series(cells)
+    return declared_levels(from_columns({"y": cells.head(0)}).column("y")) if is_series else []
+
+
 def _labels(cells: Any) -> pl.Series:
     """With their own types, which a pandas category would lose in a table."""
     if nw.dependencies.is_pandas_series(cells) and cells.dtype.kind not in "biuf":
@@ -79,9 +85,10 @@ class FormulaRows(NamedTuple):
             raise ValueError("There are no rows to fit, or every weight is zero.")
         return TableSource(table, table.n_rows)
 
-    def with_classes(self, X: Any, y: Any) -> "FormulaRows":
-        found = _mapped(self._some_labels, X, y, None).reduce(frozenset.union)
-        classes = sorted(found or ())
+    def with_classes(self, X: Any, y: Any, positive: Any) -> "FormulaRows":
+        """The second is the event."""
+        found = list(filter(None, _mapped(self._some_labels, X, y, None).collect()))
+        classes = sorted({label for labels, _ in found for label in labels})
         if len(classes) == 1:
             raise ValueError(f"The target has only one class, {classes[0]!r}; two are needed.")
         if len(classes) != 2:
@@ -91,7 +98,10 @@ class FormulaRows(NamedTuple):
                 if classes
                 else "The target has no values."
             )
-        return self._replace(classes=classes)
+        declared = found[0][1] if all(each == found[0][1] for _, each in found) else []
+        event = None if positive is None else level_text(positive)
+        order = class_order(label_texts(np.array(classes)), declared, event, keep_case=True)
+        return self._replace(classes=[classes[k] for k in order])
 
     def _target(self, X: Any, others: Sequence[Any]) -> Any:
         return others[0] if self.has_y else self._column(columns_of(X), self.target)
@@ -103,8 +113,10 @@ class FormulaRows(NamedTuple):
             raise point_at_column(self.formula.text, name, str(error)) from None
         return columns[found]()
 
-    def _some_labels(self, X: Any, *others: Any) -> frozenset[Any]:
-        return frozenset(_labels(self._target(X, others)).drop_nulls().unique().head(3).to_list())
+    def _some_labels(self, X: Any, *others: Any) -> tuple[list[Any], list[str]]:
+        """Enough to tell if there are over two; and the order that their type declares."""
+        cells = self._target(X, others)
+        return _labels(cells).drop_nulls().unique().head(3).to_list(), declared_labels(cells)
 
     def _table(self, X: Any, *others: Any) -> Table:
         """A label becomes its position, and a row of no weight is left out."""

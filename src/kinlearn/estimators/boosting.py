@@ -18,7 +18,13 @@ from kinlearn._base.validation import check_choice, check_number, check_row_weig
 from kinlearn.datasets.dataset import read_dataset
 from kinlearn.datasets.roles import Roles
 from kinlearn.estimators._base import TableEstimator
-from kinlearn.estimators._tables import WEIGHT, columns_in, target_name
+from kinlearn.estimators._tables import (
+    WEIGHT,
+    columns_in,
+    declared_labels,
+    label_texts,
+    target_name,
+)
 from kinlearn.families.table import number_family
 from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.shapes import SHAPES
@@ -26,6 +32,7 @@ from kinlearn.selection.split_request import Split
 from kinlearn.tables.frames import from_columns
 from kinlearn.tables.source import TableSource
 from kinlearn.terms.formula import FormulaVariable
+from kinlearn.terms.level_order import class_order
 
 _documented = partial(
     documented,
@@ -215,13 +222,15 @@ class MixedBoostingClassifier(ClassifierMixin, _MixedBoosting):
         self.classes_, labels = np.unique(values, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class; at least two are needed.")
-        return self._fit(X, _named(labels, y), sample_weight, Mixed(), self.classes_)
+        order = class_order(label_texts(self.classes_), declared_labels(y), None, keep_case=True)
+        target = _named(np.argsort(order)[labels], y)
+        return self._fit(X, target, sample_weight, Mixed(), self.classes_[order])
 
     @_documented("array of shape (rows, classes)")
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability, in the order of `classes_`."""
         design = self._design(self._table(X))
-        return self.model_.predictor.predict(design)
+        return self._in_class_order(self.model_.predictor.predict(design))
 
     @_documented("array of shape (rows,)")
     def predict(self, X: Any) -> np.ndarray:

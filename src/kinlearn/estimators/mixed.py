@@ -1,5 +1,6 @@
 """Mixed models from a formula and a data frame."""
 
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
@@ -20,7 +21,7 @@ from kinlearn.datasets.dataset import read_briefly
 from kinlearn.datasets.roles import Roles
 from kinlearn.estimators._base import TableEstimator
 from kinlearn.estimators._summary import summarise
-from kinlearn.estimators._tables import WEIGHT, FormulaRows, is_frame, target_name
+from kinlearn.estimators._tables import WEIGHT, FormulaRows, is_frame, label_texts, target_name
 from kinlearn.families.family import Family
 from kinlearn.families.links.probability import ProbabilityLink
 from kinlearn.families.table import number_family
@@ -33,7 +34,7 @@ from kinlearn.selection.split_request import Split
 from kinlearn.tables.schema import gaps_in
 from kinlearn.terms.design import Design
 from kinlearn.terms.formula import parse_formula, point_at_column
-from kinlearn.terms.inputs import display_order
+from kinlearn.terms.level_order import display_order, level_text
 
 _documented = partial(
     documented,
@@ -47,14 +48,19 @@ class _FormulaEstimator(TableEstimator):
     solver: str
     tol: float
     max_iter: int
+    base: Mapping[str, Any] | None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = False
         return tags
 
-    def _fit(self, X: Any, y: Any, weights: Any, method: Mixed, has_classes: bool) -> Any:
+    def _fit(
+        self, X: Any, y: Any, weights: Any, method: Mixed, has_classes: bool, positive: Any = None
+    ) -> Any:
         """Returns the classes, if it has them."""
+        if not isinstance(self.base, Mapping | None):
+            raise ValueError(f"base must be a dict of each column's level, not {self.base!r}.")
         solver = {"solver": self.solver, "tol": check_number("tol", self.tol, 0, above=True)}
         solver |= {"max_iter": check_count("max_iter", self.max_iter), **method.solver}
         formula, like = (
@@ -72,7 +78,7 @@ class _FormulaEstimator(TableEstimator):
             raise point_at_column(formula.text, left.column, "Labels take no function.")
         target = left.column if left else target_name(y, formula.columns)
         rows = FormulaRows(formula, target, y is not None, weights is not None)
-        rows = rows.with_classes(X, y) if has_classes else rows
+        rows = rows.with_classes(X, y, positive) if has_classes else rows
         roles = Roles(
             target,
             target_type="label" if has_classes else "number",
@@ -80,6 +86,7 @@ class _FormulaEstimator(TableEstimator):
             weight=None if weights is None else WEIGHT,
             offsets=formula.offsets,
             formula=formula,
+            bases={str(name): level_text(level) for name, level in (self.base or {}).items()},
         )
         dataset = read_briefly(
             rows.source(X, y, weights), roles, ["0", "1"] if has_classes else None
@@ -170,7 +177,7 @@ class _FormulaEstimator(TableEstimator):
     @documented("str")
     def summary(self) -> str:
         """The estimates, the variances and any cautions, as text to print."""
-        return summarise(self.result_, self.model_.encoding.formula)
+        return summarise(self.result_, self.model_.encoding.formula, self.model_.event)
 
     @documented("LikelihoodRatio", other="MixedRegressor or MixedClassifier")
     def likelihood_ratio(self, other: "_FormulaEstimator") -> LikelihoodRatio:
@@ -210,6 +217,9 @@ class MixedRegressor(RegressorMixin, _FormulaEstimator):
     max_iter : int, default=200
     keep_case : bool, default=False
         Whether levels that differ only by letter case are kept apart.
+    base : dict, optional
+        A category's base level, as in ``{"arm": "placebo"}``. By default it is the first: in the order
+        of a pandas Categorical or a Polars Enum, or else in sorted order.
 
     Attributes
     ----------
@@ -242,6 +252,7 @@ class MixedRegressor(RegressorMixin, _FormulaEstimator):
     tol: float = 1e-6
     max_iter: int = 200
     keep_case: bool = False
+    base: Mapping[str, Any] | None = None
 
     @_documented(
         y="array of shape (rows,), optional\nIn place of the left side's column, under its log or sqrt.",
@@ -288,14 +299,19 @@ class MixedClassifier(ClassifierMixin, _FormulaEstimator):
 
     Parameters
     ----------
-    formula, solver, tol, max_iter, keep_case
+    formula, solver, tol, max_iter, keep_case, base
         As in `MixedRegressor`.
     link : {"logit", "probit", "cloglog"}, default="logit"
+    positive : label, optional
+        The event. By default it is the later label: in the order of a pandas Categorical or a Polars
+        Enum, or else in sorted order.
 
     Attributes
     ----------
     classes_ : array of shape (2,)
-        The second is the event: under the logit link, coefficients are its log odds.
+        Sorted, whichever is the event.
+    event_ : label
+        Under the logit link, coefficients are its log odds.
     fixed_effects_, variance_components_, correlations_, variance_shares_, group_effects_ : DataFrame
     log_likelihood_, aic_, converged_, n_iter_, model_
         As in `MixedRegressor`.
@@ -311,10 +327,12 @@ class MixedClassifier(ClassifierMixin, _FormulaEstimator):
     formula: str
     _: KW_ONLY
     link: str = "logit"
+    positive: Any = None
     solver: str = "auto"
     tol: float = 1e-6
     max_iter: int = 200
     keep_case: bool = False
+    base: Mapping[str, Any] | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -324,21 +342,29 @@ class MixedClassifier(ClassifierMixin, _FormulaEstimator):
     @_documented(y="array of shape (rows,), optional\nLabels, in place of the left side's column.")
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """As `MixedRegressor.fit`. The target holds two labels, and a weight repeats its row."""
-        self.classes_ = self._fit(X, y, sample_weight, Mixed(link=self.link), has_classes=True)
+        method = Mixed(link=self.link)
+        self.classes_ = np.sort(self._fit(X, y, sample_weight, method, True, self.positive))
         return self
+
+    @property
+    def event_(self) -> Any:
+        """The label that the coefficients are for."""
+        check_is_fitted(self, "model_")
+        return self.classes_[label_texts(self.classes_).index(str(self.model_.event))]
 
     @_documented("array of shape (rows,)")
     @lazy(lambda self: np.empty(0))
     def decision_function(self, X: Any) -> np.ndarray:
         """The log odds of `classes_[1]`, whatever the link, so it is positive for the likelier class."""
         design, link = self._rows(X), cast(ProbabilityLink, self.family_.link)
-        return link.log_odds(self.model_.predictor.family_scores(design)[:, 0])
+        log_odds = link.log_odds(self.model_.predictor.family_scores(design)[:, 0])
+        return log_odds if self.event_ == self.classes_[1] else -log_odds
 
     @_documented("array of shape (rows, 2)")
     @lazy(lambda self: np.empty((0, 2)))
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class."""
-        return self._predict(X)
+        return self._in_class_order(self._predict(X))
 
     @_documented("array of shape (rows,)")
     @lazy(lambda self: self.classes_[:0])
@@ -354,4 +380,5 @@ class MixedClassifier(ClassifierMixin, _FormulaEstimator):
         design = self._rows(X)
         scores = self.model_.predictor.family_scores(design)
         margin = ndtri(0.5 + coverage / 2) * np.sqrt(self.result_.variance.of_scores(design))
-        return self.family_.link.mean(scores + margin[:, None] * [-1, 1])
+        ends = self.family_.link.mean(scores + margin[:, None] * [-1, 1])
+        return ends if self.event_ == self.classes_[1] else 1 - ends[:, ::-1]

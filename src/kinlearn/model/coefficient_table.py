@@ -50,10 +50,12 @@ def _estimates(encoding: Encoding, more: list[Indicators], coef: np.ndarray) -> 
 
 
 def _rules(model: FittedTable) -> list[tuple[str, float, str | None]]:
-    """The terms that are no coefficients. A gap's code and the value that fills it are a `level`."""
+    """The terms that are no coefficients. A label, a gap's code or what fills it is a `level`."""
     rules: list[Any] = [(f"offset({each})", 1.0, None) for each in model.offsets]
     if not (family := model.predictor.family).has_usual_link:
         rules.append((f"link({family.link.name})", 0.0, None))
+    if model.event is not None:
+        rules.append((f"event({model.target})", 0.0, model.event))
     filled = (each for each in model.encoding.numbers if each.gaps == "filled")
     rules += [(f"fill({each.column})", 0.0, repr(each.fill)) for each in filled]
     for name, kind in (model.kinds() | {model.response.column: "number"}).items():

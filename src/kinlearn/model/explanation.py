@@ -49,7 +49,7 @@ class Explainer(RowModel):
         for offset in model.offsets:
             values[:, 1 + names.index(offset.column)] += transformed(table, offset, True)
         counts: dict[str, int] = defaultdict(
-            int, {BASELINE: 1, SCORE: 1, LABEL: scores.shape[1] > 1}
+            int, {BASELINE: 1, SCORE: 1, LABEL: bool(model.classes)}
         )
         columns = {BASELINE: values[:, 0]}
         for place, name in enumerate([*names, *groupings], 1):
@@ -57,8 +57,9 @@ class Explainer(RowModel):
             columns[f"{name} ({kind})" if counts[name] else name] = values[:, place]
             counts[name] += 1
         frame = pl.DataFrame(columns | {SCORE: values.sum(axis=1)})
-        if scores.shape[1] > 1:
-            frame = frame.with_columns(model.typed_labels().gather(best).alias(LABEL))
+        if model.classes:  # of two labels, the score is always the event's
+            labels = model.typed_labels().gather(best + (model.event is not None))
+            frame = frame.with_columns(labels.alias(LABEL))
         return (
             frame.select(pl.when(pl.Series(~has_gap)).then(pl.all())) if has_gap.any() else frame
         ), notices

@@ -105,6 +105,11 @@ class FittedTable(RowModel):
         return str(self.response)
 
     @property
+    def event(self) -> str | None:
+        """Of two labels, the one that scores and coefficients are for."""
+        return self.classes[1] if self.classes and len(self.classes) == 2 else None
+
+    @property
     def task(self) -> str | None:
         return self.groupings[0].name or None
 
@@ -134,6 +139,7 @@ class FittedTable(RowModel):
             "settings": summary.pop("settings"),
             "target": self.target,
             "classes": self.classes,
+            "event": self.event,
             "task": self.task,
             "n_tasks": len(self.tasks),
             "n_rows": self.n_rows,
@@ -238,4 +244,4 @@ class FittedTable(RowModel):
         labels = pl.Series(self.classes)
         if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", label) for label in labels):
             return labels.cast(pl.Int64)
-        return labels == "true" if self.classes == ["false", "true"] else labels
+        return labels == "true" if sorted(self.classes or ()) == ["false", "true"] else labels

@@ -82,7 +82,9 @@ class CardInputs:
                     names.setdefault(column, {})[own] = shown
         codes = {column: {key: k for k, key in enumerate(own)} for column, own in names.items()}
         for column, levels in codes.items():
-            spelled = _spelled(levels, list(names[column].values()), BLANKS, UNKNOWN)
+            spelled = _spelled(
+                levels, list(names[column].values()), BLANKS, levels.get(MISSING, UNKNOWN)
+            )
             self._add((column, "id"), False, spelled)
         return [
             Group(

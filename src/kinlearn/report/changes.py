@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from kinlearn.report.blocks import Blocks, Grid, Line, notes, verdict
-from kinlearn.report.models import scores_grid
+from kinlearn.report.models import describe_event, scores_grid
 from kinlearn.report.terminal import printer
 from kinlearn.tables.table import listing
 
@@ -53,6 +53,7 @@ def describe_diff(result: dict[str, Any], has_tables: bool = True) -> Blocks:
     if intercepts:
         yield Line(f"{len(intercepts):,} intercept(s) moved{' too' * bool(changes)}.", "verdict")
         yield from _listed(intercepts, result["ratio"], "that moved most") if has_tables else ()
+    yield from describe_event(result["event"])
     yield from notes(result["notes"] if "kept" not in result else ())
     for key, title in _LISTS.items():
         if result[key]:
@@ -90,6 +91,8 @@ def describe_update(
         yield Line("Nothing needs to change: no refresh clearly beat the old model.", "headline")
     if not result["kept"] or result["new_tasks"]:
         yield from describe_diff(result, has_tables)
+    else:
+        yield from describe_event(result["event"])
     if not result["kept"]:
         yield Line(impact_sentence(result["impact"]), "verdict")
     if not (result["kept"] or has_report):

@@ -25,6 +25,11 @@ _HELD_OUT = {
 _MOST_TASKS, _MOST_VARYING, _MOST_FEATURES = 5, 5, 40
 
 
+def describe_event(event: str | None) -> Blocks:
+    if event is not None:
+        yield Line(f"The event is {event!r}: a higher score makes it likelier.")
+
+
 def _overview(summary: dict[str, Any]) -> Blocks:
     settings = ", ".join(
         f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
@@ -38,6 +43,7 @@ def _overview(summary: dict[str, Any]) -> Blocks:
         f"Predicts {summary['target']} from {summary['n_features']:,} features; "
         f"{summary['n_rows']:,} rows{tasks}."
     )
+    yield from describe_event(summary["event"])
     if "n_support_vectors" in summary:
         share = summary["n_support_vectors"] / summary["n_rows"]
         yield Line(

@@ -100,6 +100,8 @@ def _from_pandas(column: Any) -> Converted:
     else:
         return _convert(nw.from_native(column.rename(""), series_only=True))
     distinct, _ = _from_cells([None, *values.tolist()], kind == "categorical")
+    if distinct.dtype == pl.Categorical and distinct.n_unique() == len(distinct):
+        distinct = distinct.cast(pl.String).cast(pl.Enum(distinct[1:].cast(pl.String)))  # in order
     return distinct.gather(codes.astype(np.int64) + 1), None
 
 

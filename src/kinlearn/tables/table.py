@@ -62,7 +62,9 @@ class Table:
     def stacked(cls, tables: Sequence["Table"]) -> "Table":
         """The rows of tables that have the same columns, in types that hold them all."""
         try:
-            frame = pl.concat((table.frame for table in tables), how="vertical_relaxed")
+            frame = pl.concat(
+                _with_common_levels([each.frame for each in tables]), how="vertical_relaxed"
+            )
         except pl.exceptions.PolarsError as error:
             reason = str(error).splitlines()[0]
             raise ValueError(
@@ -126,6 +128,20 @@ class Table:
         value = "nothing" if cell is None or cell != cell else _short(str(cell))
         place = f"{self.name}, row {self.row_numbers[index]}"
         return ValueError(f"{place}: column {self.find(name)!r} has {value}, {problem}.")
+
+
+def _with_common_levels(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    """Batches may declare different levels for a category. It then has no order of its own."""
+    enums = {name for name, dtype in frames[0].schema.items() if isinstance(dtype, pl.Enum)}
+    unlike = {n for n in enums for each in frames if each.schema.get(n) != frames[0].schema[n]}
+    if not unlike:
+        return frames
+    return [
+        pl.DataFrame(
+            [c.cast(pl.String).cast(pl.Categorical) if c.name in unlike else c for c in each]
+        )
+        for each in frames
+    ]
 
 
 def find_column(source: str, name: str, columns: Sequence[str]) -> str:

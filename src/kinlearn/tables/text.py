@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 MISSING = ""  # the key of every missing cell
+MISSING_NAME = "(missing)"
 # A spreadsheet's error cells, as it writes them to CSV in the main languages of Western Europe.
 _ERRORS = (
     "#n/a #div/0! #value! #ref! #name? #num! #null! #spill! #calc! #error! #nv #wert! #bezug! #zahl! "
@@ -132,7 +133,7 @@ def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> L
         places = {key: place for place, key in enumerate(keys)}
         table[distinct] = [places[key] for key in own_keys]
     if keys[:1] == [MISSING]:
-        names[0] = "(missing)"
+        names[0] = MISSING_NAME
     return Levels(table.take(numbers), keys, names, respelled)
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from kinlearn.tables.table import quoted
 from kinlearn.tables.tallies import MAX_DISTINCT, MAX_LEVELS, LevelTally, NumberTally, Tally
-from kinlearn.tables.text import MISSING
 from kinlearn.terms.encoding import Encoding
 from kinlearn.terms.factors import GAP, Factor, Feature
 from kinlearn.terms.inputs import (
@@ -17,14 +16,15 @@ from kinlearn.terms.inputs import (
     Input,
     Key,
     NumberInput,
-    display_order,
     unused_label,
 )
+from kinlearn.terms.level_order import LevelOrders
 from kinlearn.terms.rare import RareValues
 
 # A cycle is told apart from the trend only once the dates span it twice.
 _SHORTEST_SPAN = {"hour": 2, "weekday": 14, "month": 730}
 _NUMBERS = "features"  # the name of the block of numbers and flags
+_SORTED = LevelOrders()
 
 
 class _Column(NamedTuple):
@@ -36,11 +36,13 @@ class _Column(NamedTuple):
     block: str = _NUMBERS
 
 
-def automatic_encoding(tallies: list[Tally], left_out: Collection[Key] = ()) -> Encoding:
+def automatic_encoding(
+    tallies: list[Tally], left_out: Collection[Key] = (), orders: LevelOrders = _SORTED
+) -> Encoding:
     """Of every variable that varies, but those `left_out`."""
     nothing = np.zeros(0)
     empty = Encoding((), (), nothing, nothing, nothing, is_automatic=True)
-    return _with_variables(empty, tallies, left_out)
+    return _with_variables(empty, tallies, left_out, orders)
 
 
 def extended(encoding: Encoding, tallies: list[Tally]) -> Encoding:
@@ -68,7 +70,10 @@ def extended(encoding: Encoding, tallies: list[Tally]) -> Encoding:
 
 
 def _with_variables(
-    encoding: Encoding, tallies: list[Tally], left_out: Collection[Key] = ()
+    encoding: Encoding,
+    tallies: list[Tally],
+    left_out: Collection[Key] = (),
+    orders: LevelOrders = _SORTED,
 ) -> Encoding:
     inputs: list[Input] = []
     columns, span = [], 0.0
@@ -78,7 +83,7 @@ def _with_variables(
             found = _number(tally)
             span = tally.high - tally.low if found else 0.0
         elif tally.part == "category" or span >= _SHORTEST_SPAN[tally.part]:
-            found = _category(tally)
+            found = _category(tally, orders)
         if found and found[0].key not in left_out:
             inputs.append(found[0])
             columns += found[1]
@@ -114,7 +119,7 @@ def _number(tally: NumberTally) -> tuple[NumberInput, list[_Column]] | None:
     return own, [line, *[_indicator(Factor(*own.key, GAP), gaps)] * bool(gaps)]
 
 
-def category_input(tally: LevelTally) -> CategoryInput | None:
+def category_input(tally: LevelTally, orders: LevelOrders = _SORTED) -> CategoryInput | None:
     """The commonest levels that occur more than once, and one level for the rest.
 
     A category's rare values are only counted, so one that training never saw is a rare one too. A
@@ -133,9 +138,12 @@ def category_input(tally: LevelTally) -> CategoryInput | None:
         )
     keys, labels = (tally.levels[name].gather(common).to_list() for name in ("key", "name"))
     others = np.setdiff1d(np.flatnonzero(counts), common, True)
-    real = [k for k, key in enumerate(keys) if key != MISSING] or [0]
-    is_text = tally.part == "category"
-    base = real[display_order([labels[k] for k in real])[0] if is_text else 0]
+    is_text, base = tally.part == "category", 0
+    if is_text:
+        base, *rest = orders.order(tally.column, keys, labels)
+        if orders.is_given(tally.column):
+            keys, labels = ([each[k] for k in (base, *rest)] for each in (keys, labels))
+            base = 0
     rare = RareValues.of(counts[others], tally.n_rows) if is_text else None
     listed = [] if is_text else tally.levels["key"].gather(others).to_list()
     levels = [*range(len(keys)), *[len(keys)] * len(listed)]
@@ -146,9 +154,9 @@ def category_input(tally: LevelTally) -> CategoryInput | None:
     )  # fmt: skip
 
 
-def _category(tally: LevelTally) -> tuple[CategoryInput, list[_Column]] | None:
+def _category(tally: LevelTally, orders: LevelOrders) -> tuple[CategoryInput, list[_Column]] | None:
     """Every level gets an indicator, so that the prior treats them alike. Of two, one is enough."""
-    if (own := category_input(tally)) is None:
+    if (own := category_input(tally, orders)) is None:
         return None
     count = len(own.labels)
     shares = np.bincount(own.codes(tally.keys) + 1, tally.counts, count + 1)[1:] / tally.n_rows

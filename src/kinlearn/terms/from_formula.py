@@ -20,9 +20,9 @@ from kinlearn.terms.inputs import (
     CategoryInput,
     Key,
     NumberInput,
-    display_order,
     value_levels,
 )
+from kinlearn.terms.level_order import LevelOrders
 from kinlearn.terms.terms import INTERCEPT, GroupTerm
 
 _SKETCH = 512  # quantiles that stand for a smooth's values while batches are merged
@@ -55,7 +55,7 @@ class _ValueSurvey(NamedTuple):
         return _ValueSurvey(self.n_rows + other.n_rows, tallies, sketches)
 
 
-def formula_encoding(formula: Formula, profile: TableProfile) -> Encoding:
+def formula_encoding(formula: Formula, profile: TableProfile, orders: LevelOrders) -> Encoding:
     """It takes one more pass if the formula has s(), or C() of a number."""
     refuse_merged_levels(profile.source.name, profile.tallies)
     factors = {each: _factor(formula, each, profile) for each in formula.variables}
@@ -73,7 +73,7 @@ def formula_encoding(formula: Formula, profile: TableProfile) -> Encoding:
         )
     for tally in (*profile.tallies, *survey.tallies):
         if isinstance(tally, LevelTally) and (tally.column, tally.part) in keys:
-            inputs[tally.column, tally.part] = _category(tally)
+            inputs[tally.column, tally.part] = _category(tally, orders)
 
     sketches = dict(zip(lines, survey.sketches, strict=True))
     held = {line: clipped(line, each[0], each[-1]) for line, each in sketches.items()}
@@ -127,9 +127,9 @@ def _factor(formula: Formula, variable: FormulaVariable, profile: TableProfile) 
     return Factor(variable.column, "category")
 
 
-def _category(tally: LevelTally) -> CategoryInput:
+def _category(tally: LevelTally, orders: LevelOrders) -> CategoryInput:
     keys, names = tally.keys, tally.names
-    order = display_order(names)
+    order = orders.order(tally.column, keys, names)
     keys, labels, count = [keys[k] for k in order], [names[k] for k in order], len(order)
     levels = list(range(count))
     return CategoryInput(tally.column, tally.part, keys, levels, labels, count, 0, is_required=True)

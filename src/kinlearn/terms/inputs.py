@@ -19,7 +19,6 @@ Key = tuple[str, str]  # a column, and the part of it that is read, such as a da
 UNKNOWN, REQUIRED_GAP = -1, -2  # the codes of the rows that have none of a category's levels
 RARE, NEW = "(rare)", "(new)"
 STAND_IN = re.compile(r"\(+(rare|new)\)+")  # the label of a level that stands for other values
-_NUMBER = re.compile(r"-?\d+(\.\d+)?(e[+-]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -142,18 +141,6 @@ def value_levels(values: np.ndarray) -> Levels:
     with np.errstate(invalid="ignore"):
         whole = values.astype(np.int64)
     return read_levels(pl.Series(whole if (whole == values).all() else values), keep_case=True)
-
-
-def display_order(labels: Sequence[str]) -> list[int]:
-    """Sorted, and as numbers if they all are. The first is the usual base level.
-
-    >>> display_order(["b", "a"]), display_order(["10", "9"])
-    ([1, 0], [1, 0])
-    """
-    keys: Sequence[float | str] = labels
-    if all(map(_NUMBER.fullmatch, labels)):
-        keys = list(map(float, labels))
-    return sorted(range(len(labels)), key=keys.__getitem__)
 
 
 def unused_label(label: str, labels: Sequence[str]) -> str:

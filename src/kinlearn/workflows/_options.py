@@ -9,6 +9,7 @@ import numpy as np
 from kinlearn._base import arrays
 from kinlearn._base.partitioned import PartitionedArray
 from kinlearn._base.validation import check_count
+from kinlearn.terms.level_order import level_text
 from kinlearn.workflows.resources import Resources
 
 
@@ -22,6 +23,22 @@ def as_codes(missing: Any) -> list[str]:
     if isinstance(missing, Mapping):
         return [f"{name}={code}" for name, codes in missing.items() for code in as_list(codes)]
     return as_list(missing)
+
+
+def as_bases(base: Any) -> dict[str, str]:
+    """`--base` as each column's level. The command has COLUMN=LEVEL, and Python also a dict."""
+    if isinstance(base, Mapping):
+        return {str(name): level_text(level) for name, level in base.items()}
+    pairs = [each.partition("=") for each in as_list(base)]
+    if odd := [name for name, sign, _ in pairs if not (name and sign)]:
+        raise ValueError(f"--base takes COLUMN=LEVEL, not {odd[0]!r}.")
+    if len(bases := {name.strip(): level for name, _, level in pairs}) < len(pairs):
+        raise ValueError("--base names a column twice.")
+    return bases
+
+
+def as_label(label: Any) -> str | None:
+    return None if label is None else level_text(label)
 
 
 def as_name(label: Any) -> str | None:

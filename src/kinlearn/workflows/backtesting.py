@@ -22,7 +22,7 @@ from kinlearn.selection.tuning import Tuner
 from kinlearn.tables.schema import MAX_COLUMNS
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
-from kinlearn.workflows._options import as_codes, as_list, as_name, check_seed
+from kinlearn.workflows._options import as_codes, as_label, as_list, as_name, check_seed
 from kinlearn.workflows.fitting import as_plain
 from kinlearn.workflows.mixed_request import MixedRequest
 from kinlearn.workflows.reporting import check_report, finish
@@ -84,6 +84,7 @@ def backtest(
     drop: str | Sequence[str] = (),
     keep: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
+    positive: Any = None,
     missing: Any = (),
     keep_wild: bool = False,
     target_type: str | None = None,
@@ -116,7 +117,7 @@ def backtest(
     request = MixedRequest.of(formula, family, link, power, exposure, weight, shape)
     roles = Roles("", tasks, time, drop, as_list(categorical), target_type, keep_case)
     roles = replace(roles, missing=as_codes(missing), keep_wild=keep_wild, keep=as_list(keep))
-    roles = request.roles(roles, as_name(target))
+    roles = request.roles(replace(roles, positive=as_label(positive)), as_name(target))
     source = open_source(
         data, roles.named, Dialect(encoding, decimal, date_order), None, MAX_COLUMNS
     )

@@ -38,7 +38,8 @@ class Diff(Result):
 
     A feature that a model lacks counts as zero there, a level as an unknown one, and a task as its
     shared model.
-    `ratio` is what exp(coefficient) is called, where it means something.
+    `ratio` is what exp(coefficient) is called, where it means something. Of two labels, the
+    coefficients are for the `event`.
     """
 
     changes: list[Change]
@@ -50,6 +51,7 @@ class Diff(Result):
     lost_features: list[str]
     ratio: str | None = None
     notes: list[str] = field(default_factory=list)
+    event: str | None = None
 
     _describe = describe_diff
 
@@ -109,6 +111,7 @@ def diff(old: Any, new: Any) -> Diff:
         lost_features=lost_features,
         ratio=after.predictor.ratio,
         notes=_curves_and_trees(before, after),
+        event=after.event,
     )
 
 

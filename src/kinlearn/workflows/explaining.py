@@ -44,7 +44,7 @@ def explain(
     """For each row of `data`: `baseline`, a part for each column and grouping, and their sum, `score`.
 
     A number's score is its prediction on the scale of the family's link. A label's is the `score` of
-    `predict`; with more than two labels, that is the likeliest one's, which `label` names.
+    `predict`, and `label` names whose it is: the event's, or with more than two the likeliest one's.
 
     A model made by `stream` explains the likeliest label, or the one that `label` asks for. Its text
     is one part, `words`, and the columns `for` and `against` name the row's strongest words. The

@@ -32,7 +32,7 @@ from kinlearn.selection.training import train
 from kinlearn.storage.models import check_model_output
 from kinlearn.tables.source import TableSource
 from kinlearn.tables.table import Dialect
-from kinlearn.workflows._options import as_codes, as_list, as_name, check_seed
+from kinlearn.workflows._options import as_bases, as_codes, as_label, as_list, as_name, check_seed
 from kinlearn.workflows.mixed_request import MixedRequest, hints
 from kinlearn.workflows.reporting import check_report, finish
 from kinlearn.workflows.resources import Resources, announce_reading
@@ -88,6 +88,8 @@ def fit(
     drop: str | Sequence[str] = (),
     keep: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
+    base: Any = (),
+    positive: Any = None,
     missing: Any = (),
     keep_wild: bool = False,
     split: str = "auto",
@@ -115,6 +117,7 @@ def fit(
 
     A list of tasks, a nested one such as "school/class", a `formula`, a `family`, a `link`, an
     `exposure` or a `weight` makes it a mixed model. So does a `shape` of "smooth", "trees" or "auto".
+    `base` has categories' base levels, as in {"car": "saloon"}, and `positive` is the event's label.
     """
     check_choice("--model", model, ["auto", *METHODS])
     check_choice("--kernel", kernel, KERNELS)
@@ -130,6 +133,7 @@ def fit(
         "", tasks, wanted.column, as_list(drop), as_list(categorical), target_type, keep_case
     )
     roles = replace(roles, missing=as_codes(missing), keep_wild=keep_wild, keep=as_list(keep))
+    roles = replace(roles, bases=as_bases(base), positive=as_label(positive))
     request = MixedRequest.of(formula, family, link, power, exposure, weight, shape)
     roles, dialect = request.roles(roles, as_name(target)), Dialect(encoding, decimal, date_order)
     with resources.running(data, meter):

@@ -41,7 +41,7 @@ from kinlearn.tables.matching import JOINT, positions
 from kinlearn.tables.ranges import ranges_of
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect, Table, fold, listing
-from kinlearn.tables.text import read_levels
+from kinlearn.tables.text import MISSING, MISSING_NAME, read_levels
 from kinlearn.terms.coefficient_table import TermEntry, read_entries, table_encoding
 from kinlearn.terms.coefficients import Coefficients
 from kinlearn.terms.design import Design
@@ -51,13 +51,14 @@ from kinlearn.terms.term_names import TermReader
 from kinlearn.terms.terms import Terms
 from kinlearn.terms.transforms import PLAIN_CALLS
 from kinlearn.transfer.sources import Source, read_source
-from kinlearn.workflows._options import as_codes, as_name
+from kinlearn.workflows._options import as_codes, as_label, as_name
 from kinlearn.workflows.mixed_request import MixedRequest
 
 _OFFSET = re.compile(r"offset\((.+)\)", re.S)
 _FILL = re.compile(r"fill\((.+)\)", re.S)
 _RULE = re.compile(f"{_OFFSET.pattern}|{_FILL.pattern}", re.S)
 _LINK = re.compile(r"link\((\w+)\)")
+_EVENT = re.compile(r"event\((.+)\)", re.S)
 _MISSING = re.compile(r"missing\((.+)\)", re.S)
 
 
@@ -71,6 +72,7 @@ def import_model(
     power: float | None = None,
     exposure: str | None = None,
     weight: str | None = None,
+    positive: Any = None,
     missing: Any = (),
     keep_case: bool = False,
     encoding: str | None = None,
@@ -99,6 +101,8 @@ def import_model(
     present = set(map(fold, table.frame.columns))  # the target may have another name here
     codes = [f"{name}={entry.level}" for entry, name in coded.items() if fold(name) in present]
     roles = Roles("", keep_case=keep_case, missing=[*codes, *as_codes(missing)], keep_wild=True)
+    roles = replace(roles, positive=_event(as_label(positive), entries))
+    entries = [each for each in entries if not (each.level and _EVENT.fullmatch(each.term))]
     roles = request.roles(roles, named[0]).found_in(table)
     reader = TermReader(roles.with_gaps(table), table.others([roles.target]), keep_case)
     offsets = [_offset(entry, reader) for entry in entries if _OFFSET.fullmatch(entry.term)]
@@ -219,6 +223,14 @@ def _link(given: str | None, entries: list[TermEntry], origin: Source) -> str | 
     return link
 
 
+def _event(given: str | None, entries: list[TermEntry]) -> str | None:
+    """The label that was asked for, or that the table states. They must agree."""
+    stated = next((e.level for e in entries if e.level and _EVENT.fullmatch(e.term)), given)
+    if given is not None and fold(given) != fold(stated or ""):
+        raise ValueError(f"These coefficients are for the label {stated!r}, and not {given!r}.")
+    return stated
+
+
 def _offset(entry: TermEntry, reader: TermReader) -> FormulaVariable:
     part, *others = reader.read(entry.term[len("offset(") : -1]) or (None,)
     has_constants = part and any(name not in PLAIN_CALLS for name, *_ in part.steps)
@@ -238,7 +250,8 @@ def _levels(
             f"A level of {known.name} has {width} parts joined by ':', unlike {short[0]!r}."
         )
     parts = [
-        read_levels(pl.Series(each), keep_case, is_id=True) for each in zip(*cells, strict=True)
+        read_levels(pl.Series(each).replace(MISSING_NAME, MISSING), keep_case, is_id=True)
+        for each in zip(*cells, strict=True)
     ]
     for k, name in enumerate(names):
         keys.append(by_name.get(name) or JOINT.join(part.keys[part.codes[k]] for part in parts))

@@ -1,11 +1,11 @@
 """The saved fields of the mixed models and their families."""
 
-_ESTIMATOR = "formula solver tol max_iter keep_case n_features_in_ model_"
+_ESTIMATOR = "formula solver tol max_iter keep_case base n_features_in_ model_"
 _BOOSTING = "groups shape split random_state keep_case n_features_in_ model_ shape_"
 
 FIELDS = {
     "estimators.mixed.MixedRegressor": f"{_ESTIMATOR} family link power reml",
-    "estimators.mixed.MixedClassifier": f"{_ESTIMATOR} link classes_",
+    "estimators.mixed.MixedClassifier": f"{_ESTIMATOR} link positive classes_",
     "estimators.boosting.MixedBoostingRegressor": f"{_BOOSTING} family power exposure",
     "estimators.boosting.MixedBoostingClassifier": f"{_BOOSTING} classes_",
     "families.gaussian.Gaussian": "link_name",

@@ -1,0 +1,98 @@
+"""The order of a category's levels, which gives its base; and of labels, which gives the event."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from kinlearn.tables.matching import positions
+from kinlearn.tables.table import Table, fold, listing
+from kinlearn.tables.text import MISSING, as_text, read_levels
+
+_NUMBER = re.compile(r"-?\d+(\.\d+)?(e[+-]?\d+)?")
+
+
+def display_order(labels: Sequence[str]) -> list[int]:
+    """Sorted, and as numbers if they all are.
+
+    >>> display_order(["b", "a"]), display_order(["10", "9"])
+    ([1, 0], [1, 0])
+    """
+    keys: Sequence[float | str] = labels
+    if all(map(_NUMBER.fullmatch, labels)):
+        keys = list(map(float, labels))
+    return sorted(range(len(labels)), key=keys.__getitem__)
+
+
+def declared_levels(column: pl.Series) -> list[str]:
+    """Those of a Polars Enum, in order. A pandas Categorical is read as one."""
+    return column.dtype.categories.to_list() if isinstance(column.dtype, pl.Enum) else []
+
+
+def level_text(value: Any) -> str:
+    """A level that was given in Python, as a table would spell it."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return as_text(pl.Series([value]))[0] if isinstance(value, bool) else str(value)
+
+
+def _places(keys: Sequence[str], texts: Sequence[str], keep_case: bool) -> np.ndarray:
+    """Where each text is among the keys, or -1."""
+    found = read_levels(pl.Series(texts, dtype=pl.String), keep_case)
+    return positions(keys, found.keys)[found.codes]
+
+
+def _following(order: list[int], first: np.ndarray) -> list[int]:
+    return list(dict.fromkeys([*first[first >= 0].tolist(), *order]))
+
+
+@dataclass(frozen=True)
+class LevelOrders:
+    """By folded column name: the `declared` levels, and the `bases` that the user chose."""
+
+    declared: Mapping[str, list[str]] = field(default_factory=dict)
+    bases: Mapping[str, str] = field(default_factory=dict)
+    keep_case: bool = False
+
+    @classmethod
+    def of(
+        cls, cells: Table, columns: Sequence[str], bases: Mapping[str, str], keep_case: bool
+    ) -> "LevelOrders":
+        declared = {fold(name): declared_levels(cells.column(name)) for name in columns}
+        return cls(declared, {fold(name): level for name, level in bases.items()}, keep_case)
+
+    def is_given(self, column: str) -> bool:
+        return bool(self.declared.get(fold(column))) or fold(column) in self.bases
+
+    def order(self, column: str, keys: list[str], labels: list[str]) -> list[int]:
+        """The positions of these levels, with the base first. A gap is the base only on request."""
+        real = [k for k, key in enumerate(keys) if key != MISSING]
+        order = [real[k] for k in display_order([labels[k] for k in real])]
+        order += [keys.index(MISSING)] if len(real) < len(keys) else []
+        if declared := self.declared.get(fold(column)):
+            places = _places(keys, declared, self.keep_case)
+            order = _following(order, places[np.isin(places, real)])
+        if (base := self.bases.get(fold(column))) is not None:
+            if (place := _places(keys, [base], self.keep_case))[0] < 0:
+                known = listing([labels[k] for k in order])
+                raise ValueError(f"--base: {column!r} has no level {base!r}; it has {known}.")
+            order = _following(order, place)
+        return order
+
+
+def class_order(
+    labels: list[str], declared: Sequence[str], positive: str | None, keep_case: bool
+) -> list[int]:
+    """The positions of these sorted labels. Of two, the second is the event."""
+    found = read_levels(pl.Series(labels), keep_case)
+    keys, order = [found.keys[code] for code in found.codes], list(range(len(labels)))
+    order = _following(order, _places(keys, declared, keep_case)) if declared else order
+    if positive is None:
+        return order
+    if len(labels) != 2:
+        raise ValueError(f"--positive is for a target of two labels, and this has {len(labels)}.")
+    if (event := int(_places(keys, [positive], keep_case)[0])) < 0:
+        raise ValueError(f"--positive must be one of {listing(labels)}, not {positive!r}.")
+    return [1 - event, event]
