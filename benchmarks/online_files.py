@@ -18,13 +18,24 @@ BUDGET = 3
 
 
 class Ours:
-    name, bar, grid = "kinlearn", "", (0.5, 1, 2, 4, 8, 16)
+    name, bar = "kinlearn", ""
+
+    def __init__(self, C):
+        self.grid = [C]
 
     def learn(self, path, C):
         kinlearn.stream(path, C=C, output=f"{path}.model")
 
     def command(self, path, C):
-        return ["-m", "kinlearn", "stream", path, "-C", str(C), "-o", f"{path}.model"]
+        return [
+            "-m",
+            "kinlearn",
+            "stream",
+            path,
+            *(["-C", str(C)] if C else []),
+            "-o",
+            f"{path}.model",
+        ]
 
     def predict(self, trained, path):
         return kinlearn.predict(f"{trained}.model", path)["prediction"].to_list()
@@ -103,7 +114,7 @@ def report():
             np.flatnonzero(first & (frame["split"] == s).to_numpy()) for s in ("train", "test")
         ]
         own = None
-        for learner in (Ours(), Wabbit(Y.shape[1], 18), Wabbit(Y.shape[1], 23)):
+        for learner in (Ours(None), Ours(4), Wabbit(Y.shape[1], 18), Wabbit(Y.shape[1], 23)):
             with tempfile.TemporaryDirectory() as folder:
                 setting, errors, seconds = measure(learner, folder, X, Y, *parts)
             cells = [
@@ -111,7 +122,8 @@ def report():
                 for i, s in enumerate(seconds)
             ]
             own = own or seconds
-            shown = f"`-C {setting}`" if isinstance(learner, Ours) else f"`{setting}`"
+            flags = f"-C {setting}" if isinstance(learner, Ours) else setting
+            shown = f"`{flags}`" if setting else "the defaults"
             lines.append(
                 [name, learner.name, shown, f"{errors[0]:.1%}", f"{errors[1]:.3%}", *cells]
             )
