@@ -69,7 +69,7 @@ def walk(model, data, later, path, has_gap=False):
     kinlearn.save(model, path)
     saved, family = kinlearn.load(path), model.predictor.family
     x = [0.25, 0.5, 0.6, 1.0, 1.3, 1.9, 2.0, None if has_gap else 6.0]
-    rows = pl.DataFrame({"x": x, "shop": ["s0", "s1", "s2", "s3"] * 2})
+    rows = pl.DataFrame({"x": x, "shop": ["s0", "s1", "s2", "s3", "new", "s1", "s2", "s3"]})
     predicted = kinlearn.predict(saved, rows)
     assert predicted.equals(kinlearn.predict(model, rows))
     if not family.has_classes:

@@ -181,7 +181,7 @@ class MixedBoostingRegressor(RegressorMixin, _MixedBoosting):
 
     @_documented("array of shape (rows,)")
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's mean. A group that is new adds no effect."""
+        """Each row's mean. For a new group, it is the mean over all groups."""
         return self._outputs(X)["prediction"].to_numpy(writable=True)
 
     @_documented("array of shape (rows, 2)", coverage="float between 0 and 1")

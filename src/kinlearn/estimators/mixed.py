@@ -271,7 +271,7 @@ class MixedRegressor(RegressorMixin, _FormulaEstimator):
     @_documented("array of shape (rows,)")
     @lazy(lambda self: np.empty(0))
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's mean, offset included. A level that is new adds no effect."""
+        """Each row's mean, offset included. For a new level, it is the mean over all levels."""
         return self._predict(X)
 
     @_documented(
@@ -378,7 +378,7 @@ class MixedClassifier(ClassifierMixin, _FormulaEstimator):
         """The ends that hold the probability of `classes_[1]`, with probability `coverage`."""
         coverage = check_number("coverage", coverage, 0, 1 - 1e-12, above=True)
         design = self._rows(X)
-        scores = self.model_.predictor.family_scores(design)
+        scores = design.add_offset(self.model_.predictor.scores(design))
         margin = ndtri(0.5 + coverage / 2) * np.sqrt(self.result_.variance.of_scores(design))
         ends = self.family_.link.mean(scores + margin[:, None] * [-1, 1])
         return ends if self.event_ == self.classes_[1] else 1 - ends[:, ::-1]

@@ -41,9 +41,10 @@ class _Graph:
             "cos": lambda x: self.op("Sin", self.op("Add", x, np.pi / 2)),
         }
 
-    def applied(self, formula: Expression, x: str) -> str:
+    def applied(self, formula: Expression, x: str, **others: str) -> str:
         """It is NaN where `x` is, which some runtimes' Min and Max would not leave so."""
-        return self.op("Where", self.op("IsNaN", x), np.nan, formula.write(self.primitives, x=x))
+        value = formula.write(self.primitives, x=x, **others)
+        return self.op("Where", self.op("IsNaN", x), np.nan, value)
 
     def name(self, wanted: str = "") -> str:
         name = wanted or f"kinlearn_{len(self.taken)}"
@@ -270,6 +271,14 @@ class _Graph:
             return self.onnx.helper.make_tensor_value_info(flat, kind, ["rows"])
 
         scores = reduce(partial(self.op, "Add"), map(self.stepped, card.offsets), scores)
+        levels = zip(card.groups, self.values[len(card.inputs) :], strict=True)
+        if variances := [
+            self.op("Gather", np.array(group.variances), self.cast(level, "INT64"))
+            for group, level in levels
+            if group.variances
+        ]:
+            variance = reduce(partial(self.op, "Add"), variances)
+            scores = self.applied(link.marginal_formula, scores, v=variance)
         if not card.labels:
             return [output("prediction", self.applied(link.mean_formula, scores))]
         scores = self.op("Add", self.op("Mul", scores, card.slope), card.shift)

@@ -4,7 +4,7 @@ import math
 import string
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 from kinlearn._base.expressions import Expression, text_primitives
@@ -89,9 +89,9 @@ class _Query:
         templates["exp"] = f"EXP({clip.format('{}', _number(-300), _number(300))})"
         self.primitives = text_primitives(templates, _number)
 
-    def applied(self, formula: Expression, x: str) -> str:
+    def applied(self, formula: Expression, x: str, **others: str) -> str:
         """It is NULL where `x` is, which LEAST and GREATEST would not leave so."""
-        return f"CASE WHEN {x} IS NOT NULL THEN {formula.write(self.primitives, x=x)} END"
+        return f"CASE WHEN {x} IS NOT NULL THEN {formula.write(self.primitives, x=x, **others)} END"
 
     def _date_part(self, cell: str, part: str) -> str:
         if self.dialect == "sqlite":
@@ -234,6 +234,15 @@ class _Query:
         terms += [self.tree(root) for own_plane, root in self.card.trees if own_plane == plane]
         return f"CAST({_joined(terms)} AS {self.double})"
 
+    def variance(self) -> Stage:
+        """What is unknown of a row's levels, if the model takes its mean over that."""
+        terms = [
+            f"COALESCE(g{g}.variance, {_number(group.variances[-1])})"
+            for g, group in enumerate(self.card.groups)
+            if group.variances
+        ]
+        return {"v": f"CAST({_joined(terms)} AS {self.double})"} if terms else {}
+
     def group_table(self, g: int, group: Group) -> str:
         planes, width = range(len(self.card.shared)), range(len(group.columns))
         if len(planes) * len(width) > _MOST_COLUMNS:
@@ -244,12 +253,14 @@ class _Query:
         names = [
             *(f"k{k}" for k in group.inputs),
             "level",
+            *["variance"] * bool(group.variances),
             *(f"b{p}_{k}" for p in planes for k in width),
         ]
         rows = []
         for level, (codes, values) in enumerate(zip(group.levels, group.deviations, strict=True)):
-            numbers = [str(level), *(_number(value) for plane in values for value in plane)]
-            spellings = product(*(own[code] for own, code in zip(texts, codes, strict=True)))
+            own = chain(group.variances[level : level + 1], *values)
+            numbers = [str(level), *map(_number, own)]
+            spellings = product(*(each[code] for each, code in zip(texts, codes, strict=True)))
             rows += [f"({', '.join([*keys, *numbers])})" for keys in spellings]
         return (
             f"{_PREFIX}groups{g} ({', '.join(names)}) AS (VALUES\n    " + ",\n    ".join(rows) + ")"
@@ -287,13 +298,16 @@ class _Query:
     def outputs(self) -> tuple[list[Stage], Stage]:
         """Any further stages, and the columns to add."""
         card, score, link = self.card, f"t.{_PREFIX}l0", LINKS[self.card.link]
+        stages: list[Stage] = []
+        if self.variance():
+            stages.append({"m": self.applied(link.marginal_formula, score, v=f"t.{_PREFIX}v")})
+            score = f"t.{_PREFIX}m"
         if not card.labels:
-            return [], {"prediction": self.applied(link.mean_formula, score)}
+            return stages, {"prediction": self.applied(link.mean_formula, score)}
         odds = [f"t.{_PREFIX}e{k}" for k in range(len(card.labels))]
         top = f"{self.greatest}({', '.join(odds)})"
         if len(odds) == 2:
             assert isinstance(link, ProbabilityLink)
-            stages = []
             parts = [self.applied(f, score) for f in (link.complement_formula, link.mean_formula)]
         else:
             scores = [f"t.{_PREFIX}l{k}" for k in range(len(odds))]
@@ -328,7 +342,7 @@ def sql_query(
         {f"k{k}": query.key(k) for k, each in inputs if each.part in ("category", "id")},
         {f"c{k}": query.code(k, each) for k, each in inputs if each.codes and each.part != "id"},
         {f"x{each.input}": query.stepped(each) for each in card.tree_factors},
-        {f"s{k}": query.score(k) for k in range(len(card.shared))},
+        {f"s{k}": query.score(k) for k in range(len(card.shared))} | query.variance(),
         query.links(),
         *last,
     ]

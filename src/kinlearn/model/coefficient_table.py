@@ -1,5 +1,6 @@
 """A model's coefficients as one table, which `kinlearn import` reads back."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from kinlearn.model.coefficients import plane_titles
 from kinlearn.model.fitted_table import FittedTable
 from kinlearn.tables.gap_codes import AMONG_NUMBERS
 from kinlearn.tables.text import MISSING
+from kinlearn.terms.coefficient_table import VARIANCE
 from kinlearn.terms.encoding import Encoding, Indicators
 from kinlearn.terms.inputs import NEW, STAND_IN, CategoryInput, unused_label
 from kinlearn.terms.reported import per_unit, unknown_effect
@@ -65,6 +67,14 @@ def _rules(model: FittedTable) -> list[tuple[str, float, str | None]]:
     return rules
 
 
+def _variances(model: FittedTable) -> Iterator[pl.DataFrame]:
+    """A known level that is not listed has none."""
+    for grouping, own in zip(model.groupings, model.predictor.level_variances or (), strict=False):
+        levels = [*grouping.names, unused_label(NEW, grouping.names)]
+        table = {"term": VARIANCE, "estimate": own, "group": grouping.name, "level": levels}
+        yield pl.DataFrame(table).filter(own > 0)
+
+
 def coefficient_table(model: FittedTable) -> pl.DataFrame:
     """`term` and `estimate`, on the family's scale, with `group` and `level` for each deviation."""
     predictor, (terms, more) = model.predictor, _terms(model.encoding)
@@ -91,6 +101,7 @@ def coefficient_table(model: FittedTable) -> pl.DataFrame:
         frames.append(pl.DataFrame(table).explode("term"))
     types = {"term": pl.String, "estimate": pl.Float64, "level": pl.String}
     rules = pl.DataFrame(_rules(model), types, orient="row")
+    rules = pl.concat([*_variances(model), rules], how="diagonal")
     frame = pl.concat([*frames, rules], how="diagonal")
     if predictor.family.ratio and not model.classes:
         is_rule = pl.int_range(pl.len()) >= pl.len() - len(rules)

@@ -46,6 +46,8 @@ class Explainer(RowModel):
         if scores.shape[1] > 1:
             best = predictor.predict(design, scores).argmax(axis=1)
         values = values[np.arange(len(best)), best]
+        if groupings:
+            values[:, credit.first_grouping :] += predictor.marginal_shifts(design, scores)
         for offset in model.offsets:
             values[:, 1 + names.index(offset.column)] += transformed(table, offset, True)
         counts: dict[str, int] = defaultdict(

@@ -231,7 +231,8 @@ class FittedTable(RowModel):
         if self.classes is None:
             lower, upper = self.predictor.interval(design, scores, coverage, times)
             return {"prediction": predictions, "lower": lower, "upper": upper}
-        best, scores = predictions.argmax(axis=1), design.add_offset(scores)
+        best = predictions.argmax(axis=1)
+        scores = design.add_offset(self.predictor.marginal_scores(design, scores))
         columns = {
             "prediction": self.typed_labels().gather(best),
             "score": scores[np.arange(len(best)), best if len(self.classes) > 2 else 0],

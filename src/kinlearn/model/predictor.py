@@ -22,6 +22,9 @@ class Predictor:
 
     A classifier's sum is calibrated first. A number has a `variance`, which `drift` adds to for later
     rows. A linear part, if there is one, comes first.
+
+    Where it has `level_variances`, the prediction is the mean over what is unknown of the row's levels.
+    Each grouping has one for each level, and last that of a new level.
     """
 
     parts: tuple[ScorePart, ...]
@@ -29,6 +32,7 @@ class Predictor:
     calibration: Calibration | None = None
     variance: Variance | None = None
     drift: Drift | None = None
+    level_variances: list[np.ndarray] | None = None
 
     @property
     def has_coefficients(self) -> bool:
@@ -65,9 +69,28 @@ class Predictor:
             raise ValueError("The rows have values so large that the scores overflow.")
         return scores
 
-    def family_scores(self, design: Design, scores: np.ndarray | None = None) -> np.ndarray:
-        """After calibration and the offset. Pass `scores` if they are known."""
+    def marginal_shifts(self, design: Design, scores: np.ndarray) -> np.ndarray:
+        """(rows, groupings): what each adds to the score, to make the prediction a mean."""
+        if not self.level_variances:
+            return np.zeros((len(scores), len(design.groupings)))
+        pairs = zip(self.level_variances, design.groupings, strict=True)
+        shifts = np.column_stack([variances[codes] for variances, codes in pairs])
+        rows = np.flatnonzero(total := shifts.sum(axis=1))
+        centres = design.add_offset(scores)[rows, 0]
+        moved = self.family.link.marginal_scores(centres, total[rows]) - centres
+        shifts[rows] *= (moved / total[rows])[:, None]
+        return shifts
+
+    def marginal_scores(self, design: Design, scores: np.ndarray | None = None) -> np.ndarray:
+        """With those shifts, and still before calibration and the offset."""
         scores = self.scores(design) if scores is None else scores
+        if not self.level_variances:
+            return scores
+        return scores + self.marginal_shifts(design, scores).sum(axis=1, keepdims=True)
+
+    def family_scores(self, design: Design, scores: np.ndarray | None = None) -> np.ndarray:
+        """Those whose mean is the prediction. Pass `scores` if they are known."""
+        scores = self.marginal_scores(design, scores)
         scores = scores if self.calibration is None else self.calibration.log_odds(scores)
         return design.add_offset(scores)
 
@@ -88,7 +111,9 @@ class Predictor:
     def grown(self, n_levels: Sequence[int], n_features: int) -> "Predictor":
         """The same predictions, with room for more levels of each grouping and more features."""
         parts = tuple(part.grown(n_levels, n_features) for part in self.parts)
-        return replace(self, parts=parts, variance=None)
+        pairs = zip(self.level_variances or (), n_levels, strict=False)
+        variances = [np.pad(each, (0, count + 1 - len(each)), "edge") for each, count in pairs]
+        return replace(self, parts=parts, variance=None, level_variances=variances or None)
 
     def with_coefficients(self, coefficients: Coefficients) -> "Predictor":
         linear = replace(self.linear, coefficients=coefficients)

@@ -26,6 +26,8 @@ def python_functions(link_name: str) -> str:
     means = "".join(
         f"    {name!r}: lambda x: {each.write(PYTHON, x='x')},\n" for name, each in formulas.items()
     )
+    marginal = link.marginal_formula.write(PYTHON, x="x", v="v")
+    means += f"    'marginal': lambda x, v: {marginal},\n"
     return f"{{\n{transforms}}}, {{\n{means}}}"
 
 

@@ -66,11 +66,8 @@ class Scorer:
     """`card` is a scorecard as plain lists and dicts. `transforms` and `link` are dicts of functions."""
 
     def __init__(self, card: dict[str, Any], transforms: Any, link: Any) -> None:
-        self.transforms, self.mean, self.complement = (
-            transforms,
-            link["mean"],
-            link.get("complement"),
-        )
+        self.transforms, self.mean = transforms, link["mean"]
+        self.complement, self.marginal = link.get("complement"), link["marginal"]
         self.card, self.n_features = card, len(card["features"])
         self.columns = [each[0] for each in card["inputs"]]
         # A number within its range needs no more reading. Nothing lies within the others' range,
@@ -99,9 +96,12 @@ class Scorer:
                 itemgetter(*places),
                 {itemgetter(*range(len(places)))(key): k for k, key in enumerate(keys)},
             )
-            for places, keys, _, _ in card["groups"]
+            for places, keys, *_ in card["groups"]
         ]
         self.deviations = [(p, g[2], g[3]) for p, g in enumerate(card["groups"], len(self.columns))]
+        self.variances = [
+            (p, g[4]) for p, g in enumerate(card["groups"], len(self.columns)) if g[4]
+        ]
         self.planes: list[Any] = []
         # If every coefficient varies with the first grouping, each level has whole planes, and the
         # last are those of an unseen level.
@@ -250,6 +250,8 @@ class Scorer:
                 "The row has a value whose log or square root cannot be taken."
             ) from None
         scores[0] += offset  # a model with an offset has one score, and no calibration
+        if self.variances:
+            scores[0] = self.marginal(scores[0], sum(own[values[p]] for p, own in self.variances))
         if not labels:
             outputs["prediction"] = self.mean(scores[0])
             return outputs

@@ -43,12 +43,16 @@ class CardFactor(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Each of the `levels` has a code of each of the `inputs`, and (planes, columns) `deviations`."""
+    """Each of the `levels` has a code of each of the `inputs`, and (planes, columns) `deviations`.
+
+    Any `variances` are each level's and then a new one's. A row's mean is taken over their sum.
+    """
 
     inputs: list[int]
     levels: list[tuple[int, ...]]
     columns: list[int]
     deviations: list[Any]
+    variances: list[float]
 
 
 class CardSplit(NamedTuple):

@@ -73,7 +73,7 @@ class CardInputs:
         return CardFactor(place, None, function_steps(variable.functions))
 
     def groups(self, coefficients: Coefficients) -> list[Group]:
-        groupings = self.model.named_groupings
+        groupings, variances = self.model.named_groupings, self.model.predictor.level_variances
         names: dict[str, dict[str, str]] = {}
         for each in groupings:
             for key, name in zip(each.keys, each.names, strict=True):
@@ -95,6 +95,7 @@ class CardInputs:
                 ],
                 coefficients.columns[g].tolist(),
                 coefficients.deviations[g].tolist(),
+                variances[g].tolist() if variances else [],
             )
             for g, each in enumerate(groupings)
         ]

@@ -13,6 +13,7 @@ from kinlearn._base.partitioned import PartitionedArray
 from kinlearn.datasets.sample import RowSource, Sample, TableDesign
 from kinlearn.families.family import Family
 from kinlearn.families.table import count_planes, usual_family
+from kinlearn.mixed.level_variances import level_variances
 from kinlearn.mixed.slopes import with_every_slope, with_varying_slopes
 from kinlearn.mixed.solver import fit_mixed
 from kinlearn.model.calibration import Calibration
@@ -143,7 +144,12 @@ class MixedLearner(TermChooser):
         family = usual_family(self.n_classes) if self.n_classes > 2 else fits[0].family
         shape = None if self.shape == "linear" else "smooth" if encoding.bends.any() else "linear"
         description = Description(MIXED, fits=tuple(fits), shape=shape)
-        return Fitted(encoding, mixed_predictor(fits, family), description)
+        predictor = mixed_predictor(fits, family)
+        if terms.groups and family.has_one_score and not family.is_quadratic:
+            # Under a formula, a known level keeps the value that lme4 gives it.
+            variances = level_variances(fits[0], _batches(rows), not encoding.formula)
+            predictor = replace(predictor, level_variances=variances)
+        return Fitted(encoding, predictor, description)
 
     def _varying(self, rows: Any, terms: Terms, encoding: Encoding) -> Terms:
         """With the slopes that vary by a grouping. A curve is the same for all."""
@@ -155,8 +161,7 @@ class MixedLearner(TermChooser):
         else:
             with quietly():
                 plain = fit_mixed(rows, terms, self.family, tol=_ROUGH_TOL)
-            designs = rows.batches if isinstance(rows, PartitionedArray) else Batches.of([rows])
-            terms = with_varying_slopes(plain, designs, set(self.nested), n_lines)
+            terms = with_varying_slopes(plain, _batches(rows), set(self.nested), n_lines)
         kept = (tuple(k for k in g.columns if k not in encoding.unused) for g in terms.groups)
         groups = (replace(g, columns=own) for g, own in zip(terms.groups, kept, strict=True))
         return replace(terms, groups=tuple(groups))
@@ -185,7 +190,7 @@ class MixedLearner(TermChooser):
             if not scores:
                 slopes = [fit.terms.groups for fit in model.description.fits]
                 family = model.predictor.family
-            scores.append(model.predictor.scores(rows))
+            scores.append(model.predictor.marginal_scores(rows))
             if self.split == "time" and not self.n_classes:
                 forecasts.append(Forecast.of(model.predictor, training.time, rows.take(test)))
         calibration = None
@@ -229,6 +234,10 @@ def _simplest(errors: list[np.ndarray], clusters: np.ndarray) -> int:
     return next(
         k for k, gap in enumerate(gaps) if outcome(gap, loss) <= 0 and gap.mean <= _WIDE_GAP * loss
     )
+
+
+def _batches(rows: Any) -> Batches[Design]:
+    return rows.batches if isinstance(rows, PartitionedArray) else Batches.of([rows])
 
 
 def _mapped(function: Any, rows: Any) -> Any:

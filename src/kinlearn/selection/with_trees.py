@@ -82,6 +82,8 @@ def weighted(model: Fitted, weight: float, shift: np.ndarray) -> Fitted:
     predictor = model.predictor.with_coefficients(
         model.predictor.coefficients.scaled(weight, shift)
     )
+    if variances := predictor.level_variances:  # the other trees already learn a mean over levels
+        predictor = replace(predictor, level_variances=[weight * each for each in variances])
     description = replace(model.description, weight=weight * model.description.weight)
     return model._replace(predictor=predictor, description=description)
 
@@ -111,7 +113,7 @@ class TreePlan:
     def added_to(self, model: Fitted, rows: TableDesign) -> Fitted:
         X, weight, forests = self.columns.of(rows), self.weight, []
         if weight > 0:
-            start = model.predictor.scores(rows)
+            start = model.predictor.marginal_scores(rows)
             forests.append(self.correcting.forest(cases(rows, X, start), weight))
         if weight < 1:
             start = np.tile(self.constant, (len(X), 1))

@@ -25,6 +25,7 @@ from kinlearn.terms.term_names import Part, TermReader
 from kinlearn.terms.terms import INTERCEPT
 from kinlearn.terms.transforms import Step
 
+VARIANCE = "variance(score)"  # the term for what is unknown of a level's effect
 _HEADINGS = {
     "estimate": "estimate, coefficient, coef, beta",
     "ratio": "relativity, ratio, multiplier, factor",

@@ -42,11 +42,12 @@ from kinlearn.tables.ranges import ranges_of
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect, Table, fold, listing
 from kinlearn.tables.text import MISSING, MISSING_NAME, read_levels
-from kinlearn.terms.coefficient_table import TermEntry, read_entries, table_encoding
+from kinlearn.terms.coefficient_table import VARIANCE, TermEntry, read_entries, table_encoding
 from kinlearn.terms.coefficients import Coefficients
 from kinlearn.terms.design import Design
 from kinlearn.terms.formula import FormulaVariable
 from kinlearn.terms.from_formula import with_spreads
+from kinlearn.terms.inputs import STAND_IN
 from kinlearn.terms.term_names import TermReader
 from kinlearn.terms.terms import Terms
 from kinlearn.terms.transforms import PLAIN_CALLS
@@ -107,6 +108,8 @@ def import_model(
     reader = TermReader(roles.with_gaps(table), table.others([roles.target]), keep_case)
     offsets = [_offset(entry, reader) for entry in entries if _OFFSET.fullmatch(entry.term)]
     fills = _fills([entry for entry in entries if _FILL.fullmatch(entry.term)], reader)
+    variances = [each for each in entries if each.term == VARIANCE]
+    entries = [each for each in entries if each.term != VARIANCE]
     entries = [each for each in entries if not (each in coded or _RULE.fullmatch(each.term))]
     roles = replace(
         roles,
@@ -127,6 +130,7 @@ def import_model(
     kind = usual_family(len(known.classes), link) if known.classes else GAUSSIAN
     calibration = Calibration.unchanged(len(known.classes)) if known.classes else None
     predictor = Predictor((Linear(given),), kind, calibration)
+    unknown = _level_variances(variances, groupings, table)
     description = Description(MIXED, is_imported=True)
     model = TableModel.of(replace(known, groupings=groupings), encoded, predictor, description)
     dataset = read_new_rows(source, model, None, 0)
@@ -140,13 +144,15 @@ def import_model(
     noise = _noise_fit(kind, design, scores)
     if not known.classes:
         predictor = replace(predictor, family=noise.family, variance=noise.variance)
+    if unknown and not predictor.family.has_one_score:
+        raise ValueError(f"{VARIANCE} cannot go with more than two labels.")
     pairs = zip(groupings, dataset.groupings, strict=True)
     model = replace(
         model,
         schema=dataset.profile.schema,
         encoding=with_spreads(encoded, dataset.profile),
         groupings=[replace(own, rows=seen.rows[: len(own.keys)]) for own, seen in pairs],
-        predictor=predictor,
+        predictor=replace(predictor, level_variances=unknown),
         description=replace(description, fits=(noise,) * len(given.shared)),
         n_rows=dataset.profile.n_rows,
         ranges=ranges_of(dataset.tallies, encoded.kinds),
@@ -292,6 +298,27 @@ def _coefficients(
         values[g][place] = entry.estimate
     *deviations, shared = map(np.nan_to_num, values)
     return groupings, Coefficients.of(shared[0], deviations)
+
+
+def _level_variances(
+    entries: list[TermEntry], groupings: list[TableGrouping], table: Table
+) -> list[np.ndarray] | None:
+    found = [np.zeros(len(each.keys) + 1) for each in groupings]
+    places: dict[Any, tuple[int, int]] = {}
+    for group in {entry.group for entry in entries if entry.group}:
+        columns = set(parse_groupings(table, [group])[-1])
+        for g, each in enumerate(groupings):
+            levels = [*enumerate(each.names), (-1, None)] if set(each.columns) == columns else []
+            places |= {(group, name): (g, level) for level, name in levels}
+    for entry in entries:
+        group, is_new = entry.group or "", STAND_IN.fullmatch(entry.level or "")
+        place = places.get((group, entry.level)) or (is_new and places.get((group, None)))
+        if not place or entry.estimate < 0:
+            raise ValueError(
+                f"{VARIANCE} must be 0 or more, and needs a group with one of its levels or (new)."
+            )
+        found[place[0]][place[1]] = entry.estimate
+    return found if entries else None
 
 
 def _family(

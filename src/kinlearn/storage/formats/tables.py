@@ -18,7 +18,7 @@ FIELDS = {
     ),
     "terms.rare.RareValues": "count most_rows n_rows",
     "terms.factors.Factor": "column part level steps",
-    "model.predictor.Predictor": "parts family calibration variance drift",
+    "model.predictor.Predictor": "parts family calibration variance drift level_variances",
     "model.parts.Linear": "coefficients is_paired",
     "terms.coefficients.Coefficients": "shared columns deviations",
     "model.parts.KernelPart": "planes",

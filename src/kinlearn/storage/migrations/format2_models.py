@@ -26,7 +26,7 @@ def _description(name: str, **given: Any) -> Saved:
 def _predictor(parts: list[Saved], family: Saved, variance: Saved | None, n_classes: int) -> Saved:
     family = Saved("Multinomial", link_name="logit") if n_classes > 2 else family
     found = Saved("Predictor", parts=tuple(parts), family=family, calibration=None, drift=None)
-    found["variance"] = None if n_classes else variance
+    found.update(variance=None if n_classes else variance, level_variances=None)
     return found
 
 

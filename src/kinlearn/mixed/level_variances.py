@@ -1,0 +1,78 @@
+"""How much is unknown of each level's effect, as one variance for each level.
+
+Under a link that bends, the mean at the estimated score is not the mean over what that score might be.
+With a spread of 1 between levels, a new level's count would be 40% too low.
+"""
+
+import numpy as np
+
+from kinlearn._base.batches import Batches
+from kinlearn.mixed._rows import add_up
+from kinlearn.mixed.fit import GroupEffects, MixedFit, RowSpaceVariance
+from kinlearn.terms.design import Design
+from kinlearn.terms.terms import take_columns
+
+_NEGLIGIBLE = 1e-4
+
+
+def level_variances(
+    fit: MixedFit, designs: Batches[Design], of_known_levels: bool
+) -> list[np.ndarray]:
+    """For each grouping: the variance to average each level's mean over, and last a new level's.
+
+    A new level has the prior variance s of the score, averaged over the rows. A known one has the
+    posterior variance v = s / (1 + s m), where m sums the curvatures of its rows' losses. Its posterior
+    is skewed, so its mean lies off its mode by about −v² t / 2, where t sums their third derivatives
+    (Tierney and Kadane, 1986). Both are allowed for by the one variance v (1 − v t).
+    """
+    found = [np.zeros(count + 1) for count in fit.terms.n_levels]
+    sums = add_up(designs, _sums, fit, of_known_levels)
+    for group, (n_rows, squares, *by_level) in zip(fit.effects.groups, sums, strict=True):
+        prior = squares / n_rows  # for each of the group's columns
+        if of_known_levels:
+            found[group.grouping] += _with_rows(fit, prior, *by_level)
+        else:
+            found[group.grouping][-1] += prior.sum()
+    return [each * (each > _NEGLIGIBLE) for each in found]
+
+
+def _with_rows(
+    fit: MixedFit, prior: np.ndarray, curvatures: np.ndarray, thirds: np.ndarray
+) -> np.ndarray:
+    """Each column is taken on its own. A new level is one more, with no rows."""
+    curvatures, thirds = (np.append(each, 0.0)[:, None] for each in (curvatures.clip(0), thirds))
+    if isinstance(fit.variance, RowSpaceVariance):
+        prior = prior * fit.variance.scores.unseen_share
+    unknown = 1 / (1 + prior * curvatures)  # the share of the prior variance that is left
+    posterior = prior * unknown
+    variances = posterior * (1 - posterior * thirds)
+    if isinstance(fit.variance, RowSpaceVariance):
+        # That form takes the shared coefficients at the joint mode, and not at the optimum of
+        # Laplace's approximation. So they already allow for a typical level's variance.
+        information = (curvatures * unknown).sum(axis=0) + 1e-300
+        variances -= unknown * (thirds * posterior * unknown).sum(axis=0) / information
+    return variances.clip(0).sum(axis=1)
+
+
+def _sums(fit: MixedFit, by_level: bool, design: Design) -> list[list[np.ndarray]]:
+    """For each group: the rows' count, `_prior_squares`, and each level's sums of two derivatives."""
+    found = [[np.array(design.shape[0]), _prior_squares(g, design)] for g in fit.effects.groups]
+    if by_level:
+        family, scores = fit.family, design.add_offset(fit.effects.scores(design))[:, 0]
+        target, weights = design.target.astype(float), design.weights / family.dispersion
+        curvatures = thirds = weights * family.expansion(target, scores)[2]
+        # A probability's loss and its mean bend together, so there the curvature stands for t.
+        if family.link.is_multiplicative:
+            thirds = weights * family.curvature_slope(target, scores)
+        for group, own in zip(fit.effects.groups, found, strict=True):
+            places, size = design.groupings[group.grouping] + 1, len(group.values) + 1
+            own += [np.bincount(places, each, size)[1:] for each in (curvatures, thirds)]
+    return found
+
+
+def _prior_squares(group: GroupEffects, design: Design) -> np.ndarray:
+    """What each column adds to the variance of a new level's score, summed over the rows."""
+    columns, variances = take_columns(design.features, group.columns), group.covariance.diagonal()
+    if np.count_nonzero(group.covariance) == np.count_nonzero(variances):
+        return np.einsum("ij,ij->j", columns, columns) * variances
+    return (columns.T @ columns * group.covariance).sum(axis=1)
