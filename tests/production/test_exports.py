@@ -194,9 +194,8 @@ def test_the_module_needs_only_the_standard_library(tmp_path):
 def test_a_table_is_read_back(case, tmp_path):
     model, path = fitted(case), tmp_path / "coefficients.csv"
     kinlearn.export(model, "table", output=path)
-    family = None if model.classes else model.predictor.family.public_name
     back, rows = (
-        kinlearn.import_model(path, table(case, 500, 0), "y", family=family, weight=model.weight),
+        kinlearn.import_model(path, table(case, 500, 0), "y", weight=model.weight),
         new_rows(case),
     )
     assert_agrees(kinlearn.predict(back, rows), case, rows)

@@ -31,7 +31,8 @@ def test_every_function_takes_every_kind_of_model(tmp_path):
             kinlearn.predict(model, later)["prediction"], estimator.predict(later)
         )
         assert_frame_equal(kinlearn.explain(model, later), kinlearn.explain(result, later))
-        assert_frame_equal(kinlearn.export(model, "table"), result.model.coefficients)
+        assert_frame_equal(kinlearn.export(model, "table"), kinlearn.export(result, "table"))
+        assert_frame_equal(kinlearn.export(model, "table")[:-1], result.model.coefficients)
         assert kinlearn.show(model)["aic"] == pytest.approx(estimator.aic_)
         assert not kinlearn.diff(model, result).changes
         assert kinlearn.likelihood_ratio(smaller, model).p_value < 1e-10

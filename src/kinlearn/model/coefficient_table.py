@@ -8,14 +8,16 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.memory import require_memory
+from kinlearn.families.tweedie import Tweedie
 from kinlearn.model.coefficients import plane_titles
 from kinlearn.model.fitted_table import FittedTable
 from kinlearn.tables.gap_codes import AMONG_NUMBERS
 from kinlearn.tables.text import MISSING
-from kinlearn.terms.coefficient_table import VARIANCE
+from kinlearn.terms.coefficient_table import MOST_TERMS, VARIANCE
 from kinlearn.terms.encoding import Encoding, Indicators
 from kinlearn.terms.inputs import NEW, STAND_IN, CategoryInput, unused_label
 from kinlearn.terms.reported import per_unit, unknown_effect
+from kinlearn.terms.term_names import LONGEST_TERM
 
 
 def _level_names(own: CategoryInput, level: int) -> list[str]:
@@ -75,9 +77,23 @@ def _variances(model: FittedTable) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame(table).filter(own > 0)
 
 
-def coefficient_table(model: FittedTable) -> pl.DataFrame:
+def _settings(model: FittedTable) -> list[tuple[str, float, str | None]]:
+    """The rules that spare `import` its options, and a guess."""
+    family = model.predictor.family
+    power = repr(family.power) if isinstance(family, Tweedie) else None
+    rules: list[Any] = [("case(kept)", 0.0, None)] * model.keep_case
+    return rules if model.classes else [*rules, (f"family({family.public_name})", 0.0, power)]
+
+
+def coefficient_table(model: FittedTable, is_export: bool = False) -> pl.DataFrame:
     """`term` and `estimate`, on the family's scale, with `group` and `level` for each deviation."""
     predictor, (terms, more) = model.predictor, _terms(model.encoding)
+    every = [name for each in terms for name in each]
+    if is_export and (len(every) > MOST_TERMS or max(map(len, every)) > LONGEST_TERM):
+        raise ValueError(
+            f"A table has room for {MOST_TERMS:,} terms of up to {LONGEST_TERM:,} characters: export "
+            "--to python, or use the model's coefficients from Python."
+        )
     coefficients = predictor.coefficients.mapped(partial(_estimates, model.encoding, more))
     if (calibration := predictor.calibration) and not predictor.linear.is_paired:
         coefficients = coefficients.scaled(calibration.slope, calibration.shift)
@@ -100,7 +116,7 @@ def coefficient_table(model: FittedTable) -> pl.DataFrame:
         }
         frames.append(pl.DataFrame(table).explode("term"))
     types = {"term": pl.String, "estimate": pl.Float64, "level": pl.String}
-    rules = pl.DataFrame(_rules(model), types, orient="row")
+    rules = pl.DataFrame(_rules(model) + _settings(model) * is_export, types, orient="row")
     rules = pl.concat([*_variances(model), rules], how="diagonal")
     frame = pl.concat([*frames, rules], how="diagonal")
     if predictor.family.ratio and not model.classes:

@@ -155,8 +155,11 @@ def _without_last(table: Table, n_rows: int, note: str) -> Table:
     return replace(table, notes=(*table.notes, note))
 
 
-def without_footer(table: Table, before: Table | None = None) -> Table:
-    """Of a whole table, or of its last batch, which follows the batch `before`."""
+def without_footer(table: Table, before: Table | None = None, has_totals: bool = True) -> Table:
+    """Of a whole table, or of its last batch, which follows the batch `before`.
+
+    Unless it `has_totals`, only notes are left out.
+    """
     is_enough = table.n_rows >= _ROWS_COMPARED
     seen = table if before is None or is_enough else Table.stacked([before, table])
     if n_notes := min(count_notes(seen), table.n_rows):
@@ -164,7 +167,7 @@ def without_footer(table: Table, before: Table | None = None) -> Table:
         note = f"The notes under the table, from row {first} on, were left out."
         table = _without_last(table, n_notes, note)
     n_summaries = min(count_summaries(seen.read(0, seen.n_rows - n_notes)), table.n_rows)
-    if n_summaries and table.n_rows > n_summaries * (before is None):
+    if has_totals and n_summaries and table.n_rows > n_summaries * (before is None):
         first, last = table.row_numbers[[-n_summaries, -1]]
         note = (
             f"Row {last} holds totals or averages, and was left out."

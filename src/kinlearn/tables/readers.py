@@ -48,11 +48,11 @@ class TextReader:
                 break
         self.layout = Layout.find(self._head, source_name(data), named)
 
-    def whole(self) -> Table:
+    def whole(self, has_totals: bool = True) -> Table:
         skipped = self.layout.skipped
         rest = _within_memory(self._text.blocks(_BLOCK), self.layout.name)
         table = self.layout.table("".join(chain(self._head[skipped:], rest)), skipped + 1)
-        return without_footer(without_empty_rows(table))
+        return without_footer(without_empty_rows(table), None, has_totals)
 
     def stream(self, n_rows: int) -> Iterator[Table]:
         skipped = self.layout.skipped
@@ -79,7 +79,11 @@ class TextReader:
 
 @contextmanager
 def open_reader(
-    data: Any, named: Sequence[str], encoding: str | None, most_columns: int = MAX_FILE_COLUMNS
+    data: Any,
+    named: Sequence[str],
+    encoding: str | None,
+    most_columns: int = MAX_FILE_COLUMNS,
+    has_totals: bool = True,
 ) -> Iterator[TextReader | Sequence[Table | ParquetFile]]:
     """`data` is a path, "-" for standard input, or a data frame.
 
@@ -108,7 +112,8 @@ def open_reader(
         if starts_as_parquet(content):
             yield [read_parquet(content, name)]
         else:
-            yield [without_footer(without_empty_rows(read_workbook(content, name, named, check)))]
+            table = without_empty_rows(read_workbook(content, name, named, check))
+            yield [without_footer(table, None, has_totals)]
 
 
 def _opening(data: Any, size: int = SIGNATURE_BYTES) -> bytes:

@@ -132,14 +132,18 @@ def open_source(
     dialect: Dialect,
     batching: Batching | None = None,
     most_columns: int = MAX_FILE_COLUMNS,
+    has_totals: bool = True,
 ) -> TableSource:
-    """Without `batching`, the table is read whole. See `open_reader` for the other arguments."""
+    """Without `batching`, the table is read whole. See `open_reader` for the other arguments.
+
+    A whole table that never `has_totals` keeps a last row that looks like one.
+    """
     name = source_name(data)
     if batching is None:
         check_size(name, text_size(data), most_bytes())
-    with open_reader(data, named, dialect.encoding, most_columns) as reader:
+    with open_reader(data, named, dialect.encoding, most_columns, has_totals) as reader:
         if batching is None:
-            preview = reader.whole() if isinstance(reader, TextReader) else _whole(reader)
+            preview = reader.whole(has_totals) if isinstance(reader, TextReader) else _whole(reader)
             source = TableSource(preview, preview.n_rows)
         else:
             readers, n_lines = _batch_readers(reader, batching)

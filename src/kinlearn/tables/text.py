@@ -69,6 +69,12 @@ def spelling(text: str) -> str:
     return text[:-2] if _WHOLE.fullmatch(text) else text
 
 
+def level_key(text: str, keep_case: bool) -> str:
+    """The key that `read_levels` gives one cell of a category."""
+    lower = (name := spelling(text)).lower()
+    return MISSING if lower in _GAPS[False] else name if keep_case else lower
+
+
 def _spellings(texts: list[str]) -> list[str]:
     """Most columns are tidy throughout, which is quicker to check than to ensure."""
     joined = " ".join([*texts, "end"])

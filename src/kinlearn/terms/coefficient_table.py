@@ -1,21 +1,22 @@
 """Reading a table of coefficients or relativities, and making an encoding of its terms."""
 
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.matching import positions
-from kinlearn.tables.schema import Schema, infer_kind
+from kinlearn.tables.schema import Schema, check_plain, infer_kind
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect, Table, fold, is_index, listing
 from kinlearn.tables.tallies import MAX_LEVELS
-from kinlearn.tables.text import MISSING, Levels, as_text, read_levels
+from kinlearn.tables.text import MISSING, MISSING_NAME, Levels, as_text, level_key, spelling
 from kinlearn.tables.variables import CYCLES
 from kinlearn.terms.encoding import Encoding, in_user_units
 from kinlearn.terms.factors import GAP, Factor, Feature
@@ -34,7 +35,7 @@ _HEADINGS = {
     "group": "group",
     "plane": "plane",
 }
-_MOST_FEATURES = 10_000
+MOST_TERMS = 10_000
 
 
 class TermEntry(NamedTuple):
@@ -59,28 +60,66 @@ def _columns(table: Table) -> dict[str, str]:
     return ({"term": unnamed[0]} if unnamed else {}) | found
 
 
+def _rounding(table: Table, name: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How far each number may have been rounded, going by its own digits, and by its column's.
+
+    A stored number shows no closing zeros, so the column says more. It is taken to have a fixed
+    count of either decimals or significant digits.
+    """
+    shown = [Decimal(repr(each)).normalize() for each in np.nan_to_num(values).tolist()]
+    decimals = np.array([max(-int(each.as_tuple().exponent), 0) for each in shown])
+    if table.separator:
+        cells = table.written(name).str.extract(r"[.,](\d+)$").str.len_chars()
+        decimals = np.maximum(decimals, cells.fill_null(0).to_numpy())
+    sizes = np.array([each.adjusted() for each in shown])
+    digits = (sizes + decimals)[np.nan_to_num(values) != 0].max(initial=0)
+    usual = np.where(values == 0, decimals.max(), np.minimum(decimals.max(), digits - sizes))
+    return 0.5 * 10.0**-decimals, 0.5 * 10.0**-usual
+
+
+def _estimates(table: Table, estimate: str | None, ratio: str | None) -> np.ndarray:
+    """A row may have either an estimate or a ratio. If it has both, they must agree."""
+    names = list(filter(None, (estimate, ratio)))
+    typed = Schema().reading(dict.fromkeys(names, "number")).read(table)[1]
+    gaps = np.full(table.n_rows, np.nan)
+    values, ratios = (typed.column(n).to_numpy() if n else gaps for n in (estimate, ratio))
+    if (is_blank := np.isnan(values) & np.isnan(ratios)).any():
+        raise table.fault(names[0], is_blank, "but each term needs a number")
+    if (is_bad := (ratios < 0) | ((ratios == 0) & np.isnan(values))).any():
+        raise table.fault(names[-1], is_bad, "but a relativity must be above 0")
+    with np.errstate(all="ignore"):
+        if estimate and ratio:
+            (own, usual), (own_ratio, usual_ratio) = (
+                _rounding(table, *pair) for pair in ((estimate, values), (ratio, ratios))
+            )
+            is_retyped = (own > usual) & (own_ratio > usual_ratio) & (values != 0)
+            slack = np.where(is_retyped, own, usual) + 1e-6  # which allows for single precision
+            distance = np.maximum(np.exp(values - slack) - ratios, ratios - np.exp(values + slack))
+            if (differs := distance > np.where(is_retyped, own_ratio, usual_ratio)).any():
+                implied = np.exp(values[differs][0])
+                problem = f"but its {estimate} makes that {implied:.6g}: correct or clear one"
+                raise table.fault(ratio, differs, problem)
+        return np.where(np.isnan(values), np.log(ratios), values)
+
+
 def read_entries(source: Any, dialect: Dialect) -> tuple[list[TermEntry], bool]:
     """The entries, and whether the table gives ratios, so that its link is a log."""
-    table = open_source(source, (), dialect).preview
+    table = open_source(source, (), dialect, has_totals=False).preview
     columns = _columns(table)
-    if "term" not in columns or not (value := columns.get("estimate") or columns.get("ratio")):
+    if "term" not in columns or not columns.keys() & {"estimate", "ratio"}:
         raise ValueError(
             f"{table.name} needs a column term, and one named estimate or relativity; it has "
             f"{listing(table.frame.columns)}. {' '.join(table.notes)}".strip()
         )
-    values = Schema().reading({value: "number"}).read(table)[1].column(value).to_numpy()
-    if np.isnan(values).any():
-        raise table.fault(value, np.isnan(values), "but each term needs a number")
-    if "estimate" not in columns:
-        if (values <= 0).any():
-            raise table.fault(value, values <= 0, "but a relativity must be above 0")
-        values = np.log(values)
+    values = _estimates(table, columns.get("estimate"), columns.get("ratio"))
 
     def texts(role: str) -> list[Any]:
         if role not in columns:
             return [None] * table.n_rows
         # A CSV file has an apostrophe before text that a spreadsheet would take for a formula.
-        cells = as_text(table.column(columns[role])).str.replace(r"^'(\s*[=+\-@])", "$1")
+        check_plain(table, columns[role])
+        cells = as_text(table.column(columns[role]))
+        cells = cells.str.replace(r"^'(\s*[=+\-@])", "$1") if table.separator else cells
         return [cell if cell and cell.strip() else None for cell in cells]
 
     entries: list[TermEntry] = []
@@ -125,7 +164,7 @@ def _check_named(column: str, keys: list[str], names: list[str], reader: TermRea
     seen = reader.levels(column)
     pairs = zip(names, positions(seen.keys, keys), strict=True)
     if absent := [name for name, place in pairs if place < 0]:
-        close = get_close_matches(absent[0], seen.names, 1)
+        close = get_close_matches(absent[0][:60], seen.names[:2000], 1)
         problem = f"{reader.table.name} has no row where {column!r} is {listing(absent, 5)}"
         problem += f"; did you mean {close[0]!r}?" if close else f"; it has {listing(seen.names)}."
         if len(absent) == len(keys):
@@ -151,8 +190,8 @@ def _unnamed(
 
 def _level_key(part: Part, reader: TermReader) -> tuple[str, str]:
     """Its key, and its name."""
-    levels = read_levels(pl.Series([part.level]), reader.keep_case or part.part != "category")
-    return levels.keys[0], levels.names[0]
+    key = level_key(part.level or "", reader.keep_case or part.part != "category")
+    return key, MISSING_NAME if key == MISSING else spelling(part.level or "")
 
 
 def _category(parts: list[Part], reader: TermReader) -> tuple[CategoryInput, dict[Part, int]]:
@@ -186,6 +225,20 @@ def _number(column: str, part: str, parts: list[Part], fills: Mapping[str, float
     return NumberInput(column, part, "zeroed" if is_flagged else "required", origin=origin)
 
 
+def _value(part: Part) -> float:
+    if not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", level := str(part.level)):
+        raise ValueError(
+            f"{part.column!r} has a slope, so its level {listing([level])} must be a number. Bands "
+            "of a number need a column that holds the band."
+        )
+    return float(level)
+
+
+def check_count(n_terms: int) -> None:
+    if n_terms > MOST_TERMS:
+        raise ValueError(f"The table has over {MOST_TERMS:,} terms: make a large category a group.")
+
+
 def table_encoding(
     terms: Sequence[tuple[Part, ...]], fills: Mapping[str, float], reader: TermReader
 ) -> tuple[Encoding, list[int]]:
@@ -193,6 +246,7 @@ def table_encoding(
 
     `fills` has the value that a gap gets, in the columns that have one.
     """
+    reader.check_hints(terms)
     kinds, by_key = _kinds(terms, reader), defaultdict(list)
     for part in dict.fromkeys(part for term in terms for part in term):
         kind = part.part if part.part in CYCLES else kinds[part.column]
@@ -208,7 +262,7 @@ def table_encoding(
         inputs.append(number := _number(*key, parts, fills))
         for part in parts:
             if part.level:  # the column is used as a number too
-                steps: tuple[Step, ...] = (("equals", float(part.level) - number.origin, 0.0),)
+                steps: tuple[Step, ...] = (("equals", _value(part) - number.origin, 0.0),)
                 factors[part] = Factor(*key, steps=steps)
             else:
                 factors[part] = Factor(*key, GAP if part.level == MISSING else None, part.steps)
@@ -225,10 +279,6 @@ def table_encoding(
     for own in (each for each in inputs if isinstance(each, CategoryInput)):
         for level in range(len(own.labels)):
             features.setdefault((Factor(*own.key, level),), len(features))
-    if len(features) > _MOST_FEATURES:
-        raise ValueError(
-            f"The table has over {_MOST_FEATURES:,} terms: make a large category a group."
-        )
     # Every level has a feature, so a refit must shrink them.
     shrunk = [
         k for each, k in features.items() if any(f.level is not None or f.bends for f in each)

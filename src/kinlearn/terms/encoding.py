@@ -32,6 +32,7 @@ from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms
 from kinlearn.terms.transforms import PLAIN_CALLS, outside_domain
 
 _FEWEST_SPARSE_ROWS, _FEWEST_SPARSE_INDICATORS = 2000, 12
+_BATCH_VALUES = 2**21
 
 
 class Indicators(NamedTuple):
@@ -218,6 +219,11 @@ class Encoding:
                 numbers: Any = found.get((column, "number"), found.get((column, "days")))
                 found[column, part] = value_levels(numbers)
         return {key: found[key] for key in self.by_key}
+
+    def batches(self, n_rows: int) -> list[slice]:
+        """Runs of rows whose features take little memory, however many levels there are."""
+        step = _BATCH_VALUES // self.width + 1
+        return [slice(k, min(k + step, n_rows)) for k in range(0, n_rows, step)]
 
     def encode(self, variables: list[Variable], n_rows: int, compact: bool = False) -> Any:
         """(rows, width). A row that lacks a required value has NaN among its features.

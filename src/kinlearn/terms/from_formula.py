@@ -111,7 +111,14 @@ def with_spreads(encoding: Encoding, profile: TableProfile) -> Encoding:
     if n_rows > BRIEF_SAMPLE_ROWS:
         some = np.random.default_rng(0).choice(n_rows, n_rows := BRIEF_SAMPLE_ROWS, replace=False)
         variables = [each.take(some) for each in variables]
-    spread = encoding.encode(variables, n_rows).std(axis=0)
+    sizes, means, variances = [], [], []
+    for rows in (np.arange(n_rows)[each] for each in encoding.batches(n_rows)):
+        X = encoding.encode([each.take(rows) for each in variables], len(rows))
+        sizes.append(len(rows) / n_rows)
+        means.append(X.mean(axis=0))
+        variances.append(X.var(axis=0))
+    steps = np.subtract(means, np.dot(sizes, means))
+    spread = np.sqrt(np.dot(sizes, variances + steps**2))
     return replace(encoding, spread=spread[: len(encoding.features)])
 
 

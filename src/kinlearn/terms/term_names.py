@@ -1,28 +1,37 @@
 """Reading the names that other tools give to terms, such as C(region)[T.north] or region_north."""
 
+import math
 import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
-from kinlearn.tables.matching import positions
+from kinlearn.tables.matching import KeyIndex
 from kinlearn.tables.schema import infer_kind
 from kinlearn.tables.table import Table, fold, listing
-from kinlearn.tables.text import MISSING, Levels, read_levels
+from kinlearn.tables.text import MISSING, MISSING_NAME, Levels, level_key, read_levels
 from kinlearn.tables.variables import CYCLES
 from kinlearn.terms.inputs import STAND_IN
 from kinlearn.terms.transforms import CALLS_WITH_CONSTANTS, PLAIN_CALLS, Step
 
-_DAYS = re.compile(r"(.+) \(days since (-?\d{4,}-\d\d-\d\d)\)", re.S)
+LONGEST_TERM = 2000
+_MOST_STEPS, _MOST_FACTORS, _MOST_READINGS = 10, 10, 300
+_DAYS = re.compile(r"(.+) \(days since (-?\d{4,6}-\d\d-\d\d)\)", re.S)
 _INTERCEPTS = {"intercept", "(intercept)", "const", "constant", "base", "base rate", "base premium"}
 _FUNCTION = re.compile(rf"(?:np\.)?({'|'.join(PLAIN_CALLS)})\((.+)\)", re.S)
-_STEP = re.compile(rf"({'|'.join(CALLS_WITH_CONSTANTS)})\((.+), (\S+), (\S+)\)", re.S)
-_LEVEL = re.compile(r"\[(?:T\.)?(.*)\]| ?= ?(.+)", re.S)
+_STEP = re.compile(rf"({'|'.join(CALLS_WITH_CONSTANTS)})\((.+), (\S{{1,32}}), (\S{{1,32}})\)", re.S)
+_LEVEL = re.compile(r"\[(.*)\]| ?= ?(.+)", re.S)
 _WRAPPED = re.compile(r"(?:C|factor|as\.factor)\((.+?)(?:, *(?:Treatment|levels).*?)?\)(?=[^)]|$)")
+_QUOTED = re.compile(r"""\bQ\((?:"([^"]+)"|'([^']+)')\)""")
+_INTERVAL = re.compile(r"Interval\((\S+), (\S+), closed='(left|right|both|neither)'\)")
+_SCALAR = re.compile(r"np\.\w+\('?([^()']*)'?\)")
+_BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
+_GAPS = (MISSING_NAME, "none")  # besides the usual words for one
 _YES = ("true", "yes", "y", "t")
 
 
@@ -36,15 +45,43 @@ class Part(NamedTuple):
     origin: float = 0.0  # the day that a date is counted from
 
 
-class TermReader:
-    """Matches terms with the columns of a table."""
+def _named(term: str) -> str:
+    return repr(term if len(term) <= 80 else term[:77] + "...")
 
-    def __init__(self, table: Table, columns: list[str], keep_case: bool) -> None:
+
+def _step(name: str, first: str, second: str) -> Step | None:
+    """None unless its constants are numbers that it can be computed with."""
+    with suppress(ValueError):
+        a, b = float(first), float(second)
+        divisor = {"ramp": b - a, "bridge": b - a, "wrap": b, "phase": b}.get(name, 1.0)
+        if math.isfinite(a) and math.isfinite(b) and divisor and (name != "clip" or a <= b):
+            return name, a, b
+    return None
+
+
+class TermReader:
+    """Matches the `terms` of a table of coefficients with the columns of a table of data."""
+
+    def __init__(
+        self, table: Table, columns: list[str], keep_case: bool, terms: Sequence[str]
+    ) -> None:
         self.table, self.keep_case = table, keep_case
         self.names = {f"{name} {part}": (name, part) for name in columns for part in CYCLES}
         self.names |= {name: (name, "category") for name in columns}
-        self.columns, self.folded = columns, {fold(name): name for name in self.names}
+        self.columns, self.folded = columns, defaultdict(list)
+        for name in self.names:
+            self.folded[fold(name)].append(name)
+        self._lengths = sorted(set(map(len, self.names)), reverse=True)
         self.levels, self._kind = cache(self._levels), cache(self._kind_of)
+        self._index = cache(lambda column: KeyIndex(self.levels(column).keys))
+        # A column may be called "base" or "intercept". The latter is a slope only beside an intercept.
+        usual = [term for term in terms if fold(term) in _INTERCEPTS]
+        self._intercepts = [term for term in usual if not self._find(term)] or [
+            term for term in usual if term in ("Intercept", "(Intercept)")
+        ][-1:]
+        # By column of numbers, each level that a term only hints at, as region2 does, with that term.
+        self._hinted: dict[str, dict[str, str]] = defaultdict(dict)
+        self._term, self._readings = "", 0
 
     def _levels(self, column: str) -> Levels:
         return read_levels(self.table.column(column), self.keep_case)
@@ -54,73 +91,139 @@ class TermReader:
 
     def _find(self, text: str) -> tuple[str, str] | None:
         text = text.strip().strip("`") if text not in self.names else text
-        return self.names.get(text) or self.names.get(self.folded.get(fold(text), ""))
+        if text in self.names:
+            return self.names[text]
+        if len(found := self.folded.get(fold(text), [])) > 1:
+            raise ValueError(f"The term {_named(text)} could be any of {listing(found)}.")
+        return self.names[found[0]] if found else None
 
     def is_level(self, column: str, text: str) -> bool:
-        keys = read_levels(pl.Series([text]), self.keep_case).keys
-        return bool(text) and positions(self.levels(column).keys, keys)[0] >= 0
+        key = level_key(text, self.keep_case)
+        return bool(text) and self._index(column).positions([key])[0] >= 0
+
+    def _level(self, column: str, text: str) -> str:
+        """As the data write it. patsy writes Python's own text of a band, and glum has (MISSING)."""
+        if level_key(text, self.keep_case) == MISSING:
+            return MISSING
+        if (place := self._index(column).positions([level_key(text, self.keep_case)])[0]) >= 0:
+            return self.levels(column).names[place] if text.lower() in ("true", "false") else text
+        if text.startswith("T."):
+            return self._level(column, text[2:]) if text[2:4] != "T." else text[2:]
+        text = _SCALAR.sub(r"\1", text)
+        if band := _INTERVAL.fullmatch(text):
+            return "{2}{0}, {1}{3}".format(band[1], band[2], *_BRACKETS[band[3]])
+        return MISSING if text.lower() in _GAPS else text
 
     def _number(self, text: str) -> Part | None:
-        days = _DAYS.fullmatch(text)
-        if (found := self._find(days[1] if days else text)) and found[1] == "category":
-            if days:
-                return Part(found[0], "days", origin=float(np.datetime64(days[2]).astype(int)))
-            return Part(found[0], "days" if self._kind(found[0]) == "date" else "number")
-        if (call := _FUNCTION.fullmatch(text)) and (inner := self._number(call[2])):
-            return inner._replace(steps=(*inner.steps, (call[1], 0.0, 0.0)))
-        if (call := _STEP.fullmatch(text)) and (inner := self._number(call[2])):
-            with suppress(ValueError):
-                return inner._replace(
-                    steps=(*inner.steps, (call[1], float(call[3]), float(call[4])))
+        steps: list[Step] = []
+        while True:
+            days = _DAYS.fullmatch(text)
+            if (found := self._find(text)) and found[1] == "category":
+                part = "days" if self._kind(found[0]) == "date" else "number"
+                return Part(found[0], part, None, tuple(steps))
+            if days and (found := self._find(days[1])) and found[1] == "category":
+                with suppress(ValueError):
+                    origin = float(np.datetime64(days[2]).astype(int))
+                    return Part(found[0], "days", None, tuple(steps), origin)
+            if not (call := _FUNCTION.fullmatch(text) or _STEP.fullmatch(text)):
+                return None
+            if not (step := _step(call[1], *(call.groups()[2:] or ("0", "0")))):
+                return None
+            if len(steps) == _MOST_STEPS:
+                raise ValueError(
+                    f"The term {_named(self._term)} nests over {_MOST_STEPS} functions."
                 )
-        return None
+            text, steps = call[2], [step, *steps]
+
+    def _slope(self, number: Part, text: str) -> Part:
+        """Of a column of yes and no, it is the effect of yes."""
+        if self._kind(number.column) != "category" or number.part == "days":
+            return number
+        levels = self.levels(number.column)
+        yes = [name for key, name in zip(*levels[1:3], strict=True) if key.lower() in _YES]
+        if yes and len(set(levels.keys) - {MISSING}) <= 2 and not number.steps:
+            return Part(number.column, "category", yes[0])
+        raise ValueError(
+            f"The term {_named(text)} is a slope, but that column holds text: name a level, as in "
+            f"{number.column}[{levels.names[-1]}]."
+        )
+
+    def _cuts(self, text: str) -> Iterator[tuple[tuple[str, str], str]]:
+        """Each column that the text starts with, the longest first, and the rest of the text."""
+        marks = [found.start() for found in re.finditer(r"[\[=]|(?<=`)", text)]
+        for k in sorted({*marks[:_MOST_FACTORS], *self._lengths}, reverse=True):
+            if 0 < k < len(text) and (found := self._find(text[:k])):
+                yield found, text[k:]
 
     def _part(self, text: str, is_strict: bool) -> Part | None:
         """If `is_strict`, a level must be one that the table has."""
+        self._readings += 1
+        if self._readings > _MOST_READINGS:
+            raise ValueError(f"The term {_named(self._term)} has too many parts to be read.")
         if number := self._number(text):
-            if self._kind(number.column) != "category" or number.part == "days":
-                return number
-            levels = self.levels(number.column)
-            yes = [name for key, name in zip(*levels[1:3], strict=True) if key.lower() in _YES]
-            if yes and len(set(levels.keys) - {MISSING}) <= 2:
-                return Part(number.column, "category", yes[0])
-            raise ValueError(
-                f"The term {text!r} is a slope, but that column holds text: name a level, as in "
-                f"{number.column}[{levels.names[-1]}]."
-            )
+            return self._slope(number, text)
         if text.endswith(" is missing") and (found := self._find(text.removesuffix(" is missing"))):
             return Part(*found, MISSING)
-        texts = dict.fromkeys([text, _WRAPPED.sub(r"\1", text, 1)])
-        for head, tail in ((t[:k], t[k:]) for t in texts for k in range(len(t) - 1, 0, -1)):
-            if not (found := self._find(head)):
-                continue
-            marked = _LEVEL.fullmatch(tail)
-            level = marked[marked.lastindex or 0] if marked else tail.removeprefix("_")
-            if found[1] != "category":
-                if marked and (level in CYCLES[found[1]] or STAND_IN.fullmatch(level)):
-                    return Part(*found, level)
-            elif (marked and not is_strict) or self.is_level(found[0], level):
-                return Part(*found, level)
-        return None
+        wrapped, unmarked = _WRAPPED.match(text), set()
+        for each in [text, *([wrapped[1] + text[wrapped.end() :]] if wrapped else [])]:
+            for found, tail in self._cuts(each):
+                marked = _LEVEL.fullmatch(tail)
+                level = marked[marked.lastindex or 0] if marked else tail.removeprefix("_")
+                if found[1] != "category":
+                    if marked and (level in CYCLES[found[1]] or STAND_IN.fullmatch(level)):
+                        return Part(*found, level)
+                elif marked:
+                    level = self._level(found[0], level)
+                    if not is_strict or self.is_level(found[0], level or "nan"):
+                        return Part(*found, level)
+                elif self.is_level(found[0], level):
+                    unmarked.add(Part(*found, self._level(found[0], level)))
+        if len(unmarked) > 1:
+            names = sorted(f"{each.column}[{each.level}]" for each in unmarked)
+            raise ValueError(
+                f"The term {_named(text)} could be any of {listing(names)}: write one."
+            )
+        part = min(unmarked, default=None)
+        if part and part.level and not wrapped and self._kind(part.column) == "number":
+            self._hinted[part.column][part.level] = text
+        return part
 
-    def _product(self, text: str, is_strict: bool) -> tuple[Part, ...] | None:
+    def _product(self, text: str, is_strict: bool, room: int) -> tuple[Part, ...] | None:
         if part := self._part(text, True):
             return (part,)
-        for colon in re.finditer(":", text):
+        for colon in re.finditer(":", text) if room > 1 else ():
             left = self._part(text[: colon.start()], is_strict)
-            if left and (right := self._product(text[colon.end() :], is_strict)):
+            if left and (right := self._product(text[colon.end() :], is_strict, room - 1)):
                 return (left, *right)
         return None if is_strict or not (part := self._part(text, False)) else (part,)
 
     def read(self, term: str, level: str | None = None) -> tuple[Part, ...]:
         """The factors of a term, of which the intercept has none."""
-        if (found := self._find(term)) is None and fold(term) in _INTERCEPTS:
+        if len(term) > LONGEST_TERM:
+            raise ValueError(f"The term {_named(term)} has over {LONGEST_TERM:,} characters.")
+        if term in self._intercepts:
             return ()
-        if level is not None and found:
-            return (Part(*found, level),)
-        if level is None and (parts := self._product(term, True) or self._product(term, False)):
-            return parts
-        guesses = (each for each in (term, *re.split(r"[][()=:_ ]+", term)) if each)
+        if level is not None and (found := self._find(term)):
+            return (
+                Part(*found, self._level(found[0], level) if found[1] == "category" else level),
+            )
+        texts = dict.fromkeys([term, _QUOTED.sub(r"\1\2", term)])
+        for is_strict, text in ((s, t) for s in (True, False) for t in texts if level is None):
+            self._term, self._readings = term, 0
+            if parts := self._product(text, is_strict, _MOST_FACTORS):
+                return parts
+        guesses = [each[:60] for each in (term, *re.split(r"[][()=:_ ]+", term)) if each][:5]
         close = [name for each in guesses for name in get_close_matches(each, self.columns, 1)]
         hint = f"did you mean {close[0]!r}?" if close else f"it has {listing(self.columns, 12)}."
-        raise ValueError(f"The term {term!r} matches no column of {self.table.name}; {hint}")
+        raise ValueError(f"The term {_named(term)} matches no column of {self.table.name}; {hint}")
+
+    def check_hints(self, terms: Sequence[tuple[Part, ...]]) -> None:
+        """age2 may be a square. It is a level only if age has no slope, and a term for each level."""
+        slopes = {part.column for term in terms for part in term if part.level is None}
+        for column, hinted in self._hinted.items():
+            if column in slopes or len(set(self.levels(column).keys) - {MISSING}) > len(hinted) + 1:
+                level, term = next(iter(hinted.items()))
+                raise ValueError(
+                    f"The term {_named(term)} matches no column of {self.table.name}: add that "
+                    f"column, or write {column}[{level}] if it is that level of {column!r}."
+                )

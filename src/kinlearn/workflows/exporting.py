@@ -49,7 +49,7 @@ def export(
         warnings.warn(_HOLDS_ROWS, stacklevel=2)
         notes.append(_HOLDS_ROWS)
     if to == "table":
-        frame = coefficient_table(fitted)
+        frame = coefficient_table(fitted, is_export=True)
         if output is not None:
             write_table(frame, output)
         return frame

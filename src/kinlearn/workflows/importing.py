@@ -2,13 +2,17 @@
 
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import polars as pl
+import scipy
 
 from kinlearn._base.files import PathLike
 from kinlearn._base.validation import check_choice
@@ -42,25 +46,28 @@ from kinlearn.tables.ranges import ranges_of
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect, Table, fold, listing
 from kinlearn.tables.text import MISSING, MISSING_NAME, read_levels
-from kinlearn.terms.coefficient_table import VARIANCE, TermEntry, read_entries, table_encoding
+from kinlearn.terms.coefficient_table import (
+    VARIANCE,
+    TermEntry,
+    check_count,
+    read_entries,
+    table_encoding,
+)
 from kinlearn.terms.coefficients import Coefficients
 from kinlearn.terms.design import Design
 from kinlearn.terms.formula import FormulaVariable
 from kinlearn.terms.from_formula import with_spreads
 from kinlearn.terms.inputs import STAND_IN
 from kinlearn.terms.term_names import TermReader
-from kinlearn.terms.terms import Terms
+from kinlearn.terms.terms import INTERCEPT, Terms
 from kinlearn.terms.transforms import PLAIN_CALLS
 from kinlearn.transfer.sources import Source, read_source
 from kinlearn.workflows._options import as_codes, as_label, as_name
+from kinlearn.workflows.imported_fits import check_against, fit_offsets, label_places
 from kinlearn.workflows.mixed_request import MixedRequest
 
-_OFFSET = re.compile(r"offset\((.+)\)", re.S)
-_FILL = re.compile(r"fill\((.+)\)", re.S)
-_RULE = re.compile(f"{_OFFSET.pattern}|{_FILL.pattern}", re.S)
-_LINK = re.compile(r"link\((\w+)\)")
-_EVENT = re.compile(r"event\((.+)\)", re.S)
-_MISSING = re.compile(r"missing\((.+)\)", re.S)
+# The terms that are no coefficients, such as offset(log(years)).
+_RULE = re.compile(r"(offset|fill|missing|link|family|event|case)\((.+)\)", re.S)
 
 
 def import_model(
@@ -84,8 +91,9 @@ def import_model(
     """A model that predicts as these `coefficients` do, for `predict`, `update` and `export`.
 
     They are a path or a frame with the columns `term`, and `estimate` or `relativity`; a Series or a
-    dict by term; or a fit of scikit-learn's, glum's or statsmodels'. No coefficient is changed. `data`
-    shows how the columns are written, and how large the noise is. The rest are as in `fit`.
+    dict by term; or a fit of scikit-learn's, glum's or statsmodels', which is refused unless the
+    model predicts `data` as it does. No coefficient is changed. `data` also shows how the columns are
+    written, and how large the noise is. The rest are as in `fit`.
     """
     check_model_output(output, [coefficients, data])
     if family is not None:
@@ -94,35 +102,40 @@ def import_model(
     named = list(filter(None, map(as_name, (target, exposure, weight))))
     table = (source := open_source(data, named, dialect)).preview
     entries, origin = _entries(coefficients, table, named, dialect)
-    link = _link(link, entries, origin)
-    entries = [each for each in entries if not _LINK.fullmatch(each.term)]
-    family = origin.checked_family(family, link) if origin.family else family
-    request = MixedRequest.of(None, family, link, power, exposure, weight, "linear")
-    coded = {e: found[1] for e in entries if e.level and (found := _MISSING.fullmatch(e.term))}
-    present = set(map(fold, table.frame.columns))  # the target may have another name here
-    codes = [f"{name}={entry.level}" for entry, name in coded.items() if fold(name) in present]
-    roles = Roles("", keep_case=keep_case, missing=[*codes, *as_codes(missing)], keep_wild=True)
-    roles = replace(roles, positive=_event(as_label(positive), entries))
-    entries = [each for each in entries if not (each.level and _EVENT.fullmatch(each.term))]
-    roles = request.roles(roles, named[0]).found_in(table)
-    reader = TermReader(roles.with_gaps(table), table.others([roles.target]), keep_case)
-    offsets = [_offset(entry, reader) for entry in entries if _OFFSET.fullmatch(entry.term)]
-    fills = _fills([entry for entry in entries if _FILL.fullmatch(entry.term)], reader)
     variances = [each for each in entries if each.term == VARIANCE]
-    entries = [each for each in entries if each.term != VARIANCE]
-    entries = [each for each in entries if not (each in coded or _RULE.fullmatch(each.term))]
+    entries, rules = _without_rules([each for each in entries if each.term != VARIANCE], table)
+    terms = list(dict.fromkeys((e.term, None if e.group else e.level) for e in entries))
+    check_count(len(terms))
+    link = _link(link, [each.term for each in rules["link"]], origin)
+    family = origin.checked_family(family, link) if origin.family else family
+    family, power = _stated_family(rules["family"], family, power)
+    keep_case = keep_case or bool(rules["case"])
+    request = MixedRequest.of(None, family, link, power, exposure, weight, "linear")
+    present = set(map(fold, table.frame.columns))  # the target may have another name here
+    codes = [f"{e.term}={e.level}" for e in rules["missing"] if fold(e.term) in present]
+    roles = Roles("", keep_case=keep_case, missing=[*codes, *as_codes(missing)], keep_wild=True)
+    roles = replace(roles, positive=_event(as_label(positive), rules["event"]))
+    roles = request.roles(roles, named[0]).found_in(table)
+    columns = table.others([roles.target])
+    reader = TermReader(roles.with_gaps(table), columns, keep_case, [term for term, _ in terms])
+    fills = _fills(rules["fill"], reader)
+    encoded, places = table_encoding([reader.read(*each) for each in terms], fills, reader)
+    offsets = [_offset(entry, reader) for entry in rules["offset"]]
+    offsets += fit_offsets(origin, table, request.exposure)
     roles = replace(
         roles,
         tasks=list(dict.fromkeys(entry.group for entry in entries if entry.group)),
         offsets=list(dict.fromkeys([*roles.offsets, *offsets])),
-        target_type="number" if offsets else roles.target_type,
+        target_type=_target_type(roles, offsets, rules, entries),
     )
     used = roles.found_in(table)
     known = read_dataset(
         source, replace(roles, drop=table.others([used.target, *used.ids, *used.measures])), 0
     )
-    terms = list(dict.fromkeys((e.term, None if e.group else e.level) for e in entries))
-    encoded, places = table_encoding([reader.read(*each) for each in terms], fills, reader)
+    classes = _classes(known, origin, entries)
+    if roles.positive and classes and classes != known.classes:
+        raise ValueError(f"These coefficients are for {classes[1]!r}, and not {roles.positive!r}.")
+    known = replace(known, classes=classes)
     features = dict(zip(terms, places, strict=True))
     groupings, given = _coefficients(entries, features, encoded.width, known, table)
 
@@ -134,14 +147,14 @@ def import_model(
     description = Description(MIXED, is_imported=True)
     model = TableModel.of(replace(known, groupings=groupings), encoded, predictor, description)
     dataset = read_new_rows(source, model, None, 0)
-    design = (sample := dataset.uniform_sample).design(encoded)
-    scores = predictor.grown([len(g.keys) for g in dataset.groupings], encoded.width).family_scores(
-        design
-    )
+    sample, n_levels = dataset.uniform_sample, [len(g.keys) for g in dataset.groupings]
+    grown, every = predictor.grown(n_levels, encoded.width), np.arange(len(sample.y))
+    batches = (sample.take(every[rows]).design(encoded) for rows in encoded.batches(len(every)))
+    scores = np.concatenate(list(map(grown.family_scores, batches)))
     if not known.classes:
         kind = _family(request.family, power, origin, sample, scores).with_link(link)
         kind.check(sample.y, f"The target {sample.target!r}")
-    noise = _noise_fit(kind, design, scores)
+    noise = _noise_fit(kind, sample, encoded.width, scores)
     if not known.classes:
         predictor = replace(predictor, family=noise.family, variance=noise.variance)
     if unknown and not predictor.family.has_one_score:
@@ -157,19 +170,99 @@ def import_model(
         n_rows=dataset.profile.n_rows,
         ranges=ranges_of(dataset.tallies, encoded.kinds),
     )
+    checked = []
+    if origin.predict:
+        tables = [(table, data)]
+        if origin.rows is not None:  # it may be unable to predict new levels, or a file's text
+            tables.append((open_source(origin.rows, (), Dialect()).preview, origin.rows))
+        checked = check_against(origin, model, tables, places[1:])
     model.notes = _notes(model, sample, scores, source.name, is_guessed=request.family is None)
+    model.notes += checked
     if output is not None:
         save(model, output)
     return model
 
 
-def _noise_fit(family: Family, rows: Design, scores: np.ndarray) -> MixedFit:
+def _without_rules(
+    entries: list[TermEntry], table: Table
+) -> tuple[list[TermEntry], dict[str, list[TermEntry]]]:
+    """The coefficients, and the rules by their name, each with just what it has in brackets."""
+    found, rules, columns = [], defaultdict(list), set(table.frame.columns)
+    for entry in entries:
+        if entry.term not in columns and (rule := _RULE.fullmatch(entry.term)):
+            if entry.group or entry.estimate != (rule[1] == "offset"):
+                number = int(rule[1] == "offset")
+                raise ValueError(
+                    f"{listing([entry.term])} takes the estimate {number}, and no group."
+                )
+            if rule[1] in ("missing", "event") and not entry.level:
+                raise ValueError(f"{listing([entry.term])} needs a level.")
+            rules[rule[1]].append(entry._replace(term=rule[2]))
+        else:
+            found.append(entry)
+    check_count(sum(map(len, rules.values())))
+    return found, rules
+
+
+def _stated_family(
+    rules: list[TermEntry], family: str | None, power: float | None
+) -> tuple[str | None, float | None]:
+    """A table may name its family, with Tweedie's power as the level. The user's must share its link."""
+    for rule in rules:
+        check_choice("A table's family", rule.term, NUMBER_FAMILIES)
+        family = family or rule.term
+        if number_family(family).link != number_family(rule.term).link:
+            raise ValueError(f"These coefficients are of the {rule.term} family, and not {family}.")
+        if family == rule.term == "tweedie" and power is None:
+            power = _level_number(rule)
+    return family, power
+
+
+def _level_number(entry: TermEntry) -> float | None:
+    return pl.Series([entry.level], dtype=pl.String).cast(pl.Float64, strict=False)[0]
+
+
+def _target_type(
+    roles: Roles,
+    offsets: list[FormulaVariable],
+    rules: dict[str, list[TermEntry]],
+    entries: list[TermEntry],
+) -> str | None:
+    """Labels may be numbers, and a share may be only 0 or 1 in these rows."""
+    if offsets or rules["family"]:
+        return "number"
+    has_labels = roles.positive or len({entry.plane for entry in entries}) > 2
+    return "label" if has_labels else roles.target_type
+
+
+def _classes(known: Dataset, origin: Source, entries: list[TermEntry]) -> list[str] | None:
+    """In the source's order. Of two, the one that the coefficients are for comes second."""
+    classes, keep_case = known.classes, known.roles.keep_case
+    if origin.classes:
+        if len(origin.classes) != len(classes or ()):
+            raise ValueError(
+                f"The fit has {len(origin.classes)} labels, and the target {known.roles.target!r} "
+                f"{f'has {len(classes)}' if classes else 'is a number'}."
+            )
+        return classes and [classes[k] for k in label_places(origin.classes, classes, keep_case)]
+    named = {each.plane for each in entries}
+    labels = sorted(each.removeprefix("score for ") for each in named if each)
+    if not classes or len(classes) > 2 or not labels:
+        return classes
+    place, *others = label_places(labels, classes, keep_case)
+    if others:
+        raise ValueError(f"Two labels take coefficients for one, and not for {listing(labels)}.")
+    return [classes[1 - place], classes[place]]
+
+
+def _noise_fit(family: Family, sample: Sample, width: int, scores: np.ndarray) -> MixedFit:
     """Of an intercept beside the imported scores. Labels have no noise to learn, so two rows do."""
     if family.has_classes:
         family = family if family.has_one_score else BINOMIAL
-        rows = Design(np.zeros((2, rows.shape[1])), np.arange(2.0), np.ones(2))
+        rows = Design(np.zeros((2, width)), np.arange(2.0), np.ones(2))
     else:
-        rows = replace(rows, offset=scores[:, 0])
+        features = scipy.sparse.csc_array((len(scores), width))
+        rows = Design(features, sample.y, sample.weights, offset=scores[:, 0])
     with quietly():
         return fit_mixed(rows, Terms(), family)
 
@@ -178,10 +271,12 @@ def _fills(entries: list[TermEntry], reader: TermReader) -> dict[str, float]:
     """By column, the value that a gap gets."""
     found = {}
     for entry in entries:
-        part, *others = reader.read(entry.term[len("fill(") : -1]) or (None,)
-        value = pl.Series([entry.level], dtype=pl.String).cast(pl.Float64, strict=False)[0]
+        part, *others = reader.read(entry.term) or (None,)
+        value = _level_number(entry)
         if part is None or others or part.steps or value is None or not np.isfinite(value):
-            raise ValueError(f"{entry.term} must name one column, and have a number as its level.")
+            raise ValueError(
+                f"fill({entry.term}) must name one column, and have a number as its level."
+            )
         found[part.column] = value
     return found
 
@@ -195,10 +290,13 @@ def _entries(
         title = (
             "relativity" if str(getattr(given, "name", "")).lower() == "relativity" else "estimate"
         )
-        pairs = dict(given)
-        given = pl.DataFrame(
-            {"term": list(map(str, pairs)), title: np.array(list(pairs.values()), float)}
-        )
+        pairs = list(given.items())
+        for term, value in (pair for pair in pairs if not isinstance(pair[1], Real | Decimal)):
+            raise ValueError(
+                f"The term {listing([str(term)])} needs a number, and has a {type(value).__name__}."
+            )
+        terms, values = [str(term) for term, _ in pairs], [float(value) for _, value in pairs]
+        given = pl.DataFrame({"term": terms, title: values})
     elif nw.dependencies.is_pandas_dataframe(given) and given.index.dtype.kind == "O":
         given = given.rename_axis(given.index.name or "term").reset_index()
     if is_path(given) or nw.dependencies.is_into_dataframe(given):
@@ -206,20 +304,27 @@ def _entries(
         return entries, Source(None, link="log" if has_ratios else None)
     origin = read_source(given)
     if not isinstance(coef := origin.coef, dict):
-        if np.shape(coef) != (len(columns := table.others(named)),):
+        if np.shape(coef)[-1] != len(columns := table.others(named)):
             raise ValueError(
                 "The model has no column names: fit it on a data frame, or pass a table."
             )
-        coef = dict(zip(columns, coef, strict=True))
-    if np.ndim(origin.intercept):
-        raise ValueError("A model of more than two classes needs a table, with a column plane.")
-    pairs = {"(intercept)": origin.intercept} | coef
-    return [TermEntry(str(term), float(value)) for term, value in pairs.items()], origin
+        coef = dict(zip(columns, np.transpose(coef), strict=True))
+    planes = list(map(str, origin.classes)) if origin.classes and origin.classes[2:] else [None]
+    pairs = [("(Intercept)", origin.intercept), *coef.items()]
+    if any(np.size(values) != len(planes) for _, values in pairs[1:]):
+        raise ValueError("A fit of several targets cannot be imported: fit one of them.")
+    entries = [
+        TermEntry(str(term), float(value), plane=plane)
+        for term, values in pairs
+        for plane, value in zip(planes, np.broadcast_to(values, len(planes)), strict=True)
+    ]
+    for entry in (each for each in entries if not np.isfinite(each.estimate)):
+        raise ValueError(f"The fit has no finite coefficient for {listing([entry.term])}.")
+    return entries, origin
 
 
-def _link(given: str | None, entries: list[TermEntry], origin: Source) -> str | None:
+def _link(given: str | None, stated: list[str], origin: Source) -> str | None:
     """The link that was asked for, or that the source states. They must agree."""
-    stated = [found[1] for entry in entries if (found := _LINK.fullmatch(entry.term))]
     stated += [origin.link] if origin.link in PROBABILITY_LINKS else []
     link = given or next(iter(stated), None)
     if others := [each for each in stated if each != link]:
@@ -229,19 +334,19 @@ def _link(given: str | None, entries: list[TermEntry], origin: Source) -> str | 
     return link
 
 
-def _event(given: str | None, entries: list[TermEntry]) -> str | None:
+def _event(given: str | None, rules: list[TermEntry]) -> str | None:
     """The label that was asked for, or that the table states. They must agree."""
-    stated = next((e.level for e in entries if e.level and _EVENT.fullmatch(e.term)), given)
+    stated = rules[0].level if rules else given
     if given is not None and fold(given) != fold(stated or ""):
         raise ValueError(f"These coefficients are for the label {stated!r}, and not {given!r}.")
     return stated
 
 
 def _offset(entry: TermEntry, reader: TermReader) -> FormulaVariable:
-    part, *others = reader.read(entry.term[len("offset(") : -1]) or (None,)
+    part, *others = reader.read(entry.term) or (None,)
     has_constants = part and any(name not in PLAIN_CALLS for name, *_ in part.steps)
-    if part is None or others or part.level is not None or has_constants or entry.estimate != 1:
-        raise ValueError(f"{entry.term} must be of one column of numbers, with the estimate 1.")
+    if part is None or others or part.level is not None or has_constants:
+        raise ValueError(f"offset({entry.term}) must be of one column of numbers.")
     return FormulaVariable(part.column, tuple(name for name, *_ in part.steps))
 
 
@@ -274,30 +379,43 @@ def _coefficients(
     entries: list[TermEntry], features: dict[Any, int], width: int, known: Dataset, table: Table
 ) -> tuple[list[TableGrouping], Coefficients]:
     classes, places = known.classes or [], {(None, None): (-1, 0)}
-    planes = {
-        f"{opening}{label}": k for k, label in enumerate(classes) for opening in ("", "score for ")
-    }
-    shape, groupings = (count_planes(len(classes)), width + 1), list(known.groupings)
+    n_planes, groupings = count_planes(len(classes)), list(known.groupings)
+    planes = dict.fromkeys((entry.plane for entry in entries), 0)
+    if n_planes > 1:
+        if None in planes:
+            raise ValueError(f"The column plane must give each term's label: {listing(classes)}.")
+        labels = [str(each).removeprefix("score for ") for each in planes]
+        found = label_places(labels, classes, known.roles.keep_case)
+        planes = dict(zip(planes, found, strict=True))
     for group in dict.fromkeys(entry.group for entry in entries if entry.group):
         names = list(dict.fromkeys(str(entry.level) for entry in entries if entry.group == group))
         columns = set(parse_groupings(table, [group])[-1])
         g = [set(each.columns) for each in groupings].index(columns)
         groupings[g], codes = _levels(groupings[g], names, known.roles.keep_case)
         places |= {(group, name): (g, code) for name, code in zip(names, codes, strict=True)}  # type: ignore[misc]
-    values = [np.full((len(each.keys), *shape), np.nan) for each in groupings]
-    values.append(np.full((1, *shape), np.nan))
+    given: list[dict[Any, float]] = [{} for _ in range(len(groupings) + 1)]  # the shared are last
     for entry in entries:
-        if shape[0] > 1 and entry.plane not in planes:
-            raise ValueError(f"The column plane must give each term's label: {listing(classes)}.")
         g, level = places[(entry.group, entry.level) if entry.group else (None, None)]  # type: ignore[index]
-        feature = features[entry.term, None if entry.group else entry.level]
-        place = level, planes[entry.plane or ""] if shape[0] > 1 else 0, feature
-        if not np.isnan(values[g][place]):
+        place = (
+            level,
+            planes[entry.plane],
+            features[entry.term, None if entry.group else entry.level],
+        )
+        if place in given[g]:
             level_name = f" for {entry.level!r}" * bool(entry.level)
             raise ValueError(f"The table gives the term {entry.term!r}{level_name} twice.")
-        values[g][place] = entry.estimate
-    *deviations, shared = map(np.nan_to_num, values)
-    return groupings, Coefficients.of(shared[0], deviations)
+        given[g][place] = entry.estimate
+    shared, varying, deviations = np.zeros((n_planes, width + 1)), [], []
+    for (_, plane, feature), value in given[-1].items():
+        shared[plane, feature] = value
+    for grouping, own in zip(groupings, given, strict=False):
+        own = {place: value for place, value in own.items() if value}
+        at = np.array(list(own), int).reshape(-1, 3).T
+        used, positions_ = np.unique(at[2] % (width + 1), return_inverse=True)
+        varying.append(np.where(used == width, INTERCEPT, used))
+        deviations.append(np.zeros((len(grouping.keys), n_planes, len(used))))
+        deviations[-1][at[0], at[1], positions_] = list(own.values())
+    return groupings, Coefficients(shared, varying, deviations)
 
 
 def _level_variances(
