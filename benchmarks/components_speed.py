@@ -112,7 +112,9 @@ def pca():
 def clustering():
     frame = read("letter.csv").head(LETTER_ROWS)
     X, y = scale(frame.drop("letter").to_numpy()), frame["letter"].to_numpy()
-    model = kinlearn.RandomizedSpectralClustering(26, n_features=CLUSTER_FEATURES, random_state=0)
+    model = kinlearn.RandomizedSpectralClustering(
+        26, affinity="rbf", n_features=CLUSTER_FEATURES, random_state=0
+    )
     ours, shown, labels = first_and_later(lambda: model.fit_predict(X), 3)
     peer = SpectralClustering(26, gamma=model.gamma_, eigen_solver="lobpcg", random_state=0)
     features = Nystroem(gamma=model.gamma_, n_components=CLUSTER_FEATURES, random_state=0)

@@ -14,6 +14,7 @@ import kinlearn
         kinlearn.RandomFeatureRidge(),
         kinlearn.RandomizedKernelLDA(),
         kinlearn.RandomizedSpectralClustering(3, n_init=2),
+        kinlearn.RandomizedSpectralClustering(3, affinity="rbf", n_init=2),
         kinlearn.RandomizedKernelCCA(),
         kinlearn.RandomizedKernelCCA(features="linear"),
         kinlearn.RandomizedKernelCCA(n_features=20, refine=1, depth=2),

@@ -34,7 +34,8 @@ CASES = {
     "ridge columns": (kinlearn.RandomFeatureRidge(features="fastfood", **small), Y),
     "lda": (kinlearn.RandomizedKernelLDA(**small), labels),
     "lda binary": (kinlearn.RandomizedKernelLDA(**small), group % 2),
-    "spectral": (kinlearn.RandomizedSpectralClustering(3, **small), None),
+    "spectral": (kinlearn.RandomizedSpectralClustering(3, affinity="rbf", **small), None),
+    "neighbours": (kinlearn.RandomizedSpectralClustering(3, **small), None),
     "privileged": (kinlearn.PrivilegedFeatures([0, 1], n_components=2, **small), None),
 }
 METHODS = ("transform", "predict", "predict_proba", "decision_function")

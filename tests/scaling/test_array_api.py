@@ -66,7 +66,9 @@ def test_results_are_numpys_and_stay_on_the_device(name, wrap, tmp_path):
     assert_as_in_memory(name, outputs(name, kinlearn.load(tmp_path / "model.npz")))
 
 
-@pytest.mark.parametrize("name", ["pca", "autoencoder", "cca linear", "cca", "lda", "spectral"])
+@pytest.mark.parametrize(
+    "name", ["pca", "autoencoder", "cca linear", "cca", "lda", "spectral", "neighbours"]
+)
 def test_partitions_on_a_device(name, wrap):
     def in_batches(array):
         if isinstance(array, PartitionedArray):
@@ -80,7 +82,7 @@ def test_partitions_on_a_device(name, wrap):
     assert_as_in_memory(name, {m: np.concatenate([part[m] for part in parts]) for m in lazy})
 
 
-@pytest.mark.parametrize("name", ["fastfood", "pca", "cca", "ridge", "spectral"])
+@pytest.mark.parametrize("name", ["fastfood", "pca", "cca", "ridge", "spectral", "neighbours"])
 def test_a_device_without_float64(name):
     wrap = on_strict("no_float64", np.float32)
     found = on_host(outputs(name, fit(name, wrap), wrap), wrap(X))

@@ -109,6 +109,7 @@ def test_views_need_not_be_kept_alike(views):
         kinlearn.RandomizedKernelCCA(3),
         kinlearn.RandomizedKernelCCA(3, features="fourier", alpha=0.001),
         kinlearn.RandomizedSpectralClustering(3),
+        kinlearn.RandomizedSpectralClustering(3, affinity="rbf"),
     ],
 )
 def test_large_fits_agree_too(model, cluster, one_thread):
@@ -144,7 +145,7 @@ def test_partial_fit(name, cluster):
 
 @pytest.mark.parametrize(
     ("name", "passes"),
-    [("nystroem", 1), ("lda", 3), ("autoencoder", 4), ("spectral", 4)]
+    [("nystroem", 1), ("lda", 3), ("autoencoder", 4), ("spectral", 4), ("neighbours", 2)]
     + [(name, 2) for name in ("pca kmeans", "cca", "ridge", "privileged")],
 )
 def test_a_file_is_read_few_times_and_never_by_transform(name, passes):
@@ -179,7 +180,7 @@ def test_clusters_of_partitions_keep_no_labels():
     np.testing.assert_array_equal(found.compute(), in_memory("spectral").labels_)
 
 
-@pytest.mark.parametrize("name", ["cca", "autoencoder", "spectral"])
+@pytest.mark.parametrize("name", ["cca", "autoencoder", "spectral", "neighbours"])
 def test_memory_does_not_grow_with_rows(name, monkeypatch):
     monkeypatch.setattr("kinlearn.components._spectral.KMEANS_ROWS", 5000)
 

@@ -19,12 +19,13 @@ def embed(
         int | None, Option(metavar="K", help="Also divide the rows into this many clusters.")
     ] = None,
     width: Annotated[
-        float,
+        float | None,
         Option(
             metavar="W",
-            help="The kernel's width, in median distances. Try 0.1 for thin or nested clusters.",
+            help="The kernel's width, in median distances. By default, the one that keeps the most "
+            "neighbours.",
         ),
-    ] = 1.0,
+    ] = None,
     n_features: _shared.NFeatures = 1000,
     save_model: _shared.SaveModel = None,
     drop: _shared.Drop = None,

@@ -75,12 +75,11 @@ class MapSettings(NamedTuple):
             gamma = median_gamma(rows, random)
         else:
             gamma = check_number("gamma", self.gamma, 0, above=True)
-        kernel = Kernel("rbf", gamma, 1, 0.0)
         if self.features == "nystroem":
-            if not (isinstance(self.landmarks, str) and self.landmarks == "centres"):
-                return self._nystroem(kernel, rows, count, random), gamma
-            if enough_centres(centres := row_centres(rows, count, random), count):
-                return NystroemMap(kernel, centres), gamma
+            landmarks = self.draw_landmarks(rows, random)
+            are_centres = isinstance(self.landmarks, str) and self.landmarks == "centres"
+            if not are_centres or enough_centres(landmarks, count):
+                return NystroemMap(Kernel("rbf", gamma, 1, 0.0), landmarks), gamma
         require_memory(
             3.0 * BLOCK_ROWS * count, f"A map of {count:,} features", "use fewer random features"
         )
@@ -88,7 +87,8 @@ class MapSettings(NamedTuple):
         kind = FastfoodMap if self.features == "fastfood" else FourierMap
         return kind.draw(gamma, centre, count, random), gamma
 
-    def _nystroem(self, kernel: Kernel, rows: Any, count: int, random: Any) -> NystroemMap:
+    def draw_landmarks(self, rows: Any, random: np.random.Generator) -> Any:
+        count = check_count("n_features", self.n_features)
         if not isinstance(self.landmarks, str):
             given = check_array(
                 to_numpy(self.landmarks), "csr", dtype=np.float64, copy=True, input_name="landmarks"
@@ -97,12 +97,14 @@ class MapSettings(NamedTuple):
                 raise ValueError(
                     f"The landmarks have {given.shape[1]} columns, and the data {rows.shape[1]}."
                 )
-            return NystroemMap(kernel, sparse.csr_array(given) if sparse.issparse(given) else given)
+            return sparse.csr_array(given) if sparse.issparse(given) else given
         check_choice("landmarks, unless it is an array,", self.landmarks, LANDMARKS)
+        if self.landmarks == "centres":
+            return row_centres(rows, count, random)
         if self.landmarks == "random" or rows.shape[0] <= count:
-            sampled = NystroemMap.sample(kernel, rows, count, random).landmarks
+            sampled = sample_rows(rows, count, random).astype(np.float64)
             # Repeated landmarks add nothing, and their rounding errors make false components.
-            return NystroemMap(kernel, distinct_rows(sampled)[0])
+            return distinct_rows(sampled)[0]
         require_memory(4.0 * count * rows.shape[1], "k-means", 'use landmarks="random"')
         sample = sample_rows(rows, SAMPLED_ROWS_PER_CENTRE * count, random).astype(np.float64)
         if sparse.issparse(sample):  # k-means takes 32-bit indices only
@@ -112,7 +114,7 @@ class MapSettings(NamedTuple):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # repeated landmarks do no harm
             kmeans = KMeans(count, init=start, n_init=1, max_iter=_KMEANS_ROUNDS).fit(sample)
-        return NystroemMap(kernel, kmeans.cluster_centers_)
+        return kmeans.cluster_centers_
 
 
 def _rescaling(rows: Any) -> LinearMap:

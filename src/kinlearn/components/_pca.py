@@ -5,13 +5,14 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from kinlearn._base.docs import documented
 from kinlearn._base.validation import check_count, check_penalty
 from kinlearn.components._estimator import FeatureTransformer, centred_projection, unsupervised
 from kinlearn.components._inputs import apply_checked
-from kinlearn.components._maps import MapSettings, generator, identity
+from kinlearn.components._maps import MapSettings, enough_centres, generator, identity
 from kinlearn.components._solvers import norm_matrix, top_eigenpairs
 from kinlearn.components._sums import moments_of
 from kinlearn.components._supervised import ridge_projection
@@ -82,6 +83,16 @@ class RandomizedKernelPCA(_PrincipalComponents):
         self._solve(features, moments)
         self._keep(moments)
         return self
+
+
+def pca_on_centres(
+    model: RandomizedKernelPCA, centres: Any, gamma: float, X: Any
+) -> RandomizedKernelPCA:
+    """A copy of `model`, fitted as with `landmarks="centres"`, where those are at hand."""
+    model = clone(model).set_params(gamma=gamma, landmarks=centres)
+    if not enough_centres(centres, model.n_features) or centres.shape[0] <= model.n_components:
+        model.set_params(features="fourier")
+    return model.fit(X).set_params(landmarks="centres")  # or a file would hold them twice
 
 
 @dataclass(eq=False, repr=False)

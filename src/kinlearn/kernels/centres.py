@@ -20,6 +20,7 @@ def distinct_rows(rows: Any) -> tuple[Any, np.ndarray]:
     """The first copy of each row, in their order, and how many copies each has."""
     mixture = np.random.default_rng(0).random(rows.shape[1])
     if sparse.issparse(rows):
+        rows = sparse.csr_array(rows)
         keys = rows @ mixture
     else:
         keys = ((rows - central_point(rows)) * mixture).sum(axis=1)
@@ -42,7 +43,7 @@ def row_centres(rows: Any, count: int, random: np.random.Generator) -> Any:
     if not sparse.issparse(prototype(rows)):
         require_memory(4.0 * size * rows.shape[1], "k-means", "use fewer random features")
     sample = sample_rows(rows, size, random).astype(np.float64)
-    sample, copies = distinct_rows(sparse.csr_array(sample) if sparse.issparse(sample) else sample)
+    sample, copies = distinct_rows(sample)
     centres = sample_rows(sample, min(count, len(copies) // ROWS_PER_CENTRE), random)
     for is_last in [False] * (_ROUNDS - 1) + [True] if centres.shape[0] else []:
         search = Neighbours(centres)

@@ -34,11 +34,12 @@ class EmbeddingModel(RowModel):
         X, notices = _new_features(self.encoding, table, self.keep_case)
         return self.describe_rows(X), notices
 
-    def describe_rows(self, X: Any) -> pl.DataFrame:
-        """`component_1` and so on, then `cluster`, counted from 1."""
+    def describe_rows(self, X: Any, labels: np.ndarray | None = None) -> pl.DataFrame:
+        """`component_1` and so on, then `cluster`, counted from 1. The `labels` may be known."""
         columns = _numbered("component", self.estimator.transform(X))
         if self.clustering is not None:
-            columns["cluster"] = to_numpy(self.clustering.predict(X)) + 1
+            labels = to_numpy(self.clustering.predict(X)) if labels is None else labels
+            columns["cluster"] = labels + 1
         return pl.DataFrame(columns)
 
 

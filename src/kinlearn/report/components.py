@@ -9,6 +9,7 @@ LEVEL = 0.05
 _MOST_DRIVERS, _LEAST_SHARE = 4, 0.05
 
 _MOST_PAIRS = 30
+_CLEAR_ERRORS, _LEAST_GAIN, _MOST_KEPT = 3, 0.01, 0.5
 
 
 def _opening(headline: str, result: dict[str, Any]) -> Blocks:
@@ -27,6 +28,8 @@ def describe_embedding(result: dict[str, Any]) -> Blocks:
         f"Embedded {result['n_rows']:,} rows of {len(result['columns']):,} columns.", result
     )
     yield Grid(["component", "variance"], enumerate(result["explained_variance"], 1))
+    yield Line()
+    yield from _neighbours_kept(result["neighbours"], result["width"])
     if sizes := result["cluster_sizes"]:
         yield Line()
         yield Line(
@@ -34,6 +37,25 @@ def describe_embedding(result: dict[str, Any]) -> Blocks:
             "verdict",
         )
         yield Grid(["cluster", "rows"], ([k, f"{n:,}"] for k, n in enumerate(sizes, 1)))
+
+
+def _neighbours_kept(kept: dict[str, Any] | None, width: float) -> Blocks:
+    if kept is None:
+        yield Line(f"There are too few rows to check the components on. The width is {width:g}.")
+        return
+    yield Line(
+        f"At width {width:g}, the components keep {kept['kernel']:.1%} of a held-out row's "
+        f"{kept['n_neighbours']} nearest neighbours among {kept['n_fitted']:,} rows. Linear PCA "
+        f"keeps {kept['linear']:.1%}, and chance {kept['chance']:.1%}.",
+        "verdict",
+    )
+    gain = kept["kernel"] - kept["linear"]
+    if abs(gain) <= max(_CLEAR_ERRORS * kept["difference_error"], _LEAST_GAIN):
+        yield Line("There is no clear difference from linear PCA.", "verdict")
+    else:
+        yield Line(f"That is {'better' if gain > 0 else 'worse'} than linear PCA.", "verdict")
+    if kept["kernel"] < _MOST_KEPT:
+        yield Line("Most neighbours are lost. More --components would keep more.", "hint")
 
 
 def describe_pairs(result: dict[str, Any], top: int) -> Blocks:

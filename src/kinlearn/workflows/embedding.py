@@ -15,7 +15,17 @@ from kinlearn._base.partitioned import PartitionedArray, row_draws
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count, check_number
 from kinlearn.components import RandomizedKernelPCA, RandomizedSpectralClustering
+from kinlearn.components._neighbours_kept import (
+    FEWEST_ROWS,
+    WIDTHS,
+    NeighboursKept,
+    choose_width,
+    search_rows,
+)
+from kinlearn.components._pca import pca_on_centres
 from kinlearn.components._spectral import KMEANS_ROWS
+from kinlearn.kernels.centres import SAMPLED_ROWS_PER_CENTRE, row_centres
+from kinlearn.kernels.rows import sample_rows
 from kinlearn.kernels.width import median_gamma
 from kinlearn.model.components import EmbeddingModel
 from kinlearn.report.components import describe_embedding
@@ -43,10 +53,16 @@ _SAMPLE_ROWS = 5000
 
 @dataclass(frozen=True, repr=False)
 class EmbedResult(ModelResult):
-    """The model, and a `sample` of about 5,000 rows of the `embedding`, or all if there are fewer."""
+    """The model, and a `sample` of about 5,000 rows of the `embedding`, or all if there are fewer.
+
+    `neighbours` says how well the components keep held-out rows' neighbours. It is None for a table
+    of fewer than 100 rows.
+    """
 
     model: EmbeddingModel
     n_rows: int
+    width: float
+    neighbours: NeighboursKept | None
     cluster_sizes: list[int] | None
     sample: pl.DataFrame
     _all_rows: Callable[[], pl.DataFrame] = field(repr=False)
@@ -63,6 +79,8 @@ class EmbedResult(ModelResult):
         return {
             "n_rows": self.n_rows,
             "columns": self.model.columns,
+            "width": self.width,
+            "neighbours": self.neighbours and self.neighbours._asdict(),
             "gamma": self.model.estimator.gamma_,
             "explained_variance": self.model.estimator.explained_variance_.tolist(),
             "cluster_sizes": self.cluster_sizes,
@@ -79,7 +97,7 @@ def embed(
     components: int = 2,
     clusters: int | None = None,
     n_features: int = 1000,
-    width: float = 1.0,
+    width: float | None = None,
     drop: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
     keep_case: bool = False,
@@ -97,15 +115,17 @@ def embed(
     device: str | None = None,
     progress: Listener | None = None,
 ) -> EmbedResult:
-    """Kernel PCA of a table's columns, and spectral clustering if `clusters` is given.
+    """Kernel PCA of a table's columns, and clusters of neighbours if `clusters` is given.
 
     `data` is a path or a data frame, and the other arguments are the options of `kinlearn embed`.
-    `width` is the kernel's, as a multiple of the median distance between rows.
+    `width` is the kernel's, as a multiple of the median distance between rows. By default it is the
+    one that keeps the most neighbours of held-out rows. The model holds no training row.
     """
     check_components(components, n_features)
     if clusters is not None:
         check_count("--clusters", clusters, 2)
-    check_number("--width", width, 1e-6, 1e6)
+    if width is not None:
+        check_number("--width", width, 1e-6, 1e6)
     check_seed(seed)
     check_table_output(output, [data])
     check_model_output(save_model, [data])
@@ -134,39 +154,85 @@ def embed(
         meter.plan(2 + bool(clusters))
         meter.begin("Finding components")
         X = profile.features(encoded.encode, encoded.width)
-        gamma = median_gamma(X, np.random.default_rng(seed)) / width**2
-        settings: dict[str, Any] = {"n_features": n_features, "gamma": gamma, "random_state": seed}
+        random = np.random.default_rng(seed)
+        estimator = RandomizedKernelPCA(components, n_features=n_features, random_state=seed)
+        sample = sample_rows(X, _rows_to_sample(estimator), random)
+        gamma = median_gamma(sample, random)
+        neighbours = None
+        if n_rows >= FEWEST_ROWS:
+            widths = WIDTHS if width is None else [width]
+            width, neighbours = choose_width(sample, widths, gamma, estimator, random)
+        width = float(width or 1.0)
+        # One set serves both models: the difference of two overlapping means could be a row.
+        centres = row_centres(sample, n_features, random)
+        del sample
         X = on_device(X, device)
-        estimator, clustering = RandomizedKernelPCA(components, **settings).fit(X), None
+        estimator = pca_on_centres(estimator, centres, gamma / width**2, X)
+        clustering = labels = None
         if clusters is not None:
             meter.begin("Finding clusters")
-            clustering = RandomizedSpectralClustering(clusters, **settings).fit(X)
+            clustering, labels = _clustering(clusters, centres, estimator, X)
         meter.begin("Embedding the rows")
         notes = [
             *profile.notes,
             *describe(encoded, profile.schema.kinds),
             *profile.batch_notes(fills_gaps(encoded)),
         ]
-        if clusters is not None and n_rows > KMEANS_ROWS:
-            notes.append(f"The clusters' centres are those of a sample of {KMEANS_ROWS:,} rows.")
+        if clustering is not None:
+            notes += _cluster_notes(clustering, n_rows)
         model = EmbeddingModel(encoded, keep_case, estimator, clustering, notes, profile.schema)
         again = partial(
             predict, model, data, encoding=encoding, decimal=decimal, date_order=date_order
         )
         with all_or_none():
-            result = _embed_rows(model, X, output, again)
+            result = _embed_rows(model, X, labels, output, again, width, neighbours)
             finish(result, save_model, report, meter)
     return result
 
 
+def _rows_to_sample(estimator: RandomizedKernelPCA) -> int:
+    """One pass fetches enough for the centres and for the choice of width."""
+    return max(SAMPLED_ROWS_PER_CENTRE * estimator.n_features, search_rows(estimator.n_components))
+
+
+def _clustering(
+    clusters: int, centres: np.ndarray, estimator: RandomizedKernelPCA, X: Any
+) -> tuple[RandomizedSpectralClustering, np.ndarray]:
+    """The model, which keeps nothing of single rows, and the rows' labels if they are in memory."""
+    clustering = RandomizedSpectralClustering(
+        clusters,
+        n_features=estimator.n_features,
+        landmarks=centres if len(centres) else "centres",
+        random_state=estimator.random_state,
+    ).fit(X)
+    labels, clustering.labels_ = clustering.labels_, np.empty(0, np.int32)
+    return clustering.set_params(landmarks="centres"), labels
+
+
+def _cluster_notes(clustering: RandomizedSpectralClustering, n_rows: int) -> Iterator[str]:
+    if clustering.gamma_ is not None:
+        yield (
+            "The clusters are those of a Gaussian kernel, which cannot follow thin shapes. A graph "
+            "of neighbours needs about 20 different rows, and 3 of --n-features, for each cluster."
+        )
+    if n_rows > KMEANS_ROWS:
+        yield f"The clusters were found on a sample of {KMEANS_ROWS:,} rows."
+
+
 def _embed_rows(
-    model: EmbeddingModel, X: Any, output: PathLike | None, again: Callable[[], pl.DataFrame]
+    model: EmbeddingModel,
+    X: Any,
+    labels: np.ndarray | None,
+    output: PathLike | None,
+    again: Callable[[], pl.DataFrame],
+    width: float,
+    neighbours: NeighboursKept | None,
 ) -> EmbedResult:
     is_large, n_rows = isinstance(X, PartitionedArray), X.shape[0]
     batches = (
         X.map(model.describe_rows, None).batches
         if is_large
-        else Batches.of([X]).map(model.describe_rows)
+        else Batches.of([X]).map(partial(model.describe_rows, labels=labels))
     )
     sizes, samples = np.zeros(model.clustering.n_clusters if model.clustering else 0, int), []
 
@@ -184,4 +250,5 @@ def _embed_rows(
     if output is not None:
         write_table(frames() if held is None else held, output)
     all_rows = again if held is None else held.clone
-    return EmbedResult(model, n_rows, sizes.tolist() or None, pl.concat(samples), all_rows)
+    sample = pl.concat(samples)
+    return EmbedResult(model, n_rows, width, neighbours, sizes.tolist() or None, sample, all_rows)

@@ -8,6 +8,7 @@ FIELDS = {
     "kernels.features.NystroemMap": "kernel landmarks whitening",
     "kernels.features.FourierMap": "centre frequencies phases",
     "kernels.features.LinearMap": "centre scale",
+    "kernels.anchors.AnchorMap": "anchors n_links coordinates",
     "kernels.fastfood.FastfoodMap": "centre signs order gaussians scales phases",
     "kernels.projection.Projection": "features weights offset",
     "kernels.projection.ChainedMap": "first second",
@@ -20,7 +21,7 @@ FIELDS = {
         "n_samples_seen_"
     ),
     "components.RandomizedSpectralClustering": (
-        f"{_FITTED} n_clusters n_init cluster_centers_ labels_"
+        f"{_FITTED} n_clusters affinity n_init cluster_centers_ labels_"
     ),
     "components.RandomizedKernelCCA": (
         f"{_CCA} depth alpha_ held_out_scores_ x_projection_ y_projection_ y_from_x_ x_from_y_ "

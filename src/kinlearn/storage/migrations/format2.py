@@ -52,6 +52,7 @@ MIGRATIONS: dict[str, Migration] = {
     "Variable": lambda old: old.become(Saved("FormulaVariable", **old)),
     "Recipe": encodings.from_recipe,
     "FormulaRecipe": encodings.from_formula_recipe,
+    "RandomizedSpectralClustering": setting(affinity="rbf"),
     "EmbeddingModel": partial(_rename, {"recipe": "encoding"}),
     "RelationModel": partial(_rename, {"x_recipe": "x_encoding", "y_recipe": "y_encoding"}),
     "TableModel": models.table_model,
