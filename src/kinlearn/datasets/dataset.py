@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,14 +47,18 @@ class Sampler(NamedTuple):
 
     def sample(self, table: Table, variables: list[Variable]) -> Sample:
         found: list[Any] = [each.values for each in variables if each.part == "group"]
+        automatic = [each for each in self.groupings if each.is_automatic]
+        given = self.groupings[: len(self.groupings) - len(automatic)]
         groups = {
             each.name or None: Levels(each.codes(levels), each.keys, each.names, [])
-            for each, levels in zip(self.groupings, found or [self._tasks(table)], strict=True)
+            for each, levels in zip(given, found or [self._tasks(table)], strict=True)
         }
-        features = [v for v in variables if v.column in self.features and v.part != "group"]
+        used = self.features.union(each.name for each in automatic)
+        features = [v for v in variables if v.column in used and v.part != "group"]
         y, weights, offset, time = self.measures(table)
         outcome = str(self.response), y, self.classes, self.family
-        return Sample(*outcome, groups, weights, offset, time, features, self.roles.keep)
+        rows = Sample(*outcome, groups, weights, offset, time, features, self.roles.keep)
+        return reduce(Sample.with_grouping, automatic, rows)
 
     @property
     def response(self) -> FormulaVariable:
@@ -136,6 +140,11 @@ class Dataset:
         return Sampler(
             self.roles, frozenset(self.features), self.classes, self.groupings, self.family
         )
+
+    def with_grouping(self, grouping: TableGrouping) -> "Dataset":
+        """With an automatic grouping in place of its category."""
+        features = [name for name in self.features if name != grouping.name]
+        return replace(self, features=features, groupings=[*self.groupings, grouping])
 
     def encoding(self, left_out: Collection[Key] = ()) -> Encoding:
         """The formula's, or else the automatic one without the variables that are `left_out`."""
@@ -279,13 +288,15 @@ def read_new_rows(
         keep_case=model.keep_case,
         weight=model.weight,
         offsets=model.offsets,
-        groupings=[each.columns for each in model.named_groupings],
+        groupings=[each.columns for each in model.given_groupings if each.columns],
         missing=missing,
         keep_wild=keep_wild or model.description.is_imported,
         is_gaussian=model.predictor.family.is_quadratic,
     )
     target_kind: Kind = "category" if model.classes else "number"
-    schema = roles.schema(model.schema, source.preview, target_kind, kinds)
+    automatic = model.groupings[len(model.given_groupings) :]
+    categories: Kinds = {each.name: "category" for each in automatic}
+    schema = roles.schema(model.schema, source.preview, target_kind, kinds | categories)
     required = list(dict.fromkeys([*schema.required, *model.encoding.required]))
     profile = TableProfile.take(
         source,
@@ -298,7 +309,8 @@ def read_new_rows(
     profile = cleaning.without_missing_ids(profile, roles, model.groupings)
     profile = cleaning.without_wild_values(profile, roles, kinds, model.ranges)
     profile = profile.noting(_gap_notes(found := _count_levels(profile, roles)))
-    groupings = list(map(_after, model.groupings, found))
+    groupings = list(map(_after, model.given_groupings, found))
+    groupings += [replace(each, rows=0 * each.rows) for each in automatic]  # these are held fixed
     family = model.predictor.family
     dataset = Dataset(profile, roles, list(kinds), model.classes, groupings, family)
     if model.classes and not source.is_whole:

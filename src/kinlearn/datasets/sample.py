@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from kinlearn.families.family import Family
+from kinlearn.tables.groupings import TableGrouping
 from kinlearn.tables.text import Levels
 from kinlearn.tables.variables import Variable
 from kinlearn.terms.design import Design
@@ -21,12 +22,13 @@ class TableDesign(Design):
     """`terms` says which columns are fixed and which shrunk, and has their names.
 
     `categories` has the (start, stop) of each category's indicators, and whether its levels are in
-    order. `time` is what a split in time goes by.
+    order. `time` is what a split in time goes by. The last `n_automatic` groupings are automatic.
     """
 
     terms: Terms = field(default_factory=Terms)
     categories: tuple[tuple[int, int, bool], ...] = ()
     time: np.ndarray | None = None
+    n_automatic: int = 0
 
     @property
     def category_blocks(self) -> list[tuple[int, ...]]:
@@ -51,7 +53,8 @@ class RowSource(Protocol):
 class Sample:
     """`y` holds numbers, or positions in `classes`. `family` is the one that judges predictions.
 
-    `groups` has each grouping's levels by its name. With none, it has one level under None.
+    `groups` has each grouping's levels by its name. With no task, the first has one level under
+    None. The last `n_automatic` are automatic, and there a row with a rare value has the code -1.
     """
 
     target: str
@@ -64,6 +67,7 @@ class Sample:
     time: np.ndarray | None
     variables: list[Variable]
     kept: Sequence[str] = ()  # columns that the user has asked to learn from
+    n_automatic: int = 0
 
     @property
     def n_classes(self) -> int:
@@ -103,9 +107,10 @@ class Sample:
             self.weights,
             tuple(levels.codes for levels in self.groups.values()),
             self.offset,
-            encoding.terms({name: len(each.keys) for name, each in self.groups.items() if name}),
+            encoding.terms({name or "": len(each.keys) for name, each in self.groups.items()}),
             encoding.indicator_blocks,
             self.time,
+            self.n_automatic,
         )
 
     def errors(self, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
@@ -114,6 +119,17 @@ class Sample:
         if not (self.family.is_quadratic or self.classes):  # a mean of 0 would be infinitely wrong
             predictions = np.maximum(predictions, _LEAST_MEAN * self.y.mean())
         return self.family.error(self.y[rows], predictions) * weights / (weights.mean() or 1.0)
+
+    def with_grouping(self, grouping: TableGrouping) -> "Sample":
+        """With an automatic grouping in place of its category."""
+        found: Any = next(each.values for each in self.variables if each.column == grouping.name)
+        levels = Levels(grouping.codes(found), grouping.keys, grouping.names, [])
+        return replace(
+            self,
+            groups=self.groups | {grouping.name: levels},
+            variables=[each for each in self.variables if each.column != grouping.name],
+            n_automatic=self.n_automatic + 1,
+        )
 
     def with_own_tasks(self) -> "Sample":
         """Without the tasks that it has no rows of, for which a baseline would need room."""

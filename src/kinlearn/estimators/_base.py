@@ -14,6 +14,7 @@ from kinlearn._base.validation import check_data
 from kinlearn.datasets.dataset import Dataset
 from kinlearn.estimators._tables import columns_in, is_frame, label_texts, table_of
 from kinlearn.model.table_model import TableModel
+from kinlearn.selection.automatic_groupings import with_automatic_groupings
 from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.split_request import Split
 from kinlearn.selection.training import train
@@ -36,7 +37,8 @@ class TableEstimator(BaseEstimator):
     ) -> None:
         """The dataset's labels are positions in `classes`. X gives the columns' names."""
         dataset, method = method.prepared(dataset)
-        model = train(dataset, method, dataset.uniform_sample, split, Progress(False, 2))
+        chosen = with_automatic_groupings(dataset, method, dataset.uniform_sample, split)
+        model = train(*chosen, split, Progress(False, 2))
         model.weight = None  # it was given to `fit`, and is no column of the rows to predict
         model.classes = None if classes is None else label_texts(classes)
         self.model_ = model

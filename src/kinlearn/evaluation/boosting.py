@@ -117,6 +117,8 @@ def _features(fold: Fold, splitter: Splitter) -> tuple[Any, Any, list[int]]:
     first = int(splitter.kind == "new-tasks")  # whose levels would all be new
     for place, n_levels in list(enumerate(fold.training.terms.n_levels))[first:]:
         codes, held = fold.training.groupings[place], fold.held_out.groupings[place]
+        n_levels += 1  # the last is for an automatic grouping's rare values
+        codes, held = codes % n_levels, held % n_levels
         if len(seen := np.unique(codes)) <= MOST_LEVELS:
             categories.append(sum(each.shape[1] for each in train))
             train.append(find_keys(seen, codes)[:, None])

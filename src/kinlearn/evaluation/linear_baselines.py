@@ -76,7 +76,7 @@ class PlainGLM(_PlainModel):
     def _learn_scale(self, rows: TableDesign) -> None:
         """A formula's features come in their own units. Indicators keep theirs."""
         X = rows.features
-        self.sizes_ = rows.terms.n_levels[1:]
+        self.sizes_, self.n_automatic_ = rows.terms.n_levels[1:], rows.n_automatic
         is_number = ~np.isin(X, (0, 1)).all(axis=0) & (np.ptp(X, axis=0) > 0)
         is_raw = is_number & (rows.terms.fixed != Terms().fixed)
         self.centre_, self.scale_ = X.mean(axis=0) * is_raw, np.where(is_raw, X.std(axis=0), 1.0)
@@ -90,6 +90,15 @@ class PlainGLM(_PlainModel):
         return (rows.features - self.centre_) / self.scale_
 
     def _expanded(self, rows: Design) -> list[_Block]:
+        """Every structure has dummies for an automatic grouping, which the user gave as a feature."""
+        blocks, ones = self._own_blocks(rows), np.ones((rows.shape[0], 1))
+        for k in range(-self.n_automatic_, 0):
+            size, start = self.sizes_[k] + 1, blocks[-1].columns.stop  # the last is for rare values
+            dummies = _by_level(ones, rows.groupings[k] % size, size)
+            blocks.append(_Block(slice(None), slice(start, start + size), dummies))
+        return blocks
+
+    def _own_blocks(self, rows: Design) -> list[_Block]:
         """With a column for each level's intercept, or each task's coefficient."""
         features, n = self._scaled(rows), len(rows.tasks)
         features = features if self.axes_ is None else features @ self.axes_
@@ -102,7 +111,8 @@ class PlainGLM(_PlainModel):
                 _Block(each, slice(task * width, (task + 1) * width), own[each])
                 for task, each in enumerate(members)
             ]
-        pairs = zip(rows.groupings, (self.n_tasks, *self.sizes_), strict=True)
+        given = rows.groupings[: len(rows.groupings) - self.n_automatic_]
+        pairs = zip(given, (self.n_tasks, *self.sizes_), strict=False)
         dummies = (_by_level(np.ones((n, 1)), codes, size) for codes, size in pairs)
         return _side_by_side([features, *(dummies if self.structure == DUMMIES else ())])
 

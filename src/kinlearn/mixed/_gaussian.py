@@ -35,8 +35,10 @@ def _squared_residuals(effects: np.ndarray, rows: SolverBatch) -> list[np.ndarra
     """For each grouping, its levels' sums of squares and numbers of rows."""
     squares = rows.weights * (rows.target - rows.offset - rows.scores(effects)) ** 2
     return [
-        np.stack([np.bincount(codes, each, segment.levels) for each in (squares, None)])
-        for segment, codes in zip(rows.layout.segments, rows.codes, strict=False)
+        np.stack([np.bincount(codes, each, segment.levels) for each in (squares * own, own)])
+        for segment, codes, own in zip(
+            rows.layout.segments, rows.codes, rows.has_level, strict=False
+        )
     ]
 
 

@@ -37,6 +37,7 @@ class SolverBatch:
         self.shared = SharedColumns(layout.shared, design.features)
         self.columns = [basis.of(design.features) for basis in layout.bases]
         self.codes = [np.array(design.groupings[g], np.intp) for g in layout.groupings]
+        self.has_level = [codes >= 0 for codes in self.codes]
         for columns, codes in zip(self.columns, self.codes, strict=True):
             if codes.min() < 0:
                 columns[codes < 0] = codes[codes < 0] = 0

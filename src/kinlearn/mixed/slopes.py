@@ -88,7 +88,8 @@ def _level_sums(fit: MixedFit, n_features: int, design: Design) -> list[list[np.
     residuals, found = design.weights * gradient, []
     for term in fit.terms.groups:
         n_levels = min(fit.terms.n_levels[term.grouping], _MOST_SUMS // X.shape[1])
-        rows = np.flatnonzero((codes := design.groupings[term.grouping]) < n_levels)
+        codes = design.groupings[term.grouping]
+        rows = np.flatnonzero((codes >= 0) & (codes < n_levels))
         by_curvature, by_residual, by_square = (
             sparse.csr_array((weights[rows], (codes[rows], rows)), (n_levels, len(X)))
             for weights in (design.weights * curvature, residuals, residuals**2)

@@ -79,8 +79,9 @@ def _pooled(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def _by_level(codes: np.ndarray, target: np.ndarray) -> np.ndarray:
-    counts = np.bincount(codes)
-    return np.stack([counts, np.bincount(codes, target) / np.maximum(counts, 1)])
+    """A row with no level is left out."""
+    counts, sums = (np.bincount(codes + 1, each, 2)[1:] for each in (None, target))
+    return np.stack([counts, sums / np.maximum(counts, 1)])
 
 
 def distinct(keys: np.ndarray) -> np.ndarray:
@@ -125,7 +126,7 @@ def survey(terms: Terms, family: Family, design: Design) -> Survey:
         first + total / n_rows,
         scatter - np.outer(total, total / n_rows),
         sums,
-        [_by_level(each, target) for each in codes],
+        [_by_level(design.groupings[g], target) for g in used_groupings(terms)],
         [distinct(pair_keys(*both)) for both in combinations(codes, 2)],
         OffsetSums.of(design, family),
     )

@@ -78,7 +78,7 @@ class _Alignment(NamedTuple):
 def _planes(model: TableModel, grouping: int | None, keys: list[str]) -> np.ndarray:
     """(1 + levels, planes, features + 1), led by the shared model, which any absent level gets."""
     places = np.full(len(keys) + 1, -1)
-    if grouping is not None and model.task:
+    if grouping is not None and model.groupings[grouping].columns:
         places[1:] = positions(model.groupings[grouping].keys, keys)
     return model.predictor.coefficients.planes(grouping or 0)[places]
 
@@ -109,12 +109,12 @@ def changed_coefficients(before: TableModel, after: TableModel) -> pl.DataFrame:
         spread[places], centre[places] = encoding.spread[own], np.abs(encoding.centre[own])
     features[places], spread[-1], centre[-1] = own, 1.0, 1.0
     counts_once = after.description.is_mixed or after.description.has_shared_changes
-    shared_name = SHARED_NAME if before.task or after.task else None
+    shared_name = SHARED_NAME if before.named_groupings or after.named_groupings else None
     frames: list[pl.DataFrame] = []
     for pair in _groupings(before, after):
         levels: dict[str, str] = {}
         for model, place in zip((after, before), pair[::-1], strict=True):
-            if place is not None and model.task:
+            if place is not None and model.groupings[place].columns:
                 grouping = model.groupings[place]
                 levels |= dict(zip(grouping.keys, grouping.names, strict=True))
         (was, was_inherited), (now, now_inherited) = (

@@ -14,6 +14,7 @@ from kinlearn.model.fitted_table import FittedTable
 from kinlearn.tables.gap_codes import AMONG_NUMBERS
 from kinlearn.tables.text import MISSING
 from kinlearn.terms.coefficient_table import MOST_TERMS, VARIANCE
+from kinlearn.terms.coefficients import SHARED
 from kinlearn.terms.encoding import Encoding, Indicators
 from kinlearn.terms.inputs import NEW, STAND_IN, CategoryInput, unused_label
 from kinlearn.terms.reported import per_unit, unknown_effect
@@ -102,7 +103,7 @@ def coefficient_table(model: FittedTable, is_export: bool = False) -> pl.DataFra
     titles, frames = plane_titles(model), []
     names = pl.Series([terms[-1], *terms[:-1]], dtype=pl.List(pl.String))
     is_named = names.list.len().to_numpy() > 0
-    for g, grouping in enumerate([None, *model.named_groupings], -1):
+    for g, grouping in [(SHARED, None), *enumerate(model.named_groupings, model.first_named)]:
         values = np.roll(coefficients.dense(g), 1, axis=2)  # the intercept comes first
         is_listed = (values != 0) | (np.arange(len(terms)) == 0) | (grouping is None)
         level, plane, feature = found = np.nonzero(is_listed & is_named)

@@ -196,8 +196,8 @@ def ranking(model: TableModel, name: str) -> list[dict[str, Any]]:
     if len(places) != 1:
         known = f"it has {listing(names)}" if names else "it was fitted without one"
         raise ValueError(f"The model has no grouping {name!r} to rank; {known}.")
-    grouping, tables = model.groupings[places[0]], []
-    effects = _level_effects(model, places[0])
+    grouping, tables = model.named_groupings[places[0]], []
+    effects = _level_effects(model, model.first_named + places[0])
     for title, (term, values, errors) in zip(plane_titles(model), effects, strict=True):
         with np.errstate(all="ignore"):
             above = np.nan_to_num(scipy.special.ndtr(values / errors), nan=0.5)

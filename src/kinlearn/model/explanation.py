@@ -17,13 +17,13 @@ from kinlearn.terms.encoding import Encoding
 BASELINE, SCORE, LABEL = "baseline", "score", "label"
 
 
-def _credit(encoding: Encoding, columns: list[str], n_groupings: int) -> Credit:
+def _credit(encoding: Encoding, columns: list[str], groupings: range) -> Credit:
     """The columns of an interaction share it equally."""
-    shares = np.zeros((encoding.width, 1 + len(columns) + n_groupings))
+    shares = np.zeros((encoding.width, 1 + len(columns) + len(groupings)))
     places = {name: place for place, name in enumerate(columns, 1)}
     for row, sources in zip(shares, encoding.sources, strict=False):
         row[[places[name] for name in sources]] = 1 / len(sources)
-    return Credit(shares, n_groupings)
+    return Credit(shares, groupings)
 
 
 class Explainer(RowModel):
@@ -41,13 +41,14 @@ class Explainer(RowModel):
         predictor, scores = model.predictor, model.predictor.scores(design)
         names = list(dict.fromkeys([*model.encoding.kinds, *(o.column for o in model.offsets)]))
         groupings = [each.name for each in model.named_groupings]
-        credit, best = _credit(model.encoding, names, len(groupings)), np.zeros(table.n_rows, int)
+        credit = _credit(model.encoding, names, range(model.first_named, len(model.groupings)))
+        best = np.zeros(table.n_rows, int)
         values = np.sum([part.explained(design, credit) for part in predictor.parts], axis=0)
         if scores.shape[1] > 1:
             best = predictor.predict(design, scores).argmax(axis=1)
         values = values[np.arange(len(best)), best]
-        if groupings:
-            values[:, credit.first_grouping :] += predictor.marginal_shifts(design, scores)
+        shifts = predictor.marginal_shifts(design, scores)
+        values[:, credit.first_grouping :] += shifts[:, model.first_named :]
         for offset in model.offsets:
             values[:, 1 + names.index(offset.column)] += transformed(table, offset, True)
         counts: dict[str, int] = defaultdict(

@@ -123,8 +123,18 @@ class FittedTable(RowModel):
 
     @property
     def named_groupings(self) -> list[TableGrouping]:
-        """Those that the user named, of which there may be none."""
-        return [each for each in self.groupings if each.columns]
+        """Those that have columns, of which there may be none."""
+        return self.groupings[self.first_named :]
+
+    @property
+    def first_named(self) -> int:
+        """The position of the first of those."""
+        return int(self.task is None)
+
+    @property
+    def given_groupings(self) -> list[TableGrouping]:
+        """All but the automatic ones."""
+        return [each for each in self.groupings if not each.is_automatic]
 
     @cached_property
     def terms(self) -> ReportedTerms:
@@ -191,11 +201,11 @@ class FittedTable(RowModel):
         return design, notices
 
     def _unseen(self, grouping: TableGrouping, found: Levels, is_new: np.ndarray) -> list[Notice]:
-        if not is_new.any():
+        if grouping.is_automatic or not is_new.any():  # training may have had it, but rarely
             return []
         examples = listing([found.names[code] for code in np.unique(found.codes[is_new])[:5]])
         what = "belong to tasks that training did not have, and get the shared model"
-        if len(self.groupings) > 1:
+        if len(self.given_groupings) > 1:
             what = f"have a level of {grouping.name} that training did not, and get no effect of it"
         after = f" {what}, such as {examples}."
         return [Notice(("unseen", grouping.name), "", int(is_new.sum()), after, UnseenTaskWarning)]
@@ -212,9 +222,10 @@ class FittedTable(RowModel):
             frame = frame.select(pl.when(pl.Series(~is_blank)).then(pl.all()).otherwise(zero))
         if columns := self.groupings[0].columns:
             cells = [as_text(table.column(name)).str.strip_chars() for name in columns]
+            given = design.groupings[: len(self.given_groupings)]
             frame = frame.with_columns(
                 task=pl.concat_str([cell.alias("") for cell in cells], separator=":"),
-                unseen_task=np.any([codes < 0 for codes in design.groupings], axis=0),
+                unseen_task=np.any([codes < 0 for codes in given], axis=0),
             )
         return frame, notices
 

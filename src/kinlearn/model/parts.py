@@ -19,17 +19,20 @@ _ORDERS = 2  # of the columns, in which a kernel's score is explained; each is a
 
 
 class Credit(NamedTuple):
-    """Who gets the credit in an explanation: the baseline, then each column, then `n_groupings`.
+    """Who gets the credit in an explanation: the baseline, then each column, then the `groupings`.
 
     `shares` is (features, all of those), and says how each feature's effect is divided among them.
     """
 
     shares: np.ndarray
-    n_groupings: int
+    groupings: range
 
     @property
     def first_grouping(self) -> int:
-        return self.shares.shape[1] - self.n_groupings
+        return self.shares.shape[1] - len(self.groupings)
+
+    def place(self, grouping: int) -> int:
+        return self.first_grouping + self.groupings.index(grouping)
 
 
 class CardWriter(Protocol):
@@ -79,8 +82,8 @@ class Linear(ScorePart):
         shared = self.coefficients.shared
         values = np.stack([design.features @ (c[:-1, None] * credit.shares) for c in shared], 1)
         values[..., 0] += shared[:, -1]
-        for g in range(credit.n_groupings):
-            values[..., credit.first_grouping + g] += self.coefficients.group_scores(design, g)
+        for g in credit.groupings:
+            values[..., credit.place(g)] += self.coefficients.group_scores(design, g)
         if not self.is_paired:
             return values
         values *= np.sign(values.sum(axis=2, keepdims=True))  # so a distance is a sum too
@@ -111,7 +114,7 @@ class KernelPart(ScorePart):
 
     def explained(self, design: Design, credit: Credit) -> np.ndarray:
         """Shapley values from a few fixed orders, starting at the average row."""
-        tasks = design.tasks * 0 - bool(credit.n_groupings)
+        tasks = design.tasks * 0 - bool(credit.groupings)
         rng, places = np.random.default_rng(0), np.arange(1, credit.first_grouping)
         drawn = [rng.permutation(places) for _ in range(_ORDERS)]
         orders = [order[::step] for order in drawn for step in (1, -1)]
@@ -125,7 +128,7 @@ class KernelPart(ScorePart):
                 after = self.planes.scores(design.features * is_known, tasks)
                 values[..., place] += (after - before) / len(orders)
                 before = after
-        if credit.n_groupings:
+        if credit.groupings:
             values[..., -1] = self.scores(design) - before
         return values
 
@@ -151,7 +154,7 @@ class Trees(ScorePart):
 
     def explained(self, design: Design, credit: Credit) -> np.ndarray:
         columns, n_credited = self.columns, credit.shares.shape[1]
-        groups = np.eye(n_credited)[[credit.first_grouping + g for g in columns.groupings]]
+        groups = np.eye(n_credited)[list(map(credit.place, columns.groupings))]
         shares, X = np.vstack([credit.shares[columns.features], groups]), columns.of(design)
         values = np.zeros((len(X), self.n_planes, n_credited))
         for forest in self.forests:

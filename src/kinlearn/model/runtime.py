@@ -102,6 +102,7 @@ class Scorer:
         self.variances = [
             (p, g[4]) for p, g in enumerate(card["groups"], len(self.columns)) if g[4]
         ]
+        self.n_given = sum(not is_automatic for *_, is_automatic in card["groups"])
         self.planes: list[Any] = []
         # If every coefficient varies with the first grouping, each level has whole planes, and the
         # last are those of an unseen level.
@@ -236,8 +237,8 @@ class Scorer:
         for key_of, levels in self.keys:
             values.append(levels.get(key_of(values), -1))
         labels, outputs = card["labels"], self.blank.copy()
-        if self.keys:
-            outputs["unseen_task"] = -1 in values[len(self.columns) :]
+        if self.n_given:
+            outputs["unseen_task"] = -1 in values[len(self.columns) :][: self.n_given]
         if not is_complete:
             return outputs
         try:

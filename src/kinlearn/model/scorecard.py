@@ -46,6 +46,7 @@ class Group(NamedTuple):
     """Each of the `levels` has a code of each of the `inputs`, and (planes, columns) `deviations`.
 
     Any `variances` are each level's and then a new one's. A row's mean is taken over their sum.
+    If it `is_automatic`, a level that it lacks may be a rare one, and is not called unseen.
     """
 
     inputs: list[int]
@@ -53,6 +54,7 @@ class Group(NamedTuple):
     columns: list[int]
     deviations: list[Any]
     variances: list[float]
+    is_automatic: bool
 
 
 class CardSplit(NamedTuple):

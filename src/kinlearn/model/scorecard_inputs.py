@@ -96,8 +96,9 @@ class CardInputs:
                 coefficients.columns[g].tolist(),
                 coefficients.deviations[g].tolist(),
                 variances[g].tolist() if variances else [],
+                each.is_automatic,
             )
-            for g, each in enumerate(groupings)
+            for g, each in enumerate(groupings, self.model.first_named)
         ]
 
 

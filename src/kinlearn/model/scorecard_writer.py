@@ -143,7 +143,8 @@ class _Splits:
         levels = forest.levels[forest.level_starts[split] : forest.level_starts[split + 1]]
         if column >= len(self.features):
             grouping = self.columns.groupings[column - len(self.features)]
-            return len(self.inputs.found) + grouping, None, levels.tolist()
+            place = len(self.inputs.found) + grouping - self.inputs.model.first_named
+            return place, None, levels.tolist()
         (factor,) = self.encoding.features[self.features[column]]
         own, place = self.encoding.by_key[factor.key], self.inputs.places[factor.key]
         if not isinstance(own, NumberInput):

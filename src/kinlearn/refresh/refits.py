@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kinlearn.datasets.sample import TableDesign
 from kinlearn.families.table import count_planes
 from kinlearn.model.calibration import Calibration
 from kinlearn.model.parts import Linear
@@ -59,7 +60,8 @@ class Refresher:
             slopes = _or_zeros(per_unit(encoding, coef)[..., own] * encoding.scale[own])
             return np.concatenate([slopes, coef[..., -1:]], axis=-1)
 
-        shared, groupings = movable(old.coefficients.shared), range(len(old.coefficients.columns))
+        shared, data = movable(old.coefficients.shared), self.splitter.data
+        groupings = range(len(data.groups) - data.n_automatic)  # an automatic one is held fixed
         deviations = [movable(old.coefficients.planes(g)[:-1]) - shared for g in groupings]
         return Deployed(
             Coefficients.of(shared, deviations),
@@ -68,7 +70,7 @@ class Refresher:
             _or_zeros((-encoding.centre / encoding.scale)[own]),
             self.controls.limits(old, encoding, own),
             old.calibration.slope if old.calibration else 1.0,
-            self.splitter.data.task is not None,
+            data.task is not None,
         )
 
     def design(self, rows: np.ndarray) -> Design:
@@ -100,7 +102,10 @@ class Refresher:
         )
         if done.change is None:
             return self.old, done
-        coefficients = old.coefficients.changed(done.change.mapped(self._on_design))
+        change, zeros = done.change.mapped(self._on_design), old.coefficients.zeros()
+        change.columns.extend(zeros.columns[len(change.columns) :])
+        change.deviations.extend(zeros.deviations[len(change.deviations) :])
+        coefficients = old.coefficients.changed(change)
         return self.old._replace(predictor=old.with_coefficients(coefficients)), done
 
     def _on_design(self, change: np.ndarray) -> np.ndarray:
@@ -117,13 +122,14 @@ def _or_zeros(values: np.ndarray) -> np.ndarray:
     return values if values.shape[-1] else np.zeros((*values.shape[:-1], 1))
 
 
-def _rebased(old: Predictor, features: np.ndarray, rows: Design) -> Design:
+def _rebased(old: Predictor, features: np.ndarray, rows: TableDesign) -> Design:
     """These features of the rows that have weight, with the old model's scores as their offset."""
     rows = rows if rows.weights.all() else rows.take(rows.weights > 0)
     # Precisions are relative, and a refresh counts weight as rows.
     unit = rows.weights.mean() if old.family.has_dispersion and rows.shape[0] else 1.0
     X, scores = _or_zeros(rows.features.take(features, axis=1)), old.family_scores(rows)
-    return Design(X, rows.target, rows.weights / unit, rows.groupings, scores)
+    groupings = rows.groupings[: len(rows.groupings) - rows.n_automatic]
+    return Design(X, rows.target, rows.weights / unit, groupings, scores)
 
 
 def count_differences(new: Fitted, old: Fitted, tasks: np.ndarray | slice = slice(-1)) -> int:

@@ -95,7 +95,7 @@ def impact_of(
     ends = np.quantile(moves, [0, 0.05, 0.5, 0.95, 1]).tolist()
     overall |= dict(zip(("least", "low", "median", "high", "most"), ends, strict=True))
     tables = []
-    for name, levels in data.groups.items():
+    for name, levels in list(data.groups.items())[: len(data.groups) - data.n_automatic]:
         named = rows.with_columns(
             group=pl.lit(name, pl.String), level=pl.Series(levels.names).gather(levels.codes)
         )

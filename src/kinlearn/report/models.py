@@ -36,7 +36,7 @@ def _overview(summary: dict[str, Any]) -> Blocks:
         for name, value in summary["settings"].items()
     )
     tasks = f", {summary['n_tasks']:,} tasks by {summary['task']}" if summary["task"] else ""
-    if len(groupings := summary["groupings"]) > 1:
+    if len(groupings := summary["groupings"]) > bool(summary["task"]):
         tasks = "".join(f", {count:,} levels of {name}" for name, count in groupings.items())
     yield Line(summary["estimator"] + (f" ({settings})" if settings else ""), "heading")
     yield Line(

@@ -56,6 +56,10 @@ class Method(ABC):
         """The same method with its kernel, if it has one, approximated by so many landmarks."""
         return self
 
+    def with_more_groupings(self) -> "Method | None":
+        """The method that stands in for this one if a category becomes a grouping, if any may."""
+        return None
+
     def quick(self, tuner: Tuner) -> Choice:
         """A like model that is cheap enough to fit many times, to find which features help."""
         return self.tune(tuner)

@@ -25,7 +25,7 @@ def candidates(model: str, kernel: str) -> list[Method]:
     """The methods that `--model` and `--kernel` ask for. Any after the first are only compared."""
     if model != "auto":
         return [METHODS[model]]
-    return [each for each in (METHODS["ridge"], METHODS["npsvm"]) if _takes(each, kernel)]
+    return [each for each in (Ridge(is_default=True), METHODS["npsvm"]) if _takes(each, kernel)]
 
 
 def suited(

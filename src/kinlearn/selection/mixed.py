@@ -101,6 +101,9 @@ class Mixed(Method):
         unchanged = Calibration.unchanged(data.n_classes) if data.classes else None
         return Choice(learner, calibration=unchanged)
 
+    def with_more_groupings(self) -> "Mixed":
+        return replace(self, checks_groupings=False)
+
     def quick(self, tuner: Tuner) -> Choice:
         choice = self.tune(tuner)
         shape = "linear" if self.shape == "linear" else "smooth"

@@ -7,6 +7,7 @@ from sklearn.base import clone
 from kinlearn.model.calibration import Calibration
 from kinlearn.multitask import MultiTaskRidge, MultiTaskRidgeClassifier
 from kinlearn.selection.method import Method
+from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.tuning import Choice, Tuner
 
 _LOGISTIC_COEFFICIENTS = 600  # classes × features; beyond this the logistic loss takes minutes
@@ -14,6 +15,12 @@ _LOGISTIC_COEFFICIENTS = 600  # classes × features; beyond this the logistic lo
 
 class Ridge(Method):
     name, title = "ridge", "multi-task ridge"
+
+    def __init__(self, is_default: bool = False) -> None:
+        self.is_default = is_default  # so the user has not asked for this very model
+
+    def with_more_groupings(self) -> Method | None:
+        return Mixed(checks_groupings=False) if self.is_default else None
 
     def how_to_add_curves(self, kernel: str) -> str:
         return "To add curves or trees to this model, pass --shape auto."

@@ -6,6 +6,7 @@ from kinlearn._base.progress import Progress
 from kinlearn.datasets.dataset import Dataset
 from kinlearn.datasets.sample import Sample
 from kinlearn.model.table_model import TableModel
+from kinlearn.selection.automatic_groupings import describe_automatic
 from kinlearn.selection.date_features import (
     describe_false_trends,
     describe_unhelpful,
@@ -46,6 +47,7 @@ def train(
         *split.notes(sample.time),
         *describe(encoding, (name for name in dataset.features if name not in tried)),
         *(describe_unhelpful(dataset.encoding(), unhelpful) if unhelpful else ()),
+        *describe_automatic(dataset),
         *describe_false_trends(splitter.left_out),
         *profile.batch_notes(fills_gaps(encoding)),
         *method.notes(fitted, dataset, choice, tuner),

@@ -60,6 +60,7 @@ def tree_columns(rows: TableDesign, first_grouping: int = 0) -> TreeColumns:
         is_plain[start:stop] = False
     levels = rows.terms.n_levels
     groupings = [k for k in range(first_grouping, len(levels)) if levels[k] <= MOST_LEVELS]
+    groupings = [k for k in groupings if rows.terms.grouping_names[k]]
     sizes = [0] * int(is_plain.sum())
     sizes += [0 if is_ordered else stop - start for start, stop, is_ordered in rows.categories]
     blocks = [(start, stop) for start, stop, _ in rows.categories]

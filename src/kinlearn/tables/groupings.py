@@ -11,16 +11,22 @@ from kinlearn.tables.table import Table, fold
 from kinlearn.tables.text import Levels, read_levels
 
 Columns = tuple[str, ...]
+FEWEST_STORED_ROWS = 5  # of an automatic grouping's level; a rarer value may be private
 
 
 @dataclass(frozen=True)
 class TableGrouping:
-    """Each level has a key, a name and a number of `rows`. With no columns, there is one level."""
+    """Each level has a key, a name and a number of `rows`. With no columns, there is one level.
+
+    One that `is_automatic` was a category of many levels. It lists only the common ones, comes after
+    those that the user named, and is never the task.
+    """
 
     columns: Columns
     keys: list[str]
     names: list[str]
     rows: np.ndarray
+    is_automatic: bool = False
 
     @property
     def name(self) -> str:

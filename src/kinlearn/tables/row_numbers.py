@@ -19,7 +19,7 @@ _MEASURE = (
 )
 _ID = "id uid key ssn phone telephone mobile serial barcode isbn iban"
 _NUMBER = "no nr num number index idx row rownum rowname rowid obs record seq"
-_EMAIL = r"[\w.+-]@[\w-]+(\.[\w-]+)*\.\p{L}{2,}"
+EMAIL = r"[\w.+-]@[\w-]+(\.[\w-]+)*\.\p{L}{2,}"
 
 
 def _has_any(words: list[str], listed: str) -> bool:
@@ -54,4 +54,4 @@ def holds_emails(tally: Tally) -> bool:
     if not isinstance(tally, LevelTally) or tally.part != "category":
         return False
     keys = tally.levels["key"]
-    return 2 * keys.str.contains(_EMAIL).sum() >= max((keys != MISSING).sum(), 1)
+    return 2 * keys.str.contains(EMAIL).sum() >= max((keys != MISSING).sum(), 1)

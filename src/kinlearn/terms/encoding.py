@@ -173,8 +173,14 @@ class Encoding:
         return [tuple(dict.fromkeys(factor.column for factor in each)) for each in self.features]
 
     def terms(self, groupings: dict[str, int]) -> Terms:
-        """For a mixed model with these numbers of levels. With no formula, each has an intercept."""
-        intercepts = tuple(GroupTerm(k, correlated=False) for k in range(len(groupings)))
+        """For a mixed model with these numbers of levels. With no formula, each has an intercept.
+
+        A first one with no name stands for the lack of a task, and has no effects.
+        """
+        groupings = groupings if any(groupings) else {}
+        intercepts = tuple(
+            GroupTerm(k, correlated=False) for k, name in enumerate(groupings) if name
+        )
         return Terms(
             fixed=self.fixed,
             shrunk=tuple(self.shrunk.values()),

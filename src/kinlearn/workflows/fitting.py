@@ -23,6 +23,7 @@ from kinlearn.kernels.functions import KERNELS
 from kinlearn.model.effects import effects_summary
 from kinlearn.model.table_model import TableModel
 from kinlearn.report.models import describe_fit
+from kinlearn.selection.automatic_groupings import with_automatic_groupings
 from kinlearn.selection.date_features import splitter_of
 from kinlearn.selection.method import Method
 from kinlearn.selection.methods import METHODS, suited
@@ -154,8 +155,10 @@ def fit(
         if compare or dataset.classes or method.needs_validation or settled.kind != "random":
             sample = dataset.whole_tasks(comparison.COMPARISON_ROWS)
         sample = sample.with_own_tasks()
+        _check_split(settled, sample, source.name)
+        dataset, method, sample = with_automatic_groupings(dataset, method, sample, settled)
+        rivals = [] if sample.n_automatic else rivals  # they take only one grouping
         splitter = splitter_of(sample, settled, seed, dataset.formula_encoding)
-        _check_split(splitter, source.name)
         folds = comparison.plan_folds(splitter) if compare else []
         meter.plan(2 + comparison.count_stages(splitter, folds, [method, *rivals]))
 
@@ -243,12 +246,11 @@ def _compared(
     return comparison.compare(replace(splitter, data=data), folds, methods, kernel, meter)
 
 
-def _check_split(splitter: Splitter, name: str) -> None:
-    data = splitter.data
-    if splitter.kind == "new-tasks" and len(data.tasks.keys) < _FEWEST_NEW_TASKS:
+def _check_split(split: Split, data: Sample, name: str) -> None:
+    if split.kind == "new-tasks" and len(data.tasks.keys) < _FEWEST_NEW_TASKS:
         raise ValueError(
             f"--split new-tasks needs --task, with at least {_FEWEST_NEW_TASKS} tasks in {name}."
         )
     times = () if data.time is None else np.unique(data.time[np.isfinite(data.time)])
-    if splitter.kind == "time" and len(times) < 2:
+    if split.kind == "time" and len(times) < 2:
         raise ValueError(f"{name} cannot be split in time: all its rows have the same time.")

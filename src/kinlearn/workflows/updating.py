@@ -184,7 +184,7 @@ def _split(wanted: Split, old: TableModel, source: TableSource, missing: list[st
     """The model's own time is the only one looked for, if the new rows have it."""
     if wanted.kind == "auto" and not wanted.time and old.time == NO_TIME:
         wanted = wanted._replace(time=NO_TIME)
-    groupings = [each.columns for each in old.named_groupings]
+    groupings = [each.columns for each in old.given_groupings if each.columns]
     roles = Roles(
         old.response.column, keep_case=old.keep_case, weight=old.weight, offsets=old.offsets
     )

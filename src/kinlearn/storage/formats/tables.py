@@ -7,7 +7,7 @@ FIELDS = {
     ),
     "tables.schema.Schema": "columns",
     "tables.column_type.ColumnType": "kind convention currency zone last_year missing in_seconds",
-    "tables.groupings.TableGrouping": "columns keys names rows",
+    "tables.groupings.TableGrouping": "columns keys names rows is_automatic",
     "terms.formula.FormulaVariable": "column functions",
     "terms.encoding.Encoding": (
         "inputs features centre scale spread fixed shrunk bars formula is_automatic"

@@ -49,6 +49,7 @@ def _stream(stream: Saved) -> None:
 
 MIGRATIONS: dict[str, Migration] = {
     "ColumnType": setting(missing=(), in_seconds=None),
+    "TableGrouping": setting(is_automatic=False),
     "Variable": lambda old: old.become(Saved("FormulaVariable", **old)),
     "Recipe": encodings.from_recipe,
     "FormulaRecipe": encodings.from_formula_recipe,

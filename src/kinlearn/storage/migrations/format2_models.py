@@ -174,7 +174,9 @@ def _from_mixed(
 
 
 def _grouping(columns: tuple[str, ...], keys: list[str], names: list[str], rows: Any) -> Saved:
-    return Saved("TableGrouping", columns=columns, keys=keys, names=names, rows=rows)
+    return Saved(
+        "TableGrouping", columns=columns, keys=keys, names=names, rows=rows, is_automatic=False
+    )
 
 
 def table_model(model: Saved) -> None:
