@@ -44,7 +44,7 @@ class Forecast(NamedTuple):
     def of(cls, model: Predictor, training_times: Any, rows: TableDesign) -> "Forecast":
         assert model.variance is not None and rows.time is not None
         said = (
-            model.family_scores(rows),
+            rows.add_offset(model.scores(rows)),
             model.variance.of(rows),
             model.variance.relative_noise(rows),
         )
