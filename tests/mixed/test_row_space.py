@@ -185,3 +185,17 @@ def test_meaningless_categories_cost_neither_accuracy_nor_coverage(options):
     new, truth = model.predict(table[400:]), sales[400:]
     assert ((new["lower"] <= truth) & (new["upper"] >= truth)).mean() > 0.85
     assert ((new["prediction"] - truth) ** 2).mean() < 1.1**2
+
+
+def test_the_default_family_or_weights_of_one_change_nothing():
+    rng = np.random.default_rng(0)
+    shop, X = rng.integers(20, size=2000), rng.normal(size=(2000, 16))
+    y = (X * rng.normal(size=(20, 16))[shop]).sum(axis=1) + rng.normal(size=2000)
+    table = pl.DataFrame(X).with_columns(shop=shop, w=1.0, y=y)
+    default, *others = (
+        kinlearn.fit(table[:1400], "y", "shop", compare=False, **each).predict(table[1400:])
+        for each in ({"drop": "w"}, {"drop": "w", "family": "gaussian"}, {"weight": "w"})
+    )
+    assert (default["prediction"] - y[1400:]).std() < 1.25  # so all 16 slopes vary
+    for found in others:
+        np.testing.assert_allclose(found[:, :3], default[:, :3], atol=0.01)
