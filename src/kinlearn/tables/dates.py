@@ -31,7 +31,7 @@ _WEEK = r"(?:w|kw|wk|week) ?(\d\d?)"
 _DOTTED_MONTH = rf"^{_MONTH_NUMBER}\.{_YEAR}$"
 _YEAR_AND_NUMBER = rf"^({_YEAR}[-/]\d\d|\d\d?[-/.]{_YEAR})$"
 # Every date has this, and codes such as "b12" lack it. It spares them the slow reading.
-_MAY_BE_DATE = r"\d{4}|\d\D+\d|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\D*\d"
+MAY_BE_DATE = r"\d{4}|\d\D+\d|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\D*\d"
 # Each spelling is rewritten as a day with hyphens. A week, a month or a quarter stands for its first day.
 _SPELLINGS = [
     (r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
@@ -197,7 +197,7 @@ def proven_order(column: pl.Series) -> str | None:
 
 def looks_like_dates(sample: pl.Series) -> bool:
     """Whether most of these cells, from `value_text` and none missing, are dates in some order."""
-    if 2 * sample.str.contains(_MAY_BE_DATE).sum() <= len(sample) or _are_seasons(sample):
+    if 2 * sample.str.contains(MAY_BE_DATE).sum() <= len(sample) or _are_seasons(sample):
         return False
     readable = pl.select(pl.coalesce(_calendar_days(_with_colons(sample), _BY_ORDER).values()))
     return readable.to_series().count() > len(sample) / 2

@@ -20,7 +20,8 @@ from kinlearn.tables.text import value_text
 
 MOST_BANDS = 100
 _WITH_UNIT = r"^[+-]?\d[\d.,]*\s?[\p{L}°][\p{L}°/ .]{0,7}[23]?$"
-_STARTS_AS_NUMBER = rf"^(inf|e[+-]?\d|pt?\d|{CURRENCY})"  # PT5M is a duration
+# Every number has this, and most names lack it. PT5M is a duration.
+MAY_BE_NUMBER = rf"^([^a-z]|inf|e[+-]?\d|pt?\d|{CURRENCY})"
 _OPEN_BAND = (
     r"^(\d+ ?(\+|plus|(or|and|&) (more|over|above|older|up|higher|greater|less|fewer|under|"
     r"below|lower|younger))|([<>≤≥]=?|under|over|below|above|less than|more than|up to) ?\d+)$"
@@ -169,8 +170,6 @@ def looks_numeric(sample: pl.Series) -> bool:
     if not sample.cast(pl.Float64, strict=False).has_nulls():
         return True
     distinct = sample.unique()
-    if distinct.str.contains("^[a-z]").all() and not distinct.str.contains(_STARTS_AS_NUMBER).any():
-        return False  # the usual category, quickly
     # One frequent word, such as "unknown", must not outvote many different numbers.
     sample = distinct if len(distinct) > 20 else sample
     if looks_like_times(sample):

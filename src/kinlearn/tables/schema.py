@@ -11,6 +11,7 @@ import polars as pl
 from kinlearn._base.notices import Notice
 from kinlearn.tables.column_type import ColumnType, Kind, Kinds, Usual
 from kinlearn.tables.dates import (
+    MAY_BE_DATE,
     are_compact_dates,
     check_not_weeks,
     looks_like_dates,
@@ -19,13 +20,21 @@ from kinlearn.tables.dates import (
 )
 from kinlearn.tables.gap_codes import GapCodes, blanked, without_codes
 from kinlearn.tables.header import check_width
-from kinlearn.tables.numbers import MOST_BANDS, are_bands, looks_numeric, proven_mark, read_numbers
+from kinlearn.tables.numbers import (
+    MAY_BE_NUMBER,
+    MOST_BANDS,
+    are_bands,
+    looks_numeric,
+    proven_mark,
+    read_numbers,
+)
 from kinlearn.tables.table import Table, fold, quoted
-from kinlearn.tables.text import as_levels, is_missing, value_text
+from kinlearn.tables.text import MISSING_VALUES, as_levels, is_missing, value_text
 
 ADVICE = "; correct it, or name the column in --categorical or --drop"
 MAX_COLUMNS = 5000
 _SAMPLE = 2000
+_MAY_BE_VALUE = f"{MAY_BE_NUMBER}|{MAY_BE_DATE}"
 _ANY_CONVENTION = {"number": ".", "date": "dmy"}
 
 
@@ -211,7 +220,10 @@ def kind_of(column: pl.Series, name: str | None) -> Kind:
         return "category"
     filled = column.drop_nulls()
     # The sample is random, since evenly spaced rows could all be, say, Mondays.
-    sample = value_text(filled.sample(min(_SAMPLE, len(filled)), seed=0)).drop_nulls()
+    sample = filled if len(filled) <= _SAMPLE else filled.sample(_SAMPLE, seed=0)
+    if _are_names(sample.unique().to_list()):
+        return "category"
+    sample = value_text(sample).drop_nulls()
     if sample.is_empty():
         sample = value_text(filled).drop_nulls().head(_SAMPLE)
     if sample.is_empty() or not looks_numeric(sample):
@@ -222,6 +234,13 @@ def kind_of(column: pl.Series, name: str | None) -> Kind:
     return (
         "category" if sample.n_unique() <= MOST_BANDS and are_bands(filled.unique()) else "number"
     )
+
+
+def _are_names(cells: list[str]) -> bool:
+    """A quick test for the usual category: some cells are no gaps, and none is a number or a date."""
+    values = {cell.strip().lower() for cell in cells}.difference(MISSING_VALUES)
+    is_plain = len(values) > 0 and all(map(str.isascii, values))
+    return is_plain and not pl.Series(list(values)).str.contains(_MAY_BE_VALUE).any()
 
 
 def infer_kinds(table: Table, names: Sequence[str], categorical: Sequence[str]) -> Kinds:

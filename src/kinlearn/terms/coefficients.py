@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from kinlearn.terms.terms import INTERCEPT, take_columns
 
 SHARED = -1  # stands for the shared coefficients, wherever a grouping is named
 _ROUNDING = 1e-12
+_FEW_COLUMNS = 32
 
 
 def with_width(coef: np.ndarray, width: int) -> np.ndarray:
@@ -120,7 +122,10 @@ class Coefficients:
         own, values = self.columns[grouping][order], self.deviations[grouping][..., order]
         scores, step = np.zeros((len(codes), len(self.shared))), 2**16 // (values[0].size + 1) + 1
         for rows in (slice(k, k + step) for k in range(0, len(codes) if values.size else 0, step)):
-            products = values[codes[rows]]
+            products = values.take(codes[rows], axis=0)
             products *= take_columns(design.features[rows], own)[:, None]
-            scores[rows] = np.cumsum(products, axis=2, out=products)[..., -1]
+            if len(own) < _FEW_COLUMNS:  # the same sum, and quicker
+                scores[rows] = reduce(np.add, products.transpose(2, 0, 1))
+            else:
+                scores[rows] = np.cumsum(products, axis=2, out=products)[..., -1]
         return scores * (codes >= 0)[:, None]
