@@ -72,7 +72,7 @@ class ByTask:
             TaskRefreshPath(transfer, strengths)
             for transfer in _TRANSFERS[: limits.has_bounds or None]
         )
-        # A large drift in the slopes passes for noise, and then hides how far the levels have moved.
+        # A large drift in the slopes inflates the estimated noise, which hides the intercepts' shifts.
         if self._tasks.prior_rows > 3 * _LOOSE_PRIOR and not limits.holds_intercepts:
             yield TaskRefreshPath(1.0, strengths, frees_levels=True)
 

@@ -164,7 +164,7 @@ class SharedChanges:
         for count in range(_MAX_ROUNDS):
             curvature, descent, gains, noise = self._screen(scores)
             noise = max(noise, self.least_noise)
-            # The shared candidates can hide behind one another, so they are judged less strictly.
+            # Correlated shared candidates mask each other's gains, so they are screened less strictly.
             gains[: gains.size // self.shape[0]] *= 4
             is_choosing = count < _MAX_ROUNDS - 10
             new = np.flatnonzero(gains > price * noise / 2) if is_choosing else np.arange(0)

@@ -161,7 +161,7 @@ def _solve(
             gap = _gap(table, alpha, coef, pull, residual @ residual / 2, floor)
             if gap <= spec.tol or not working.is_large:
                 break
-        # Few columns, or few that could enter, need no way-stations.
+        # With few columns, or few that could enter, no alphas on the way are needed.
         top = pressure.max() if n_iter == 0 else now
         room = max(int(growth * np.count_nonzero(coef != start)), _FEWEST_NEWCOMERS)
         is_easy = np.count_nonzero(pressure > alpha) + len(members) < len(X) / 4
