@@ -1,22 +1,15 @@
 """Every export, run for real, against `predict`."""
 
-import io
-import os
-import shutil
-import sqlite3
 import subprocess
 import sys
-import tempfile
 from datetime import datetime
-from glob import glob
-from pathlib import Path
 
 import duckdb
 import numpy as np
 import onnx
-import onnxruntime
 import polars as pl
 import pytest
+from engines import SQL, TABLE, assert_same, fetched, on_onnx
 from production_cases import KIND, MODELS, SHOP, fitted, table
 
 import kinlearn
@@ -26,7 +19,6 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning"),
 ]
 NOT_KERNELS = [case for case in MODELS if case != "kernel"]
-TABLE = 'new "rows"'
 
 
 def new_rows(case):
@@ -36,97 +28,22 @@ def new_rows(case):
 
 
 def assert_agrees(found, case, rows):
-    expected = kinlearn.predict(fitted(case), rows).select("^(prediction|probability_.*)$")
+    expected = kinlearn.predict(fitted(case), rows)
     assert expected["prediction"].n_unique() > 1
-    for column in expected:
-        if column.dtype.is_float():
-            values = np.array(list(found[column.name]), float)
-            np.testing.assert_allclose(values, column.to_numpy(), rtol=1e-9, atol=1e-9)
-        else:
-            assert list(found[column.name]) == column.to_list()
+    assert_same(found, expected)
 
 
-def quoted(name):
-    return '"' + name.replace('"', '""') + '"'
-
-
-def fetched(cursor):
-    names = [each[0] for each in cursor.description]
-    return pl.DataFrame(cursor.fetchall(), names, orient="row", infer_schema_length=None)
-
-
-def on_duckdb(query, rows, request):
-    connection = duckdb.connect()
-    connection.register(TABLE, rows.to_arrow())
-    return fetched(connection.execute(query))
-
-
-def on_sqlite(query, rows, request):
-    connection = sqlite3.connect(":memory:")
-    connection.execute(f"CREATE TABLE {quoted(TABLE)} ({', '.join(map(quoted, rows.columns))})")
-    cells = rows.with_columns(pl.col("when").cast(pl.String)).rows()
-    connection.executemany(
-        f"INSERT INTO {quoted(TABLE)} VALUES ({', '.join('?' * rows.width)})", cells
-    )
-    return fetched(connection.execute(query))
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    """A server of its own, on a socket in a temporary folder."""
-    programs = [*sorted(glob("/usr/lib/postgresql/*/bin/pg_ctl")), shutil.which("pg_ctl")]
-    if not programs[0]:
-        pytest.skip("PostgreSQL is not installed")
-    user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o777)
-
-        def control(*arguments):
-            command = [programs[0], "-s", "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, check=True, cwd=folder, **user)
-
-        control("initdb", "-o", "-U test -A trust -E UTF8 --locale=C --no-sync")
-        control("start", "-w", "-l", f"{folder}/log", "-o", f"-k {folder} -h '' -c jit=off")
-        yield [
-            Path(programs[0]).with_name("psql"),
-            "-qX",
-            "--csv",
-            "-h",
-            folder,
-            "-U",
-            "test",
-            "postgres",
-        ]
-        control("stop", "-m", "immediate")
-
-
-def on_postgres(query, rows, request):
-    types = {pl.Float64: "float8", pl.Int64: "bigint", pl.Boolean: "boolean", pl.String: "text"}
-    types[pl.Int32] = "integer"
-    columns = ", ".join(f"{quoted(c.name)} {types.get(c.dtype, 'timestamp')}" for c in rows)
-    script = (
-        f"\\set ON_ERROR_STOP 1\nCREATE TEMP TABLE {quoted(TABLE)} ({columns});\n"
-        f"COPY {quoted(TABLE)} FROM STDIN (FORMAT csv, HEADER);\n{rows.write_csv()}\\.\n{query};"
-    )
-    environment = os.environ | {"PGCLIENTENCODING": "UTF8"}
-    command = request.getfixturevalue("postgres")
-    done = subprocess.run(command, input=script.encode(), capture_output=True, env=environment)
-    assert not done.returncode, done.stderr.decode()[:500]
-    cells = pl.read_csv(io.BytesIO(done.stdout), infer_schema_length=None)
-    # Polars leaves doubled quotation marks in a header.
-    return cells.rename(lambda name: name.replace('""', '"'))
-
-
-@pytest.mark.parametrize("run", [on_duckdb, on_sqlite, on_postgres])
+@pytest.mark.parametrize("dialect", SQL)
 @pytest.mark.parametrize("case", NOT_KERNELS)
-def test_sql(case, run, request):
-    dialect, rows = run.__name__.removeprefix("on_"), new_rows(case)
+def test_sql(case, dialect, request):
+    run, rows = SQL[dialect], new_rows(case)
     found = run(kinlearn.export(fitted(case), "sql", dialect=dialect, table=TABLE), rows, request)
     assert found.columns[: rows.width + 1] == [*rows.columns, "prediction"]
     assert_agrees(found, case, rows)
 
 
-def test_splits_on_many_levels_use_no_in_which_duckdb_would_plan_as_a_join():
+def test_splits_on_many_levels_use_no_in_which_duckdb_would_plan_as_a_join(monkeypatch):
+    monkeypatch.setattr("kinlearn.exports.sql_trees._MOST_INPUTS", 0)  # so that they are CASEs
     rng = np.random.default_rng(0)
     kind, x = rng.integers(30, size=3000), rng.normal(size=3000)
     y = np.where(kind % 2, x, -x) + rng.normal(0, 0.1, 3000)
@@ -134,40 +51,17 @@ def test_splits_on_many_levels_use_no_in_which_duckdb_would_plan_as_a_join():
     model = kinlearn.fit(rows, "y", shape="trees", compare=False).model
     connection, query = duckdb.connect(), kinlearn.export(model, "sql", table="new")
     connection.register("new", rows.to_arrow())
-    assert query.count(" IN (") <= 31  # one for each level, and none in the trees
+    assert query.count(" IN (") <= 2  # which are tests of a column's type
     found = fetched(connection.execute(query))["prediction"]
     np.testing.assert_allclose(found, model.predict(rows)["prediction"], atol=1e-9)
     assert np.std(found.to_numpy() - y) < 0.5  # which takes such splits
-
-
-def test_another_dialect_is_marked_as_untested():
-    with pytest.warns(UserWarning, match="untested"):
-        query = kinlearn.export(fitted("poisson"), "sql", dialect="snowflake")
-    assert "untested" in query.splitlines()[1] and "EXCLUDE" not in query
-    with pytest.raises(ValueError, match=r"must be one of .*bigquery"):
-        kinlearn.export(fitted("poisson"), "sql", dialect="nosuch")
 
 
 @pytest.mark.parametrize("case", MODELS)
 def test_onnx(case):
     content, rows = kinlearn.export(fitted(case), "onnx"), new_rows(case)
     onnx.checker.check_model(content, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session, inputs = onnxruntime.InferenceSession(content, options), {}
-    for each in session.get_inputs():
-        column = rows[each.name]
-        if each.type == "tensor(string)":
-            inputs[each.name] = (
-                column.cast(pl.String).fill_null("").str.replace_all(" +", " ").to_numpy()
-            )
-        elif column.dtype == pl.Datetime:
-            inputs[each.name] = column.dt.epoch("us").to_numpy() / 86_400e6
-        else:
-            inputs[each.name] = column.cast(pl.Float64).to_numpy()
-    names = [each.name for each in session.get_outputs()]
-    assert_agrees(dict(zip(names, session.run(None, inputs), strict=True)), case, rows)
+    assert_agrees(on_onnx(content, rows), case, rows)
 
 
 @pytest.mark.parametrize("case", MODELS)

@@ -73,6 +73,8 @@ def test_fit_and_its_exports(options, exports, tmp_path):
     for to in exports.split():
         ending = {"python": "py", "table": "csv"}.get(to, to)
         kinlearn.export(model, to, output=tmp_path / f"model.{ending}")
+    if "sql" in exports:
+        kinlearn.export(model, "sql", check=tmp_path / "check.sql")
     assert not leaks(tmp_path)
 
     rare = rows[9]  # its address and its town were each in this one training row

@@ -13,15 +13,28 @@ def export(
     dialect: Annotated[
         str | None,
         Option(
-            metavar="NAME", help="duckdb (the default), sqlite, postgres, or an untested other."
+            metavar="NAME",
+            help="duckdb (the default), sqlite, postgres, spark, or an untested other.",
         ),
     ] = None,
     table: Annotated[
         str | None, Option(metavar="NAME", help="The table that the SQL reads; by default, data.")
+    ] = None,
+    prediction_column: Annotated[
+        str | None, Option(metavar="NAME", help="The output's name; by default, prediction.")
+    ] = None,
+    check: Annotated[
+        str | None,
+        Option(
+            metavar="FILE", help="Also write a query that returns the rows your engine gets wrong."
+        ),
     ] = None,
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
     """Write a model as SQL, ONNX, Python or a table of coefficients."""
     _shared.call(kinlearn.export, locals(), None)
-    _shared.print_done({"to": to, "output": output}, f"Saved {output}.", as_json)
+    saved = f"Saved {output} and {check}." if check else f"Saved {output}."
+    _shared.print_done(
+        {"to": to, "output": output} | ({"check": check} if check else {}), saved, as_json
+    )

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from kinlearn._base.expressions import Expression, Primitives
+from kinlearn.exports.calendar import DAYS, POSITIONS
 from kinlearn.families.links.probability import ProbabilityLink
 from kinlearn.families.links.table import LINKS
-from kinlearn.model.scorecard import CardFactor, CardInput, CardSplit, Scorecard
+from kinlearn.model.runtime import without_closing_zeros
+from kinlearn.model.scorecard import LARGEST, CardFactor, CardInput, CardSplit, Scorecard
 from kinlearn.terms.transforms import TRANSFORMS
 
 _OPSETS = {"": 21, "ai.onnx.ml": 5}
@@ -21,6 +23,14 @@ _OPERATORS = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative":
     for name in ["add", "greater", "equal", "where", "abs", "floor", "exp", "log", "sqrt"]
 }
 
+# A number such as 202401 as 20240101, and one such as 20240131120000 with its time as a fraction.
+_COMPACT = Expression(
+    "floor(x / 1e6) + (floor(x % 1e6 / 1e4) * 3600 + floor(x % 1e4 / 100) * 60 + x % 100) / 86400"
+    " if x > 1e13 else (x if abs(x - 199956.5) > 9956 else 100 * x + 1)"
+)
+_MONTH, _DAY = Expression("(floor(x % 1e4 / 100) + 9) % 12"), Expression("x % 100")
+_YEAR = Expression("floor(x / 1e4) - floor(month / 10)")
+
 
 class _Graph:
     """Every value is a name. Users' text goes only into attributes and the inputs' and outputs' names."""
@@ -32,22 +42,23 @@ class _Graph:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.inputs: dict[str, Any] = {}
-        self.taken = {each.column for each in card.inputs}
-        self.values = list(map(self.read, card.inputs))
+        self.taken = {each.column for each in card.inputs} | set(card.outputs)
         self.primitives: Primitives = {
             **{name: partial(self.op, kind) for name, kind in _OPERATORS.items()},
             "clip": lambda x, low, high: self.op("Min", self.op("Max", x, low), high),
             # Runtimes have the sine of a double, but not all the cosine.
             "cos": lambda x: self.op("Sin", self.op("Add", x, np.pi / 2)),
         }
+        self.faults: list[str] = []  # the tests for a row that has no prediction
+        self.values = list(map(self.read, card.inputs))
 
     def applied(self, formula: Expression, x: str, **others: str) -> str:
         """It is NaN where `x` is, which some runtimes' Min and Max would not leave so."""
         value = formula.write(self.primitives, x=x, **others)
         return self.op("Where", self.op("IsNaN", x), np.nan, value)
 
-    def name(self, wanted: str = "") -> str:
-        name = wanted or f"kinlearn_{len(self.taken)}"
+    def name(self) -> str:
+        name = f"kinlearn_{len(self.taken)}"
         while name in self.taken:
             name += "_"
         self.taken.add(name)
@@ -55,7 +66,7 @@ class _Graph:
 
     def op(self, kind: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
         """An input that is not a name becomes a constant: a double, unless it is an array."""
-        names, output = [], self.name(output)
+        names, output = [], output or self.name()
         for each in inputs:
             if not isinstance(each, str):
                 array = each if isinstance(each, np.ndarray) else np.array(each, np.float64)
@@ -70,12 +81,6 @@ class _Graph:
     def cast(self, x: str, kind: str = "DOUBLE") -> str:
         return self.op("Cast", x, to=getattr(self.onnx.TensorProto, kind))
 
-    def floor(self, x: str, divisor: float) -> str:
-        return self.op("Floor", self.op("Div", x, divisor))
-
-    def remainder(self, x: str, period: float) -> str:
-        return self.op("Sub", x, self.op("Mul", self.floor(x, period), period))
-
     def column(self, each: CardInput, is_text: bool) -> str:
         """As (rows, 1). A column that is used both as a number and as text needs two inputs."""
         kind = self.onnx.TensorProto.STRING if is_text else self.onnx.TensorProto.DOUBLE
@@ -86,51 +91,56 @@ class _Graph:
         self.inputs[name] = self.onnx.helper.make_tensor_value_info(name, kind, ["rows"])
         return self.op("Reshape", name, np.array([-1, 1]))
 
-    def date_part(self, days: str, part: str) -> str:
-        whole = self.floor(days, 1)
-        if part == "weekday":
-            return self.remainder(self.op("Add", whole, 3), 7)
-        if part == "hour":
-            hours = self.op("Add", self.op("Mul", self.op("Sub", days, whole), 24), 1e-7)
-            return self.op("Min", self.floor(hours, 1), 23)
-        # Hinnant's civil calendar, in which years begin in March and repeat every 146,097 days.
-        day = self.remainder(self.op("Add", whole, 719_468), 146_097)
-        plain = self.op("Sub", self.op("Add", day, self.floor(day, 36_524)), self.floor(day, 1460))
-        year = self.floor(self.op("Sub", plain, self.floor(day, 146_096)), 365)
-        start = self.op(
-            "Sub",
-            self.op("Add", self.op("Mul", year, 365), self.floor(year, 4)),
-            self.floor(year, 100),
+    def days(self, x: str) -> str:
+        """A date may also come as a number such as 202401 or 20240131, which is no likely day."""
+        x = _COMPACT.write(self.primitives, x=x)
+        month = _MONTH.write(self.primitives, x=x)
+        parts = {
+            "year": _YEAR.write(self.primitives, x=x, month=month),
+            "month": month,
+            "day": _DAY.write(self.primitives, x=x),
+        }
+        is_compact = self.op("Greater", x, 19_000_000)
+        return self.op("Where", is_compact, DAYS.write(self.primitives, **parts), x)
+
+    def code(self, each: CardInput) -> str:
+        """ONNX matches text exactly, so the likely cases and numbers' endings are listed too."""
+        cases = [] if self.card.keep_case else [str.upper, str.title, str.capitalize]
+        known = each.codes.items()
+        codes = {
+            spelled: code
+            for case in cases
+            for text, code in known
+            if (spelled := case(text)).lower() == text.lower()
+        }
+        for text, code in known:
+            zeros = [".0", ".00"] * text.lstrip("-").isdigit()
+            zeros = zeros or ["0"] * (without_closing_zeros(text + "0") == text)
+            codes |= {text + ending: code for ending in zeros}
+            codes |= {text.title(): code} if text in ("true", "false") else {}
+        codes |= each.codes
+        table: dict[str, Any] = {"keys_strings": list(codes), "values_int64s": list(codes.values())}
+        return self.cast(
+            self.op("LabelEncoder", self.column(each, True), default_int64=-1, **table)
         )
-        month = self.floor(self.op("Add", self.op("Mul", self.op("Sub", day, start), 5), 2), 153)
-        return self.remainder(self.op("Add", month, 2), 12)
 
     def read(self, each: CardInput) -> str:
         """A number, or a code."""
         if each.part in ("category", "id"):
-            cases = [] if self.card.keep_case else [str.upper, str.title, str.capitalize]
-            codes = {case(text): code for case in cases for text, code in each.codes.items()}
-            codes |= {
-                f"{text}.0": code for text, code in each.codes.items() if text.lstrip("-").isdigit()
-            }
-            codes |= each.codes
-            table: dict[str, Any] = {
-                "keys_strings": list(codes),
-                "values_int64s": list(codes.values()),
-            }
-            return self.cast(
-                self.op("LabelEncoder", self.column(each, True), default_int64=-1, **table)
-            )
+            return self.code(each)
         x = self.column(each, False)
+        self.faults.append(self.op("Greater", self.op("Abs", x), LARGEST))
+        x = self.op("Where", self.faults[-1], np.nan, x)
+        x = x if each.part == "number" else self.days(x)
         for code in each.missing_values:
             x = self.op("Where", self.op("Equal", x, code), np.nan, x)
         if not each.codes:
             return x
-        table_ = np.array([*each.codes.values()], float)  # a gap's code is last
-        places = self.op(
-            "Where", self.op("IsNaN", x), len(table_) - 1, self.date_part(x, each.part)
-        )
-        return self.op("Gather", table_, self.cast(places, "INT64"))
+        table, place = np.array([*each.codes.values()], float), x  # a gap's code is last
+        for step in POSITIONS[each.part]:
+            place = step.write(self.primitives, x=place)
+        place = self.op("Where", self.op("Less", self.op("Abs", x), 1e9), place, len(table) - 1)
+        return self.op("Gather", table, self.cast(place, "INT64"))
 
     def stepped(self, factor: CardFactor) -> str:
         x = self.values[factor.input]
@@ -259,8 +269,14 @@ class _Graph:
                     if each.codes
                     else self.op("IsNaN", value)
                 )
-                scores = self.op("Where", is_gap, np.nan, scores)
-        return scores
+                self.faults.append(is_gap)
+        for factor in card.domains:
+            is_finite = self.op("Less", self.op("Abs", self.stepped(factor)), np.inf)
+            is_gap = self.op("IsNaN", self.values[factor.input])
+            self.faults.append(self.op("Not", self.op("Or", is_finite, is_gap)))
+        if not self.faults:
+            return scores
+        return self.op("Where", reduce(partial(self.op, "Or"), self.faults), np.nan, scores)
 
     def outputs(self) -> list[Any]:
         card, scores, kinds = self.card, self.scores(), self.onnx.TensorProto
@@ -270,7 +286,10 @@ class _Graph:
             flat = self.op("Reshape", x, np.array([-1]), output=name)
             return self.onnx.helper.make_tensor_value_info(flat, kind, ["rows"])
 
-        scores = reduce(partial(self.op, "Add"), map(self.stepped, card.offsets), scores)
+        idle = []
+        for offset in map(self.stepped, card.offsets):
+            idle.append(self.op("Equal", offset, -np.inf))  # the log of an exposure of 0
+            scores = self.op("Add", scores, self.op("Where", idle[-1], 0, offset))
         levels = zip(card.groups, self.values[len(card.inputs) :], strict=True)
         if variances := [
             self.op("Gather", np.array(group.variances), self.cast(level, "INT64"))
@@ -280,20 +299,26 @@ class _Graph:
             variance = reduce(partial(self.op, "Add"), variances)
             scores = self.applied(link.marginal_formula, scores, v=variance)
         if not card.labels:
-            return [output("prediction", self.applied(link.mean_formula, scores))]
+            mean = self.applied(link.mean_formula, scores)
+            for is_idle in idle:
+                zero = self.op("Where", self.op("IsNaN", mean), np.nan, 0)
+                mean = self.op("Where", is_idle, zero, mean)
+            return [output(card.outputs[0], mean)]
         scores = self.op("Add", self.op("Mul", scores, card.slope), card.shift)
-        if len(labels := np.array(card.labels)) == 2:
+        if (n_labels := len(card.labels)) == 2:
             assert isinstance(link, ProbabilityLink)
             both = (self.applied(f, scores) for f in (link.complement_formula, link.mean_formula))
             shares = self.op("Concat", *both, axis=1)
         else:
             shares = self.op("Softmax", scores, axis=1)
-        labels = labels.astype(object) if labels.dtype.kind == "U" else labels
-        kind = {"O": kinds.STRING, "b": kinds.BOOL}.get(labels.dtype.kind, kinds.INT64)
-        found = [
-            output("prediction", self.op("Gather", labels, self.op("ArgMax", shares, axis=1)), kind)
-        ]
-        columns = (self.op("Gather", shares, np.array([k]), axis=1) for k in range(len(labels)))
+        # A row with no prediction gets "" or NaN. So whole numbers and Booleans are given as doubles.
+        is_text = any(isinstance(each, str) or abs(each) > 2**53 for each in card.labels)
+        labels = np.array([*map(str, card.labels), ""] if is_text else [*card.labels, np.nan])
+        is_blank = self.op("IsNaN", self.op("ReduceSum", scores, np.array([1])))
+        best = self.op("Where", is_blank, np.array(n_labels), self.op("ArgMax", shares, axis=1))
+        label = self.op("Gather", labels.astype(object if is_text else float), best)
+        found = [output(card.outputs[0], label, kinds.STRING if is_text else kinds.DOUBLE)]
+        columns = (self.op("Gather", shares, np.array([k]), axis=1) for k in range(n_labels))
         return found + [output(*pair) for pair in zip(card.outputs[2:], columns, strict=True)]
 
 
@@ -305,6 +330,9 @@ def onnx_model(card: Scorecard, notes: list[str]) -> bytes:
         raise ValueError(
             "--to onnx needs the package onnx: install kinlearn's extra, export."
         ) from None
+    for name in {card.outputs[0], *card.outputs[2:]} & {each.column for each in card.inputs}:
+        advice = "name another in --prediction-column" if name == card.outputs[0] else "rename it"
+        raise ValueError(f"The output {name!r} would clash with the input of that name: {advice}.")
     outputs = (graph := _Graph(card)).outputs()
     body = helper.make_graph(
         graph.nodes, "kinlearn", list(graph.inputs.values()), outputs, graph.constants

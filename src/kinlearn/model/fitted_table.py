@@ -14,6 +14,7 @@ from kinlearn.datasets.measures import read_offset, read_times, read_weights
 from kinlearn.model.description import Description
 from kinlearn.model.predictor import Predictor
 from kinlearn.model.row_model import RowModel
+from kinlearn.model.spellings import Spellings, kept_spellings
 from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.groupings import TableGrouping, read_groups
 from kinlearn.tables.ranges import Ranges, departures, ranges_of
@@ -69,6 +70,7 @@ class FittedTable(RowModel):
     ranges: Ranges = field(default_factory=dict)
     usual_weight: float = 1.0  # stands in for the weight of a new row that has none
     time: str | None = None  # the column that orders the rows, or "none" if that was denied
+    spellings: Spellings = field(default_factory=dict)
     held_estimator: Any = None  # or, in a model from a file, the call that builds it
 
     @classmethod
@@ -90,6 +92,7 @@ class FittedTable(RowModel):
             weight=roles.weight,
             ranges=ranges_of(dataset.tallies, encoding.kinds),
             usual_weight=usual_weight,
+            spellings=kept_spellings(profile.tallies, encoding, dataset.groupings, roles.keep_case),
             held_estimator=estimator,
         )  # fmt: skip
 

@@ -8,14 +8,17 @@ import math
 import re
 import unicodedata
 import warnings
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from datetime import time as time_of_day
+from decimal import Decimal
 from operator import add, itemgetter, mul
 from typing import Any
 from zoneinfo import ZoneInfo
 
 _EPOCH = datetime(1970, 1, 1)
 _WHOLE = re.compile(r"-?\d+\.0")
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+")
+_COMPACT = re.compile(r"(\d{4})-?(\d\d)(\d\d)?(\d{6})?(?:\.0)?")
 
 
 def tidy(text: str, keep_case: bool) -> str:
@@ -25,9 +28,27 @@ def tidy(text: str, keep_case: bool) -> str:
     return text if keep_case else text.lower()
 
 
+def without_closing_zeros(text: str) -> str:
+    return text.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(text) else text
+
+
+def _level_text(cell: Any) -> str:
+    """A typed value, as a table would spell it."""
+    if cell is None or (text := str(cell)) == "<NA>" or cell != cell:
+        return ""
+    if isinstance(cell, Decimal):
+        return format(cell, "f")
+    if isinstance(cell, timedelta):
+        return repr(cell.total_seconds())
+    return text.lower() if text in ("True", "False") else text
+
+
 def _time(cell: Any, zone: str | None) -> datetime:
     if not isinstance(cell, date):
-        cell = datetime.fromisoformat(str(cell).strip())
+        cell = str(cell).strip()
+        if compact := _COMPACT.fullmatch(cell):  # such as 202401, which stands for its first day
+            cell = f"{compact[1]}{compact[2]}{compact[3] or '01'}T{compact[4] or '00'}"
+        cell = datetime.fromisoformat(cell)
     if not isinstance(cell, datetime):
         return datetime(cell.year, cell.month, cell.day)
     if cell.tzinfo and zone and zone[0] not in "+-":
@@ -148,13 +169,10 @@ class Scorer:
             if type(value) is int:
                 value = str(value)
             elif type(value) is not str:
-                value = (
-                    ""
-                    if value is None or (text := str(value)) == "<NA>" or value != value
-                    else text
-                )
+                value = _level_text(value)
             if (code := codes.get(value)) is None:
-                code = codes.get(tidy(value, self.card["keep_case"]), -1)
+                key = tidy(value, self.card["keep_case"])
+                code = codes[key] if key in codes else codes.get(without_closing_zeros(key), -1)
                 if code < 0 and part == "category" and not has_rare:
                     warnings.warn(f"{column!r} has a value that training did not.", stacklevel=4)
             return code, code == codes[""]
@@ -162,7 +180,7 @@ class Scorer:
         if codes:
             return codes["" if value is None else str(value)], value is None
         if value is not None and not low <= value <= high:
-            if not abs(value) < 1e150:
+            if not abs(value) <= 1e100:
                 raise ValueError(f"{column!r} is infinite or too large to use.")
             warnings.warn(f"{column!r} is far outside its range in training.", stacklevel=4)
         return value, value is None
@@ -242,10 +260,15 @@ class Scorer:
         if not is_complete:
             return outputs
         try:
-            scores, offset = self._scores(values), 0.0
-            for factor in card["offsets"]:
-                is_idle = values[factor[0]] == 0 and any(step[0] == "log" for step in factor[2])
-                offset += -math.inf if is_idle else _product([factor], values, self.transforms)
+            for factor in card["domains"]:
+                _product([factor], values, self.transforms)
+            scores, offset, is_idle = self._scores(values), 0.0, False
+            for place, _, steps in card["offsets"]:
+                inner = _product([(place, None, steps[:-1])], values, self.transforms)
+                if steps and steps[-1][0] == "log" and inner == 0:
+                    is_idle = True
+                else:
+                    offset += _product([(place, None, steps)], values, self.transforms)
         except ValueError:
             raise ValueError(
                 "The row has a value whose log or square root cannot be taken."
@@ -254,7 +277,7 @@ class Scorer:
         if self.variances:
             scores[0] = self.marginal(scores[0], sum(own[values[p]] for p, own in self.variances))
         if not labels:
-            outputs["prediction"] = self.mean(scores[0])
+            outputs[card["outputs"][0]] = 0.0 if is_idle else self.mean(scores[0])
             return outputs
         calibrated = [
             card["slope"] * score + shift

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from kinlearn.terms.transforms import Step
 
-LARGEST = 1e150
+LARGEST = 1e100  # a row with a larger number is refused
 
 
 class CardInput(NamedTuple):
@@ -76,7 +76,7 @@ class Scorecard(NamedTuple):
     A `kernel` is its name, gamma, degree and coef0, the matrix that standardises the features, and
     its vectors. Coefficients are then those of the similarities to the vectors. For labels, the `link`
     takes `slope` times the scores, plus `shift`. The trees see the inputs of `tree_factors` after
-    their steps.
+    their steps. A row is refused if the last step of one of the `domains` cannot be taken.
     """
 
     inputs: list[CardInput]
@@ -88,6 +88,7 @@ class Scorecard(NamedTuple):
     tree_factors: list[CardFactor]
     paired: bool
     offsets: list[CardFactor]
+    domains: list[CardFactor]
     link: str
     labels: list[Any]
     slope: float

@@ -2,9 +2,10 @@
 
 from kinlearn.model.fitted_table import FittedTable
 from kinlearn.model.scorecard import LARGEST, CardFactor, CardInput, Group
+from kinlearn.model.spellings import spelled_codes
 from kinlearn.tables.column_type import ColumnType
 from kinlearn.tables.gap_codes import code_keys, code_values
-from kinlearn.tables.matching import JOINT, other_spellings
+from kinlearn.tables.matching import JOINT
 from kinlearn.tables.text import BLANKS, MISSING, MISSING_TEXT
 from kinlearn.tables.variables import CYCLES
 from kinlearn.terms.coefficients import Coefficients
@@ -24,7 +25,7 @@ class CardInputs:
             if isinstance(each, NumberInput) or each.part == "value":
                 self._add(self._key(each.key), each.is_required, {})
             else:
-                self._add(each.key, each.is_required, _codes(each), bool(each.rare))
+                self._add(each.key, each.is_required, self._codes(each), bool(each.rare))
 
     def _key(self, key: Key) -> Key:
         """A number whose values are levels is read as a number."""
@@ -43,13 +44,7 @@ class CardInputs:
             ends = 2 * low - high, 2 * high - low
             ends = ends if low < high and not is_level else (-LARGEST, LARGEST)
             own = self.model.schema.columns.get(column, ColumnType("unused"))
-            if part in ("category", "id"):
-                keys = code_keys(own.missing)
-                gaps = dict.fromkeys(_cases([*keys, *own.missing]), codes[MISSING])
-                codes = {
-                    text: code for text, code in codes.items() if text.lower() not in keys
-                } | gaps
-            elif own.missing:
+            if own.missing and part not in ("category", "id"):
                 missing = [*code_values(own), *code_keys(own.missing)]
             self.places[key] = len(self.found)
             self.found.append(
@@ -82,9 +77,8 @@ class CardInputs:
                     names.setdefault(column, {})[own] = shown
         codes = {column: {key: k for k, key in enumerate(own)} for column, own in names.items()}
         for column, levels in codes.items():
-            spelled = _spelled(
-                levels, list(names[column].values()), BLANKS, levels.get(MISSING, UNKNOWN)
-            )
+            gap = levels.get(MISSING, UNKNOWN)
+            spelled = self._spelled(column, levels, list(names[column].values()), BLANKS, gap)
             self._add((column, "id"), False, spelled)
         return [
             Group(
@@ -101,23 +95,18 @@ class CardInputs:
             for g, each in enumerate(groupings, self.model.first_named)
         ]
 
+    def _codes(self, own: CategoryInput) -> dict[str, int]:
+        levels = dict(zip(own.keys, own.levels, strict=True))
+        gap = len(own.labels) if own.is_required else levels.get(MISSING, UNKNOWN)
+        if own.part in CYCLES:
+            cycle = enumerate(CYCLES[own.part])
+            return {str(k): levels.get(key, UNKNOWN) for k, key in cycle} | {MISSING: gap}
+        return self._spelled(own.column, levels, own.labels, MISSING_TEXT, gap)
 
-def _codes(own: CategoryInput) -> dict[str, int]:
-    levels = dict(zip(own.keys, own.levels, strict=True))
-    gap = len(own.labels) if own.is_required else levels.get(MISSING, UNKNOWN)
-    if own.part in CYCLES:
-        cycle = enumerate(CYCLES[own.part])
-        return {str(k): levels.get(key, UNKNOWN) for k, key in cycle} | {MISSING: gap}
-    return _spelled(levels, [own.labels[level] for level in own.levels], MISSING_TEXT, gap)
-
-
-def _spelled(levels: dict[str, int], names: list[str], gaps: list[str], gap: int) -> dict[str, int]:
-    """Each way to write each level. Its own key comes before another spelling of some other level."""
-    others = {text: code for key, code in levels.items() for text in other_spellings(key)}
-    pairs = zip(names, levels.items(), strict=True)
-    named = {name: code for name, (key, code) in pairs if name.lower() == key.lower()}
-    return others | named | dict.fromkeys(_cases(gaps), gap) | levels
-
-
-def _cases(texts: list[str]) -> list[str]:
-    return [case for text in texts for case in (text, text.upper(), text.title())]
+    def _spelled(
+        self, column: str, levels: dict[str, int], names: list[str], gaps: list[str], gap: int
+    ) -> dict[str, int]:
+        model = self.model
+        codes = model.schema.columns.get(column, ColumnType("unused")).missing
+        texts = [*names, *model.spellings.get(column, ()), *codes]
+        return spelled_codes(levels, [*gaps, *code_keys(codes)], gap, texts, model.keep_case)

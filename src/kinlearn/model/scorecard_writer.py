@@ -16,6 +16,7 @@ from kinlearn.terms.encoding import Encoding
 from kinlearn.terms.factors import GAP, Factor, stepped
 from kinlearn.terms.inputs import UNKNOWN, NumberInput
 from kinlearn.terms.reported import per_unit, unknown_effect
+from kinlearn.terms.transforms import PLAIN_CALLS
 from kinlearn.trees.forest import Forest, TreeColumns, block_codes
 
 _GAP = np.array([np.nan])
@@ -168,7 +169,16 @@ class _Splits:
         return node(0, len(nodes) + 1)
 
 
-def scorecard(model: FittedTable) -> Scorecard:
+def _domains(features: list[list[CardFactor]], offsets: list[CardFactor]) -> list[CardFactor]:
+    """Each factor as far as each log or root, but for an exposure's log, which takes 0 too."""
+    factors = [factor for feature in features for factor in feature]
+    factors += [f._replace(steps=(*f.steps[:-1], ("sqrt", 0.0, 0.0))) for f in offsets if f.steps]
+    ends = ((f, k) for f in factors for k, step in enumerate(f.steps) if step[0] in PLAIN_CALLS)
+    return list(dict.fromkeys(factor._replace(steps=factor.steps[: k + 1]) for factor, k in ends))
+
+
+def scorecard(model: FittedTable, prediction: str = "prediction") -> Scorecard:
+    """`prediction` is the name of the first output."""
     card, predictor, classes = _Writer(model), model.predictor, model.classes or []
     for part in predictor.parts:
         part.write(card)
@@ -183,11 +193,12 @@ def scorecard(model: FittedTable) -> Scorecard:
         card.tree_factors,
         card.is_paired,
         card.offsets,
+        _domains(card.features, card.offsets),
         predictor.family.link.name,
         model.typed_labels().to_list() if classes else [],
         calibration.slope if calibration else 1.0,
         calibration.shift.tolist() if calibration else [],
-        ["prediction", *["score"] * bool(classes), *(f"probability_{label}" for label in classes)],
+        [prediction, *["score"] * bool(classes), *(f"probability_{label}" for label in classes)],
         model.keep_case,
         any(each.convention == "," for each in model.schema.columns.values()),
         MISSING_VALUES,

@@ -70,5 +70,6 @@ def read_groups(table: Table, columns: Columns, keep_case: bool) -> Levels:
         parts = [(found.names[a], levels.names[b]) for a, b in both]
         outer_merged, inner_merged = set(found.respelled), set(levels.respelled)
         respelled = [f"{a}:{b}" for a, b in parts if a in outer_merged or b in inner_merged]
-        found = Levels(codes, keys, [f"{a}:{b}" for a, b in parts], respelled)
+        spellings = [*found.spellings, *levels.spellings]
+        found = Levels(codes, keys, [f"{a}:{b}" for a, b in parts], respelled, spellings)
     return found

@@ -100,7 +100,7 @@ def read_tags(table: Table, name: str, separators: str) -> Tags:
         if column.dtype == pl.String and "\n" in separators:
             is_list = column.str.contains(r"^[\[{(]")
             column = column.zip_with(is_list, column.str.replace_all("\n", separators[0]))
-        codes, keys, _, _ = read_levels(column, keep_case=True, is_id=True)
+        codes, keys, *_ = read_levels(column, keep_case=True, is_id=True)
         lists = [[] if key == MISSING else _split(key, separators) for key in keys]
     places: dict[str, int] = {}
     numbered = [

@@ -12,6 +12,11 @@ import numpy as np
 
 JOINT = "\0"  # between the keys of a nested level, none of which can hold it
 _BOOLEANS = {"true": "1", "false": "0"}
+# The words that a reader of CSV files, or a user, may have turned into Booleans.
+TRUTHS = dict.fromkeys(["true", "yes", "t", "y", "1"], "true")
+TRUTHS |= dict.fromkeys(["false", "no", "f", "n", "0"], "false")
+_CLOCK = re.compile(r"(\d\d?):(\d\d)(:\d\d)?", re.A)
+_FRACTION = re.compile(r"-?(0|[1-9]\d*)(\.\d+|(\.\d+)?e[+-]?\d\d?)", re.A)
 _DIGIT = re.compile(r"\d")
 
 
@@ -19,7 +24,8 @@ class KeyIndex:
     """Finds keys among the `known` ones.
 
     Sources spell one value differently, such as 7.5 and 7.50, true and 1, or a day with and without
-    midnight. These match, unless either side has two such spellings and so tells them apart.
+    midnight. These match, unless either side has two such spellings and so tells them apart. A Boolean
+    also finds a word such as yes.
     """
 
     def __init__(self, known: Sequence[str]) -> None:
@@ -31,6 +37,12 @@ class KeyIndex:
         repeats = Counter(values)
         return {value: position for position, value in enumerate(values) if repeats[value] == 1}
 
+    @cached_property
+    def _by_truth(self) -> dict[str, int]:
+        truths = list(map(_truth, self.known))
+        repeats = Counter(truths)
+        return {truth: position for position, truth in enumerate(truths) if repeats[truth] == 1}
+
     def positions(self, keys: Sequence[str]) -> np.ndarray:
         """With -1 for a key that is not known."""
         found = np.fromiter(map(self._by_key.get, keys, repeat(-1)), np.intp, len(keys))
@@ -39,6 +51,11 @@ class KeyIndex:
             repeats = Counter(values)
             single = [k for k in absent if repeats[values[k]] == 1]
             found[single] = [self._by_value.get(values[k], -1) for k in single]
+        unknown = np.flatnonzero(found < 0).tolist()
+        taken = set(found.tolist() if unknown else ())
+        for k in (k for k in unknown if not _BOOLEANS.keys().isdisjoint(keys[k].split(JOINT))):
+            place = self._by_truth.get(_truth(keys[k]), -1)
+            found[k] = -1 if place in taken else place
         return found
 
 
@@ -62,13 +79,33 @@ def _value(key: str) -> str:
     return key
 
 
+def _truth(key: str) -> str:
+    return JOINT.join(TRUTHS.get(part.lower(), part) for part in key.split(JOINT))
+
+
+def single_precision(value: float) -> list[float]:
+    """The double that a single of these digits becomes, if there is one and it differs."""
+    if not value % 1 or not float(str(single := np.float32(value))) == value != float(single):
+        return []
+    return [float(single)]
+
+
 def other_spellings(key: str) -> list[str]:
     """How a typed column may print this level, in Python or in a database."""
-    if key.lower() in _BOOLEANS:
-        return [_BOOLEANS[key.lower()], key.title()]
+    if word := TRUTHS.get(key.lower()):
+        return [word, *[_BOOLEANS[word]] * (key.lower() == word)]
+    if key.isalnum() and not _FRACTION.fullmatch(key):  # the usual case, quickly
+        return []
+    if _FRACTION.fullmatch(key):
+        number = float(key)
+        return [_value(key), *map(repr, [number, *single_precision(number)])]
+    if clock := _CLOCK.fullmatch(key):
+        return [f"{clock[1]:0>2}:{clock[2]}{clock[3] or ':00'}"]
     if (value := _value(key)) == key:
         return []
-    if "T" not in value:
-        return [value]
     time = value.replace("T", " ")
-    return [time, time.removesuffix(" 00:00:00"), value.lower()]
+    return [
+        time,
+        time.rstrip("0") if "." in time else time.removesuffix(" 00:00:00"),
+        value.lower(),
+    ]

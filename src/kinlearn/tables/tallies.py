@@ -53,6 +53,7 @@ class LevelTally(NamedTuple):
     levels: pl.DataFrame
     respelled: list[str]
     overflowed: bool = False
+    spellings: frozenset[str] = frozenset()
 
     @property
     def keys(self) -> list[str]:
@@ -84,7 +85,8 @@ class LevelTally(NamedTuple):
         levels = levels.sort("key") if self.part in ("category", "group") else levels
         respelled = sorted(levels.filter(pl.col("name").is_in(mixed))["name"])
         n_rows = self.n_rows + other.n_rows
-        return LevelTally(self.column, self.part, n_rows, levels, respelled, overflowed)
+        spellings = frozenset() if overflowed else self.spellings | other.spellings
+        return LevelTally(self.column, self.part, n_rows, levels, respelled, overflowed, spellings)
 
 
 Tally = NumberTally | LevelTally
@@ -123,7 +125,8 @@ def level_tally(column: str, part: str, levels: Levels) -> LevelTally:
         {"key": pl.String, "name": pl.String, "count": pl.Int64},
     )
     overflowed = bool(np.count_nonzero(counts) > MAX_DISTINCT)
-    return LevelTally(column, part, len(levels.codes), frame, levels.respelled, overflowed)
+    found = levels.respelled, overflowed, frozenset(levels.spellings)
+    return LevelTally(column, part, len(levels.codes), frame, *found)
 
 
 def tallies_of(

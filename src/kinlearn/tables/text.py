@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ class Levels(NamedTuple):
     keys: list[str]
     names: list[str]
     respelled: list[str]  # names that also occur in another letter case
+    spellings: Sequence[str] = ()  # the cells' texts, where those are not their keys
 
 
 def as_text(column: pl.Series) -> pl.Series:
@@ -140,7 +142,9 @@ def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> L
         table[distinct] = [places[key] for key in own_keys]
     if keys[:1] == [MISSING]:
         names[0] = MISSING_NAME
-    return Levels(table.take(numbers), keys, names, respelled)
+    pairs = () if own_keys == texts else zip(texts, own_keys, strict=True)
+    others = [text for text, key in pairs if text != key and text != key + ".0"]
+    return Levels(table.take(numbers), keys, names, respelled, others)
 
 
 def holds_sentences(column: pl.Series) -> bool:

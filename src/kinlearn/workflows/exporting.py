@@ -6,11 +6,13 @@ from typing import Any
 
 import kinlearn
 from kinlearn._base.file_kinds import EXPORT_MARK, SUFFIXES, FileKind, kind_by_name
-from kinlearn._base.files import PathLike, check_output, replacing
+from kinlearn._base.files import PathLike, all_or_none, check_output, replacing
 from kinlearn._base.validation import check_choice
-from kinlearn.exports import sql
 from kinlearn.exports.onnx import onnx_model
 from kinlearn.exports.python import python_module
+from kinlearn.exports.sql import SqlWriter
+from kinlearn.exports.sql_check import check_query
+from kinlearn.exports.sql_dialects import UNTESTED
 from kinlearn.model.coefficient_table import coefficient_table
 from kinlearn.model.scorecard_writer import scorecard
 from kinlearn.tables.table import listing
@@ -27,19 +29,24 @@ def export(
     *,
     dialect: str | None = None,
     table: str | None = None,
+    prediction_column: str | None = None,
+    check: PathLike | None = None,
     output: PathLike | None = None,
 ) -> Any:
     """The model as "sql" or "python" text, "onnx" bytes, or a "table" of coefficients as a data frame.
 
     It is also written to `output`, if that is given. SQL selects from `table`, by default "data", in
-    the `dialect` "duckdb" (the default), "sqlite" or "postgres"; any other of sqlglot's is untested.
-    An export takes typed columns, and gives no intervals.
+    the `dialect` "duckdb" (the default), "sqlite", "postgres" or "spark", or an untested one such as
+    "bigquery". `check` is a file for a second query, which scores made-up rows and returns those that
+    the engine gets wrong. `prediction_column` names the output. An export gives no intervals.
     """
     check_choice("--to", to, list(_KINDS))
-    if to != "sql" and (dialect is not None or table is not None):
-        raise ValueError("--dialect and --table are for --to sql.")
-    if output is not None:
-        _check_export_output(output, model, _KINDS[to])
+    if to != "sql" and (dialect, table, check) != (None, None, None):
+        raise ValueError("--dialect, --table and --check are for --to sql.")
+    for given in (each for each in (output, check) if each is not None):
+        _check_export_output(given, model, _KINDS[to])
+    if output is not None and check is not None and Path(output).resolve() == Path(check).resolve():
+        raise ValueError("--check and --output need different files.")
     fitted = open_fitted(model, "exported")
     notes = [f"{EXPORT_MARK} {kinlearn.__version__}."]
     for part in fitted.predictor.parts:
@@ -49,37 +56,42 @@ def export(
         warnings.warn(_HOLDS_ROWS, stacklevel=2)
         notes.append(_HOLDS_ROWS)
     if to == "table":
+        if prediction_column is not None:
+            raise ValueError("--prediction-column is for --to sql, onnx or python.")
         frame = coefficient_table(fitted, is_export=True)
         if output is not None:
             write_table(frame, output)
         return frame
-    card, content = scorecard(fitted), b""
+    card = scorecard(fitted, "prediction" if prediction_column is None else prediction_column)
+    if not isinstance(name := card.outputs[0], str) or not name.strip():
+        raise ValueError(f"--prediction-column needs a name, not {name!r}.")
+    if name in (*card.outputs[1:], "unseen_task"):
+        raise ValueError(f"--prediction-column cannot be {name!r}, which is another output.")
     timed = [name for name, each in fitted.schema.columns.items() if each.in_seconds]
     if timed := [name for name in timed if name in fitted.columns]:
         notes.append(
-            f"Give {listing(timed, len(timed))} in seconds, from midnight for a clock time."
+            f"Give {listing(timed, len(timed))} in seconds, from midnight for a clock time"
+            + (", or in a type for times or intervals." if to != "onnx" else ".")
         )
-        if to != "python":  # which also takes typed times
+        if to != "python":
             warnings.warn(notes[-1], stacklevel=2)
+    files: list[tuple[PathLike | None, Any]] = []
     if to == "sql":
-        name, source = (
-            (dialect or "duckdb").lower().replace("postgresql", "postgres"),
-            table or "data",
-        )
-        if name in sql.DIALECTS:
-            text = sql.sql_query(card, name, source, notes)
-        else:
-            caution = "The query was translated by sqlglot, and is untested in this dialect."
-            text = sql.translated(card, name, source, [*notes, caution])
-            warnings.warn(caution, stacklevel=2)
-    elif to == "python":
-        text = python_module(card, notes)
+        dialect = (dialect or "duckdb").lower().replace("postgresql", "postgres")
+        writer = SqlWriter(card, dialect, list(fitted.schema.columns))
+        if dialect in UNTESTED:
+            notes.append("The query is untested in this dialect: try it with --check.")
+            warnings.warn(notes[-1], stacklevel=2)
+        content: Any = writer.query(table or "data", notes)
+        files += [] if check is None else [(check, check_query(fitted, writer, notes))]
     else:
-        text, content = "", onnx_model(card, notes)
-    if output is not None:
-        with replacing(output, _KINDS[to]) as file:
-            file.write(content or text.encode())
-    return content or text
+        content = (python_module if to == "python" else onnx_model)(card, notes)
+    with all_or_none():
+        for path, each in [(output, content), *files]:
+            if path is not None:
+                with replacing(path, _KINDS[to]) as file:
+                    file.write(each if isinstance(each, bytes) else each.encode())
+    return content
 
 
 def _check_export_output(path: PathLike, model: Any, kind: FileKind) -> None:

@@ -36,6 +36,7 @@ from kinlearn.model.calibration import Calibration
 from kinlearn.model.description import MIXED, Description
 from kinlearn.model.parts import Linear
 from kinlearn.model.predictor import Predictor
+from kinlearn.model.spellings import kept_spellings
 from kinlearn.model.table_model import TableModel
 from kinlearn.selection.tuning import quietly
 from kinlearn.storage.models import check_model_output, save
@@ -169,6 +170,7 @@ def import_model(
         description=replace(description, fits=(noise,) * len(given.shared)),
         n_rows=dataset.profile.n_rows,
         ranges=ranges_of(dataset.tallies, encoded.kinds),
+        spellings=kept_spellings(dataset.profile.tallies, encoded, groupings, keep_case),
     )
     checked = []
     if origin.predict:

@@ -17,6 +17,7 @@ from kinlearn.datasets.dataset import Dataset, read_new_rows
 from kinlearn.datasets.roles import Roles
 from kinlearn.evaluation.comparison import COMPARISON_ROWS, FEWEST_ROWS, plan_folds
 from kinlearn.model.changes import changed_coefficients
+from kinlearn.model.spellings import kept_spellings
 from kinlearn.model.table_model import TableModel
 from kinlearn.model.variances import RefreshedVariance
 from kinlearn.refresh.controls import Controls
@@ -316,5 +317,8 @@ def _successor(
         description=old.description.refreshed(change, refresher.controls.shared_changes),
         n_rows=old.n_rows + dataset.profile.n_rows,
         ranges=widened(old.ranges, ranges_of(dataset.tallies, after.encoding.kinds)),
+        spellings=kept_spellings(
+            dataset.profile.tallies, after.encoding, groupings, old.keep_case, old.spellings
+        ),
         held_estimator=None,
     )

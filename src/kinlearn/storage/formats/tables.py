@@ -3,7 +3,7 @@
 FIELDS = {
     "model.table_model.TableModel": (
         "response classes keep_case schema encoding groupings predictor description n_rows notes "
-        "offsets weight ranges usual_weight time held_estimator"
+        "offsets weight ranges usual_weight time spellings held_estimator"
     ),
     "tables.schema.Schema": "columns",
     "tables.column_type.ColumnType": "kind convention currency zone last_year missing in_seconds",

@@ -201,6 +201,7 @@ def table_model(model: Saved) -> None:
     model.update(encoding=encoding, groupings=groupings, n_rows=int(rows.sum()))
     model.update(response=encoding.pop("response", None) or response)
     model.update(predictor=predictor, description=description, usual_weight=1.0, time=None)
+    model["spellings"] = {}
     model["held_estimator"] = None if old.name in ("MixedModel", "RefreshedModel") else old
 
 
