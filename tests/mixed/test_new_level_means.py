@@ -41,6 +41,13 @@ def test_levels_of_every_size_get_their_mean(family):
     np.testing.assert_allclose(sums["found"] / sums["mean"], 1, atol=0.08)
 
 
+def test_the_default_classifier_averages_too():
+    training, later = levels("binomial", spread=1.5)
+    model = kinlearn.fit(training, "y", "g", compare=False)
+    sums = later.with_columns(found=predicted(model, later)).group_by("size").sum()
+    np.testing.assert_allclose(sums["found"] / sums["mean"], 1, atol=0.08)
+
+
 def test_with_no_spread_between_levels_nothing_is_added():
     training, later = levels("poisson", spread=0.0)
     model = kinlearn.fit(training, "y", "g", family="poisson", compare=False).model

@@ -8,7 +8,9 @@ import numpy as np
 
 from kinlearn._base.batches import Batches
 from kinlearn.mixed._rows import add_up
+from kinlearn.mixed.evidence import Posterior, unseen_share
 from kinlearn.mixed.fit import GroupEffects, MixedFit, RowSpaceVariance
+from kinlearn.mixed.row_space import Units
 from kinlearn.terms.design import Design
 from kinlearn.terms.terms import take_columns
 
@@ -30,23 +32,40 @@ def level_variances(
     for group, (n_rows, squares, *by_level) in zip(fit.effects.groups, sums, strict=True):
         prior = squares / n_rows  # for each of the group's columns
         if of_known_levels:
-            found[group.grouping] += _with_rows(fit, prior, *by_level)
+            share = (
+                fit.variance.scores.unseen_share
+                if isinstance(fit.variance, RowSpaceVariance)
+                else None
+            )
+            found[group.grouping] += _with_rows(prior, by_level[0], by_level[1], share)
         else:
             found[group.grouping][-1] += prior.sum()
     return [each * (each > _NEGLIGIBLE) for each in found]
 
 
+def logistic_task_variances(fit: Posterior, units: Units) -> np.ndarray:
+    """The same for the logistic ridge's tasks, whose condensed rows are weighted by curvature."""
+    rows, squares = fit.rows, (units.spread**2 + (units.mean - units.origin) ** 2) / units.scale**2
+    constant = rows.rows[: rows.starts[-1], len(squares)]
+    curvatures = np.bincount(rows.tasks, constant**2, len(rows.starts) - 1)
+    prior = fit.own_variance * np.append(squares, 1.0)
+    found = _with_rows(prior, curvatures, curvatures, unseen_share(fit))
+    return found * (found > _NEGLIGIBLE)
+
+
 def _with_rows(
-    fit: MixedFit, prior: np.ndarray, curvatures: np.ndarray, thirds: np.ndarray
+    prior: np.ndarray, curvatures: np.ndarray, thirds: np.ndarray, share: float | None
 ) -> np.ndarray:
-    """Each column is taken on its own. A new level is one more, with no rows."""
+    """Each column is taken on its own. A new level is one more, with no rows.
+
+    Only the row-space form has a `share`, which is its `unseen_share`.
+    """
     curvatures, thirds = (np.append(each, 0.0)[:, None] for each in (curvatures.clip(0), thirds))
-    if isinstance(fit.variance, RowSpaceVariance):
-        prior = prior * fit.variance.scores.unseen_share
+    prior = prior if share is None else prior * share
     unknown = 1 / (1 + prior * curvatures)  # the share of the prior variance that is left
     posterior = prior * unknown
     variances = posterior * (1 - posterior * thirds)
-    if isinstance(fit.variance, RowSpaceVariance):
+    if share is not None:
         # That form takes the shared coefficients at the joint mode, and not at the optimum of
         # Laplace's approximation. So they already allow for a typical level's variance.
         information = (curvatures * unknown).sum(axis=0) + 1e-300

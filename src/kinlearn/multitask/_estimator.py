@@ -35,6 +35,7 @@ class MultiTaskEstimator(Estimator):
 
     task_index_: int | None
     planes_: np.ndarray
+    _level_variances: list[np.ndarray] | None = None  # for a `Predictor`, if the fit learns them
 
     def _task_index(self, X: Any, reset: bool) -> int | None:
         """Check X's columns, and find the task's."""

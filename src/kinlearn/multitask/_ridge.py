@@ -24,6 +24,7 @@ from kinlearn.datasets.sample import TableDesign
 from kinlearn.families.family import Family
 from kinlearn.families.table import BINOMIAL, GAUSSIAN
 from kinlearn.mixed.evidence import task_noise_ratios, unseen_share
+from kinlearn.mixed.level_variances import logistic_task_variances
 from kinlearn.mixed.variances import PosteriorVariance, UnevenVariance
 from kinlearn.multitask._estimator import (
     MultiTaskClassifier,
@@ -211,6 +212,7 @@ class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit a model for each task, and the shared one."""
         data = self._labelled_set(X, y, sample_weight)
+        self._level_variances = None
         if check_choice("loss", self.loss, ["squared", "logistic"]) == "squared":
             self._keep([self._solve(X, data, self._signs(data))])
             return self
@@ -218,7 +220,10 @@ class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
             data = data._replace(batches=data.batches.persist())
         # Each class weighs the rows its own way, so the classes cannot share one solve.
         problems = (data.changed(partial(_against_rest, k)) for k in self._positive_classes())
-        self._keep([self._solve(X, each, each.y[:, None], BINOMIAL) for each in problems])
+        self._keep(fits := [self._solve(X, each, each.y[:, None], BINOMIAL) for each in problems])
+        if len(fits) == 1 and is_auto(self.sharing):
+            variances = logistic_task_variances(fits[0].posterior, fits[0].units)
+            self._level_variances = [variances] if variances.any() else None
         return self
 
 

@@ -43,7 +43,8 @@ def multitask_predictor(
         coefficients = planes.coefficients
         part = Linear(coefficients if data.task else coefficients.pooled(), planes.paired)
         variance = variance if noise is None else ValidatedVariance.around(planes.values, noise**2)
-    return Predictor((part,), data.family, calibration, variance)
+    unknown = estimator._level_variances if data.task else None
+    return Predictor((part,), data.family, calibration, variance, level_variances=unknown)
 
 
 def mixed_predictor(fits: Sequence[MixedFit], family: Family) -> Predictor:

@@ -18,6 +18,7 @@ from kinlearn.model.calibration import Calibration, per_class
 from kinlearn.selection.fitted import Fitted
 from kinlearn.selection.splits import FEWEST_ORIGINS, TUNING_ROWS, Fold, Splitter
 from kinlearn.terms.encoding import Encoding
+from kinlearn.terms.terms import find_keys
 
 # A kernel's search starts on a few rows, and ends on more if there are half as many again.
 _FEW_KERNEL_ROWS, _KERNEL_ROWS = 3000, 20_000
@@ -101,6 +102,9 @@ def held_out_scores(estimator: Any, fold: Fold) -> np.ndarray:
             if not n_classes:
                 return model.predict(held_out)[:, None]
             scores = model.decision_function(held_out).reshape(len(fold.test), -1)
+        for variances in getattr(model, "_level_variances", None) or ():
+            unknown = variances[find_keys(model.tasks_, held_out.tasks), None]
+            scores = fold.data.family.link.marginal_scores(scores, unknown)
         scores, seen = per_class(scores), model.classes_
     full = np.tile(scores.min(axis=1, keepdims=True), n_classes)
     full[:, seen] = scores[:, -len(seen) :]
