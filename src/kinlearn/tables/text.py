@@ -26,6 +26,7 @@ _GAPS = {True: frozenset(BLANKS), False: frozenset(MISSING_TEXT)}  # of ids, and
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
 _WHOLE = re.compile(r"-?\d+\.0")
 _SPARSEST = 8  # whole numbers that span up to this many for each row are counted in an array
+_FEW_CELLS = 1000  # up to here, Python is quicker than starting Polars' queries
 
 
 class Levels(NamedTuple):
@@ -92,6 +93,10 @@ def _distinct(column: pl.Series) -> tuple[np.ndarray, np.ndarray, list[str]]:
         distinct = np.unique(pl.Series(values).unique().to_numpy())
         texts = as_text(pl.Series(distinct)).fill_null("").to_list()
         return np.searchsorted(distinct, values), np.arange(len(texts)), texts
+    if dtype == pl.String and len(column) <= _FEW_CELLS:
+        places: dict[str, int] = {}
+        codes = [places.setdefault(cell or "", len(places)) for cell in column.to_list()]
+        return np.array(codes, np.intp), np.arange(len(places)), list(places)
     if column.has_nulls() or not (dtype.is_integer() or dtype in (pl.Categorical, pl.Enum)):
         column = as_text(column).fill_null("") if column.has_nulls() else as_text(column)
         known = column.unique()
