@@ -131,6 +131,7 @@ def spark_session():
     sql = pytest.importorskip("pyspark.sql")
     with tempfile.TemporaryDirectory() as folder:
         settings = {
+            "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",  # starts sooner
             "spark.ui.enabled": "false",
             "spark.ui.showConsoleProgress": "false",
             "spark.driver.host": "127.0.0.1",

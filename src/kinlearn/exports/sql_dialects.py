@@ -145,6 +145,10 @@ class Engine:
         """A common table expression that holds these rows."""
         return f"{name} AS (SELECT * FROM ({_values(rows)}) AS v ({', '.join(columns)}))"
 
+    def added(self, columns: str) -> str:
+        """The new columns of one SELECT."""
+        return columns
+
     def whole_row(self, alias: str) -> str:
         return alias
 
@@ -342,6 +346,10 @@ class Spark(Engine):
 
     def printed(self, value: float) -> list[str]:
         return super().printed(value)[2:]
+
+    def added(self, columns: str) -> str:
+        # A generator stops it from writing each column out again in every later one, and in a filter.
+        return f"inline(array(struct({columns})))"
 
     def whole_row(self, alias: str) -> str:
         return f"struct({alias}.*)"

@@ -99,9 +99,13 @@ class Stages:
                 kept = [f"t.{prefix}{k}" for k in [*always, *map(str, held)]]
             new = by_stage[n][::-1]
             self._check_width(len(kept) + len(new), "at once")
-            added = "".join(f",\n    {self.columns[k].sql} AS {prefix}{k}" for k in new)
+            added = engine.added(
+                ",\n    ".join(f"{self.columns[k].sql} AS {prefix}{k}" for k in new)
+            )
             joins = "".join(dict.fromkeys(self.columns[k].join for k in new))
-            select = f"SELECT {', '.join(kept)}{added}\n  FROM {prefix}stage{n - 1} AS t{joins}"
+            select = (
+                f"SELECT {', '.join(kept)},\n    {added}\n  FROM {prefix}stage{n - 1} AS t{joins}"
+            )
             select = self._written(select).replace(EARLIER, f"{prefix}stage{n - 1}")
             # A stage that is read twice must number its rows once.
             is_reread = any(EARLIER in self.columns[k].join for k in by_stage[n + 1])
