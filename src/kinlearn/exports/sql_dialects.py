@@ -52,6 +52,7 @@ class Engine:
     title, double, string, least, greatest = "SQL", "DOUBLE", "TEXT", "LEAST", "GREATEST"
     keeps_columns, keeps_order, fence, same = "join", False, "", "IS NOT DISTINCT FROM"
     most_columns, longest_name, has_lists = 10_000, 255, False
+    exact = ""  # what makes two cells equal only if their text is
     types: ClassVar[dict[str, tuple[str, ...]]] = {}
 
     def __init__(self) -> None:
@@ -134,12 +135,7 @@ class Engine:
 
     def printed(self, value: float) -> list[str]:
         """How the engine may print this number, if it has an exponent, in lower case."""
-        if 1e-3 <= abs(value) < 1e6 or not value:
-            return []
-        digits = next(t for k in range(17) if float(t := f"{value:.{k}e}") == value)
-        mantissa, exponent = digits.split("e")
-        pointed = mantissa if "." in mantissa else mantissa + ".0"
-        return [digits, f"{pointed}e{exponent}", f"{pointed}e{int(exponent)}"]
+        return [] if 1e-3 <= abs(value) < 1e6 or not value else _with_exponent(value)
 
     def table(self, name: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         """A common table expression that holds these rows."""
@@ -154,6 +150,14 @@ class Engine:
 
     def spread_row(self, row: str) -> str:
         return f"({row}).*"
+
+
+def _with_exponent(value: float) -> list[str]:
+    """Such as 1e-05, 1.0e-05 and 1.0e-5."""
+    digits = next(text for k in range(17) if float(text := f"{value:.{k}e}") == value)
+    mantissa, exponent = digits.split("e")
+    pointed = mantissa if "." in mantissa else mantissa + ".0"
+    return [digits, f"{pointed}e{exponent}", f"{pointed}e{int(exponent)}"]
 
 
 def _values(rows: Sequence[Sequence[str]]) -> str:
@@ -206,6 +210,7 @@ class SQLite(Engine):
     title, double, least, greatest = "SQLite", "REAL", "MIN", "MAX"
     # Unfenced, it would work each column out again wherever it is used. So would PostgreSQL.
     fence, same, most_columns, longest_name = "MATERIALIZED ", "IS", 2000, 10**6
+    exact = " COLLATE BINARY"
     types: ClassVar = {"text": ("text",), "real": ("real",), "integer": ("integer",)}
 
     def identity(self, name: str) -> str:
@@ -364,8 +369,14 @@ class Excluding(Engine):
     keeps_columns = "exclude"
 
 
+class Presto(Engine):
+    """Plain SQL, for the engines that may print any double with an exponent."""
+
+    def printed(self, value: float) -> list[str]:
+        return _with_exponent(value)[2:] if value else ["0e0"]
+
+
 TESTED = {"duckdb": DuckDB, "sqlite": SQLite, "postgres": PostgreSQL, "spark": Spark}
 # Any other is refused. MySQL and SQL Server ignore letter case, and to Oracle empty text is NULL.
-UNTESTED = {"databricks": Spark, "bigquery": Excluding, "snowflake": Excluding} | dict.fromkeys(
-    ["trino", "presto", "athena", "hive"], Engine
-)
+UNTESTED = {"databricks": Spark, "bigquery": Excluding, "snowflake": Excluding, "hive": Engine}
+UNTESTED |= dict.fromkeys(["trino", "presto", "athena"], Presto)

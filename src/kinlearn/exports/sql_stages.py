@@ -60,9 +60,8 @@ class Stages:
     def _first(self, source: str, outputs: Sequence[str]) -> str:
         engine, prefix, alias = self.engine, self.prefix, f"{self.prefix}source"
         is_joined = engine.keeps_columns == "join"
-        exact = " COLLATE BINARY" * (engine.title == "SQLite")
         own = self.columns[: len(self.cells)]
-        parts = [f"{alias}.{each.sql}{exact} AS {prefix}{k}" for k, each in enumerate(own)]
+        parts = [f"{alias}.{each.sql}{engine.exact} AS {prefix}{k}" for k, each in enumerate(own)]
         if engine.keeps_columns == "row":
             parts.append(f"{engine.whole_row(alias)} AS {prefix}row")
         elif not is_joined:
