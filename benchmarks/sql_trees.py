@@ -59,7 +59,10 @@ def seconds(query, rows, expected):
 def report():
     every, month, lines = flights(), pl.col("date").dt.month(), []
     january, february = every.filter(month == 1), every.filter(month == 2)
-    for split, tables in {"auto": [february], "random": [february[:10], february, every]}.items():
+    for split, tables in {
+        "auto": [february],
+        "random": [february[:10], february, every[:100_000]],
+    }.items():
         options = {"time": "none"} if split == "random" else {}
         model = kinlearn.fit(
             january, "late", "dest", shape="trees", split=split, compare=False, **options
@@ -70,7 +73,7 @@ def report():
         n_trees = sum(len(forest.planes) for forest in model.predictor.forests)
         for rows in tables:
             expected = model.predict(rows)["probability_yes"].to_numpy()
-            turns = range(1 if rows is every else 3)
+            turns = range(1 if len(rows) > len(february) else 3)
             ours, cases = np.median(
                 [[seconds(q, rows, expected) for q in queries] for _ in turns], 0
             )

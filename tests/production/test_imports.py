@@ -125,6 +125,12 @@ def test_bands_and_missing_levels(method, tmp_path):
         assert_predicts(imported(ols, "y", data), data, ols.predict())
 
 
+def test_a_level_of_single_precision_is_found_by_its_double():
+    rows = pl.DataFrame({"dose": [0.1, 0.7] * 5, "y": np.arange(10.0)}).cast({"dose": pl.Float32})
+    model = kinlearn.import_model({f"dose[{rows['dose'][1]}]": 2}, rows, "y", family="gaussian")
+    assert_predicts(model, rows, [0, 2] * 5)
+
+
 def test_a_square_is_no_level_but_dummies_are():
     rows = policies().assign(zone=lambda each: each.age % 4)
     squares = rows[["zone"]].assign(zone2=rows.zone**2)

@@ -42,9 +42,8 @@ def _spellings(
         if _NUMBER.fullmatch(text):
             by_value[float(text)].add(code)
             for printed in _prints(text, engine):
-                by_print[printed.upper() if keep_case and engine.title == "Spark" else printed].add(
-                    code
-                )
+                by_print[printed].add(code)
+                by_print[printed.upper() if keep_case else printed].add(code)  # as in 1.0E7
     truths = [
         {c for t, c in found.items() if TRUTHS.get(t.lower()) == w} for w in ("true", "false")
     ]

@@ -10,11 +10,12 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from kinlearn.tables.matching import KeyIndex
 from kinlearn.tables.schema import infer_kind
 from kinlearn.tables.table import Table, fold, listing
-from kinlearn.tables.text import MISSING, MISSING_NAME, Levels, level_key, read_levels
+from kinlearn.tables.text import MISSING, MISSING_NAME, Levels, as_text, level_key, read_levels
 from kinlearn.tables.variables import CYCLES
 from kinlearn.terms.inputs import STAND_IN
 from kinlearn.terms.transforms import CALLS_WITH_CONSTANTS, PLAIN_CALLS, Step
@@ -110,6 +111,10 @@ class TermReader:
         if text.startswith("T."):
             return self._level(column, text[2:]) if text[2:4] != "T." else text[2:]
         text = _SCALAR.sub(r"\1", text)
+        if (
+            self.table.column(column).dtype == pl.Float32
+        ):  # its 0.1 may be named as a double would be
+            return as_text(pl.Series([text]).cast(pl.Float32, strict=False))[0] or text
         if band := _INTERVAL.fullmatch(text):
             return "{2}{0}, {1}{3}".format(band[1], band[2], *_BRACKETS[band[3]])
         return MISSING if text.lower() in _GAPS else text
