@@ -125,10 +125,10 @@ def gpboost(case, train, test):
 
 
 def cached(peer, name, case, seed):
-    """None where GPBoost fails, and for all but one split of InstEval, on which it is very slow."""
+    """None where GPBoost fails, and on all its splits but the first, as it is very slow."""
     from gpboost.basic import GPBoostError
 
-    if peer is gpboost and name == "InstEval" and seed:
+    if peer is gpboost and seed:
         return None
     folder = os.environ.get("KINLEARN_PEER_CACHE")
     path = Path(folder or "") / f"{peer.__name__} {name} {seed}.npy"

@@ -106,11 +106,12 @@ def test_explain_from_the_command_and_for_svmlight(command, tmp_path):
 
 def test_fit_names_stream_for_sentences():
     frame = letters(300).select("body", "size", "topic")
-    for rows in (frame, pl.concat([frame, frame[:120]])):  # the second has 100 levels to cut to
+    for rows in (frame, pl.concat([frame, frame[:120]])):  # in the second, sentences recur
         result = kinlearn.fit(rows, "topic", compare=False)
         said = " ".join(result.to_dict()["notes"])
         assert "kinlearn stream --labels topic" in said and "--task" not in said
-    assert "cut to 100" in said
+        assert "left out" in said and "body" not in result.model.columns
+    assert "body" in kinlearn.fit(rows, "topic", keep="body", compare=False).model.columns
     with pytest.raises(ValueError, match=r"sentences in 'body'.* kinlearn stream"):
         kinlearn.fit(frame.drop("size"), "topic")
     with pytest.raises(ValueError, match="--label is for a model made by kinlearn stream"):

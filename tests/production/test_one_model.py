@@ -92,3 +92,45 @@ def test_an_array_of_objects_may_hold_text_and_is_matched_by_position():
         np.testing.assert_allclose(named.predict(array), expected)
     with pytest.raises(ValueError, match="expecting 2 features"):
         unnamed.predict(array[:, :1])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_naming_the_usual_family_changes_nothing(seed):
+    rng = np.random.default_rng(seed)
+    g, c, x = rng.integers(20, size=600), rng.integers(3, size=600), rng.normal(size=600)
+    y = 0.5 * x + 0.5 * c + rng.normal(0, 0.8, 20)[g] + rng.normal(size=600)
+    rows = pl.DataFrame({"g": g, "x": x, "c": np.array(list("abc"))[c]})
+    for target, family, column in [(y, "gaussian", "prediction"), (y > 0.5, "binomial", "score")]:
+        table = rows.with_columns(y=target)
+        default, named = (
+            kinlearn.fit(table, "y", "g", family=each, compare=False).predict(rows)[column]
+            for each in (None, family)
+        )
+        np.testing.assert_allclose(default, named, atol=1e-3)
+
+
+def test_results_and_estimators_save_predict_one_row_and_name_the_event(tmp_path):
+    x = np.random.default_rng(0).normal(size=200)
+    rows = pl.DataFrame({"x": x, "y": np.where(x + np.sin(np.arange(200)) > 0, "late", "ontime")})
+    result = kinlearn.fit(rows, "y", positive="late", compare=False)
+    assert "event is 'late'" in repr(result) and "The event is" in result.model._repr_html_()
+    kinlearn.save(result, path := tmp_path / "model.npz")
+    assert kinlearn.load(path).predict_one({"x": 1.0}) == result.predict_one({"x": 1.0})
+    estimator = kinlearn.MixedClassifier("y ~ x", positive="late").fit(rows)
+    found = estimator.predict_one({"x": 1.0})["probability_late"]
+    assert found == pytest.approx(estimator.predict_proba({"x": [1.0]})[0, 0])
+    boosting = kinlearn.MixedBoostingClassifier(shape="linear").fit(rows[["x"]], rows["y"])
+    assert boosting.event_ == "ontime"
+
+
+def test_a_few_huge_counts_do_not_hide_a_large_drift():
+    effects = np.random.default_rng(99).normal(0, 0.8, 20)
+
+    def counts(seed, drift):
+        rng = np.random.default_rng(seed)
+        g, x, c = rng.integers(20, size=600), rng.normal(size=600), rng.integers(3, size=600)
+        y = rng.poisson(np.exp((0.5 + drift) * x + np.array([0, 0.5, 1 + drift])[c] + effects[g]))
+        return pl.DataFrame({"g": g, "x": x, "c": np.array(list("abc"))[c], "y": y})
+
+    old = kinlearn.MixedRegressor("y ~ x + c + (1 | g)", "poisson").fit(counts(0, 0.0))
+    assert not kinlearn.update(old, counts(1, 0.8), shared_changes=True, compare=False).kept

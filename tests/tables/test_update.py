@@ -166,10 +166,9 @@ def test_diff_aligns_features_and_tasks_by_name():
     result = kinlearn.diff(old, kinlearn.fit(rows, "y", "store", compare=False))
     assert (result.new_features, result.lost_features) == (["e"], ["d"])
     assert (result.new_tasks, result.lost_tasks) == (["s5"], ["s0", "s3"])
-    assert {(c.feature, c.kind) for c in result.changes if c.kind != "changed"} == {
-        ("e", "entered"),
-        ("d", "left"),
-    }
+    # The column `kind` has no effect, so either fit may put its coefficients at exactly zero.
+    moved = {(c.feature, c.kind) for c in result.changes if not c.feature.startswith("kind[")}
+    assert {each for each in moved if each[1] != "changed"} == {("e", "entered"), ("d", "left")}
     assert max(abs(c.new - c.old) for c in result.changes) < 0.1
     assert not kinlearn.diff(old, old).changes
 

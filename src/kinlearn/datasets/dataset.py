@@ -119,19 +119,17 @@ class Dataset:
     def tallies(self) -> list[Tally]:
         return self.profile.tallies_for(self.features)
 
-    @property
+    @cached_property
     def sentences(self) -> list[str]:
-        """The features that hold sentences, which only `stream` reads as words."""
-        kinds, preview = self.profile.schema.kinds, self.profile.source.preview
-        categories = (name for name in self.features if kinds.get(name) == "category")
-        return [name for name in categories if holds_sentences(preview.column(name))]
+        return _sentences(self.profile, self.roles)
 
     def advice_on_sentences(self) -> list[str]:
         if not (names := self.sentences):
             return []
+        fate = "not read as words" if set(names) & set(self.features) else "left out"
         labels = f" --labels {quoted(self.roles.target, in_list=True)}" if self.classes else ""
         return [
-            f"The sentences in {listing(names)} are not read as words. To learn labels from words, "
+            f"The sentences in {listing(names)} are {fate}. To learn labels from words, "
             f"use kinlearn stream{labels}."
         ]
 
@@ -216,12 +214,23 @@ class Dataset:
         self.profile.tables.map(self._sampler.check).collect()
 
 
+def _sentences(profile: TableProfile, roles: Roles) -> list[str]:
+    """The columns to learn from that hold sentences, which only `stream` reads as words."""
+    kinds, preview = profile.schema.kinds, profile.source.preview
+    categories = (n for n, kind in kinds.items() if kind == "category" and n != roles.target)
+    return [name for name in categories if holds_sentences(preview.column(name))]
+
+
 def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
     """Training rows. The preview gives the columns' kinds, and the profile checks them."""
     profile, roles, kinds = _profile(source, roles, seed)
     if ids := cleaning.ids_among(profile, roles, kinds):
         profile = profile.noting([cleaning.ids_note(ids)])
-    features = [name for name in kinds if name not in ids]
+    # Free text may be private, and as a category its commonest values would be saved.
+    free_text = (
+        () if roles.formula else set(_sentences(profile, roles)) - {*roles.keep, *roles.categorical}
+    )
+    features = [name for name in kinds if name not in ids and name not in free_text]
     profile = cleaning.without_wild_values(profile, roles, features, None)
     groupings = _count_levels(profile, roles)
     classes = find_classes(source.name, profile.tallies_for([roles.target])[0], roles.target_type)

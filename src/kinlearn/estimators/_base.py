@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from kinlearn._base.docs import documented
 from kinlearn._base.notices import warn_of
 from kinlearn._base.progress import Progress
 from kinlearn._base.validation import check_data
@@ -47,6 +48,17 @@ class TableEstimator(BaseEstimator):
         self.__dict__.pop("feature_names_in_", None)
         if any(isinstance(label, str) for label in labels):
             self.feature_names_in_ = np.array(list(map(str, labels)), object)
+
+    @documented("dict", row="dict\nEach column's value.")
+    def predict_one(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """One row's outputs, as `TableModel.predict_one` gives them."""
+        check_is_fitted(self, "model_")
+        return self.model_.predict_one(row)
+
+    def _event(self) -> Any:
+        check_is_fitted(self, "model_")
+        event = self.model_.event
+        return None if event is None else self.classes_[label_texts(self.classes_).index(event)]
 
     def _in_class_order(self, probabilities: np.ndarray) -> np.ndarray:
         """The model has its own order of the labels, and `classes_` is sorted."""

@@ -203,6 +203,7 @@ class MixedBoostingClassifier(ClassifierMixin, _MixedBoosting):
     Attributes
     ----------
     classes_ : array of shape (classes,)
+    event_ : label
     model_ : TableModel
     shape_, converged_
     """
@@ -225,6 +226,11 @@ class MixedBoostingClassifier(ClassifierMixin, _MixedBoosting):
         order = class_order(label_texts(self.classes_), declared_labels(y), None, keep_case=True)
         target = _named(np.argsort(order)[labels], y)
         return self._fit(X, target, sample_weight, Mixed(), self.classes_[order])
+
+    @property
+    def event_(self) -> Any:
+        """Of two labels, the one that the scores are for. It is None if there are more."""
+        return self._event()
 
     @_documented("array of shape (rows, classes)")
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -21,7 +21,7 @@ from kinlearn.datasets.dataset import read_briefly
 from kinlearn.datasets.roles import Roles
 from kinlearn.estimators._base import TableEstimator
 from kinlearn.estimators._summary import summarise
-from kinlearn.estimators._tables import WEIGHT, FormulaRows, is_frame, label_texts, target_name
+from kinlearn.estimators._tables import WEIGHT, FormulaRows, is_frame, target_name
 from kinlearn.families.family import Family
 from kinlearn.families.links.probability import ProbabilityLink
 from kinlearn.families.table import number_family
@@ -349,8 +349,7 @@ class MixedClassifier(ClassifierMixin, _FormulaEstimator):
     @property
     def event_(self) -> Any:
         """The label that the coefficients are for."""
-        check_is_fitted(self, "model_")
-        return self.classes_[label_texts(self.classes_).index(str(self.model_.event))]
+        return self._event()
 
     @_documented("array of shape (rows,)")
     @lazy(lambda self: np.empty(0))

@@ -54,7 +54,8 @@ class TableModel(FittedTable):
         found = self.overview()
         groups = "".join(f", {n:,} levels of {name}" for name, n in found["groupings"].items())
         size = f"{found['n_features']:,} features; {found['n_rows']:,} rows{groups}"
-        line = f"Predicts {self.target} from {size}."
+        event = "" if self.event is None else f" The event is {self.event!r}."
+        line = f"Predicts {self.target} from {size}.{event}"
         rows = []
         if self.predictor.has_coefficients and len(shared := self.predictor.planes[-1]) == 1:
             pairs = zip(self.terms.with_intercept, self.terms.of(shared[0]).tolist(), strict=True)

@@ -226,6 +226,12 @@ class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
             self._level_variances = [variances] if variances.any() else None
         return self
 
+    def _without_rows(self) -> Self:
+        """What a model file gets. A table's predictor has its own copy of the tasks' variances."""
+        saved = copy(self)
+        vars(saved).pop("_level_variances", None)
+        return saved
+
 
 def _against_rest(label: int, data: TrainingSet) -> TrainingSet:
     return data._replace(y=(data.y == label).astype(int))

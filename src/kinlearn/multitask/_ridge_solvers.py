@@ -8,11 +8,13 @@ import numpy as np
 
 from kinlearn.families.family import Family
 from kinlearn.families.table import GAUSSIAN
-from kinlearn.mixed.evidence import Learn, Posterior, Ties, learn_variances
+from kinlearn.mixed.evidence import Learn, Posterior, Ties, learn_variances, pruned
 from kinlearn.mixed.reweighting import Reweighting
 from kinlearn.mixed.row_space import TaskRows, Units, first_variances, measure_units, task_rows
 from kinlearn.mixed.survey import TargetSummary
 from kinlearn.multitask._rows import TrainingSet
+
+_LEAST_VARIANCE = 1e-30
 
 
 class RidgeFit(NamedTuple):
@@ -56,13 +58,15 @@ def fit_ridge(
 
     if family.is_quadratic:
         rows = task_rows(data.design, data.n_tasks, targets, units)
-        fit = learn_variances(rows, shared, own, ties, learn).with_intercept()
+        fit = learn_variances(rows, shared, own, ties, learn)
+        fit = (pruned(fit, ties) if learn == "each" and fit.noise > 0 else fit).with_intercept()
     else:
         designs = data.design if data.batches is None else data.map_batches(attrgetter("design"))
         search = Reweighting(designs, data.n_tasks, family, _summary(data), units, ties)
-        rows = (fit := search.fit(shared, own, learn)).rows
-    total = fit.shared_variance + fit.own_variance
-    sharing = fit.shared_variance / total if sharing is None else sharing
+        rows = (fit := search.fit(shared, own, learn, prunes=learn == "each")).rows
+    # A feature that was pruned away counts as shared, with a huge penalty.
+    total = np.maximum(fit.shared_variance + fit.own_variance, _LEAST_VARIANCE)
+    sharing = 1 - fit.own_variance / total if sharing is None else sharing
     planes = units.coefficients(fit.stacked())
     return RidgeFit(planes, sharing, squares / (total * boost), units, rows, fit)
 

@@ -1,5 +1,6 @@
 """What `fit` and `show` say."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from kinlearn._base.differences import signed
@@ -25,7 +26,7 @@ _HELD_OUT = {
 _MOST_TASKS, _MOST_VARYING, _MOST_FEATURES = 5, 5, 40
 
 
-def describe_event(event: str | None) -> Blocks:
+def describe_event(event: str | None) -> Iterator[Line]:
     if event is not None:
         yield Line(f"The event is {event!r}: a higher score makes it likelier.")
 

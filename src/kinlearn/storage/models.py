@@ -48,11 +48,12 @@ def check_model_output(path: PathLike | None, inputs: Iterable[object]) -> None:
 
 
 def save(model: Any, path: PathLike, *, compress: bool = True) -> None:
-    """Write a fitted estimator or `TableModel` to `path`, which is replaced whole or not at all.
+    """Write an estimator, a `TableModel` or a result's model to `path`, whole or not at all.
 
     A linear model's file holds no training rows, so a linear SVM comes back without `support_`,
     `support_vectors_`, `support_tasks_` and `dual_coef_`: they are empty.
     """
+    model = getattr(model, "model", model)
     if fields_of(type(model)) is None:
         raise ValueError(f"Only kinlearn's own models can be saved, not a {type(model).__name__}.")
     arrays: dict[int, tuple[str, Any]] = {}

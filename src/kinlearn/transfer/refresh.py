@@ -72,7 +72,7 @@ def refresh(
         on_step()
     best = min((errors for _, errors, _ in options), key=np.mean, default=kept)
     clusters = np.arange(len(kept)) if clusters is None else clusters
-    if outcome(paired_difference(kept - best, clusters), float(best.mean())) <= 0:
+    if not _is_clear_gain(kept, best, clusters):
         return Refresh(None, float(kept.mean()))
     codes = np.unique(clusters, return_inverse=True)[1]
     near = [o for o in options if (gap := o[1] - best).mean() <= standard_error(gap, codes)]
@@ -82,3 +82,11 @@ def refresh(
         return Refresh(None, float(kept.mean()))
     pivots = whole.pivots(rows)
     return Refresh(change, float(errors.mean()), whole.count(change), method, path, pivots)
+
+
+def _is_clear_gain(kept: np.ndarray, best: np.ndarray, clusters: np.ndarray) -> bool:
+    """A few huge errors can make even a vast gain look uncertain. Their roots are steadier."""
+    pairs = [(kept, best)]
+    if best.mean() < kept.mean() / 2:
+        pairs.append((np.sqrt(kept.clip(0)), np.sqrt(best.clip(0))))
+    return any(outcome(paired_difference(a - b, clusters), float(b.mean())) > 0 for a, b in pairs)

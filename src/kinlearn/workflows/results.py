@@ -7,6 +7,7 @@ import polars as pl
 
 from kinlearn._base.display import brief_html
 from kinlearn.report.blocks import Blocks, Grid, Line, printable
+from kinlearn.report.models import describe_event
 from kinlearn.workflows.predicting import predict
 
 
@@ -53,6 +54,11 @@ class ModelResult(Result):
 
 class TableResult(ModelResult):
     """A result whose `model` is a `TableModel`."""
+
+    def _brief(self) -> tuple[list[str], Grid | None]:
+        lines, grid = super()._brief()
+        event = (printable(line.text) for line in describe_event(self.model.event))
+        return list(dict.fromkeys([*lines, *event])), grid
 
     def predict_one(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """See `TableModel.predict_one`."""
