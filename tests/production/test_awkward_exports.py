@@ -160,8 +160,11 @@ def test_the_plain_sql_that_other_dialects_are_translated_from(case, engine, mon
 @pytest.mark.parametrize("dialect", sql_dialects.UNTESTED)
 def test_an_untested_dialect_says_so_and_its_names_resolve(dialect):
     with pytest.warns(UserWarning, match="untested"):
-        query = kinlearn.export(fit(rows_of(["a", "b"]), "y", "g"), "sql", dialect=dialect)
+        query = kinlearn.export(model := fit(rows_of(["a", "b"]), "y", "g"), "sql", dialect=dialect)
     assert "untested" in query.splitlines()[1]
+    if dialect == "databricks":  # it is the query that Spark runs for real
+        assert query.endswith(kinlearn.export(model, "sql", dialect="spark").partition("\n")[2])
+        return
     schema = {"data": {"g": "TEXT", "x": "DOUBLE"}}
     sqlglot.optimizer.qualify.qualify(sqlglot.parse_one(query, dialect), dialect, schema=schema)
 
