@@ -77,6 +77,7 @@ class TransferEstimator(Estimator):
         ----------
         model : fitted linear model, or dict or series from feature name to coefficient
             One of scikit-learn's, glum's or statsmodels' also gives its family and its link.
+            It may be a pipeline of scalers and a linear model; `fit` then takes unscaled features.
             If it has names, `fit` matches features by name: a new one starts at zero, and those
             that are gone are named in a warning and in `lost_features_`.
         **parameters
