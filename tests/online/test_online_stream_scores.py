@@ -186,3 +186,51 @@ def test_the_command_gives_both_baselines_and_the_held_out_score(command):
         "shuffle",
     ):
         assert words in " ".join(out.split())
+
+
+def sentences(n, seed):
+    """Their labels are noise, which a model can still learn by heart."""
+    random = np.random.default_rng(seed)
+    texts = [" ".join(f"w{k}" for k in row) for row in random.integers(3000, size=(n, 12))]
+    return pl.DataFrame({"text": texts, "topic": random.choice(list("abc"), n)})
+
+
+@pytest.mark.parametrize("holdout", [0, 0.05])
+def test_copies_flatter_no_score(holdout, tmp_path):
+    rows = pl.concat([sentences(800, 0)] * 4).sample(fraction=1, shuffle=True, seed=0)
+    summary = kinlearn.stream(rows, "topic", holdout=holdout).to_dict()
+    assert not is_praised(summary) and summary["norms"]["2"]["row_error"] > 0.6
+    assert not holdout or summary["held_out"]["row_error"] > 0.5
+    kinlearn.stream(rows[:2100], "topic", holdout=holdout, output=tmp_path / "m.npz")
+    resumed = kinlearn.stream(rows, resume=tmp_path / "m.npz").to_dict()
+    assert resumed | {"n_rows": 3200, "n_skipped": 0} == summary
+
+
+def test_rows_that_are_equal_by_chance_are_all_scored():
+    X = np.random.default_rng(0).integers(2, size=(2000, 9))
+    result = kinlearn.stream(pl.from_numpy(X), "column_8")
+    summary = result.to_dict()
+    assert summary["held_out"]["n_rows"] + result.model.majority.n_rounds == 2000
+
+
+@pytest.mark.filterwarnings("ignore:.*count as new")
+def test_the_held_out_score_survives_reshuffled_rows_and_short_streams(tmp_path):
+    rows, path = sentences(2000, 0), tmp_path / "m.npz"
+    kinlearn.stream(rows, "topic", output=path)
+    for seed in (1, 2):
+        again = rows.sample(fraction=1, shuffle=True, seed=seed)
+        summary = kinlearn.stream(again, resume=path, output=path).to_dict()
+        held = summary["held_out"]
+        assert held["n_rows"] > 80 and held["row_error"] > 0.5 and not is_praised(summary)
+    for count in (10, 100):
+        later = kinlearn.stream(sentences(count, 3), resume=path).to_dict()["held_out"]
+        assert later == held | {"n_rows_since": count, "chose_model": False}
+
+
+@pytest.mark.parametrize("slip", [None, "t0,t1"])
+@pytest.mark.parametrize("place", [3, 990])
+def test_one_slip_leaves_one_label_to_a_row(slip, place):
+    rows = classes(1000, 0, 0.5)
+    rows[place, "topic"] = slip
+    predicted = kinlearn.stream(rows, "topic").predict(classes(500, 1, 0.5))
+    assert set(predicted["prediction"].str.count_matches("t")) == {1}

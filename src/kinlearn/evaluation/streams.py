@@ -1,10 +1,11 @@
 """What a stream's saved model would do on new rows, and whether it beats the baselines."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from kinlearn.model.held_out import HeldOutRows, HeldOutScore
+from kinlearn.model.held_out import HeldOutScore, HoldOut
 from kinlearn.model.stream_candidates import METRICS, loss, loss_variance
 from kinlearn.model.stream_model import StreamModel
 from kinlearn.online import AnswerCounts, RunningCalibration, choose_labels
@@ -12,6 +13,7 @@ from kinlearn.online import AnswerCounts, RunningCalibration, choose_labels
 _TITLES = {"rows": "of rows with a wrong label", "labels": "of labels wrong", "f1": "in F1"}
 _MAJORITY, _REPEATS = "always predicting the majority", "repeating the last labels"
 _FEWEST_ROWS = _FOLDS = 5
+_MOST_GROWTH = 1.5  # in rows read, past which an earlier score says little of the model
 _PASSES = 5  # over the held-out rows, to calibrate on them
 
 
@@ -21,8 +23,23 @@ def comes_in_runs(model: StreamModel) -> bool:
     return bool(majority and repeats and 2 * repeats.n_wrong + 10 < majority.n_wrong)
 
 
-def score_held_out(model: StreamModel, held: HeldOutRows) -> HeldOutScore | None:
-    """Score the model as it stands. Its `held_out` must be None, as it is after learning."""
+def score_held_out(
+    model: StreamModel, hold_out: HoldOut, earlier: HeldOutScore | None
+) -> HeldOutScore | None:
+    """Score the model as it stands, or keep the `earlier` score if this run's rows are too few.
+
+    Its `held_out` must be None, as it is after learning.
+    """
+    score = _score(model, hold_out)
+    if earlier is None or model.n_read > _MOST_GROWTH * earlier.n_read:
+        return score
+    if score is not None and 2 * score.counts.n_rounds >= earlier.counts.n_rounds:
+        return score
+    return replace(earlier, candidate=None, calibration=None)
+
+
+def _score(model: StreamModel, hold_out: HoldOut) -> HeldOutScore | None:
+    held = hold_out.back if hold_out.is_rereading else hold_out.drawn
     signs = held.signs(len(model.labels))
     is_answered = signs.any(axis=1)
     if model.majority is None or is_answered.sum() < _FEWEST_ROWS:
@@ -31,7 +48,8 @@ def score_held_out(model: StreamModel, held: HeldOutRows) -> HeldOutScore | None
     candidate = calibration = None
     # Running scores reward the tracking of runs, so the held-out rows choose in their place. But a
     # model that went on from an earlier stream has none of that one's, and may have other labels.
-    if comes_in_runs(model) and model.n_read == model.bookmark.n_rows:
+    # Running scores also reward the memory of rows that are read again.
+    if hold_out.is_rereading or (comes_in_runs(model) and model.n_read == model.bookmark.n_rows):
         scores = np.array(
             [each.learner.scores(rows)[is_answered] for each in model.candidates], float
         )
@@ -46,7 +64,9 @@ def score_held_out(model: StreamModel, held: HeldOutRows) -> HeldOutScore | None
     usual = choose_labels(np.tile(model.majority.lead, (len(signs), 1)), *model.label_range)
     spread = float(((answers != (signs > 0)) & (signs != 0)).sum(axis=1).std())
     counts = AnswerCounts().add(answers, signs), AnswerCounts().add(usual, signs)
-    return HeldOutScore(*counts, spread, candidate, calibration)
+    return HeldOutScore(
+        *counts, spread, model.n_read, hold_out.is_rereading, candidate, calibration
+    )
 
 
 def _recalibrate(
@@ -65,13 +85,14 @@ def _recalibrate(
     return best, fitted[best]
 
 
-def describe_held_out(score: HeldOutScore) -> dict[str, Any]:
+def describe_held_out(score: HeldOutScore, n_read: int) -> dict[str, Any]:
     """The scores, with Wilson's 95% interval for the share of rows with a wrong label."""
     n, share, z = score.counts.n_rounds, score.counts.metrics["row_error"], 1.96
     centre = (share + z * z / (2 * n)) / (1 + z * z / n)
     half = z * (share * (1 - share) / n + (z / (2 * n)) ** 2) ** 0.5 / (1 + z * z / n)
     return {
         "n_rows": n,
+        "n_rows_since": n_read - score.n_read,
         **score.counts.metrics,
         "row_error_interval": [max(centre - half, 0.0), min(centre + half, 1.0)],
         "majority": score.majority.metrics,
@@ -107,6 +128,15 @@ def stream_verdict(model: StreamModel) -> list[str]:
     """By the model's own metric. None for a model whose earlier rows the baseline did not see."""
     if model.majority is None or not model.majority.n_rounds:
         return []
+    if (held := model.held_out) and held.has_reread:
+        outcome, figures = _compare(model, held.counts.metrics, held.majority)
+        return [
+            f"This model beats {_MAJORITY}: {figures}."
+            if outcome > 0
+            else _no_better(_MAJORITY.capitalize(), outcome, figures),
+            "That is on held-out rows. Some rows had been learned before, which flatters the "
+            "running scores.",
+        ]
     baselines = {_MAJORITY: model.majority} | ({_REPEATS: model.repeats} if model.repeats else {})
     best = min(baselines, key=lambda name: loss(baselines[name].metrics, model.metric))
     outcome, figures = _compare(model, model.chosen.metrics, baselines[best])

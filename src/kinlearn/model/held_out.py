@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kinlearn.model.stream_copies import SeenRows
 from kinlearn.online import AnswerCounts, RunningCalibration
 from kinlearn.tables.hashing import Entries
 
@@ -34,6 +35,7 @@ class HeldOutRows:
     """About a thousand rows at most, by place, from all over the stream alike. They are never saved."""
 
     rows: dict[int, _HeldRow] = field(default_factory=dict)
+    keeps_all: bool = False
 
     def add(
         self, entries: Entries, rows: np.ndarray, places: np.ndarray, signs: np.ndarray
@@ -44,7 +46,7 @@ class HeldOutRows:
             self.rows[place] = _HeldRow(
                 entries.ids[span].copy(), entries.values[span].copy(), own.copy()
             )
-        if len(rows):
+        if len(rows) and not self.keeps_all:
             held = np.fromiter(self.rows, np.int64)
             for place in held[_draws(held) >= _MOST_ROWS / held[-1]].tolist():
                 del self.rows[place]
@@ -62,16 +64,65 @@ class HeldOutRows:
         return Entries(np.concatenate(ids), np.concatenate(values), np.cumsum([0, *map(len, ids)]))
 
 
+class RowUses(NamedTuple):
+    """For each row of a batch. One that `is_held` is not learned, and may be `drawn` or `back`."""
+
+    is_held: np.ndarray
+    is_copy: np.ndarray
+    is_drawn: np.ndarray
+    is_back: np.ndarray
+
+
+@dataclass
+class HoldOut:
+    """One run's choice of rows: those `drawn` by place, and those of earlier streams that are `back`.
+
+    Every copy of such a row is held out too. `keys` are of this run's, and `earlier` of the model's.
+    """
+
+    earlier: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    seen: SeenRows = field(default_factory=SeenRows)
+    drawn: HeldOutRows = field(default_factory=HeldOutRows)
+    back: HeldOutRows = field(default_factory=lambda: HeldOutRows(keeps_all=True))
+
+    def choose(self, entries: Entries, first_place: int, share: float) -> RowUses:
+        keys, is_copy = self.seen.add(entries)
+        by_place = are_held_out(first_place + np.arange(entries.n_rows), share)
+        is_drawn, is_earlier = by_place & ~is_copy, _are_among(keys, self.earlier)
+        self.keys = np.sort(np.append(self.keys, keys[is_drawn & (keys > 0)]))
+        is_held = by_place | is_earlier | is_copy & _are_among(keys, self.keys)
+        return RowUses(is_held, is_copy, is_drawn, is_earlier & ~is_copy & ~by_place)
+
+    @property
+    def is_rereading(self) -> bool:
+        """Whether so many rows are back that the model must have learned many of those drawn."""
+        return 10 * len(self.back.rows) > len(self.drawn.rows)
+
+    @property
+    def never_learned(self) -> np.ndarray:
+        return self.earlier if self.is_rereading else np.union1d(self.earlier, self.keys)
+
+
+def _are_among(keys: np.ndarray, rising: np.ndarray) -> np.ndarray:
+    if not len(rising):
+        return np.zeros(len(keys), bool)
+    return rising.take(np.searchsorted(rising, keys), mode="clip") == keys
+
+
 @dataclass
 class HeldOutScore:
     """How the saved model and the majority did on the held-out rows.
 
     `spread` is the standard deviation of a row's number of wrong labels. If the running scores could
     not be trusted, the held-out rows also chose the model's `candidate` and its `calibration`.
+    The model had then read `n_read` rows, and some of them twice if it `has_reread`.
     """
 
     counts: AnswerCounts
     majority: AnswerCounts
     spread: float
+    n_read: int
+    has_reread: bool
     candidate: int | None = None
     calibration: RunningCalibration | None = None

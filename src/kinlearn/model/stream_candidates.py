@@ -41,14 +41,16 @@ class StreamCandidate:
         self,
         rows: Rows,
         signs: np.ndarray,
+        scored: np.ndarray,
         n_absent: np.ndarray,
         fewest: np.ndarray,
         most: np.ndarray,
     ) -> None:
+        """`scored` is `signs` with the copies dormant, as they may be answered from memory."""
         scores = self.learner.learn(rows, signs, n_absent)
         if self.calibration is not None:
-            log_odds = self.calibration.learn(scores, signs, (fewest == 1) & (most == 1))
-            self.counts.add(choose_labels(log_odds, fewest, most), signs)
+            log_odds = self.calibration.learn(scores, scored, (fewest == 1) & (most == 1))
+            self.counts.add(choose_labels(log_odds, fewest, most), scored)
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -11,7 +11,7 @@ import polars as pl
 
 from kinlearn import online
 from kinlearn._base.memory import require_memory
-from kinlearn.model.held_out import HeldOutRows, HeldOutScore, are_held_out
+from kinlearn.model.held_out import HeldOutScore, HoldOut, RowUses
 from kinlearn.model.majority import LastLabels, Majority
 from kinlearn.model.stream_candidates import ErrorCurves, StreamCandidate, leaders, loss
 from kinlearn.online import AnswerCounts, Rows, RunningCalibration, choose_labels, signs_of
@@ -25,6 +25,7 @@ from kinlearn.tables.table import Dialect, Table
 MOST_LABELS = 10_000
 _LABEL_CELLS = 2**20  # how much of the label matrix is made at once
 _OPENING_ROWS = 20
+_SLIPS = 0.01  # the share of lists that may be blank or too long without changing the rule
 # A table with this few labels takes longer to read than all the default steps take to learn it.
 _FEW_LABELS = 16
 # Other streams keep only the best step, once it has made enough errors to be told from the rest.
@@ -54,7 +55,7 @@ class StreamRun:
     """What one run keeps beside the model. None of it is saved, as some of it is rows."""
 
     curves: ErrorCurves = field(default_factory=ErrorCurves)
-    held_out: HeldOutRows = field(default_factory=HeldOutRows)
+    held_out: HoldOut = field(default_factory=HoldOut)
     last: LastLabels = field(default_factory=LastLabels)
 
 
@@ -73,7 +74,9 @@ class StreamModel:
     Task j is `labels[j]`, and column i of the weights is the feature `feature_ids[i]`: only features
     that have occurred take memory. `word_counts[i]` is how many learned rows had it, if it is a word.
     `recipe` is None for svmlight, whose indices are the ids. `label_range` is the fewest and the most
-    labels that a row has had, and `repeats` is the baseline of repeating the last labels.
+    labels that a row has had, slips aside. `list_tally` counts all lists, blank ones and those of
+    several, and ends with the longest. `repeats` is the baseline of repeating the last labels, and
+    `held_keys` are hashes of the held-out rows' features.
     """
 
     settings: dict[str, Any]
@@ -90,6 +93,8 @@ class StreamModel:
     majority: Majority | None = field(default_factory=Majority)
     repeats: AnswerCounts | None = field(default_factory=AnswerCounts)
     held_out: HeldOutScore | None = None
+    held_keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    list_tally: list[int] | None = field(default_factory=lambda: [0, 0, 0, 0])
 
     @property
     def leaders(self) -> dict[str, StreamCandidate]:
@@ -138,9 +143,9 @@ class StreamModel:
     ) -> None:
         """Bring a resumed `run` past rows that the model has read, after `n_before` of its stream."""
         first_place = self.n_read - self.bookmark.n_rows + n_before + 1
+        uses = run.held_out.choose(entries, first_place, self.settings["holdout"])
         for part in self._labelled(labels, entries.n_rows, may_add=False):
-            self._hold_out(entries, part, first_place, run)
-            run.last.answers(part.signs)
+            run.last.answers(self._hold_out(entries, part, first_place, uses, run.held_out))
 
     def learn(self, entries: Entries, labels: Tags | np.ndarray, run: StreamRun) -> None:
         columns, new_ids = np.empty((2, len(entries.ids)), np.int32)
@@ -149,26 +154,30 @@ class StreamModel:
         # Doubling keeps copies rare. The width depends on the count alone, not on the batches.
         width = 1 << len(self.feature_ids).bit_length()
         first_place, self.held_out = self.n_read + 1, None
-        is_learned = ~are_held_out(
-            first_place + np.arange(entries.n_rows), self.settings["holdout"]
-        )
+        uses = run.held_out.choose(entries, first_place, self.settings["holdout"])
+        if (
+            self.candidates[0].calibration is None
+        ):  # an older format's learner keeps the only scores
+            uses.is_copy[:] = False
+        is_learned = ~uses.is_held
         rows = Rows(self._weighed(entries, columns, is_learned), columns, entries.starts, width)
         n_before = self.n_learned + np.cumsum(is_learned) - is_learned
         for part in self._labelled(labels, entries.n_rows, may_add=True):
             limits = self._count_labels(part.signs, isinstance(labels, Tags))
-            self._hold_out(entries, part, first_place, run)
+            scored = self._hold_out(entries, part, first_place, uses, run.held_out)
             n_absent = n_before[part.born] * isinstance(labels, Tags)
             if self.majority is not None:
-                self.majority.learn(part.signs, n_absent, *limits)
+                self.majority.learn(scored, n_absent, *limits)
             if self.repeats is not None:
-                self.repeats.add(run.last.answers(part.signs), part.signs)
-            self._teach(rows, part, n_absent, limits, run.curves)
+                self.repeats.add(run.last.answers(scored), scored)
+            self._teach(rows, part, scored, n_absent, limits, run.curves)
         self.n_learned += int(is_learned.sum())
 
     def _teach(
         self,
         rows: Rows,
         part: _Labelled,
+        scored: np.ndarray,
         n_absent: np.ndarray,
         limits: np.ndarray,
         curves: ErrorCurves,
@@ -180,8 +189,9 @@ class StreamModel:
         )
         for start, stop in pairwise(sorted({0, *curves.stops(n_rows), *trials, n_rows})):
             piece = rows._replace(starts=rows.starts[part.first + start : part.first + stop + 1])
+            signs = part.signs[start:stop], scored[start:stop]
             for each in self.candidates if self.labels else ():
-                each.learn(piece, part.signs[start:stop], n_absent, *limits[:, start:stop])
+                each.learn(piece, *signs, n_absent, *limits[:, start:stop])
             self.n_read += stop - start
             if self.labels:
                 curves.advance(stop - start, self.candidates, self.metric)
@@ -199,18 +209,24 @@ class StreamModel:
             self.candidates = list(self.leaders.values())
 
     def _hold_out(
-        self, entries: Entries, part: _Labelled, first_place: int, run: StreamRun
-    ) -> None:
-        """Move the labels of the held-out rows to `run`. Left dormant, those rows teach nothing."""
-        places = first_place + part.first + np.arange(len(part.signs))
-        held = np.flatnonzero(are_held_out(places, self.settings["holdout"]))
-        signs = np.where(part.first + held[:, None] < part.born, np.int8(-1), part.signs[held])
-        run.held_out.add(entries, part.first + held, places[held], signs)
-        part.signs[held] = 0
+        self, entries: Entries, part: _Labelled, first_place: int, uses: RowUses, held: HoldOut
+    ) -> np.ndarray:
+        """Move the held-out rows' labels to `held`, and return the labels of the running scores.
+
+        Left dormant, the held-out rows teach nothing.
+        """
+        inside = slice(part.first, part.first + len(part.signs))
+        for store, is_chosen in ((held.drawn, uses.is_drawn), (held.back, uses.is_back)):
+            rows = part.first + np.flatnonzero(is_chosen[inside])
+            signs = np.where(rows[:, None] < part.born, np.int8(-1), part.signs[rows - part.first])
+            store.add(entries, rows, first_place + rows, signs)
+        part.signs[uses.is_held[inside]] = 0
+        is_copy = uses.is_copy[inside]
+        return part.signs * ~is_copy[:, None] if is_copy.any() else part.signs
 
     def _count_labels(self, signs: np.ndarray, are_lists: bool) -> np.ndarray:
         """Bring `label_range` up to date, and return what it was before each row."""
-        fewest = most = (signs > 0).sum(axis=1, dtype=np.int16)
+        fewest = most = sizes = (signs > 0).sum(axis=1, dtype=np.int16)
         if not are_lists:  # a row with some labels unknown may have any number of them
             n_known = np.count_nonzero(signs, axis=1)
             is_whole = n_known == signs.shape[1]
@@ -218,8 +234,24 @@ class StreamModel:
             most = np.where(is_whole, most, np.where(n_known, MOST_LABELS, 0))
         fewest = np.minimum.accumulate(np.append(self.label_range[0], fewest))
         most = np.maximum.accumulate(np.append(self.label_range[1], most))
+        if are_lists and self.list_tally is not None:
+            self._forgive_slips(self.list_tally, signs, sizes, fewest[1:], most[1:])
         self.label_range = int(fewest[-1]), int(most[-1])
         return np.array([np.minimum(fewest, most)[:-1], most[:-1]])  # before any row, 0 and 0
+
+    @staticmethod
+    def _forgive_slips(
+        tally: list[int], signs: np.ndarray, sizes: np.ndarray, fewest: np.ndarray, most: np.ndarray
+    ) -> None:
+        """Correct the range after each row, so that one forgotten label does not change the rule."""
+        n_lists = tally[0] + np.arange(1, len(sizes) + 1)
+        n_blank, n_several = tally[1] + np.cumsum(sizes == 0), tally[2] + np.cumsum(sizes > 1)
+        longest = np.maximum(np.maximum.accumulate(sizes), tally[3])
+        tally[:] = (int(each[-1]) for each in (n_lists, n_blank, n_several, longest))
+        # A lone label is only ever told from its absence, however rare that is.
+        allowed = _SLIPS * n_lists * (np.count_nonzero(signs, axis=1) > 1)
+        fewest[:] = np.where(n_blank > 0, n_blank <= allowed, fewest)
+        most[:] = np.where(n_blank + n_several <= allowed, 1, longest)
 
     def _labelled(
         self, labels: Tags | np.ndarray, n_rows: int, may_add: bool

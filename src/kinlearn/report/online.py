@@ -69,7 +69,7 @@ def _label_rule(result: dict[str, Any]) -> list[str]:
     rules = {(True, True): "exactly", (True, False): "at least", (False, True): "at most"}
     if len(result["labels"]) < 2 or (rule := rules.get((fewest >= 1, most <= 1))) is None:
         return []
-    return [f"Every row had {rule} one label, and so will every prediction."]
+    return [f"All or nearly all rows had {rule} one label, and so will every prediction."]
 
 
 def describe_stream(result: dict[str, Any]) -> Blocks:
@@ -93,6 +93,8 @@ def describe_stream(result: dict[str, Any]) -> Blocks:
             f"{held['row_error']:.1%} wrong (95% interval {low:.1%} to {high:.1%}):"
         )
         yield _scores("on new rows", {"the saved model": held, _MAJORITY: held["majority"]})
+        if count := held["n_rows_since"]:
+            yield Line(f"That was before the last {count:,} rows, which are too few to score it.")
         yield Line()
     yield from verdict(result["verdict"])
     aim, norm = _AIMS[result["metric"]], result["norm"]

@@ -15,7 +15,7 @@ import polars as pl
 from kinlearn._base.files import PathLike, all_or_none
 from kinlearn._base.validation import check_choice, check_count, check_number
 from kinlearn.evaluation.streams import describe_held_out, score_held_out, stream_verdict
-from kinlearn.model.held_out import HeldOutRows
+from kinlearn.model.held_out import HoldOut
 from kinlearn.model.stream_candidates import METRICS, StreamCandidate, standings
 from kinlearn.model.stream_model import Bookmark, StreamModel, StreamRun
 from kinlearn.online import UPDATES, LabelLearner
@@ -92,7 +92,7 @@ class StreamResult(ModelResult):
             "candidates": [{"norm": c.norm} | c.step | c.metrics for c in model.candidates],
             "majority": model.majority and model.majority.metrics,
             "last_labels": model.repeats and model.repeats.metrics,
-            "held_out": model.held_out and describe_held_out(model.held_out),
+            "held_out": model.held_out and describe_held_out(model.held_out, model.n_read),
             "label_range": list(model.label_range),
             "verdict": stream_verdict(model),
             "notes": model.recipe.notes if model.recipe else [],
@@ -166,11 +166,12 @@ def stream(
     model.metric = check_choice("--metric", metric or model.metric, METRICS)
     result = StreamResult(model, 0, 0, interrupted=True)
     batches: Any = _batches(result, data, Dialect(encoding, decimal, date_order))
-    n_saved = 0
+    n_saved, earlier = 0, model.held_out
+    result._run.held_out.earlier = model.held_keys
 
     def finish() -> None:
-        model.held_out = None
-        model.held_out = score_held_out(model, result._run.held_out)
+        model.held_out, model.held_keys = None, result._run.held_out.never_learned
+        model.held_out = score_held_out(model, result._run.held_out, earlier)
 
     with Interrupts() as interrupts:
         with suppress(KeyboardInterrupt), closing(batches):
@@ -193,7 +194,7 @@ def stream(
             raise ValueError(f"{source_name(data)} has no row with a label.")
         if result.n_rows or not result.interrupted:
             finish()
-        result._run.held_out = HeldOutRows()  # a result may be passed on, and must hold no rows
+        result._run.held_out = HoldOut()  # a result may be passed on, and must hold no rows
         # After an interruption the model is a checkpoint, which must not wait for the report.
         with nullcontext() if result.interrupted else all_or_none():
             if output is not None and not n_saved == result.n_rows > 0:
@@ -294,7 +295,7 @@ def _batches(result: StreamResult, data: Any, dialect: Dialect) -> Iterator[Batc
             )
         return count
 
-    for entries, labels, marks in _read(model, data, dialect):
+    for entries, labels, marks in _read(model, result._run, data, dialect):
         # The rows that are skipped still give this run its held-out rows.
         if skip := n_to_skip(marks):
             known = _between(entries, labels, 0, skip)
@@ -308,7 +309,7 @@ def _batches(result: StreamResult, data: Any, dialect: Dialect) -> Iterator[Batc
         )
 
 
-def _read(model: StreamModel, data: Any, dialect: Dialect) -> Iterator[Batch]:
+def _read(model: StreamModel, run: StreamRun, data: Any, dialect: Dialect) -> Iterator[Batch]:
     if not model.settings["labels"]:
         yield from svmlight_batches(data)
         return
@@ -316,8 +317,12 @@ def _read(model: StreamModel, data: Any, dialect: Dialect) -> Iterator[Batch]:
     read = None
     for table in stream_batches(data, named, dialect):
         recipe = model.recipe = model.recipe or StreamRecipe.learn(table, model.settings)
-        read = read or recipe.reader()
-        yield recipe.features(table, read(table)), recipe.labels(table), recipe.marks(table)
+        is_first, read = read is None, read or recipe.reader()
+        typed = read(table)
+        if is_first:
+            cells = recipe.cells(typed)[1:] if recipe.kinds else np.empty((2, 0, 0))
+            run.held_out.seen.suit(*cells)
+        yield recipe.features(table, typed), recipe.labels(table), recipe.marks(table)
 
 
 def _between(

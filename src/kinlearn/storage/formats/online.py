@@ -19,10 +19,10 @@ FIELDS = {
     ),
     "model.stream_model.StreamModel": (
         "settings candidates metric labels feature_ids word_counts recipe bookmark n_read "
-        "n_learned label_range majority repeats held_out"
+        "n_learned label_range majority repeats held_out held_keys list_tally"
     ),
     "model.stream_candidates.StreamCandidate": "norm learner calibration counts",
-    "model.held_out.HeldOutScore": "counts majority spread candidate calibration",
+    "model.held_out.HeldOutScore": "counts majority spread n_read has_reread candidate calibration",
     "online.RunningCalibration": "shared own totals sharpness",
     "online.AnswerCounts": _COUNTS,
     "model.majority.Majority": f"{_COUNTS} lead",

@@ -45,6 +45,7 @@ def _stream(stream: Saved) -> None:
     stream["settings"] |= {"C": [stream["settings"]["C"]], "holdout": 0.0}
     stream["n_read"] = stream["n_learned"] = stream["bookmark"]["n_rows"]
     stream.update(label_range=(0, 10_000), word_counts=None, repeats=None, held_out=None)
+    stream.update(held_keys=np.zeros(0, np.uint64), list_tally=None)
 
 
 MIGRATIONS: dict[str, Migration] = {
