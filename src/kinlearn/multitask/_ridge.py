@@ -229,7 +229,7 @@ class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
     def _without_rows(self) -> Self:
         """What a model file gets. A table's predictor has its own copy of the tasks' variances."""
         saved = copy(self)
-        vars(saved).pop("_level_variances", None)
+        saved.__dict__.pop("_level_variances", None)
         return saved
 
 
