@@ -10,8 +10,8 @@ from scipy import sparse
 from scipy.signal import lfilter
 
 import kinlearn
-from kinlearn.components.copies import has_copies
 from kinlearn.components.dependent_rows import RowOrder, random_sign_tail
+from kinlearn.kernels.copies import has_copies
 from kinlearn.tables import source
 
 ROWS = 400
@@ -266,3 +266,57 @@ def test_validation_rows_choose_the_penalty():
     for wrong in ([0], [0, 300], [-1, 2], [0.5, 1.5], np.arange(300) < 50):
         with pytest.raises(ValueError, match="validation_rows must be positions"):
             cca.fit(X, Y, validation_rows=wrong)
+
+
+@pytest.mark.parametrize("others", [{}, {"amount": noise(np.random.default_rng(1))}])
+@pytest.mark.parametrize("is_survey", [False, True])
+def test_copies_count_once_in_columns_of_few_values_and_after_a_join(is_survey, others):
+    random = np.random.default_rng(0)
+    X = random.integers(1, 6, (80, 4)) if is_survey else random.normal(size=(80, 4))
+    data = pl.from_numpy(random.permutation(np.tile(X, (5, 1))), ["x1", "x2", "y1", "y2"])
+    data = data.with_columns(**others)
+    result = kinlearn.relate(data)
+    assert not found(result)
+    assert all(p["n_rows"] == (ROWS if p["y"] == "amount" else 80) for p in result.pairs)
+    result = kinlearn.relate(data, ["x*", *others], "y*", **SMALL)
+    assert result.n_held_out == 20 and result.components[0]["p_value"] > 0.01
+    related = data.with_columns(y1=pl.col("y1") + 2 * pl.col("x1"))
+    assert found(kinlearn.relate(related)) == {("x1", "y1")}
+
+
+def test_columns_that_follow_from_another_are_no_join():
+    random = np.random.default_rng(0)
+    age, town = random.integers(60, size=(2, ROWS))
+    spent = np.maximum(noise(random), 0)
+    columns = {"age": age, "decade": age // 10, "spent": spent, "buys": spent > 0}
+    data = pl.DataFrame(columns | {"town": [f"t{k}" for k in town], "region": town % 4})
+    assert {pair["n_rows"] for pair in kinlearn.relate(data).pairs} == {ROWS}
+
+
+@pytest.mark.parametrize("n_sites", [4, 10])
+def test_interleaved_series_are_told_apart_without_a_task(n_sites):
+    def walks(random):
+        return noise(random).reshape(-1, n_sites).cumsum(axis=0).ravel()
+
+    day, site = np.divmod(STEP, n_sites)
+    others = {"date": DATES["date"][day], "site": [f"s{k}" for k in site]}
+    data = table(walks, others, related=True, shuffled=True).sort("date")
+    assert found(kinlearn.relate(data)) <= {("x1", "y1")}
+    named, unnamed = (kinlearn.relate(data, **{key: "site"}).pairs for key in ("task", "drop"))
+    assert named == unnamed and (named[0]["x"], named[0]["y"]) == ("x1", "y1")
+    assert "until --task" in kinlearn.relate(data.drop("site")).notes[-1]
+    assert kinlearn.relate(data, "x2", "y2", **SMALL).components[0]["p_value"] > 0.01
+
+
+def test_few_scattered_tasks_are_not_called_a_series():
+    data = table(
+        lambda r: noise(r) + 3 * r.normal(size=4)[STEP % 4], {"g": STEP % 4}, shuffled=True
+    )
+    notes = " ".join(kinlearn.relate(data, "x*", "y*", task="g", **SMALL).notes)
+    assert "too few to hold out" in notes and "last rows" not in notes
+
+
+def test_the_views_settings_may_be_lists():
+    X, Y = np.random.default_rng(0).normal(size=(2, 100, 2))
+    cca = kinlearn.RandomizedKernelCCA(1, n_features=[20, 10], alpha=[0.1, 1.0]).fit(X, Y)
+    assert cca.alpha_ == (0.1, 1.0) and cca.y_projection_.features.size == 10

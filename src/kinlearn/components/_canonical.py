@@ -14,7 +14,7 @@ from kinlearn.components._estimator import centred_projection
 from kinlearn.components._maps import MapSettings
 from kinlearn.components._solvers import Canonical, Penalty, norm_matrix, solve_canonical
 from kinlearn.components._sums import moments_of, working_dtype
-from kinlearn.components.copies import fingerprints, has_copies
+from kinlearn.kernels.copies import fingerprints, has_copies
 from kinlearn.kernels.features import LinearMap
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import ChainedMap, FeatureMap, Projection, apply_map, gradients

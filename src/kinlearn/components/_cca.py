@@ -26,7 +26,7 @@ from kinlearn.components._inputs import aligned, apply_checked, checked, header,
 from kinlearn.components._maps import FEATURES, MapSettings, generator, identity
 from kinlearn.components._solvers import Canonical, norm_matrix, solve_canonical
 from kinlearn.components._sums import moments_of
-from kinlearn.components.copies import fingerprints, first_copies, has_copies
+from kinlearn.kernels.copies import fingerprints, first_copies, has_copies
 from kinlearn.kernels.moments import Moments
 from kinlearn.kernels.projection import FeatureMap, Projection, apply_map, predictions
 from kinlearn.kernels.rows import map_batches, prefetch, rows_at, sample_positions
@@ -109,7 +109,7 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
         """Find the pairs of functions of X and of y that correlate the most."""
         count = check_count("n_components", self.n_components)
         alphas = tuple(check_penalty("alpha", each) for each in _pair("alpha", self.alpha))
-        alpha = alphas if isinstance(self.alpha, tuple) else alphas[0]
+        alpha = alphas if isinstance(self.alpha, tuple | list) else alphas[0]
         refine, depth = check_count("refine", self.refine, 0), check_count("depth", self.depth)
         check_choice("features", self.features, [*FEATURES, "linear"])
         if self.features == "linear" and (refine or depth > 1):
@@ -282,6 +282,8 @@ class RandomizedKernelCCA(MultiOutputMixin, FeatureTransformer):
 
 
 def _pair(name: str, value: Any) -> tuple[Any, ...]:
+    if isinstance(value, list) and name != "landmarks":  # a list of landmarks is their rows
+        value = tuple(value)
     if isinstance(value, tuple) and len(value) != 2:
         raise ValueError(f"{name}, as a tuple, needs one entry for each of the two views.")
     return value if isinstance(value, tuple) else (value, value)

@@ -52,31 +52,54 @@ def rank_pairs(
             f"vary{f' besides {listing(roles.columns)}' if roles.columns else ''}; ranking pairs "
             f"takes from 2 to {MAX_PAIRED_COLUMNS:,}."
         )
-    categories = {v.column for v in variables if v.part == "category"}
-    complete = {name: values for name, values in columns.items() if not np.isnan(values).any()}
-    if len(complete) < len(columns):
+    if any(np.isnan(values).any() for values in columns.values()):
         notes.append(
             f"A pair uses the rows that have both values, and is left out if under {_FEWEST_ROWS} do."
         )
 
-    meter.begin("Relating complete columns")
+    meter.begin("Relating the columns")
+    judged = _judge(sample, columns, seed)
+    meter.begin("Relating columns that repeat")
+    for join in sample.joins:
+        joined = {name: v[join.firsts] for name, v in columns.items() if name in join.columns}
+        if len(joined) > 1:
+            judged = {both: p for both, p in judged.items() if not set(both) <= joined.keys()}
+            judged |= _judge(sample.take(join.firsts), joined, seed)
+            notes.append(join.note)
+    alike = {name for both, pair in judged.items() if pair["dependent_rows"] for name in both}
+    if alike:
+        notes.append(
+            f"Rows that {roles.describe()} are alike in {listing([n for n in columns if n in alike])}. "
+            "Pairs of these can score high by chance, and their q-values allow for that."
+        )
+        notes += sample.shared_time_notes
+    categories = {v.column for v in variables if v.part == "category"}
+    pairs = [
+        pair | {"pearson": None} if categories & set(both) else pair
+        for both, pair in judged.items()
+    ]
+    adjusted = stats.false_discovery_control([pair["p_value"] for pair in pairs]) if pairs else []
+    for pair, q_value in zip(pairs, np.ravel(adjusted).tolist(), strict=True):
+        pair["q_value"] = q_value
+    # A pair with few rows scores high by chance, so those that chance explains come last.
+    return sorted(pairs, key=lambda pair: (pair["q_value"] > 0.05, -pair["rdc"])), notes
+
+
+def _judge(
+    sample: DistinctRows, columns: dict[str, np.ndarray], seed: int
+) -> dict[tuple[str, str], dict[str, Any]]:
+    """The figures of each pair of these columns, which have the `sample`'s rows."""
+    complete = {name: values for name, values in columns.items() if not np.isnan(values).any()}
     places = {name: place for place, name in enumerate(complete)}
     if len(complete) > 1:
         X = np.column_stack(list(complete.values()))
         together = (*rdc_matrix(X, random_state=seed), _pearson(X))
-    meter.begin("Relating the rest")
     timed = {name: values[sample.is_timed] for name, values in columns.items()}
     dependent = {name: v for name, v in timed.items() if sample.order.is_dependent(v, sample.key)}
-    if len(dependent) > 1:
-        notes.append(
-            f"Rows that {roles.describe()} are alike in {listing(list(dependent))}. Pairs of these "
-            "can score high by chance, and their q-values allow for that."
-        )
-    allowing = _dependent_p_values(sample.order, dependent)
-    pairs: list[dict[str, Any]] = []
+    allowing, pairs = _dependent_p_values(sample.order, dependent), {}
     for a, b in combinations(columns, 2):
         if a in places and b in places:
-            count, figures = len(rows), [matrix[places[a], places[b]] for matrix in together]
+            count, figures = len(X), [matrix[places[a], places[b]] for matrix in together]
         else:
             both = np.column_stack([columns[a], columns[b]])
             both = both[~np.isnan(both).any(axis=1)]
@@ -84,17 +107,12 @@ def rank_pairs(
                 continue
             figures = [*rdc(*both.T, random_state=seed), _pearson(both)[0, 1]]
         statistic, p_value, pearson = map(float, figures)
-        ordered = a not in categories and b not in categories
-        pairs.append(
-            {"x": a, "y": b, "rdc": statistic, "pearson": pearson if ordered else None}
+        pairs[a, b] = (
+            {"x": a, "y": b, "rdc": statistic, "pearson": pearson}
             | {"p_value": allowing.get((a, b), p_value), "n_rows": count}
             | {"dependent_rows": (a, b) in allowing}
         )
-    adjusted = stats.false_discovery_control([pair["p_value"] for pair in pairs]) if pairs else []
-    for pair, q_value in zip(pairs, np.ravel(adjusted).tolist(), strict=True):
-        pair["q_value"] = q_value
-    # A pair with few rows scores high by chance, so those that chance explains come last.
-    return sorted(pairs, key=lambda pair: (pair["q_value"] > 0.05, -pair["rdc"])), notes
+    return pairs
 
 
 def _dependent_p_values(

@@ -14,7 +14,6 @@ from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
 from kinlearn.components import RandomizedKernelCCA
-from kinlearn.components.copies import first_copies
 from kinlearn.components.dependent_rows import RowOrder
 from kinlearn.model.components import RelationModel
 from kinlearn.report.components import LEVEL, describe_relation
@@ -44,6 +43,7 @@ _HELD_OUT = {
     "tasks": "whole tasks are held out, and each counts as one observation",
     "later": "the last rows are held out, and tested by their changes",
 }
+_FEW_TASKS = "each task is tested within itself, as the tasks are too few to hold out whole"
 
 
 @dataclass(frozen=True, repr=False)
@@ -133,11 +133,14 @@ def relate(
                     f"--x and --y both have {listing(both)}, which would match itself."
                 )
         roles = RowRoles.find(source, as_list(task), time, drop, keep_case)
-        used = list(dict.fromkeys([*(x + y or names), *roles.columns, *roles.classes]))
+        used = list(
+            dict.fromkeys([*(x + y or names), *roles.columns, *roles.classes, *roles.series])
+        )
         labels = [name for name in roles.task if name not in x + y]
-        labels += [name for name in roles.classes if name not in (x + y or names)]
+        labels += [name for name in (*roles.classes, *roles.series) if name not in (x + y or names)]
         announce_reading(source, meter)
         profile = TableProfile.of_columns(source, used, categorical + labels, keep_case, seed)
+        roles = roles.checked(profile.sample, profile.variables)
         meter.plan(2)
         if x:
             estimator = RandomizedKernelCCA(
@@ -185,7 +188,11 @@ def _relate_views(
     sample = DistinctRows.of(
         profile.sample, profile.variables, roles, np.arange(profile.sample.n_rows)
     )
-    split = split_views(profile, roles, sample, views)
+    # Columns that repeat together let the views match each other by heart, if each has one.
+    joins = [j for j in sample.joins if all(set(view) & set(j.columns) for view in views)]
+    joins = [] if roles.task else joins[-1:]
+    copies = joins[0].copies if joins else sample.copies
+    split = split_views(profile, roles, sample, views, copies)
     train, held = profile.hold_out(split.held)
     encodings, notes = (
         [automatic_encoding(train.tallies_for(names)) for names in views],
@@ -198,9 +205,11 @@ def _relate_views(
                 f"{name}: {option} has no column of numbers, dates or categories that varies."
             )
         notes += [f"{option}: {note}" for note in describe(encoding, names)]
-    notes += sample.notes
+    notes += sample.notes + [join.note for join in joins]
     if split.kind in _HELD_OUT:
-        notes.append(f"Rows that {roles.describe()} are alike, so {_HELD_OUT[split.kind]}.")
+        has_few_tasks = split.kind == "later" and roles.task and not roles.time
+        how = _FEW_TASKS if has_few_tasks else _HELD_OUT[split.kind]
+        notes += [f"Rows that {roles.describe()} are alike, so {how}.", *sample.shared_time_notes]
     notes += profile.batch_notes(any(map(fills_gaps, encodings)))
     X, Y = (on_device(train.features(e.encode, e.width), device) for e in encodings)
     estimator.fit(X, Y, split.validation)
@@ -209,9 +218,8 @@ def _relate_views(
         warnings.filterwarnings("ignore", "The two views have")
         linear.fit(X, Y, split.validation)
     meter.begin("Testing on held-out rows")
-    if sample.identity:
-        columns = as_numbers(profile.read(held))
-        firsts = first_copies([columns[name] for name in sample.identity])
+    if copies:
+        firsts = copies.firsts(as_numbers(profile.read(held)))
         held = held.keep(np.isin(np.arange(held.n_rows), firsts))
     n_held_out = held.n_rows
     X, Y = (each.encode(each.read(held, keep_case), held.n_rows) for each in encodings)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kinlearn.components import MOST_VALIDATION_ROWS
-from kinlearn.components.copies import row_keys
 from kinlearn.components.dependent_rows import FEWEST_TASKS, NOTICED
+from kinlearn.kernels.copies import row_keys
 from kinlearn.tables.profile import Read, TableProfile
 from kinlearn.tables.table import Table
-from kinlearn.workflows.row_roles import DistinctRows, RowRoles, as_numbers
+from kinlearn.workflows.row_roles import Copies, DistinctRows, RowRoles, as_numbers
 
 _MOST_HELD_OUT, _MOST_IN_TASKS, _MOST_CHECKED = 10_000, 100_000, 20_000
 _FEW_UNITS = 120  # with fewer tasks or periods, a quarter of them would be too few to test on
@@ -32,7 +32,11 @@ class ViewSplit(NamedTuple):
 
 
 def split_views(
-    profile: TableProfile, roles: RowRoles, sample: DistinctRows, views: list[list[str]]
+    profile: TableProfile,
+    roles: RowRoles,
+    sample: DistinctRows,
+    views: list[list[str]],
+    copies: Copies | None,
 ) -> ViewSplit:
     n_rows, random = profile.n_rows, np.random.default_rng(profile.seed)
     count, order = min(n_rows // 4, _MOST_HELD_OUT), sample.order
@@ -48,10 +52,15 @@ def split_views(
             kind, priority = "later", partial(_of_time, roles)
             if (n_periods or len(sample.rows)) < _FEW_UNITS:
                 count = min(n_rows // 2, _MOST_HELD_OUT)
-    if sample.identity and kind != "tasks" and not (kind == "later" and roles.time):
-        keys = row_keys([sample.columns[name] for name in sample.identity])
-        ranks = np.arange(len(keys)) if kind == "later" else random.permutation(len(keys))
-        priority = partial(_of_copies, profile.read, sample.identity, keys, ranks)
+    if copies and kind != "tasks" and not (kind == "later" and roles.time):
+        is_counted = copies.size is not None and profile.sample.n_rows == n_rows
+        n_ranks = n_rows if is_counted else len(sample.rows)
+        ranks = np.arange(n_ranks) if kind == "later" else random.permutation(n_ranks)
+        if is_counted:
+            priority = partial(_of_position, ranks[copies.sets(as_numbers(profile.variables))])
+        else:
+            keys = row_keys([sample.columns[name] for name in copies.columns])
+            priority = partial(_of_copies, profile.read, copies.columns, keys, ranks)
     if priority is None:
         return ViewSplit(kind, random.choice(n_rows, count, replace=False), None)
     n_tuning = min((n_rows - count) // 5, max(MOST_VALIDATION_ROWS, count // 4))
@@ -85,6 +94,10 @@ def _of_task(
     roles: RowRoles, tasks: np.ndarray, draws: np.ndarray, table: Table, start: int
 ) -> np.ndarray:
     return _looked_up(tasks, draws, np.asarray(roles.tasks(table)))
+
+
+def _of_position(ranks: np.ndarray, table: Table, start: int) -> np.ndarray:
+    return ranks[start : start + table.n_rows]
 
 
 def _of_copies(

@@ -1,6 +1,6 @@
 """Telling copies of a row from rows that are equal by chance."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from kinlearn.kernels.moments import row_blocks
 from kinlearn.kernels.rows import block_of
 
 _FEWEST_DISTINCT, _STILL_DISTINCT = 30, 0.75
+_FEWEST_SETS = 15  # so many counts share a factor by chance once in 30,000 tables
+_LARGEST_SET, _UNLIKELY, _ROUGH, _PROBES = 0.1, 1e-6, 0.25, 50
 
 
 def row_keys(columns: Sequence[np.ndarray]) -> np.ndarray:
@@ -74,6 +76,73 @@ def _repeats(keys: np.ndarray) -> tuple[int, int]:
     return len(counts), int(counts @ (counts - 1))
 
 
-def first_copies(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """The rising positions of the rows that equal no earlier one."""
-    return np.sort(np.unique(row_keys(columns), return_index=True)[1])
+def set_size(columns: Sequence[np.ndarray]) -> int | None:
+    """How many equal rows make a set of copies: 1 if there are no copies, or None if all of them do.
+
+    Rows of few values are copies only if every count has the same factor.
+    """
+    if has_copies(columns):
+        return None
+    counts = np.unique(row_keys(columns), return_counts=True)[1]
+    return int(np.gcd.reduce(counts)) if len(counts) >= _FEWEST_SETS else 1
+
+
+def copy_sets(columns: Sequence[np.ndarray], size: int | None = None) -> np.ndarray:
+    """For each row, the position of the first in its set of `size` equal rows, or of all of them.
+
+    >>> copy_sets([np.array([7, 7, 3, 7, 3, 7])], 2)
+    array([0, 0, 2, 3, 2, 3])
+    """
+    keys = row_keys(columns)
+    order = np.argsort(keys, kind="stable")
+    starts, sets = np.searchsorted(keys[order], keys[order]), np.empty(len(keys), np.intp)
+    if size is not None:
+        starts += (np.arange(len(keys)) - starts) // size * size
+    sets[order] = order[starts]
+    return sets
+
+
+def first_copies(columns: Sequence[np.ndarray], size: int | None = None) -> np.ndarray:
+    """The rising position of each set's first row."""
+    return np.unique(copy_sets(columns, size))
+
+
+def joined_columns(columns: Sequence[np.ndarray]) -> Iterator[list[int]]:
+    """A key that recurs, and then the columns that it fixes, as a join repeats a customer's.
+
+    Columns that are only computed from the key, such as an age's decade, change smoothly with it.
+    """
+    for place, key in enumerate(columns):
+        order = np.argsort(key, kind="stable")
+        is_again = key[order[1:]] == key[order[:-1]]
+        later, earlier, firsts = order[1:][is_again], order[:-1][is_again], order[1:][~is_again]
+        counts = np.unique(key[later], return_counts=True)[1]
+        if len(counts) < _FEWEST_SETS or len(firsts) + 1 < _FEWEST_DISTINCT:
+            continue
+        if counts.max() > _LARGEST_SET * len(key):  # such as all the zeros
+            continue
+        probes = slice(None, None, -(-len(later) // _PROBES))
+        fixed = [
+            other
+            for other, column in enumerate(columns)
+            if other != place
+            and _agree(column, later[probes], earlier[probes])
+            and _agree(column, later, earlier)
+            and _chance_of_agreeing(column) ** len(later) < _UNLIKELY
+        ]
+        if any(_is_rough(columns[other][firsts]) for other in fixed):
+            yield [place, *fixed]
+
+
+def _agree(column: np.ndarray, rows: np.ndarray, others: np.ndarray) -> bool:
+    return np.array_equal(column[rows], column[others], equal_nan=True)
+
+
+def _chance_of_agreeing(column: np.ndarray) -> float:
+    return _repeats(_hashed(column, 0))[1] / (len(column) * (len(column) - 1))
+
+
+def _is_rough(values: np.ndarray) -> bool:
+    """Whether neighbouring values differ nearly as much as any two do."""
+    ranks = np.searchsorted(np.sort(values), values)
+    return bool(np.mean(np.diff(ranks) ** 2) > 2 * _ROUGH * ranks.var())
