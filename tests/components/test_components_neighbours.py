@@ -16,6 +16,7 @@ from sklearn.preprocessing import scale
 import kinlearn
 from kinlearn import RandomizedSpectralClustering
 from kinlearn.components import _spectral
+from kinlearn.kernels.near_copies import one_of_each_source
 from kinlearn.report.components import describe_embedding
 from kinlearn.tables import source
 
@@ -138,3 +139,54 @@ def test_in_noise_the_kernel_is_no_better():
 def test_a_file_of_format_3_gives_what_it_gave():
     found = kinlearn.load(FIXTURES / "neighbours.npz").transform([[0.9, 0.1], [0.0, -0.4]])
     np.testing.assert_allclose(found, [[0.70838, 0.70583], [0.72195, -0.69194]], atol=1e-4)
+
+
+def repeated(kind, n_people, times):
+    """Five attributes of each person, and a table with several rows for each."""
+    random = np.random.default_rng(0)
+    people = random.normal(size=(n_people, 5))
+    rows = np.repeat(people, times, axis=0)
+    if kind == "near copies":
+        rows += random.normal(0, 0.02, rows.shape)
+    if kind == "measures":
+        rows = np.column_stack([rows, random.normal(size=len(rows))])
+    return people, random.permutation(rows)
+
+
+@pytest.mark.parametrize("kind", ["copies", "near copies", "measures"])
+def test_a_persons_rows_count_once(kind):
+    people, rows = repeated(kind, 150, 10)
+    result = kinlearn.embed(pl.from_numpy(rows), clusters=2, width=1)
+    assert result.neighbours.n_fitted == 90 and "leaves 150 rows" in said(result)
+    anchors = result.model.clustering.projection_.anchors * rows.std(axis=0) + rows.mean(axis=0)
+    assert cdist(anchors[:, :5], people).min() > 0.1
+
+
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_unrelated_rows_all_count(width):
+    X = np.random.default_rng(0).normal(size=(3000, width))
+    for rows in (X, np.exp(2 * X), np.column_stack([np.round(5 * X), X[::-1, 0]])):
+        assert len(one_of_each_source(rows)) == 3000
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_far_cluster_is_found(seed):
+    X, truth = make_blobs([500, 500, 12], centers=[[0, 0], [10, 0], [5, 20]], random_state=seed)
+    result = kinlearn.embed(pl.from_numpy(X), clusters=3, width=1)
+    assert adjusted_rand_score(result.embedding["cluster"], truth) == 1
+
+
+def test_more_clusters_than_different_rows_are_refused():
+    table = pl.DataFrame({"a": list("xyz") * 100, "b": list("pq") * 150})
+    assert kinlearn.embed(table, clusters=6).cluster_sizes == [50] * 6
+    with pytest.raises(ValueError, match="6 different rows, too few for 8 clusters"):
+        kinlearn.embed(table, clusters=8)
+
+
+@pytest.mark.parametrize("views", [(), ("a", "b")])
+def test_a_far_number_gets_a_warning(views, tmp_path):
+    table = pl.from_numpy(np.random.default_rng(0).normal(size=(80, 2)), ["a", "b"])
+    command = kinlearn.relate if views else kinlearn.embed
+    command(table, *views, n_features=30, save_model=tmp_path / "m.npz")
+    with pytest.warns(UserWarning, match="'a' is far outside its range in training.* 1 row"):
+        kinlearn.predict(tmp_path / "m.npz", pl.DataFrame({"a": [0.0, 1e3], "b": [0.0, 1.0]}))

@@ -13,12 +13,14 @@ from kinlearn.components._solvers import top_eigenpairs
 from kinlearn.kernels.anchors import AnchorMap, anchor_links
 from kinlearn.kernels.functions import Kernel
 from kinlearn.kernels.moments import row_blocks
+from kinlearn.kernels.neighbours import Neighbours
 from kinlearn.kernels.width import median_gamma
 
 # Three links follow thin shapes in a plane. With more columns, five average out more noise.
 _FEWEST_LINKS, _MOST_LINKS = 3, 5
 # Far below the cost of cutting the longest chain of anchors, and far above rounding.
 _FAINT = 1e-7
+_GULF = 25.0  # in squared distances between anchors
 
 
 def graph_embedding(
@@ -41,12 +43,27 @@ def _coordinates(links: sparse.csr_array, anchors: Any, count: int, random: Any)
     """With Z the links and D their column sums, the rows' affinities are ZD⁻¹Zᵀ."""
     degrees = links.sum(axis=0)
     scales = np.divide(1, np.sqrt(degrees), out=np.zeros(len(degrees)), where=degrees > 0)
-    shared = (links.T @ links).toarray()
+    shared = _without_bridges((links.T @ links).toarray(), anchors)
     # A graph in more pieces than clusters has tied eigenvalues, and rounding would choose among
     # them. Faint Gaussian affinities break the tie, so that near pieces go together.
     shared -= _FAINT * _gaussian_laplacian(anchors, degrees, random)
     squares, vectors = top_eigenpairs(shared * np.outer(scales, scales), count)
     return scales[:, None] * vectors * (squares > 1e-7) / np.sqrt(np.maximum(squares, 1e-7))
+
+
+def _without_bridges(shared: np.ndarray, anchors: Any) -> np.ndarray:
+    """Cut the links that rows make only because their own cluster has too few anchors.
+
+    Such a link is far longer than the gaps between the anchors at both of its ends.
+    """
+    distances = np.vstack([block for _, block in Neighbours(anchors).distances(anchors)])
+    if len(distances) <= _FEWEST_LINKS:
+        return shared
+    gaps = np.partition(distances, [1, _FEWEST_LINKS], axis=1)
+    is_bridge = distances > _GULF * np.maximum(gaps[:, [1]], gaps[:, _FEWEST_LINKS])
+    is_bridge &= gaps[:, [_FEWEST_LINKS]] > _GULF * gaps[:, [1]]
+    bridges = shared * (is_bridge | is_bridge.T)
+    return shared - bridges + np.diag(bridges.sum(axis=1))  # which keeps the degrees
 
 
 def _gaussian_laplacian(anchors: Any, degrees: np.ndarray, random: Any) -> np.ndarray:

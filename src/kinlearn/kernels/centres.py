@@ -7,6 +7,7 @@ from scipy import sparse
 
 from kinlearn._base.arrays import central_point
 from kinlearn._base.memory import require_memory
+from kinlearn.kernels.near_copies import one_of_each_source
 from kinlearn.kernels.neighbours import Neighbours
 from kinlearn.kernels.rows import prototype, sample_rows
 
@@ -33,7 +34,8 @@ def row_centres(rows: Any, count: int, random: np.random.Generator) -> Any:
     """Up to `count` k-means centres of a sample, each the mean of five different rows or more.
 
     No row is in two centres, since the difference of two overlapping means could give it away.
-    Fewer than five different rows have no centre. Sparse rows have sparse ones.
+    Fewer than five different rows have no centre. Sparse rows have sparse ones. Of dense rows that
+    have one source only one is used, or their mean would show that source.
 
     >>> rows = np.r_[0:5, 100:105][:, None]
     >>> np.sort(row_centres(rows, 2, np.random.default_rng(0)).ravel())
@@ -44,6 +46,8 @@ def row_centres(rows: Any, count: int, random: np.random.Generator) -> Any:
         require_memory(4.0 * size * rows.shape[1], "k-means", "use fewer random features")
     sample = sample_rows(rows, size, random).astype(np.float64)
     sample, copies = distinct_rows(sample)
+    if not sparse.issparse(sample) and len(kept := one_of_each_source(sample)) < len(copies):
+        sample, copies = sample[kept], copies[kept]
     centres = sample_rows(sample, min(count, len(copies) // ROWS_PER_CENTRE), random)
     for is_last in [False] * (_ROUNDS - 1) + [True] if centres.shape[0] else []:
         search = Neighbours(centres)

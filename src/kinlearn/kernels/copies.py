@@ -128,7 +128,7 @@ def joined_columns(columns: Sequence[np.ndarray]) -> Iterator[list[int]]:
             if other != place
             and _agree(column, later[probes], earlier[probes])
             and _agree(column, later, earlier)
-            and _chance_of_agreeing(column) ** len(later) < _UNLIKELY
+            and chance_of_agreeing(column) ** len(later) < _UNLIKELY
         ]
         if any(_is_rough(columns[other][firsts]) for other in fixed):
             yield [place, *fixed]
@@ -138,7 +138,8 @@ def _agree(column: np.ndarray, rows: np.ndarray, others: np.ndarray) -> bool:
     return np.array_equal(column[rows], column[others], equal_nan=True)
 
 
-def _chance_of_agreeing(column: np.ndarray) -> float:
+def chance_of_agreeing(column: np.ndarray) -> float:
+    """Of two different rows."""
     return _repeats(_hashed(column, 0))[1] / (len(column) * (len(column) - 1))
 
 

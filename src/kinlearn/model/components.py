@@ -10,6 +10,7 @@ from kinlearn._base.arrays import to_numpy
 from kinlearn._base.notices import Notice
 from kinlearn.model.row_model import RowModel
 from kinlearn.tables.column_type import Kinds
+from kinlearn.tables.ranges import Ranges, departures
 from kinlearn.tables.schema import Schema
 from kinlearn.tables.table import Table, fold, listing
 from kinlearn.terms.encoding import Encoding
@@ -26,12 +27,13 @@ class EmbeddingModel(RowModel):
     clustering: Any
     notes: list[str]
     schema: Schema
+    ranges: Ranges
 
     def kinds(self, table: Table | None = None) -> Kinds:
         return self.encoding.kinds
 
     def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Notice]]:
-        X, notices = _new_features(self.encoding, table, self.keep_case)
+        X, notices = _new_features(self.encoding, table, self.keep_case, self.ranges)
         return self.describe_rows(X), notices
 
     def describe_rows(self, X: Any, labels: np.ndarray | None = None) -> pl.DataFrame:
@@ -53,6 +55,7 @@ class RelationModel(RowModel):
     estimator: Any
     notes: list[str]
     schema: Schema
+    ranges: Ranges
 
     def kinds(self, table: Table | None = None) -> Kinds:
         """The first view's. The second view is optional."""
@@ -64,14 +67,14 @@ class RelationModel(RowModel):
 
     def outputs(self, table: Table, coverage: float) -> tuple[pl.DataFrame, list[Notice]]:
         """`x_component_1` and so on; then `y_component_1` and so on, if the table has that view."""
-        X, notices = _new_features(self.x_encoding, table, self.keep_case)
+        X, notices = _new_features(self.x_encoding, table, self.keep_case, self.ranges)
         wanted, present = self.y_encoding.kinds, self.kinds(table)
         if absent := [name for name in wanted if name not in present]:
             if len(absent) < len(wanted):
                 before = f"{table.name} lacks {listing(absent)}, so its "
                 notices.append(Notice(("view",), before, len(X), " get no y components."))
             return pl.DataFrame(_numbered("x_component", self.estimator.transform(X))), notices
-        Y, more = _new_features(self.y_encoding, table, self.keep_case)
+        Y, more = _new_features(self.y_encoding, table, self.keep_case, self.ranges)
         return self.describe_rows(X, Y), notices + more
 
     def describe_rows(self, X: Any, Y: Any) -> pl.DataFrame:
@@ -80,10 +83,11 @@ class RelationModel(RowModel):
 
 
 def _new_features(
-    encoding: Encoding, table: Table, keep_case: bool
+    encoding: Encoding, table: Table, keep_case: bool, ranges: Ranges
 ) -> tuple[np.ndarray, list[Notice]]:
     variables = encoding.read(table, keep_case)
-    return encoding.encode(variables, table.n_rows), surprises(encoding, variables)
+    notices = surprises(encoding, variables) + departures(ranges, variables, encoding.has_trends)
+    return encoding.encode(variables, table.n_rows), notices
 
 
 def _numbered(title: str, values: Any) -> dict[str, np.ndarray]:

@@ -24,7 +24,8 @@ from kinlearn.components._neighbours_kept import (
 )
 from kinlearn.components._pca import pca_on_centres
 from kinlearn.components._spectral import KMEANS_ROWS
-from kinlearn.kernels.centres import SAMPLED_ROWS_PER_CENTRE, row_centres
+from kinlearn.kernels.centres import SAMPLED_ROWS_PER_CENTRE, distinct_rows, row_centres
+from kinlearn.kernels.near_copies import one_of_each_source
 from kinlearn.kernels.rows import sample_rows
 from kinlearn.kernels.width import median_gamma
 from kinlearn.model.components import EmbeddingModel
@@ -32,6 +33,7 @@ from kinlearn.report.components import describe_embedding
 from kinlearn.storage.models import check_model_output
 from kinlearn.tables.letter_case import refuse_merged_levels
 from kinlearn.tables.profile import TableProfile
+from kinlearn.tables.ranges import ranges_of
 from kinlearn.tables.table import Dialect
 from kinlearn.tables.write import check_table_output, write_table
 from kinlearn.terms.automatic import automatic_encoding
@@ -56,7 +58,7 @@ class EmbedResult(ModelResult):
     """The model, and a `sample` of about 5,000 rows of the `embedding`, or all if there are fewer.
 
     `neighbours` says how well the components keep held-out rows' neighbours. It is None for a table
-    of fewer than 100 rows.
+    of fewer than 100 different rows.
     """
 
     model: EmbeddingModel
@@ -158,14 +160,17 @@ def embed(
         estimator = RandomizedKernelPCA(components, n_features=n_features, random_state=seed)
         sample = sample_rows(X, _rows_to_sample(estimator), random)
         gamma = median_gamma(sample, random)
-        neighbours = None
-        if n_rows >= FEWEST_ROWS:
+        neighbours, (different, more_notes) = (
+            None,
+            _different_rows(sample, clusters, source.name, n_rows),
+        )
+        if len(different) >= FEWEST_ROWS:
             widths = WIDTHS if width is None else [width]
-            width, neighbours = choose_width(sample, widths, gamma, estimator, random)
+            width, neighbours = choose_width(different, widths, gamma, estimator, random)
         width = float(width or 1.0)
         # One set serves both models: the difference of two overlapping means could be a row.
         centres = row_centres(sample, n_features, random)
-        del sample
+        del sample, different
         X = on_device(X, device)
         estimator = pca_on_centres(estimator, centres, gamma / width**2, X)
         clustering = labels = None
@@ -177,10 +182,14 @@ def embed(
             *profile.notes,
             *describe(encoded, profile.schema.kinds),
             *profile.batch_notes(fills_gaps(encoded)),
+            *more_notes,
         ]
         if clustering is not None:
             notes += _cluster_notes(clustering, n_rows)
-        model = EmbeddingModel(encoded, keep_case, estimator, clustering, notes, profile.schema)
+        ranges = ranges_of(profile.tallies, encoded.kinds)
+        model = EmbeddingModel(
+            encoded, keep_case, estimator, clustering, notes, profile.schema, ranges
+        )
         again = partial(
             predict, model, data, encoding=encoding, decimal=decimal, date_order=date_order
         )
@@ -193,6 +202,24 @@ def embed(
 def _rows_to_sample(estimator: RandomizedKernelPCA) -> int:
     """One pass fetches enough for the centres and for the choice of width."""
     return max(SAMPLED_ROWS_PER_CENTRE * estimator.n_features, search_rows(estimator.n_components))
+
+
+def _different_rows(
+    sample: np.ndarray, clusters: int | None, name: str, n_rows: int
+) -> tuple[np.ndarray, list[str]]:
+    """One row from each source, as any components keep a row next to its copies; and a note."""
+    rows = distinct_rows(sample)[0]
+    among = f" in a sample of {len(sample):,}" * (len(sample) < n_rows)
+    if clusters is not None and clusters > len(rows):
+        raise ValueError(
+            f"{name} has {len(rows):,} different rows{among}, too few for {clusters:,} clusters."
+        )
+    rows = rows[one_of_each_source(rows)]
+    note = (
+        f"Copies and near copies count once in the check of neighbours, which leaves {len(rows):,} "
+        f"rows{among}."
+    )
+    return rows, [note] * (len(rows) < len(sample))
 
 
 def _clustering(

@@ -20,6 +20,7 @@ from kinlearn.report.components import LEVEL, describe_relation
 from kinlearn.storage.models import check_model_output
 from kinlearn.tables.letter_case import refuse_merged_levels
 from kinlearn.tables.profile import TableProfile
+from kinlearn.tables.ranges import ranges_of
 from kinlearn.tables.table import Dialect, Table, fold, listing
 from kinlearn.terms.automatic import automatic_encoding
 from kinlearn.terms.encoding import Encoding
@@ -244,7 +245,10 @@ def _relate_views(
         shares = estimator.input_importances(X, Y, component=k)
         drivers = zip(("x_columns", "y_columns"), map(_by_column, encodings, shares), strict=True)
         components.append({name: float(v[k]) for name, v in figures.items()} | dict(drivers))
-    model = RelationModel(encodings[0], encodings[1], keep_case, estimator, notes, profile.schema)
+    ranges = ranges_of(train.tallies, encodings[0].kinds | encodings[1].kinds)
+    model = RelationModel(
+        encodings[0], encodings[1], keep_case, estimator, notes, profile.schema, ranges
+    )
     variates = model.describe_rows(X, Y).gather_every(-(-n_held_out // _MOST_VARIATES))
     return RelateResult(n_rows, notes, None, components, n_held_out, model, variates, split.kind)
 

@@ -28,6 +28,6 @@ FIELDS = {
         "y_shape_ y_names_ n_samples_seen_"
     ),
     "components.PrivilegedFeatures": f"{_CCA} privileged_columns privileged_ projection_",
-    "model.components.EmbeddingModel": "encoding keep_case estimator clustering notes schema",
-    "model.components.RelationModel": "x_encoding y_encoding keep_case estimator notes schema",
+    "model.components.EmbeddingModel": "encoding keep_case estimator clustering notes schema ranges",
+    "model.components.RelationModel": "x_encoding y_encoding keep_case estimator notes schema ranges",
 }

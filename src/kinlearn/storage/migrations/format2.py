@@ -9,8 +9,9 @@ from kinlearn.storage.migrations import format2_models as models
 from kinlearn.storage.migrations.saved import Migration, Saved, setting
 
 
-def _rename(names: dict[str, str], saved: Saved) -> None:
-    saved.update({new: saved.pop(old) for old, new in names.items()})
+def _components(names: dict[str, str], saved: Saved) -> None:
+    """Format 2 had other `names` for the encodings, and no record of the columns' ranges."""
+    saved.update({new: saved.pop(old) for old, new in names.items()}, ranges={})
 
 
 def _signed_tasks(estimator: Saved) -> None:
@@ -55,8 +56,8 @@ MIGRATIONS: dict[str, Migration] = {
     "Recipe": encodings.from_recipe,
     "FormulaRecipe": encodings.from_formula_recipe,
     "RandomizedSpectralClustering": setting(affinity="rbf"),
-    "EmbeddingModel": partial(_rename, {"recipe": "encoding"}),
-    "RelationModel": partial(_rename, {"x_recipe": "x_encoding", "y_recipe": "y_encoding"}),
+    "EmbeddingModel": partial(_components, {"recipe": "encoding"}),
+    "RelationModel": partial(_components, {"x_recipe": "x_encoding", "y_recipe": "y_encoding"}),
     "TableModel": models.table_model,
     "MixedRegressor": models.formula_estimator,
     "MixedClassifier": models.formula_estimator,
