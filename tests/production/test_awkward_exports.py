@@ -194,3 +194,37 @@ def test_the_check_finds_an_engine_that_differs(command):
         "different files"
         in command("export", "model.npz", "--to", "sql", "-o", "a.sql", "--check", "a.sql").err
     )
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "sqlite"])
+@pytest.mark.parametrize("trained", [[True, False], ["yes", "no"]])
+def test_any_words_for_yes_and_no_match_a_column_of_just_those(trained, dialect, request):
+    model = fit(rows_of(trained), "y")
+    expected = model.predict(pl.DataFrame({"g": trained, "x": 1.0}))["prediction"]
+    assert expected[1] - expected[0] > 0.9
+    for cells in ([True, False], ["yes", "no"], [1, 0], ["Y", "N"]):
+        rows = pl.DataFrame({"g": cells, "x": 1.0})
+        np.testing.assert_allclose(model.predict(rows)["prediction"], expected)
+        np.testing.assert_allclose(on_sql(model, rows, dialect, request)["prediction"], expected)
+
+
+def test_zoned_times_as_groups_are_found_in_one_row():
+    times = pl.Series(["2024-01-01 01:00", "2024-01-01 02:00"]).str.to_datetime()
+    rows = rows_of(times.dt.replace_time_zone("Europe/Paris"))
+    model = fit(rows, "y", "g", split="random")
+    found = [model.predict_one(row)["prediction"] for row in rows.to_dicts()]
+    np.testing.assert_allclose(found, model.predict(rows)["prediction"])
+
+
+def test_codes_that_duckdb_reads_as_numbers_stop_the_query(request):
+    model = fit(rows_of(["0x1F", "0x20", "A1"]), "y")
+    with pytest.raises(duckdb.Error, match="must be loaded as text"):
+        on_sql(model, pl.DataFrame({"g": [31], "x": 1.0}), "duckdb", request)
+
+
+def test_a_query_says_which_way_round_the_dates_were():
+    model = fit(rows_of([f"01/{day:02}/2024" for day in range(1, 29)]), "y", split="random")
+    with pytest.warns(UserWarning, match="'g' had the month first"):
+        assert "month first" in kinlearn.export(model, "sql")
+    model = fit(rows_of([f"2024-01-{day:02}" for day in range(1, 29)]), "y", split="random")
+    assert " first." not in kinlearn.export(model, "sql")

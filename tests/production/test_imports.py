@@ -207,3 +207,32 @@ def test_bad_terms_get_a_plain_sentence(terms, message):
     with pytest.raises(ValueError, match=message) as caught:
         kinlearn.import_model(terms, policies(), "y")
     assert len(str(caught.value)) < 300
+
+
+def test_an_exposure_that_was_always_one_is_kept():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=200), "years": 1.0, "y": rng.poisson(1, 200)})
+    later = rows.head(2).assign(years=0.25)
+
+    def fitted(rows):
+        return smf.glm("y ~ x", rows, family=sm.families.Poisson(), exposure=rows.years).fit()
+
+    found = kinlearn.predict(kinlearn.import_model(fitted(rows), rows, "y"), later)["prediction"]
+    np.testing.assert_allclose(found, fitted(rows).predict(later, exposure=later.years))
+    rows = rows.assign(policies=1)
+    with pytest.raises(ValueError, match=r"could be any of .*--exposure"):
+        kinlearn.import_model(fitted(rows), rows, "y")
+    named = kinlearn.import_model(fitted(rows), rows, "y", exposure="years")
+    np.testing.assert_allclose(kinlearn.predict(named, later)["prediction"], found)
+
+
+def test_a_relativity_written_as_a_change_is_refused_and_a_second_exposure_queried():
+    rows = pl.DataFrame(
+        {"car": ["van", "cab"] * 9, "e": 2.0, "log_e": np.log(2), "y": [1, 2, 0] * 6}
+    )
+    rates = pl.DataFrame({"term": ["Base rate", "car[van]"], "relativity": ["0.5", "+20%"]})
+    with pytest.raises(ValueError, match="reads as a change"):
+        kinlearn.import_model(rates, rows, "y", family="poisson")
+    with pytest.warns(UserWarning, match="offset log_e, and --exposure adds"):
+        terms = {"Intercept": -0.7, "offset(log_e)": 1}
+        kinlearn.import_model(terms, rows, "y", family="poisson", exposure="e")

@@ -170,6 +170,7 @@ class DuckDB(Engine):
     types: ClassVar = {
         "text": ("VARCHAR",),
         "boolean": ("BOOLEAN",),
+        "integer": ("INTEGER", "BIGINT"),
         "real": ("FLOAT", "DOUBLE"),
         "date": ("DATE", "TIMESTAMP"),
         "instant": ("TIMESTAMP WITH TIME ZONE",),

@@ -15,6 +15,7 @@ from kinlearn.model.scorecard import CardInput
 from kinlearn.tables.matching import TRUTHS, single_precision
 
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?", re.A)
+_HEXADECIMAL = re.compile(r"0x[\da-f]+|0b[01]+", re.I)  # or binary. DuckDB reads these as numbers
 _SHAPES = {"date": re.compile(r"\d{4}-\d\d-\d\d"), "clock": re.compile(r"\d\d:\d\d:\d\d")}
 _DIGITS = "0123456789"
 
@@ -54,6 +55,7 @@ def _spellings(
         "boolean": any(len(codes) > 1 for codes in truths),
         "real": has_long or any(len(codes) > 1 for codes in by_value.values()),
         **{kind: not any(map(shape.match, found)) for kind, shape in _SHAPES.items()},
+        "integer": any(map(_HEXADECIMAL.fullmatch, found)),
         "instant": True,
         "duration": True,
     }

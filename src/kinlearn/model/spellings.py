@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from kinlearn.tables.gap_codes import ids_by_column
 from kinlearn.tables.groupings import TableGrouping
-from kinlearn.tables.matching import other_spellings
+from kinlearn.tables.matching import TRUTHS, is_yes_or_no, other_spellings
 from kinlearn.tables.tallies import LevelTally, Tally
 from kinlearn.tables.text import MISSING_TEXT, spelling
 from kinlearn.terms.encoding import Encoding
@@ -63,6 +63,10 @@ def spelled_codes(
     for key, code in found.items():
         for text in other_spellings(key):
             claims[text].add(code)
+    if is_yes_or_no(levels):
+        for key in filter(None, levels):
+            for word in (word for word, truth in TRUTHS.items() if truth == TRUTHS[key.lower()]):
+                claims[word].add(levels[key])
     for text in texts:
         if text not in found:
             if _key(text, False) in blanks:

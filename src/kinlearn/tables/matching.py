@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -25,7 +25,7 @@ class KeyIndex:
 
     Sources spell one value differently, such as 7.5 and 7.50, true and 1, or a day with and without
     midnight. These match, unless either side has two such spellings and so tells them apart. A Boolean
-    also finds a word such as yes.
+    also finds a word such as yes, and so does any such word if the levels are just yes and no.
     """
 
     def __init__(self, known: Sequence[str]) -> None:
@@ -53,10 +53,17 @@ class KeyIndex:
             found[single] = [self._by_value.get(values[k], -1) for k in single]
         unknown = np.flatnonzero(found < 0).tolist()
         taken = set(found.tolist() if unknown else ())
-        for k in (k for k in unknown if not _BOOLEANS.keys().isdisjoint(keys[k].split(JOINT))):
+        words = TRUTHS if unknown and is_yes_or_no(self.known) else _BOOLEANS
+        for k in (k for k in unknown if not words.keys().isdisjoint(keys[k].split(JOINT))):
             place = self._by_truth.get(_truth(keys[k]), -1)
             found[k] = -1 if place in taken else place
         return found
+
+
+def is_yes_or_no(keys: Collection[str]) -> bool:
+    """Whether the levels, besides a gap, are one word for true and one for false."""
+    truths = (TRUTHS.get(key.lower(), "") for key in keys if key)
+    return len(keys) <= 3 and sorted(truths) == ["false", "true"]
 
 
 def positions(known: Sequence[str], keys: Sequence[str]) -> np.ndarray:
@@ -103,8 +110,12 @@ def other_spellings(key: str) -> list[str]:
         return [f"{clock[1]:0>2}:{clock[2]}{clock[3] or ':00'}"]
     if (value := _value(key)) == key:
         return []
-    time = value.replace("T", " ")
+    time, zoned = value.replace("T", " "), []
+    if time.endswith("+00:00") and JOINT not in key:  # the key may have another offset
+        local = datetime.fromisoformat(key.upper())
+        zoned = [str(local), local.isoformat(), local.isoformat().lower()]
     return [
+        *zoned,
         time,
         time.rstrip("0") if "." in time else time.removesuffix(" 00:00:00"),
         value.lower(),

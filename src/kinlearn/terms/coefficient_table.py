@@ -87,6 +87,8 @@ def _estimates(table: Table, estimate: str | None, ratio: str | None) -> np.ndar
         raise table.fault(names[0], is_blank, "but each term needs a number")
     if (is_bad := (ratios < 0) | ((ratios == 0) & np.isnan(values))).any():
         raise table.fault(names[-1], is_bad, "but a relativity must be above 0")
+    if ratio and (is_change := table.written(ratio).str.contains(r"\+.*%").fill_null(False)).any():
+        raise table.fault(ratio, is_change, "which reads as a change: write +20% as 120% or 1.2")
     with np.errstate(all="ignore"):
         if estimate and ratio:
             (own, usual), (own_ratio, usual_ratio) = (

@@ -119,7 +119,7 @@ def _statsmodels(result: Any) -> Source:
 
     return Source(
         coef, intercept, family, link, settings, _modelled(model), bool(is_constant.any()),
-        offsets=tuple(np.asarray(each) for each in offsets if each is not None and np.any(each)),
+        offsets=tuple(np.asarray(each) for each in offsets if each is not None),
         rows=rows if hasattr(rows, "loc") else None,
         predict=result.predict if has_formula else predict,
         reads_columns=has_formula,

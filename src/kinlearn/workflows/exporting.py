@@ -20,6 +20,7 @@ from kinlearn.tables.write import check_table_output, write_table
 from kinlearn.workflows.predicting import open_fitted
 
 _KINDS: dict[str, FileKind] = {"sql": "SQL", "onnx": "ONNX", "python": "Python", "table": "a table"}
+_DATE_ORDERS = {"mdy": "month", "dmy": "day"}
 _HOLDS_ROWS = "A kernel model is made of training rows, so this export holds some: guard it well."
 
 
@@ -82,6 +83,13 @@ def export(
         if dialect in UNTESTED:
             notes.append("The query is untested in this dialect: try it with --check.")
             warnings.warn(notes[-1], stacklevel=2)
+        for name in (name for name in fitted.columns if name in fitted.schema.columns):
+            if order := _DATE_ORDERS.get(fitted.schema.columns[name].convention or ""):
+                notes.append(
+                    f"The dates in {name!r} had the {order} first. Tell the engine so when you load "
+                    "them, or it may swap days and months."
+                )
+                warnings.warn(notes[-1], stacklevel=2)
         content: Any = writer.query(table or "data", notes)
         files += [] if check is None else [(check, check_query(fitted, writer, notes))]
     else:

@@ -53,6 +53,15 @@ def fit_offsets(origin: Source, table: Table, exposure: str | None) -> list[Form
                 if np.allclose(own, values, 1e-6, 1e-9)
             ]
         name = exposure and table.find(exposure)
+        if not np.any(values):  # every exposure was 1, which any column of ones would match
+            if name or not matches:
+                is_named = True
+                continue
+            if matches[1:]:
+                raise ValueError(
+                    f"The fit's exposure or offset could be any of "
+                    f"{listing([each.column for each in matches])}: name it in --exposure."
+                )
         if (
             name
             and not is_named

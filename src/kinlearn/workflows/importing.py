@@ -122,6 +122,12 @@ def import_model(
     fills = _fills(rules["fill"], reader)
     encoded, places = table_encoding([reader.read(*each) for each in terms], fills, reader)
     offsets = [_offset(entry, reader) for entry in rules["offset"]]
+    if roles.offsets and (others := [each for each in offsets if each not in roles.offsets]):
+        warnings.warn(
+            f"The table has the offset {others[0]}, and --exposure adds to it. If they are the same, "
+            "leave --exposure out.",
+            stacklevel=2,
+        )
     offsets += fit_offsets(origin, table, request.exposure)
     roles = replace(
         roles,
