@@ -12,7 +12,7 @@ from shapes_cases import CASES, LOSSES, divide
 
 import kinlearn
 
-SPLITS = int(os.environ.get("KINLEARN_SPLITS", 5))
+SPLITS = int(os.environ.get("KINLEARN_SPLITS", 3))
 RIVALS = ("LightGBM", "CatBoost", "GPBoost")
 
 
@@ -54,7 +54,7 @@ def row(name, n_rows, losses, seconds, shapes):
     is_clear = abs(gaps.mean()) > 2 * gaps.std(ddof=1) / len(gaps) ** 0.5
     best, ratios = (
         f"{over[2:].max():.3f}",
-        [f"{each:.3f}" if each else "fails" for each in over[1:]],
+        [f"{each:.3f}" if each else "none" for each in over[1:]],
     )
     sizes = [name, f"{n_rows:,}", ", ".join(sorted(shapes)), f"{losses[:, 0].mean():.4g}"]
     times = [duration(seconds[0]), f"{seconds[0] / seconds[1]:.1f}"]
@@ -62,13 +62,14 @@ def row(name, n_rows, losses, seconds, shapes):
 
 
 def written(results):
-    ranks = np.mean([rankdata(-np.delete(ratios_of(each[1]), 1)) for each in results.values()], 0)
+    ratios = [np.delete(ratios_of(each[1]), 1) for each in results.values()]
+    ranks = np.mean([rankdata(-each) for each in ratios if each.all()], axis=0)
     header = ["table", "rows", "shape chosen", "loss", "over linear's", *(f"{r}'s" for r in RIVALS)]
     lines = [row(name, *each) for name, each in results.items()]
     order = ", ".join(f"{n} {rank:.2f}" for n, rank in zip(("`auto`", *RIVALS), ranks, strict=True))
     return (
         table([*header, "the best's", "time", "over LightGBM's"], lines)
-        + f"\n\nMean ranks: {order}."
+        + f"\n\nMean ranks, where all four have a result: {order}."
     )
 
 

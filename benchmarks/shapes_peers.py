@@ -125,10 +125,10 @@ def gpboost(case, train, test):
 
 
 def cached(peer, name, case, seed):
-    """None where GPBoost fails, and on all its splits but the first, as it is very slow."""
+    """None where GPBoost fails, and as it is very slow, on InstEval and on all but the first split."""
     from gpboost.basic import GPBoostError
 
-    if peer is gpboost and seed:
+    if peer is gpboost and (seed or name == "InstEval"):
         return None
     folder = os.environ.get("KINLEARN_PEER_CACHE")
     path = Path(folder or "") / f"{peer.__name__} {name} {seed}.npy"

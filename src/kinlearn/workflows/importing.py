@@ -26,7 +26,6 @@ from kinlearn.families.table import (
     BINOMIAL,
     GAUSSIAN,
     NUMBER_FAMILIES,
-    count_planes,
     number_family,
     usual_family,
 )
@@ -40,13 +39,10 @@ from kinlearn.model.spellings import kept_spellings
 from kinlearn.model.table_model import TableModel
 from kinlearn.selection.tuning import quietly
 from kinlearn.storage.models import check_model_output, save
-from kinlearn.tables.groupings import TableGrouping, parse_groupings
 from kinlearn.tables.inputs import is_path
-from kinlearn.tables.matching import JOINT, positions
 from kinlearn.tables.ranges import ranges_of
 from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect, Table, fold, listing
-from kinlearn.tables.text import MISSING, MISSING_NAME, read_levels
 from kinlearn.terms.coefficient_table import (
     VARIANCE,
     TermEntry,
@@ -54,16 +50,15 @@ from kinlearn.terms.coefficient_table import (
     read_entries,
     table_encoding,
 )
-from kinlearn.terms.coefficients import Coefficients
 from kinlearn.terms.design import Design
 from kinlearn.terms.formula import FormulaVariable
 from kinlearn.terms.from_formula import with_spreads
-from kinlearn.terms.inputs import STAND_IN
 from kinlearn.terms.term_names import TermReader
-from kinlearn.terms.terms import INTERCEPT, Terms
+from kinlearn.terms.terms import Terms
 from kinlearn.terms.transforms import PLAIN_CALLS
 from kinlearn.transfer.sources import Source, read_source
 from kinlearn.workflows._options import as_codes, as_label, as_name
+from kinlearn.workflows.imported_entries import given_coefficients, given_level_variances
 from kinlearn.workflows.imported_fits import check_against, fit_offsets, label_places
 from kinlearn.workflows.mixed_request import MixedRequest
 
@@ -144,13 +139,13 @@ def import_model(
         raise ValueError(f"These coefficients are for {classes[1]!r}, and not {roles.positive!r}.")
     known = replace(known, classes=classes)
     features = dict(zip(terms, places, strict=True))
-    groupings, given = _coefficients(entries, features, encoded.width, known, table)
+    groupings, given = given_coefficients(entries, features, encoded.width, known, table)
 
     # The rows are read as the model will read them, and the family follows from their scores.
     kind = usual_family(len(known.classes), link) if known.classes else GAUSSIAN
     calibration = Calibration.unchanged(len(known.classes)) if known.classes else None
     predictor = Predictor((Linear(given),), kind, calibration)
-    unknown = _level_variances(variances, groupings, table)
+    unknown = given_level_variances(variances, groupings, table)
     description = Description(MIXED, is_imported=True)
     model = TableModel.of(replace(known, groupings=groupings), encoded, predictor, description)
     dataset = read_new_rows(source, model, None, 0)
@@ -356,95 +351,6 @@ def _offset(entry: TermEntry, reader: TermReader) -> FormulaVariable:
     if part is None or others or part.level is not None or has_constants:
         raise ValueError(f"offset({entry.term}) must be of one column of numbers.")
     return FormulaVariable(part.column, tuple(name for name, *_ in part.steps))
-
-
-def _levels(
-    known: TableGrouping, names: list[str], keep_case: bool
-) -> tuple[TableGrouping, np.ndarray]:
-    """The grouping with just these levels, and each name's place in it."""
-    by_name, width, keys = dict(zip(known.names, known.keys, strict=True)), len(known.columns), []
-    cells = [name.split(":", width - 1) for name in names]
-    if short := [name for name, each in zip(names, cells, strict=True) if len(each) < width]:
-        raise ValueError(
-            f"A level of {known.name} has {width} parts joined by ':', unlike {short[0]!r}."
-        )
-    parts = [
-        read_levels(pl.Series(each).replace(MISSING_NAME, MISSING), keep_case, is_id=True)
-        for each in zip(*cells, strict=True)
-    ]
-    for k, name in enumerate(names):
-        keys.append(by_name.get(name) or JOINT.join(part.keys[part.codes[k]] for part in parts))
-    if (positions(known.keys, keys) < 0).all():
-        raise ValueError(f"The data have no level of {known.name} among {listing(names)}.")
-    levels = dict(zip(keys, names, strict=True))
-    grouping = TableGrouping(
-        known.columns, list(levels), list(levels.values()), np.zeros(len(levels), int)
-    )
-    return grouping, positions(grouping.keys, keys)
-
-
-def _coefficients(
-    entries: list[TermEntry], features: dict[Any, int], width: int, known: Dataset, table: Table
-) -> tuple[list[TableGrouping], Coefficients]:
-    classes, places = known.classes or [], {(None, None): (-1, 0)}
-    n_planes, groupings = count_planes(len(classes)), list(known.groupings)
-    planes = dict.fromkeys((entry.plane for entry in entries), 0)
-    if n_planes > 1:
-        if None in planes:
-            raise ValueError(f"The column plane must give each term's label: {listing(classes)}.")
-        labels = [str(each).removeprefix("score for ") for each in planes]
-        found = label_places(labels, classes, known.roles.keep_case)
-        planes = dict(zip(planes, found, strict=True))
-    for group in dict.fromkeys(entry.group for entry in entries if entry.group):
-        names = list(dict.fromkeys(str(entry.level) for entry in entries if entry.group == group))
-        columns = set(parse_groupings(table, [group])[-1])
-        g = [set(each.columns) for each in groupings].index(columns)
-        groupings[g], codes = _levels(groupings[g], names, known.roles.keep_case)
-        places |= {(group, name): (g, code) for name, code in zip(names, codes, strict=True)}  # type: ignore[misc]
-    given: list[dict[Any, float]] = [{} for _ in range(len(groupings) + 1)]  # the shared are last
-    for entry in entries:
-        g, level = places[(entry.group, entry.level) if entry.group else (None, None)]  # type: ignore[index]
-        place = (
-            level,
-            planes[entry.plane],
-            features[entry.term, None if entry.group else entry.level],
-        )
-        if place in given[g]:
-            level_name = f" for {entry.level!r}" * bool(entry.level)
-            raise ValueError(f"The table gives the term {entry.term!r}{level_name} twice.")
-        given[g][place] = entry.estimate
-    shared, varying, deviations = np.zeros((n_planes, width + 1)), [], []
-    for (_, plane, feature), value in given[-1].items():
-        shared[plane, feature] = value
-    for grouping, own in zip(groupings, given, strict=False):
-        own = {place: value for place, value in own.items() if value}
-        at = np.array(list(own), int).reshape(-1, 3).T
-        used, positions_ = np.unique(at[2] % (width + 1), return_inverse=True)
-        varying.append(np.where(used == width, INTERCEPT, used))
-        deviations.append(np.zeros((len(grouping.keys), n_planes, len(used))))
-        deviations[-1][at[0], at[1], positions_] = list(own.values())
-    return groupings, Coefficients(shared, varying, deviations)
-
-
-def _level_variances(
-    entries: list[TermEntry], groupings: list[TableGrouping], table: Table
-) -> list[np.ndarray] | None:
-    found = [np.zeros(len(each.keys) + 1) for each in groupings]
-    places: dict[Any, tuple[int, int]] = {}
-    for group in {entry.group for entry in entries if entry.group}:
-        columns = set(parse_groupings(table, [group])[-1])
-        for g, each in enumerate(groupings):
-            levels = [*enumerate(each.names), (-1, None)] if set(each.columns) == columns else []
-            places |= {(group, name): (g, level) for level, name in levels}
-    for entry in entries:
-        group, is_new = entry.group or "", STAND_IN.fullmatch(entry.level or "")
-        place = places.get((group, entry.level)) or (is_new and places.get((group, None)))
-        if not place or entry.estimate < 0:
-            raise ValueError(
-                f"{VARIANCE} must be 0 or more, and needs a group with one of its levels or (new)."
-            )
-        found[place[0]][place[1]] = entry.estimate
-    return found if entries else None
 
 
 def _family(
