@@ -263,5 +263,6 @@ def formula_estimator(estimator: Saved) -> None:
     model.update(schema=Saved("Schema", columns={}), groupings=groupings, n_rows=fit["n_rows"])
     model.update(predictor=predictor, description=description, offsets=list(old["offsets"]))
     model.update(weight=None, ranges={}, usual_weight=1.0, time=None, held_estimator=None)
+    model["spellings"] = {}
     estimator.update(model_=model, keep_case=True, link="logit" if classes else None, base=None)
     estimator.update({"positive": None} if classes else {})
