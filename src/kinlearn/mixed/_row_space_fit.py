@@ -156,7 +156,7 @@ def _gaussian(
         n_rows=n_rows
     )
     fit = learn_variances(rows, *start, ties, "each")
-    fit = (pruned(fit, ties) if fit.noise > 0 else fit).with_intercept()
+    fit = pruned(fit, ties).with_intercept()
     log_det, freedom = fit.log_det, max(n_rows - 1, 1)
     if not reml:
         fit = fit._replace(noise=fit.noise * freedom / n_rows)

@@ -133,6 +133,8 @@ def pruned(fit: Posterior, ties: Ties) -> Posterior:
     If k coefficients are equally well determined, their best variance is zero exactly when the next
     update would multiply it by less than 1 − freedom / k. They seldom are, so the evidence is checked.
     """
+    if not fit.noise > 0:  # an exact fit has no evidence to compare
+        return fit
     shared, own = _tallies(fit)
     blocks, groups = shared.tied(ties.shared), own.tied(ties.own)
     has_risen = np.bincount(ties.shared, shared.variances > blocks.variances[ties.shared]) > 0

@@ -59,7 +59,7 @@ def fit_ridge(
     if family.is_quadratic:
         rows = task_rows(data.design, data.n_tasks, targets, units)
         fit = learn_variances(rows, shared, own, ties, learn)
-        fit = (pruned(fit, ties) if learn == "each" and fit.noise > 0 else fit).with_intercept()
+        fit = (pruned(fit, ties) if learn == "each" else fit).with_intercept()
     else:
         designs = data.design if data.batches is None else data.map_batches(attrgetter("design"))
         search = Reweighting(designs, data.n_tasks, family, _summary(data), units, ties)

@@ -106,7 +106,8 @@ def restarted(drift: Drift, model: Predictor, rows: TableDesign) -> Drift:
     usable = np.isfinite(rows.time) & (rows.weights > 0)
     if not usable.any() or (end := _end(rows.time[usable])) <= drift.end:
         return drift
-    times = np.sort(rows.time[usable := usable & (rows.time <= end)])[::-1]
+    usable &= rows.time <= end
+    times = np.sort(rows.time[usable])[::-1]
     n_latest = max(_FEWEST_IN_BAND, int(_LATEST_SHARE * len(times)))
     latest = np.flatnonzero(usable & (rows.time >= times[:n_latest][-1]))
     held = rows.take(np.random.default_rng(0).permutation(latest)[:_MOST_IN_BAND])
