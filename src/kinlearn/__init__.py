@@ -71,7 +71,7 @@ if TYPE_CHECKING:
     from kinlearn.workflows.reporting import write_report as write_report
     from kinlearn.workflows.showing import show as show
     from kinlearn.workflows.streaming import stream as stream
-    from kinlearn.workflows.updating import UpdateResult as UpdateResult
+    from kinlearn.workflows.update_results import UpdateResult as UpdateResult
     from kinlearn.workflows.updating import update as update
 
 __version__ = "0.1.0"
@@ -117,7 +117,8 @@ _EXPORTS = {
     "workflows.reporting": "plots write_report",
     "workflows.showing": "show",
     "workflows.streaming": "stream",
-    "workflows.updating": "update UpdateResult",
+    "workflows.update_results": "UpdateResult",
+    "workflows.updating": "update",
 }
 _HOMES = {name: home for home, names in _EXPORTS.items() for name in names.split()}
 __all__ = list(_HOMES)

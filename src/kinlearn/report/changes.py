@@ -137,7 +137,9 @@ def describe_update(
         return
     if result["kept"]:
         yield Line(_UNCHANGED[result["decision"]], "headline")
-    if not result["kept"] or result["new_tasks"]:
+    elif not result["n_changes"]:
+        yield Line("The states have moved on, and no coefficient has changed.", "headline")
+    if result["n_changes"] or result["new_tasks"]:
         yield from describe_diff(result, has_tables)
     else:
         yield from describe_event(result["event"])

@@ -17,7 +17,8 @@ from kinlearn.workflows.fitting import FitResult, fit
 from kinlearn.workflows.forecasting import forecast
 from kinlearn.workflows.predicting import predict
 from kinlearn.workflows.reporting import write_report
-from kinlearn.workflows.updating import UpdateResult, update
+from kinlearn.workflows.update_results import UpdateResult
+from kinlearn.workflows.updating import update
 
 _LATE_MINUTES, _CARRIERS, _HORIZON = 15, 5, 14
 
