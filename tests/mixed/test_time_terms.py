@@ -141,12 +141,14 @@ def test_uneven_times_have_no_grid():
         ("y ~ rw(g | 1)", "must hold numbers or dates"),
         ("y ~ ar1(first | g)", "no level has rows at two different times"),
         ("y ~ ar1(0 + factor(t) | g)", "the column alone for the time"),
+        ("y ~ (1 | g) + ar1(half | g)", "only two periods"),
         ("y ~ ar1(week | g)", "write them as 2020-W07"),
     ],
 )
 def test_what_is_refused(formula, message):
     week = 201945 + pl.col("t") + 48 * (pl.col("t") > 7)
     rows = cases.series().with_columns(first=pl.col("x").first().over("g"), week=week)
+    rows = rows.with_columns(half=pl.col("t") // 8)
     with pytest.raises(ValueError, match=message.replace("|", r"\|")):
         MixedRegressor(formula).fit(rows)
 

@@ -51,6 +51,12 @@ class Cells(NamedTuple):
                     f"{terms.time_name(term)} cannot be identified, since no level has rows at two "
                     "different times: leave it out."
                 )
+            has_level = any(each.grouping == term.grouping for each in terms.groups)
+            if not is_fold and has_level and term.kind == "ar1" and len(np.unique(cells.imag)) < 3:
+                raise ValueError(
+                    f"{terms.time_name(term)} cannot be identified beside its grouping's own effects, "
+                    "since there are only two periods: leave one of them out."
+                )
         return found
 
     @property
