@@ -40,6 +40,16 @@ def test_every_class_that_can_be_saved_is_in_a_fixture():
     assert not [name for name in CLASS_NAMES if f'"class": "{name}"'.encode() not in headers]
 
 
+def rising_panel():
+    """Each shop's sales grow at its own rate."""
+    rng, names = np.random.default_rng(0), shops()["shop"].unique().sort()
+    day, shop = np.indices((56, len(names))).reshape(2, -1)
+    sales = 50 + (1 + shop) * day**2 / 50 + rng.normal(size=len(day))
+    return pl.DataFrame(
+        {"shop": names[shop], "day": np.datetime64("2023-11-01") + day, "sales": sales}
+    )
+
+
 def unreleased_models():
     def fit(rows, **options):
         return kinlearn.fit(rows, "sales", "shop", compare=False, **options).model
@@ -49,6 +59,7 @@ def unreleased_models():
     dated = shops(600).with_columns(pl.col("sales") + (pl.int_range(600) // 60 - 3) ** 2 * 9)
     yield "in_time", fit(dated, model="ridge")
     yield "drifting", fit(dated)
+    yield "last_states", fit(rising_panel())
     yield (
         "states",
         kinlearn.fit(dated, formula="sales ~ price + ar1(day | shop)", compare=False).model,

@@ -392,7 +392,7 @@ def test_the_hour_that_comes_twice_is_no_repeated_row():
 
 @pytest.mark.parametrize(("family", "tasks"), [("gaussian", ["id"]), ("poisson", ["a", "b"])])
 def test_a_default_fit_of_a_panel_gets_its_series_seasons_as_plain_coefficients(
-    family, tasks, few_folds
+    family, tasks, few_folds, tmp_path
 ):
     """The time is a bare number, and each series has its own size and its own season of 5 periods."""
     rng = np.random.default_rng(0)
@@ -411,9 +411,14 @@ def test_a_default_fit_of_a_panel_gets_its_series_seasons_as_plain_coefficients(
     np.testing.assert_allclose(kinlearn.predict(imported, later)["prediction"], found)
     assert model.predict_one(later.row(3, named=True))["prediction"] == pytest.approx(found[3])
     assert "variance_components" in kinlearn.show(model)
-    assert coverage(model.predict(later), later["y"]) > 0.8
+    ends = model.predict(later)
+    assert coverage(ends, later["y"]) > 0.8
+    # The noise is Poisson's. Intervals that took the seasons for noise would be three times as wide.
+    assert ((ends["upper"] - ends["lower"]) / later["mean"].sqrt()).median() < 5.5
     updated = kinlearn.update(model, later.drop("mean"), compare=False)
     np.testing.assert_allclose(updated.predict(later)["prediction"], found, rtol=0.1)
+    kinlearn.save(updated.model, tmp_path / "model.npz")
+    assert kinlearn.predict(tmp_path / "model.npz", later).equals(updated.predict(later))
     flat = past.with_columns(y=rng.poisson(100, len(past)))
     plain = kinlearn.fit(flat, "y", tasks, time="t", family=family, compare=False).model
     assert len(plain.groupings) == len(tasks) and not plain.encoding.bends.any()

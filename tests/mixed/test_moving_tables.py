@@ -6,7 +6,7 @@ import pytest
 from time_cases import days
 
 import kinlearn
-from kinlearn.selection.in_time import _stormy_periods, _swings_back
+from kinlearn.selection.past import _stormy_periods, _swings_back
 
 pytestmark = [
     pytest.mark.usefixtures("few_folds"),

@@ -5,6 +5,7 @@ import numpy as np
 from kinlearn.families.special import normal_quantile
 from kinlearn.mixed.fit import MixedVariance
 from kinlearn.model.fitted_table import FittedTable
+from kinlearn.model.variances import RefreshedVariance, SeriesVariance
 from kinlearn.terms.design import Design
 
 # Rows that have one code share an error, of these half widths.
@@ -62,10 +63,15 @@ def _of_panel(model: FittedTable, design: Design, widths: np.ndarray, cells: np.
 def _of_terms(model: FittedTable, design: Design, times: np.ndarray, n_deviations: float) -> Shared:
     """A period's shock and any drift are everyone's, and what is unseen of a level is all its rows'."""
     predictor = model.predictor
-    common = np.zeros(len(times)) + getattr(predictor, "shock_variance", 0.0)
-    common += predictor.drift.at(times) if predictor.drift else 0.0
+    common, variance = np.full(len(times), predictor.shock_variance), predictor.variance
+    if predictor.drift and variance:
+        common += predictor.drift.at(times) * variance.relative_noise(design)
+    if isinstance(variance, RefreshedVariance) and isinstance(variance.first, SeriesVariance):
+        common += variance.first.correlation * variance.of(design)
+    elif isinstance(variance, SeriesVariance):
+        common += variance.correlation * variance.of(design)
     found = [(np.zeros(len(times), int), common)]
-    if isinstance(variance := predictor.variance, MixedVariance):
+    if isinstance(variance, MixedVariance):
         found += [(own.codes, own.unseen) for own in (g.loadings(design) for g in variance.groups)]
     slopes = predictor.family.link.derivative(predictor.family_scores(design)[:, 0])
     return [(codes, n_deviations * slopes * np.sqrt(each)) for codes, each in found]

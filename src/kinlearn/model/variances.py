@@ -54,6 +54,34 @@ class ScaledVariance:
 
 
 @dataclass(frozen=True)
+class SeriesVariance:
+    """For a model with last states: each series' `noise` is that of its forecast of the next period.
+
+    The series are the levels of a `grouping`, and their errors have this `correlation`. One that is new,
+    or whose noise is NaN, has the `first` model's variance and its period's `shock`.
+    """
+
+    first: Variance
+    shock: float
+    grouping: int
+    noise: np.ndarray
+    noise_ratios: np.ndarray
+    correlation: float
+
+    def of(self, design: Design) -> np.ndarray:
+        variance = np.append(self.noise, np.nan)[design.groupings[self.grouping]]
+        if (is_new := np.isnan(variance)).any():
+            variance[is_new] = self.first.of(design.take(is_new)) + self.shock
+        return variance
+
+    def relative_noise(self, design: Design) -> np.ndarray:
+        return np.append(self.noise_ratios, 1.0)[design.groupings[self.grouping]]
+
+    def without_rows(self) -> Self:
+        return replace(self, first=self.first.without_rows())
+
+
+@dataclass(frozen=True)
 class RefreshedVariance:
     """After refreshes: a task's `noise` is the validation error of the last one that set it.
 

@@ -54,7 +54,7 @@ class Intervals:
         The scale is that of the best interval score (Gneiting and Raftery, 2007).
         """
         found, steps = [], np.arange(1, actual.shape[1] + 1)[:, None]
-        correlations = np.array([_correlation(outlook, actual, codes) for codes in groupings])
+        correlations = np.array([shared_correlation(outlook, actual, codes) for codes in groupings])
         # Errors change in size over the years, so only the latest count, if there are enough of them.
         counts = count_values(actual - outlook.means, periods)[::-1].cumsum()
         n_recent = max(
@@ -115,7 +115,7 @@ def _calibrated(errors: np.ndarray, n_distinct: int) -> tuple[np.ndarray, np.nda
     return trust * found + (1 - trust) * usual, widths
 
 
-def _correlation(outlook: Outlook, actual: np.ndarray, codes: np.ndarray) -> float:
+def shared_correlation(outlook: Outlook, actual: np.ndarray, codes: np.ndarray) -> float:
     """The one correlation within a level that gives its total the variance that was seen."""
     errors = np.clip((actual - outlook.means) / outlook.units, -_FARTHEST, _FARTHEST)
     is_seen, members = np.isfinite(errors), np.flatnonzero(codes >= 0)

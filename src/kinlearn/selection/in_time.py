@@ -12,19 +12,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
 from kinlearn._base.batches import unless_none
-from kinlearn._base.outliers import Extremes
 from kinlearn.datasets.sample import TableDesign, batches_of, mapped
 from kinlearn.mixed.fit import GroupEffects, GroupPosterior, MixedEffects, MixedFit, MixedVariance
 from kinlearn.mixed.solver import fit_mixed
-from kinlearn.mixed.states import StatePath, States, series_and_times
 from kinlearn.mixed.survey import used_columns
 from kinlearn.mixed.time_evidence import time_evidence
-from kinlearn.model.description import TimeEffect
+from kinlearn.selection.past import Movement, Past, TimeBlocks, distinct_periods, with_past
 from kinlearn.selection.tuning import quietly
-from kinlearn.tables.times import ENOUGH_PERIODS, periods_of
+from kinlearn.tables.times import ENOUGH_PERIODS
 from kinlearn.terms.terms import ALL_ROWS, INTERCEPT, GroupTerm, Terms, TimeTerm, take_columns
 
 # A missed shock makes errors too small, and a needless one costs little, so its test is lenient.
@@ -32,178 +29,20 @@ _LEAST_SHOCKS, _LEAST_DRIFT = 2.3, 3.0
 _MOST_PERIODS = 20_000  # of the whole table's states
 _FEWEST_BLOCKS, _MOST_BLOCKS, _USUAL_STATES = 4, 32, 10_000  # of a grouping's
 _MOST_VALUES = 50_000_000  # a grouping's states times the features
-_HORIZON = 0.25  # of the span of training: how far ahead a model is taken to be used
 _MOST_TRENDS, _TREND_SHARE = 3, 0.7  # of a feature's variance that the time explains
 _PERIOD_SHARE = 0.3  # of a feature's variance that lies between periods
 # In −2 log-likelihood. The whole table has so few states that the first would leave their variance
 # a tenth off, and the errors that are reported depend on it.
 _TOL, _FINE_TOL = 1.0, 0.1
-_RECENT, _FEWEST_BEFORE = 0.05, 12  # the share of periods that may be a storm, and those before it
-_WILD = 4.0  # times the usual departure of a period from those before it
-_OPPOSITE = -0.6  # an autocorrelation that shows a cycle
-
-
-class _Blocks(NamedTuple):
-    """The times from `start` to `end`: whole days if it `floors`, and in runs of any `length`."""
-
-    start: float
-    end: float
-    length: float
-    floors: bool
-
-    @classmethod
-    def of(cls, times: np.ndarray, most: int, by_period: bool) -> "_Blocks":
-        """From distinct times. A slip such as the year 2204 must not become the last state."""
-        low, high = Extremes.of(times).usual_times() or (times[0], times[-1])
-        times = times[(times >= low) & (times <= high)]
-        times = _periods(times) if by_period else times
-        gap, span = np.diff(times).min(initial=np.ptp(times)), np.ptp(times)
-        length = 0.0 if len(times) <= most else gap * np.ceil((span + gap) / most / gap)
-        return cls(times[0], times[-1], length, by_period and bool((times == times.round()).all()))
-
-    def at(self, times: Any) -> np.ndarray:
-        """NaN for a row that has no time, or one outside them."""
-        times = np.floor(times) if self.floors else times
-        times = np.where((times >= self.start) & (times <= self.end), times, np.nan)
-        return -np.floor((self.end - times) / self.length + 1e-9) if self.length else times
-
-
-class _Movement(NamedTuple):
-    """One term's `path`, and what later rows have `kept` of each level's last state, on average.
-
-    `share` is that of a state at the very end.
-    """
-
-    blocks: _Blocks
-    path: StatePath
-    states: States
-    kept: np.ndarray
-    share: float
-
-    @classmethod
-    def of(cls, blocks: _Blocks, path: StatePath, states: States) -> "_Movement":
-        end = np.nanmax(states.last)
-        ahead = end + np.unique(np.ceil(np.linspace(0, _HORIZON * end, 50)[1:]))
-        share = float(states.carried(ahead, end).mean())
-        kept = share * states.values * states.carried(end, states.last)
-        path = path._replace(term=replace(path.term, column=0))
-        return cls(blocks, path, states, np.append(kept, 0.0), share)
-
-    @property
-    def is_shock(self) -> bool:
-        return self.states.term.kind == "ar1"
-
-    def passing(self, design: TableDesign) -> np.ndarray:
-        rows = replace(design, features=self.blocks.at(design.time)[:, None])
-        return self.path.scores(rows) - self.kept[series_and_times(self.path.term, rows)[0]]
-
-
-class Past(NamedTuple):
-    """What moved during training. It is needed only while a model is being fitted.
-
-    The last `n_stormy` periods were taken to be a storm that will pass.
-    """
-
-    movements: tuple[_Movement, ...] = ()
-    n_stormy: int = 0
-
-    @classmethod
-    def of_all_rows(cls, movements: tuple[_Movement, ...]) -> "Past":
-        """Later rows keep none of a cycle's last swing, and little of a wild jump in the last periods.
-
-        Neither is a matter of normal steps, so the fit would take each for the new level. A jump keeps
-        only the chance of outlasting the horizon, for a thing that has lasted so long (Gott, 1993).
-        """
-        if not movements:
-            return cls()
-        path = np.sum([each.path.values for each in movements], axis=0)
-        ahead, kept = round(_HORIZON * len(path)), sum(each.kept[0] for each in movements)
-        if count := _stormy_periods(path):
-            change = (np.median(path[-count - ahead : -count]) - kept) * ahead / (count + ahead)
-        else:
-            change = path.mean() - kept if _swings_back(path) else 0.0
-        last = movements[-1]._replace(kept=movements[-1].kept + np.array([change, 0.0]))
-        return cls((*movements[:-1], last), count)
-
-    def passing(self, design: TableDesign) -> np.ndarray:
-        """(rows,): what the training rows had, and later ones will not."""
-        return sum((each.passing(design) for each in self.movements), np.zeros(design.shape[0]))
-
-    def drift(self, design: TableDesign) -> np.ndarray:
-        """(rows, 1): the same without the shocks, which trees may yet explain by the features."""
-        walks = tuple(each for each in self.movements if not each.is_shock)
-        return Past(walks).passing(design)[:, None]
-
-    def taken_from(self, rows: Any) -> Any:
-        return mapped(partial(_with_offset, self), rows) if self.movements else rows
-
-    def shock_variance(self, fit: MixedFit, rows: TableDesign) -> float:
-        """What the shocks of its period add to a later row's score.
-
-        Under a link that bends, it is the variance whose mean best predicts the training `rows` without
-        their shocks. The normal law's own would let a few deep troughs raise the mean of a count.
-        """
-        shocks, family = [each for each in self.movements if each.is_shock], fit.family
-        normal = float(sum(each.states.variance * (1 - each.share**2) for each in shocks))
-        if family.is_quadratic or not normal:
-            return normal
-        scores = rows.add_offset(fit.effects.scores(rows) + self.drift(rows))
-        for each in shocks:  # what lasts of them is known, as it is for later rows
-            scores[:, 0] += each.share * each.passing(rows)
-
-        def loss(variance: float) -> float:
-            marginal = family.link.marginal_scores(scores, np.full(scores.shape, variance))
-            return float(rows.weights @ family.loss(rows.target, marginal))
-
-        return float(
-            minimize_scalar(loss, bounds=(0, 2 * normal), options={"xatol": normal / 50}).x
-        )
-
-    def effects(self, fit: MixedFit) -> tuple[TimeEffect, ...]:
-        found = []
-        for each in self.movements:
-            g, span = (
-                each.states.term.grouping,
-                1.0 if each.is_shock else np.nanmax(each.states.last),
-            )
-            group = None if g == ALL_ROWS else fit.terms.grouping_name(g)
-            found.append(TimeEffect(group, each.is_shock, float(each.states.variance * span)))
-        return tuple(found)
-
-
-def _stormy_periods(path: np.ndarray) -> int:
-    """How many of the last periods jumped at once, and stayed, far from those before them."""
-    width = round(_HORIZON * len(path))
-    for count in range(max(int(_RECENT * len(path)), 1), 0, -1):
-        before, after = path[:-count], path[-count:]
-        if len(before) < _FEWEST_BEFORE:
-            continue
-        # A storm's first step is most of it. Steady growth has no such step.
-        step, excess = after[0] - before[-1], after - np.median(before[-width:])
-        least = (np.sign(step) * excess).min()
-        if least <= 0 or abs(step) < np.abs(excess).mean() / 2:
-            continue
-        places = np.unique(np.linspace(width, len(before) - 1, 100).astype(int))
-        departures = [abs(before[k] - np.median(before[k - width : k])) for k in places]
-        if least > _WILD * 1.48 * np.median(departures):  # 1.48 makes it a standard deviation
-            return count
-    return 0
-
-
-def _swings_back(path: np.ndarray) -> bool:
-    """Whether the path keeps turning into its opposite within the horizon, as a walk seldom does."""
-    path = path - path.mean()
-    products = np.correlate(path, path, "full")[len(path) - 1 :][: round(_HORIZON * len(path)) + 1]
-    return bool(products.min() < _OPPOSITE * products[0])
 
 
 def moving_groupings(fit: MixedFit, rows: TableDesign) -> list[int]:
     """Those that score tests find to move in time, with fewest levels first. ALL_ROWS is the table."""
     times = _distinct_times(rows)
-    if len(_periods(times)) < ENOUGH_PERIODS or fit.cautions:
+    if len(distinct_periods(times)) < ENOUGH_PERIODS or fit.cautions:
         return []
     own = sorted(fit.effects.groups, key=lambda group: len(group.values))
-    periods = _Blocks.of(times, _MOST_PERIODS, True).at(rows.time)
+    periods = TimeBlocks.of(times, _MOST_PERIODS, True).at(rows.time)
     found = time_evidence(fit, rows, periods, [rows.groupings[each.grouping] for each in own])
     drifting = [each.grouping for each, z in zip(own, found.drift, strict=True) if z > _LEAST_DRIFT]
     return [ALL_ROWS] * (found.shocks > _LEAST_SHOCKS or found.runs > _LEAST_DRIFT) + drifting
@@ -246,7 +85,7 @@ def fit_in_time(
 
 
 def _tied_to_periods(
-    shrunk: tuple[tuple[int, ...], ...], rows: TableDesign, blocks: _Blocks
+    shrunk: tuple[tuple[int, ...], ...], rows: TableDesign, blocks: TimeBlocks
 ) -> tuple[tuple[int, ...], ...]:
     """Those of the `shrunk` blocks that have a feature whose values depend largely on the period."""
     _, periods, counts = np.unique(blocks.at(rows.time), return_inverse=True, return_counts=True)
@@ -260,18 +99,18 @@ def _tied_to_periods(
     return tuple(block for block in shrunk if any(map(is_tied, block)))
 
 
-def _blocks_for(grouping: int, plain: MixedFit, times: np.ndarray) -> _Blocks | None:
+def _blocks_for(grouping: int, plain: MixedFit, times: np.ndarray) -> TimeBlocks | None:
     """A state needs two rows on average, or it could not be told from their noise."""
     count = 1 if grouping == ALL_ROWS else plain.terms.n_levels[grouping]
     most = plain.n_rows // (2 * count)
     if grouping == ALL_ROWS:
-        return _Blocks.of(times, min(most, _MOST_PERIODS), True)
+        return TimeBlocks.of(times, min(most, _MOST_PERIODS), True)
     most = min(
         max(most, _FEWEST_BLOCKS), max(_USUAL_STATES // count, 2 * _FEWEST_BLOCKS), _MOST_BLOCKS
     )
     if min(most * count, plain.n_rows) * len(plain.effects.columns) > _MOST_VALUES:
         return None
-    return _Blocks.of(times, most, False)
+    return TimeBlocks.of(times, most, False)
 
 
 class _TimeFit(NamedTuple):
@@ -288,7 +127,7 @@ class _TimeFit(NamedTuple):
         sample: TableDesign,
         terms: Terms,
         grouping: int,
-        blocks: _Blocks,
+        blocks: TimeBlocks,
         tol: float,
     ) -> "_TimeFit":
         """The shared effects of the `terms` are fitted again, and so are the grouping's trends."""
@@ -312,7 +151,7 @@ class _TimeFit(NamedTuple):
             fit = fit_mixed(mapped(prepared, rows), terms, self.fit.family, tol=tol, is_fold=True)
         assert fit.history is not None
         both = zip(fit.history.paths, fit.effects.states, strict=True)
-        found = tuple(_Movement.of(blocks, path, own) for path, own in both if own.variance > 0)
+        found = tuple(Movement.of(blocks, path, own) for path, own in both if own.variance > 0)
         absorbed = 0.0
         if fit.family.is_quadratic:
             squares = sample.weights * (sample.target - fit.fitted_scores(prepared(sample))) ** 2
@@ -370,30 +209,10 @@ def _errors_of_last_states(fit: MixedFit) -> np.ndarray:
     return np.sqrt(np.maximum(total, 0))
 
 
-def describe_time(effects: tuple[TimeEffect, ...]) -> str:
-    found = ", ".join(f"{each.term} of {each.group or 'all rows'}" for each in effects)
-    drifts = any(not each.is_shock for each in effects)
-    kept = ", and the effects are those at the end of training" * drifts
-    return f"Found in time: {found}. The errors and intervals allow for that{kept}."
-
-
-def _with_offset(past: Past, design: Any) -> Any:
-    return replace(design, offset=design.add_offset(past.passing(design)[:, None])[:, 0])
-
-
-def _with_time(blocks: _Blocks, held: MixedEffects, past: Past, design: Any) -> Any:
-    offset = _with_offset(past, design).offset + held.scores(design)[:, 0]
+def _with_time(blocks: TimeBlocks, held: MixedEffects, past: Past, design: Any) -> Any:
+    offset = with_past(past, design).offset + held.scores(design)[:, 0]
     features = np.column_stack([design.features, blocks.at(design.time)])
     return replace(design, features=features, offset=offset)
-
-
-def _periods(times: np.ndarray) -> np.ndarray:
-    """Of distinct times. A year such as 2019.25 is a period as it stands."""
-    return (
-        times
-        if len(times) and times[0] > 1800 and times[-1] < 2200
-        else np.unique(periods_of(times))
-    )
 
 
 def _distinct_times(design: TableDesign) -> np.ndarray:

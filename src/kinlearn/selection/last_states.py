@@ -10,10 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kinlearn.datasets.sample import Sample
-from kinlearn.model.variances import RefreshedVariance
+from kinlearn.families.log_link import LogLinkFamily
+from kinlearn.mixed.variances import Variance
+from kinlearn.model.variances import RefreshedVariance, SeriesVariance
 from kinlearn.panels import seasons
 from kinlearn.panels.blend import shared_parts
 from kinlearn.panels.dynamics import FIRST_WAVE, Cycle, Dynamics
+from kinlearn.panels.intervals import Outlook, shared_correlation
 from kinlearn.panels.scales import IDENTITY, LOG
 from kinlearn.panels.structure import Origins, Panel, Structure
 from kinlearn.selection.fitted import Fitted
@@ -29,6 +32,7 @@ _FEWEST_PERIODS, _MOST_PERIODS, _LEAST_FILLED = 12, 800, 0.3
 _MOST_WAVES = 26  # harmonics
 _HORIZON = 0.15  # of the periods: the trend runs on for so long, and is then level
 _LEAST_RATIO = 1e-3
+_RECENT_ORIGINS = 24
 
 
 class PanelLayout(NamedTuple):
@@ -88,7 +92,10 @@ def with_last_states(fitted: Fitted, rows: Sample) -> Fitted:
         return fitted
     if layout.time.column in fitted.encoding.directions:  # seasons would break its direction
         return fitted
-    is_log, means = predictor.family.link.is_multiplicative, fitted.predict(rows)
+    # The plain model took much of the trends and seasons for shocks and noise. The filter measures anew.
+    shock, predictor = predictor.shock_variance, replace(predictor, shock_variance=0.0)
+    is_log = predictor.family.link.is_multiplicative
+    means = predictor.predict(rows.design(fitted.encoding))
     groups = list(rows.groups.values())[: len(rows.groups) - rows.n_automatic]
     own, last = groups[layout.series], int(layout.period.max())
     values = np.full((last + 1, len(own.keys)), np.nan)
@@ -100,14 +107,22 @@ def with_last_states(fitted: Fitted, rows: Sample) -> Fitted:
         parents += [codes] * bool((codes[own.codes] == other.codes).all())
     panel = Panel(values[-_MOST_PERIODS:], parents, not is_log)
     cycles, n_ramp = layout.cycles(panel.values), max(round(_HORIZON * (last + 1)), 1)
-    coef = np.nan_to_num(_coefficients(panel, cycles, n_ramp))
+    scale = LOG if is_log else IDENTITY
+    structure = Structure.unlearned(scale, shared_parts(panel), cycles).learned(panel)
+    coef = np.nan_to_num(_coefficients(panel, structure, n_ramp))
 
     encoding = _with_features(fitted.encoding, layout, cycles, last, n_ramp, len(panel.values))
     start, n_levels = len(fitted.encoding.features), predictor.coefficients.n_levels
     assert predictor.variance is not None
-    variance = RefreshedVariance.after(
+    variance: Variance = RefreshedVariance.after(
         predictor.variance, n_levels, start, np.full(n_levels[0], np.nan)
     )
+    noise, correlation = _next_errors(panel, structure)
+    ratios = np.nan_to_num(noise / np.nanmean(noise), nan=1.0)
+    if isinstance(family := predictor.family, LogLinkFamily):  # it adds noise of its own
+        noise = np.maximum(noise - family.relative_variance(_recent_means(rows, layout)), 0.0)
+        ratios = np.ones(len(noise))
+    variance = SeriesVariance(variance, shock, layout.series, noise, ratios, correlation)
     predictor = replace(predictor.grown(n_levels, len(encoding.features)), variance=variance)
     zeros = predictor.coefficients.zeros()
     columns, shared = np.arange(start, len(encoding.features)), coef.mean(axis=1)
@@ -119,10 +134,31 @@ def with_last_states(fitted: Fitted, rows: Sample) -> Fitted:
     return fitted._replace(encoding=encoding, predictor=predictor.with_coefficients(coefficients))
 
 
-def _coefficients(panel: Panel, cycles: tuple[Cycle, ...], n_ramp: int) -> np.ndarray:
+def _next_errors(panel: Panel, structure: Structure) -> tuple[np.ndarray, float]:
+    """The variance of each series' next value or its log, and the correlation of recent errors."""
+    n_periods, n_series = panel.values.shape
+    origins = np.arange(max(n_periods - _RECENT_ORIGINS, n_periods // 2), n_periods)
+    found = structure.forecast(panel, Origins(origins, 1, np.arange(n_series)))
+    outlook, actual = (
+        Outlook(found.means, found.units),
+        panel.later(origins, 1, np.arange(n_series)),
+    )
+    noise = outlook.units[-1, 0] ** 2 if panel.is_signed else found.variances[-1, 0]
+    return noise, shared_correlation(outlook, actual, np.zeros(n_series, int))
+
+
+def _recent_means(rows: Sample, layout: PanelLayout) -> np.ndarray:
+    own = list(rows.groups.values())[layout.series]
+    is_recent = layout.period > layout.period.max() - _RECENT_ORIGINS
+    sums, counts = (
+        np.bincount(own.codes, each, len(own.keys)) for each in (rows.y * is_recent, is_recent)
+    )
+    return np.maximum(sums / np.maximum(counts, 1), _LEAST_RATIO)
+
+
+def _coefficients(panel: Panel, structure: Structure, n_ramp: int) -> np.ndarray:
     """(features, series): of the constant, the ramp, and each wave in the panel's own periods."""
-    scale, end = IDENTITY if panel.is_signed else LOG, len(panel.values) - 1
-    structure = Structure.unlearned(scale, shared_parts(panel), cycles).learned(panel)
+    cycles, end = structure.cycles, len(panel.values) - 1
     n_steps = max([n_ramp, 2, *(int(np.ceil(each.length)) for each in cycles)])
     wanted = Origins(np.array([end]), n_steps, np.arange(panel.values.shape[1]))
     level, whole = (

@@ -125,7 +125,9 @@ def _added_variance(family: Family, held: Forecast, fold_weights: np.ndarray) ->
     undecided = np.flatnonzero(is_missed(np.arange(len(y)), 0.0))
     if fold_weights[undecided].sum() <= most_missed:
         return 0.0
-    high = ((y - scores[:, 0]) ** 2 / ratios).max() if family.is_quadratic else _MOST_ON_LINK
+    high = _MOST_ON_LINK
+    if family.is_quadratic:  # a task that has hardly varied must not set the range
+        high = np.quantile((y - scores[:, 0]) ** 2 / ratios, 0.99, method="higher")
     low, always_missed = _RANGE * high, 0.0
     for _ in range(_HALVINGS):
         middle = (low * high) ** 0.5

@@ -15,10 +15,10 @@ from kinlearn.families.table import BINOMIAL, FAMILIES, GAUSSIAN, number_family,
 from kinlearn.model.calibration import Calibration
 from kinlearn.selection.families import best_family, possible_families
 from kinlearn.selection.fitted import Fitted
-from kinlearn.selection.in_time import describe_time
 from kinlearn.selection.last_states import PanelLayout, with_last_states
 from kinlearn.selection.later_intervals import learn_drift
 from kinlearn.selection.method import Method
+from kinlearn.selection.past import describe_time
 from kinlearn.selection.shapes import MixedLearner, sample_rows
 from kinlearn.selection.time_advice import warn_of_missing_terms
 from kinlearn.selection.tuning import Choice, Tuner, fit_fold, forecasts_of, quietly

@@ -19,9 +19,10 @@ from kinlearn.mixed.solver import fit_mixed
 from kinlearn.model.calibration import Calibration
 from kinlearn.model.description import MIXED, Description
 from kinlearn.selection.fitted import Fitted, mixed_predictor
-from kinlearn.selection.in_time import Past, fit_in_time
+from kinlearn.selection.in_time import fit_in_time
 from kinlearn.selection.last_states import with_last_states
 from kinlearn.selection.later_intervals import Forecast
+from kinlearn.selection.past import Past
 from kinlearn.selection.splits import FEWEST_ORIGINS, design_folds
 from kinlearn.selection.tuning import TermChooser, quietly
 from kinlearn.selection.typical_dates import with_typical_dates

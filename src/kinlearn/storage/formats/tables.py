@@ -41,6 +41,7 @@ FIELDS = {
     "mixed.variances.PosteriorVariance": "noise origin scale own_variance covariance whitened starts",
     "model.variances.ValidatedVariance": "noise covariance",
     "model.variances.ScaledVariance": "first share",
+    "model.variances.SeriesVariance": "first shock grouping noise noise_ratios correlation",
     "model.variances.RefreshedVariance": "first n_levels n_features noise",
     "model.calibration.Calibration": "slope bias",
     "tracking.memory.Memory": "checksums time last_time shocks evidence",
