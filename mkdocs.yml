@@ -16,6 +16,7 @@ nav:
   - Into production: production.md
   - The families:
       - Mixed models: mixed.md
+      - Means, contrasts and tests: inference.md
       - A model for each group: multitask.md
       - Transfer Lasso: transfer.md
       - Randomized components: components.md
@@ -30,6 +31,7 @@ nav:
       - Method: benchmarks/README.md
       - Honesty: benchmarks/honesty.md
       - Mixed models: benchmarks/mixed.md
+      - Means, contrasts and tests: benchmarks/inference.md
       - Curves and trees: benchmarks/shapes.md
       - Forecasts: benchmarks/forecasts.md
       - Multi-task models: benchmarks/multitask.md

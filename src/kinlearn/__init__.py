@@ -51,6 +51,8 @@ if TYPE_CHECKING:
     from kinlearn.workflows.backtesting import BacktestResult as BacktestResult
     from kinlearn.workflows.backtesting import backtest as backtest
     from kinlearn.workflows.backtesting_forecasts import ForecastBacktest as ForecastBacktest
+    from kinlearn.workflows.checking import residuals as residuals
+    from kinlearn.workflows.checking import simulate as simulate
     from kinlearn.workflows.demonstration import demo as demo
     from kinlearn.workflows.diffing import diff as diff
     from kinlearn.workflows.embedding import embed as embed
@@ -59,6 +61,9 @@ if TYPE_CHECKING:
     from kinlearn.workflows.explaining import explain as explain
     from kinlearn.workflows.explaining import waterfall as waterfall
     from kinlearn.workflows.exporting import export as export
+    from kinlearn.workflows.findings import anova as anova
+    from kinlearn.workflows.findings import contrasts as contrasts
+    from kinlearn.workflows.findings import means as means
     from kinlearn.workflows.fitting import FitResult as FitResult
     from kinlearn.workflows.fitting import fit as fit
     from kinlearn.workflows.forecasting import forecast as forecast
@@ -101,6 +106,7 @@ _EXPORTS = {
         "SharedChangeRegressor SharedChangeClassifier LostFeatureWarning"
     ),
     "workflows.backtesting": "backtest BacktestResult",
+    "workflows.checking": "residuals simulate",
     "workflows.demonstration": "demo",
     "workflows.diffing": "diff",
     "workflows.embedding": "embed",
@@ -108,6 +114,7 @@ _EXPORTS = {
     "workflows.explaining": "explain waterfall",
     "workflows.exporting": "export",
     "workflows.importing": "import_model",
+    "workflows.findings": "means contrasts anova",
     "workflows.fitting": "FitResult fit",
     "workflows.forecasting": "forecast",
     "workflows.backtesting_forecasts": "ForecastBacktest",

@@ -39,7 +39,11 @@ def test_a_group_level_effect_keeps_its_standard_error(family, noise, size):
         trials = np.full(480, int(size))
         y = rng.binomial(trials, expit(SCORES)) / trials
     model = MixedRegressor(FORMULA, family).fit(FLOWS, y, trials)
-    assert model.converged_ and not model.result_.cautions
+    is_overdispersed = family == "poisson" and noise > 0
+    assert model.converged_
+    assert ["overdispersion" in each for each in model.result_.cautions] == [
+        True
+    ] * is_overdispersed
     assert model.fixed_effects_["std_error"][2] == pytest.approx(MEMBER_ERROR, rel=0.02)
 
 

@@ -120,7 +120,7 @@ def test_quantiles_of_a_share_are_those_of_a_simulation(link):
 def test_a_backtest_and_a_comparison_with_an_offset(few_folds):
     data = shares("cloglog", 6).with_columns(n=6, days=1.0 + pl.int_range(300) % 3 / 4 - 0.5)
     options = {"formula": "y ~ x + offset(log(days))", "link": "cloglog", "weight": "n"}
-    assert kinlearn.fit(data, **options).comparison.entries[0].scores["d2"] > 0
+    assert kinlearn.fit(data, compare=True, **options).comparison.entries[0].scores["d2"] > 0
     assert kinlearn.backtest(data, batch_size=75, **options).n_batches == 4
 
 

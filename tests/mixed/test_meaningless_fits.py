@@ -1,5 +1,7 @@
 """Estimators and commands refuse fits that would mean nothing, and take the sound ones like them."""
 
+import warnings
+
 import dask.dataframe as dd
 import numpy as np
 import polars as pl
@@ -117,7 +119,9 @@ def test_noise_that_the_effects_could_absorb_is_refused(fit):
 
 @pytest.mark.parametrize("split", ["random", "time:dose"])
 def test_folds_with_too_few_visits_do_not_stop_a_table_that_has_enough(split):
-    result = kinlearn.fit(visits(3), formula="y ~ dose + (dose | subject)", split=split)
+    result = kinlearn.fit(
+        visits(3), formula="y ~ dose + (dose | subject)", split=split, compare=True
+    )
     assert result.comparison is not None
     assert result.model.description.fits[0].variance.noise == pytest.approx(1, rel=0.5)
 
@@ -126,7 +130,7 @@ def test_a_slope_that_starts_late_does_not_stop_the_earlier_folds(few_folds):
     frame = visits(12).with_columns(week=pl.col("dose") / 3, treated=(pl.col("dose") > 28) * 1.0)
     options = {"formula": "y ~ treated + (treated | subject)", "split": "time:week"}
     with pytest.warns(UserWarning, match="residuals"):  # the formula leaves out the dose
-        (fit,) = kinlearn.fit(frame, **options).model.description.fits
+        (fit,) = kinlearn.fit(frame, compare=True, **options).model.description.fits
     assert len(fit.terms.groups[0].columns) == 2
     with pytest.raises(ValueError, match="treated is constant"):
         kinlearn.fit(frame.filter(pl.col("treated") == 0), **options)
@@ -150,7 +154,9 @@ def test_an_automatic_model_of_one_row_in_each_task_is_fitted():
 
 def likelihood(frame, terms, weight=None):
     model = MixedRegressor(f"cases ~ {terms} + (1 | herd)", "poisson")
-    return model.fit(frame, sample_weight=weight and frame[weight])
+    with warnings.catch_warnings():  # the counts are overdispersed without x
+        warnings.filterwarnings("ignore", "The counts vary|There are too many zeros")
+        return model.fit(frame, sample_weight=weight and frame[weight])
 
 
 def test_a_likelihood_ratio_needs_the_same_rows():

@@ -141,6 +141,6 @@ def test_a_transform(name, tmp_path):
     x = rows["x"].to_numpy()[:-1]
     np.testing.assert_allclose(scores[:-1], 0.5 * x + 2 * transform.compute(x, 0.5, 1.25))
     if name in PLAIN_CALLS:
-        result = kinlearn.fit(data, formula=f"y ~ {term} + (1 | shop)")
+        result = kinlearn.fit(data, formula=f"y ~ {term} + (1 | shop)", compare=True)
         assert_compared(result.comparison.entries)
         walk(result.model, data, later, path)

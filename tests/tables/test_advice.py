@@ -53,7 +53,7 @@ def test_an_update_offers_a_report_only_if_it_writes_none(options, genes, comman
 @pytest.mark.parametrize(
     ("options", "advice"),
     [
-        ({"formula": "y ~ x"}, "write s(x)"),
+        ({"formula": "y ~ x", "compare": True}, "write s(x)"),
         ({"target": "y", "model": "lasso"}, "--shape auto in place of --model."),
     ],
 )

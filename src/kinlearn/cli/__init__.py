@@ -13,7 +13,9 @@ from typer.core import TyperCommand, TyperOption
 
 import kinlearn
 from kinlearn.cli import (
+    anova,
     backtest,
+    contrasts,
     demo,
     diff,
     embed,
@@ -23,9 +25,12 @@ from kinlearn.cli import (
     fit,
     forecast,
     importing,
+    means,
     predict,
     relate,
+    residuals,
     show,
+    simulate,
     stream,
     update,
 )
@@ -58,6 +63,11 @@ for _command in (
     predict.predict,
     forecast.forecast,
     show.show,
+    means.means,
+    contrasts.contrasts,
+    anova.anova,
+    residuals.residuals,
+    simulate.simulate,
     explain.explain,
     export.export,
     importing.import_model,

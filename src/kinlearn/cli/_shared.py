@@ -222,7 +222,7 @@ def names(lists: list[str] | None) -> list[str]:
 
 def call(function: Callable[..., Any], options: dict[str, Any], progress: Any) -> Any:
     """Call a command's Python function with those of the command's `options` that it takes."""
-    options = options | {"compare": not options.get("no_compare"), "progress": progress}
+    options = {"compare": not options.get("no_compare")} | options | {"progress": progress}
     given = {name: options[name] for name in inspect.signature(function).parameters}
     return function(**given | {k: names(v) for k, v in given.items() if isinstance(v, list)})
 
@@ -254,6 +254,21 @@ def print_done(result: dict[str, Any], sentence: str, as_json: bool) -> None:
     from kinlearn.report.blocks import printable
 
     print_json(result) if as_json else print(printable(sentence))
+
+
+def write_rows(function: Callable[..., Any], options: dict[str, Any], name: str) -> None:
+    """Run a command that gives a row for each of a table's, to a file or to standard output."""
+    from kinlearn.tables.write import write_csv
+
+    output, as_json = options["output"], options["as_json"]
+    frame = call(function, options | {"output": None if output == "-" else output}, None)
+    if output != "-":
+        result = {"n_rows": len(frame), "output": output}
+        print_done(result, f"Wrote the {name} of {len(frame):,} rows to {output}.", as_json)
+    elif as_json:
+        print_json({"n_rows": len(frame), name: frame.to_dicts()})
+    else:
+        write_csv([frame], sys.stdout.buffer)
 
 
 def print_json(result: Any) -> None:

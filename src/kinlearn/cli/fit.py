@@ -18,6 +18,16 @@ def fit(
     power: _shared.Power = None,
     exposure: _shared.Exposure = None,
     weight: _shared.Weight = None,
+    ml: Annotated[
+        bool, Option("--ml", help="Fit a formula by maximum likelihood, and not by REML.")
+    ] = False,
+    inference: Annotated[
+        str,
+        Option(
+            metavar="auto|kenward-roger|satterthwaite|wald",
+            help="The method behind a formula's intervals and p-values.",
+        ),
+    ] = "auto",
     shape: _shared.Shape = None,
     horizon: _shared.Horizon = None,
     bands: _shared.Bands = None,
@@ -55,9 +65,14 @@ def fit(
     ] = "auto",
     time: _shared.Time = None,
     target_type: _shared.TargetType = None,
-    no_compare: Annotated[
-        bool, Option("--no-compare", help="Skip the comparison with simpler models.")
-    ] = False,
+    compare: Annotated[
+        bool | None,
+        Option(
+            "--compare/--no-compare",
+            help="Compare with simpler models. By default, unless there is a formula.",
+            show_default=False,
+        ),
+    ] = None,
     keep_case: _shared.KeepCase = False,
     encoding: _shared.Encoding = None,
     decimal: _shared.Decimal = None,
@@ -76,5 +91,5 @@ def fit(
     with _shared.progress_bar() as progress:
         whole = {"task": tuple(task or ()), "base": tuple(base or ())}  # not split at commas
         whole["bands"] = tuple(bands or ())
-        result = _shared.call(kinlearn.fit, locals() | whole, progress)
+        result = _shared.call(kinlearn.fit, locals() | whole | {"reml": not ml}, progress)
     _shared.print_result(result.to_dict(), terminal.print_fit, as_json, output, report)

@@ -1,5 +1,7 @@
 import sys
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 import kinlearn
 from kinlearn.cli import _shared
@@ -10,6 +12,13 @@ def predict(
     data: _shared.Data,
     output: _shared.TableOutput = "-",
     coverage: _shared.Coverage = 0.9,
+    groups: Annotated[
+        bool,
+        Option(
+            "--groups/--no-groups",
+            help="Without groups, a formula's random effects are zero, and the interval is the mean's.",
+        ),
+    ] = True,
     encoding: _shared.Encoding = None,
     decimal: _shared.Decimal = None,
     date_order: _shared.DateOrder = None,

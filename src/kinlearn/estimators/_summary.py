@@ -23,7 +23,7 @@ def _table(title: str, frame: pl.DataFrame) -> list[str]:
     if frame.is_empty():
         return []
     columns = []
-    for column in frame:
+    for column in (each for each in frame if each.null_count() < len(each)):
         cells = [column.name, *map(_cell, column)]
         align = str.ljust if column.dtype == pl.String else str.rjust
         width = max(map(len, cells))
@@ -46,13 +46,19 @@ def summarise(fit: MixedFit, formula: str, event: str | None) -> Summary:
     ]
     state = "converged" if fit.converged else "DID NOT CONVERGE"
     ratio = f"; ratio is the {family.ratio}" if family.ratio else ""
+    fixed = inference.fixed_effects(fit)
+    tested = "std_error" if (fit.inference.widening == 1).all() else "adjusted_error"
+    first = dict.fromkeys(["term", "estimate", "std_error", tested, "df"])
+    fixed = fixed.select(*first, pl.exclude(*first, "adjusted_error"))
+    criteria = f"AIC {fit.aic:.2f}, BIC {fit.bic:.2f}"
     lines = [
         f"Mixed model: {formula}",
         *[f"The event is {event!r}"] * (event is not None),
         ", ".join([f"Family {family.public_name}", *own, f"by {method}"]),
         ", ".join([f"{fit.n_rows:,} rows", *sizes]),
-        f"Log-likelihood {fit.log_likelihood:.2f}, AIC {fit.aic:.2f}, {state} in {fit.n_iter} iterations",
-        *_table(f"Fixed effects, with 95% intervals{ratio}", inference.fixed_effects(fit)),
+        f"Log-likelihood {fit.log_likelihood:.2f}, {criteria}, {state} in {fit.n_iter} iterations",
+        f"Inference: {fit.inference.title}. Tests use {tested} and df.",
+        *_table(f"Fixed effects, with 95% intervals{ratio}", fixed),
         *_table("Random effects", inference.variance_components(fit)),
         *_table("Correlations", inference.correlations(fit)),
         *(

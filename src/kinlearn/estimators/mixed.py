@@ -18,7 +18,7 @@ from kinlearn._base.docs import documented
 from kinlearn._base.estimator import best_class
 from kinlearn._base.notices import warn_of
 from kinlearn._base.partitioned import is_partitioned, lazy, map_rows, partitioned
-from kinlearn._base.validation import check_count, check_number, check_row_weights
+from kinlearn._base.validation import check_choice, check_count, check_number, check_row_weights
 from kinlearn.datasets.dataset import Dataset, read_briefly
 from kinlearn.datasets.roles import Roles
 from kinlearn.datasets.timeline import found_times
@@ -38,7 +38,10 @@ from kinlearn.families.table import number_family
 from kinlearn.mixed import inference
 from kinlearn.mixed.fit import MixedFit, MixedVariance
 from kinlearn.mixed.inference import LikelihoodRatio
+from kinlearn.mixed.small_samples import CHOICES
+from kinlearn.model.checks import GROUP_DRAWS, RESIDUALS, residuals_of, simulated
 from kinlearn.model.likelihood_ratio import compare_likelihoods
+from kinlearn.model.population import PopulationModel
 from kinlearn.model.predictor import Predictor
 from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.split_request import Split
@@ -56,11 +59,13 @@ _documented = partial(
     documented,
     X="pandas, Polars or Dask data frame, or dict of columns\nWith every column that the formula names.",
     coverage="float between 0 and 1",
+    groups="bool, default=True\nIf False, every random effect is zero, and X needs no groupings.",
 )
 
 
 class _FormulaEstimator(TableEstimator):
     formula: str
+    inference: str
     solver: str
     tol: float
     max_iter: int
@@ -79,6 +84,7 @@ class _FormulaEstimator(TableEstimator):
             raise ValueError(f"base must be a dict of each column's level, not {self.base!r}.")
         solver = {"solver": self.solver, "tol": check_number("tol", self.tol, 0, above=True)}
         solver |= {"max_iter": check_count("max_iter", self.max_iter), **method.solver}
+        solver |= {"inference": check_choice("inference", self.inference, CHOICES)}
         formula, like = (
             parse_formula(self.formula),
             partitioned(X)[0].like if is_partitioned(X) else X,
@@ -163,6 +169,74 @@ class _FormulaEstimator(TableEstimator):
     def _predict(self, X: Any) -> np.ndarray:
         return self._by_states(Predictor.predict, self._rows(X))
 
+    def _with_groups(self, groups: bool) -> Self:
+        """The estimator itself, or else a copy whose random effects are all zero."""
+        if groups:
+            return self
+        check_is_fitted(self, "model_")
+        (other := copy(self)).model_ = PopulationModel.without_groups(self.model_)
+        return other
+
+    def _mean_interval(self, X: Any, coverage: float) -> np.ndarray:
+        other = self._with_groups(False)
+        return cast(PopulationModel, other.model_).mean_interval(other._rows(X), coverage).T
+
+    def _whole_table(self, X: Any, y: Any, weights: Any, has_target: bool) -> tuple[Table, Any]:
+        """X as a table that is yet to be typed, and the weights if there are any."""
+        check_is_fitted(self, "model_")
+        if is_partitioned(X) or not is_frame(X):
+            raise ValueError("X must be a data frame in memory: of a Dask frame, take some rows.")
+        target = self.model_.response.column
+        columns = columns_of(X) | ({} if y is None else {target: lambda: y})
+        table = table_of(
+            columns, list(dict.fromkeys([*self.model_.columns, *[target] * has_target]))
+        )
+        return table, None if weights is None else check_row_weights(weights, table.n_rows)
+
+    @_documented(
+        "array of shape (rows,)",
+        kind='{"response", "pearson", "deviance"}, default="response"\nThe first is the target less '
+        "its fitted mean. The others are scaled to have a variance near 1.",
+        y="array of shape (rows,), optional\nIn place of the left side's column, as in `fit`.",
+        sample_weight="array of shape (rows,), optional\nAs in `fit`.",
+    )
+    def residuals(
+        self, X: Any, kind: str = "response", y: Any = None, sample_weight: Any = None
+    ) -> np.ndarray:
+        """Each row's residual, given its groups' effects. It is NaN if the row lacks a value."""
+        check_choice("kind", kind, RESIDUALS)
+        table, weights = self._whole_table(X, y, sample_weight, has_target=True)
+        return residuals_of(self.model_, table, kind, weights)["residual"].to_numpy(writable=True)
+
+    @_documented(
+        "array of shape (rows, draws)",
+        draws="int, default=1",
+        groups='{"new", "fitted"}, default="new"\nWhether each level in X gets new random effects in '
+        "each draw, as in lme4, or keeps its estimated ones.",
+        sample_weight="array of shape (rows,), optional\nThe rows' precisions or trials.",
+    )
+    def simulate(
+        self,
+        X: Any,
+        draws: int = 1,
+        *,
+        groups: str = "new",
+        sample_weight: Any = None,
+        random_state: Any = None,
+    ) -> np.ndarray:
+        """Targets drawn from the fitted model, on the scale of the formula's left side."""
+        check_choice("groups", groups, GROUP_DRAWS)
+        draws, random = check_count("draws", draws), np.random.default_rng(random_state)
+        table, weights = self._whole_table(X, None, sample_weight, has_target=False)
+        values = simulated(self.model_, table, draws, groups, random, weights)
+        if self.model_.classes is None:
+            return values
+        if np.isnan(values).any():
+            raise ValueError(
+                "X has missing values, so not every row has a label: fill or drop them."
+            )
+        return self.classes_[((values == 1) == (self._event() == self.classes_[1])).astype(int)]
+
     @property
     def result_(self) -> MixedFit:
         """The solver's own result."""
@@ -171,16 +245,27 @@ class _FormulaEstimator(TableEstimator):
 
     @property
     def fixed_effects_(self) -> pl.DataFrame:
-        """`term`, `estimate`, `std_error`, `lower`, `upper` (95%), `p_value` and Satterthwaite's `df`.
+        """`term`, `estimate`, `std_error`, `adjusted_error`, `lower`, `upper` (95%), `p_value` and `df`.
 
+        The interval and the p-value are Student's, from `adjusted_error` and `df`.
         A log, logit or cloglog link adds `ratio`, `ratio_lower` and `ratio_upper`, which are ratios
         of means, odds or hazards.
         """
         return inference.fixed_effects(self.result_)
 
     @property
+    def covariance_(self) -> np.ndarray:
+        """The covariance of the fixed effects, in their order. Its diagonal gives `std_error`."""
+        return inference.fixed_covariance(self.result_)
+
+    @property
+    def inference_(self) -> str:
+        """The name of the method behind the intervals and p-values."""
+        return self.result_.inference.title
+
+    @property
     def variance_components_(self) -> pl.DataFrame:
-        """`group`, `term` and `std_dev`, with a last row for a Gaussian model's `residual`."""
+        """`group`, `term`, `std_dev`, `lower` and `upper` (95%). Gaussian noise is the last row."""
         return inference.variance_components(self.result_)
 
     @property
@@ -230,6 +315,11 @@ class _FormulaEstimator(TableEstimator):
         return self.result_.aic
 
     @property
+    def bic_(self) -> float:
+        """Schwarz's criterion, which counts the rows, as lme4's does. Lower is better."""
+        return self.result_.bic
+
+    @property
     def converged_(self) -> bool:
         """Whether the optimum was reached. If not, `fit` has warned."""
         return self.result_.converged
@@ -275,6 +365,9 @@ class MixedRegressor(RegressorMixin, _FormulaEstimator):
     reml : bool, default=True
         Restricted maximum likelihood, for "gaussian". The other families maximise Laplace's
         approximation to the likelihood.
+    inference : {"auto", "kenward-roger", "satterthwaite", "wald"}, default="auto"
+        The method behind intervals and p-values. For a Gaussian model by REML, "auto" is
+        Kenward-Roger where that is affordable. `inference_` and `summary` name the one that was used.
     solver : {"auto", "exact", "iterative"}, default="auto"
         "auto" factorises exactly, unless groupings cross so widely that more than about 6,000
         effects fill in. "iterative" estimates the likelihood, with seeded random probes.
@@ -296,7 +389,9 @@ class MixedRegressor(RegressorMixin, _FormulaEstimator):
     fixed_effects_, variance_components_, correlations_, variance_shares_, group_effects_ : DataFrame
     states_ : DataFrame
     family_ : Family
-    log_likelihood_, aic_ : float
+    covariance_ : array of shape (fixed effects, fixed effects)
+    inference_ : str
+    log_likelihood_, aic_, bic_ : float
     converged_ : bool
     n_iter_ : int
     model_ : TableModel
@@ -319,6 +414,7 @@ class MixedRegressor(RegressorMixin, _FormulaEstimator):
     link: str | None = None
     power: float | str = 1.5
     reml: bool = True
+    inference: str = "auto"
     solver: str = "auto"
     tol: float = 1e-6
     max_iter: int = 200
@@ -344,21 +440,26 @@ class MixedRegressor(RegressorMixin, _FormulaEstimator):
 
     @_documented("array of shape (rows,)")
     @lazy(lambda self: np.empty(0))
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, groups: bool = True) -> np.ndarray:
         """Each row's mean, offset included. For a new level, it is the mean over all levels."""
-        return self._predict(X)
+        return self._with_groups(groups)._predict(X)
 
     @_documented(
         "array of shape (rows, 2)",
         sample_weight="array of shape (rows,) or float, optional\nThe new rows' precisions or trials.",
     )
-    def predict_interval(self, X: Any, coverage: float = 0.9, sample_weight: Any = None) -> Any:
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, sample_weight: Any = None, groups: bool = True
+    ) -> Any:
         """The ends that hold a new observation with probability `coverage`.
 
-        They allow for what is unknown of the effects, so a new level's are wider.
+        They allow for what is unknown of the effects, so a new level's are wider. With `groups=False`
+        they hold the mean, and not an observation.
         """
         coverage = check_number("coverage", coverage, 0, 1 - 1e-12, above=True)
         if not is_partitioned(X):
+            if not groups:
+                return self._mean_interval(X, coverage)
 
             def ends(predictor: Predictor, rows: Design) -> np.ndarray:
                 return np.column_stack(predictor.interval(rows, predictor.scores(rows), coverage))
@@ -366,7 +467,12 @@ class MixedRegressor(RegressorMixin, _FormulaEstimator):
             return self._by_states(ends, self._rows(X, sample_weight))
         if np.ndim(sample_weight):
             raise ValueError("With a Dask frame, sample_weight must be one number for all rows.")
-        each = partial(copy(self).predict_interval, coverage=coverage, sample_weight=sample_weight)
+        each = partial(
+            copy(self).predict_interval,
+            coverage=coverage,
+            sample_weight=sample_weight,
+            groups=groups,
+        )
         return map_rows(each, X, np.empty((0, 2)))
 
 
@@ -376,7 +482,7 @@ class MixedClassifier(ClassifierMixin, _FormulaEstimator):
 
     Parameters
     ----------
-    formula, solver, tol, max_iter, keep_case, base, bands, increasing, decreasing
+    formula, inference, solver, tol, max_iter, keep_case, base, bands, increasing, decreasing
         As in `MixedRegressor`.
     link : {"logit", "probit", "cloglog"}, default="logit"
     positive : label, optional
@@ -391,7 +497,7 @@ class MixedClassifier(ClassifierMixin, _FormulaEstimator):
         Under the logit link, coefficients are its log odds.
     fixed_effects_, variance_components_, correlations_, variance_shares_, group_effects_ : DataFrame
     states_ : DataFrame
-    log_likelihood_, aic_, converged_, n_iter_, model_
+    covariance_, inference_, log_likelihood_, aic_, bic_, converged_, n_iter_, model_
         As in `MixedRegressor`.
 
     Examples
@@ -406,6 +512,7 @@ class MixedClassifier(ClassifierMixin, _FormulaEstimator):
     _: KW_ONLY
     link: str = "logit"
     positive: Any = None
+    inference: str = "auto"
     solver: str = "auto"
     tol: float = 1e-6
     max_iter: int = 200
@@ -442,19 +549,19 @@ class MixedClassifier(ClassifierMixin, _FormulaEstimator):
 
     @_documented("array of shape (rows, 2)")
     @lazy(lambda self: np.empty((0, 2)))
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, groups: bool = True) -> np.ndarray:
         """The probability of each class."""
-        return self._in_class_order(self._predict(X))
+        return self._in_class_order(self._with_groups(groups)._predict(X))
 
     @_documented("array of shape (rows,)")
     @lazy(lambda self: self.classes_[:0])
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, groups: bool = True) -> np.ndarray:
         """The likelier class."""
-        return best_class(self.decision_function(X), self.classes_)
+        return best_class(self._with_groups(groups).decision_function(X), self.classes_)
 
     @_documented("array of shape (rows, 2)")
     @lazy(lambda self: np.empty((0, 2)))
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+    def predict_interval(self, X: Any, coverage: float = 0.9, groups: bool = True) -> np.ndarray:
         """The ends that hold the probability of `classes_[1]`, with probability `coverage`."""
         coverage = check_number("coverage", coverage, 0, 1 - 1e-12, above=True)
 
@@ -463,5 +570,8 @@ class MixedClassifier(ClassifierMixin, _FormulaEstimator):
             margins = ndtri(0.5 + coverage / 2) * spread[:, None] * [-1, 1]
             return rows.add_offset(predictor.scores(rows)) + margins
 
-        ends = self.family_.link.mean(self._by_states(scores, self._rows(X)))
+        if groups:
+            ends = self.family_.link.mean(self._by_states(scores, self._rows(X)))
+        else:
+            ends = self._mean_interval(X, coverage)
         return ends if self.event_ == self.classes_[1] else 1 - ends[:, ::-1]

@@ -106,6 +106,16 @@ class Family(ABC):
         """
         raise ValueError(f"A {self.name} target has no quantiles.")
 
+    def variance(self, means: np.ndarray) -> np.ndarray:
+        """That of an observation of weight 1. A Gaussian one's is in units of the fit's noise."""
+        raise ValueError(f"A {self.name} target has no one variance.")
+
+    def draw(
+        self, means: np.ndarray, weights: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        """Random observations. `weights` are as in `quantile`."""
+        raise ValueError(f"A {self.name} target cannot be simulated.")
+
     def error(self, target: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """What models are tuned and compared by: squared error, log loss or deviance."""
         return self.error_per_loss / 2 * self.deviance(target, predictions)

@@ -68,6 +68,11 @@ class Gamma(LogLinkFamily):
         noise = self.relative_variance(self.mean(scores)) / weights
         return amount_quantile(self._cdf, level, scores[:, 0], variance, weights, noise)
 
+    def draw(
+        self, means: np.ndarray, weights: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        return random.gamma(weights / self.dispersion, means * self.dispersion / weights)
+
     def _cdf(
         self, amount: np.ndarray, scores: np.ndarray, node_variance: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:

@@ -33,5 +33,13 @@ class Gaussian(Family):
     ) -> np.ndarray:
         return scores[..., 0] + normal_quantile(level) * np.sqrt(variance)
 
+    def variance(self, means: np.ndarray) -> np.ndarray:
+        return np.ones_like(means)
+
+    def draw(
+        self, means: np.ndarray, weights: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        return random.normal(means, weights**-0.5)
+
     def log_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.log(weights / (2 * np.pi)) / 2

@@ -26,5 +26,9 @@ class LogLinkFamily(Family):
     def curvature(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return self.expansion(by_row(target, scores), scores)[2]
 
+    def variance(self, means: np.ndarray) -> np.ndarray:
+        means = np.maximum(means, 1e-150)
+        return self.relative_variance(means) * means**2
+
     def latent_variance(self, mean: float) -> float:
         return float(np.log1p(self.relative_variance(np.asarray(mean))))

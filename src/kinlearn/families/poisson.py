@@ -59,6 +59,13 @@ class Poisson(LogLinkFamily):
         start, ones = np.floor(self.mean(scores)), np.ones(len(scores))
         return count_quantile(self._cdf, level, scores[:, 0], variance, ones, start)
 
+    def draw(
+        self, means: np.ndarray, weights: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        if excess := self._excess():
+            means = random.gamma(1 / excess, excess * means)
+        return random.poisson(np.minimum(means, 1e18)).astype(float)
+
     def _cdf(
         self, count: np.ndarray, scores: np.ndarray, node_variance: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:

@@ -48,5 +48,14 @@ class TrialsFamily(Family):
     ) -> np.ndarray:
         return log_binomial(weights * target, weights * (1 - target), self.link.log_odds(scores))
 
+    def variance(self, means: np.ndarray) -> np.ndarray:
+        return means * (1 - means)
+
+    def draw(
+        self, means: np.ndarray, weights: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        trials = np.maximum(np.round(weights), 1)
+        return random.binomial(trials.astype(np.int64), means) / trials
+
     def latent_variance(self, mean: float) -> float:
         return self.link.latent_variance

@@ -99,6 +99,14 @@ class Tweedie(Gamma):
         power = 1 + float(scipy.special.expit(point[1])) if self.learns_power else self.power
         return replace(self, dispersion=float(np.exp(point[0]) * mean ** (2 - power)), power=power)
 
+    def draw(
+        self, means: np.ndarray, weights: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        up, down = 2 - self.power, self.power - 1
+        rates = weights * means**up / (self.dispersion * up)
+        claims = random.poisson(np.minimum(rates, 1e18))
+        return random.gamma(claims * up / down, self.dispersion * down * means**down / weights)
+
     def _cdf(
         self, amount: np.ndarray, scores: np.ndarray, node_variance: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:

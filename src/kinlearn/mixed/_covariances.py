@@ -147,6 +147,17 @@ class Covariances:
                 out[segment.span, place] = -roots.priors[k].solve(moved).ravel()
         return out
 
+    def along(self, roots: Roots, step: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """As `directions`, for one `step` of the parameters and many `vectors` in u."""
+        changes = zip(roots.inverses, self.matrices(step), strict=True)
+        out = self.apply([inverse @ change @ inverse.T for inverse, change in changes], vectors)
+        out[self.segments[-1].span.stop :] = 0.0
+        for segment, prior, own in zip(self.segments, roots.priors, self.own, strict=True):
+            for length, slope in zip(step[own], prior.slopes, strict=True):
+                moved = slope.precision.times(segment.of(vectors)).reshape(segment.levels, -1)
+                out[segment.span] -= length * prior.solve(moved).reshape(-1, vectors.shape[1])
+        return out
+
 
 def times_blocks(matrix: np.ndarray, blocks: np.ndarray) -> np.ndarray:
     """matrix @ blocks, for a stack of them."""

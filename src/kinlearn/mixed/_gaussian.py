@@ -17,12 +17,22 @@ from kinlearn.mixed._results import NOISELESS, MixedSolution
 from kinlearn.mixed._rows import Products, SolverBatch, add_up
 from kinlearn.mixed._system import Factoriser, System
 from kinlearn.mixed._time_search import TimeSearch
+from kinlearn.mixed._uncertainty import (
+    VarianceErrors,
+    expected_information,
+    inference_of,
+    no_inference,
+    variance_intervals,
+)
+from kinlearn.mixed.small_samples import Inference, can_store
 from kinlearn.mixed.uneven_noise import noise_ratios
 from kinlearn.terms.terms import INTERCEPT
 
 _LARGEST = 1e12  # a variance over its sampling variance, beyond which rounding hides the noise
 _UNSHRUNK = 1e6  # the same ratio, at which effects are as good as fixed
-_FEW = 50  # with fewer degrees of freedom than this, a fixed effect's interval is widened
+_AFFORDABLE = (
+    3e9  # operations that "auto" spends on the expected information: some tenths of a second
+)
 
 
 def _products(centre: float, rows: SolverBatch) -> Products:
@@ -44,10 +54,19 @@ def _squared_residuals(effects: np.ndarray, rows: SolverBatch) -> list[np.ndarra
 
 
 class GaussianModel:
-    def __init__(self, batches: Batches[Any], factoriser: Factoriser, reml: bool) -> None:
+    """`inference` is the method of the tests, or None if there will be none."""
+
+    def __init__(
+        self,
+        batches: Batches[Any],
+        factoriser: Factoriser,
+        reml: bool,
+        inference: str | None = None,
+    ) -> None:
         self.batches, self.factoriser, self.reml = batches, factoriser, reml
         self.layout = layout = factoriser.layout
         self.covariances = Covariances(layout.segments, len(layout.groupings), layout.n_rows)
+        self.method = inference and self._method(inference)
         self.centre = (layout.target.mean - layout.target.offset_mean) * (
             INTERCEPT in layout.terms.fixed
         )
@@ -59,6 +78,23 @@ class GaussianModel:
         self.constant = (
             layout.n_rows * np.log(layout.mean_weight) - layout.log_weights - 2 * scaling
         )
+
+    def _method(self, wanted: str) -> str:
+        """The method that is asked for, or that "auto" stands for, as `Inference` names it."""
+        layout, count, is_exact = self.layout, self.covariances.size, self.factoriser.is_exact
+        size = len(layout.shared.columns)
+        if wanted == "wald" or not count:
+            return wanted if wanted == "wald" else "residual"
+        if wanted == "kenward-roger" and not (is_exact and can_store(count + 1, size)):
+            fault = "has too many coefficients" if is_exact else "is solved iteratively"
+            raise ValueError(f"This model {fault} for Kenward-Roger inference: use satterthwaite.")
+        has_expected = is_exact and not layout.chains
+        if wanted == "auto":
+            work = count * (self.factoriser.cost + layout.size * (size + 40) ** 2)
+            is_affordable = work <= _AFFORDABLE and can_store(count + 1, size)
+            wanted = "kenward-roger" if is_affordable and self.reml else "satterthwaite"
+            has_expected &= is_affordable
+        return wanted + "-average" * (not has_expected)
 
     def evaluate(self, parameters: np.ndarray, last: Any = None) -> "GaussianPoint":
         return GaussianPoint(self, parameters)
@@ -126,19 +162,10 @@ class GaussianModel:
     def _solution(self, best: Optimum["GaussianPoint"], is_capped: bool) -> MixedSolution:
         point, layout = best.point, self.layout
         effects = point.system.effects(point.mode) + layout.constant(self.centre)
-        information = best.step.free.T @ point.information(None) @ best.step.free
-        information += np.diag(best.step.boundary_curvature)
-        errors = whitening(information) @ best.step.free.T
-        freedom = self._satterthwaite(point, errors)
-        # The plain variance lacks Kackar and Harville's correction, and its estimate is too small by
-        # as much again (Kenward and Roger, 1997). It matters only with few groups.
-        widening = np.ones(len(freedom))
-        for k in np.flatnonzero(freedom < _FEW) if len(errors) and self.factoriser.is_exact else ():
-            correction = point.system.kackar_harville_correction(int(k), errors)
-            widening[k] = np.sqrt(1 + 2 * np.clip(correction, 0, 1))
         # With no noise the likelihood has no maximum, and rounding decides where the search stops.
         is_noiseless = is_capped or bool(point.misfit <= point.least_misfit)
         is_noiseless |= not best.converged and point.system.signal_to_noise() > _LARGEST / 1e3
+        inference, intervals = self._uncertainty(best, is_noiseless)
         return MixedSolution(
             family=GAUSSIAN,
             system=point.system,
@@ -146,8 +173,8 @@ class GaussianModel:
             effects=effects,
             noise=point.noise,
             shared_covariance=point.system.whitening.T @ point.system.whitening,
-            freedom=freedom,
-            widening=widening,
+            inference=inference,
+            variance_intervals=intervals,
             information=point.derivatives()[1],
             deviance=point.value,
             n_family_parameters=1,
@@ -157,13 +184,42 @@ class GaussianModel:
             uneven_noise=self._uneven_noise(point, effects),
         )
 
-    def _satterthwaite(self, point: "GaussianPoint", errors: np.ndarray) -> np.ndarray:
-        """Each fixed effect's degrees of freedom, from how uncertain its variance is (1946).
-
-        The parameters have the covariance 2·errorsᵀerrors.
-        """
-        relative = point.system.variance_slopes() + point.penalty_gradient[:, None] / self.freedom
-        return 1 / (1 / self.freedom + ((errors @ relative) ** 2).sum(axis=0))
+    def _uncertainty(
+        self, best: Optimum["GaussianPoint"], is_noiseless: bool
+    ) -> tuple[Inference, np.ndarray | None]:
+        """What tests need, and the intervals of the standard deviations."""
+        if not (method := self.method) or is_noiseless:  # then the likelihood has no maximum
+            return no_inference(self.layout), None
+        point, system, share = best.point, best.point.system, 1 / self.freedom
+        gradient = system.log_det_gradient(self.n_integrated)
+        along_noise = share * np.outer(gradient, gradient)
+        if method in ("kenward-roger", "satterthwaite"):
+            expected = expected_information(system, self.factoriser, best.x, self.n_integrated)
+        else:
+            expected = point.derivatives()[1] + along_noise  # an estimate of it
+        errors = VarianceErrors(whitening(expected - along_noise), -share * gradient, share)
+        intervals = variance_intervals(
+            system, best.x, errors, expected, self.n_integrated, point.noise
+        )
+        if method == "wald" or not len(system.root):
+            return no_inference(self.layout), intervals
+        if (
+            method != "kenward-roger"
+        ):  # it alone lets a variance of zero be in doubt, as pbkrtest does
+            information, free = point.information(None), best.step.free
+            drift = share * point.penalty_gradient
+            if method == "satterthwaite":  # the average is that of the observed and the expected
+                information = 2 * information - expected + np.outer(drift, drift) / share
+            information = free.T @ information @ free + np.diag(best.step.boundary_curvature)
+            errors = VarianceErrors(whitening(information) @ free.T, drift, share)
+        correction = None
+        if method.startswith("kenward-roger"):
+            # The plain covariance lacks Kackar and Harville's correction, and its estimate is too
+            # small by as much again (Kenward and Roger, 1997).
+            steps = map(system.kackar_harville_correction, np.sqrt(2) * errors.root)
+            correction = 2 * point.noise * system.in_basis(sum(steps, 0 * system.root))
+        covariance = point.noise * system.in_basis(np.eye(len(system.root)))
+        return inference_of(method, system, errors, covariance, correction, point.noise), intervals
 
     def _uneven_noise(
         self, point: "GaussianPoint", effects: np.ndarray

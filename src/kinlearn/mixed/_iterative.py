@@ -62,7 +62,7 @@ class _Assembly:
 class Probing:
     """The structure that `ProbedFactor` reuses for every set of covariances. No prior may link levels."""
 
-    is_exact = False
+    is_exact, cost = False, np.inf
 
     def __init__(self, layout: EffectLayout) -> None:
         self.layout, self.segments = layout, layout.segments[: len(layout.groupings)]

@@ -18,6 +18,13 @@ from kinlearn.mixed._results import HUGE_COUNTS, NOISELESS, OVERFLOW, UNLIMITED,
 from kinlearn.mixed._rows import Products, SolverBatch, add_up
 from kinlearn.mixed._system import Factoriser, System
 from kinlearn.mixed._time_search import TimeSearch
+from kinlearn.mixed._uncertainty import (
+    VarianceErrors,
+    inference_of,
+    no_inference,
+    variance_intervals,
+)
+from kinlearn.mixed.small_samples import Inference
 
 _MAX_MODE_STEPS = 60
 _LARGEST_VARIANCE = 1e4  # on the score's scale; only separation makes a variance this large
@@ -25,6 +32,7 @@ _LARGE_LOSS = 1e3  # above this mean loss, the likelihood needs its slower, more
 _LARGEST_SIGNAL = 1e13  # over the noise; beyond it, rounding changes the standard errors by over 1%
 # Finite differences for the Hessian, each of which costs about one iteration.
 _MOST_DIFFERENCES = 40
+_MOST_GROWTH = 3.0  # the step towards REML at most doubles an error
 
 
 def _expansion(family: Family, effects: np.ndarray, rows: SolverBatch) -> tuple[float, Products]:
@@ -94,7 +102,16 @@ class _Mode(NamedTuple):
 
 
 class LaplaceModel:
-    def __init__(self, batches: Batches[Any], factoriser: Factoriser, family: Family) -> None:
+    """`inference` is the method of the tests, or None if there will be none."""
+
+    def __init__(
+        self,
+        batches: Batches[Any],
+        factoriser: Factoriser,
+        family: Family,
+        inference: str | None = None,
+    ) -> None:
+        self.inference = inference
         self.batches, self.factoriser, self.family = batches, factoriser, family
         self.layout = layout = factoriser.layout
         mean, score = np.array([[layout.target.mean], [layout.target.score(family)]])
@@ -264,7 +281,7 @@ class LaplaceModel:
         if (covariance := self._fixed_covariance(best)) is not None:
             root = system.root[n_shrunk:, n_shrunk:]
             loadings[:, n_shrunk:] = loadings[:, n_shrunk:] @ root.T @ covariance
-        freedom, widening = self._small_sample(best)
+        shared_covariance = loadings @ loadings.T
         is_capped = bool((best.x[first] >= _LARGEST_VARIANCE).any())
         is_noiseless = self.family.has_dispersion and (
             best.x[self.own.start] < self.bounds[0, 1] + 1e-6
@@ -279,9 +296,9 @@ class LaplaceModel:
             parameters=best.x[first],
             effects=system.effects(mode),
             noise=None,
-            shared_covariance=loadings @ loadings.T,
-            freedom=freedom,
-            widening=widening,
+            shared_covariance=shared_covariance,
+            inference=self._small_sample(best, shared_covariance),
+            variance_intervals=self._variance_intervals(best) if self.inference else None,
             information=best.point.curvature[first, first],
             deviance=best.point.value,
             n_family_parameters=len(self.bounds),
@@ -290,29 +307,45 @@ class LaplaceModel:
             cautions=tuple(cautions),
         )
 
-    def _small_sample(self, best: Optimum[LaplacePoint]) -> tuple[np.ndarray, np.ndarray]:
-        """For the fixed effects' intervals: Satterthwaite's degrees of freedom, and a widening.
+    def _small_sample(self, best: Optimum[LaplacePoint], covariance: np.ndarray) -> Inference:
+        """What tests need: Satterthwaite's degrees of freedom, and by default a widening.
 
         With few groups, maximum likelihood makes the variances too small. The widening is how much
-        each error would grow in one Newton step towards the restricted likelihood.
+        the `covariance` would grow in one Newton step towards the restricted likelihood.
         """
         system, covariances, first = best.point.system, self.covariances, slice(self.own.start)
         n_fixed, curvature = len(self.layout.terms.fixed), best.point.curvature[first, first]
         share = self.family.has_dispersion / max(self.layout.n_rows - n_fixed, 1)
-        inverse, growth = np.full(n_fixed, share), np.full(n_fixed, share * n_fixed)
-        if covariances.size and best.converged:
+        has_variances, is_widened = covariances.size and best.converged, self.inference == "auto"
+        if self.inference in (None, "wald") or not (len(covariance) and (has_variances or share)):
+            return no_inference(self.layout)
+        covariance = covariance * system.scale[:-1] * system.scale[:-1, None]
+        root, correction = np.empty((0, covariances.size)), share * n_fixed * covariance
+        if has_variances:
             ours, restricted = (
                 system.log_det_gradient(n) for n in (self.layout.n_shrunk, len(system.root))
             )
-            x, gradient = best.x[first], best.point.gradient[first] + restricted - ours
+            x, gradient = (
+                best.x[first],
+                best.point.gradient[first] + is_widened * (restricted - ours),
+            )
             curvature = curvature + np.diag(1e-3 / (1 + np.abs(x)) ** 2)
             step = self._space().part(first, covariances.blocks).step(x, gradient, curvature)
             information = step.free.T @ curvature @ step.free + np.diag(step.boundary_curvature)
-            slopes = system.variance_slopes()
-            growth += np.clip(step.direction @ slopes, 0, 3)
-            inverse += ((whitening(information) @ step.free.T @ slopes) ** 2).sum(axis=0)
-        with np.errstate(divide="ignore"):
-            return 1 / inverse, np.sqrt(1 + growth)
+            root = whitening(information) @ step.free.T
+            growth, axes = np.linalg.eigh(system.covariance_slope(step.direction))
+            correction += system.in_basis(axes * growth.clip(0, _MOST_GROWTH) @ axes.T)
+        method = "satterthwaite-widened" if is_widened else "satterthwaite-average"
+        errors = VarianceErrors(root, np.zeros(covariances.size), share)
+        return inference_of(method, system, errors, covariance, correction if is_widened else None)
+
+    def _variance_intervals(self, best: Optimum[LaplacePoint]) -> np.ndarray:
+        """They allow for the family's own parameters, which may take a variance's place."""
+        first, curvature = slice(self.own.start), best.point.curvature
+        root = whitening(curvature[: self.own.stop, : self.own.stop])[:, first]
+        errors, n_shared = VarianceErrors(root, np.zeros(self.own.start), 0.0), self.layout.n_shrunk
+        system, information = best.point.system, curvature[first, first]
+        return variance_intervals(system, best.x[first], errors, information, n_shared, None)
 
     def _fixed_covariance(self, best: Optimum[LaplacePoint]) -> np.ndarray | None:
         """A root of the fixed effects' covariance, from a finite-difference Hessian in all parameters.

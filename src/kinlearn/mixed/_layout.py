@@ -14,6 +14,7 @@ from kinlearn.terms.terms import INTERCEPT, Basis, GroupTerm, Terms, pair_keys
 
 # A column is collinear if the earlier ones explain all but this share of its sum of squares.
 _COLLINEAR = 1e-11
+_ROUNDING = 1e-9
 
 
 class Segment(NamedTuple):
@@ -67,6 +68,7 @@ class EffectLayout(EffectGraph):
 
     terms: Terms
     repeated: tuple[int, ...]
+    aliases: np.ndarray  # each of the `repeated` columns, as a combination of the fixed ones
     bases: list[Basis]
     second_moments: list[np.ndarray]  # of each grouping's columns, in its basis
     shared: Basis
@@ -161,6 +163,23 @@ def _shared_basis(terms: Terms, moments: _ColumnMoments) -> tuple[Basis, tuple[i
     return Basis(np.array(columns, np.intp), moments.origin(columns, centred), mixing), fixed
 
 
+def _aliases(given: tuple[int, ...], fixed: tuple[int, ...], moments: _ColumnMoments) -> np.ndarray:
+    """Each of the `given` columns that was left out, as a combination of the `fixed` ones."""
+    if len(fixed) in (0, len(given)):
+        return np.zeros((len(given) - len(fixed), len(fixed)))
+    origin, kept = moments.origin(given, INTERCEPT in given), np.isin(given, fixed)
+    scales = _inverse_scales(products := moments.about(given, origin))
+    products = products * scales * scales[:, None]
+    weights = np.linalg.solve(products[kept][:, kept], products[kept][:, ~kept]).T
+    weights *= (np.abs(weights) > _ROUNDING) * scales[kept] / scales[~kept, None]
+    if INTERCEPT in fixed:  # undo the centring
+        own = fixed.index(INTERCEPT)
+        parts = np.column_stack([weights[:, own], origin[~kept], -weights * origin[kept]])
+        total = parts.sum(axis=1)
+        weights[:, own] = total * (np.abs(total) > _ROUNDING * np.abs(parts).sum(axis=1))
+    return weights
+
+
 def _group_basis(
     terms: Terms, grouping: int, moments: _ColumnMoments
 ) -> tuple[Basis, np.ndarray, tuple[slice, ...]]:
@@ -236,6 +255,7 @@ def plan(
     return EffectLayout(
         terms=replace(terms, fixed=fixed),
         repeated=tuple(column for column in terms.fixed if column not in fixed),
+        aliases=_aliases(terms.fixed, fixed, moments),
         groupings=groupings,
         bases=bases,
         second_moments=second_moments,

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from kinlearn.families.family import Family
 from kinlearn.mixed._covariances import between
+from kinlearn.mixed._layout import EffectLayout
 from kinlearn.mixed._system import System
 from kinlearn.mixed.fit import (
     GroupEffects,
@@ -20,6 +21,7 @@ from kinlearn.mixed.fit import (
     PairPosterior,
 )
 from kinlearn.mixed.priors import Chain, RandomWalk
+from kinlearn.mixed.small_samples import Inference
 from kinlearn.terms.terms import INTERCEPT
 
 _SEPARATED = 1e-7  # separation shows as a mean curvature below this, along columns of unit spread
@@ -48,8 +50,8 @@ class MixedSolution(NamedTuple):
     effects: np.ndarray
     noise: float | None
     shared_covariance: np.ndarray  # in u
-    freedom: np.ndarray
-    widening: np.ndarray
+    inference: Inference
+    variance_intervals: np.ndarray | None
     information: np.ndarray  # about `parameters`
     deviance: float
     n_family_parameters: int
@@ -203,9 +205,11 @@ def _boundary_notes(solution: MixedSolution) -> list[str]:
     for block in covariances.blocks:
         sizes = np.linalg.eigvalsh(solution.parameters[block])
         if sizes[0] < 1e-9 * sizes[-1]:
+            # Among three or more, no two need be closely correlated.
+            fault = "are perfectly correlated" if len(block) == 2 else "are linearly dependent"
             notes.append(
-                f"The effects of {_listed([names[k] for k in block.diagonal()])} are perfectly "
-                "correlated (a singular fit): fewer slopes, or || for |, may fit as well."
+                f"The effects of {_listed([names[k] for k in block.diagonal()])} {fault} "
+                "(a singular fit): fewer slopes, or || for |, may fit as well."
             )
     return notes
 
@@ -260,6 +264,15 @@ def _shares(solution: MixedSolution, sigmas: list[np.ndarray]) -> np.ndarray:
     return np.array([*parts, noise]) / (sum(parts) + noise)
 
 
+def _null_space(layout: EffectLayout, n_features: int) -> np.ndarray | None:
+    if not (layout.repeated and layout.terms.written_as):
+        return None
+    rows = np.zeros((len(layout.repeated), n_features + 1))
+    rows[:, list(layout.terms.fixed)] = -layout.aliases
+    rows[np.arange(len(rows)), layout.repeated] = 1.0
+    return rows
+
+
 def finish(solution: MixedSolution, n_features: int, reml: bool, is_exact: bool) -> MixedFit:
     layout, unit = solution.system.layout, solution.noise or 1.0
     terms = layout.terms
@@ -287,8 +300,7 @@ def finish(solution: MixedSolution, n_features: int, reml: bool, is_exact: bool)
         family=solution.family,
         effects=_effects(solution, sigmas, variance, n_features),
         variance=variance,
-        freedom=solution.freedom,
-        widening=solution.widening,
+        inference=solution.inference,
         shrunk_variances=np.array(
             [sigma[0, 0] * scales[each.start - layout.n_grouped] ** 2 for each, sigma in shrunk]
         ),
@@ -303,4 +315,6 @@ def finish(solution: MixedSolution, n_features: int, reml: bool, is_exact: bool)
         cautions=tuple(cautions),
         notes=tuple(notes),
         checksum=layout.checksum,
+        aliases=_null_space(layout, n_features),
+        variance_intervals=solution.variance_intervals,
     )

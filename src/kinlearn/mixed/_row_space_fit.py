@@ -20,6 +20,7 @@ from kinlearn.mixed.evidence import (
 from kinlearn.mixed.fit import GroupEffects, MixedEffects, MixedFit, RowSpaceVariance
 from kinlearn.mixed.reweighting import Reweighting, moments_of, penalty, stand_ins
 from kinlearn.mixed.row_space import Units, first_variances, measure_units, task_rows
+from kinlearn.mixed.small_samples import Inference
 from kinlearn.mixed.survey import (
     Survey,
     TargetSummary,
@@ -117,8 +118,7 @@ def fit_in_row_space(
         family=solution.family,
         effects=_effects(fit, units, terms),
         variance=variance,
-        freedom=np.array([max((np.count_nonzero(counts) or found.n_rows) - 1.0, 1.0)]),
-        widening=np.ones(1),
+        inference=Inference.wald(1, 0),
         shrunk_variances=np.array([shared[list(block)].mean() for block in terms.shrunk]),
         shares=_shares(solution, units, target)[grouping is None :],
         log_likelihood=-solution.deviance / 2,

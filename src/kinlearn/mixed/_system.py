@@ -32,6 +32,7 @@ class Factorisation(Protocol):
 class Factoriser(Protocol):
     layout: EffectLayout
     is_exact: bool
+    cost: float  # about how many operations one exact factorisation takes
 
     def factorise(self, blocks: list[np.ndarray]) -> Factorisation: ...
 
@@ -218,29 +219,19 @@ class System:
             for k, pair in enumerate(self.layout.pairs)
         ]
 
-    @cached_property
-    def _responses(self) -> np.ndarray:
-        """The covariance of u with each fixed effect, over its standard error: (size, fixed effects)."""
-        contrasts = self.layout.shared.to_user()[self.layout.n_shrunk :] * self.scale[:-1]
-        whitened = self.whitening @ contrasts.T
-        return self.loadings @ (whitened / np.linalg.norm(whitened, axis=0))
+    def in_basis(self, whitened: np.ndarray) -> np.ndarray:
+        """A covariance of the shared coefficients, from the units in which their own is the identity."""
+        root = self.whitening * self.scale[:-1]
+        return root.T @ whitened @ root
 
-    def variance_slopes(self) -> np.ndarray:
-        """The gradient of the log of each fixed effect's variance, as (parameters, fixed effects)."""
-        slopes = [np.empty((0, len(self.layout.terms.fixed)))]
-        responses = zip(self._scores(self._responses), self.roots.priors, strict=True)
-        for (i, j), (response, prior) in zip(self.covariances.entries, responses, strict=True):
-            products = np.einsum("lpf,lpf->pf", response[:, i], prior.times(response)[:, j])
-            slopes.append(products * (1 + (i != j))[:, None])
-        for _, segment, slope in self._prior_slopes():
-            response = segment.of(self._responses)
-            slopes.append(-(response * slope.precision.times(response)).sum(axis=(0, 1))[None])
-        return np.concatenate(slopes)
+    def covariance_slope(self, step: np.ndarray) -> np.ndarray:
+        """The derivative of the shared coefficients' covariance along a `step` of the parameters.
 
-    def kackar_harville_correction(self, fixed: int, errors: np.ndarray) -> float:
-        """The relative variance that a fixed effect gains because the covariances are estimated.
-
-        Their parameters have the covariance 2·errorsᵀerrors (Kackar and Harville, 1984).
+        It is in the units that `in_basis` takes.
         """
-        directions = self.directions(self._responses[:, fixed]) @ errors.T
-        return 2 * float(self.information(directions).trace())
+        moved = self.covariances.along(self.roots, step, self.loadings)
+        return self.precision_times(self.loadings).T @ moved
+
+    def kackar_harville_correction(self, step: np.ndarray) -> np.ndarray:
+        """Likewise, the covariance of the estimates' own derivative (Kackar and Harville, 1984)."""
+        return self.information(self.covariances.along(self.roots, step, self.loadings))

@@ -7,6 +7,7 @@ import numpy as np
 
 from kinlearn.families.family import Family
 from kinlearn.mixed.checksum import Checksum
+from kinlearn.mixed.small_samples import Inference
 from kinlearn.mixed.states import Loadings, StatePath, States
 from kinlearn.mixed.variances import UnevenVariance
 from kinlearn.terms.design import Design
@@ -223,9 +224,8 @@ class MixedFit:
         As given, less any fixed columns that repeat others.
     family : Family
         With its learned parameters.
-    freedom, widening : array
-        For the interval of each of `terms.fixed`: Satterthwaite's degrees of freedom, and a factor
-        on its standard error that makes up for that error's being too small where groups are few.
+    inference : Inference
+        For tests and intervals of the fixed effects.
     shrunk_variances : array
         The variance of the coefficients in each block of `terms.shrunk`.
     shares : array
@@ -237,6 +237,10 @@ class MixedFit:
         What the user should be warned of, and what is only worth showing.
     checksum : dict or None
         Of the rows, for likelihood ratios. An older model file has none.
+    aliases : array or None
+        If fixed columns were left out: rows of weights on `effects.coef` that change no row's score.
+    variance_intervals : array or None
+        The 95% interval of each standard deviation of a formula. An older model file has none.
     history : StateHistory or None
         Of the terms in time. It is not saved, since a series' states can be all but its rows.
     """
@@ -245,8 +249,7 @@ class MixedFit:
     family: Family
     effects: MixedEffects
     variance: MixedVariance | RowSpaceVariance
-    freedom: np.ndarray
-    widening: np.ndarray
+    inference: Inference
     shrunk_variances: np.ndarray
     shares: np.ndarray
     log_likelihood: float
@@ -259,11 +262,17 @@ class MixedFit:
     cautions: tuple[str, ...]
     notes: tuple[str, ...]
     checksum: Checksum | None
+    aliases: np.ndarray | None = None
+    variance_intervals: np.ndarray | None = None
     history: StateHistory | None = field(default=None, compare=False)
 
     @property
     def aic(self) -> float:
         return 2 * self.n_parameters - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        return float(np.log(self.n_rows)) * self.n_parameters - 2 * self.log_likelihood
 
     def fitted_scores(self, design: Design) -> np.ndarray:
         """The training rows' scores, (rows,), with the offset and the states at their own times."""

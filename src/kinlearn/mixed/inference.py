@@ -10,6 +10,7 @@ import scipy
 
 from kinlearn.mixed.checksum import require_same_rows
 from kinlearn.mixed.fit import MixedFit, MixedVariance, StatePosterior
+from kinlearn.mixed.hypotheses import Estimates
 from kinlearn.mixed.states import StatePath, States
 from kinlearn.terms.terms import ALL_ROWS, TiedTerm
 
@@ -22,29 +23,37 @@ def _frame(rows: list[tuple[Any, ...]], texts: str, numbers: str) -> pl.DataFram
 
 
 def fixed_effects(fit: MixedFit, coverage: float = 0.95) -> pl.DataFrame:
-    """The fixed effects, with Student's intervals and p-values on `fit.freedom`.
+    """The fixed effects. Intervals and p-values are Student's, from `adjusted_error` and `df`.
 
     Some links add ratios.
     """
     columns = np.array(fit.terms.fixed, np.intp)
-    estimates, errors = fit.effects.coef[columns], fit.effects.std_errors[columns]
-    freedom = np.clip(fit.freedom, 1.0, 1e12)
-    margin = scipy.special.stdtrit(freedom, 0.5 + coverage / 2) * errors * fit.widening
-    with np.errstate(all="ignore"):
-        table = {
-            "term": pl.Series(list(map(fit.terms.feature_name, fit.terms.fixed)), dtype=pl.String),
-            "estimate": estimates,
-            "std_error": errors,
-            "lower": estimates - margin,
-            "upper": estimates + margin,
-            "p_value": 2
-            * scipy.special.stdtr(freedom, -np.abs(estimates / (errors * fit.widening))),
-            "df": fit.freedom,
-        }
-        if fit.family.ratio:
-            ends = np.exp([estimates, estimates - margin, estimates + margin])
-            table |= dict(zip(("ratio", "ratio_lower", "ratio_upper"), ends, strict=True))
-    return pl.DataFrame(table)
+    values, errors = fit.effects.coef[columns], fit.effects.std_errors[columns]
+    tested = Estimates(values, errors * fit.inference.widening, fit.inference.freedom)
+    lower, upper = tested.ends(coverage)
+    table = {
+        "term": pl.Series(list(map(fit.terms.feature_name, fit.terms.fixed)), dtype=pl.String),
+        "estimate": values,
+        "std_error": errors,
+        "adjusted_error": tested.errors,
+        "lower": lower,
+        "upper": upper,
+        "p_value": tested.p_values,
+        "df": tested.freedom,
+    }
+    return pl.DataFrame(table | ratios(fit, values, lower, upper))
+
+
+def ratios(fit: MixedFit, *estimate_and_ends: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns for exp(estimate), under a link where that means something."""
+    with np.errstate(over="ignore"):
+        pairs = zip(("ratio", "ratio_lower", "ratio_upper"), np.exp(estimate_and_ends), strict=True)
+    return dict(pairs) if fit.family.ratio else {}
+
+
+def fixed_covariance(fit: MixedFit) -> np.ndarray:
+    """The covariance of the fixed effects, in the order of their table."""
+    return fit.effects.coef_covariance()[np.ix_(fit.terms.fixed, fit.terms.fixed)]
 
 
 def _process(fit: MixedFit, states: States) -> str:
@@ -52,7 +61,10 @@ def _process(fit: MixedFit, states: States) -> str:
 
 
 def variance_components(fit: MixedFit) -> pl.DataFrame:
-    """The standard deviation of each random effect, of each shrunk block, and of Gaussian noise."""
+    """The standard deviation of each random effect, of each shrunk block, and of Gaussian noise.
+
+    Those of a formula have 95% intervals.
+    """
     terms, rows = fit.terms, []
     for group in fit.effects.groups:
         deviations = np.sqrt(np.maximum(group.covariance.diagonal(), 0)).tolist()
@@ -69,7 +81,9 @@ def variance_components(fit: MixedFit) -> pl.DataFrame:
         rows.append((terms.grouping_name(states.term.grouping), name, states.variance**0.5))
     rows += [("shared", terms.shrunk_name(k), v**0.5) for k, v in enumerate(fit.shrunk_variances)]
     rows += [("residual", "", fit.variance.noise**0.5)] * fit.family.is_quadratic
-    return _frame(rows, "group term", "std_dev")
+    ends = [(None, None)] * len(rows) if fit.variance_intervals is None else fit.variance_intervals
+    pairs = zip(rows, ends, strict=True)
+    return _frame([(*row, *own) for row, own in pairs], "group term", "std_dev lower upper")
 
 
 def correlations(fit: MixedFit) -> pl.DataFrame:

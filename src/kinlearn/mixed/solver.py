@@ -26,6 +26,7 @@ from kinlearn.mixed._row_space_fit import fit_in_row_space, suits_row_space
 from kinlearn.mixed._rows import SolverBatch
 from kinlearn.mixed._system import Factoriser
 from kinlearn.mixed.fit import MixedFit
+from kinlearn.mixed.small_samples import CHOICES
 from kinlearn.mixed.survey import Survey, survey, used_columns
 from kinlearn.terms.design import Design
 from kinlearn.terms.terms import Terms, TiedTerm
@@ -40,6 +41,7 @@ def fit_mixed(
     family: Family = GAUSSIAN,
     *,
     reml: bool = True,
+    inference: str = "auto",
     solver: str = "auto",
     tol: float = 1e-6,
     max_iter: int = 200,
@@ -61,6 +63,8 @@ def fit_mixed(
         Any with one score. Its own parameters, such as a dispersion, are learned.
     reml : bool
         For the Gaussian family. The others maximise Laplace's approximation to the likelihood.
+    inference : {"auto", "kenward-roger", "satterthwaite", "wald"}
+        The method of tests and intervals. Only a formula's terms have them, and not in a fold.
     solver : {"auto", "exact", "iterative"}
         The last two ask for the sparse form. There "auto" is exact unless more than about 6,000
         effects of crossed groupings fill in.
@@ -84,6 +88,10 @@ def fit_mixed(
     if not family.has_one_score:
         raise ValueError("A mixed model takes two classes at most: fit each against the rest.")
     check_choice("solver", solver, ["auto", "exact", "iterative"])
+    check_choice("inference", inference, CHOICES)
+    if inference == "kenward-roger" and not (reml and family.is_quadratic):
+        fault = "REML, and not maximum likelihood" if family.is_quadratic else "a Gaussian model"
+        raise ValueError(f"Kenward-Roger inference needs {fault}: use auto or satterthwaite.")
     n_features, reml = getattr(rows, "like", rows).shape[1], reml and family.is_quadratic
     if solver == "auto" and not terms.in_time and suits_row_space(terms, is_fold):
         positive = _batches(rows, 0)[0] if isinstance(rows, PartitionedArray) else _weighted(rows)
@@ -91,7 +99,7 @@ def fit_mixed(
             raise ValueError(NO_ROWS)
         fit = fit_in_row_space(positive, n_features, terms, family, reml, tol, is_fold)
     else:
-        fit = _fit_sparse(rows, terms, family, reml, solver, tol, max_iter, is_fold)
+        fit = _fit_sparse(rows, terms, family, reml, inference, solver, tol, max_iter, is_fold)
     if not fit.converged:
         reason = fit.cautions[0] if fit.cautions else "Try a model with fewer slopes or groupings."
         message = f"The mixed model did not converge in {fit.n_iter} iterations. {reason}"
@@ -104,6 +112,7 @@ def _fit_sparse(
     terms: Terms,
     family: Family,
     reml: bool,
+    inference: str,
     solver: str,
     tol: float,
     max_iter: int,
@@ -131,10 +140,11 @@ def _fit_sparse(
     batches: Batches[Any] = designs.map(partial(unless_none, partial(SolverBatch, layout)))
     if is_held:
         batches = Batches.of(batches.collect())
+    method = inference if terms.written_as and not is_fold else None
     if family.is_quadratic:
-        solution = GaussianModel(batches, factoriser, reml).fit(tol, max_iter)
+        solution = GaussianModel(batches, factoriser, reml, method).fit(tol, max_iter)
     else:
-        solution = LaplaceModel(batches.persist(), factoriser, family).fit(tol, max_iter)
+        solution = LaplaceModel(batches.persist(), factoriser, family, method).fit(tol, max_iter)
     fit = finish(solution, like.shape[1], reml, factoriser.is_exact)
     fit = cells.with_last_states(fit, solution, factoriser) if terms.in_time else fit
     # A caution that explains a failure to converge stays first.

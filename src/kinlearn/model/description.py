@@ -103,4 +103,6 @@ class Description:
             "reml": self.fits[0].reml,
             "log_likelihood": only and only.log_likelihood,
             "aic": only and only.aic,
+            "bic": only and only.bic,
+            "inference": self.fits[0].inference.title if formula else None,
         }

@@ -63,7 +63,8 @@ def _reported_fits(model: TableModel) -> list[MixedFit]:
         fit = _with_scaled_groups(fit, np.full(len(coef), weight))
         effects = replace(fit.effects, coef=coef, covariance=covariance)
         terms = replace(fit.terms, feature_names=tuple(model.encoding.names))
-        fits.append(replace(fit, effects=effects, terms=terms))
+        intervals = fit.variance_intervals if weight == 1 else None
+        fits.append(replace(fit, effects=effects, terms=terms, variance_intervals=intervals))
     return fits
 
 
@@ -118,7 +119,7 @@ def _mixed_tables(
     return {
         "fixed_effects": fixed,
         "variance_components": components.vstack(
-            pl.DataFrame(in_time, components.schema, orient="row")
+            pl.DataFrame([(*row, None, None) for row in in_time], components.schema, orient="row")
         ),
         "variance_shares": inference.variance_shares(fit)[: None if len(fit.shares) > 1 else 0],
         "correlations": inference.correlations(fit),

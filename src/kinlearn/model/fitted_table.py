@@ -23,6 +23,7 @@ from kinlearn.tables.groupings import TableGrouping, read_groups
 from kinlearn.tables.ranges import Ranges, departures, ranges_of
 from kinlearn.tables.schema import Schema
 from kinlearn.tables.table import Table, fold, listing
+from kinlearn.tables.tallies import NumberTally
 from kinlearn.tables.text import Levels, as_text
 from kinlearn.tables.times import time_columns
 from kinlearn.terms.design import Design
@@ -52,6 +53,16 @@ def without_gaps(
     return design, has_gap, is_blank
 
 
+def _reference_values(dataset: Dataset) -> dict[str, list[float]]:
+    """Each number's mean, or both its values if it has only two."""
+    columns = [*dataset.features, *(each.column for each in dataset.roles.offsets)]
+    return {
+        each.column: [each.mean] if each.has_middle else sorted({each.low, each.high})
+        for each in dataset.profile.tallies_for(columns)
+        if isinstance(each, NumberTally)
+    }
+
+
 @dataclass(repr=False, eq=False)
 class FittedTable(RowModel):
     """The fields of a `TableModel`, and its predictions for a typed table.
@@ -78,6 +89,8 @@ class FittedTable(RowModel):
     distributions: Distributions = field(default_factory=dict)
     threshold: float | None = None  # the probability from which the event is predicted
     memory: Memory = field(default_factory=Memory)
+    # Of a formula's numbers: where `means` holds each.
+    reference_values: dict[str, list[float]] = field(default_factory=dict)
     held_estimator: Any = None  # or, in a model from a file, the call that builds it
     timetable: Timetable | None = None  # if the time is one column, with a steady frequency
 
@@ -102,6 +115,7 @@ class FittedTable(RowModel):
             usual_weight=usual_weight,
             spellings=kept_spellings(profile.tallies, encoding, dataset.groupings, roles.keep_case),
             distributions=distributions_of(profile, encoding, dataset.groupings),
+            reference_values=_reference_values(dataset) if roles.formula else {},
             held_estimator=estimator,
         )  # fmt: skip
 

@@ -31,7 +31,14 @@ def describe_effects(summary: dict[str, Any]) -> Blocks:
         ends = (
             ["ratio", "ratio_lower", "ratio_upper"] if "ratio" in fixed[0] else ["lower", "upper"]
         )
-        yield _grid(fixed, ["term", "estimate", "std_error", *ends, "p_value"])
+        is_adjusted = any(
+            row.get("adjusted_error") not in (None, row["std_error"]) for row in fixed
+        )
+        errors = ["std_error", *["adjusted_error"] * is_adjusted, "df"]
+        yield _grid(fixed, ["term", "estimate", *errors, *ends, "p_value"])
+        if summary.get("inference") and any(row["p_value"] is not None for row in fixed):
+            tested = "adjusted error" if is_adjusted else "std. error"
+            yield Line(f"Inference: {summary['inference']}. Tests use the {tested}, and df.")
     if curves := summary.get("curves"):
         yield Line()
         yield Line("Curves: each column's effect from its lowest value to its highest", "heading")
@@ -55,7 +62,7 @@ def describe_effects(summary: dict[str, Any]) -> Blocks:
     if summary.get("variance_shares"):
         yield Line()
         yield Line("Random effects: how much the groups differ", "heading")
-        yield _grid(summary["variance_components"], ["group", "term", "std_dev"])
+        yield _grid(summary["variance_components"], ["group", "term", "std_dev", "lower", "upper"])
         if summary["correlations"]:
             yield Line()
             yield _grid(summary["correlations"], ["group", "term", "other_term", "correlation"])

@@ -68,6 +68,7 @@ def _overview(summary: dict[str, Any]) -> Blocks:
         method = "REML log-likelihood" if summary.get("reml") else "log-likelihood"
         value, aic = summary.get("log_likelihood"), summary.get("aic")
         figures = "" if value is None else f"; {method} {value:,.2f}, AIC {aic:,.2f}"
+        figures += f", BIC {summary['bic']:,.2f}" if figures and summary.get("formula") else ""
         yield Line(f"{state} in {summary['n_iter']} iterations{figures}.")
     yield from notes(summary["notes"])
 

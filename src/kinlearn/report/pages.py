@@ -11,6 +11,7 @@ from kinlearn.evaluation.comparison import Comparison
 from kinlearn.model.changes import SHARED_NAME
 from kinlearn.model.coefficients import coefficients, equation_summaries, equation_titles
 from kinlearn.model.effects import ranking
+from kinlearn.model.marginal_means import main_means
 from kinlearn.model.table_model import TableModel
 from kinlearn.refresh.policies import History
 from kinlearn.report.blocks import Grid, Line
@@ -31,6 +32,7 @@ from kinlearn.report.plots import (
     effects,
     evaluation,
     forecasts,
+    means,
     models,
     online,
 )
@@ -60,7 +62,7 @@ def fit_page(
     comparison = summary["comparison"]
 
     def blocks() -> Iterator[Line | Grid]:
-        if comparison is None:
+        if comparison is None and not model.encoding.formula:
             yield Line("This model was not compared, so a simpler one may be as good.", "headline")
         yield from describe_fit(summary)
         if model.description.is_mixed or model.predictor.panel:
@@ -113,6 +115,9 @@ def _mixed_plots(
     outcome = f"the {family.link.scale}" if family.link.is_probability else outcome
     if any(spreads.get(row["term"]) and row["std_error"] for row in summary["fixed_effects"]):
         yield effects.forest(summary["fixed_effects"], spreads, outcome)
+    if tables := main_means(model, means.MOST_LEVELS, means.MOST_LINES):
+        share = f"share of {model.target} = {model.event}"
+        yield means.means(tables, model.response.column if model.event is None else share)
     if summary.get("curves"):
         yield effects.curves(summary["curves"], outcome)
     if summary.get("surfaces"):

@@ -13,6 +13,7 @@ from kinlearn.datasets.sample import RowSource, Sample
 from kinlearn.families.family import Family
 from kinlearn.families.table import BINOMIAL, FAMILIES, GAUSSIAN, number_family, usual_family
 from kinlearn.model.calibration import Calibration
+from kinlearn.selection.count_advice import with_count_cautions
 from kinlearn.selection.families import best_family, possible_families
 from kinlearn.selection.fitted import Fitted
 from kinlearn.selection.last_states import PanelLayout, with_last_states
@@ -142,6 +143,8 @@ class Mixed(Method):
     def fit(self, choice: Choice, rows: RowSource, encoding: Encoding, tuner: Tuner) -> Fitted:
         learner = replace(choice.estimator, is_final=True).fit(rows, encoding)
         fitted = learner.fitted_
+        if self.has_formula and isinstance(rows, Dataset):
+            fitted = with_count_cautions(fitted, rows.uniform_sample)
         cautions = (c for fit in fitted.description.fits for c in fit.cautions[not fit.converged :])
         for caution in dict.fromkeys(cautions):
             warnings.warn(caution, stacklevel=2)

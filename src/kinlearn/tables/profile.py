@@ -66,11 +66,8 @@ class TableProfile:
 
     `sample` is a uniform sample with its `variables`. If the table was read whole, it has every row.
     `extremes` are those of each number and date, and `remarks` say what was done about wild values.
-    With a `screen`, the profile is brief and quick: it has no extremes, and keeps only a number's
-    minimum and maximum. The screen checks each batch, and adds to the `notices`.
-
-    A profile with a `screen` is brief, and so quick: it has no extremes, and of a number only its
-    ends. The screen looks at each batch, and adds to the `notices`.
+    With a `screen`, the profile is brief and quick: it has no extremes, and no number's spread or
+    median. The screen checks each batch, and adds to the `notices`.
     """
 
     source: TableSource

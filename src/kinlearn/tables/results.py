@@ -17,6 +17,11 @@ _SORTS = {
     "forecasts": r"([^\0]*\0)+prediction\0(lower\0upper\0|score\0(probability_[^\0]*\0)+)",
     "explanations": r"baseline\0([^\0]*\0)*score\0(label\0)?(reason_\d+\0)*",
     "components": r"(([xy]_)?component_\d+\0)+(cluster\0)?",
+    "means": r"([^\0]*\0)+estimate\0std_error\0df\0lower\0upper\0",
+    "contrasts": r"contrast\0([^\0]*\0)*estimate\0std_error\0df\0lower\0upper\0p_value\0(ratio\w*\0)*",
+    "tests": r"term\0statistic\0df_term\0df\0p_value\0",
+    "residuals": r"observed\0fitted\0residual\0",
+    "draws": r"(draw_\d+\0)+",
     "coefficients": r"term\0estimate\0group\0level\0(plane\0)?(ratio\0)?",
 }
 _ROWS_READ = 20

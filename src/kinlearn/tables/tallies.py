@@ -109,13 +109,18 @@ def tally(
 
 
 def brief_tally(variable: Variable) -> Tally:
-    """Like `tally`, but for a number it finds only the count, the minimum and the maximum."""
+    """Like `tally`, but for a number it finds no spread and no median."""
     column, part, values = variable
     if isinstance(values, Levels):
         return level_tally(column, part, values)
     n_known = len(values) - int(np.count_nonzero(np.isnan(values)))
-    ends = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-    return NumberTally(column, part, len(values), n_known, float(ends[0]), float(ends[1]))
+    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = (values.sum() if n_known == len(values) else np.nansum(values)) / max(n_known, 1)
+    # The first few values nearly always settle it.
+    has_middle = any(((own > low) & (own < high)).any() for own in (values[:64], values))
+    figures = float(low), float(high), float(mean)
+    return NumberTally(column, part, len(values), n_known, *figures, has_middle=has_middle)
 
 
 def level_tally(column: str, part: str, levels: Levels) -> LevelTally:

@@ -90,6 +90,8 @@ def fit(
     power: float | None = None,
     exposure: str | None = None,
     weight: str | None = None,
+    reml: bool = True,
+    inference: str = "auto",
     shape: str | None = None,
     horizon: int | None = None,
     bands: Any = (),
@@ -109,7 +111,7 @@ def fit(
     split: str = "auto",
     time: str | None = None,
     target_type: str | None = None,
-    compare: bool = True,
+    compare: bool | None = None,
     keep_case: bool = False,
     encoding: str | None = None,
     decimal: str | None = None,
@@ -132,6 +134,8 @@ def fit(
     A list of tasks, a nested one such as "school/class", a `formula`, a `family`, a `link`, an
     `exposure` or a `weight` makes it a mixed model. So does a `shape` of "smooth", "trees" or "auto".
     `base` has categories' base levels, as in {"car": "saloon"}, and `positive` is the event's label.
+    A formula is compared with other models only if `compare` is True, and any other model unless it is
+    False. `reml=False` is the command's `--ml`.
 
     `bands` has the edges at which to cut numbers, as in {"age": [25, 35, 50]}. In every group, the
     score never falls with a column in `increasing`, and never rises with one in `decreasing`. With a
@@ -159,6 +163,8 @@ def fit(
         roles, bases=as_bases(base), positive=as_label(positive), bands=given_bands(bands)
     )
     request = MixedRequest.of(formula, family, link, power, exposure, weight, shape)
+    request = request.tested_by(reml, inference)
+    compare = formula is None if compare is None else compare
     roles, dialect = request.roles(roles, as_name(target)), Dialect(encoding, decimal, date_order)
     ahead = None
     if horizon is not None:

@@ -4,12 +4,15 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from kinlearn._base.validation import check_choice, check_number
 from kinlearn.datasets.dataset import Dataset
 from kinlearn.datasets.roles import Roles
 from kinlearn.datasets.sample import Sample
 from kinlearn.families.links.table import LINKS, PROBABILITY_LINKS
 from kinlearn.families.table import NUMBER_FAMILIES, number_family
+from kinlearn.mixed.small_samples import CHOICES
 from kinlearn.selection.families import suggestion
 from kinlearn.selection.method import Method
 from kinlearn.selection.methods import candidates
@@ -33,6 +36,7 @@ class MixedRequest:
     exposure: str | None
     weight: str | None
     shape: str | None  # None for linear
+    solver: dict[str, Any] | None = None  # a formula's options for `fit_mixed`
 
     @classmethod
     def of(
@@ -48,6 +52,18 @@ class MixedRequest:
         columns = as_name(exposure), as_name(weight)
         family = "binomial" if family is None and link in PROBABILITY_LINKS else family
         return cls(formula, link, family, power, *columns, None if shape == "linear" else shape)
+
+    def tested_by(self, reml: Any, inference: Any) -> "MixedRequest":
+        if not isinstance(reml, bool | np.bool_):
+            raise ValueError(f"reml must be True or False, not {reml!r}.")
+        if check_choice("--inference", inference, CHOICES) == "auto" and reml:
+            return self
+        if self.formula is None:
+            raise ValueError(
+                f"{'--inference' if reml else '--ml'} is for the tests of a --formula. Any other "
+                "model has shrunk effects, and no tests."
+            )
+        return replace(self, solver={"reml": bool(reml), "inference": inference})
 
     def __post_init__(self) -> None:
         if self.family is not None:
@@ -133,7 +149,9 @@ class MixedRequest:
             )
         family = self.family or ("auto" if self.exposure else "gaussian")
         shape, has_formula = self.shape or "linear", self.formula is not None
-        return [Mixed(family, self.link, self.power or "auto", shape, has_formula)]
+        return [
+            Mixed(family, self.link, self.power or "auto", shape, has_formula, self.solver or {})
+        ]
 
     def check_target(self, dataset: Dataset) -> None:
         if dataset.classes and dataset.roles.offsets:

@@ -14,6 +14,7 @@ from kinlearn._base.files import PathLike, check_not_input
 from kinlearn._base.notices import Notice, merge_notices, warn_of
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_number
+from kinlearn.model.population import PopulationModel
 from kinlearn.model.row_model import RowModel
 from kinlearn.model.table_model import TableModel
 from kinlearn.storage.models import load
@@ -59,6 +60,7 @@ def predict(
     data: Any,
     *,
     coverage: float = 0.9,
+    groups: bool = True,
     encoding: str | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
@@ -75,11 +77,14 @@ def predict(
     columns are `prediction`; then `lower` and `upper` (holding a number with probability `coverage`),
     or `score` and a `probability_<label>` for each label; then `task` and `unseen_task`.
     For more predictions than memory holds, use `write_predictions`.
+
+    With `groups=False`, a formula's random effects are all zero, and their columns are not needed.
+    `lower` and `upper` are then for the mean, or for the event's probability.
     """
     check_table_output(output, [model, data])
     resources = Resources(out_of_core, scheduler, workers, n_jobs)
     dialect = Dialect(encoding, decimal, date_order)
-    with _predictions(model, data, coverage, dialect, resources, progress) as frames:
+    with _predictions(model, data, coverage, groups, dialect, resources, progress) as frames:
         predictions = pl.concat(frames)
     if output is not None:
         write_table(predictions, output)
@@ -92,6 +97,7 @@ def write_predictions(
     output: PathLike | BinaryIO,
     *,
     coverage: float = 0.9,
+    groups: bool = True,
     encoding: str | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
@@ -119,7 +125,7 @@ def write_predictions(
         return frame
 
     write: Any = write_table if is_path(output) else write_csv
-    with _predictions(model, data, coverage, dialect, resources, progress) as frames:
+    with _predictions(model, data, coverage, groups, dialect, resources, progress) as frames:
         write(map(counted, frames), output)
     return totals
 
@@ -134,12 +140,15 @@ def _predictions(
     model: Any,
     data: Any,
     coverage: float,
+    groups: bool,
     dialect: Dialect,
     resources: Resources,
     progress: Listener | None,
 ) -> Iterator[Iterator[pl.DataFrame]]:
     check_number("--coverage", coverage, 0, 0.999999, above=True)
     fitted, meter = open_model(model), Progress(progress, 1)
+    if not groups:
+        fitted = PopulationModel.without_groups(open_fitted(fitted, "used without groups"))
     if isinstance(fitted, ReadsSources) and resources.on_dask:
         raise ValueError(
             "A stream's model reads its rows in order: leave out --workers and --scheduler."

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from kinlearn.mixed.inference import fixed_covariance
 from kinlearn.model.coefficients import equation_summaries
 from kinlearn.model.effects import effects_summary, ranking
 from kinlearn.model.table_model import TableModel
@@ -12,6 +13,8 @@ from kinlearn.panels.summaries import components
 from kinlearn.tables.table import listing
 from kinlearn.tables.text import read_levels
 from kinlearn.workflows.predicting import open_fitted
+
+_MOST_COVARIED = 300
 
 
 def show(model: Any, task: object = None, *, rank: str | None = None) -> dict[str, Any]:
@@ -25,7 +28,8 @@ def show(model: Any, task: object = None, *, rank: str | None = None) -> dict[st
 
     Where the model has them, `fixed_effects` gives the shared coefficients with their 95% intervals,
     and `variance_components`, `variance_shares` and `correlations` describe the groupings. `rank`
-    names a grouping, whose levels `ranking` then lists from the highest effect down.
+    names a grouping, whose levels `ranking` then lists from the highest effect down. A formula
+    of up to 300 fixed effects also has their `covariance`.
     """
     fitted = open_fitted(model, "shown")
     shown = list(range(len(fitted.tasks))) if task is None else [_position(fitted, str(task))]
@@ -34,6 +38,9 @@ def show(model: Any, task: object = None, *, rank: str | None = None) -> dict[st
     }
     summary |= {"states": _next_components(fitted, shown)} if fitted.predictor.panel else {}
     summary |= {} if rank is None else {"ranking": ranking(fitted, str(rank))}
+    fit = fitted.description.likelihood_fit
+    if fit and fitted.encoding.formula and len(fit.terms.fixed) <= _MOST_COVARIED:
+        summary["covariance"] = fixed_covariance(fit).tolist()
     return summary | effects_summary(fitted) | {"planes": list(equation_summaries(fitted, shown))}
 
 

@@ -1,7 +1,7 @@
 """The saved fields of the mixed models and their families."""
 
 _RULES = "bands increasing decreasing"
-_ESTIMATOR = f"formula solver tol max_iter keep_case base {_RULES} n_features_in_ model_"
+_ESTIMATOR = f"formula inference solver tol max_iter keep_case base {_RULES} n_features_in_ model_"
 _BOOSTING = f"groups shape split random_state keep_case {_RULES} n_features_in_ model_ shape_"
 
 FIELDS = {
@@ -28,9 +28,11 @@ FIELDS = {
     "terms.terms.TiedTerm": "grouping columns correlated name",
     "terms.terms.Basis": "columns origin mixing",
     "mixed.fit.MixedFit": (
-        "terms family effects variance freedom widening shrunk_variances shares log_likelihood "
-        "n_parameters n_rows reml is_exact converged n_iter cautions notes checksum"
+        "terms family effects variance inference shrunk_variances shares log_likelihood "
+        "n_parameters n_rows reml is_exact converged n_iter cautions notes checksum aliases "
+        "variance_intervals"
     ),
+    "mixed.small_samples.Inference": "method freedom widening slopes correction residual_share",
     "mixed.fit.MixedEffects": "coef columns covariance groups states",
     "mixed.fit.GroupEffects": "grouping columns values std_errors covariance",
     "mixed.fit.MixedVariance": "noise basis covariance groups pairs noise_grouping noise_ratios",

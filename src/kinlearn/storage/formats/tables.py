@@ -4,7 +4,7 @@ FIELDS = {
     "model.table_model.TableModel": (
         "response classes keep_case schema encoding groupings predictor description n_rows notes "
         "offsets weight ranges usual_weight time spellings distributions memory held_estimator "
-        "timetable threshold"
+        "timetable threshold reference_values"
     ),
     "model.distributions.Distribution": "edges keys counts",
     "datasets.timetable.Timetable": "column is_date periods last is_open series",

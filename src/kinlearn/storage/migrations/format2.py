@@ -34,6 +34,18 @@ def _refreshed_variance(variance: Saved) -> None:
     variance["n_levels"] = (variance.pop("n_tasks"),)
 
 
+def _mixed_fit(fit: Saved) -> None:
+    """Format 2 could test each coefficient, but no combination of them.
+
+    With no checksum, a likelihood ratio can check only the number of rows.
+    """
+    freedom = np.maximum(fit.pop("freedom"), 1.0)
+    freedom = np.where(freedom > max(fit["n_rows"], 1e4), np.inf, freedom)
+    inference = Saved("Inference", method="satterthwaite-older", freedom=freedom)
+    inference.update(widening=fit.pop("widening"), slopes=None, correction=None, residual_share=0.0)
+    fit.update(inference=inference, checksum=None, aliases=None, variance_intervals=None)
+
+
 def _stream(stream: Saved) -> None:
     """Format 2 had one step for each norm and no calibration, and gave any number of labels."""
     counts = dict.fromkeys(["n_rounds", "n_answers", "n_hits", "n_wrong_rounds", "n_wrong"], 0)
@@ -71,8 +83,7 @@ MIGRATIONS: dict[str, Migration] = {
     "StreamRecipe": setting(weighs_words=False),
     "Forest": _forest,
     "RefreshedVariance": _refreshed_variance,
-    # With no checksum, a likelihood ratio can check only the number of rows.
-    "MixedFit": setting(checksum=None),
+    "MixedFit": _mixed_fit,
     "Terms": setting(in_time=()),
     "MixedEffects": setting(states=()),
     # Each family had only its usual link.

@@ -209,7 +209,12 @@ def table_model(model: Saved) -> None:
     model.update(response=encoding.pop("response", None) or response)
     model.update(predictor=predictor, description=description, usual_weight=1.0, time=None)
     model.update(
-        spellings={}, distributions={}, timetable=None, threshold=None, memory=_no_memory()
+        spellings={},
+        distributions={},
+        timetable=None,
+        threshold=None,
+        memory=_no_memory(),
+        reference_values={},
     )
     model["held_estimator"] = None if old.name in ("MixedModel", "RefreshedModel") else old
 
@@ -272,8 +277,13 @@ def formula_estimator(estimator: Saved) -> None:
     model.update(predictor=predictor, description=description, offsets=list(old["offsets"]))
     model.update(weight=None, ranges={}, usual_weight=1.0, time=None, held_estimator=None)
     model.update(
-        spellings={}, distributions={}, timetable=None, threshold=None, memory=_no_memory()
+        spellings={},
+        distributions={},
+        timetable=None,
+        threshold=None,
+        memory=_no_memory(),
+        reference_values={},
     )
     estimator.update(model_=model, keep_case=True, link="logit" if classes else None, base=None)
     estimator.update(bands=None, increasing=None, decreasing=None)
-    estimator.update({"positive": None} if classes else {})
+    estimator.update({"positive": None} if classes else {}, inference="auto")

@@ -1,0 +1,130 @@
+"""A mixed model's residuals, and targets that are simulated from it."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from kinlearn._base.memory import require_memory
+from kinlearn._base.notices import warn_of
+from kinlearn.datasets.measures import transformed
+from kinlearn.datasets.targets import target_values
+from kinlearn.mixed.fit import MixedFit
+from kinlearn.mixed.simulation import new_effects, new_states
+from kinlearn.model.fitted_table import FittedTable, without_gaps
+from kinlearn.model.reference_grid import formula_fit
+from kinlearn.tables.column_type import Kinds
+from kinlearn.tables.groupings import read_groups
+from kinlearn.tables.schema import gaps_in
+from kinlearn.tables.table import Table
+from kinlearn.terms.design import Design
+
+RESIDUALS = ("response", "pearson", "deviance")
+GROUP_DRAWS = ("new", "fitted")
+
+
+def fitted_predictions(model: FittedTable, design: Design) -> np.ndarray:
+    """The predictions. Until a model is saved, a row at a time of training has its own state."""
+    predictions, fit = model.predictor.predict(design), model.description.fits[0]
+    if (is_past := _are_past(fit, design)).any():
+        scores = fit.fitted_scores(design.take(is_past))
+        predictions[is_past] = model.predictor.family.mean(scores[:, None])
+    return predictions
+
+
+def _are_past(fit: MixedFit, design: Design) -> np.ndarray:
+    return fit.history.has(design) if fit.history else np.zeros(design.shape[0], bool)
+
+
+def residual_table(model: FittedTable, design: Design, kind: str) -> pl.DataFrame:
+    """`observed`, `fitted` and `residual`. Pearson and deviance residuals have a variance near 1."""
+    family, predictions = model.predictor.family, fitted_predictions(model, design)
+    fitted = predictions[:, 1] if model.classes else predictions
+    noise = model.description.fits[0].variance.noise * (1 - (model.description.tree_gain or 0.0))
+    noise += model.predictor.shock_variance if noise else 0.0
+    residuals = design.target - fitted
+    if kind == "pearson":
+        variances = np.maximum(family.variance(fitted) * (noise or 1.0), 1e-300)
+        residuals *= np.sqrt(design.weights / variances)
+    elif kind == "deviance":
+        deviances = np.maximum(design.weights * family.deviance(design.target, predictions), 0)
+        residuals = np.sign(residuals) * np.sqrt(deviances / (noise or family.dispersion))
+    columns = {"observed": design.target.astype(float), "fitted": fitted, "residual": residuals}
+    return pl.DataFrame(columns)
+
+
+def residuals_of(
+    model: FittedTable, table: Table, kind: str, weights: np.ndarray | None = None
+) -> pl.DataFrame:
+    """A row for each of a table's, with nulls where one lacks a value."""
+    fit, target = formula_fit(model, "residuals"), model.response.column
+    kinds: Kinds = {target: "category" if model.classes else "number"}
+    table = model.schema.reading(model.kinds(table) | kinds).read(table)[1]
+    design, is_blank = _design(model, fit, table, weights, kind != "response")
+    is_known = ~(is_blank | gaps_in(table.column(target), kinds[target]))
+    known = table.keep(is_known)
+    if model.classes:
+        values = target_values(known, target, model.classes, model.keep_case)
+    else:
+        fit.family.check(values := transformed(known, model.response), f"The column {target!r}")
+    found = residual_table(model, replace(design.take(is_known), target=values), kind)
+    places = pl.Series(np.cumsum(is_known) - 1).set(pl.Series(~is_known), None)
+    return found.select(pl.all().gather(places))
+
+
+def simulated(
+    model: FittedTable,
+    table: Table,
+    n_draws: int,
+    groups: str,
+    random: np.random.Generator,
+    weights: np.ndarray | None = None,
+) -> np.ndarray:
+    """(rows, draws) of the target, or for labels of 0 and 1. A row that lacks a value has NaN.
+
+    The fixed effects and the variances are taken as known.
+    """
+    fit = formula_fit(model, "simulation")
+    require_memory(6.0 * table.n_rows * n_draws, f"{n_draws:,} draws of each row", "ask for fewer")
+    table = model.schema.reading(model.kinds(table)).read(table)[1]
+    # The weights of counts and labels repeat rows, and do not change how one row varies.
+    has_weights = fit.family.has_dispersion or not (
+        model.classes or fit.family.link.is_multiplicative
+    )
+    design, is_blank = _design(model, fit, table, weights, has_weights, groups == "new")
+    if groups == "new":
+        codes = [
+            read_groups(table, each.columns, model.keep_case).codes for each in model.groupings
+        ]
+        design = replace(design, groupings=tuple(codes))
+        scores = design.add_offset(replace(fit.effects, groups=(), states=()).scores(design))
+        draws = [new_effects(each, design, n_draws, random) for each in fit.effects.groups]
+        draws += [new_states(each, design, n_draws, random) for each in fit.effects.states]
+        means = fit.family.link.mean(sum(draws, scores + np.zeros(n_draws)))
+    else:
+        means = fitted_predictions(model, design).reshape(table.n_rows, -1)[:, [-1] * n_draws]
+    precisions = design.weights if has_weights else np.ones(table.n_rows)
+    values = fit.family.draw(means, precisions[:, None] / (fit.variance.noise or 1.0), random)
+    return np.where(is_blank[:, None], np.nan, values)
+
+
+def _design(
+    model: FittedTable,
+    fit: MixedFit,
+    table: Table,
+    weights: np.ndarray | None,
+    needs_weights: bool,
+    has_new_groups: bool = False,
+) -> tuple[Design, np.ndarray]:
+    """A typed table's design, and which of its rows are blank."""
+    design, notices = model.design(table)
+    design, _, is_blank = without_gaps(design, table, notices)
+    is_weighted = not np.allclose(fit.checksum["weights"], 1.0) if fit.checksum else model.weight
+    if weights is not None:
+        design = replace(design, weights=np.where(weights > 0, weights, 1.0))
+    elif needs_weights and is_weighted and model.weight not in table.frame.columns:
+        wanted = f"the column {model.weight!r}" if model.weight else "sample_weight"
+        raise ValueError(f"The model was fitted with weights, so this needs {wanted}.")
+    ignored = ["earlier"] * (has_new_groups or bool(_are_past(fit, design).all()))
+    warn_of([n for n in notices if n.topic[0] not in (*ignored, *["unseen"] * has_new_groups)])
+    return design, is_blank
