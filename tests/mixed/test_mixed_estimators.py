@@ -197,7 +197,6 @@ def test_separation(formula, term):
     [
         (MixedRegressor("y ~ (1 | row)"), "a level for every row"),
         (MixedRegressor("y ~ (1 | one)"), "only one level"),
-        (MixedRegressor("y ~ (1 | a) + (x | a)"), "varies by a in two terms"),
         (MixedRegressor("y ~ (x + twice | a)"), "twice is constant, or repeats"),
         (MixedRegressor("y ~ x", "poisson"), "column 'y' has '-.*counts of 0 or more"),
         (MixedRegressor("y ~ x", "normal"), "family must be one of"),

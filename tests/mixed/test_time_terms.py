@@ -140,7 +140,6 @@ def test_uneven_times_have_no_grid():
         ("y ~ rw(1 + t | g)", "takes one column as its time"),
         ("y ~ rw(g | 1)", "must hold numbers or dates"),
         ("y ~ ar1(first | g)", "no level has rows at two different times"),
-        ("y ~ ar1(0 + factor(t) | g)", "the column alone for the time"),
         ("y ~ (1 | g) + ar1(half | g)", "only two periods"),
         ("y ~ ar1(week | g)", "write them as 2020-W07"),
     ],

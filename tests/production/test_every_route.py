@@ -159,7 +159,7 @@ def drawn(seed):
     if seed % 10 == 9:
         names[:2] = "t", CLASHES[seed // 10 % 3]
         names[2:] = [name + "2" for name in names[2:]]
-    size, when, first, second, group, years = names
+    size, _, first, second, group, years = names
     made = [
         size_column(SIZES[seed % 6], rng, n),
         time_column(TIMES[seed % 8], rng, n),
@@ -175,7 +175,11 @@ def drawn(seed):
     grades = np.digitize(score, np.quantile(score, [0.3, 0.7]))
     exposure = pl.Series(years, rng.uniform(0.5, 2, n)).scatter([N_OLD + 3, N_OLD + 4], [0.0, None])
     counts = rng.poisson(3 * np.exp(np.clip(score, -2, 2)))
-    formula = f"y ~ log(`{size}`) * `{when}` + C(`{first}`) + (1 + `{years}` | `{group}`)"
+    formula = [
+        "y ~ log(`{0}`) * `{1}` + C(`{2}`) + (1 + `{5}` | `{4}`)",
+        "y ~ poly(`{0}`, 2) + scale(`{1}`) * I(`{5}` > 1) + C(`{2}`, sum) + (exp(-`{5}`) | `{4}`)",
+        "y ~ I(`{5}`^1.5/`{0}`) + I(`{1}` > '2023-01-01') + s(log(`{0}` + 1), by = factor(`{2}`), k = 3)",
+    ][(seed // 7 + 1) % 3].format(*names)
     styles = [
         (score, {"task": group}),
         (np.array(["it's", "Über", "$z"])[grades], {"task": group}),

@@ -12,7 +12,9 @@ import pytest
 import kinlearn
 from kinlearn.families.links.table import LINKS
 from kinlearn.families.table import FAMILIES
-from kinlearn.terms.transforms import PLAIN_CALLS, TRANSFORMS
+from kinlearn.terms.formula import parse_formula
+from kinlearn.terms.spelling import spelled_out
+from kinlearn.terms.transforms import ARITHMETIC, TRANSFORMS
 
 pytestmark = [
     pytest.mark.usefixtures("few_folds"),
@@ -128,19 +130,63 @@ def test_a_family_and_its_link(name, link, tmp_path):
     walk(result.model, data, later, tmp_path / "model.npz")
 
 
-@pytest.mark.parametrize("name", TRANSFORMS)
-def test_a_transform(name, tmp_path):
-    """Every transform can be imported, and a formula can name those that have no constants."""
-    transform, path = TRANSFORMS[name], tmp_path / "model.npz"
+def gaussian_tables():
+    """A refresh holds curves as they are, so the later rows differ in their level too."""
     data, later = table(FAMILIES["gaussian"], 0, 1.0), table(FAMILIES["gaussian"], 1, -1.0)
-    # A refresh holds curves as they are, so the later rows differ in their level too.
-    term, later = transform.spelled("x", 0.5, 1.25), later.with_columns(pl.col("y") + 6)
-    coefficients = {"x": 0.5, "x is missing": -1.0} | {term: 2.0}
+    return data, later.with_columns(pl.col("y") + 6)
+
+
+# Formulas have many transforms, so those make the trip together.
+@pytest.mark.parametrize(
+    "names",
+    [*([name] for name in TRANSFORMS if name not in ARITHMETIC), list(ARITHMETIC)],
+    ids=lambda names: names[0],
+)
+def test_a_transform(names, tmp_path):
+    """Every transform can be imported."""
+    sizes = {name: 2 / (1 + k) for k, name in enumerate(names)}
+    terms = {spelled_out("x", ((name, 0.5, 1.25),)): size for name, size in sizes.items()}
+    data, later = gaussian_tables()
+    coefficients = {"x": 0.5, "x is missing": -1.0} | terms
     model = kinlearn.import_model(coefficients, data, "y", family="gaussian")
-    rows, scores = walk(model, data, later, path, has_gap=True)
+    rows, scores = walk(model, data, later, tmp_path / "model.npz", has_gap=True)
     x = rows["x"].to_numpy()[:-1]
-    np.testing.assert_allclose(scores[:-1], 0.5 * x + 2 * transform.compute(x, 0.5, 1.25))
-    if name in PLAIN_CALLS:
-        result = kinlearn.fit(data, formula=f"y ~ {term} + (1 | shop)", compare=True)
-        assert_compared(result.comparison.entries)
-        walk(result.model, data, later, path)
+    added = sum(size * TRANSFORMS[name].compute(x, 0.5, 1.25) for name, size in sizes.items())
+    np.testing.assert_allclose(scores[:-1], 0.5 * x + added)
+
+
+def test_every_operator_between_two_values(tmp_path):
+    names = [name for name, each in ARITHMETIC.items() if each.has_operand and " " not in name]
+    texts = [
+        ARITHMETIC[name].spelling.format(x="(x - 0.25)", a="abs(2.25 - 2 * x)") for name in names
+    ]
+    (data, later), sizes = gaussian_tables(), 1 / np.arange(1, len(names) + 1)
+    terms = dict(zip((f"I({text})" for text in texts), sizes, strict=True))
+    model = kinlearn.import_model(terms, data, "y", family="gaussian")
+    rows, scores = walk(model, data, later, tmp_path / "model.npz")
+    x = rows["x"].to_numpy()
+    values = [ARITHMETIC[name].compute(x - 0.25, abs(2.25 - 2 * x)) for name in names]
+    np.testing.assert_allclose(scores, sizes @ values)
+
+
+def test_a_formula_names_every_transform_that_is_for_it():
+    for name in ARITHMETIC:
+        ((variable,),) = parse_formula(f"~ {spelled_out('x', ((name, 0.5, 1.25),))}").terms
+        assert variable.outer == name
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        "log(x + 1) + I(x > 1) + (1 | shop) + offset(x/10 * sqrt(x))",
+        "poly(x, 3) + I(x * (shop != 's1')) + (poly(x, 1) | shop)",
+        "scale(x) * C(shop, sum)",
+        "s(x, by = shop, k = 4)",
+        "x + I(x^2) + (x | shop) + (I(x^2) | shop)",
+    ],
+)
+def test_a_formula(right, tmp_path):
+    data, later = gaussian_tables()
+    result = kinlearn.fit(data, formula=f"y ~ {right}", compare=True)
+    assert_compared(result.comparison.entries)
+    walk(result.model, data, later, tmp_path / "model.npz")

@@ -1,6 +1,7 @@
 """Small formulas that are written once, and then computed or written out in each export's language.
 
-An expression is Python's arithmetic, `a if test else b`, and calls of the primitives in `_NUMPY`.
+An expression is Python's arithmetic, `a if test else b`, and calls of the primitives in `_NUMPY` and
+`_SUBSTITUTES`. `nan` marks a value outside its domain: Python raises there, and SQL gives NULL.
 Expressions are part of kinlearn's source: none is ever made from a user's text or a model file.
 """
 
@@ -28,7 +29,7 @@ _NUMPY: Primitives = {
     name: getattr(np, name)
     for name in (
         *_OPERATORS.values(),
-        *["where", "abs", "clip", "floor", "exp", "expm1", "log", "sqrt", "cos"],
+        *["where", "abs", "clip", "floor", "exp", "expm1", "log", "sqrt", "cos", "sin", "power"],
     )
 } | {"normal_cdf": lambda x: scipy.special.ndtr(x)}
 
@@ -54,7 +55,8 @@ class Expression:
 
         def call(name: str, *nodes: ast.expr) -> Any:
             arguments = [visit(node) for node in nodes]
-            if name not in ("greater", "equal") and all(isinstance(a, float) for a in arguments):
+            is_constant = all(isinstance(a, float) for a in arguments)
+            if is_constant and name in _NUMPY and name not in ("greater", "equal"):
                 return float(_NUMPY[name](*arguments))
             if name in primitives:
                 return primitives[name](*arguments)
@@ -65,7 +67,7 @@ class Expression:
                 case ast.Constant(value=int(number) | float(number)):
                     return float(number)
                 case ast.Name(id=name):
-                    return values[name]
+                    return np.nan if name == "nan" else values[name]
                 case ast.UnaryOp(op=sign, operand=operand):
                     return call(_OPERATORS[type(sign)], operand)
                 case ast.BinOp(left=left, op=operator, right=right):
@@ -93,17 +95,18 @@ def text_primitives(templates: Mapping[str, str], number: Callable[[float], str]
 
 
 PYTHON = text_primitives(
-    {name: f"math.{name}({{}})" for name in ("floor", "expm1", "log", "sqrt", "cos")}
+    {name: f"math.{name}({{}})" for name in ("floor", "expm1", "log", "sqrt", "cos", "sin")}
     | {
         "mod": "({} % {})",
         "equal": "({} == {})",
         "where": "({1} if {0} else {2})",
         "abs": "abs({})",
+        "power": "math.pow({}, {})",
         "clip": "min(max({}, {}), {})",
         "exp": "math.exp(min({}, 700.0))",  # Python makes an error of an overflow
         "normal_cdf": f"(math.erfc({{}} / -{2**0.5!r}) / 2)",
     },
-    repr,
+    lambda number: "math.sqrt(-1.0)" if np.isnan(number) else repr(number),
 )
 
 
@@ -123,6 +126,7 @@ _DENOMINATOR = _polynomial(
 )  # fmt: skip
 # What a language writes for a primitive that it lacks.
 _SUBSTITUTES = {
+    "bounded": Expression("x if 1e100 > abs(x) else nan"),  # so that nothing after it overflows
     "mod": Expression("x - y * floor(x / y)"),
     "expm1": Expression("exp(x) - 1 if abs(x) > 1e-4 else x * (1 + x * (0.5 + x / 6))"),
     "normal_cdf": Expression(

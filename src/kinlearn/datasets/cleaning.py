@@ -1,8 +1,9 @@
 """What is done about the values that would ruin a model: codes for a gap, wild values, and ids."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import filterfalse
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +19,11 @@ from kinlearn.tables.ranges import Ranges
 from kinlearn.tables.row_numbers import holds_emails, looks_like_id
 from kinlearn.tables.table import listing, quoted
 from kinlearn.tables.tallies import LevelTally, NumberTally
-from kinlearn.terms.factors import function_steps, stepped
-from kinlearn.terms.formula import Formula, FormulaVariable
+from kinlearn.terms.factors import stepped, with_operands
+from kinlearn.terms.formula import Formula
+from kinlearn.terms.formula_variables import FormulaVariable
 
+_TAMING = ("log", "log2", "log10", "log1p", "sqrt")
 _STRAY_SHARE = 0.01  # of the rows; if more lie far off in time, they are a real period
 
 
@@ -134,15 +137,30 @@ def wild_in_formula(
     formula: Formula, response: FormulaVariable, variables: Variables
 ) -> list[Notice]:
     """Notices of a batch's wild values, judged as the model sees them: after any log, for example."""
-    numbers = {each.column: each.values for each in variables if each.part == "number"}
-    titles = {response: f"The target {response}"} | {v: str(v) for v in formula.variables}
+    numbers: Any = {each.column: each.values for each in variables if each.part == "number"}
+
+    def values_of(variable: FormulaVariable) -> np.ndarray:
+        return stepped(numbers[variable.column], with_operands(variable.steps, values_of))
+
+    titles = {} if response.trials else {response: f"The target {response}"}
+    titles |= {part: str(part) for each in formula.variables for part in _judged(each)}
     notices = []
     for variable, title in titles.items():
-        if isinstance(values := numbers.get(variable.column), np.ndarray) and variable.outer != "C":
-            if steps := function_steps(variable.functions):
-                values = (values := stepped(values, steps))[np.isfinite(values)]
+        if variable.is_settled and numbers.keys() >= set(variable.columns):
+            values = values_of(variable)
+            values = values[np.isfinite(values)] if variable.steps else values
             notices += wild_notices(values[:, None], [title].__getitem__)
     return notices
+
+
+def _judged(variable: FormulaVariable) -> Iterator[FormulaVariable]:
+    """Its numbers, each up to its last log or root. A wild one does no harm to a category or a test."""
+    if variable.outer != "C" and not variable.is_test:
+        end = max((k for k, step in enumerate(variable.calls, 1) if step[0] in _TAMING), default=0)
+        yield variable.first(end)
+        for _, operand, _ in variable.calls[end:]:
+            if isinstance(operand, FormulaVariable):
+                yield from _judged(operand)
 
 
 def _gap_note(name: str, codes: list[str], n_rows: int, fate: str = "") -> str:

@@ -33,7 +33,8 @@ from kinlearn.terms.automatic import automatic_encoding
 from kinlearn.terms.bands import check_bands
 from kinlearn.terms.directions import directions_of, refuse_several_labels
 from kinlearn.terms.encoding import Encoding
-from kinlearn.terms.formula import FormulaVariable, parse_formula
+from kinlearn.terms.formula import parse_formula
+from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.from_formula import formula_encoding
 from kinlearn.terms.inputs import Direction, Key
 from kinlearn.terms.level_order import LevelOrders
@@ -59,24 +60,20 @@ class Sampler(NamedTuple):
         used = self.features.union(each.name for each in automatic)
         features = [v for v in variables if v.column in used and v.part != "group"]
         y, weights, offset, time = self.measures(table)
-        outcome = str(self.response), y, self.classes, self.family
+        outcome = str(self.roles.response), y, self.classes, self.family
         rows = Sample(*outcome, groups, weights, offset, time, features, self.roles.keep)
         return reduce(Sample.with_grouping, automatic, rows)
-
-    @property
-    def response(self) -> FormulaVariable:
-        left = self.roles.formula and self.roles.formula.response
-        return left or FormulaVariable(self.roles.target)
 
     def measures(self, table: Table) -> tuple[np.ndarray, np.ndarray, Any, Any]:
         """The target, the weights, the offset and the times."""
         roles, family = self.roles, self.family
         if self.classes is not None:
             y = target_values(table, roles.target, self.classes, roles.keep_case)
-        elif not (allowed := family.allows(y := transformed(table, self.response))).all():
+        elif not (allowed := family.allows(y := transformed(table, roles.response))).all():
             name = family.public_name
             raise table.fault(roles.target, ~allowed, f"but --family {name} needs {family.support}")
-        weights, offset = read_weights(table, roles.weight), read_offset(table, roles.offsets)
+        weights = read_weights(table, roles.weight, roles.response)
+        offset = read_offset(table, roles.offsets)
         if offset is not None and (is_unexposed := np.isinf(offset)).any():
             if (y[is_unexposed] != 0).any():
                 raise table.fault(roles.target, is_unexposed & (y != 0), "but its exposure is 0")
@@ -120,7 +117,7 @@ class Dataset:
 
     @property
     def response(self) -> FormulaVariable:
-        return self._sampler.response
+        return self.roles.response
 
     @property
     def tallies(self) -> list[Tally]:
@@ -279,8 +276,7 @@ def read_briefly(source: TableSource, roles: Roles, classes: list[str] | None) -
     It gives no advice on the columns but to name wild values, and so takes little time.
     """
     assert roles.formula is not None
-    response = roles.formula.response or FormulaVariable(roles.target)
-    screen = partial(cleaning.wild_in_formula, roles.formula, response)
+    screen = partial(cleaning.wild_in_formula, roles.formula, roles.response)
     profile, roles, kinds = _profile(source, roles, 0, screen)
     family = usual_family(len(classes or ()))
     return Dataset(profile, roles, list(kinds), classes, _count_levels(profile, roles), family)
@@ -328,6 +324,7 @@ def read_new_rows(
         keep_case=model.keep_case,
         weight=model.weight,
         offsets=model.offsets,
+        left_side=model.response,
         groupings=[each.columns for each in model.given_groupings if each.columns],
         missing=missing,
         keep_wild=keep_wild or model.description.is_imported,

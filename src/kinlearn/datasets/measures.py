@@ -1,6 +1,7 @@
 """A typed table's weights, offsets and times, with an error that names any row that cannot be used."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -10,20 +11,36 @@ from kinlearn.tables.schema import Schema
 from kinlearn.tables.table import Table
 from kinlearn.tables.times import DAYS_IN, time_columns, time_unit
 from kinlearn.tables.variables import CYCLES, MICROSECONDS_PER_DAY
-from kinlearn.terms.formula import FormulaVariable
-from kinlearn.terms.transforms import TRANSFORMS, outside_domain
+from kinlearn.terms.factors import with_operands
+from kinlearn.terms.formula_variables import FormulaVariable
+from kinlearn.terms.transforms import PLAIN_CALLS, TRANSFORMS, outside_domain
 
 
 def transformed(table: Table, variable: FormulaVariable, allow_zero: bool = False) -> np.ndarray:
-    """The column under its functions. With `allow_zero`, the log of 0 is −∞."""
+    """The column under its functions. With `allow_zero`, a last log of 0 is −∞.
+
+    Of cbind(successes, failures) it is the share of successes, which is 0 where there are no trials.
+    """
+    if variable.outer == "cbind":
+        successes, failures = (_count(table, v) for v in (variable.inner, variable.calls[-1][1]))
+        return successes / np.where((trials := successes + failures) == 0, 1.0, trials)
     values = table.column(variable.column).to_numpy(writable=True)
-    for function in variable.functions:
-        result = TRANSFORMS[function].compute(values)
-        outside = outside_domain(values, result) & ~(allow_zero & np.isneginf(result))
-        if outside.any():
-            raise table.fault(variable.column, outside, f"whose {function} cannot be taken")
+    steps = with_operands(variable.steps, partial(transformed, table))
+    for count, (name, a, b) in enumerate(steps, 1):
+        result = TRANSFORMS[name].compute(values, a, b)
+        is_exposure = allow_zero and name == "log" and count == len(steps)
+        if (outside := outside_domain(values + a, result) & ~(is_exposure & (values == 0))).any():
+            problem = f"whose {name}" if count == 1 and name in PLAIN_CALLS else f"so {variable}"
+            raise table.fault(variable.column, outside, f"{problem} cannot be taken")
         values = result
     return values
+
+
+def _count(table: Table, variable: FormulaVariable) -> np.ndarray:
+    if (negative := (counts := transformed(table, variable)) < 0).any():
+        problem = f"but cbind() takes counts, and {variable.spelled(is_argument=True)} is negative"
+        raise table.fault(variable.column, negative, problem)
+    return counts
 
 
 def read_offset(table: Table, offsets: Sequence[FormulaVariable]) -> np.ndarray | None:
@@ -31,7 +48,10 @@ def read_offset(table: Table, offsets: Sequence[FormulaVariable]) -> np.ndarray 
     return np.sum([transformed(table, each, True) for each in offsets], axis=0) if offsets else None
 
 
-def read_weights(table: Table, name: str | None) -> np.ndarray:
+def read_weights(table: Table, name: str | None, response: FormulaVariable) -> np.ndarray:
+    """The column `name`, or else the trials of a target that is cbind(successes, failures)."""
+    if trials := response.trials:
+        return transformed(table, trials)
     if name is None:
         return np.ones(table.n_rows)
     if (negative := (weights := table.column(name).to_numpy(writable=True)) < 0).any():

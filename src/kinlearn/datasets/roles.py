@@ -13,7 +13,8 @@ from kinlearn.tables.groupings import Columns, parse_groupings
 from kinlearn.tables.schema import ADVICE, Schema, infer_kind, infer_kinds
 from kinlearn.tables.table import Table, fold
 from kinlearn.tables.text import as_text
-from kinlearn.terms.formula import Formula, FormulaVariable, point_at_column
+from kinlearn.terms.formula import Formula, for_table, point_at_column
+from kinlearn.terms.formula_variables import FormulaVariable
 
 TIME_ADVICE = ", so it cannot order the rows in time: that takes dates or numbers"
 _CODE_ADVICE = "; if it stands for a gap, name it in --missing"
@@ -48,9 +49,15 @@ class Roles:
     is_gaussian: bool = True
     bases: Mapping[str, str] = field(default_factory=dict)
     positive: str | None = None
+    left_side: FormulaVariable | None = None  # the target's functions, where no formula has them
     has_series: bool = False
     bands: Mapping[str, Sequence[float]] = field(default_factory=dict)
     signs: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def response(self) -> FormulaVariable:
+        left = self.left_side or (self.formula and self.formula.response)
+        return left or FormulaVariable(self.target)
 
     @property
     def named(self) -> list[str]:
@@ -71,8 +78,10 @@ class Roles:
 
     @property
     def measures(self) -> list[str]:
-        """The columns of the weight and the offsets."""
-        return list(filter(None, [self.weight, *(offset.column for offset in self.offsets)]))
+        """The columns of the weight and the offsets, and any others that the target is made of."""
+        offsets = (name for offset in self.offsets for name in offset.columns)
+        others = dict.fromkeys([*offsets, *self.response.columns[1:]])
+        return list(filter(None, [self.weight, *others]))
 
     def with_gaps(self, table: Table) -> Table:
         """The cells, with null for each code of `missing`."""
@@ -80,11 +89,21 @@ class Roles:
 
     def found_in(self, table: Table) -> "Roles":
         """With the columns spelled as the table spells them. A formula keeps its own spelling."""
+        if self.weight and self.response.trials:
+            raise ValueError(
+                "cbind() gives each row its trials as its weight: leave the weights out."
+            )
         if self.formula is not None:
-            if again := [name for name in self.formula.columns if fold(name) == fold(self.target)]:
+            taken = [self.target, *self.measures, *self.drop]
+            formula = for_table(self.formula, table.name, table.frame.columns, taken)
+            # A change, post - pre, may depend on pre, and a share on its trials.
+            right = {fold(name): name for name in formula.columns}
+            if all(fold(name) in right for name in self.response.columns):
                 problem = f"The target {self.target!r} is on both sides of the formula."
-                raise point_at_column(self.formula.text, again[0], problem)
-            return replace(self, groupings=self.formula.groupings)
+                raise point_at_column(formula.text, right[fold(self.target)], problem)
+            settled = dict(zip(self.formula.offsets, formula.offsets, strict=False))
+            offsets = [settled.get(each, each) for each in self.offsets]
+            return replace(self, formula=formula, groupings=formula.groupings, offsets=offsets)
         found = replace(
             self,
             target=table.find(self.target),
@@ -127,8 +146,8 @@ class Roles:
             names = table.others([self.target, *self.drop, *self.ids, *self.measures])
             return infer_kinds(table, names, self.categorical)
         variables = self.formula.variables
-        names = [each.column for each in variables]
-        under_c = set(names) - {each.column for each in variables if each.outer != "C"}
+        names = [name for each in variables for name in each.columns]
+        under_c = set(names).difference(*(each.columns for each in variables if each.outer != "C"))
         under_c = {name for name in under_c if fold(name) not in map(fold, self.bands)}
         kinds = infer_kinds(table, names, [*self.categorical, *under_c])
         for name in under_c:

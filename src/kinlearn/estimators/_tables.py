@@ -133,7 +133,11 @@ class FormulaRows(NamedTuple):
     def _table(self, X: Any, *others: Any) -> Table:
         """The batch as a table, with labels as 0 and 1, and without rows of zero weight."""
         given, target = columns_of(X), self._target(X, others)
-        columns = {name: self._column(given, name) for name in self.formula.columns}
+        names = [
+            *self.formula.columns,
+            *(left.columns[1:] if (left := self.formula.response) else ()),
+        ]
+        columns = {name: self._column(given, name) for name in names}
         if self.classes:
             target = (_labels(target) == self.classes[1]).cast(pl.Int8)
         columns[self.target] = target

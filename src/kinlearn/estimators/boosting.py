@@ -34,7 +34,7 @@ from kinlearn.tables.frames import from_columns
 from kinlearn.tables.source import TableSource
 from kinlearn.terms.bands import given_bands
 from kinlearn.terms.directions import given_signs
-from kinlearn.terms.formula import FormulaVariable
+from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.level_order import class_order
 
 _documented = partial(

@@ -46,13 +46,13 @@ from kinlearn.model.predictor import Predictor
 from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.split_request import Split
 from kinlearn.selection.time_advice import warn_of_missing_terms
-from kinlearn.tables.frames import columns_of
+from kinlearn.tables.frames import NAME, columns_of
 from kinlearn.tables.schema import gaps_in
 from kinlearn.tables.table import Table
 from kinlearn.terms.bands import given_bands
 from kinlearn.terms.design import Design
 from kinlearn.terms.directions import given_signs
-from kinlearn.terms.formula import Formula, parse_formula, point_at_column
+from kinlearn.terms.formula import Formula, for_table, parse_formula, point_at_column
 from kinlearn.terms.level_order import display_order, level_text
 
 _documented = partial(
@@ -97,7 +97,12 @@ class _FormulaEstimator(TableEstimator):
         if (left := formula.response) is None and y is None:
             raise ValueError("The formula has no left side, so fit needs y.")
         if has_classes and left and left.functions:
-            raise point_at_column(formula.text, left.column, "Labels take no function.")
+            problem = "Labels take no function. For shares or a test, use MixedRegressor with "
+            raise point_at_column(formula.text, left.column, problem + "family='binomial'.")
+        if left and y is not None and (left.columns[1:] or left.trials):
+            raise ValueError(f"The target {left} is made of X's columns, so leave y out.")
+        given = [left.column] if left else []  # it need not be a column, as y may stand for it
+        formula = for_table(formula, NAME, list(columns_of(like)), given)
         target = left.column if left else target_name(y, formula.columns)
         rows = FormulaRows(formula, target, y is not None, weights is not None)
         rows = rows.with_classes(X, y, positive) if has_classes else rows
@@ -139,10 +144,12 @@ class _FormulaEstimator(TableEstimator):
         if np.isnan(design.features.sum() + (0 if design.offset is None else design.offset.sum())):
             needed = [
                 *self.model_.encoding.required,
-                *(each.column for each in self.model_.offsets),
+                *(name for each in self.model_.offsets for name in each.columns),
             ]
             name = next(name for name in needed if gaps_in(table.column(name), "category").any())
             raise ValueError(f"The column {name!r} has missing values: fill or drop them.")
+        if weights is None and self.model_.response.trials:
+            return design
         weights = check_row_weights(weights, table.n_rows)
         return replace(design, weights=np.where(weights > 0, weights, 1.0))
 
@@ -352,11 +359,12 @@ class MixedRegressor(RegressorMixin, _FormulaEstimator):
     Parameters
     ----------
     formula : str
-        In lme4's notation, such as ``"y ~ x + (1 + x | school/class)"``. It may use ``+ - : * /``,
-        0 and 1, ``(… | g)``, ``(… || g)``, ``ar1(t | g)``, ``rw(t | g)``, and log, sqrt, C, s and
-        offset. Backticks quote a name.
+        In lme4's notation, such as ``"y ~ x + (1 + x | school/class)"``. It may use ``+ - : * / ^``,
+        0, 1 and ``.``; ``(… | g)``, ``(… || g)``, ``ar1(t | g)`` and ``rw(t | g)``; and I, log, exp,
+        poly, scale, factor, relevel, C, s, offset and the like. Backticks quote a name.
     family : {"gaussian", "poisson", "negative-binomial", "gamma", "tweedie", "binomial"}
-        A binomial target is a share, with the numbers of trials as weights.
+        A binomial target is a share, with the numbers of trials as weights; or the formula's
+        left side is ``cbind(successes, failures)``.
     link : str, optional
         By default the identity for "gaussian", the logit for "binomial", and otherwise the log.
         "binomial" also takes "probit" and "cloglog".
@@ -425,7 +433,7 @@ class MixedRegressor(RegressorMixin, _FormulaEstimator):
     decreasing: Any = None
 
     @_documented(
-        y="array of shape (rows,), optional\nIn place of the left side's column, under its log or sqrt.",
+        y="array of shape (rows,), optional\nIn place of the left side's column, under its functions.",
         sample_weight="array of shape (rows,), optional\nPrecisions, as in lme4: a row's variance is "
         'divided by its weight. They are trials for "binomial", and repeats for counts.',
     )

@@ -16,6 +16,7 @@ from kinlearn.evaluation.null_loss import NullLoss
 from kinlearn.evaluation.shocks import Scale
 from kinlearn.model.fitted_table import FittedTable
 from kinlearn.tables.bands import band_codes
+from kinlearn.tables.column_type import Kind
 from kinlearn.tables.groupings import Columns
 from kinlearn.tables.matching import positions
 from kinlearn.tables.schema import gaps_in
@@ -166,8 +167,9 @@ class Monitor:
         sums: dict[Any, Any] = {"read": table.n_rows, "predicted": int(rows.sum())}
         sums |= self._bin_counts(reader, rows)
         if self.has_target:
-            name, kind = self.model.response.column, "category" if self.model.classes else "number"
-            has_target = ~gaps_in(table.column(name), kind)  # type: ignore[arg-type]
+            kind: Kind = "category" if self.model.classes else "number"
+            gaps = [gaps_in(table.column(name), kind) for name in self.model.response.columns]
+            has_target = ~np.any(gaps, axis=0)
             sums["no target"] = int((rows & ~has_target).sum())
             self._check_exposures(table, rows & has_target)
             rows &= has_target & self._are_weighted(table)
@@ -203,7 +205,7 @@ class Monitor:
     def _are_weighted(self, table: Table) -> np.ndarray:
         """Whether each row has some weight and some exposure."""
         offset = read_offset(table, self.model.offsets)
-        return (read_weights(table, self.model.weight) > 0) & (
+        return (read_weights(table, self.model.weight, self.model.response) > 0) & (
             True if offset is None else np.isfinite(offset)
         )
 
@@ -223,7 +225,8 @@ class Monitor:
                 raise table.fault(model.response.column, ~allowed, problem)
         elif is_whole:
             y = target_values(table, model.response.column, model.classes, model.keep_case)
-        weights, offset = read_weights(table, model.weight), read_offset(table, model.offsets)
+        weights = read_weights(table, model.weight, model.response)
+        offset = read_offset(table, model.offsets)
         offset = np.zeros(table.n_rows) if offset is None else offset
         exposure = weights * np.exp(offset) if self.scale == "multiplicative" else weights
         return Observed(y, weights, exposure, offset, predicted)

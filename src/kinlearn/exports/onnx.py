@@ -26,9 +26,10 @@ _IR_VERSION = 10
 _NODE_FIELDS = "featureids modes splits missing_value_tracks_true "
 _NODE_FIELDS += "truenodeids trueleafs falsenodeids falseleafs"
 _AT_MOST, _MEMBER = 0, 6  # the modes of a tree's node
-_OPERATORS = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg"} | {
+_OPERATORS = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg"}
+_OPERATORS |= {"power": "Pow"} | {
     name: name.title()
-    for name in ["add", "greater", "equal", "where", "abs", "floor", "exp", "log", "sqrt"]
+    for name in ["add", "greater", "equal", "where", "abs", "floor", "exp", "log", "sqrt", "sin"]
 }
 
 # A number such as 202401 as 20240101, and one such as 20240131120000 with its time as a fraction.
@@ -158,7 +159,8 @@ class _Graph:
     def stepped(self, factor: CardFactor) -> str:
         x = self.values[factor.input]
         for name, a, b in factor.steps:
-            x = TRANSFORMS[name].formula.write(self.primitives, x=x, a=float(a), b=float(b))
+            a = self.stepped(a) if isinstance(a, CardFactor) else float(a)
+            x = TRANSFORMS[name].formula.write(self.primitives, x=x, a=a, b=float(b))
         return x
 
     def factor(self, factor: CardFactor) -> str:

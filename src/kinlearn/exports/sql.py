@@ -100,7 +100,8 @@ class _Query:
         x = self.values[factor.input]
         for k, (name, a, b) in enumerate(factor.steps):
             x = self.stages.column(x) if k else x  # which all the ramps of a curve share
-            x = TRANSFORMS[name].formula.write(self.engine.primitives, x=x, a=float(a), b=float(b))
+            a = self.stages.column(self._stepped(a)) if isinstance(a, CardFactor) else float(a)
+            x = TRANSFORMS[name].formula.write(self.engine.primitives, x=x, a=a, b=float(b))
         return x
 
     def _stepped_column(self, factor: CardFactor) -> str:

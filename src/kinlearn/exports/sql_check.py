@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from kinlearn.exports.sql import SqlWriter, value_of
 from kinlearn.exports.sql_dialects import ASCII_LOWER, joined
 from kinlearn.model.scorecard import LARGEST, CardInput, Scorecard
 from kinlearn.model.table_model import TableModel
+from kinlearn.terms.transforms import PLAIN_CALLS
 
 _ROWS, _MOST_FAULTS = 120, 20
 _UNSEEN = [
@@ -107,8 +110,19 @@ def made_up_rows(model: TableModel, card: Scorecard) -> tuple[pl.DataFrame, int]
         for each, value in refused[:_MOST_FAULTS]
         if each.part == "number" and value not in each.missing_values
     ]
+    if any(factor.steps[1:] or factor.steps[0][0] not in PLAIN_CALLS for factor in card.domains):
+        # Values that are each in range may together be outside a domain, as in log(x - z).
+        is_scored = [_has_prediction(model, row) for row in rows]
+        wrong += [row for row, is_kept in zip(rows, is_scored, strict=True) if not is_kept]
+        rows = list(compress(rows, is_scored))
     columns = {name: [row[name] for row in rows + wrong] for name in usual}
     return pl.DataFrame([pl.Series(name, cells) for name, cells in columns.items()]), len(wrong)
+
+
+def _has_prediction(model: TableModel, row: dict[str, Any]) -> bool:
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+        return model.predict_one(row)["prediction"] is not None
+    return False
 
 
 def check_query(model: TableModel, writer: SqlWriter, notes: Sequence[str]) -> str:

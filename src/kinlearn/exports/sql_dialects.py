@@ -1,5 +1,6 @@
 """What differs among SQL engines: quoting, types, limits, and how a query stops."""
 
+import math
 import re
 import string
 from collections.abc import Sequence
@@ -20,6 +21,8 @@ def literal(value: float) -> str:
 
 
 def _operand(value: float) -> str:
+    if math.isnan(value):
+        return "NULL"
     return f"({text})" if (text := literal(value))[0] == "-" else text
 
 
@@ -57,7 +60,7 @@ class Engine:
 
     def __init__(self) -> None:
         clip = f"{self.least}({self.greatest}({{}}, {{}}), {{}})"
-        templates = {name: f"{name.upper()}({{}})" for name in ("abs", "floor", "cos")}
+        templates = {name: f"{name.upper()}({{}})" for name in ("abs", "floor", "cos", "sin")}
         templates |= {"equal": "({} = {})", "clip": clip}
         templates["where"] = "CASE WHEN {} THEN {} ELSE {} END"
         # Outside their domain, one engine stops and another goes on with NaN.
@@ -65,6 +68,12 @@ class Engine:
         templates["sqrt"] = "SQRT(CASE WHEN {0} >= 0 THEN {0} END)"
         # PostgreSQL makes an error of an overflow or an underflow.
         templates["exp"] = f"EXP({clip.format('{}', literal(-300), literal(700))})"
+        size = "{1} * LN(NULLIF(ABS({0}), 0))"
+        templates["power"] = (
+            "CASE WHEN {0} = 0 THEN CASE WHEN {1} > 0 THEN 0e0 WHEN {1} = 0 THEN 1e0 END "
+            "WHEN {0} < 0 AND {1} <> FLOOR({1}) THEN NULL "
+            f"WHEN {size} < -300 THEN 0e0 WHEN {size} < 700 THEN POWER({{0}}, {{1}}) END"
+        )
         self.primitives = text_primitives(templates, _operand)
 
     def name(self, name: str) -> str:

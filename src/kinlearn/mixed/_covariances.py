@@ -171,6 +171,8 @@ def between(left: np.ndarray, blocks: np.ndarray, right: np.ndarray) -> np.ndarr
     """left @ blocks @ rightᵀ."""
     if left.size == right.size == 1:
         return blocks * (left[0, 0] * right[0, 0])
+    if (len(left), len(right)) != blocks.shape[1:]:  # the compiled loop is for square matrices
+        return left @ blocks @ right.T
     return np.dot(times_blocks(left, blocks).reshape(-1, len(right)), right.T).reshape(blocks.shape)
 
 

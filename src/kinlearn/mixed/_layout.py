@@ -190,11 +190,6 @@ def _group_basis(
     own = [term for term in terms.groups if term.grouping == grouping]
     columns = tuple(column for term in own for column in term.columns)
     name = terms.grouping_name(grouping)
-    if twice := [column for column in columns if columns.count(column) > 1]:
-        raise ValueError(
-            f"{terms.feature_name(twice[0])} varies by {name} in two terms, whose variances cannot "
-            "be told apart: keep one."
-        )
     origin, mixing, spans, start = np.zeros(len(columns)), np.eye(len(columns)), [], 0
     for term in own:
         span = slice(start, start := start + len(term.columns))

@@ -8,8 +8,9 @@ from scipy.special import logsumexp, xlogy
 from kinlearn.families.family import Family
 from kinlearn.mixed.checksum import Checksum
 from kinlearn.terms.design import Design
-from kinlearn.terms.formula import FormulaVariable, in_formula, parse_formula
+from kinlearn.terms.formula import parse_formula
 from kinlearn.terms.terms import Terms
+from kinlearn.terms.tokens import in_formula
 
 _POWERS = np.array([0.5, 1.0, 2.0])
 _LARGEST_LOG, _WIDEST_LOG = 50.0, 25.0  # no exposure is e^50, or e^25 times another
@@ -90,7 +91,9 @@ def check_offset(
         is_ruinous = is_ruinous and correlation < 0.6
     is_proportional = family.link.is_multiplicative and found.is_proportional()
     name = " + ".join(f"offset({each})" for each in plain)
-    first = FormulaVariable(in_formula(plain[0].column), plain[0].functions)
+    first = (
+        plain[0].spelled(is_argument=True) if plain[0].functions else in_formula(plain[0].column)
+    )
     fix = f"write offset(log({first}))" if len(plain) == 1 else "put log() round each exposure"
     if is_ruinous or (is_proportional and (is_large or found.is_whole)):
         raise ValueError(

@@ -164,7 +164,7 @@ def _effects(
         errors = np.sqrt(np.maximum(squares, 0)) * (covariance.diagonal() > 0)
         deviations = np.dot(segment.of(values), to_user.T)
         groups.append(
-            GroupEffects(group.grouping, group.basis.columns, deviations, errors, covariance)
+            GroupEffects(group.grouping, group.basis.distinct, deviations, errors, covariance)
         )
     to_user, coef = layout.shared.to_user(), np.zeros(n_features + 1)
     coef[layout.shared.columns] = to_user @ values[layout.n_grouped :]
@@ -188,6 +188,19 @@ def _parameter_names(system: System) -> list[str]:
     return names + [terms.shrunk_name(k) for k in range(len(terms.shrunk))]
 
 
+def _repeats(system: System) -> np.ndarray:
+    """For each parameter, whether an earlier term has it too. Only their sum can be identified."""
+    seen, found = set(), np.zeros(system.covariances.size, bool)
+    for k, basis in enumerate(system.layout.bases):
+        pairs = zip(
+            *(basis.columns[each].tolist() for each in system.covariances.entries[k]), strict=True
+        )
+        for place, pair in enumerate(pairs, system.covariances.spans[k].start):
+            found[place] = (key := (k, frozenset(pair))) in seen
+            seen.add(key)
+    return found
+
+
 def zero_variance_note(names: list[str]) -> str:
     return (
         f"The variance of {_listed(names)} is estimated as zero: the data show no more difference "
@@ -195,16 +208,28 @@ def zero_variance_note(names: list[str]) -> str:
     )
 
 
+def _is_made_up_for(solution: MixedSolution, block: np.ndarray) -> bool:
+    """Whether a singular term shares an effect with another, and the two together are not singular."""
+    covariances = solution.system.covariances
+    k = next(k for k, span in enumerate(covariances.spans) if block.max() < span.stop)
+    if len((basis := solution.system.layout.bases[k]).distinct) == len(basis.columns):
+        return False
+    total = basis.to_user() @ covariances.matrices(solution.parameters)[k] @ basis.to_user().T
+    spreads = np.sqrt(np.maximum(total.diagonal(), 1e-300))
+    return bool(np.linalg.eigvalsh(total / spreads / spreads[:, None])[0] > 1e-9)
+
+
 def _boundary_notes(solution: MixedSolution) -> list[str]:
     covariances, names, notes = solution.system.covariances, _parameter_names(solution.system), []
     is_zero = covariances.is_variance & (solution.parameters == 0)
-    if zeros := [names[k] for k in np.flatnonzero(is_zero)]:
+    positive = {names[k] for k in np.flatnonzero(covariances.is_variance & ~is_zero)}
+    if zeros := [names[k] for k in np.flatnonzero(is_zero) if names[k] not in positive]:
         notes.append(zero_variance_note(zeros))
     if solution.is_all_in_time:
         notes.append("The residual variance is all but zero: the states in time take its place.")
     for block in covariances.blocks:
         sizes = np.linalg.eigvalsh(solution.parameters[block])
-        if sizes[0] < 1e-9 * sizes[-1]:
+        if sizes[0] < 1e-9 * sizes[-1] and not _is_made_up_for(solution, block):
             # Among three or more, no two need be closely correlated.
             fault = "are perfectly correlated" if len(block) == 2 else "are linearly dependent"
             notes.append(
@@ -218,6 +243,7 @@ def _unidentified(solution: MixedSolution) -> list[str]:
     """A caution for the variances along which the likelihood is flat, if there are any."""
     sizes = 1 + np.abs(solution.parameters)
     is_used = solution.system.covariances.is_variance & (solution.parameters != 0)
+    is_used &= ~_repeats(solution.system)
     information = (solution.information * sizes * sizes[:, None])[is_used][:, is_used]
     curvatures, axes = np.linalg.eigh(information)
     is_flat = (axes[:, np.abs(curvatures) < _FLAT + 1e-13 * curvatures.max(initial=0)] ** 2).sum(
@@ -306,7 +332,9 @@ def finish(solution: MixedSolution, n_features: int, reml: bool, is_exact: bool)
         ),
         shares=_shares(solution, sigmas),
         log_likelihood=-float(solution.deviance) / 2,
-        n_parameters=len(terms.fixed) + len(solution.parameters) + solution.n_family_parameters,
+        n_parameters=len(terms.fixed)
+        + int((~_repeats(solution.system)).sum())
+        + solution.n_family_parameters,
         n_rows=layout.n_rows,
         reml=reml,
         is_exact=is_exact,

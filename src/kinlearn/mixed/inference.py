@@ -74,7 +74,8 @@ def variance_components(fit: MixedFit) -> pl.DataFrame:
             if isinstance(term, TiedTerm):
                 rows.append((grouping, term.name, by_column[term.columns[0]]))
             else:
-                rows += [(grouping, terms.feature_name(c), by_column[c]) for c in term.columns]
+                listed = [c for c in term.columns if c in by_column]  # once, if two terms have it
+                rows += [(grouping, terms.feature_name(c), by_column.pop(c)) for c in listed]
     for states in fit.effects.states:
         name = _process(fit, states)
         name += f", a step of {states.period}" if states.term.kind == "rw" else ""
@@ -94,7 +95,8 @@ def correlations(fit: MixedFit) -> pl.DataFrame:
     terms, rows = fit.terms, []
     for group in fit.effects.groups:
         own = [term for term in terms.groups if term.grouping == group.grouping and term.correlated]
-        for pair in (pair for term in own for pair in combinations(term.columns, 2)):
+        pairs = {frozenset(pair): pair for term in own for pair in combinations(term.columns, 2)}
+        for pair in pairs.values():
             i, j = map(group.columns.tolist().index, pair)
             both = np.sqrt(np.maximum(group.covariance.diagonal()[[i, j]], 0)).prod()
             value = np.clip(group.covariance[i, j] / both, -1, 1) if both > 0 else None

@@ -36,7 +36,8 @@ def feature_names(model: TableModel) -> list[str]:
 
 def _level_names(encoding: Encoding) -> dict[Key, list[str]]:
     """The levels' term names, for each category that has a base level and no interaction."""
-    crossed = {factor.key for each in encoding.features if each[1:] for factor in each}
+    others = (each for each in encoding.features if each[1:] or each[0].steps)
+    crossed = {key for each in others for factor in each for key in factor.keys}
     plain = (each for each in encoding.categories if each.base is not None)
     return {c.key: list(map(c.name, range(len(c.labels)))) for c in plain if c.key not in crossed}
 

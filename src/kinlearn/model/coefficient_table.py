@@ -68,7 +68,7 @@ def _rules(model: FittedTable) -> list[tuple[str, float, str | None]]:
         rules.append((f"event({model.target})", 0.0, model.event))
     filled = (each for each in model.encoding.numbers if each.gaps == "filled")
     rules += [(f"fill({each.column})", 0.0, repr(each.fill)) for each in filled]
-    for name, kind in (model.kinds() | {model.response.column: "number"}).items():
+    for name, kind in (model.kinds() | dict.fromkeys(model.response.columns, "number")).items():
         codes = model.schema.codes.get(name, ())
         own = (code for code in codes if kind != "id" or code not in AMONG_NUMBERS)
         rules += [(f"missing({name})", 0.0, code) for code in own]

@@ -9,7 +9,7 @@ from kinlearn.families.special import Z_95
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.terms.curves import Curve, curves_of
 from kinlearn.terms.encoding import Encoding
-from kinlearn.terms.factors import Factor, stepped
+from kinlearn.terms.factors import Factor, Feature, stepped, with_operands
 
 _NO_VARIANCE = 1e-8  # of the noise
 _GRID = 25
@@ -31,7 +31,7 @@ def curve_points(fit: MixedFit, encoding: Encoding) -> Iterator[dict[str, Any]]:
     straight = held_at_zero(fit) if encoding.is_automatic else set()
     for curve in (each for each in curves_of(encoding) if each.features[0] not in straight):
         own, values = [*curve.lines, *curve.features], _grid(curve, encoding)
-        factors = ([_at(factor, values) for factor in encoding.features[k]] for k in own)
+        factors = ([_at(factor, values, curve.by) for factor in encoding.features[k]] for k in own)
         basis = np.transpose([np.prod(each, axis=0) for each in factors])
         centre = encoding.centre[own] if encoding.is_automatic else basis.mean(axis=0)
         axes = [np.linspace(*curve.ends, len(basis))] if curve.cycle else values.values()
@@ -46,7 +46,7 @@ def _grid(curve: Curve, encoding: Encoding) -> dict[Factor, np.ndarray]:
     if curve.cycle:
         start, period = curve.cycle
         return {curve.variables[0]: start + np.linspace(0, period, len(curve.features) + 1)}
-    first, *others = (encoding.features[k] for k in curve.features)
+    first, *others = (encoding.features[k][: len(curve.variables)] for k in curve.features)
     if len(first) == 1:
         knots = {end for (ramp,) in (first, *others) for end in ramp.steps[-1][1:]}
         return {curve.variables[0]: np.array(sorted(knots))}
@@ -56,9 +56,18 @@ def _grid(curve: Curve, encoding: Encoding) -> dict[Factor, np.ndarray]:
     return {variable: each.ravel() for variable, each in zip(curve.variables, grid, strict=True)}
 
 
-def _at(factor: Factor, values: dict[Factor, np.ndarray]) -> np.ndarray:
-    """The factor's value at each point. `values` are those of its variable, after any log."""
-    return stepped(values[factor.variable], factor.steps[len(factor.variable.steps) :])
+def _at(factor: Factor, values: dict[Factor, np.ndarray], by: Feature) -> np.ndarray:
+    """The factor's value at each point. `values` are those of its variable, after any log.
+
+    What the curve is `by` is at that level, or at 1.
+    """
+    if factor.variable in values:
+        return stepped(values[factor.variable], factor.steps[len(factor.variable.steps) :])
+    ones = np.ones(len(next(iter(values.values()))))
+    if factor.level is None:
+        return ones * (factor.unheld == by[0].unheld)
+    steps = with_operands(factor.steps, lambda operand: _at(operand, values, by))
+    return stepped(ones * (factor.level == by[0].level), steps)
 
 
 def _band(fit: MixedFit, columns: list[int], basis: np.ndarray) -> dict[str, list[float]]:

@@ -43,7 +43,8 @@ class Explainer(RowModel):
         model, (given, notices) = self.explained, self.explained.design(table)
         design, has_gap, _ = without_gaps(given, table, notices)
         predictor, scores = model.predictor, model.predictor.scores(design)
-        names = list(dict.fromkeys([*model.encoding.kinds, *(o.column for o in model.offsets)]))
+        offsets = (name for each in model.offsets for name in each.columns)
+        names = list(dict.fromkeys([*model.encoding.kinds, *offsets]))
         groupings = [each.name for each in model.named_groupings]
         credit = _credit(model.encoding, names, range(model.first_named, len(model.groupings)))
         best = np.zeros(table.n_rows, int)
@@ -58,7 +59,8 @@ class Explainer(RowModel):
             values[:, 1:] - self._average_parts(design, credit)[best, 1:] if self.reasons else None
         )
         for offset in model.offsets:
-            values[:, 1 + names.index(offset.column)] += transformed(table, offset, True)
+            places = [1 + names.index(name) for name in offset.columns]
+            values[:, places] += transformed(table, offset, True)[:, None] / len(places)
         counts: dict[str, int] = defaultdict(
             int,
             {BASELINE: 1, SCORE: 1, LABEL: bool(model.classes)} | dict.fromkeys(self.reasons, 1),

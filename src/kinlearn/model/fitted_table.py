@@ -28,7 +28,7 @@ from kinlearn.tables.text import Levels, as_text
 from kinlearn.tables.times import time_columns
 from kinlearn.terms.design import Design
 from kinlearn.terms.encoding import Encoding
-from kinlearn.terms.formula import FormulaVariable
+from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.remarks import surprises
 from kinlearn.terms.reported import ReportedTerms
 from kinlearn.tracking.memory import Memory
@@ -104,7 +104,8 @@ class FittedTable(RowModel):
         estimator: Any = None,
     ) -> Self:
         roles, profile, usual_weight = dataset.roles, dataset.profile, 1.0
-        if roles.weight and (weights := read_weights(profile.sample, roles.weight)).any():
+        weights = read_weights(profile.sample, roles.weight, roles.response)
+        if (roles.weight or roles.response.trials) and weights.any():
             usual_weight = float(np.quantile(weights[weights > 0], 0.5, method="lower"))
         return cls(
             dataset.response, dataset.classes, roles.keep_case, profile.schema, encoding,
@@ -192,7 +193,7 @@ class FittedTable(RowModel):
         The weight and the time are optional: they only set an interval's width.
         """
         kinds: Kinds = {name: "id" for each in self.groupings for name in each.columns}
-        kinds |= {offset.column: "number" for offset in self.offsets}
+        kinds |= {name: "number" for offset in self.offsets for name in offset.columns}
         kinds |= self.encoding.kinds
         if table is None or not (optional := self.optional_kinds):
             return kinds
@@ -200,8 +201,14 @@ class FittedTable(RowModel):
         return kinds | {name: kind for name, kind in optional.items() if fold(name) in present}
 
     @property
+    def weight_columns(self) -> list[str]:
+        """The weight's column, or those that give a share's trials."""
+        trials = self.response.trials
+        return trials.columns if trials else list(filter(None, [self.weight]))
+
+    @property
     def optional_kinds(self) -> Kinds:
-        kinds: Kinds = {self.weight: "number"} if self.weight else {}
+        kinds: Kinds = dict.fromkeys(self.weight_columns, "number")
         if self.predictor.drift and self.time:
             trained = self.schema.kinds
             names = set(map(fold, time_columns(self.time, list(trained))))
@@ -220,8 +227,9 @@ class FittedTable(RowModel):
             )
             notices += self._unseen(grouping, found, codes[-1] < 0)
         weights = np.full(table.n_rows, self.usual_weight)
-        if self.weight in table.frame.columns:
-            weights = np.where((given := read_weights(table, self.weight)) > 0, given, weights)
+        if self.weight_columns and set(self.weight_columns) <= set(table.frame.columns):
+            given = read_weights(table, self.weight, self.response)
+            weights = np.where(given > 0, given, weights)
         design = Design(
             features,
             np.full(table.n_rows, np.nan),
@@ -261,8 +269,9 @@ class FittedTable(RowModel):
         design, notices = self.design(table)
         design, has_gap, is_blank = without_gaps(design, table, notices)
         frame = pl.DataFrame(self._columns(design, coverage, self.times(table)))
-        if self.weight and not self.classes and self.weight not in table.frame.columns:
-            after = f" have no {self.weight!r}, and get the intervals of a weight of "
+        absent = [name for name in self.weight_columns if name not in table.frame.columns]
+        if absent and not self.classes:
+            after = f" have no {absent[0]!r}, and get the intervals of a weight of "
             notices.append(Notice(("weight",), "", table.n_rows, f"{after}{self.usual_weight:g}."))
         if is_blank.any():
             zero = pl.when(pl.Series(~has_gap)).then(0.0) if self.classes is None else None

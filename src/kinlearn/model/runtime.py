@@ -66,6 +66,8 @@ def _product(factors: Any, values: list[Any], transforms: Any) -> float:
             product *= bool(steps) and steps[0][0] == "gap"
             continue
         for name, first, second in steps:
+            if type(first) is not float and isinstance(first, (list, tuple)):  # another factor
+                first = _product([first], values, transforms)
             value = transforms[name](value, first, second)
         product *= value if level is None else value == level
     return product
@@ -273,7 +275,7 @@ class Scorer:
             outputs["unseen_task"] = -1 in values[len(self.columns) :][: self.n_given]
         if not is_complete:
             return outputs
-        problem = "The row has a value whose log or square root cannot be taken."
+        problem = "The row has a value whose log, square root, power or ratio cannot be taken."
         try:
             for factor in card["domains"]:
                 if factor[2][0][0] == "periods":
@@ -286,7 +288,7 @@ class Scorer:
                     is_idle = True
                 else:
                     offset += _product([(place, None, steps)], values, self.transforms)
-        except ValueError:
+        except (ValueError, OverflowError):
             raise ValueError(problem) from None
         scores[0] += offset  # a model with an offset has one score, and no calibration
         unknown = card["shock_variance"]

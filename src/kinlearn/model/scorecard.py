@@ -34,7 +34,8 @@ class CardInput(NamedTuple):
 class CardFactor(NamedTuple):
     """Whether an input has this `level`, or else its value after the `steps`. A gap makes it 0.
 
-    The step "gap" makes it 1 for a gap and 0 otherwise.
+    The step "gap" makes it 1 for a gap and 0 otherwise. A step's first constant may be another factor,
+    whose input is then required.
     """
 
     input: int

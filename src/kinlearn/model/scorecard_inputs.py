@@ -10,8 +10,8 @@ from kinlearn.tables.matching import JOINT
 from kinlearn.tables.text import BLANKS, MISSING, MISSING_TEXT
 from kinlearn.tables.variables import CYCLES
 from kinlearn.terms.coefficients import Coefficients
-from kinlearn.terms.factors import GAP, Factor, function_steps
-from kinlearn.terms.formula import FormulaVariable
+from kinlearn.terms.factors import GAP, Factor, with_operands
+from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.inputs import UNKNOWN, CategoryInput, Key, NumberInput
 
 _OF_NUMBERS = ("value", "band")
@@ -57,6 +57,16 @@ class CardInputs:
         return self.places[key]
 
     def factor(self, factor: Factor) -> CardFactor:
+        return self._number(factor) if factor.steps else self._start(factor)
+
+    def _number(self, factor: Factor) -> CardFactor:
+        """The factor as steps alone, so that a level's indicator can take part in arithmetic."""
+        place, level, steps = self._start(factor)
+        steps = steps if level is None else (("equals", float(level), 0.0),)
+        return CardFactor(place, None, (*steps, *with_operands(factor.steps, self._number)))
+
+    def _start(self, factor: Factor) -> CardFactor:
+        """What the factor is before its own steps."""
         own, place = self.encoding.by_key[factor.key], self.places[self._key(factor.key)]
         if isinstance(own, CategoryInput):
             if own.part == "band":
@@ -71,11 +81,11 @@ class CardInputs:
         if factor.level == GAP:
             return CardFactor(place, None, _GAP_STEPS)
         since = (("since", own.origin, 0.0),) * bool(own.origin)
-        return CardFactor(place, None, (*since, *own.holding_steps, *factor.steps))
+        return CardFactor(place, None, (*since, *own.holding_steps))
 
     def offset(self, variable: FormulaVariable) -> CardFactor:
         place = self._add((variable.column, "number"), True, {})
-        return CardFactor(place, None, function_steps(variable.functions))
+        return CardFactor(place, None, with_operands(variable.steps, self.offset))
 
     def groups(self, coefficients: Coefficients) -> list[Group]:
         groupings, variances = self.model.named_groupings, self.model.predictor.level_variances

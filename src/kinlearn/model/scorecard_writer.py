@@ -1,7 +1,7 @@
 """Writing a model as a `Scorecard`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from kinlearn.terms.inputs import UNKNOWN, CategoryInput, NumberInput
 from kinlearn.terms.periods import Periods
 from kinlearn.terms.reported import per_unit, unknown_effect
 from kinlearn.terms.terms import ALL_ROWS
-from kinlearn.terms.transforms import PLAIN_CALLS
+from kinlearn.terms.transforms import TRANSFORMS
 from kinlearn.trees.forest import Forest, TreeColumns, block_codes
 
 _GAP = np.array([np.nan])
@@ -232,14 +232,24 @@ class _Splits:
 
 
 def _domains(features: list[list[CardFactor]], offsets: list[CardFactor]) -> list[CardFactor]:
-    """The factors cut off at each log or root, whose domain is checked.
+    """The factors cut off at each step that some numbers cannot take, such as a log or a division.
 
     An exposure's log also takes 0.
     """
     factors = [factor for feature in features for factor in feature]
-    factors += [f._replace(steps=(*f.steps[:-1], ("sqrt", 0.0, 0.0))) for f in offsets if f.steps]
-    ends = ((f, k) for f in factors for k, step in enumerate(f.steps) if step[0] in PLAIN_CALLS)
-    return list(dict.fromkeys(factor._replace(steps=factor.steps[: k + 1]) for factor, k in ends))
+    for each in offsets:
+        is_exposure = bool(each.steps) and each.steps[-1][0] == "log"
+        root = each._replace(steps=(*each.steps[:-1], ("sqrt", 0.0, 0.0)))
+        factors.append(root if is_exposure else each)
+    return list(dict.fromkeys(found for factor in factors for found in _cut_off(factor)))
+
+
+def _cut_off(factor: CardFactor) -> Iterator[CardFactor]:
+    for k, (name, operand, _) in enumerate(factor.steps):
+        if isinstance(operand, CardFactor):
+            yield from _cut_off(operand)
+        if TRANSFORMS[name].has_domain:
+            yield factor._replace(steps=factor.steps[: k + 1])
 
 
 def scorecard(model: FittedTable, prediction: str = "prediction") -> Scorecard:

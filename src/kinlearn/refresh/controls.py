@@ -78,6 +78,8 @@ class Controls:
             for name in (n for n in names if not _matches(n, encoding).any() and fold(n) != _ALL):
                 close = get_close_matches(name, known, 1)
                 hint = f"did you mean {close[0]!r}?" if close else f"it has {listing(known)}."
+                if name.count("(") > name.count(")"):
+                    hint = """a name with a comma needs double quotes, as in '"poly(x, 2)[1]"'."""
                 raise ValueError(f"{option}: the model has no coefficient {name!r}; {hint}")
 
     def limits(self, model: Predictor, encoding: Encoding, features: np.ndarray) -> Limits:

@@ -237,7 +237,7 @@ def _encoding(dataset: Dataset, times: Timetable) -> tuple[Encoding, list[str]]:
     for reason in filter(None, dict.fromkeys(reasons.values())):
         names = [name for name, own in reasons.items() if own == reason]
         notes.append(f"Left out, as {reason}: {listing(names, 20, str)}.")
-    if names := [*encoding.kinds, *(offset.column for offset in dataset.roles.offsets)]:
+    if names := [*encoding.kinds, *(c for each in dataset.roles.offsets for c in each.columns)]:
         notes.append(
             f"Taken to be known in advance, in validation too: {listing(names, 20, str)}. Give them "
             "to forecast in --future, and --drop any that will not be known."

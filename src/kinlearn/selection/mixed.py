@@ -71,6 +71,11 @@ class Mixed(Method):
         return "To add curves or trees to this model, pass --shape auto."
 
     def prepared(self, dataset: Dataset) -> tuple[Dataset, "Mixed"]:
+        if dataset.response.trials and self.family != "binomial":
+            raise ValueError(
+                f"{dataset.response} counts successes and failures, so it needs the family "
+                f"'binomial', and not {self.family!r}."
+            )
         if dataset.classes:
             family = usual_family(len(dataset.classes), self.link)
             choices = [family if family.has_one_score else BINOMIAL]  # each class against the rest

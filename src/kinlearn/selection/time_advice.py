@@ -11,8 +11,8 @@ from kinlearn.selection.fitted import Fitted
 from kinlearn.tables.groupings import TableGrouping
 from kinlearn.tables.table import fold
 from kinlearn.tables.times import periods_of
-from kinlearn.terms.formula import in_formula
 from kinlearn.terms.terms import ALL_ROWS
+from kinlearn.terms.tokens import in_formula
 
 _CLEAR = 3.2  # standard deviations
 _HARM = "so the standard errors may be far too small"

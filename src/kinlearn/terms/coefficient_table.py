@@ -21,7 +21,7 @@ from kinlearn.tables.text import MISSING, MISSING_NAME, Levels, as_text, level_k
 from kinlearn.tables.variables import CYCLES
 from kinlearn.terms.bands import is_band, read_bands, unlisted_bands
 from kinlearn.terms.encoding import Encoding, in_user_units
-from kinlearn.terms.factors import GAP, Factor, Feature
+from kinlearn.terms.factors import GAP, Factor, Feature, with_operands
 from kinlearn.terms.inputs import STAND_IN, CategoryInput, Input, NumberInput
 from kinlearn.terms.rare import RareValues
 from kinlearn.terms.term_names import Part, TermReader
@@ -264,6 +264,18 @@ def _value(part: Part) -> float:
     return float(level)
 
 
+def _check_arithmetic(terms: Sequence[tuple[Part, ...]], with_gaps: set[str]) -> None:
+    """Arithmetic on a level or on several values has no value at a gap, so they must be required."""
+    for part in (part for term in terms for part in term if part.steps):
+        own = list(part.walk())
+        for name in (each.column for each in own if own[1:] or part.level):
+            if name in with_gaps:
+                raise ValueError(
+                    f"{name!r} cannot be in arithmetic with a column or a level where the table has "
+                    "a term for its gaps or its other levels: compute that as a column first."
+                )
+
+
 def check_count(n_terms: int) -> None:
     if n_terms > MOST_TERMS:
         raise ValueError(f"The table has over {MOST_TERMS:,} terms: make a large category a group.")
@@ -277,6 +289,8 @@ def table_encoding(
     `fills` has the value that a gap gets, in the columns that have one.
     """
     reader.check_hints(terms)
+    written = terms  # the inputs follow from the columns and levels alone, whatever their steps
+    terms = [tuple(p._replace(steps=()) for each in term for p in each.walk()) for term in written]
     kinds, by_key = _kinds(terms, reader), defaultdict(list)
     every = list(dict.fromkeys(part for term in terms for part in term))
     levelled = (part for part in every if part.part == "category" and part.level)
@@ -309,15 +323,20 @@ def table_encoding(
                 steps: tuple[Step, ...] = (("equals", _value(part) - number.origin, 0.0),)
                 factors[part] = Factor(*key, steps=steps)
             else:
-                factors[part] = Factor(*key, GAP if part.level == MISSING else None, part.steps)
+                factors[part] = Factor(*key, GAP if part.level == MISSING else None)
+    _check_arithmetic(written, {each.column for each in inputs if not each.is_required})
     for term in (term for term in terms if term[1:]):
         if opened := [part for part in term if part.column in fills or _is_catch_all(part, reader)]:
             raise ValueError(
                 f"{opened[0].column!r} cannot be in a product where its gaps are filled, or where "
                 "the term stands for its other levels."
             )
+
+    def factor(part: Part) -> Factor:
+        return factors[part._replace(steps=())].then(*with_operands(part.steps, factor))
+
     features: dict[Feature, int] = {}
-    products = (tuple(sorted(map(factors.__getitem__, t), key=lambda f: f.column)) for t in terms)
+    products = (tuple(sorted(map(factor, term), key=lambda f: f.column)) for term in written)
     places = [features.setdefault(each, len(features)) if each else -1 for each in products]
     # A base level starts at zero, and a refresh may move it.
     for own in (each for each in inputs if isinstance(each, CategoryInput)):

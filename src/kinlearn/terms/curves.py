@@ -5,6 +5,7 @@ the ramps, it is a random walk. A curve round a cycle has no line, and ends wher
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
@@ -15,9 +16,10 @@ import numpy as np
 from kinlearn.tables.variables import Variable
 from kinlearn.terms.encoding import Encoding
 from kinlearn.terms.factors import Factor, Feature, stepped
+from kinlearn.terms.inputs import Key
 from kinlearn.terms.transforms import Step
 
-_FORMULA_RAMPS = 20
+_FORMULA_KNOTS = 21
 _MOST_RAMPS, _FEWEST_RAMPS, _MOST_FEATURES, _ROWS_PER_RAMP = 16, 3, 320, 15
 _MOST_VARIANCES = 24  # more curves than this share one roughness
 # For each scale of a surface: the spread of its frequencies, in radians over the usual range of a
@@ -37,18 +39,21 @@ LAST_STATES = "(trend and seasons)"  # the block of a panel's ramp and waves, wh
 class Curve(NamedTuple):
     """The `features` of one curve, or with several `variables` of one surface.
 
-    `lines` are its linear features. A periodic curve has a `cycle`: its start and its period.
+    `lines` are its linear features. A periodic curve has a `cycle`: its start and its period. One
+    that is for a level, or per unit of a number, has that factor in `by`.
     """
 
     variables: tuple[Factor, ...]
     cycle: tuple[float, float] | None
     lines: list[int]
     features: list[int]
+    by: Feature = ()
 
     def title(self, encoding: Encoding) -> str:
         if self.cycle and (first := self.variables[0]).part == "days":
             return f"{first.column} ({'time of day' if self.cycle[1] < 2 else 'day of year'})"
-        return ", ".join(map(encoding.factor_name, self.variables))
+        title = ", ".join(map(encoding.factor_name, self.variables))
+        return f"{title} by {encoding.name(self.by)}" if self.by else title
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -61,21 +66,28 @@ class Curve(NamedTuple):
 
 
 def curves_of(encoding: Encoding) -> list[Curve]:
-    lines: dict[Factor, list[int]] = {}
-    found: dict[tuple[tuple[Factor, ...], tuple[float, float] | None], list[int]] = {}
+    # The lines are listed by their variable, and by the inputs that multiply them.
+    lines: dict[tuple[Factor, tuple[Key, ...]], list[int]] = defaultdict(list)
+    found: dict[tuple[Feature, tuple[float, float] | None, Feature], list[int]] = defaultdict(list)
     for k, feature in enumerate(encoding.features if encoding.bends.any() else ()):
         if k in encoding.shrunk.get(LAST_STATES, ()):
             continue
         if encoding.bends[k]:
             cycles = ((a, b) for name, a, b in feature[0].steps if name in ("phase", "wrap"))
-            variables = tuple(factor.variable for factor in feature)
-            found.setdefault((variables, next(cycles, None)), []).append(k)
-        elif len(feature) == 1:
-            lines.setdefault(feature[0].variable, []).append(k)
-    return [
-        Curve(own, cycle, [] if cycle else [k for v in own for k in lines.get(v, ())], features)
-        for (own, cycle), features in found.items()
-    ]
+            variables = tuple(factor.variable for factor in feature if factor.bends)
+            by = tuple(factor for factor in feature if not factor.bends)
+            found[variables, next(cycles, None), by].append(k)
+        else:
+            for factor in feature:
+                lines[factor.variable, tuple(f.key for f in feature if f is not factor)].append(k)
+    curves = []
+    for (own, cycle, by), features in found.items():
+        multipliers = [tuple(factor.key for factor in by)]
+        if by and by[0].level is not None and (own, cycle, ()) not in found:
+            multipliers.append(())  # no other curve shows the line that all the levels share
+        straight = [k for v in own for keys in multipliers for k in lines.get((v, keys), ())]
+        curves.append(Curve(own, cycle, [] if cycle else straight, features, by))
+    return curves
 
 
 def clipped(line: Factor, low: float, high: float) -> Factor:
@@ -87,9 +99,11 @@ def _ramps(line: Factor, knots: np.ndarray, step: str = "ramp") -> list[Feature]
     return [(line.then((step, *ends)),) for ends in pairwise(knots.tolist())]
 
 
-def curve_features(line: Factor, quantiles: np.ndarray) -> list[Feature]:
+def curve_features(
+    line: Factor, quantiles: np.ndarray, n_knots: int | None = None
+) -> list[Feature]:
     """The features of s(x), with knots at evenly spaced `quantiles` of x."""
-    places = np.linspace(0, len(quantiles) - 1, _FORMULA_RAMPS + 1).astype(int)
+    places = np.linspace(0, len(quantiles) - 1, n_knots or _FORMULA_KNOTS).astype(int)
     return _ramps(line, np.unique(quantiles[places]))
 
 

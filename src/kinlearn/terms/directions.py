@@ -18,8 +18,25 @@ from kinlearn.terms.encoding import Encoding
 from kinlearn.terms.factors import GAP, Factor, stepped
 from kinlearn.terms.inputs import CategoryInput, Direction
 from kinlearn.terms.level_order import LevelOrders
+from kinlearn.terms.transforms import is_constant
 
 _PIECEWISE = ("clip", "ramp")  # each rises between its two constants, and is level outside them
+_RISING = (
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "sqrt",
+    "exp",
+    "pmin",
+    "pmax",
+    ">",
+    ">=",
+    "-",
+    "+",
+    "reversed +",
+)
+_SCALINGS = ("*", "reversed *", "/", "scale")  # each rises if its last constant is above 0
 _ROUNDING = 1e-9
 
 
@@ -55,7 +72,8 @@ def directions_of(
     found, columns = {}, {fold(name): name for name in encoding.kinds}
     for name, sign in signs.items():
         column, option = columns.get(fold(name), ""), f"--{Direction(sign).word}: {name!r}"
-        factors = [each for each in encoding.features if any(f.column == column for f in each)]
+        pairs = zip(encoding.features, encoding.sources, strict=True)
+        factors = [each for each, sources in pairs if column in sources]
         if not factors or encoding.kinds[column] == "date":
             raise ValueError(
                 f"{option} must be a number or an ordered category among the features."
@@ -65,9 +83,7 @@ def directions_of(
                 f"{option} is in an interaction or a surface, which has no one direction."
             )
         for (factor,) in factors:
-            if any(
-                step[0] not in _PIECEWISE for step in factor.steps[len(factor.variable.steps) :]
-            ):
+            if not _rises(factor):
                 raise ValueError(
                     f"{option} has the term {encoding.factor_name(factor)}, which has no direction."
                 )
@@ -82,6 +98,17 @@ def directions_of(
             )
         found[column] = Direction(sign, keys)
     return found
+
+
+def _rises(factor: Factor) -> bool:
+    """Whether it is a level's indicator, or never falls as its one column rises."""
+    own = factor.variable.steps
+    is_rising = all(
+        is_constant(a) and (name in _RISING or (name in _SCALINGS and (b or a) > 0))
+        for name, a, b in own
+    )
+    is_piecewise = all(step[0] in _PIECEWISE for step in factor.steps[len(own) :])
+    return is_rising and is_piecewise and not (own and factor.level is not None)
 
 
 def _ordered_keys(own: CategoryInput, orders: LevelOrders) -> list[str]:

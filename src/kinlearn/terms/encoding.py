@@ -7,7 +7,7 @@ It is learned once and saved with the model. `automatic.py`, `from_formula.py` a
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.table import Table
 from kinlearn.tables.text import Levels
 from kinlearn.tables.variables import CYCLES, Variable, variables_of
-from kinlearn.terms.factors import GAP, Factor, Feature, spelled_out, stepped
+from kinlearn.terms.factors import GAP, Factor, Feature, stepped, with_operands
 from kinlearn.terms.formula import point_at_column
 from kinlearn.terms.inputs import (
     REQUIRED_GAP,
@@ -30,8 +30,9 @@ from kinlearn.terms.inputs import (
     NumberInput,
     value_levels,
 )
+from kinlearn.terms.spelling import spelled_out
 from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms, TimeTerm
-from kinlearn.terms.transforms import PLAIN_CALLS, outside_domain
+from kinlearn.terms.transforms import PLAIN_CALLS, TRANSFORMS, Step, outside_domain
 
 _FEWEST_SPARSE_ROWS, _FEWEST_SPARSE_INDICATORS = 2000, 12
 _BATCH_VALUES = 2**21
@@ -142,7 +143,7 @@ class Encoding:
     def indicators(self) -> dict[Key, Indicators]:
         places = {each.key: np.full(len(each.labels), -1) for each in self.categories}
         for k, (factor, *others) in enumerate(self.features):
-            if not others and factor.key in places:
+            if not (others or factor.steps) and factor.key in places:
                 places[factor.key][factor.level] = k
         found = {}
         for each in self.categories:
@@ -158,15 +159,23 @@ class Encoding:
         return found
 
     def factor_name(self, factor: Factor, in_full: bool = False) -> str:
-        """The factor's name, which mentions clipping only if `in_full` is set."""
+        """The factor's name, which has its clipping and learned constants only if `in_full` is set."""
         own = self.by_key[factor.key]
-        if isinstance(own, CategoryInput):
+        if isinstance(own, CategoryInput) and not factor.steps:
             return own.name(factor.level or 0)
         if factor.level == GAP:
             return f"{own.column} is missing"
-        if in_full:
-            return spelled_out(own.title(in_full), (*own.holding_steps, *factor.steps))
-        return spelled_out(own.title(), factor.steps if factor.bends else factor.unheld.steps)
+        factor = factor if in_full or factor.bends else factor.unheld
+        if factor.label and not in_full:
+            return spelled_out(factor.label, factor.steps[len(factor.variable.steps) :])
+        unpack = partial(self._unpacked, in_full)
+        return spelled_out(*unpack(factor), unpack)
+
+    def _unpacked(self, in_full: bool, factor: Factor) -> tuple[str, tuple[Step, ...]]:
+        """The name of the factor's input, and all the steps from there."""
+        if isinstance(own := self.by_key[factor.key], CategoryInput):
+            return own.title(), (("==", own.labels[factor.level or 0], 0.0), *factor.steps)
+        return own.title(in_full), (*own.holding_steps * in_full, *factor.steps)
 
     def name(self, feature: Feature, in_full: bool = False) -> str:
         return ":".join(self.factor_name(factor, in_full) for factor in feature)
@@ -185,7 +194,8 @@ class Encoding:
     @cached_property
     def sources(self) -> list[tuple[str, ...]]:
         """The columns that each feature comes from."""
-        return [tuple(dict.fromkeys(factor.column for factor in each)) for each in self.features]
+        factors = ((part for factor in each for part in factor.walk()) for each in self.features)
+        return [tuple(dict.fromkeys(factor.column for factor in own)) for own in factors]
 
     def terms(self, groupings: dict[str, int]) -> Terms:
         """For a mixed model with these numbers of levels. With no formula, each has an intercept.
@@ -303,7 +313,7 @@ class Encoding:
     def _computed(self) -> list[int]:
         """The features that are not plain indicators."""
         own = enumerate(self.features)
-        return [k for k, each in own if each[1:] or each[0].key not in self.indicators]
+        return [k for k, f in own if f[1:] or f[0].steps or f[0].key not in self.indicators]
 
 
 class _InputValues:
@@ -329,7 +339,8 @@ class _InputValues:
         own = self.encoding.by_key[key := factor.key]
         if isinstance(own, CategoryInput):
             is_on = self.codes[key] == factor.level
-            return np.where(self.gaps[key], np.nan, is_on) if key in self.gaps else is_on
+            values = np.where(self.gaps[key], np.nan, is_on) if key in self.gaps else is_on
+            return self._stepped(1.0 * values, factor, slice(None)) if factor.steps else values
         if factor.level == GAP:
             return np.isnan(self.values[key])
         if self._latest[0] != (start := (key, factor.steps[:-1])):
@@ -338,11 +349,15 @@ class _InputValues:
         return np.nan_to_num(values) if own.gaps == "zeroed" else values
 
     def _stepped(self, values: np.ndarray, factor: Factor, which: slice) -> np.ndarray:
-        for step in factor.steps[which]:
-            before, values, name = values, stepped(values, (step,)), step[0]
-            if name in PLAIN_CALLS and (outside := outside_domain(before, values)).any():
-                variable = spelled_out(factor.column, factor.variable.steps)
-                problem = f"{variable} cannot be taken, since {name} meets {before[outside][0]:g}."
+        for name, a, b in with_operands(factor.steps[which], lambda f: 1.0 * self._factor(f)):
+            before, values, own = values, stepped(values, ((name, a, b),)), TRANSFORMS[name]
+            if own.has_domain and (outside := outside_domain(before + a, values)).any():
+                x, a = (f"{each[outside][0]:g}" for each in np.broadcast_arrays(before, a))
+                cause = f"{name} meets {x}"
+                if name not in PLAIN_CALLS:
+                    cause = f"it meets {own.spelling.format(x=f'({x})' if x[0] == '-' else x, a=a)}"
+                variable = self.encoding.factor_name(factor.variable)
+                problem = f"{variable} cannot be taken, since {cause}."
                 raise point_at_column(self.encoding.formula, factor.column, problem)
         return values
 

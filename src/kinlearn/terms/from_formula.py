@@ -1,5 +1,6 @@
 """The encoding of a formula: its own terms, in the user's units, and nothing else."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -12,22 +13,19 @@ from kinlearn.tables.letter_case import refuse_merged_levels
 from kinlearn.tables.profile import BRIEF_SAMPLE_ROWS, TableProfile
 from kinlearn.tables.tallies import LevelTally, level_tally
 from kinlearn.tables.variables import Variable
-from kinlearn.terms.bands import band_input
 from kinlearn.terms.curves import clipped, curve_features, surface_features
 from kinlearn.terms.encoding import Encoding, in_user_units
-from kinlearn.terms.factors import Factor, Feature, function_steps
-from kinlearn.terms.formula import Formula, FormulaVariable, Term, in_formula, point_at_column
-from kinlearn.terms.inputs import (
-    CategoryInput,
-    Key,
-    NumberInput,
-    value_levels,
-)
+from kinlearn.terms.factors import Factor, Feature
+from kinlearn.terms.formula import Formula, Smooth, Term
+from kinlearn.terms.formula_factors import FormulaFactors, columns_of
+from kinlearn.terms.formula_variables import FormulaVariable
+from kinlearn.terms.inputs import CategoryInput, Input, Key, value_levels
 from kinlearn.terms.level_order import LevelOrders
 from kinlearn.terms.terms import ALL_ROWS, INTERCEPT, GroupTerm, TimeTerm
+from kinlearn.terms.tokens import in_formula
 
 _SKETCH = 512  # quantiles that stand for a smooth's values while batches are merged
-_MAX_FEATURES = 10_000
+_MAX_FEATURES, _MAX_CURVES_BY = 10_000, 30
 
 
 class _ValueSurvey(NamedTuple):
@@ -40,10 +38,10 @@ class _ValueSurvey(NamedTuple):
     @classmethod
     def of(cls, valued: list[str], smoothed: Encoding, variables: list[Variable]) -> "_ValueSurvey":
         numbers: Any = {v.column: v.values for v in variables if v.part in ("number", "days")}
-        n_rows = len(next(iter(numbers.values())))
         tallies = [level_tally(name, "value", value_levels(numbers[name])) for name in valued]
-        columns = smoothed.encode(variables, n_rows).T[: len(smoothed.features)]
-        return cls(n_rows, tallies, [np.quantile(c, np.linspace(0, 1, _SKETCH)) for c in columns])
+        columns = columns_of(smoothed, variables)
+        sketches = [np.quantile(c, np.linspace(0, 1, _SKETCH)) for c in columns]
+        return cls(columns.shape[1], tallies, sketches)
 
     def merge(self, other: "_ValueSurvey") -> "_ValueSurvey":
         weights = np.repeat([self.n_rows, other.n_rows], _SKETCH)
@@ -59,59 +57,83 @@ class _ValueSurvey(NamedTuple):
 def formula_encoding(formula: Formula, profile: TableProfile, orders: LevelOrders) -> Encoding:
     """The formula's encoding. It takes one more pass if the formula has s(), or C() of a number."""
     refuse_merged_levels(profile.source.name, profile.tallies)
-    factors = {each: _factor(formula, each, profile) for each in formula.variables}
-    keys = list(dict.fromkeys(factor.key for factor in factors.values()))
-    inputs: dict[Key, Any] = {k: NumberInput(*k) for k in keys if k[1] in ("number", "days")}
-    valued, lines = (
-        [c for c, part in keys if part == "value"],
-        [factors[v] for v in formula.smoothed],
-    )
-    survey = _ValueSurvey(0, [], [])
+    factors = FormulaFactors(formula, profile, orders)
+    for name in (n for n in formula.times if factors.key(FormulaVariable(n))[1] == "category"):
+        factors.refuse(name, f"The time {name!r} must hold numbers or dates, and it is a category.")
+    keys = list(dict.fromkeys(factors.key(part) for v in formula.variables for part in v.walk()))
+    valued = [column for column, part in keys if part == "value"]
+    lines, survey = list(map(factors.number, formula.smoothed)), _ValueSurvey(0, [], [])
     if valued or lines:
-        smoothed = in_user_units([*inputs.values()], [(f,) for f in lines], formula=formula.text)
-        survey = profile.map_variables(partial(_ValueSurvey.of, valued, smoothed)).reduce(
-            _ValueSurvey.merge
-        )
-    for tally in (*profile.tallies, *survey.tallies):
-        if isinstance(tally, LevelTally) and (tally.column, tally.part) in keys:
-            inputs[tally.column, tally.part] = _category(tally, orders)
+        of_batch = partial(_ValueSurvey.of, valued, factors.encoding_of(lines))
+        survey = profile.map_variables(of_batch).reduce(_ValueSurvey.merge)
+    factors.tallies |= {(each.column, each.part): each for each in survey.tallies}
 
     sketches = dict(zip(lines, survey.sketches, strict=True))
     held = {line: clipped(line, each[0], each[-1]) for line, each in sketches.items()}
-    sizes = {
-        v: len(own.labels)
-        for v, f in factors.items()
-        if isinstance(own := inputs[f.key], CategoryInput)
-    }
     places: dict[Feature, int] = {}
 
     def columns(features: list[Feature]) -> tuple[int, ...]:
         features = [tuple(held.get(factor, factor) for factor in each) for each in features]
-        return tuple(places.setdefault(feature, len(places)) for feature in features)
+        found = dict.fromkeys(places.setdefault(feature, len(places)) for feature in features)
+        if len(places) > 2 * _MAX_FEATURES:
+            problem = f"The formula needs over {2 * _MAX_FEATURES:,} columns: use fewer terms."
+            factors.refuse(features[0][0].column, problem)
+        return tuple(found)
 
     def expanded(terms: tuple[Term, ...], intercept: bool) -> tuple[int, ...]:
-        features = _features(formula.text, terms, intercept, factors, sizes)
-        return (*[INTERCEPT] * intercept, *columns(features))
+        return (*[INTERCEPT] * intercept, *columns(_features(terms, intercept, factors)))
 
     fixed = expanded(formula.terms, formula.intercept)
-    shrunk = {name: columns(own) for name, own in _smooths(formula, factors, sketches).items()}
-    bars = tuple(
+    blocks = (block for each in formula.smooths for block in _smooth(each, factors, sketches))
+    shrunk = {name: columns(own) for name, own in blocks}
+    bars = [
         GroupTerm(formula.groupings.index(b.grouping), expanded(b.terms, b.intercept), b.correlated)
         for b in formula.bars
         if not b.process
-    )
+    ]
     in_time = []
     for bar in (bar for bar in formula.bars if bar.process):
-        time = factors[bar.terms[0][0]]  # as it is, even if a curve holds it within its range
+        time = factors.number(
+            bar.terms[0][0]
+        )  # as it is, even if a curve holds it within its range
         grouping = formula.groupings.index(bar.grouping) if bar.grouping else ALL_ROWS
         column = places.setdefault((time,), len(places))
         in_time.append(TimeTerm(bar.process, grouping, column, time.part == "days"))
-    # A category that has an indicator for every level has no base.
-    for key in {factor.key for feature in places for factor in feature if factor.level == 0}:
-        inputs[key] = replace(inputs[key], base=None)
-    parts = {"fixed": fixed, "shrunk": shrunk, "bars": bars, "formula": formula.text}
+    parts = {
+        "fixed": fixed,
+        "shrunk": shrunk,
+        "bars": _without_repeats(bars),
+        "formula": formula.text,
+    }
     parts["in_time"] = tuple(in_time)
-    return with_spreads(in_user_units([inputs[k] for k in keys], list(places), **parts), profile)
+    inputs = _inputs(keys, list(places), factors)
+    return with_spreads(in_user_units(inputs, list(places), **parts), profile)
+
+
+def _inputs(keys: list[Key], features: list[Feature], factors: FormulaFactors) -> list[Input]:
+    """A category has a base only if it is a term, has no sum coding, and lacks that indicator."""
+    formula = factors.formula
+    based = {factors.key(v) for v in formula.variables if v.outer in ("", "C")}
+    based -= {f.key for feature in features for f in feature if f.level == 0 and not f.steps}
+    based = {key for key in based if not (c := formula.codings.get(key[0])) or not c.is_sum}
+    return [
+        replace(own, base=None) if isinstance(own, CategoryInput) and own.key not in based else own
+        for own in map(factors.input, keys)
+    ]
+
+
+def _without_repeats(bars: list[GroupTerm]) -> tuple[GroupTerm, ...]:
+    """Leave out the effects whose variances another term holds: (1 | g) adds nothing to (x | g)."""
+    kept: dict[int, GroupTerm] = {}
+    by_reach = sorted(enumerate(bars), key=lambda pair: -len(pair[1].columns) * pair[1].correlated)
+    for place, term in by_reach:
+        others = [set(each.columns) for each in kept.values() if each.grouping == term.grouping]
+        if not term.correlated:
+            new = (column for column in term.columns if not any(column in own for own in others))
+            term = replace(term, columns=tuple(new))
+        if term.columns and not any(own.issuperset(term.columns) for own in others):
+            kept[place] = term
+    return tuple(kept[place] for place in sorted(kept))
 
 
 def with_spreads(encoding: Encoding, profile: TableProfile) -> Encoding:
@@ -131,88 +153,59 @@ def with_spreads(encoding: Encoding, profile: TableProfile) -> Encoding:
     return replace(encoding, spread=spread[: len(encoding.features)], means=np.dot(sizes, means))
 
 
-def _factor(formula: Formula, variable: FormulaVariable, profile: TableProfile) -> Factor:
-    """The variable's input, with its functions."""
-    kind, steps = profile.schema.columns[variable.column].kind, function_steps(variable.functions)
-    if any(each.part == "band" for each in profile.tallies_for([variable.column])):
-        if steps or variable in formula.smoothed or variable.column in formula.times:
-            problem = f"{variable.column!r} is cut into bands, so it takes no function."
-            raise point_at_column(formula.text, variable.column, problem)
-        return Factor(variable.column, "band")
-    if kind != "category":
-        part = "value" if variable.outer == "C" else "days" if kind == "date" else "number"
-        return Factor(variable.column, part, steps=steps)
-    if variable.column in formula.times:
-        problem = f"The time {variable.column!r} must hold numbers or dates, and it is a category."
-        raise point_at_column(formula.text, variable.column, problem)
-    if steps or variable in formula.smoothed:
-        problem = f"The column {variable.column!r} must hold numbers here, and it is a category."
-        raise point_at_column(formula.text, variable.column, problem)
-    return Factor(variable.column, "category")
-
-
-def _category(tally: LevelTally, orders: LevelOrders) -> CategoryInput:
-    keys, names = tally.keys, tally.names
-    if tally.part == "band":
-        base = band_input(tally, orders).base or 0
-        order = [base, *(k for k in range(len(keys) - 1) if k != base)]
-    else:
-        order = orders.order(tally.column, keys, names)
-    keys, labels, count = [keys[k] for k in order], [names[k] for k in order], len(order)
-    levels = list(range(count))
-    return CategoryInput(tally.column, tally.part, keys, levels, labels, count, 0, is_required=True)
-
-
-def _features(
-    text: str,
-    terms: tuple[Term, ...],
-    intercept: bool,
-    factors: dict[FormulaVariable, Factor],
-    sizes: dict[FormulaVariable, int],
-) -> list[Feature]:
-    """The terms' features. As in R, a category drops its base level if an earlier term spans the rest.
-
-    `sizes` has each category's number of levels.
-    """
+def _features(terms: tuple[Term, ...], intercept: bool, factors: FormulaFactors) -> list[Feature]:
+    """The terms' features. As in R, a category has contrasts if an earlier term spans the rest."""
+    levelled = {each for term in terms for each in term if factors.has_levels(each)}
     features: list[Feature] = []
     earlier: list[set[FormulaVariable]] = [set()] * intercept
     for term in terms:
         choices = []
         for variable in term:
-            if variable not in sizes:
-                choices.append([factors[variable]])
+            if variable not in levelled:
+                choices.append(factors.numbers(variable))
                 continue
-            rest, key = set(term) - {variable}, factors[variable].key
-            is_spanned = any(rest <= each and each - rest <= sizes.keys() for each in earlier)
-            choices.append([Factor(*key, k) for k in range(is_spanned, sizes[variable])])
+            rest = set(term) - {variable}
+            is_spanned = any(rest <= each and each - rest <= levelled for each in earlier)
+            choices.append((factors.contrasts if is_spanned else factors.indicators)(variable))
             if not choices[-1]:
                 problem = f"{variable} has only one level, so it can have no effect: leave it out."
-                raise point_at_column(text, variable.column, problem)
+                factors.refuse(variable.column, problem)
         if len(features) + (count := prod(map(len, choices))) > _MAX_FEATURES:
             name = ":".join(map(str, term))
-            grouping = ":".join(in_formula(each.column) for each in term if each in sizes)
+            categories = (each for each in term if each in levelled and not each.is_test)
+            grouping = ":".join(in_formula(each.column) for each in categories)
             advice = f"use a grouping, (1 | {grouping})" if grouping else "use fewer terms"
-            problem = f"{name} would need {count:,} coefficients: {advice}."
-            raise point_at_column(text, term[0].column, problem)
+            factors.refuse(term[0].column, f"{name} would need {count:,} coefficients: {advice}.")
         features += [each[::-1] for each in product(*choices[::-1])]
         earlier.append(set(term))
     return features
 
 
-def _smooths(
-    formula: Formula, factors: dict[FormulaVariable, Factor], sketches: dict[Factor, np.ndarray]
-) -> dict[str, list[Feature]]:
-    """By name, the features that share each variance."""
-    for variable in formula.smoothed:
-        if len(curve_features(line := factors[variable], sketches[line])) < 2:
+def _smooth(
+    smooth: Smooth, factors: FormulaFactors, sketches: dict[Factor, np.ndarray]
+) -> Iterator[tuple[str, list[Feature]]]:
+    """The name and the features of each block that shares a variance."""
+    lines = list(map(factors.number, smooth.variables))
+    for variable, line in zip(smooth.variables, lines, strict=True):
+        if len(curve_features(line, sketches[line])) < 2:
             problem = f"{variable} has too few distinct values for a curve: drop the s()."
-            raise point_at_column(formula.text, variable.column, problem)
-    blocks = {}
-    for smooth in formula.smooths:
-        name, lines = f"s({', '.join(map(str, smooth))})", [factors[each] for each in smooth]
-        if len(lines) == 1:
-            blocks[name] = curve_features(lines[0], sketches[lines[0]])
-        else:
-            scales = surface_features({line: sketches[line] for line in lines})
-            blocks |= {f"{name}, {scale}": features for scale, features in scales.items()}
-    return blocks
+            factors.refuse(variable.column, problem)
+    name = f"s({', '.join(each.spelled(is_argument=True) for each in smooth.variables)})"
+    if lines[1:]:
+        scales = surface_features({line: sketches[line] for line in lines})
+        blocks = {f", {scale}": features for scale, features in scales.items()}
+    else:
+        blocks = {"": curve_features(lines[0], sketches[lines[0]], smooth.n_knots)}
+    multipliers: dict[str, Feature] = {"": ()}
+    if (by := smooth.by) is not None:
+        found = factors.indicators(by) if factors.has_levels(by) else factors.numbers(by)
+        if len(found) > _MAX_CURVES_BY:
+            factors.refuse(
+                by.column,
+                f"{by} has {len(found):,} levels, and by takes up to {_MAX_CURVES_BY}: write {name}, "
+                f"and a slope for each level with (x | {in_formula(by.column)}).",
+            )
+        names = factors.encoding_of(found).names
+        multipliers = {f":{title}": (each,) for title, each in zip(names, found, strict=True)}
+    for (title, multiplier), (scale, features) in product(multipliers.items(), blocks.items()):
+        yield name + title + scale, [each + multiplier for each in features]

@@ -66,6 +66,9 @@ class LevelOrders:
     def is_given(self, column: str) -> bool:
         return bool(self.declared.get(fold(column))) or fold(column) in self.bases
 
+    def places(self, keys: Sequence[str], texts: Sequence[str]) -> np.ndarray:
+        return _places(keys, texts, self.keep_case)
+
     def order(self, column: str, keys: list[str], labels: list[str]) -> list[int]:
         """The positions of these levels, with the base first. A gap is the base only on request."""
         real = [k for k, key in enumerate(keys) if key != MISSING]

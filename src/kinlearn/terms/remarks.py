@@ -30,6 +30,8 @@ def describe(encoding: Encoding, columns: Iterable[str]) -> list[str]:
     else:
         dates = [name for name, kind in encoding.kinds.items() if kind == "date"]
         groups = {"Levels are measured against": base_levels(encoding)}
+        summed = (f.column for each in encoding.features for f in each if f.is_sum_contrast)
+        groups["Levels are measured against their mean in"] = list(dict.fromkeys(summed))
         groups["Dates, as days since 1970"] = dates
     return [f"{title}: {listing(names, 20, str)}." for title, names in groups.items() if names]
 

@@ -115,10 +115,21 @@ class Basis:
             taken *= self.mixing
         return taken
 
+    @property
+    def distinct(self) -> np.ndarray:
+        """The columns without repeats. One is repeated if it varies by a grouping in two terms."""
+        return self.columns[np.sort(np.unique(self.columns, return_index=True)[1])]
+
     def to_user(self) -> np.ndarray:
-        """The matrix that turns coefficients in this basis into those of the columns as given."""
-        mixing = self.mixing if self.mixing.ndim == 2 else np.diag(self.mixing)
-        return mixing - np.outer(self.columns == INTERCEPT, self.origin @ mixing)
+        """The matrix that turns coefficients in this basis into those of the `distinct` columns."""
+        mixing, distinct = (
+            self.mixing if self.mixing.ndim == 2 else np.diag(self.mixing),
+            self.distinct,
+        )
+        summed = (
+            mixing if len(distinct) == len(mixing) else (distinct[:, None] == self.columns) @ mixing
+        )
+        return summed - np.outer(distinct == INTERCEPT, self.origin @ mixing)
 
 
 def pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """`kinlearn diff`: the coefficients in which two models differ."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from kinlearn.model.coefficients import equation_titles
 from kinlearn.model.table_model import TableModel
 from kinlearn.report.changes import describe_diff
 from kinlearn.tables.matching import positions
+from kinlearn.tables.table import listing
 from kinlearn.terms.remarks import base_levels
 from kinlearn.workflows.predicting import open_fitted
 from kinlearn.workflows.results import Result
@@ -85,6 +86,7 @@ def diff(old: Any, new: Any) -> Diff:
             f"These models cannot be compared: one has the {links[0]} link, and the other the "
             f"{links[1]} link."
         )
+    before, after = _named_alike(before, after), _named_alike(after, before)
     old_names, new_names = feature_names(before), feature_names(after)
     old_known, new_known = (
         {*old_names, *base_levels(before.encoding)},
@@ -115,9 +117,30 @@ def diff(old: Any, new: Any) -> Diff:
         new_features=new_features,
         lost_features=lost_features,
         ratio=after.predictor.ratio,
-        notes=_curves_and_trees(before, after) + _states(before, after),
+        notes=_constants(before, after) + _curves_and_trees(before, after) + _states(before, after),
         event=after.event,
     )
+
+
+def _named_alike(model: TableModel, other: TableModel) -> TableModel:
+    """A formula's model beside an imported one takes its names, which have scale()'s constants."""
+    if not (model.encoding.formula and other.description.is_imported):
+        return model
+    features = (tuple(replace(f, label="") for f in each) for each in model.encoding.features)
+    return replace(model, encoding=replace(model.encoding, features=tuple(features)))
+
+
+def _meanings(model: TableModel) -> dict[str, str]:
+    """What each of a formula's labels stands for, with its learned constants."""
+    factors = (factor for each in model.encoding.features for factor in each if factor.label)
+    return {each.label: model.encoding.factor_name(each.variable, in_full=True) for each in factors}
+
+
+def _constants(before: TableModel, after: TableModel) -> list[str]:
+    old, new = _meanings(before), _meanings(after)
+    names = listing([name for name in new if old.get(name, new[name]) != new[name]], 5, str)
+    note = f"The models learned {names} from different rows, so their units or levels differ."
+    return [note] * bool(names)
 
 
 def _curves_and_trees(before: TableModel, after: TableModel) -> list[str]:

@@ -147,8 +147,8 @@ def evaluate(
     needs_target = by or against is not None or set(wanted) - {"any", "drift"}
     if found.cells is None and (needs_target or not fitted.distributions):
         raise ValueError(
-            f"{source.name} has no row to score, with the target {fitted.response.column!r} and some "
-            "weight or exposure. So "
+            f"{source.name} has no row to score, with the target {listing(fitted.response.columns)} "
+            "and some weight or exposure. So "
             + (
                 "only drift can be checked: leave out --by, --against and the other checks."
                 if fitted.distributions
@@ -199,7 +199,7 @@ class _Request:
 
     def run(self, models: list[TableModel], source: TableSource) -> tuple[Monitor, BatchSums]:
         model, cells = models[0], source.preview
-        has_target = fold(model.response.column) in map(fold, cells.frame.columns)
+        has_target = set(map(fold, model.response.columns)) <= set(map(fold, cells.frame.columns))
         time = self._time(model, source, has_target)
         schemas = [self._schema(model, source, has_target, time)]
         schemas += [each.schema.reading(each.kinds(cells)) for each in models[1:]]
@@ -239,6 +239,7 @@ class _Request:
         groupings = [each.columns for each in model.given_groupings if each.columns]
         roles = Roles(model.response.column, keep_case=model.keep_case, missing=self.missing)
         roles = replace(roles, weight=model.weight, offsets=model.offsets, groupings=groupings)
+        roles = replace(roles, left_side=model.response)
         # The preview is usually enough, and spares another pass.
         preview = TableSource(cells, cells.n_rows)
         return find_time(preview, roles).column or (
@@ -253,7 +254,7 @@ class _Request:
             raise ValueError(f"The target {target!r} cannot be in --by, --cluster or --time.")
         more: Kinds = {}
         if has_target:
-            more[target] = "category" if model.classes else "number"
+            more |= dict.fromkeys(model.response.columns, "category" if model.classes else "number")
             more |= {model.weight: "number"} if model.weight else {}
         if time:
             more[time] = time_kind(cells, time)

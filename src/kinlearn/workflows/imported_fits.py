@@ -13,7 +13,7 @@ from kinlearn.datasets.targets import target_values
 from kinlearn.model.table_model import TableModel
 from kinlearn.tables.schema import infer_kind
 from kinlearn.tables.table import Table, listing
-from kinlearn.terms.formula import FormulaVariable
+from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.transfer.sources import Source
 
 _TOLERANCE = 1e-5  # of the predictions' size, which allows for a fit in single precision

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
@@ -58,12 +59,14 @@ from kinlearn.terms.directions import (
     given_signs,
     refuse_several_labels,
 )
-from kinlearn.terms.formula import FormulaVariable
+from kinlearn.terms.factors import with_operands
+from kinlearn.terms.formula import parse_formula
+from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.from_formula import with_spreads
 from kinlearn.terms.level_order import LevelOrders
-from kinlearn.terms.term_names import TermReader
+from kinlearn.terms.term_names import Part, TermReader
 from kinlearn.terms.terms import Terms
-from kinlearn.terms.transforms import PLAIN_CALLS
+from kinlearn.terms.transforms import ARITHMETIC, PLAIN_CALLS
 from kinlearn.transfer.sources import Source, read_source
 from kinlearn.workflows._options import as_codes, as_label, as_list, as_name, as_threshold
 from kinlearn.workflows.imported_entries import (
@@ -106,14 +109,19 @@ def import_model(
     They are a path or a frame with the columns `term`, and `estimate` or `relativity`; a Series or a
     dict by term; or a fit of scikit-learn's, glum's or statsmodels', which is refused unless the
     model predicts `data` as it does. No coefficient is changed. `data` also shows how the columns are
-    written, and how large the noise is. The rest are as in `fit`.
+    written, and how large the noise is. `target` is a column, or a formula's left side such as
+    "log(y)" or "cbind(k, n - k)". The rest are as in `fit`.
     """
     check_model_output(output, [coefficients, data])
     if family is not None:
         check_choice("--family", family, NUMBER_FAMILIES)
     dialect = Dialect(encoding, decimal, date_order)
     named = list(filter(None, map(as_name, (target, exposure, weight))))
-    table = (source := open_source(data, named, dialect)).preview
+    left = _left_side(named[0])
+    table = (source := open_source(data, named[bool(left) :], dialect)).preview
+    if left and fold(named[0]) in map(fold, table.frame.columns):
+        left = None
+    named[0], family = left.column if left else named[0], _share_family(family, left)
     entries, origin = _entries(coefficients, table, named, dialect)
     variances = [each for each in entries if each.term == VARIANCE]
     entries, rules = _without_rules([each for each in entries if each.term != VARIANCE], table)
@@ -127,9 +135,9 @@ def import_model(
     present = set(map(fold, table.frame.columns))  # the target may have another name here
     codes = [f"{e.term}={e.level}" for e in rules["missing"] if fold(e.term) in present]
     roles = Roles("", keep_case=keep_case, missing=[*codes, *as_codes(missing)], keep_wild=True)
-    roles = replace(roles, positive=_event(as_label(positive), rules["event"]))
+    roles = replace(roles, positive=_event(as_label(positive), rules["event"]), left_side=left)
     roles = request.roles(roles, named[0]).found_in(table)
-    columns = table.others([roles.target])
+    columns = table.others([] if roles.response.columns[1:] else [roles.target])
     reader = TermReader(roles.with_gaps(table), columns, keep_case, [term for term, _ in terms])
     fills = _fills(rules["fill"], reader)
     encoded, places = table_encoding([reader.read(*each) for each in terms], fills, reader)
@@ -217,6 +225,20 @@ def import_model(
     if output is not None:
         save(model, output)
     return model
+
+
+def _left_side(target: str) -> FormulaVariable | None:
+    """The target as a function of columns, if it can be read as one."""
+    with suppress(ValueError):
+        if re.fullmatch(r"[\w.]+\(.+\)", target):
+            return parse_formula(f"{target} ~ 1").response
+    return None
+
+
+def _share_family(family: str | None, left: FormulaVariable | None) -> str | None:
+    if left and left.trials and family not in (None, "binomial"):
+        raise ValueError(f"{left} needs --family binomial, and not {family}.")
+    return "binomial" if left and left.trials else family
 
 
 def _without_rules(
@@ -383,10 +405,18 @@ def _event(given: str | None, rules: list[TermEntry]) -> str | None:
 
 def _offset(entry: TermEntry, reader: TermReader) -> FormulaVariable:
     part, *others = reader.read(entry.term) or (None,)
-    has_constants = part and any(name not in PLAIN_CALLS for name, *_ in part.steps)
-    if part is None or others or part.level is not None or has_constants:
-        raise ValueError(f"offset({entry.term}) must be of one column of numbers.")
-    return FormulaVariable(part.column, tuple(name for name, *_ in part.steps))
+    parts = list(part.walk()) if part else []
+    is_plain = all(step[0] in ARITHMETIC for each in parts for step in each.steps)
+    if part is None or others or not is_plain or any(each.level is not None for each in parts):
+        raise ValueError(
+            f"offset({entry.term}) must be of one column of numbers, or of arithmetic."
+        )
+    return _as_variable(part)
+
+
+def _as_variable(part: Part) -> FormulaVariable:
+    steps = with_operands(part.steps, _as_variable)
+    return FormulaVariable(part.column, tuple(s[0] if s[0] in PLAIN_CALLS else s for s in steps))
 
 
 def _family(

@@ -21,8 +21,10 @@ from kinlearn.selection.shapes import SHAPES
 from kinlearn.tables.table import fold, quoted
 from kinlearn.tables.tallies import MAX_LEVELS, NumberTally
 from kinlearn.terms.encoding import Encoding
-from kinlearn.terms.formula import FormulaVariable, in_formula, parse_formula
+from kinlearn.terms.formula import parse_formula
+from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.inputs import Direction
+from kinlearn.terms.tokens import in_formula
 from kinlearn.trees.boosting import lightgbm
 from kinlearn.workflows._options import as_name
 
@@ -50,6 +52,9 @@ class MixedRequest:
         shape: str | None,
     ) -> "MixedRequest":
         columns = as_name(exposure), as_name(weight)
+        left = None if formula is None else parse_formula(formula).response
+        if left and (left.is_test or left.trials) and family in (None, "auto"):
+            family = "binomial"
         family = "binomial" if family is None and link in PROBABILITY_LINKS else family
         return cls(formula, link, family, power, *columns, None if shape == "linear" else shape)
 
@@ -95,7 +100,7 @@ class MixedRequest:
 
     def roles(self, roles: Roles, target: str | None) -> Roles:
         formula = None if self.formula is None else parse_formula(self.formula)
-        left = formula and formula.response
+        left = formula.response if formula else roles.left_side
         if left and target is not None and fold(target) != fold(left.column):
             raise ValueError(
                 f"--target is {target!r}, but the formula's target is {left.column!r}."
@@ -110,7 +115,7 @@ class MixedRequest:
                 f"A formula names its own groupings: add {terms}, and leave out --task."
             )
         offsets = [*(formula.offsets if formula else ())]
-        if self.exposure and fold(self.exposure) in (fold(each.column) for each in offsets):
+        if self.exposure and fold(self.exposure) in (fold(c) for o in offsets for c in o.columns):
             raise ValueError(
                 f"{self.exposure!r} is both the --exposure and in an offset of the formula, so it "
                 "would count twice: leave out one of them."

@@ -115,7 +115,7 @@ def update(
             "out the options that control which coefficients change."
         )
     controls.check(old.encoding)
-    named = [old.response.column, *old.columns, *filter(None, [wanted.column]), *as_list(by)]
+    named = [*old.response.columns, *old.columns, *filter(None, [wanted.column]), *as_list(by)]
     resources, meter = Resources(out_of_core, scheduler, workers, n_jobs), Progress(progress, 2)
     if not _is_by_sums(old, controls) and resources.may_hold(data):
         resources = replace(resources, out_of_core=False)
@@ -172,7 +172,7 @@ def _times(
         old.memory.time or (old.timetable.column if old.timetable else old.time),
     )
     saved = as_codes({name: own for name, own in old.schema.codes.items() if fold(name) in present})
-    roles = replace(roles, groupings=groupings, missing=[*saved, *missing])
+    roles = replace(roles, groupings=groupings, missing=[*saved, *missing], left_side=old.response)
     settled = wanted.settled(source, roles, earlier)
     if old.predictor.panel:
         return settled, old.time

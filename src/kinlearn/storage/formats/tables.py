@@ -11,7 +11,7 @@ FIELDS = {
     "tables.schema.Schema": "columns",
     "tables.column_type.ColumnType": "kind convention currency zone last_year missing in_seconds",
     "tables.groupings.TableGrouping": "columns keys names rows is_automatic",
-    "terms.formula.FormulaVariable": "column functions",
+    "terms.formula_variables.FormulaVariable": "column functions",
     "terms.encoding.Encoding": (
         "inputs features centre scale spread fixed shrunk bars formula is_automatic in_time "
         "directions means"
@@ -22,7 +22,7 @@ FIELDS = {
     ),
     "terms.inputs.Direction": "sign keys",
     "terms.rare.RareValues": "count most_rows n_rows",
-    "terms.factors.Factor": "column part level steps",
+    "terms.factors.Factor": "column part level steps label",
     "model.predictor.Predictor": (
         "parts family calibration variance drift level_variances shock_variance"
     ),

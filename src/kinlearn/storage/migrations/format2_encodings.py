@@ -30,7 +30,7 @@ def without_error_cell(keys: list[str]) -> list[str]:
 
 
 def _factor(key: tuple[str, str], level: int | None = None, steps: Any = ()) -> Saved:
-    return Saved("Factor", column=key[0], part=key[1], level=level, steps=tuple(steps))
+    return Saved("Factor", column=key[0], part=key[1], level=level, steps=tuple(steps), label="")
 
 
 def _number(key: tuple[str, str], gaps: str, fill: float = 0.0, origin: float = 0.0) -> Saved:
