@@ -30,6 +30,7 @@ class TableEstimator(BaseEstimator):
     decreasing: Any
     model_: TableModel
     classes_: np.ndarray
+    _uses_history = False  # whether rows of training's periods get their own states
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -84,6 +85,6 @@ class TableEstimator(BaseEstimator):
         return model.schema.reading(model.kinds(table)).read(table)[1]
 
     def _design(self, table: Table) -> Design:
-        design, notices = self.model_.design(table)
+        design, notices = self.model_.design(table, self._uses_history)
         warn_of(notices)
         return design

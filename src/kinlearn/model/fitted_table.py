@@ -55,7 +55,7 @@ def without_gaps(
 
 def _reference_values(dataset: Dataset) -> dict[str, list[float]]:
     """Each number's mean, or both its values if it has only two."""
-    columns = [*dataset.features, *(each.column for each in dataset.roles.offsets)]
+    columns = [*dataset.features, *(c for each in dataset.roles.offsets for c in each.columns)]
     return {
         each.column: [each.mean] if each.has_middle else sorted({each.low, each.high})
         for each in dataset.profile.tallies_for(columns)
@@ -215,8 +215,11 @@ class FittedTable(RowModel):
             kinds |= {name: kind for name, kind in trained.items() if fold(name) in names}
         return kinds
 
-    def design(self, table: Table) -> tuple[Design, list[Notice]]:
-        """A typed table's design, with notices of what training did not have."""
+    def design(self, table: Table, uses_history: bool = False) -> tuple[Design, list[Notice]]:
+        """A typed table's design, with notices of what training did not have.
+
+        A caller that `uses_history` gives the rows of training's periods their own states.
+        """
         encoding, codes = self.encoding, []
         variables = encoding.read(table, self.keep_case)
         features, notices = encoding.encode(variables, table.n_rows), surprises(encoding, variables)
@@ -237,10 +240,12 @@ class FittedTable(RowModel):
             tuple(codes),
             read_offset(table, self.offsets),
         )
-        return design, notices + self.out_of_time(design)
+        history = self.description.fits[0].history if uses_history else None
+        carried = design.take(~history.has(design)) if history else design
+        return design, notices + self._out_of_time(carried)
 
-    def out_of_time(self, design: Design) -> list[Notice]:
-        """The notices of rows whose times the states do not reach. `design` includes them."""
+    def _out_of_time(self, design: Design) -> list[Notice]:
+        """The notices of rows whose times the states do not reach."""
         if panel := self.predictor.panel:
             assert self.timetable is not None
             return panel.notices(design, self.timetable.column, self.timetable.is_date)
