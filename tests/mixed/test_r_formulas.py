@@ -25,7 +25,10 @@ ROWS = pl.read_csv(FOLDER / "rows.csv", try_parse_dates=True)
 OLD, NEW = ROWS[:120], ROWS[120:]
 SHARES = "cbind(k, n - k) ~ factor(w) + scale(x) + (1 | s)"
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:The residuals run in day")
+# The shares depend on columns that some formulas leave out, so those are overdispersed.
+pytestmark = pytest.mark.filterwarnings(
+    "error", "ignore:The residuals run in day", "ignore:The counts vary"
+)
 
 
 def terms(model):
@@ -91,7 +94,10 @@ def test_a_variance_that_is_split_in_two_changes_no_inference(left, family, monk
     split = MixedRegressor(f"{left} ~ x + z + (1 | s) + (z | s)", family).fit(OLD)
     assert len(split.result_.terms.groups) == 2 and split.aic_ == pytest.approx(single.aic_)
     for name in ("fixed_effects_", "variance_components_", "correlations_", "group_effects_"):
-        assert_frame_equal(getattr(split, name), getattr(single, name), rel_tol=0.01, abs_tol=1e-3)
+        tables = (getattr(each, name).drop("df", strict=False) for each in (split, single))
+        assert_frame_equal(*tables, rel_tol=0.01, abs_tol=1e-3)
+    # Degrees of freedom go as the fourth power of an error, so they differ by more.
+    np.testing.assert_allclose(split.fixed_effects_["df"], single.fixed_effects_["df"], rtol=0.06)
     np.testing.assert_allclose(split.predict_interval(NEW), single.predict_interval(NEW), atol=1e-3)
 
 

@@ -185,7 +185,7 @@ def test_a_surface_is_learned_drawn_and_held_level():
     with pytest.warns(UserWarning, match="far outside"):
         edge, far = result.predict([{"x": x.max(), "z": 2025}, {"x": 99, "z": 2025}])["prediction"]
     assert far == pytest.approx(edge)
-    with pytest.raises(ValueError, match="A surface is a term of its own"):
+    with pytest.raises(ValueError, match=r"s\(\) is a term of its own"):
         kinlearn.fit(frame, formula="y ~ log(s(x, z))")
 
 

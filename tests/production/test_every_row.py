@@ -123,6 +123,7 @@ def test_a_family_and_its_link(name, link, tmp_path):
         family=None if family.has_classes else family.public_name,
         link=link,
         weight="trials" if family.link.is_probability and not family.has_classes else None,
+        compare=True,
     )
     fitted = result.model.predictor.family
     assert (fitted.name, fitted.link.name) == (name, link)

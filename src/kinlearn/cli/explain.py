@@ -53,7 +53,7 @@ def explain(
                 "model": explainer(model, label, path, reasons),
                 "output": path or sys.stdout.buffer,
             }
-            more |= {"coverage": 0.9, "scheduler": None, "workers": None}
+            more |= {"coverage": 0.9, "groups": True, "scheduler": None, "workers": None}
             result = {
                 "n_rows": _shared.call(kinlearn.write_predictions, options | more, progress)[
                     "n_rows"

@@ -98,9 +98,9 @@ def variance_intervals(
     layout, covariances, readings, additions = system.layout, system.covariances, [], []
     for k, ((i, j), span) in enumerate(zip(covariances.entries, covariances.spans, strict=True)):
         to_user = _to_user(system, k)
-        reading, addition = np.zeros((2, layout.segments[k].width, len(parameters)))
+        reading, addition = np.zeros((2, len(to_user), len(parameters)))
         reading[:, span] = to_user[:, i] * to_user[:, j] * (1 + (i != j))
-        back = np.linalg.inv(to_user)
+        back = _right_inverse(to_user)
         addition[:, span] = (back[i] * back[j]).T  # the step that adds to that variance alone
         readings.append(reading)
         additions.append(addition)
@@ -120,6 +120,12 @@ def variance_intervals(
     return (
         ends[:-1] if noise is None else np.vstack([ends[:-1], ends[-1] * layout.mean_weight**0.5])
     )
+
+
+def _right_inverse(matrix: np.ndarray) -> np.ndarray:
+    """It is not square if an effect is in two terms. Its rows may be in very different units."""
+    sizes = np.linalg.norm(matrix, axis=1)
+    return np.linalg.pinv(matrix / sizes[:, None]) / sizes
 
 
 def _to_user(system: System, k: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import polars as pl
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.notices import warn_of
-from kinlearn.datasets.measures import transformed
+from kinlearn.datasets.measures import read_weights, transformed
 from kinlearn.datasets.targets import target_values
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.simulation import new_effects, new_states
@@ -16,7 +16,7 @@ from kinlearn.model.reference_grid import formula_fit
 from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.groupings import read_groups
 from kinlearn.tables.schema import gaps_in
-from kinlearn.tables.table import Table
+from kinlearn.tables.table import Table, listing
 from kinlearn.terms.design import Design
 
 RESIDUALS = ("response", "pearson", "deviance")
@@ -58,10 +58,11 @@ def residuals_of(
 ) -> pl.DataFrame:
     """A row for each of a table's, with nulls where one lacks a value."""
     fit, target = formula_fit(model, "residuals"), model.response.column
-    kinds: Kinds = {target: "category" if model.classes else "number"}
+    kinds: Kinds = dict.fromkeys(model.response.columns, "category" if model.classes else "number")
     table = model.schema.reading(model.kinds(table) | kinds).read(table)[1]
     design, is_blank = _design(model, fit, table, weights, kind != "response")
-    is_known = ~(is_blank | gaps_in(table.column(target), kinds[target]))
+    gaps = [gaps_in(table.column(name), each) for name, each in kinds.items()]
+    is_known = ~np.any([is_blank, *gaps], axis=0)
     known = table.keep(is_known)
     if model.classes:
         values = target_values(known, target, model.classes, model.keep_case)
@@ -117,14 +118,17 @@ def _design(
     has_new_groups: bool = False,
 ) -> tuple[Design, np.ndarray]:
     """A typed table's design, and which of its rows are blank."""
-    design, notices = model.design(table)
+    design, notices = model.design(table, uses_history=True)
     design, _, is_blank = without_gaps(design, table, notices)
     is_weighted = not np.allclose(fit.checksum["weights"], 1.0) if fit.checksum else model.weight
+    names = model.weight_columns
     if weights is not None:
         design = replace(design, weights=np.where(weights > 0, weights, 1.0))
-    elif needs_weights and is_weighted and model.weight not in table.frame.columns:
-        wanted = f"the column {model.weight!r}" if model.weight else "sample_weight"
+    elif names and set(names) <= set(table.frame.columns):
+        if needs_weights or model.response.trials:  # a share of no trials has no value
+            is_blank |= ~(read_weights(table, model.weight, model.response) > 0)
+    elif needs_weights and is_weighted:
+        wanted = f"the column{'s' * bool(names[1:])} {listing(names)}" if names else "sample_weight"
         raise ValueError(f"The model was fitted with weights, so this needs {wanted}.")
-    ignored = ["earlier"] * (has_new_groups or bool(_are_past(fit, design).all()))
-    warn_of([n for n in notices if n.topic[0] not in (*ignored, *["unseen"] * has_new_groups)])
+    warn_of([n for n in notices if not (has_new_groups and n.topic[0] in ("earlier", "unseen"))])
     return design, is_blank

@@ -1,8 +1,7 @@
 """Marginal means and their differences, as in the emmeans package (Lenth, 2016)."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,13 +15,11 @@ from kinlearn.model.findings import TableFinding
 from kinlearn.model.fitted_table import FittedTable
 from kinlearn.model.reference_grid import MOST_ROWS, ReferenceGrid, fit_to_test, label_text
 from kinlearn.tables.table import listing
+from kinlearn.terms.formula_variables import FormulaVariable
+from kinlearn.terms.inverses import inverted, undone
 
 Values = Mapping[str, list[str]]
 
-_INVERSES: dict[Any, Callable[[np.ndarray], np.ndarray]] = {
-    "log": np.exp,
-    "sqrt": lambda values: np.maximum(values, 0) ** 2,
-}
 _OWN_COLUMNS = ("contrast", "estimate", "std_error", "df", "lower", "upper", "p_value", "ratio")
 _MOST_DRAWN = 4
 _WHY = "since the rows lack a combination of levels, or some columns follow from others"
@@ -43,19 +40,18 @@ def marginal_means(
     found = estimates(fit, rows)
     found = found._replace(values=found.values + offsets)
     values, errors, (lower, upper) = found.values, found.errors, found.ends(coverage)
+    left = undone(model.response) if scale == "response" else model.response
     if scale == "response":
-        mean = _to_response(model, fit)
-        errors = np.abs(mean(values + 1e-4 * errors) - mean(values - 1e-4 * errors)) / 2e-4
-        values, lower, upper = map(mean, (values, lower, upper))
+        values, errors, lower, upper = _in_units(model, fit, left, values, errors, lower, upper)
     labels = grid.labels([*by, *factors])
     figures = {"estimate": values, "std_error": errors, "df": found.freedom}
     table = _table({name: labels[name] for name in (*factors, *by)}, figures, lower, upper)
     notes = grid.notes([name for name in grid.used if name not in labels])
     if fit.effects.groups and not fit.family.is_quadratic:
         notes.append("These are for a typical group, whose random effects are zero.")
-    if scale == "response" and (model.response.functions or not fit.family.is_quadratic):
+    if scale == "response" and (left != model.response or not fit.family.is_quadratic):
         notes.append(f"Means and intervals are transformed from {_scale(model, fit)}.")
-    outcome = _scale(model, fit) if scale == "link" else _outcome(model, model.response.column)
+    outcome = _scale(model, fit) if scale == "link" else _outcome(model, str(left))
     title = f"Marginal means of {outcome}, with {100 * coverage:g}% intervals"
     caution = _caution("mean", table[:, : len(labels)], found)
     return TableFinding("means", title, table, method_title(fit), notes, caution)
@@ -139,6 +135,24 @@ def main_means(model: FittedTable, most_levels: int, most_lines: int) -> list[pl
     return [each.table for each in found if each.table["estimate"].is_not_null().any()]
 
 
+def _in_units(
+    model: FittedTable, fit: MixedFit, left: FormulaVariable, *figures: np.ndarray
+) -> list[np.ndarray]:
+    """Scores, their errors and their intervals' ends, in the units of `left`."""
+
+    def mean(scores: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return inverted(fit.family.link.mean(scores), model.response, left)
+
+    scores, errors, *ends = figures
+    with np.errstate(invalid="ignore"):
+        changes = (mean(scores + 1e-4 * errors) - mean(scores - 1e-4 * errors)) / 2e-4
+    values, (low, high) = mean(scores), np.where(changes < 0, ends[::-1], ends)
+    # An interval for 1/y that holds zero has no end for y on that side.
+    lower = np.where(mean(low) > values, -np.inf, mean(low))
+    return [values, np.abs(changes), lower, np.where(mean(high) < values, np.inf, mean(high))]
+
+
 def _adjusted(
     fit: MixedFit, rows: np.ndarray, found: Estimates, size: int, adjust: str, coverage: float
 ) -> np.ndarray:
@@ -157,7 +171,7 @@ def _grid(
     model: FittedTable, fit: MixedFit, factors: Sequence[str], by: Sequence[str], at: Values
 ) -> tuple[ReferenceGrid, list[str], list[str]]:
     """The grid, and the columns as the model spells them."""
-    grid = ReferenceGrid(model, fit, at)
+    grid = ReferenceGrid(model, fit, at, [*factors, *by])
     factors, by = list(map(grid.find, factors)), list(map(grid.find, by))
     if not factors:
         raise ValueError("Name a factor: the column whose levels' means are wanted.")
@@ -218,18 +232,3 @@ def _scale(model: FittedTable, fit: MixedFit) -> str:
     """What a score is, in words."""
     outcome = _outcome(model, model.target)
     return outcome if fit.family.is_quadratic else f"{outcome}, as the {fit.family.link.scale}"
-
-
-def _to_response(model: FittedTable, fit: MixedFit) -> Callable[[np.ndarray], np.ndarray]:
-    """From a score to the column's own units, through the link and any function on the left side."""
-    if not all(each in _INVERSES for each in model.response.functions):
-        raise ValueError(f"{model.target} cannot be undone: leave --scale at link.")
-
-    def mean(scores: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            values = fit.family.link.mean(scores)
-            for function in reversed(model.response.functions):
-                values = _INVERSES[function](values)
-        return values
-
-    return mean

@@ -5,6 +5,7 @@ as a table and given to the model's own encoding, so they suit whatever a formul
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from math import prod
 from typing import Any, NamedTuple
 
@@ -21,6 +22,9 @@ from kinlearn.tables.ranges import shown
 from kinlearn.tables.table import Table, fold, listing
 from kinlearn.tables.text import read_levels
 from kinlearn.tables.variables import MICROSECONDS_PER_DAY
+from kinlearn.terms.conditions import fixed_variables, lone_conditions, with_categories
+from kinlearn.terms.formula import parse_formula
+from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.inputs import CategoryInput, value_levels
 from kinlearn.terms.terms import INTERCEPT
 
@@ -61,15 +65,25 @@ class GridAxis(NamedTuple):
 
 
 class ReferenceGrid:
-    """`at` has values to use for some columns, as text, in place of their levels or their means."""
+    """`at` has values to use for some columns, as text, in place of their levels or their means.
 
-    def __init__(self, model: FittedTable, fit: MixedFit, at: Mapping[str, list[str]]) -> None:
-        self.model, encoding = model, model.encoding
+    A condition such as I(x > 5) is a category if it is among the `named`, or if nothing else uses x.
+    """
+
+    def __init__(
+        self,
+        model: FittedTable,
+        fit: MixedFit,
+        at: Mapping[str, list[str]],
+        named: Sequence[str] = (),
+    ) -> None:
+        self.model, self.conditions = model, _conditions(model, list(at), named)
+        self.encoding = encoding = with_categories(model.encoding, self.conditions)
         self.features: dict[tuple[str, ...], list[int]] = {}  # by the columns that they come from
         # Those that were left out of the fit have no coefficient, but say what can be estimated.
         for k in sorted({*encoding.fixed, *fit.effects.columns.tolist()} - {INTERCEPT}):
             self.features.setdefault(tuple(sorted(encoding.sources[k])), []).append(k)
-        self.offsets = tuple(sorted({each.column for each in model.offsets}))
+        self.offsets = tuple(sorted({name for each in model.offsets for name in each.columns}))
         self.used = list(dict.fromkeys(c for own in (*self.features, self.offsets) for c in own))
         self.categories = {each.column: each for each in encoding.categories}
         self.kinds = dict.fromkeys(self.offsets, "number") | encoding.kinds
@@ -78,7 +92,9 @@ class ReferenceGrid:
 
     def find(self, name: str) -> str:
         """The column of this name, which must be among the fixed effects or the offsets."""
-        found = [each for each in self.used if fold(each) == fold(name)]
+        spellings = {fold(name), fold(_as_term(name))}
+        found = [each for each in self.used if fold(each) in spellings]
+        found = found or [str(v) for v in self.conditions if spellings & {*map(fold, v.columns)}]
         if name in self.used or len(found) == 1:
             return name if name in self.used else found[0]
         if any(fold(name) in map(fold, each.columns) for each in self.model.groupings):
@@ -172,7 +188,7 @@ class ReferenceGrid:
 
         A feature is averaged over its own columns alone, so the whole grid is never made.
         """
-        encoding, shape = self.model.encoding, self.shape(focal)
+        encoding, shape = self.encoding, self.shape(focal)
         if (count := prod(shape)) > MOST_ROWS:
             raise ValueError(f"That is {count:,} means, and the limit is {MOST_ROWS:,}.")
         require_memory(4.0 * count * encoding.width, f"A table of {count:,} means", "ask for fewer")
@@ -210,6 +226,26 @@ class ReferenceGrid:
             averaged
         )
         return found + [f"At {listing(held, 20, str)}."] * bool(held)
+
+
+def _as_term(name: str) -> str:
+    """The model's own name for a term as it was typed, such as factor(week) or x>5."""
+    for text in (name, f"I({name})"):
+        with suppress(ValueError):
+            ((variable,),) = parse_formula(f"~ {text}").terms
+            return str(variable)
+    return name
+
+
+def _conditions(
+    model: FittedTable, given: list[str], named: Sequence[str]
+) -> list[FormulaVariable]:
+    """The conditions that are categories. One whose column is `given` values follows from those."""
+    held = {*map(fold, given), *(fold(name) for each in model.offsets for name in each.columns)}
+    lone = [v for v in lone_conditions(model.encoding) if held.isdisjoint(map(fold, v.columns))]
+    wanted = set(map(_as_term, [*given, *named]))
+    own = fixed_variables(model.encoding)
+    return [each for each in own if each in lone or (each.is_test and str(each) in wanted)]
 
 
 def combinations(sets: Sequence[Mapping[Any, int]]) -> dict[Any, np.ndarray]:

@@ -22,7 +22,9 @@ from kinlearn.model.fitted_table import FittedTable
 from kinlearn.model.likelihood_ratio import compare_likelihoods
 from kinlearn.model.reference_grid import ReferenceGrid, combinations, fit_to_test
 from kinlearn.tables.table import listing
+from kinlearn.terms.conditions import fixed_variables
 from kinlearn.terms.factors import Factor
+from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.level_order import display_order
 from kinlearn.terms.terms import INTERCEPT
 
@@ -90,15 +92,27 @@ def _f_tail(statistic: float, rank: int, freedom: float) -> float:
     return float(scipy.special.fdtrc(rank, freedom, statistic))
 
 
-def _coded_factors(model: FittedTable, fit: MixedFit) -> dict[Factor, _Coded]:
+def _polynomials(variables: list[FormulaVariable]) -> dict[str, str]:
+    """Each poly(), by the name of each of its factors. A raw power may be a term of its own too."""
+    found, others = dict[str, str](), set(map(str, variables))
+    for each in (v for v in variables if v.outer == "poly"):
+        _, degree, is_raw = each.calls[-1]
+        powers = (each.inner.then(("^", float(k), 0.0)) for k in range(2, int(degree) + 1))
+        numbered = (f"{each}[{k}]" for k in range(1, int(degree) + 1))
+        if others.isdisjoint(names := [*map(str, [each.inner, *powers] if is_raw else numbered)]):
+            found |= dict.fromkeys(names, str(each))
+    return found
+
+
+def _coded_factors(grid: ReferenceGrid) -> dict[Factor, _Coded]:
     """The factors that depend on one category alone. The model's encoding gives their values."""
-    encoding, grid = model.encoding, ReferenceGrid(model, fit, {})
+    encoding = grid.encoding
     used = (each for k in encoding.fixed if k != INTERCEPT for each in encoding.features[k])
     if not (factors := [each for each in dict.fromkeys(used) if each.level is not None]):
         return {}
     singly = replace(encoding, features=tuple((each,) for each in factors))
     table = grid.table([[name] for name in grid.categories])
-    values = singly.encode(singly.read(table, model.keep_case), table.n_rows)
+    values = singly.encode(singly.read(table, grid.model.keep_case), table.n_rows)
     rows, start = {}, 0
     for name, own in grid.categories.items():
         rows[name], start = start + np.array(display_order(own.labels)), start + len(own.labels)
@@ -111,7 +125,10 @@ def _coded_factors(model: FittedTable, fit: MixedFit) -> dict[Factor, _Coded]:
 
 class _Hypotheses:
     def __init__(self, model: FittedTable, fit: MixedFit) -> None:
-        self.encoding, self.fit, self.coded = model.encoding, fit, _coded_factors(model, fit)
+        variables = fixed_variables(model.encoding)
+        grid = ReferenceGrid(model, fit, {}, [str(each) for each in variables if each.is_test])
+        self.encoding, self.fit, self.coded = grid.encoding, fit, _coded_factors(grid)
+        self.polynomials = _polynomials(variables)
         self.columns: dict[_TermBlock, list[int]] = {}
         self.terms: dict[str, dict[_TermBlock, None]] = {}
         names: dict[frozenset[str], str] = {}
@@ -122,9 +139,8 @@ class _Hypotheses:
             if titles := list(map(self._title, self._factors(k))):
                 name = names.setdefault(frozenset(titles), ":".join(titles))
                 self.terms.setdefault(name, {})[block] = None
-        self.cells: dict[
-            _TermBlock, np.ndarray
-        ] = {}  # each cell's indicator, in the fitted columns
+        # Each cell's indicator, in the fitted columns.
+        self.cells: dict[_TermBlock, np.ndarray] = {}
         self.n_first: dict[_TermBlock, np.ndarray] = {}  # how many of a cell's levels come first
         for numbers in dict.fromkeys(block.numbers for block in self.columns):
             self._express([block for block in self.columns if block.numbers == numbers])
@@ -138,7 +154,8 @@ class _Hypotheses:
     def _title(self, factor: Factor) -> str:
         if factor in self.coded:
             return self.coded[factor].variable
-        return self.encoding.factor_name(factor)
+        name = self.encoding.factor_name(factor)
+        return self.polynomials.get(name, name)
 
     def crossed_numbers(self) -> list[str]:
         crossed = (

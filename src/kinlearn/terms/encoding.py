@@ -168,6 +168,10 @@ class Encoding:
         factor = factor if in_full or factor.bends else factor.unheld
         if factor.label and not in_full:
             return spelled_out(factor.label, factor.steps[len(factor.variable.steps) :])
+        return self.in_formula(factor, in_full)
+
+    def in_formula(self, factor: Factor, in_full: bool = False) -> str:
+        """The factor as arithmetic on its columns. A level is a test, such as I(g == "a")."""
         unpack = partial(self._unpacked, in_full)
         return spelled_out(*unpack(factor), unpack)
 

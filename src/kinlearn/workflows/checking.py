@@ -33,7 +33,7 @@ def residuals(
     check_choice("--kind", kind, RESIDUALS)
     check_table_output(output, [model, data])
     fitted, dialect = open_fitted(model, "checked"), Dialect(encoding, decimal, date_order)
-    table = open_source(data, [*fitted.columns, fitted.response.column], dialect).preview
+    table = open_source(data, [*fitted.columns, *fitted.response.columns], dialect).preview
     return _written(residuals_of(fitted, table, kind), output)
 
 

@@ -43,7 +43,7 @@ def means(
     factor, by : str or list of str
         There is a mean for each combination of these columns.
     scale : {"link", "response"}, default="link"
-        "response" undoes the link, and any log or root of the target.
+        "response" undoes the link, and any function of the target, such as a log.
     at : dict, optional
         Values to use for some columns, as in ``{"age": [40, 60]}``.
     coverage : float, default=0.95
