@@ -32,6 +32,7 @@ nav:
       - Honesty: benchmarks/honesty.md
       - Mixed models: benchmarks/mixed.md
       - Means, contrasts and tests: benchmarks/inference.md
+      - Repeated measures: benchmarks/repeated.md
       - Curves and trees: benchmarks/shapes.md
       - Forecasts: benchmarks/forecasts.md
       - Multi-task models: benchmarks/multitask.md

@@ -49,7 +49,10 @@ def processor_time(run, repeats=7, budget=2.0):
 
 
 def fit(case):
-    model = kinlearn.MixedRegressor(case.formula, case.family, power="auto", reml=case.reml)
+    """By Laplace's approximation, which the peers use."""
+    model = kinlearn.MixedRegressor(
+        case.formula, case.family, power="auto", reml=case.reml, quadrature=1
+    )
     return model.fit(case.frame, sample_weight=case.frame.get_column("weight", default=None))
 
 

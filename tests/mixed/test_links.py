@@ -96,7 +96,7 @@ def test_the_fit_maximises_laplaces_approximation(link, trials):
             u = u + (up - down) / 2e-3 / curvature
         return (here - np.log(curvature) / 2).sum()
 
-    model = kinlearn.MixedRegressor("y ~ x + (1 | g)", "binomial", link=link)
+    model = kinlearn.MixedRegressor("y ~ x + (1 | g)", "binomial", link=link, quadrature=1)
     model.fit(data, sample_weight=np.full(300, trials))
     point = np.append(model.fixed_effects_["estimate"], model.variance_components_["std_dev"][0])
     assert model.log_likelihood_ == pytest.approx(laplace(*point), abs=1e-4)

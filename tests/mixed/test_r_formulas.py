@@ -60,7 +60,7 @@ def test_as_lm(formula):
 def test_as_lme4(formula):
     """Where an effect is in two terms, only the sum of its variances means anything."""
     family, expected = "binomial" if "cbind" in formula else "gaussian", RECORDED["lme4"][formula]
-    model = MixedRegressor(formula, family).fit(OLD)
+    model = MixedRegressor(formula, family, quadrature=1).fit(OLD)
     fixed, spreads = model.fixed_effects_, model.variance_components_.filter(group="s")
     assert model.converged_
     assert model.log_likelihood_ == pytest.approx(expected["log_likelihood"][0], abs=1e-3)

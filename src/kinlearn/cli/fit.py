@@ -28,6 +28,13 @@ def fit(
             help="The method behind a formula's intervals and p-values.",
         ),
     ] = "auto",
+    quadrature: Annotated[
+        str,
+        Option(
+            metavar="auto|N",
+            help="Points of adaptive quadrature, for a formula that is not Gaussian. 1 is Laplace's.",
+        ),
+    ] = "auto",
     shape: _shared.Shape = None,
     horizon: _shared.Horizon = None,
     bands: _shared.Bands = None,

@@ -26,6 +26,7 @@ from kinlearn.estimators._tables import (
     table_of,
     target_name,
 )
+from kinlearn.mixed.inference import check_quadrature
 from kinlearn.mixed.small_samples import CHOICES
 from kinlearn.model.checks import GROUP_DRAWS, RESIDUALS, residuals_of, simulated
 from kinlearn.model.population import PopulationModel
@@ -53,6 +54,7 @@ formula_documented = partial(
 class FormulaEstimator(FormulaResults):
     formula: str
     inference: str
+    quadrature: int | str
     solver: str
     tol: float
     max_iter: int
@@ -73,6 +75,7 @@ class FormulaEstimator(FormulaResults):
         solver = {"solver": self.solver, "tol": check_number("tol", self.tol, 0, above=True)}
         solver |= {"max_iter": check_count("max_iter", self.max_iter), **method.solver}
         solver |= {"inference": check_choice("inference", self.inference, CHOICES)}
+        solver |= {"quadrature": check_quadrature("quadrature", self.quadrature)}
         formula, like = (
             parse_formula(self.formula),
             partitioned(X)[0].like if is_partitioned(X) else X,

@@ -84,6 +84,11 @@ class FormulaResults(TableEstimator):
         return self.result_.family
 
     @property
+    def quadrature_(self) -> int:
+        """The number of points for each effect of a level. It is 1 if the fit used no quadrature."""
+        return self.result_.quadrature
+
+    @property
     def log_likelihood_(self) -> float:
         """On lme4's scale, constants included. It is the restricted one under REML."""
         return self.result_.log_likelihood

@@ -34,9 +34,7 @@ def _table(title: str, frame: pl.DataFrame) -> list[str]:
 def summarise(fit: MixedFit, formula: str, event: str | None) -> Summary:
     family, terms = fit.family, fit.terms
     method = "REML" if fit.reml else "maximum likelihood"
-    method += " (Laplace)" * bool(
-        not family.is_quadratic and (terms.groups or terms.shrunk or terms.in_time)
-    )
+    method += f" ({fit.approximation})" if fit.approximation else ""
     own = [
         f"{name} {value:.4g}" for name, value in vars(family).items() if isinstance(value, float)
     ]

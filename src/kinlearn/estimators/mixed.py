@@ -45,11 +45,14 @@ class MixedRegressor(RegressorMixin, FormulaEstimator):
     power : float or "auto", default=1.5
         The Tweedie variance's power of the mean, between 1 and 2.
     reml : bool, default=True
-        Restricted maximum likelihood, for "gaussian". The other families maximise Laplace's
-        approximation to the likelihood.
+        Restricted maximum likelihood, for "gaussian". The other families maximise the likelihood.
     inference : {"auto", "kenward-roger", "satterthwaite", "wald"}, default="auto"
         The method behind intervals and p-values. For a Gaussian model by REML, "auto" is
         Kenward-Roger where that is affordable. `inference_` and `summary` name the one that was used.
+    quadrature : "auto" or int, default="auto"
+        For families other than "gaussian": the number of points of adaptive quadrature, for each
+        effect of a level. It needs one grouping with up to 3 effects. 1 is Laplace's approximation.
+        "auto" takes as many as accuracy needs; for other models it takes 1, and warns if that is poor.
     solver : {"auto", "exact", "iterative"}, default="auto"
         "auto" factorises exactly, unless groupings cross so widely that more than about 6,000
         effects fill in. "iterative" estimates the likelihood, with seeded random probes.
@@ -75,7 +78,7 @@ class MixedRegressor(RegressorMixin, FormulaEstimator):
     inference_ : str
     log_likelihood_, aic_, bic_ : float
     converged_ : bool
-    n_iter_ : int
+    n_iter_, quadrature_ : int
     model_ : TableModel
         What `kinlearn.show`, `explain`, `export` and `update` use of the estimator.
 
@@ -97,6 +100,7 @@ class MixedRegressor(RegressorMixin, FormulaEstimator):
     power: float | str = 1.5
     reml: bool = True
     inference: str = "auto"
+    quadrature: int | str = "auto"
     solver: str = "auto"
     tol: float = 1e-6
     max_iter: int = 200
@@ -160,11 +164,11 @@ class MixedRegressor(RegressorMixin, FormulaEstimator):
 
 @dataclass(eq=False, repr=False)
 class MixedClassifier(ClassifierMixin, FormulaEstimator):
-    """Binary regression with random effects, for two classes, by Laplace's approximation.
+    """Binary regression with random effects, for two classes.
 
     Parameters
     ----------
-    formula, inference, solver, tol, max_iter, keep_case, base, bands, increasing, decreasing
+    formula, inference, quadrature, solver, tol, max_iter, keep_case, base, bands, increasing, decreasing
         As in `MixedRegressor`.
     link : {"logit", "probit", "cloglog"}, default="logit"
     positive : label, optional
@@ -179,7 +183,7 @@ class MixedClassifier(ClassifierMixin, FormulaEstimator):
         Under the logit link, coefficients are its log odds.
     fixed_effects_, variance_components_, correlations_, variance_shares_, group_effects_ : DataFrame
     states_ : DataFrame
-    covariance_, inference_, log_likelihood_, aic_, bic_, converged_, n_iter_, model_
+    covariance_, inference_, log_likelihood_, aic_, bic_, converged_, n_iter_, quadrature_, model_
         As in `MixedRegressor`.
 
     Examples
@@ -195,6 +199,7 @@ class MixedClassifier(ClassifierMixin, FormulaEstimator):
     link: str = "logit"
     positive: Any = None
     inference: str = "auto"
+    quadrature: int | str = "auto"
     solver: str = "auto"
     tol: float = 1e-6
     max_iter: int = 200

@@ -30,8 +30,6 @@ _MAX_MODE_STEPS = 60
 _LARGEST_VARIANCE = 1e4  # on the score's scale; only separation makes a variance this large
 _LARGE_LOSS = 1e3  # above this mean loss, the likelihood needs its slower, more exact form
 _LARGEST_SIGNAL = 1e13  # over the noise; beyond it, rounding changes the standard errors by over 1%
-# Finite differences for the Hessian, each of which costs about one iteration.
-_MOST_DIFFERENCES = 40
 _MOST_GROWTH = 3.0  # the step towards REML at most doubles an error
 
 
@@ -103,6 +101,8 @@ class _Mode(NamedTuple):
 
 class LaplaceModel:
     """`inference` is the method of the tests, or None if there will be none."""
+
+    most_differences = 40  # for the Hessian; each costs about one iteration
 
     def __init__(
         self,
@@ -263,6 +263,9 @@ class LaplaceModel:
         return np.append(x, mode.best[layout.n_random :]), mode.n_steps * is_plain
 
     def fit(self, tol: float, max_iter: int) -> MixedSolution:
+        return self.solution(self.search(tol, max_iter))
+
+    def search(self, tol: float, max_iter: int) -> Optimum[LaplacePoint]:
         try:
             start, n_steps = self._start()
             if self.layout.chains:
@@ -274,20 +277,27 @@ class LaplaceModel:
                 best = minimise(self.evaluate, start, self._space(), tol, max_iter)
         except np.linalg.LinAlgError as error:
             raise ValueError(OVERFLOW) from error
+        return best._replace(n_iter=best.n_iter + n_steps)
+
+    def is_capped(self, best: Optimum[LaplacePoint]) -> bool:
+        return bool((best.x[: self.own.start] >= _LARGEST_VARIANCE).any())
+
+    def solution(self, best: Optimum[LaplacePoint]) -> MixedSolution:
         system, n_shrunk, first = best.point.system, self.layout.n_shrunk, slice(self.own.start)
         # With no random effects, the last Newton step costs nothing more.
         mode = best.point.mode if self.layout.n_random else system.mode()
         loadings = system.whitening.T.copy()
-        if (covariance := self._fixed_covariance(best)) is not None:
-            root = system.root[n_shrunk:, n_shrunk:]
+        if (errors := self._errors(best)) is not None:
+            fixed, root = errors[:, self.own.stop :], system.root[n_shrunk:, n_shrunk:]
+            covariance = np.linalg.cholesky(2 * fixed.T @ fixed)
             loadings[:, n_shrunk:] = loadings[:, n_shrunk:] @ root.T @ covariance
         shared_covariance = loadings @ loadings.T
-        is_capped = bool((best.x[first] >= _LARGEST_VARIANCE).any())
+        is_capped = self.is_capped(best)
         is_noiseless = self.family.has_dispersion and (
             best.x[self.own.start] < self.bounds[0, 1] + 1e-6
         )
         cautions = [UNLIMITED] * is_capped + [NOISELESS] * bool(is_noiseless)
-        is_rounded = covariance is None or best.point.value > _LARGE_LOSS * self.layout.n_rows
+        is_rounded = errors is None or best.point.value > _LARGE_LOSS * self.layout.n_rows
         if is_rounded and not cautions and system.signal_to_noise() > _LARGEST_SIGNAL:
             cautions.append(HUGE_COUNTS)
         return MixedSolution(
@@ -298,12 +308,12 @@ class LaplaceModel:
             noise=None,
             shared_covariance=shared_covariance,
             inference=self._small_sample(best, shared_covariance),
-            variance_intervals=self._variance_intervals(best) if self.inference else None,
+            variance_intervals=self._variance_intervals(best, errors) if self.inference else None,
             information=best.point.curvature[first, first],
             deviance=best.point.value,
             n_family_parameters=len(self.bounds),
             converged=bool(best.converged or is_noiseless) and not is_capped,
-            n_iter=best.n_iter + n_steps,
+            n_iter=best.n_iter,
             cautions=tuple(cautions),
         )
 
@@ -339,25 +349,39 @@ class LaplaceModel:
         errors = VarianceErrors(root, np.zeros(covariances.size), share)
         return inference_of(method, system, errors, covariance, correction if is_widened else None)
 
-    def _variance_intervals(self, best: Optimum[LaplacePoint]) -> np.ndarray:
-        """They allow for the family's own parameters, which may take a variance's place."""
-        first, curvature = slice(self.own.start), best.point.curvature
-        root = whitening(curvature[: self.own.stop, : self.own.stop])[:, first]
-        errors, n_shared = VarianceErrors(root, np.zeros(self.own.start), 0.0), self.layout.n_shrunk
-        system, information = best.point.system, curvature[first, first]
+    def _variance_intervals(
+        self, best: Optimum[LaplacePoint], exact: np.ndarray | None
+    ) -> np.ndarray:
+        """They allow for the family's own parameters, which may take a variance's place.
+
+        The `exact` errors are wider than the working model's if the levels have few binary rows.
+        """
+        first, both = slice(self.own.start), slice(self.own.stop)
+        curvature = best.point.curvature[both, both]
+        root, growth = whitening(curvature), np.ones(self.own.start)
+        if exact is not None:  # they replace the working ones, in the directions that are free
+            free = best.step.free[both, : -len(self.layout.terms.fixed)]
+            working = whitening(free.T @ curvature @ free) @ free.T
+            root = np.vstack([root - root @ curvature @ working.T @ working, exact[:, both]])
+            sizes = (np.linalg.norm(each[:, first], axis=0) + 1e-100 for each in (exact, working))
+            growth = np.divide(*sizes)
+        # A wider interval is also more skewed, as if there were fewer levels.
+        information = curvature[first, first] * np.outer(growth, growth)
+        errors = VarianceErrors(root[:, first], np.zeros(self.own.start), 0.0)
+        system, n_shared = best.point.system, self.layout.n_shrunk
         return variance_intervals(system, best.x[first], errors, information, n_shared, None)
 
-    def _fixed_covariance(self, best: Optimum[LaplacePoint]) -> np.ndarray | None:
-        """A root of the fixed effects' covariance, from a finite-difference Hessian in all parameters.
+    def _errors(self, best: Optimum[LaplacePoint]) -> np.ndarray | None:
+        """E, such that the parameters' covariance is 2EᵀE, from a finite-difference Hessian.
 
         None means to keep the covariance that treats the variances and curvatures as known.
         """
         free, n_fixed = best.step.free, len(self.layout.terms.fixed)
-        n_moved = free.shape[1] - n_fixed * (free.shape[1] > _MOST_DIFFERENCES)
+        n_moved = free.shape[1] - n_fixed * (free.shape[1] > self.most_differences)
         is_wanted = self.layout.n_grouped and n_fixed and not self.layout.n_shrunk
         if not (is_wanted and best.converged and self.factoriser.is_exact):
             return None
-        if n_moved > _MOST_DIFFERENCES:
+        if n_moved > self.most_differences:
             return None
         hessian, space = free.T @ best.point.curvature @ free, self._space()
         lengths = np.minimum(2e-3 / np.sqrt(np.abs(hessian.diagonal()) + 1e-12), 1e-3)
@@ -374,5 +398,4 @@ class LaplaceModel:
         scale = 1 / np.sqrt(np.abs(hessian.diagonal()) + 1e-300)
         if np.linalg.eigvalsh(hessian * scale * scale[:, None])[0] < 1e-8:
             return None
-        errors = whitening(hessian)[:, -n_fixed:]
-        return np.linalg.cholesky(2 * errors.T @ errors)
+        return whitening(hessian) @ free.T

@@ -60,6 +60,8 @@ class MixedSolution(NamedTuple):
     cautions: tuple[str, ...]
     uneven_noise: tuple[int, np.ndarray] | None = None
     is_all_in_time: bool = False  # states in time leave no Gaussian noise
+    quadrature: int = 1
+    laplace_deviance: float | None = None  # at its own optimum, if `deviance` is known to be better
 
 
 def _unseen_covariance(
@@ -320,7 +322,7 @@ def finish(solution: MixedSolution, n_features: int, reml: bool, is_exact: bool)
     shrunk = zip(
         layout.segments[len(layout.groupings) :], sigmas[len(layout.groupings) :], strict=True
     )
-    scales = layout.shared.mixing
+    scales, laplace = layout.shared.mixing, solution.laplace_deviance
     return MixedFit(
         terms=terms,
         family=solution.family,
@@ -345,4 +347,6 @@ def finish(solution: MixedSolution, n_features: int, reml: bool, is_exact: bool)
         checksum=layout.checksum,
         aliases=_null_space(layout, n_features),
         variance_intervals=solution.variance_intervals,
+        quadrature=solution.quadrature,
+        laplace_log_likelihood=None if laplace is None else -float(laplace) / 2,
     )

@@ -241,6 +241,11 @@ class MixedFit:
         If fixed columns were left out: rows of weights on `effects.coef` that change no row's score.
     variance_intervals : array or None
         The 95% interval of each standard deviation of a formula. An older model file has none.
+    quadrature : int
+        The number of points for each effect of a level. With 1, it is Laplace's approximation.
+    laplace_log_likelihood : float or None
+        The most that Laplace's approximation reaches, for comparison with models that have no other.
+        It is None unless quadrature was used, or was found to be needless.
     history : StateHistory or None
         Of the terms in time. It is not saved, since a series' states can be all but its rows.
     """
@@ -264,7 +269,20 @@ class MixedFit:
     checksum: Checksum | None
     aliases: np.ndarray | None = None
     variance_intervals: np.ndarray | None = None
+    quadrature: int = 1
+    laplace_log_likelihood: float | None = None
     history: StateHistory | None = field(default=None, compare=False)
+
+    @property
+    def approximation(self) -> str | None:
+        """How the random effects were integrated out, in words, or None if that is exact."""
+        if self.family.is_quadratic or not (
+            self.terms.groups or self.terms.shrunk or self.terms.in_time
+        ):
+            return None
+        return (
+            "Laplace" if self.quadrature == 1 else f"adaptive quadrature, {self.quadrature} points"
+        )
 
     @property
     def aic(self) -> float:

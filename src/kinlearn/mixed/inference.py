@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import combinations
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,23 @@ from kinlearn.mixed.fit import MixedFit, MixedVariance, StatePosterior
 from kinlearn.mixed.hypotheses import Estimates
 from kinlearn.mixed.states import StatePath, States
 from kinlearn.terms.terms import ALL_ROWS, TiedTerm
+
+_MOST_POINTS = 200
+
+
+def check_quadrature(name: str, value: Any) -> int | str:
+    """ "auto", or a number of points."""
+    if isinstance(value, str) and value == "auto":
+        return value
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not 1 <= int(value) <= _MOST_POINTS
+    ):
+        raise ValueError(
+            f"{name} must be 'auto' or a number of points from 1 to {_MOST_POINTS}, not {value!r}."
+        )
+    return int(value)
 
 
 def _frame(rows: list[tuple[Any, ...]], texts: str, numbers: str) -> pl.DataFrame:
@@ -200,5 +218,9 @@ def compare(one: MixedFit, other: MixedFit) -> LikelihoodRatio:
         raise ValueError("The models have as many parameters, so neither holds the other: use AIC.")
     if small.checksum and large.checksum:
         require_same_rows(small.checksum, large.checksum)
-    statistic = max(2 * (large.log_likelihood - small.log_likelihood), 0.0)
+    values = [fit.log_likelihood for fit in (small, large)]
+    # If one has only Laplace's approximation, both use it: its error would otherwise pass for evidence.
+    if any(fit.approximation and fit.laplace_log_likelihood is None for fit in (small, large)):
+        values = [fit.laplace_log_likelihood or fit.log_likelihood for fit in (small, large)]
+    statistic = max(2 * (values[1] - values[0]), 0.0)
     return LikelihoodRatio(statistic, freedom, float(scipy.special.chdtrc(freedom, statistic)))

@@ -1,6 +1,7 @@
 """Fitting a mixed model to a design, with no formula and no estimator."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,14 +19,17 @@ from kinlearn.mixed._cholesky import Pattern
 from kinlearn.mixed._gaussian import GaussianModel
 from kinlearn.mixed._iterative import Probing
 from kinlearn.mixed._laplace import LaplaceModel
+from kinlearn.mixed._laplace_check import CheckedModel
 from kinlearn.mixed._layout import EffectLayout, plan
 from kinlearn.mixed._noise import check_noise
 from kinlearn.mixed._offsets import check_offset
+from kinlearn.mixed._quadrature import QuadratureModel, check_points, obstacle
 from kinlearn.mixed._results import NO_ROWS, finish
 from kinlearn.mixed._row_space_fit import fit_in_row_space, suits_row_space
 from kinlearn.mixed._rows import SolverBatch
 from kinlearn.mixed._system import Factoriser
 from kinlearn.mixed.fit import MixedFit
+from kinlearn.mixed.inference import check_quadrature
 from kinlearn.mixed.small_samples import CHOICES
 from kinlearn.mixed.survey import Survey, survey, used_columns
 from kinlearn.terms.design import Design
@@ -42,6 +46,7 @@ def fit_mixed(
     *,
     reml: bool = True,
     inference: str = "auto",
+    quadrature: int | str = "auto",
     solver: str = "auto",
     tol: float = 1e-6,
     max_iter: int = 200,
@@ -62,9 +67,12 @@ def fit_mixed(
     family : Family
         Any with one score. Its own parameters, such as a dispersion, are learned.
     reml : bool
-        For the Gaussian family. The others maximise Laplace's approximation to the likelihood.
+        For the Gaussian family. The others maximise the likelihood.
     inference : {"auto", "kenward-roger", "satterthwaite", "wald"}
         The method of tests and intervals. Only a formula's terms have them, and not in a fold.
+    quadrature : "auto" or int
+        The number of points for each effect of a level, for families other than the Gaussian. 1 is
+        Laplace's approximation, and so is "auto" unless the terms are a formula's.
     solver : {"auto", "exact", "iterative"}
         The last two ask for the sparse form. There "auto" is exact unless more than about 6,000
         effects of crossed groupings fill in.
@@ -89,6 +97,7 @@ def fit_mixed(
         raise ValueError("A mixed model takes two classes at most: fit each against the rest.")
     check_choice("solver", solver, ["auto", "exact", "iterative"])
     check_choice("inference", inference, CHOICES)
+    quadrature = check_quadrature("quadrature", quadrature)
     if inference == "kenward-roger" and not (reml and family.is_quadratic):
         fault = "REML, and not maximum likelihood" if family.is_quadratic else "a Gaussian model"
         raise ValueError(f"Kenward-Roger inference needs {fault}: use auto or satterthwaite.")
@@ -99,7 +108,8 @@ def fit_mixed(
             raise ValueError(NO_ROWS)
         fit = fit_in_row_space(positive, n_features, terms, family, reml, tol, is_fold)
     else:
-        fit = _fit_sparse(rows, terms, family, reml, inference, solver, tol, max_iter, is_fold)
+        options = inference, quadrature, solver, tol, max_iter, is_fold
+        fit = _fit_sparse(rows, terms, family, reml, *options)
     if not fit.converged:
         reason = fit.cautions[0] if fit.cautions else "Try a model with fewer slopes or groupings."
         message = f"The mixed model did not converge in {fit.n_iter} iterations. {reason}"
@@ -113,6 +123,7 @@ def _fit_sparse(
     family: Family,
     reml: bool,
     inference: str,
+    quadrature: int | str,
     solver: str,
     tol: float,
     max_iter: int,
@@ -144,11 +155,29 @@ def _fit_sparse(
     if family.is_quadratic:
         solution = GaussianModel(batches, factoriser, reml, method).fit(tol, max_iter)
     else:
-        solution = LaplaceModel(batches.persist(), factoriser, family, method).fit(tol, max_iter)
+        model = _approximation(layout, quadrature, is_fold)
+        solution = model(batches.persist(), factoriser, family, method).fit(tol, max_iter)
     fit = finish(solution, like.shape[1], reml, factoriser.is_exact)
     fit = cells.with_last_states(fit, solution, factoriser) if terms.in_time else fit
     # A caution that explains a failure to converge stays first.
     return replace(fit, cautions=(*fit.cautions, *cautions))
+
+
+def _approximation(
+    layout: EffectLayout, quadrature: int | str, is_fold: bool
+) -> Callable[..., LaplaceModel]:
+    """How to integrate over the random effects, for a family other than the Gaussian."""
+    if (
+        quadrature == 1
+        or not layout.n_random
+        or (quadrature == "auto" and not layout.terms.written_as)
+    ):
+        return LaplaceModel
+    if isinstance(quadrature, int):
+        check_points(quadrature, layout)
+    elif obstacle(layout):
+        return LaplaceModel if is_fold else CheckedModel
+    return partial(QuadratureModel, wanted=quadrature)
 
 
 def _weighted(design: Design) -> Design | None:

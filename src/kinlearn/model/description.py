@@ -101,6 +101,7 @@ class Description:
             "converged": all(fit.converged for fit in self.fits),
             "n_iter": max(fit.n_iter for fit in self.fits),
             "reml": self.fits[0].reml,
+            "approximation": self.fits[0].approximation if formula else None,
             "log_likelihood": only and only.log_likelihood,
             "aic": only and only.aic,
             "bic": only and only.bic,

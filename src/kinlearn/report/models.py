@@ -66,6 +66,7 @@ def _overview(summary: dict[str, Any]) -> Blocks:
     if "log_likelihood" in summary or "blend" in summary:
         state = "Converged" if summary["converged"] else "DID NOT CONVERGE"
         method = "REML log-likelihood" if summary.get("reml") else "log-likelihood"
+        method += f" ({summary['approximation']})" if summary.get("approximation") else ""
         value, aic = summary.get("log_likelihood"), summary.get("aic")
         figures = "" if value is None else f"; {method} {value:,.2f}, AIC {aic:,.2f}"
         figures += f", BIC {summary['bic']:,.2f}" if figures and summary.get("formula") else ""

@@ -92,6 +92,7 @@ def fit(
     weight: str | None = None,
     reml: bool = True,
     inference: str = "auto",
+    quadrature: int | str = "auto",
     shape: str | None = None,
     horizon: int | None = None,
     bands: Any = (),
@@ -163,7 +164,7 @@ def fit(
         roles, bases=as_bases(base), positive=as_label(positive), bands=given_bands(bands)
     )
     request = MixedRequest.of(formula, family, link, power, exposure, weight, shape)
-    request = request.tested_by(reml, inference)
+    request = request.tested_by(reml, inference).integrated_by(quadrature)
     compare = formula is None if compare is None else compare
     roles, dialect = request.roles(roles, as_name(target)), Dialect(encoding, decimal, date_order)
     ahead = None

@@ -12,6 +12,7 @@ from kinlearn.datasets.roles import Roles
 from kinlearn.datasets.sample import Sample
 from kinlearn.families.links.table import LINKS, PROBABILITY_LINKS
 from kinlearn.families.table import NUMBER_FAMILIES, number_family
+from kinlearn.mixed.inference import check_quadrature
 from kinlearn.mixed.small_samples import CHOICES
 from kinlearn.selection.families import suggestion
 from kinlearn.selection.method import Method
@@ -69,6 +70,18 @@ class MixedRequest:
                 "model has shrunk effects, and no tests."
             )
         return replace(self, solver={"reml": bool(reml), "inference": inference})
+
+    def integrated_by(self, quadrature: Any) -> "MixedRequest":
+        is_text = isinstance(quadrature, str) and quadrature.isdecimal()
+        points = check_quadrature("--quadrature", int(quadrature) if is_text else quadrature)
+        if points == "auto":
+            return self
+        if self.formula is None:
+            raise ValueError(
+                "--quadrature is for a --formula. Any other model has shrunk effects, which "
+                "quadrature cannot integrate out."
+            )
+        return replace(self, solver={**(self.solver or {}), "quadrature": points})
 
     def __post_init__(self) -> None:
         if self.family is not None:

@@ -1,7 +1,10 @@
 """The saved fields of the mixed models and their families."""
 
 _RULES = "bands increasing decreasing"
-_ESTIMATOR = f"formula inference solver tol max_iter keep_case base {_RULES} n_features_in_ model_"
+_ESTIMATOR = (
+    f"formula inference quadrature solver tol max_iter keep_case base {_RULES} "
+    "n_features_in_ model_"
+)
 _BOOSTING = f"groups shape split random_state keep_case {_RULES} n_features_in_ model_ shape_"
 
 FIELDS = {
@@ -30,7 +33,7 @@ FIELDS = {
     "mixed.fit.MixedFit": (
         "terms family effects variance inference shrunk_variances shares log_likelihood "
         "n_parameters n_rows reml is_exact converged n_iter cautions notes checksum aliases "
-        "variance_intervals"
+        "variance_intervals quadrature laplace_log_likelihood"
     ),
     "mixed.small_samples.Inference": "method freedom widening slopes correction residual_share",
     "mixed.fit.MixedEffects": "coef columns covariance groups states",

@@ -286,4 +286,4 @@ def formula_estimator(estimator: Saved) -> None:
     )
     estimator.update(model_=model, keep_case=True, link="logit" if classes else None, base=None)
     estimator.update(bands=None, increasing=None, decreasing=None)
-    estimator.update({"positive": None} if classes else {}, inference="auto")
+    estimator.update({"positive": None} if classes else {}, inference="auto", quadrature=1)
