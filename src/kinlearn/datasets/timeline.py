@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -41,10 +41,16 @@ _MOST_BATCHES, _ROWS_OF_BATCH = 16, 10_000
 
 
 class Timeline(NamedTuple):
-    """The table's time, or None; and why, as the end of a sentence."""
+    """The table's time, or None; and why, as the end of a sentence.
+
+    The time's `columns` include any finer ones. `times` are of the rows that were looked at, which
+    are all those of a whole table.
+    """
 
     column: str | None
     reason: str
+    columns: Sequence[str] = ()
+    times: np.ndarray | None = None
 
 
 def find_time(source: TableSource, found: Roles, earlier: str | None = None) -> Timeline:
@@ -65,10 +71,9 @@ def find_time(source: TableSource, found: Roles, earlier: str | None = None) -> 
     table = _spread_rows(source, [*ids, *(each for own in parts.values() for each in own)])
     table = blanked(table, {name: codes[name] for name in table.frame.columns if name in codes})
     if found.time:
-        count = _count_periods(_times(table, parts[found.time], may_be_clock=True))
-        if count < 2:
+        if _count_periods(own := _times(table, parts[found.time], may_be_clock=True)) < 2:
             return Timeline(None, f"{found.time!r} has only one period")
-        return Timeline(found.time, f"{found.time!r} is the time")
+        return Timeline(found.time, f"{found.time!r} is the time", parts[found.time], own)
     times = {}
     for name in names:
         with suppress(ValueError):  # a column that cannot be read is no time
@@ -88,18 +93,11 @@ def find_time(source: TableSource, found: Roles, earlier: str | None = None) -> 
             fault = "goes round the year"
         if not fault:
             title = " with ".join(map(repr, parts[name]))
-            return Timeline(name, f"{title} is a time (--time none denies it)")
+            reason = f"{title} is a time (--time none denies it)"
+            return Timeline(name, reason, parts[name], times[name])
         advice = f" (--time {quoted(name)} uses it all the same)"
         reasons.append(f"{name!r} {fault}{advice * (_count_periods(times[name]) > 1)}")
     return Timeline(None, reasons[0] if reasons else _NO_TIME)
-
-
-def found_times(table: Table, found: Roles) -> tuple[list[str], np.ndarray] | None:
-    """The columns of a whole table's time, if it has one, and each row's."""
-    if not (name := find_time(TableSource(table, table.n_rows), found).column):
-        return None
-    columns = _columns_of(name, table, found)
-    return columns, _times(table, columns, may_be_clock=True)
 
 
 def find_dates(source: TableSource, found: Roles) -> str | None:
@@ -187,8 +185,10 @@ def _orders_the_rows(times: np.ndarray, tasks: list[np.ndarray], table: Table) -
     if any(_OUTCOME.fullmatch(fold(name)) for name in table.frame.columns):
         return False
     periods = np.unique(times, return_inverse=True)[1]
-    n_pairs = len(np.unique(np.column_stack([periods, *tasks]), axis=0))
-    return _is_sorted(times) or (2 * periods.max() < len(times) and n_pairs >= 0.95 * len(times))
+    return _is_sorted(times) or (
+        2 * periods.max() < len(times)
+        and len(np.unique(np.column_stack([periods, *tasks]), axis=0)) >= 0.95 * len(times)
+    )
 
 
 def _goes_round(times: np.ndarray) -> bool:

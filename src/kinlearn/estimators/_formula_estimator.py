@@ -1,7 +1,6 @@
 """How a formula's estimator fits a data frame, reads new rows and checks them."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -16,7 +15,7 @@ from kinlearn._base.partitioned import is_partitioned, partitioned
 from kinlearn._base.validation import check_choice, check_count, check_number, check_row_weights
 from kinlearn.datasets.dataset import Dataset, read_briefly
 from kinlearn.datasets.roles import Roles
-from kinlearn.datasets.timeline import found_times
+from kinlearn.datasets.timeline import find_time
 from kinlearn.estimators._formula_results import FormulaResults
 from kinlearn.estimators._tables import (
     WEIGHT,
@@ -36,6 +35,7 @@ from kinlearn.selection.split_request import Split
 from kinlearn.selection.time_advice import warn_of_missing_terms
 from kinlearn.tables.frames import NAME, columns_of
 from kinlearn.tables.schema import gaps_in
+from kinlearn.tables.source import TableSource
 from kinlearn.tables.table import Table
 from kinlearn.terms.bands import given_bands
 from kinlearn.terms.design import Design
@@ -121,13 +121,20 @@ class FormulaEstimator(FormulaResults):
     def _check_time(self, X: Any, names: list[str], dataset: Dataset) -> None:
         """Warn if the formula lacks a term in time that it needs. An unreadable time is ignored."""
         formula, rows = cast(Formula, dataset.roles.formula), dataset.profile.sample.row_numbers
-        roles, found = replace(dataset.roles, time=next(iter(formula.times), None)), None
-        with suppress(ValueError):
-            found = found_times(table := table_of(columns_of(X), [*names, *roles.ids]), roles)
-        if found:
-            times = found[1][np.searchsorted(table.row_numbers, rows)]
+        roles = replace(dataset.roles, time=next(iter(formula.times), None))
+        table, wanted = dataset.profile.source.preview, [*names, *roles.ids]
+        try:
+            if set(wanted) <= set(table.frame.columns):  # the fit has read them
+                table = replace(table, frame=table.frame[list(dict.fromkeys(wanted))])
+            else:
+                table = table_of(columns_of(X), wanted)
+            found = find_time(TableSource(table, table.n_rows), roles)
+        except ValueError:
+            return
+        if found.times is not None:
+            times = found.times[np.searchsorted(table.row_numbers, rows)]
             sample = replace(dataset.uniform_sample, time=times)
-            warn_of_missing_terms(self.model_, sample, dataset.groupings, found[0])
+            warn_of_missing_terms(self.model_, sample, dataset.groupings, list(found.columns))
 
     def _rows(self, X: Any, weights: Any = None) -> Design:
         table = self._table(X)

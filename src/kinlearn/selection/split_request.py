@@ -48,7 +48,7 @@ class Split(NamedTuple):
             return Split("random", NO_TIME, "the table was said to have no time")
         if not column and roles.formula and roles.formula.times:
             column = source.preview.find(roles.formula.times[0])
-        column, reason = find_time(source, replace(roles, time=column), earlier)
+        column, reason, *_ = find_time(source, replace(roles, time=column), earlier)
         return Split("time" if column else "random", column, reason)
 
     def notes(self, times: np.ndarray | None) -> list[str]:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -213,6 +214,8 @@ def _are_seasons(text: pl.Series) -> bool:
 
 def are_compact_dates(column: pl.Series, name: str) -> bool:
     """Whether every cell is like 20240131, 202401 or 01.2024. A few could be so by chance."""
+    if column.dtype.is_numeric() and not cast(float, column.min() or 0) >= 100_000:
+        return False
     first = column.drop_nulls().head(1).cast(pl.String).to_list()
     if first and first[0] != "NaN" and not re.match(f"{_COMPACT}|{_DOTTED_MONTH}", first[0]):
         return False

@@ -1,6 +1,7 @@
 """What a column's name says about time, and the periods that times fall into."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 
@@ -40,6 +41,7 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
+@lru_cache(4096)
 def time_unit(name: str) -> str | None:
     """The unit of a number that is named as a time, such as "year" for `Fiscal_Year`."""
     words = [word for word in words_of(name) if not _QUALIFIERS.fullmatch(word)]
