@@ -115,3 +115,22 @@ def test_successes_and_failures_are_a_share_with_its_trials():
     assert np.isnan(model.residuals(some)).tolist() == [True, True, False]
     with pytest.raises(ValueError, match="needs the column 'n'"):
         model.simulate(rows.drop("n"))
+
+
+@pytest.mark.parametrize("log", ["log", "log10"])
+def test_contrasts_of_a_logged_target_are_ratios_of_geometric_means(log):
+    model = fit(f"{log}(t) ~ arm + (1 | g)")
+    geometric = means(model, "arm", scale="response")["estimate"].to_numpy()
+    found = contrasts(model, "arm", against="high")
+    np.testing.assert_allclose(found["ratio"], geometric[1:] / geometric[0])
+    base = 10 if log == "log10" else np.e
+    ends = base ** found["lower", "upper"].to_numpy()
+    np.testing.assert_allclose(found["ratio_lower", "ratio_upper"], ends)
+
+
+def test_a_formula_speaks_of_validation_only_if_rows_are_held_out(few_folds):
+    for compare in (False, True):
+        notes = kinlearn.fit(
+            TRIAL["y", "x", "g"], formula="y ~ x + (1 | g)", compare=compare
+        ).model.notes
+        assert any("Validation holds out" in each for each in notes) == compare

@@ -64,9 +64,13 @@ def fixed_effects(fit: MixedFit, coverage: float = 0.95) -> pl.DataFrame:
 
 def ratios(fit: MixedFit, *estimate_and_ends: np.ndarray) -> dict[str, np.ndarray]:
     """The columns for exp(estimate), under a link where that means something."""
+    return ratio_columns(*estimate_and_ends) if fit.family.ratio else {}
+
+
+def ratio_columns(*estimate_and_ends: np.ndarray) -> dict[str, np.ndarray]:
     with np.errstate(over="ignore"):
         pairs = zip(("ratio", "ratio_lower", "ratio_upper"), np.exp(estimate_and_ends), strict=True)
-    return dict(pairs) if fit.family.ratio else {}
+    return dict(pairs)
 
 
 def fixed_covariance(fit: MixedFit) -> np.ndarray:

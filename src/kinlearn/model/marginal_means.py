@@ -10,7 +10,7 @@ from kinlearn._base.memory import require_memory
 from kinlearn.mixed import multiplicity
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.hypotheses import Estimates, correlations_of, estimates, method_title
-from kinlearn.mixed.inference import ratios
+from kinlearn.mixed.inference import ratio_columns, ratios
 from kinlearn.model.findings import TableFinding
 from kinlearn.model.fitted_table import FittedTable
 from kinlearn.model.reference_grid import MOST_ROWS, ReferenceGrid, fit_to_test, label_text
@@ -21,6 +21,7 @@ from kinlearn.terms.inverses import inverted, undone
 Values = Mapping[str, list[str]]
 
 _OWN_COLUMNS = ("contrast", "estimate", "std_error", "df", "lower", "upper", "p_value", "ratio")
+_LOG_OF_BASE = {"log": 1.0, "log2": np.log(2), "log10": np.log(10)}
 _MOST_DRAWN = 4
 _WHY = "since the rows lack a combination of levels, or some columns follow from others"
 
@@ -51,7 +52,7 @@ def marginal_means(
         notes.append("These are for a typical group, whose random effects are zero.")
     if scale == "response" and (left != model.response or not fit.family.is_quadratic):
         notes.append(f"Means and intervals are transformed from {_scale(model, fit)}.")
-    outcome = _scale(model, fit) if scale == "link" else _outcome(model, str(left))
+    outcome = _scale(model, fit) if scale == "link" else _outcome(model, left)
     title = f"Marginal means of {outcome}, with {100 * coverage:g}% intervals"
     caution = _caution("mean", table[:, : len(labels)], found)
     return TableFinding("means", title, table, method_title(fit), notes, caution)
@@ -100,7 +101,8 @@ def mean_contrasts(
     pairs = pl.Series(np.tile(names[first] + " - " + names[second], n_families).tolist())
     ends = found.values - margins, found.values + margins
     figures = {"estimate": found.values, "std_error": found.errors, "df": found.freedom}
-    more = {"p_value": p_values} | ratios(fit, found.values, *ends)
+    ratio, columns = _ratios(model, fit, np.array([found.values, *ends]))
+    more = {"p_value": p_values} | columns
     table = _table(labels, figures, *ends, more).insert_column(0, pairs.alias("contrast"))
     notes = grid.notes([name for name in grid.beside(factors) if name not in (*factors, *by)])
     if size > 1 and adjust != "none":
@@ -108,7 +110,7 @@ def mean_contrasts(
         notes.append(f"Adjusted for {size:,} comparisons{within} by {multiplicity.TITLES[adjust]}.")
     elif count > 1:
         notes.append("Not adjusted for the number of comparisons.")
-    notes += [f"Each ratio is the {fit.family.ratio}."] * bool(fit.family.ratio)
+    notes += [f"Each ratio is the {ratio}."] * bool(columns)
     title = f"Differences in {_scale(model, fit)}, with {100 * coverage:g}% intervals"
     caution = _caution("contrast", table[:, : 1 + len(by)], found)
     return TableFinding("contrasts", title, table, method_title(fit), notes, caution)
@@ -151,6 +153,16 @@ def _in_units(
     # An interval for 1/y that holds zero has no end for y on that side.
     lower = np.where(mean(low) > values, -np.inf, mean(low))
     return [values, np.abs(changes), lower, np.where(mean(high) < values, np.inf, mean(high))]
+
+
+def _ratios(
+    model: FittedTable, fit: MixedFit, differences: np.ndarray
+) -> tuple[str | None, dict[str, np.ndarray]]:
+    """What a difference is the log of, if anything, and the columns for those ratios."""
+    if fit.family.is_quadratic and (unit := _LOG_OF_BASE.get(model.response.outer)):
+        inside = model.response.inner.spelled(is_argument=True)
+        return f"ratio of geometric means of {inside}", ratio_columns(*unit * differences)
+    return fit.family.ratio, ratios(fit, *differences)
 
 
 def _adjusted(
@@ -224,11 +236,13 @@ def _caution(what: str, labels: pl.DataFrame, found: Estimates) -> str | None:
     return f"{len(names):,} {what}(s) cannot be estimated, {_WHY}: {listing(names)}."
 
 
-def _outcome(model: FittedTable, name: str) -> str:
-    return name if model.event is None else f"{model.target} = {model.event}"
+def _outcome(model: FittedTable, left: FormulaVariable) -> str:
+    if trials := left.trials:
+        return "the share " + left.inner.then(("/", trials, 0.0)).spelled(is_argument=True)
+    return str(left) if model.event is None else f"{model.target} = {model.event}"
 
 
 def _scale(model: FittedTable, fit: MixedFit) -> str:
     """What a score is, in words."""
-    outcome = _outcome(model, model.target)
+    outcome = _outcome(model, model.response)
     return outcome if fit.family.is_quadratic else f"{outcome}, as the {fit.family.link.scale}"

@@ -6,6 +6,7 @@ as a table and given to the model's own encoding, so they suit whatever a formul
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -228,6 +229,7 @@ class ReferenceGrid:
         return found + [f"At {listing(held, 20, str)}."] * bool(held)
 
 
+@lru_cache(64)
 def _as_term(name: str) -> str:
     """The model's own name for a term as it was typed, such as factor(week) or x>5."""
     for text in (name, f"I({name})"):
@@ -244,7 +246,7 @@ def _conditions(
     held = {*map(fold, given), *(fold(name) for each in model.offsets for name in each.columns)}
     lone = [v for v in lone_conditions(model.encoding) if held.isdisjoint(map(fold, v.columns))]
     wanted = set(map(_as_term, [*given, *named]))
-    own = fixed_variables(model.encoding)
+    own = fixed_variables(model.encoding.formula)
     return [each for each in own if each in lone or (each.is_test and str(each) in wanted)]
 
 

@@ -5,7 +5,7 @@ hypothesis is what can be estimated of its own cells and those of the terms that
 angles to the hypotheses of those terms. Nothing in that depends on how levels are coded.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
@@ -92,7 +92,7 @@ def _f_tail(statistic: float, rank: int, freedom: float) -> float:
     return float(scipy.special.fdtrc(rank, freedom, statistic))
 
 
-def _polynomials(variables: list[FormulaVariable]) -> dict[str, str]:
+def _polynomials(variables: Sequence[FormulaVariable]) -> dict[str, str]:
     """Each poly(), by the name of each of its factors. A raw power may be a term of its own too."""
     found, others = dict[str, str](), set(map(str, variables))
     for each in (v for v in variables if v.outer == "poly"):
@@ -125,7 +125,7 @@ def _coded_factors(grid: ReferenceGrid) -> dict[Factor, _Coded]:
 
 class _Hypotheses:
     def __init__(self, model: FittedTable, fit: MixedFit) -> None:
-        variables = fixed_variables(model.encoding)
+        variables = fixed_variables(model.encoding.formula)
         grid = ReferenceGrid(model, fit, {}, [str(each) for each in variables if each.is_test])
         self.encoding, self.fit, self.coded = grid.encoding, fit, _coded_factors(grid)
         self.polynomials = _polynomials(variables)

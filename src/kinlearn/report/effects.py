@@ -38,7 +38,7 @@ def describe_effects(summary: dict[str, Any]) -> Blocks:
         yield _grid(fixed, ["term", "estimate", *errors, *ends, "p_value"])
         if summary.get("inference") and any(row["p_value"] is not None for row in fixed):
             tested = "adjusted error" if is_adjusted else "std. error"
-            yield Line(f"Inference: {summary['inference']}. Tests use the {tested}, and df.")
+            yield Line(f"Inference: {summary['inference']}. Tests use the {tested} and df.")
     if curves := summary.get("curves"):
         yield Line()
         yield Line("Curves: each column's effect from its lowest value to its highest", "heading")

@@ -6,6 +6,7 @@ An encoding computes a condition from its columns. Means and type III tests need
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
+from functools import lru_cache
 
 from kinlearn.terms.encoding import Encoding
 from kinlearn.terms.factors import Factor
@@ -16,13 +17,14 @@ from kinlearn.terms.inputs import CategoryInput
 _LEVELS = ("false", "true")
 
 
-def fixed_variables(encoding: Encoding) -> list[FormulaVariable]:
-    return list(dict.fromkeys(v for term in parse_formula(encoding.formula).terms for v in term))
+@lru_cache(8)
+def fixed_variables(formula: str) -> tuple[FormulaVariable, ...]:
+    return tuple(dict.fromkeys(v for term in parse_formula(formula).terms for v in term))
 
 
 def lone_conditions(encoding: Encoding) -> list[FormulaVariable]:
     """The conditions on numbers that the fixed effects use in no other way."""
-    variables = fixed_variables(encoding)
+    variables = fixed_variables(encoding.formula)
     uses = Counter(name for each in variables for name in each.columns)
     uses.update(each.column for each in encoding.categories)
     return [v for v in variables if v.is_test and all(uses[name] == 1 for name in v.columns)]
@@ -30,10 +32,12 @@ def lone_conditions(encoding: Encoding) -> list[FormulaVariable]:
 
 def with_categories(encoding: Encoding, conditions: Collection[FormulaVariable]) -> Encoding:
     """The same features, with each of these conditions read from a column of its own name."""
+    if not conditions:
+        return encoding
     levels = {str(v.opposite()): Factor(str(v), "category", 0) for v in conditions}
     levels |= {str(v): Factor(str(v), "category", 1) for v in conditions}
     # The factor of g == "a" is the same as that of g's own level.
-    plain = {each.column for each in fixed_variables(encoding) if each.outer in ("", "C")}
+    plain = {each.column for each in fixed_variables(encoding.formula) if each.outer in ("", "C")}
 
     def swapped(factor: Factor) -> Factor:
         if not factor.label and factor.column in plain:

@@ -87,7 +87,8 @@ def contrasts(
     -------
     DataFrame
         `contrast`, such as "A - B"; the columns `by`; `estimate`, `std_error`, `df`, `lower`, `upper` and
-        `p_value`. A log, logit or cloglog link adds `ratio`, `ratio_lower` and `ratio_upper`.
+        `p_value`. A log, logit or cloglog link, or a logged target, adds `ratio`,
+        `ratio_lower` and `ratio_upper`.
     """
     return _table(find_contrasts(model, factor, by, against, adjust, at, coverage, output))
 

@@ -190,6 +190,8 @@ def fit(
         method, *rivals = suited(methods, model, kernel, dataset.family, str(dataset.response))
         dataset, method = method.prepared(dataset)
 
+        if formula and settled.kind == "random" and not (compare or method.needs_validation):
+            settled = settled._replace(reason="")  # no row is held out, so there is nothing to say
         # Of a large table, tuning and the comparison see a sample.
         sample = dataset.uniform_sample
         if compare or dataset.classes or method.needs_validation or settled.kind != "random":
