@@ -48,7 +48,8 @@ def report(n_designs=100):
             study, model = (real + seeded)[k], results[k][1]
             excess = -2 * model.log_likelihood_ - peers[k]["deviance"][0]
             about = study.formula.replace("|", "&#124;"), "yes" if model.result_.notes else "no"
-            misses.append([study.name, method, *about, f"{excess:+.4f}", *found[k]])
+            again = gaps(study, theirs([study], "bobyqa")[0], method)[0].max()
+            misses.append([study.name, method, *about, f"{excess:+.4f}", *found[k], again])
 
     def shown(rows):
         return [[f"{c:.2%}" if isinstance(c, float) else c for c in row] for row in rows]
@@ -60,5 +61,6 @@ def report(n_designs=100):
         "singular",
         "−2 log-likelihood, over theirs",
     ]
+    header += [*KINDS, "largest gap with bobyqa"]
     tables = [table(["data", "method", "within", *KINDS], shown(rows))]
-    return "\n\n".join(tables + [table([*header, *KINDS], shown(misses))] * bool(misses))
+    return "\n\n".join(tables + [table(header, shown(misses))] * bool(misses))

@@ -40,14 +40,18 @@ def ours(study, method):
         }
 
 
-def theirs(studies):
-    """For each study, R's figures by names such as "satterthwaite.means.df"."""
+def theirs(studies, optimiser=""):
+    """For each study, R's figures by names such as "satterthwaite.means.df".
+
+    `optimiser` replaces lme4's default one.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         kept, lines, paths = Path(os.environ.get("KINLEARN_PEER_CACHE", scratch)), [], []
         for k, study in enumerate(studies):
             text = study.frame.write_csv()
             settings = f"{study.formula}\t{study.factor}\t{study.by or ''}"
-            paths.append(kept / hashlib.sha1(f"means{settings}{text}".encode()).hexdigest())
+            key = f"means{optimiser}{settings}{text}"
+            paths.append(kept / hashlib.sha1(key.encode()).hexdigest())
             if not paths[-1].exists():
                 (data := Path(scratch) / f"{k}.csv").write_text(text)
                 lines.append(f"{settings}\t{data}\t{paths[-1]}\n")
@@ -55,7 +59,7 @@ def theirs(studies):
             header = "formula\tfactor\tby\tdata\tresult\n"
             (Path(scratch) / "jobs.tsv").write_text(header + "".join(lines))
             script = Path(__file__).with_name("means_peers.R")
-            subprocess.run(["Rscript", script, scratch], check=True)
+            subprocess.run(["Rscript", script, scratch, optimiser], check=True)
         rows = [map(str.split, path.read_text().splitlines()) for path in paths]
     return [{name: np.array(values, float) for name, *values in each} for each in rows]
 

@@ -2,13 +2,15 @@
 suppressMessages({library(lmerTest); library(emmeans); library(pbkrtest)})
 emm_options(pbkrtest.limit = Inf, lmerTest.limit = Inf, msg.interaction = FALSE)
 jobs <- read.delim(file.path(commandArgs(TRUE)[1], "jobs.tsv"), quote = "", colClasses = "character")
+optimiser <- commandArgs(TRUE)[2]
+control <- if (nzchar(optimiser)) lmerControl(optimizer = optimiser) else lmerControl()
 
 quietly <- function(work) suppressMessages(suppressWarnings(work))
 seconds <- function(work) sum(system.time(work, FALSE)[1:2])
 
 analyse <- function(job, data) {
   found <- list()
-  fitting <- seconds(fit <- quietly(lmer(as.formula(job$formula), data)))
+  fitting <- seconds(fit <- quietly(lmer(as.formula(job$formula), data, control = control)))
   found$deviance <- REMLcrit(fit)
   for (method in c("Kenward-Roger", "Satterthwaite")) {
     spent <- seconds(quietly({

@@ -1,16 +1,21 @@
 """Errors, degrees of freedom and intervals, against dense algebra and exact results."""
 
+import gc
 import json
+import pickle
+import weakref
 from pathlib import Path
 
 import mixed_cases as cases
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from scipy import stats
 
 import kinlearn
 from kinlearn import MixedRegressor
+from kinlearn.mixed import _gaussian
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FRAME = cases.frame(n=120)
@@ -227,3 +232,24 @@ def test_an_older_file_keeps_its_tests_and_names_their_method():
     table = model.fixed_effects_
     assert (table["adjusted_error"] > table["std_error"]).any() and table["df"].min() < 30
     assert model.variance_components_["upper"].is_null().all()
+
+
+def test_the_tests_are_prepared_once_and_only_when_they_are_needed(monkeypatch, tmp_path):
+    calls, rows, real = [], [], _gaussian.expected_information
+    monkeypatch.setattr(_gaussian, "expected_information", lambda *a: calls.append(1) or real(*a))
+    products = _gaussian._products
+    monkeypatch.setattr(
+        _gaussian, "_products", lambda c, own: rows.append(weakref.ref(own)) or products(c, own)
+    )
+    frame = cases.frame("gaussian")
+    first, *others = (MixedRegressor("y ~ x + (1 + x | a)").fit(frame) for _ in range(3))
+    first.predict(frame), first.predict_interval(frame)
+    gc.collect()
+    assert not calls and rows and not any(each() for each in rows)
+    expected = first.fixed_effects_, first.variance_components_
+    assert len(calls) == 1
+    kinlearn.save(others[0], tmp_path / "m.npz")
+    for copied in (kinlearn.load(tmp_path / "m.npz"), pickle.loads(pickle.dumps(others[1]))):
+        assert_frame_equal(copied.fixed_effects_, expected[0])
+        assert_frame_equal(copied.variance_components_, expected[1])
+    assert len(calls) == 3

@@ -4,12 +4,14 @@ Covariances are relative to the noise, which is profiled out (Bates, Mächler, B
 The curvature is the average information (Gilmour, Thompson and Cullis, 1995).
 """
 
-from functools import cached_property
+from copy import copy
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from kinlearn._base.batches import Batches
+from kinlearn._base.deferred import computed, deferred
 from kinlearn.families.table import GAUSSIAN
 from kinlearn.mixed._covariances import Covariances
 from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
@@ -30,9 +32,8 @@ from kinlearn.terms.terms import INTERCEPT
 
 _LARGEST = 1e12  # a variance over its sampling variance, beyond which rounding hides the noise
 _UNSHRUNK = 1e6  # the same ratio, at which effects are as good as fixed
-_AFFORDABLE = (
-    3e9  # operations that "auto" spends on the expected information: some tenths of a second
-)
+# The operations that "auto" spends on the expected information, which take some tenths of a second.
+_AFFORDABLE = 3e9
 
 
 def _products(centre: float, rows: SolverBatch) -> Products:
@@ -165,7 +166,7 @@ class GaussianModel:
         # With no noise the likelihood has no maximum, and rounding decides where the search stops.
         is_noiseless = is_capped or bool(point.misfit <= point.least_misfit)
         is_noiseless |= not best.converged and point.system.signal_to_noise() > _LARGEST / 1e3
-        inference, intervals = self._uncertainty(best, is_noiseless)
+        inference, intervals = self._uncertainty_on_demand(best, is_noiseless)
         return MixedSolution(
             family=GAUSSIAN,
             system=point.system,
@@ -183,6 +184,17 @@ class GaussianModel:
             cautions=(NOISELESS,) * is_noiseless,
             uneven_noise=self._uneven_noise(point, effects),
         )
+
+    def _uncertainty_on_demand(
+        self, best: Optimum["GaussianPoint"], is_noiseless: bool
+    ) -> tuple[Inference, np.ndarray | None]:
+        """The expected information may cost as much as the fit, and predictions do not need it."""
+        if self.method not in ("kenward-roger", "satterthwaite"):
+            return self._uncertainty(best, is_noiseless)
+        model, point = copy(self), copy(best.point)
+        model.batches, point.model = Batches.of([]), model  # so that the fit does not keep the rows
+        both = deferred(partial(model._uncertainty, best._replace(point=point), is_noiseless))
+        return deferred(lambda: computed(both)[0]), deferred(lambda: computed(both)[1])
 
     def _uncertainty(
         self, best: Optimum["GaussianPoint"], is_noiseless: bool
@@ -203,9 +215,8 @@ class GaussianModel:
         )
         if method == "wald" or not len(system.root):
             return no_inference(self.layout), intervals
-        if (
-            method != "kenward-roger"
-        ):  # it alone lets a variance of zero be in doubt, as pbkrtest does
+        # Kenward-Roger alone lets a variance of zero be in doubt, as pbkrtest does.
+        if method != "kenward-roger":
             information, free = point.information(None), best.step.free
             drift = share * point.penalty_gradient
             if method == "satterthwaite":  # the average is that of the observed and the expected

@@ -1,10 +1,12 @@
 """A fitted mixed model as plain arrays: it scores rows, and gives each score's variance."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from kinlearn._base.deferred import deferrable
 from kinlearn.families.family import Family
 from kinlearn.mixed.checksum import Checksum
 from kinlearn.mixed.small_samples import Inference
@@ -214,6 +216,7 @@ class StateHistory(NamedTuple):
         return replace(design, offset=design.add_offset(states[:, None])[:, 0], groupings=groupings)
 
 
+@deferrable("inference", "variance_intervals")
 @dataclass(frozen=True)
 class MixedFit:
     """All that a fit finds.
@@ -225,7 +228,7 @@ class MixedFit:
     family : Family
         With its learned parameters.
     inference : Inference
-        For tests and intervals of the fixed effects.
+        For tests and intervals of the fixed effects. It may not be computed until it is read.
     shrunk_variances : array
         The variance of the coefficients in each block of `terms.shrunk`.
     shares : array
@@ -291,6 +294,11 @@ class MixedFit:
     @property
     def bic(self) -> float:
         return float(np.log(self.n_rows)) * self.n_parameters - 2 * self.log_likelihood
+
+    def with_cautions(self, more: Sequence[str]) -> "MixedFit":
+        """Unlike `replace`, this leaves the inference deferred."""
+        fields: dict[str, Any] = vars(self) | {"cautions": (*self.cautions, *more)}
+        return MixedFit(**fields)
 
     def fitted_scores(self, design: Design) -> np.ndarray:
         """The training rows' scores, (rows,), with the offset and the states at their own times."""

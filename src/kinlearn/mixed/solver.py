@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -160,7 +159,7 @@ def _fit_sparse(
     fit = finish(solution, like.shape[1], reml, factoriser.is_exact)
     fit = cells.with_last_states(fit, solution, factoriser) if terms.in_time else fit
     # A caution that explains a failure to converge stays first.
-    return replace(fit, cautions=(*fit.cautions, *cautions))
+    return fit.with_cautions(cautions)
 
 
 def _approximation(

@@ -19,5 +19,5 @@ def with_count_cautions(fitted: Fitted, sample: Sample) -> Fitted:
     if len(rows) > _MOST_ROWS:
         rows = np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
     cautions = count_cautions(fit, sample.take(rows).design(fitted.encoding))
-    fits = (replace(fit, cautions=(*fit.cautions, *cautions)),)
+    fits = (fit.with_cautions(cautions),)
     return fitted._replace(description=replace(fitted.description, fits=fits))

@@ -14,6 +14,7 @@ import numpy as np
 import scipy
 
 import kinlearn
+from kinlearn._base.deferred import computed
 from kinlearn._base.files import PathLike, check_output, replacing
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import is_sparse
@@ -155,7 +156,7 @@ def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
     if not fields <= state.keys():
         raise ValueError(f"This {type(value).__name__} has not been fitted, so it cannot be saved.")
     names = sorted((fields | OPTIONAL_FIELDS) & state.keys())
-    saved = {name: _encode(state[name], arrays) for name in names}
+    saved = {name: _encode(computed(state[name]), arrays) for name in names}
     return {"class": type(value).__name__, "state": saved}
 
 
