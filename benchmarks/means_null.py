@@ -16,6 +16,7 @@ DESIGNS = [
     ("gaussian", "(1 | g/h)"),
     ("poisson", "(1 | g)"),
     ("binomial", "(1 | g)"),
+    ("negative-binomial", "(1 | g)"),
 ]
 
 

@@ -253,3 +253,15 @@ def test_the_tests_are_prepared_once_and_only_when_they_are_needed(monkeypatch, 
         assert_frame_equal(copied.fixed_effects_, expected[0])
         assert_frame_equal(copied.variance_components_, expected[1])
     assert len(calls) == 3
+
+
+def test_with_few_groups_of_large_counts_the_tests_are_those_of_the_groups_log_means():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(10), 5)
+    logs = 11 + rng.normal(0, 0.6, 10) + np.arange(10) % 3 / 2
+    rows = {"y": rng.poisson(np.exp(logs[g])), "g": g, "a": g % 3}
+    model = MixedRegressor("y ~ C(a) + (1 | g)", "poisson").fit(rows)
+    exact = stats.f_oneway(*(arms := [logs[k::3] for k in range(3)]))
+    assert kinlearn.anova(model).row(0)[1:] == pytest.approx((exact[0], 2, 7, exact[1]), 0.02)
+    squares = sum(len(each) * each.var() for each in arms)
+    ends = np.sqrt(squares / stats.chi2.isf([0.025, 0.975], 7))
+    np.testing.assert_allclose(model.variance_components_.row(0)[3:], ends, 0.01)

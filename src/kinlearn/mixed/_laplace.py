@@ -13,7 +13,7 @@ from kinlearn._base.batches import Batches
 from kinlearn.families.family import Family
 from kinlearn.mixed._covariances import Covariances
 from kinlearn.mixed._family_parameters import families_around, first_derivatives, second_derivatives
-from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
+from kinlearn.mixed._newton import Optimum, Space, Step, minimise, whitening
 from kinlearn.mixed._results import HUGE_COUNTS, NOISELESS, OVERFLOW, UNLIMITED, MixedSolution
 from kinlearn.mixed._rows import Products, SolverBatch, add_up
 from kinlearn.mixed._system import Factoriser, System
@@ -21,6 +21,7 @@ from kinlearn.mixed._time_search import TimeSearch
 from kinlearn.mixed._uncertainty import (
     VarianceErrors,
     inference_of,
+    kept_information,
     no_inference,
     variance_intervals,
 )
@@ -300,6 +301,7 @@ class LaplaceModel:
         is_rounded = errors is None or best.point.value > _LARGE_LOSS * self.layout.n_rows
         if is_rounded and not cautions and system.signal_to_noise() > _LARGEST_SIGNAL:
             cautions.append(HUGE_COUNTS)
+        reml = self._step(best, is_restricted=True) if self.inference else None
         return MixedSolution(
             family=self.family_at(best.x[self.own]),
             system=system,
@@ -307,8 +309,8 @@ class LaplaceModel:
             effects=system.effects(mode),
             noise=None,
             shared_covariance=shared_covariance,
-            inference=self._small_sample(best, shared_covariance),
-            variance_intervals=self._variance_intervals(best, errors) if self.inference else None,
+            inference=self._small_sample(best, shared_covariance, reml),
+            variance_intervals=self._variance_intervals(best, errors, reml) if reml else None,
             information=best.point.curvature[first, first],
             deviance=best.point.value,
             n_family_parameters=len(self.bounds),
@@ -317,14 +319,39 @@ class LaplaceModel:
             cautions=tuple(cautions),
         )
 
-    def _small_sample(self, best: Optimum[LaplacePoint], covariance: np.ndarray) -> Inference:
+    def _step(self, best: Optimum[LaplacePoint], is_restricted: bool) -> tuple[Step, np.ndarray]:
+        """Newton's step in the variances alone, and its curvature.
+
+        With few groups, maximum likelihood makes the variances too small, and too certain. The
+        restricted likelihood of the working model has neither fault.
+        """
+        point, system, first = best.point, best.point.system, slice(self.own.start)
+        x, gradient, curvature = best.x[first], point.gradient[first], point.curvature[first, first]
+        if not (len(x) and best.converged):
+            return Step(0 * x, 0.0, np.eye(len(x)), 0 * x), curvature
+        if is_restricted:
+            ours, restricted = map(
+                system.log_det_gradient, (self.layout.n_shrunk, len(system.root))
+            )
+            gradient = gradient + restricted - ours
+            kept = np.sqrt(kept_information(self.covariances, ours, restricted))
+            curvature = curvature * np.outer(kept, kept)
+        curvature = curvature + np.diag(1e-3 / (1 + np.abs(x)) ** 2)
+        space = self._space().part(first, self.covariances.blocks)
+        return space.step(x, gradient, curvature), curvature
+
+    def _small_sample(
+        self,
+        best: Optimum[LaplacePoint],
+        covariance: np.ndarray,
+        reml: tuple[Step, np.ndarray] | None,
+    ) -> Inference:
         """What tests need: Satterthwaite's degrees of freedom, and by default a widening.
 
-        With few groups, maximum likelihood makes the variances too small. The widening is how much
-        the `covariance` would grow in one Newton step towards the restricted likelihood.
+        The widening is how much the `covariance` would grow in the step towards `reml`.
         """
-        system, covariances, first = best.point.system, self.covariances, slice(self.own.start)
-        n_fixed, curvature = len(self.layout.terms.fixed), best.point.curvature[first, first]
+        system, covariances = best.point.system, self.covariances
+        n_fixed = len(self.layout.terms.fixed)
         share = self.family.has_dispersion / max(self.layout.n_rows - n_fixed, 1)
         has_variances, is_widened = covariances.size and best.converged, self.inference == "auto"
         if self.inference in (None, "wald") or not (len(covariance) and (has_variances or share)):
@@ -332,15 +359,7 @@ class LaplaceModel:
         covariance = covariance * system.scale[:-1] * system.scale[:-1, None]
         root, correction = np.empty((0, covariances.size)), share * n_fixed * covariance
         if has_variances:
-            ours, restricted = (
-                system.log_det_gradient(n) for n in (self.layout.n_shrunk, len(system.root))
-            )
-            x, gradient = (
-                best.x[first],
-                best.point.gradient[first] + is_widened * (restricted - ours),
-            )
-            curvature = curvature + np.diag(1e-3 / (1 + np.abs(x)) ** 2)
-            step = self._space().part(first, covariances.blocks).step(x, gradient, curvature)
+            step, curvature = reml if reml and is_widened else self._step(best, False)
             information = step.free.T @ curvature @ step.free + np.diag(step.boundary_curvature)
             root = whitening(information) @ step.free.T
             growth, axes = np.linalg.eigh(system.covariance_slope(step.direction))
@@ -350,7 +369,7 @@ class LaplaceModel:
         return inference_of(method, system, errors, covariance, correction if is_widened else None)
 
     def _variance_intervals(
-        self, best: Optimum[LaplacePoint], exact: np.ndarray | None
+        self, best: Optimum[LaplacePoint], exact: np.ndarray | None, reml: tuple[Step, np.ndarray]
     ) -> np.ndarray:
         """They allow for the family's own parameters, which may take a variance's place.
 
@@ -366,10 +385,14 @@ class LaplaceModel:
             sizes = (np.linalg.norm(each[:, first], axis=0) + 1e-100 for each in (exact, working))
             growth = np.divide(*sizes)
         # A wider interval is also more skewed, as if there were fewer levels.
-        information = curvature[first, first] * np.outer(growth, growth)
-        errors = VarianceErrors(root[:, first], np.zeros(self.own.start), 0.0)
-        system, n_shared = best.point.system, self.layout.n_shrunk
-        return variance_intervals(system, best.x[first], errors, information, n_shared, None)
+        step, restricted = reml
+        information = restricted * np.outer(growth, growth)
+        kept = (restricted.diagonal() / (curvature.diagonal()[first] + 1e-300)).clip(1e-3, 1)
+        errors = VarianceErrors(root[:, first] / np.sqrt(kept), np.zeros(self.own.start), 0.0)
+        system, x = best.point.system, best.x[first]
+        return variance_intervals(
+            system, x, errors, information, len(system.root), None, step.direction
+        )
 
     def _errors(self, best: Optimum[LaplacePoint]) -> np.ndarray | None:
         """E, such that the parameters' covariance is 2EᵀE, from a finite-difference Hessian.

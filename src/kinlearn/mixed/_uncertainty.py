@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
+from kinlearn.mixed._covariances import Covariances
 from kinlearn.mixed._layout import EffectLayout
 from kinlearn.mixed._system import Factoriser, System
 from kinlearn.mixed.small_samples import Inference
@@ -81,6 +82,21 @@ def expected_information(
     return back @ information @ back.T
 
 
+def kept_information(
+    covariances: Covariances, full: np.ndarray, restricted: np.ndarray
+) -> np.ndarray:
+    """The share of each parameter's information that is left once the fixed effects are estimated.
+
+    It is the ratio of the two log determinants' gradients: (levels − fixed effects) / levels, if the
+    groups are balanced and the fixed effects differ only between them.
+    """
+    is_known = covariances.is_variance & (full > 0)
+    shares = np.divide(restricted, full, out=np.ones(len(full)), where=is_known).clip(1e-3, 1)
+    for block in covariances.blocks:
+        shares[block] = np.sqrt(np.outer(own := shares[block.diagonal()], own))
+    return shares
+
+
 def variance_intervals(
     system: System,
     parameters: np.ndarray,
@@ -88,12 +104,14 @@ def variance_intervals(
     information: np.ndarray,
     n_shared: int,
     noise: float | None,
+    bias: np.ndarray | None = None,
 ) -> np.ndarray:
     """95% intervals for each standard deviation, in the user's units, and last for any noise.
 
     What the rows measure is a variance plus the sampling variance of its levels. That sum is taken
     to be a scaled chi-squared variable, with as many degrees of freedom as there are levels in effect.
-    So an interval may reach zero, and a variance that is estimated as zero has one too.
+    So an interval may reach zero, and a variance that is estimated as zero has one too. The
+    `parameters` may be known to be too small by a `bias`.
     """
     layout, covariances, readings, additions = system.layout, system.covariances, [], []
     for k, ((i, j), span) in enumerate(zip(covariances.entries, covariances.spans, strict=True)):
@@ -115,7 +133,10 @@ def variance_intervals(
             traces**2 / ((addition @ information) * addition).sum(1), 1 / halves[-1]
         )
     freedom = np.nan_to_num(freedom).clip(0.5, 1e12)[:, None]
-    margins = np.sqrt(halves[:, None] * freedom) * (freedom / chdtri(freedom, [0.025, 0.975]) - 1)
+    sums = np.sqrt(halves[:, None] * freedom)
+    unbiased = sums if bias is None else sums + (reading @ bias).clip(0)[:, None]
+    margins = unbiased * freedom / chdtri(freedom, [0.025, 0.975]) - sums
+    margins[:, 0] = np.minimum(margins[:, 0], 0)  # an interval holds its estimate
     ends = np.sqrt((noise or 1.0) * np.maximum(variances[:, None] + margins, 0))
     return (
         ends[:-1] if noise is None else np.vstack([ends[:-1], ends[-1] * layout.mean_weight**0.5])
