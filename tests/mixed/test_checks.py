@@ -3,6 +3,7 @@
 import json
 import warnings
 from functools import cache
+from pathlib import Path
 
 import mixed_cases as cases
 import numpy as np
@@ -169,3 +170,23 @@ def test_overdispersion_gets_a_caution_until_the_model_allows_for_it(family):
 @pytest.mark.parametrize(("family", "level"), [("poisson", 1.5), ("binomial", 0.5)])
 def test_too_many_zeros_get_a_caution(family, level):
     assert "too many zeros" in cautions(family, 0, zeros=0.2, level=level)
+
+
+def test_the_findings_and_the_page_repeat_a_fits_cautions(command):
+    rng, arm = np.random.default_rng(0), np.repeat(["a", "b"], 100)
+    pl.DataFrame({"y": rng.negative_binomial(3, 0.1, 200), "arm": arm}).write_csv("counts.csv")
+    command(
+        "fit",
+        "counts.csv",
+        "--formula",
+        "y ~ arm",
+        "--family",
+        "poisson",
+        "-o",
+        "m.npz",
+        "--report",
+        "m.html",
+    )
+    assert "overdispersion" in Path("m.html").read_text("utf-8").partition("<figure")[0]
+    for asked in (["means", "m.npz", "arm"], ["contrasts", "m.npz", "arm"], ["anova", "m.npz"]):
+        assert "overdispersion" in json.loads(command(*asked, "--json").out)["notes"][-1]

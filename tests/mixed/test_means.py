@@ -296,6 +296,8 @@ def test_the_report_draws_the_means_of_categories_that_interact(model):
     np.testing.assert_allclose([line.get_ydata() for line in crossed.lines], expected)
     assert [each.get_text() for each in crossed.get_legend().get_texts()] == ["v1", "v2", "v3"]
     assert [each.get_text() for each in alone.get_xticklabels()] == ["0", "1"]
+    ratio = kinlearn.fit(TRIAL, formula="log(t/x) ~ arm")
+    assert kinlearn.plots(ratio)["means"].axes[0].get_ylabel() == "I(t/x)"
 
 
 def test_an_older_file_gives_what_it_can_and_names_the_method(command):

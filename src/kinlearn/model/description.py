@@ -76,6 +76,12 @@ class Description:
         is_whole = len(self.fits) == 1 and self.is_as_fitted and self.tree_gain is None
         return self.fits[0] if is_whole and not np.isnan(self.fits[0].log_likelihood) else None
 
+    @property
+    def cautions(self) -> list[str]:
+        """What the fit warned of, for a reader who did not see it run."""
+        found = ["The fit did not converge."] * (not all(fit.converged for fit in self.fits))
+        return list(dict.fromkeys([*found, *(each for fit in self.fits for each in fit.cautions)]))
+
     def refreshed(self, change: np.ndarray) -> "Description":
         """The description after a refresh. `change` is that of the shared coefficients."""
         if not self.is_mixed:

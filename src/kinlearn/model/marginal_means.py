@@ -52,7 +52,7 @@ def marginal_means(
         notes.append("These are for a typical group, whose random effects are zero.")
     if scale == "response" and (left != model.response or not fit.family.is_quadratic):
         notes.append(f"Means and intervals are transformed from {_scale(model, fit)}.")
-    outcome = _scale(model, fit) if scale == "link" else _outcome(model, left)
+    outcome = _scale(model, fit) if scale == "link" else response_name(model)
     title = f"Marginal means of {outcome}, with {100 * coverage:g}% intervals"
     caution = _caution("mean", table[:, : len(labels)], found)
     return TableFinding("means", title, table, method_title(fit), notes, caution)
@@ -234,6 +234,11 @@ def _caution(what: str, labels: pl.DataFrame, found: Estimates) -> str | None:
         return None
     names = _row_names(labels.filter(is_unknown))
     return f"{len(names):,} {what}(s) cannot be estimated, {_WHY}: {listing(names)}."
+
+
+def response_name(model: FittedTable) -> str:
+    """What a mean on the response's scale is of."""
+    return _outcome(model, undone(model.response))
 
 
 def _outcome(model: FittedTable, left: FormulaVariable) -> str:

@@ -11,7 +11,7 @@ from kinlearn.evaluation.comparison import Comparison
 from kinlearn.model.changes import SHARED_NAME
 from kinlearn.model.coefficients import coefficients, equation_summaries, equation_titles
 from kinlearn.model.effects import ranking
-from kinlearn.model.marginal_means import main_means
+from kinlearn.model.marginal_means import main_means, response_name
 from kinlearn.model.table_model import TableModel
 from kinlearn.refresh.policies import History
 from kinlearn.report.blocks import Grid, Line
@@ -64,6 +64,8 @@ def fit_page(
     def blocks() -> Iterator[Line | Grid]:
         if comparison is None and not model.encoding.formula:
             yield Line("This model was not compared, so a simpler one may be as good.", "headline")
+        if model.encoding.formula:
+            yield from (Line(each, "headline") for each in model.description.cautions)
         yield from describe_fit(summary)
         if model.description.is_mixed or model.predictor.panel:
             return
@@ -116,8 +118,7 @@ def _mixed_plots(
     if any(spreads.get(row["term"]) and row["std_error"] for row in summary["fixed_effects"]):
         yield effects.forest(summary["fixed_effects"], spreads, outcome)
     if tables := main_means(model, means.MOST_LEVELS, means.MOST_LINES):
-        share = f"share of {model.target} = {model.event}"
-        yield means.means(tables, model.response.column if model.event is None else share)
+        yield means.means(tables, "share of " * bool(model.event) + response_name(model))
     if summary.get("curves"):
         yield effects.curves(summary["curves"], outcome)
     if summary.get("surfaces"):

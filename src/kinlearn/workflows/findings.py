@@ -11,6 +11,7 @@ from kinlearn._base.files import PathLike
 from kinlearn._base.validation import check_choice, check_number
 from kinlearn.mixed.multiplicity import TITLES
 from kinlearn.model.findings import TableFinding
+from kinlearn.model.fitted_table import FittedTable
 from kinlearn.model.marginal_means import marginal_means, mean_contrasts
 from kinlearn.model.term_tests import model_test, term_tests
 from kinlearn.tables.write import check_table_output, write_table
@@ -119,7 +120,8 @@ def find_means(
     coverage = check_number("--coverage", coverage, 0, 0.999999, above=True)
     check_table_output(output, [model])
     asked = as_list(factor), as_list(by), _values(at)
-    return _finished(marginal_means(open_fitted(model, "tested"), *asked, scale, coverage), output)
+    fitted = open_fitted(model, "tested")
+    return _finished(marginal_means(fitted, *asked, scale, coverage), output, fitted)
 
 
 def find_contrasts(
@@ -136,16 +138,17 @@ def find_contrasts(
     coverage = check_number("--coverage", coverage, 0, 0.999999, above=True)
     check_table_output(output, [model])
     asked = as_list(factor), as_list(by), _values(at), [] if against is None else _texts(against)
-    return _finished(mean_contrasts(open_fitted(model, "tested"), *asked, adjust, coverage), output)
+    fitted = open_fitted(model, "tested")
+    return _finished(mean_contrasts(fitted, *asked, adjust, coverage), output, fitted)
 
 
 def find_tests(model: Any, other: Any, output: PathLike | None) -> TableFinding:
     check_table_output(output, [model, other])
     fitted = open_fitted(model, "tested")
-    found = (
-        term_tests(fitted) if other is None else model_test(fitted, open_fitted(other, "tested"))
-    )
-    return _finished(found, output)
+    if other is None:
+        return _finished(term_tests(fitted), output, fitted)
+    both = fitted, open_fitted(other, "tested")
+    return _finished(model_test(*both), output, *both)
 
 
 def _texts(values: Any) -> list[str]:
@@ -162,10 +165,11 @@ def _values(at: Any) -> dict[str, list[str]]:
     return found
 
 
-def _finished(finding: TableFinding, output: PathLike | None) -> TableFinding:
+def _finished(finding: TableFinding, output: PathLike | None, *models: FittedTable) -> TableFinding:
     if output is not None:
         write_table(finding.table, output)
-    return finding
+    cautions = dict.fromkeys(each for model in models for each in model.description.cautions)
+    return finding._replace(notes=[*finding.notes, *cautions])
 
 
 def _table(finding: TableFinding) -> pl.DataFrame:
