@@ -64,6 +64,8 @@ def unreleased_models():
         "states",
         kinlearn.fit(dated, formula="sales ~ price + ar1(day | shop)", compare=False).model,
     )
+    noise = {"formula": "sales ~ price", "residual": "cs(1 | shop)"}
+    yield "correlated", kinlearn.fit(rows, **noise).model
     yield "panel", fit(dated.select("shop", "day", "price", "sales"), horizon=2, shape="linear")
     yield "row_space", (mixed := fit(rows := rows.drop("day"), model="mixed"))
     yield "imported", kinlearn.import_model(kinlearn.export(mixed, "table"), rows, "sales")

@@ -18,6 +18,13 @@ def fit(
     power: _shared.Power = None,
     exposure: _shared.Exposure = None,
     weight: _shared.Weight = None,
+    residual: Annotated[
+        str | None,
+        Option(
+            metavar="TERM",
+            help="A formula's correlated noise: us(visit | g), cs(visit | g) or ar1(t | g).",
+        ),
+    ] = None,
     ml: Annotated[
         bool, Option("--ml", help="Fit a formula by maximum likelihood, and not by REML.")
     ] = False,

@@ -12,7 +12,10 @@ def residuals(
     output: _shared.TableOutput = "-",
     kind: Annotated[
         str,
-        Option(metavar="response|pearson|deviance", help="The last two have a variance near 1."),
+        Option(
+            metavar="response|pearson|deviance|normalized",
+            help="The last three have a variance near 1.",
+        ),
     ] = "response",
     encoding: _shared.Encoding = None,
     decimal: _shared.Decimal = None,

@@ -30,17 +30,18 @@ from kinlearn.mixed.small_samples import CHOICES
 from kinlearn.model.checks import GROUP_DRAWS, RESIDUALS, residuals_of, simulated
 from kinlearn.model.population import PopulationModel
 from kinlearn.model.predictor import Predictor
+from kinlearn.model.series import without_series
 from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.split_request import Split
 from kinlearn.selection.time_advice import warn_of_missing_terms
 from kinlearn.tables.frames import NAME, columns_of
 from kinlearn.tables.schema import gaps_in
 from kinlearn.tables.source import TableSource
-from kinlearn.tables.table import Table
+from kinlearn.tables.table import Table, fold
 from kinlearn.terms.bands import given_bands
 from kinlearn.terms.design import Design
 from kinlearn.terms.directions import given_signs
-from kinlearn.terms.formula import Formula, for_table, parse_formula, point_at_column
+from kinlearn.terms.formula import Formula, for_table, parse_formula, point_at_column, with_residual
 from kinlearn.terms.level_order import level_text
 
 formula_documented = partial(
@@ -67,7 +68,14 @@ class FormulaEstimator(FormulaResults):
         return tags
 
     def _fit(
-        self, X: Any, y: Any, weights: Any, method: Mixed, has_classes: bool, positive: Any = None
+        self,
+        X: Any,
+        y: Any,
+        weights: Any,
+        method: Mixed,
+        has_classes: bool,
+        positive: Any = None,
+        residual: str | None = None,
     ) -> Any:
         """Fit `model_`, and return the classes, or None for a regression."""
         if not isinstance(self.base, Mapping | None):
@@ -77,7 +85,7 @@ class FormulaEstimator(FormulaResults):
         solver |= {"inference": check_choice("inference", self.inference, CHOICES)}
         solver |= {"quadrature": check_quadrature("quadrature", self.quadrature)}
         formula, like = (
-            parse_formula(self.formula),
+            with_residual(parse_formula(self.formula), residual),
             partitioned(X)[0].like if is_partitioned(X) else X,
         )
         if not is_frame(like):
@@ -114,7 +122,8 @@ class FormulaEstimator(FormulaResults):
         classes = np.array(rows.classes) if has_classes else None
         method = replace(method, has_formula=True, solver=solver)
         self._train(like, dataset, method, Split("random"), classes)
-        if not is_partitioned(X) and (names := [*formula.times, *possible_times(X)]):
+        self.model_ = without_series(self.model_)
+        if not (is_partitioned(X) or residual) and (names := [*formula.times, *possible_times(X)]):
             self._check_time(X, list(dict.fromkeys(names)), dataset)
         return classes
 
@@ -184,15 +193,16 @@ class FormulaEstimator(FormulaResults):
             raise ValueError("X must be a data frame in memory: of a Dask frame, take some rows.")
         model = self.model_
         columns = columns_of(X) | ({} if y is None else {model.response.column: lambda: y})
-        optional = [name for name in model.optional_kinds if name in columns]
+        optional = [name for name in model.optional_kinds if fold(name) in map(fold, columns)]
         names = [*model.columns, *optional, *model.response.columns * has_target]
         table = table_of(columns, list(dict.fromkeys(names)))
         return table, None if weights is None else check_row_weights(weights, table.n_rows)
 
     @formula_documented(
         "array of shape (rows,)",
-        kind='{"response", "pearson", "deviance"}, default="response"\nThe first is the target less '
-        "its fitted mean. The others are scaled to have a variance near 1.",
+        kind='{"response", "pearson", "deviance", "normalized"}, default="response"\nThe first is the '
+        "target less its fitted mean. The others are scaled to have a variance near 1, and the last "
+        "also undoes any correlation of the noise.",
         y="array of shape (rows,), optional\nIn place of the left side's column, as in `fit`.",
         sample_weight="array of shape (rows,), optional\nAs in `fit`.",
     )

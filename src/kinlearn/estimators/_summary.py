@@ -42,6 +42,8 @@ def summarise(fit: MixedFit, formula: str, event: str | None) -> Summary:
     sizes = [
         f"{len(g.values):,} levels of {terms.grouping_name(g.grouping)}" for g in fit.effects.groups
     ]
+    if noise := fit.correlated:
+        sizes.append(f"noise {noise.term} in {noise.n_series:,} series")
     state = "converged" if fit.converged else "DID NOT CONVERGE"
     ratio = f"; ratio is the {family.ratio}" if family.ratio else ""
     fixed = inference.fixed_effects(fit)
@@ -57,7 +59,10 @@ def summarise(fit: MixedFit, formula: str, event: str | None) -> Summary:
         f"Log-likelihood {fit.log_likelihood:.2f}, {criteria}, {state} in {fit.n_iter} iterations",
         f"Inference: {fit.inference.title}. Tests use {tested} and df.",
         *_table(f"Fixed effects, with 95% intervals{ratio}", fixed),
-        *_table("Random effects", inference.variance_components(fit)),
+        *_table(
+            "Random effects" if fit.effects.groups or not noise else "Noise",
+            inference.variance_components(fit),
+        ),
         *_table("Correlations", inference.correlations(fit)),
         *(
             _table("Shares of variance", inference.variance_shares(fit))

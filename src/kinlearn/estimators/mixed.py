@@ -44,6 +44,10 @@ class MixedRegressor(RegressorMixin, FormulaEstimator):
         "binomial" also takes "probit" and "cloglog".
     power : float or "auto", default=1.5
         The Tweedie variance's power of the mean, between 1 and 2.
+    residual : str, optional
+        For "gaussian": noise that is correlated within each level of g. ``"us(visit | g)"`` has a
+        variance for each visit and a correlation for each two, ``"cs(visit | g)"`` has one of each,
+        and ``"ar1(t | g)"`` has a correlation that fades with time.
     reml : bool, default=True
         Restricted maximum likelihood, for "gaussian". The other families maximise the likelihood.
     inference : {"auto", "kenward-roger", "satterthwaite", "wald"}, default="auto"
@@ -98,6 +102,7 @@ class MixedRegressor(RegressorMixin, FormulaEstimator):
     _: KW_ONLY
     link: str | None = None
     power: float | str = 1.5
+    residual: str | None = None
     reml: bool = True
     inference: str = "auto"
     quadrature: int | str = "auto"
@@ -121,7 +126,7 @@ class MixedRegressor(RegressorMixin, FormulaEstimator):
             raise ValueError(f"reml must be True or False, not {self.reml!r}.")
         number_family(self.family, self.power, self.link)  # it refuses what it does not know
         method = Mixed(self.family, self.link, self.power, solver={"reml": bool(self.reml)})
-        self._fit(X, y, sample_weight, method, has_classes=False)
+        self._fit(X, y, sample_weight, method, has_classes=False, residual=self.residual)
         return self
 
     @formula_documented("array of shape (rows,)")

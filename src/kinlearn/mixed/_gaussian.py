@@ -98,7 +98,7 @@ class GaussianModel:
         return wanted + "-average" * (not has_expected)
 
     def evaluate(self, parameters: np.ndarray, last: Any = None) -> "GaussianPoint":
-        return GaussianPoint(self, parameters)
+        return GaussianPoint(self, parameters, self.products)
 
     def fit(self, tol: float, max_iter: int) -> MixedSolution:
         covariances, space, start = self.covariances, self._space(), self.covariances.start(1.0)
@@ -251,11 +251,9 @@ class GaussianModel:
 
 
 class GaussianPoint:
-    def __init__(self, model: GaussianModel, parameters: np.ndarray) -> None:
-        self.model, total = model, model.products.shared[-1, -1]
-        self.system = system = System(
-            model.factoriser, model.covariances, parameters, model.products
-        )
+    def __init__(self, model: GaussianModel, parameters: np.ndarray, products: Products) -> None:
+        self.model, total = model, products.shared[-1, -1]
+        self.system = system = System(model.factoriser, model.covariances, parameters, products)
         explained = system.whitening @ system.schur[:-1, -1]
         self.least_misfit = 1e-14 * total + 1e-200
         self.misfit = max(system.schur[-1, -1] - explained @ explained, self.least_misfit)

@@ -9,6 +9,7 @@ import numpy as np
 from kinlearn._base.deferred import deferrable
 from kinlearn.families.family import Family
 from kinlearn.mixed.checksum import Checksum
+from kinlearn.mixed.correlated_noise import CorrelatedNoise
 from kinlearn.mixed.small_samples import Inference
 from kinlearn.mixed.states import Loadings, StatePath, States
 from kinlearn.mixed.variances import UnevenVariance
@@ -117,7 +118,8 @@ class PairPosterior:
 class MixedVariance:
     """The variance of each row's score, and of the Gaussian `noise` that a row of weight 1 adds.
 
-    Where the noise differs among the levels of `noise_grouping`, `noise_ratios` scales it.
+    Where the noise differs among the levels of `noise_grouping`, `noise_ratios` scales it. Noise
+    that is `correlated` may differ by visit.
     """
 
     noise: float
@@ -127,13 +129,21 @@ class MixedVariance:
     pairs: tuple[PairPosterior, ...]
     noise_grouping: int | None = None
     noise_ratios: np.ndarray | None = None
+    correlated: CorrelatedNoise | None = None
 
     def of(self, design: Design) -> np.ndarray:
         """The variance that `Family.quantile` takes. A row of zero weight is taken to have weight 1."""
         noise = self.noise / np.where(design.weights > 0, design.weights, 1.0)
-        return self.of_scores(design) + noise * self.relative_noise(design)
+        unknown, noise = self.of_scores(design), noise * self.relative_noise(design)
+        if not self.correlated:
+            return unknown + noise
+        # A series' last row showed the sum of its score and its noise, so their errors are opposite.
+        shared = self.correlated.carried(design) * np.minimum(unknown, np.sqrt(unknown * noise))
+        return unknown + noise - 2 * shared
 
     def relative_noise(self, design: Design) -> np.ndarray:
+        if self.correlated:
+            return self.correlated.relative(design)
         if self.noise_grouping is None or self.noise_ratios is None:
             return np.ones(design.shape[0])
         return np.append(self.noise_ratios, 1.0)[design.groupings[self.noise_grouping]]
@@ -275,6 +285,10 @@ class MixedFit:
     quadrature: int = 1
     laplace_log_likelihood: float | None = None
     history: StateHistory | None = field(default=None, compare=False)
+
+    @property
+    def correlated(self) -> CorrelatedNoise | None:
+        return self.variance.correlated if isinstance(self.variance, MixedVariance) else None
 
     @property
     def approximation(self) -> str | None:

@@ -103,7 +103,10 @@ def variance_components(fit: MixedFit) -> pl.DataFrame:
         name += f", a step of {states.period}" if states.term.kind == "rw" else ""
         rows.append((terms.grouping_name(states.term.grouping), name, states.variance**0.5))
     rows += [("shared", terms.shrunk_name(k), v**0.5) for k, v in enumerate(fit.shrunk_variances)]
-    rows += [("residual", "", fit.variance.noise**0.5)] * fit.family.is_quadratic
+    own = fit.correlated
+    noises = zip(own.variance_names, own.variances, strict=True) if own else [("", 1.0)]
+    if fit.family.is_quadratic:
+        rows += [("residual", name, (fit.variance.noise * each) ** 0.5) for name, each in noises]
     ends = [(None, None)] * len(rows) if fit.variance_intervals is None else fit.variance_intervals
     pairs = zip(rows, ends, strict=True)
     return _frame([(*row, *own) for row, own in pairs], "group term", "std_dev lower upper")
@@ -129,6 +132,9 @@ def correlations(fit: MixedFit) -> pl.DataFrame:
         names = terms.grouping_name(states.term.grouping), _process(fit, states)
         value = states.correlation if states.variance else None
         rows.append((*names, f"{states.period} later", value))
+    if noise := fit.correlated:
+        named = zip(noise.correlation_names, noise.correlations, strict=True)
+        rows += [("residual", *both, each) for both, each in named]
     return _frame(rows, "group term other_term", "correlation")
 
 

@@ -155,10 +155,13 @@ class Chain(Prior):
         return self._matrix.times(effects)
 
     def solve(self, sides: np.ndarray) -> np.ndarray:
-        bands = np.zeros((2, len(sides)))
+        return self.accumulated(self.accumulated(sides, "T") * self.innovations[:, None])
+
+    def accumulated(self, steps: np.ndarray, transposed: str = "N") -> np.ndarray:
+        """The states that these independent steps make; or with "T", that map's transpose."""
+        bands = np.zeros((2, len(steps)))
         bands[1, self.linked - 1] = -self.carried
-        steps = dtbtrs(bands, sides, "L", "T", "U")[0] * self.innovations[:, None]
-        return dtbtrs(bands, steps, "L", "N", "U")[0]
+        return dtbtrs(bands, steps, "L", transposed, "U")[0]
 
     def times_covariance(self, own: np.ndarray, linked: np.ndarray) -> np.ndarray:
         return self._matrix.times_covariance(own, linked)

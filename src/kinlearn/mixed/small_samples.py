@@ -14,6 +14,7 @@ CHOICES = ("auto", "kenward-roger", "satterthwaite", "wald")
 _TITLES = {
     "kenward-roger": "Kenward-Roger",
     "kenward-roger-average": "Kenward-Roger, from the average information",
+    "kenward-roger-observed": "Kenward-Roger, from the observed information",
     "satterthwaite": "Satterthwaite",
     "satterthwaite-average": "Satterthwaite, from the average information",
     "satterthwaite-widened": "Satterthwaite, with errors widened by a step towards REML",

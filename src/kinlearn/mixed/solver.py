@@ -15,6 +15,7 @@ from kinlearn.families.family import Family
 from kinlearn.families.table import GAUSSIAN
 from kinlearn.mixed._cells import Cells
 from kinlearn.mixed._cholesky import Pattern
+from kinlearn.mixed._correlated import CorrelatedModel
 from kinlearn.mixed._gaussian import GaussianModel
 from kinlearn.mixed._iterative import Probing
 from kinlearn.mixed._laplace import LaplaceModel
@@ -26,6 +27,7 @@ from kinlearn.mixed._quadrature import QuadratureModel, check_points, obstacle
 from kinlearn.mixed._results import NO_ROWS, finish
 from kinlearn.mixed._row_space_fit import fit_in_row_space, suits_row_space
 from kinlearn.mixed._rows import SolverBatch
+from kinlearn.mixed._series import SeriesRows
 from kinlearn.mixed._system import Factoriser
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.inference import check_quadrature
@@ -100,6 +102,11 @@ def fit_mixed(
     if inference == "kenward-roger" and not (reml and family.is_quadratic):
         fault = "REML, and not maximum likelihood" if family.is_quadratic else "a Gaussian model"
         raise ValueError(f"Kenward-Roger inference needs {fault}: use auto or satterthwaite.")
+    if terms.residual and not family.is_quadratic:
+        raise ValueError(
+            f"Correlated noise is for the gaussian family, and not {family.public_name}. Put "
+            "ar1(t | g) or (1 | g) in the formula."
+        )
     n_features, reml = getattr(rows, "like", rows).shape[1], reml and family.is_quadratic
     if solver == "auto" and not terms.in_time and suits_row_space(terms, is_fold):
         positive = _batches(rows, 0)[0] if isinstance(rows, PartitionedArray) else _weighted(rows)
@@ -139,6 +146,8 @@ def _fit_sparse(
     if terms.in_time:
         designs, terms = designs.map(partial(unless_none, cells.added_to)), cells.as_groupings()
         designs = Batches.of(designs.collect()) if is_held else designs
+    if series := SeriesRows.of(designs, terms, is_fold) if terms.residual else None:
+        designs, is_held, solver = Batches.of([series.design]), False, "exact"
     found = designs.map(partial(unless_none, partial(survey, terms, family))).reduce(Survey.merge)
     if found is None:
         raise ValueError(NO_ROWS)
@@ -151,12 +160,16 @@ def _fit_sparse(
     if is_held:
         batches = Batches.of(batches.collect())
     method = inference if terms.written_as and not is_fold else None
-    if family.is_quadratic:
+    if series:
+        correlated = CorrelatedModel(series, factoriser, reml, method)
+        solution = correlated.fit(tol, max_iter)
+    elif family.is_quadratic:
         solution = GaussianModel(batches, factoriser, reml, method).fit(tol, max_iter)
     else:
         model = _approximation(layout, quadrature, is_fold)
         solution = model(batches.persist(), factoriser, family, method).fit(tol, max_iter)
     fit = finish(solution, like.shape[1], reml, factoriser.is_exact)
+    fit = correlated.with_noise(fit) if series else fit
     fit = cells.with_last_states(fit, solution, factoriser) if terms.in_time else fit
     # A caution that explains a failure to converge stays first.
     return fit.with_cautions(cautions)

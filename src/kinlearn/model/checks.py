@@ -19,7 +19,7 @@ from kinlearn.tables.schema import gaps_in
 from kinlearn.tables.table import Table, listing
 from kinlearn.terms.design import Design
 
-RESIDUALS = ("response", "pearson", "deviance")
+RESIDUALS = ("response", "pearson", "deviance", "normalized")
 GROUP_DRAWS = ("new", "fitted")
 
 
@@ -36,19 +36,35 @@ def _are_past(fit: MixedFit, design: Design) -> np.ndarray:
     return fit.history.has(design) if fit.history else np.zeros(design.shape[0], bool)
 
 
+def _noise_ratios(fit: MixedFit, design: Design) -> np.ndarray:
+    return fit.correlated.relative(design) if fit.correlated else np.ones(design.shape[0])
+
+
+def _series(model: FittedTable, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Under correlated noise: each row's series, and whether it lacks one."""
+    assert model.encoding.residual is not None
+    ids = model.encoding.residual.ids
+    if absent := [name for name in ids if name not in table.frame.columns]:
+        raise ValueError(
+            f"The noise is {model.encoding.residual}, so this needs the column {absent[0]!r}."
+        )
+    gaps = [np.zeros(table.n_rows, bool), *(gaps_in(table.column(name), "id") for name in ids)]
+    return read_groups(table, ids, model.keep_case).codes, np.any(gaps, axis=0)
+
+
 def residual_table(model: FittedTable, design: Design, kind: str) -> pl.DataFrame:
     """`observed`, `fitted` and `residual`. Pearson and deviance residuals have a variance near 1."""
     family, predictions = model.predictor.family, fitted_predictions(model, design)
     fitted = predictions[:, 1] if model.classes else predictions
     noise = model.description.fits[0].variance.noise * (1 - (model.description.tree_gain or 0.0))
     noise += model.predictor.shock_variance if noise else 0.0
-    residuals = design.target - fitted
-    if kind == "pearson":
-        variances = np.maximum(family.variance(fitted) * (noise or 1.0), 1e-300)
+    residuals, ratios = design.target - fitted, _noise_ratios(model.description.fits[0], design)
+    if kind in ("pearson", "normalized"):
+        variances = np.maximum(family.variance(fitted) * (noise or 1.0) * ratios, 1e-300)
         residuals *= np.sqrt(design.weights / variances)
     elif kind == "deviance":
         deviances = np.maximum(design.weights * family.deviance(design.target, predictions), 0)
-        residuals = np.sign(residuals) * np.sqrt(deviances / (noise or family.dispersion))
+        residuals = np.sign(residuals) * np.sqrt(deviances / ratios / (noise or family.dispersion))
     columns = {"observed": design.target.astype(float), "fitted": fitted, "residual": residuals}
     return pl.DataFrame(columns)
 
@@ -62,6 +78,9 @@ def residuals_of(
     table = model.schema.reading(model.kinds(table) | kinds).read(table)[1]
     design, is_blank = _design(model, fit, table, weights, kind != "response")
     gaps = [gaps_in(table.column(name), each) for name, each in kinds.items()]
+    if noise := fit.correlated if kind == "normalized" else None:
+        series, is_unnamed = _series(model, table)
+        gaps.append(is_unnamed)
     is_known = ~np.any([is_blank, *gaps], axis=0)
     known = table.keep(is_known)
     if model.classes:
@@ -69,6 +88,10 @@ def residuals_of(
     else:
         fit.family.check(values := transformed(known, model.response), f"The column {target!r}")
     found = residual_table(model, replace(design.take(is_known), target=values), kind)
+    if noise and len(found):
+        own = found.select("residual").to_numpy()
+        own = noise.standardised(series[is_known], design.take(is_known), own)
+        found = found.with_columns(residual=own[:, 0])
     places = pl.Series(np.cumsum(is_known) - 1).set(pl.Series(~is_known), None)
     return found.select(pl.all().gather(places))
 
@@ -106,6 +129,12 @@ def simulated(
         means = fitted_predictions(model, design).reshape(table.n_rows, -1)[:, [-1] * n_draws]
     precisions = design.weights if has_weights else np.ones(table.n_rows)
     values = fit.family.draw(means, precisions[:, None] / (fit.variance.noise or 1.0), random)
+    if noise := fit.correlated:
+        series, is_unnamed = _series(model, table)
+        if (rows := ~(is_blank := is_blank | is_unnamed)).any():
+            spreads, own = np.sqrt(precisions[rows, None]), design.take(rows)
+            drawn = noise.correlated(series[rows], own, (values - means)[rows] * spreads)
+            values[rows] = means[rows] + drawn * np.sqrt(noise.relative(own))[:, None] / spreads
     return np.where(is_blank[:, None], np.nan, values)
 
 

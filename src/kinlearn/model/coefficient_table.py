@@ -36,11 +36,11 @@ def _terms(encoding: Encoding) -> tuple[list[list[str]], list[Indicators]]:
     An automatic model names every level, since any that its table leaves out counts as unknown.
     """
     names = [[encoding.name(each, in_full=True)] for each in encoding.features]
-    for k in encoding.only_times:
-        names[k] = []
     for own in encoding.indicators.values():
         for level in np.flatnonzero(own.by_level >= 0).tolist():
             names[own.by_level[level]] = _level_names(own.category, level)
+    for k in encoding.only_times:
+        names[k] = []
     more = list(encoding.indicators.values()) if encoding.is_automatic else []
     for own in more:
         category, base = own.category, own.category.base or 0

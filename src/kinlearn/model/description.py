@@ -104,6 +104,7 @@ class Description:
         return {
             "settings": settings,
             "formula": formula or None,
+            "residual": str(term) if (term := self.fits[0].terms.residual) else None,
             "converged": all(fit.converged for fit in self.fits),
             "n_iter": max(fit.n_iter for fit in self.fits),
             "reml": self.fits[0].reml,

@@ -209,6 +209,7 @@ class FittedTable(RowModel):
     @property
     def optional_kinds(self) -> Kinds:
         kinds: Kinds = dict.fromkeys(self.weight_columns, "number")
+        kinds |= dict.fromkeys(getattr(self.encoding.residual, "ids", ()), "id")  # for its checks
         if self.predictor.drift and self.time:
             trained = self.schema.kinds
             names = set(map(fold, time_columns(self.time, list(trained))))

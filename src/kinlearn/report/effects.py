@@ -59,9 +59,10 @@ def describe_effects(summary: dict[str, Any]) -> Blocks:
     if summary.get("caveats"):
         yield Line()
         yield from map(Line, summary["caveats"])
-    if summary.get("variance_shares"):
+    if summary.get("variance_shares") or summary.get("residual"):
         yield Line()
-        yield Line("Random effects: how much the groups differ", "heading")
+        title = "Random effects: how much the groups differ"
+        yield Line(title if summary["variance_shares"] else "The noise", "heading")
         yield _grid(summary["variance_components"], ["group", "term", "std_dev", "lower", "upper"])
         if summary["correlations"]:
             yield Line()

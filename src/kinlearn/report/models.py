@@ -62,7 +62,8 @@ def _overview(summary: dict[str, Any]) -> Blocks:
             f"{share:.0%} support vectors."
         )
     if summary.get("formula"):
-        yield Line(summary["formula"])
+        noise = f", with the noise {summary['residual']}" if summary.get("residual") else ""
+        yield Line(summary["formula"] + noise)
     if "log_likelihood" in summary or "blend" in summary:
         state = "Converged" if summary["converged"] else "DID NOT CONVERGE"
         method = "REML log-likelihood" if summary.get("reml") else "log-likelihood"

@@ -170,7 +170,7 @@ class Mixed(Method):
                 "Each series has its last level, trend and seasons, as they did better on later "
                 "rows. The tables leave them out. For the best forecasts, pass --horizon."
             )
-        if self.has_formula and dataset.roles.time:
+        if self.has_formula and dataset.roles.time and not fitted.encoding.residual:
             columns = time_columns(dataset.roles.time, list(profile.schema.columns))
             warn_of_missing_terms(fitted, dataset.uniform_sample, dataset.groupings, columns)
         if self.shape == "auto":

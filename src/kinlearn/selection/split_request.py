@@ -37,6 +37,10 @@ class Split(NamedTuple):
     def column(self) -> str | None:
         return None if self.time == NO_TIME else self.time
 
+    def with_no_search(self) -> "Split":
+        """Random rows, unless a split or a time was given."""
+        return self._replace(kind="random") if self.kind == "auto" and not self.time else self
+
     def settled(self, source: TableSource, roles: Roles, earlier: str | None = None) -> "Split":
         """The split with "auto" resolved. `earlier` is the time column of a model being updated."""
         column = self.column and source.preview.find(self.column)

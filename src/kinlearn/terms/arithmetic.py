@@ -42,6 +42,7 @@ _ADVICE = {
         "polym": "write poly(x, 2) * poly(z, 2)",
         "Q": "put backticks round the name",
         "Error": "write a group term, as in (1 | subject)",
+        "us cs": "for correlated noise, pass it as residual=, or --residual, and not in the formula",
         "cbind": "it is for the left side, as in cbind(k, n - k) ~ x",
     }.items()
     for name in names.split()

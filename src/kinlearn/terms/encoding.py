@@ -31,7 +31,7 @@ from kinlearn.terms.inputs import (
     value_levels,
 )
 from kinlearn.terms.spelling import spelled_out
-from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms, TimeTerm
+from kinlearn.terms.terms import INTERCEPT, GroupTerm, ResidualTerm, Terms, TimeTerm
 from kinlearn.terms.transforms import PLAIN_CALLS, TRANSFORMS, Step, outside_domain
 
 _FEWEST_SPARSE_ROWS, _FEWEST_SPARSE_INDICATORS = 2000, 12
@@ -81,6 +81,7 @@ class Encoding:
     in_time: tuple[TimeTerm, ...] = ()
     directions: dict[str, Direction] = field(default_factory=dict)  # see `directions.py`
     means: np.ndarray | None = None  # of the features in training, where those are not centred
+    residual: ResidualTerm | None = None
 
     @property
     def width(self) -> int:
@@ -219,6 +220,7 @@ class Encoding:
             grouping_names=tuple(groupings),
             shrunk_names=tuple(self.shrunk),
             in_time=self.in_time,
+            residual=self.residual,
             written_as=self.formula,
         )
 
@@ -230,8 +232,9 @@ class Encoding:
 
     @cached_property
     def only_times(self) -> list[int]:
-        """The features that terms in time go by, and that have no coefficient."""
-        return sorted({term.column for term in self.in_time}.intersection(self.unused))
+        """The features that terms in time or correlated noise go by, and that have no coefficient."""
+        times = [*(term.column for term in self.in_time), *getattr(self.residual, "columns", ())]
+        return sorted(set(times).intersection(self.unused))
 
     @property
     def ranged_kinds(self) -> Kinds:

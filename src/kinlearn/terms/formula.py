@@ -4,7 +4,7 @@ A formula is parsed into names of columns and of a few known functions. Nothing 
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from kinlearn.tables.table import find_column, fold, is_index
@@ -13,7 +13,7 @@ from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.spelling import constant_text
 from kinlearn.terms.tokens import LONGEST_FORMULA, Token, Tokens, in_formula, point_at
 
-_IN_TIME = ("ar1", "rw")
+_IN_TIME, _RESIDUALS = ("ar1", "rw"), ("ar1", "us", "cs")
 _MAX_TERMS, _MAX_SURFACE, _MAX_DEGREE, _MAX_KNOTS = 2000, 4, 10, 100
 _MAX_WORK = 300_000  # variables that expanding the terms may handle, which takes under a second
 _CONTRASTS = {"sum": True, "treatment": False}  # whether each is sum coding
@@ -68,7 +68,7 @@ class Formula:
     """`terms` are in order of their number of variables, and include the lines of the `smooths`.
 
     `offsets` have lost their outer function. A formula that `needs_table` has a dot or a pi, which
-    `for_table` settles.
+    `for_table` settles. The `residual` is not in the `text`: see `with_residual`.
     """
 
     text: str
@@ -80,6 +80,7 @@ class Formula:
     bars: tuple[Bar, ...]
     codings: dict[str, Coding]
     needs_table: bool
+    residual: Bar | None = None
 
     @property
     def times(self) -> list[str]:
@@ -90,6 +91,7 @@ class Formula:
     def variables(self) -> list[FormulaVariable]:
         """The variables that become features, which excludes offsets and groupings."""
         terms = [*self.terms, *(term for bar in self.bars for term in bar.terms)]
+        terms += self.residual.terms if self.residual and self.residual.process != "cs" else ()
         return list(dict.fromkeys(variable for term in terms for variable in term))
 
     @property
@@ -100,12 +102,14 @@ class Formula:
 
     @property
     def groupings(self) -> list[tuple[str, ...]]:
-        return list(dict.fromkeys(bar.grouping for bar in self.bars if bar.grouping))
+        bars = (*self.bars, self.residual)
+        return list(dict.fromkeys(bar.grouping for bar in bars if bar and bar.grouping))
 
     @property
     def columns(self) -> list[str]:
         """The columns that the right-hand side names."""
         named = [name for variable in (*self.variables, *self.offsets) for name in variable.columns]
+        named += [term[0].column for term in self.residual.terms] if self.residual else []
         return list(dict.fromkeys([*named, *(c for each in self.groupings for c in each)]))
 
 
@@ -329,6 +333,23 @@ class _Parser(ArithmeticParser):
         time = ((FormulaVariable(times[0].column),),)
         return [Bar(False, time, each, False, process) for each in groupings]
 
+    def residual(self) -> Bar:
+        usage = "The residual is one of ar1(t | g), us(visit | g) and cs(visit | g)."
+        if (kind := self.name_before("(")) not in _RESIDUALS:
+            self.fail(usage)
+        if kind == "cs" and self.tokens[self.place + 2][:2] == ("number", "1"):  # as nlme has it
+            self.place += 3
+            groupings = self.groupings() if self.take("|") else []
+            found = [Bar(False, (), each, False, kind) for each in groupings]
+            self.close()
+        else:
+            found = self.in_time()
+        if self.next.kind != "end" or not found:
+            self.fail(usage)
+        if found[1:] or not (found[0].grouping or kind == "ar1"):
+            self.fail("The series are one grouping: a column, or columns joined by a colon.", 2)
+        return found[0]
+
     def term(self) -> FormulaVariable:
         """A column, or a call of anything but s()."""
         first, call = self.place, self.name_before("(")
@@ -441,6 +462,19 @@ def parse_formula(text: str) -> Formula:
     return _Parser(text).formula()
 
 
+def with_residual(formula: Formula, text: str | None) -> Formula:
+    """The formula with noise that is correlated as `text` says, such as "us(visit | subject)"."""
+    if text is None:
+        return formula
+    if not isinstance(text, str):
+        raise ValueError(f"residual must be text such as 'us(visit | subject)', not {text!r}.")
+    bar = _Parser(text).residual()
+    if formula.times:
+        raise ValueError(f"A formula with a term in time cannot also have the residual {text}.")
+    same = (each for each in formula.groupings if set(each) == set(bar.grouping))
+    return replace(formula, residual=bar._replace(grouping=next(same, bar.grouping)))
+
+
 def for_table(
     formula: Formula, source: str, columns: Sequence[str], taken: Collection[str]
 ) -> Formula:
@@ -484,7 +518,7 @@ def for_table(
     for token in sorted(changes, key=lambda each: each.start):
         pieces += [formula.text[end : token.start], changes[token]]
         end = token.stop
-    return parse_formula("".join([*pieces, formula.text[end:]]))
+    return replace(parse_formula("".join([*pieces, formula.text[end:]])), residual=formula.residual)
 
 
 def point_at_column(text: str, column: str, problem: str) -> ValueError:

@@ -1,6 +1,6 @@
 """The encoding of a formula: its own terms, in the user's units, and nothing else."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -21,7 +21,7 @@ from kinlearn.terms.formula_factors import FormulaFactors, columns_of
 from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.inputs import CategoryInput, Input, Key, value_levels
 from kinlearn.terms.level_order import LevelOrders
-from kinlearn.terms.terms import ALL_ROWS, INTERCEPT, GroupTerm, TimeTerm
+from kinlearn.terms.terms import ALL_ROWS, INTERCEPT, MOST_VISITS, GroupTerm, ResidualTerm, TimeTerm
 from kinlearn.terms.tokens import in_formula
 
 _SKETCH = 512  # quantiles that stand for a smooth's values while batches are merged
@@ -99,15 +99,42 @@ def formula_encoding(formula: Formula, profile: TableProfile, orders: LevelOrder
         grouping = formula.groupings.index(bar.grouping) if bar.grouping else ALL_ROWS
         column = places.setdefault((time,), len(places))
         in_time.append(TimeTerm(bar.process, grouping, column, time.part == "days"))
-    parts = {
+    parts: dict[str, Any] = {
         "fixed": fixed,
         "shrunk": shrunk,
         "bars": _without_repeats(bars),
         "formula": formula.text,
     }
     parts["in_time"] = tuple(in_time)
+    parts["residual"] = _residual(formula, factors, lambda f: places.setdefault((f,), len(places)))
     inputs = _inputs(keys, list(places), factors)
     return with_spreads(in_user_units(inputs, list(places), **parts), profile)
+
+
+def _residual(
+    formula: Formula, factors: FormulaFactors, place: Callable[[Factor], int]
+) -> ResidualTerm | None:
+    """`place` gives a factor's feature, which it adds if need be."""
+    if (bar := formula.residual) is None:
+        return None
+    grouping = formula.groupings.index(bar.grouping) if bar.grouping else ALL_ROWS
+    term = ResidualTerm(
+        bar.process, grouping, bar.grouping, bar.terms[0][0].column if bar.terms else "1"
+    )
+    if bar.process == "cs":
+        return term
+    if not factors.has_levels(visit := bar.terms[0][0]):
+        time = factors.number(visit)
+        return replace(term, columns=(place(time),), is_date=time.part == "days")
+    if bar.process == "ar1":
+        raise ValueError(
+            f"The time of {term} must hold numbers or dates, and it is a category: number the visits."
+        )
+    own: Any = factors.input(factors.key(visit))
+    if len(own.labels) > MOST_VISITS:
+        raise ValueError(term.too_many(len(own.labels)))
+    columns = tuple(map(place, factors.indicators(visit)[1:]))
+    return replace(term, columns=columns, labels=tuple(own.labels))
 
 
 def _inputs(keys: list[Key], features: list[Feature], factors: FormulaFactors) -> list[Input]:

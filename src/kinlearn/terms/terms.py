@@ -9,6 +9,7 @@ from kinlearn._base.validation import is_sparse
 
 INTERCEPT = -1  # stands for a column of ones, wherever columns are listed
 ALL_ROWS = -1  # stands for the grouping that has one level, which a formula writes as 1
+MOST_VISITS = 30  # of an unstructured covariance
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,44 @@ class TimeTerm:
 
 
 @dataclass(frozen=True)
+class ResidualTerm:
+    """The noise is correlated within each series, which is a level of a grouping of the columns `ids`.
+
+    `kind` is "ar1", "us" for unstructured, or "cs" for compound symmetry. The table's column `visit`
+    is one of the features if it holds numbers or dates. If it has `labels`, the `columns` are the
+    indicators of all but the first. Compound symmetry needs no feature.
+    """
+
+    kind: str
+    grouping: int
+    ids: tuple[str, ...]
+    visit: str
+    columns: tuple[int, ...] = ()
+    labels: tuple[str, ...] = ()
+    is_date: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.kind}({self.visit} | {':'.join(self.ids) or 1})"
+
+    def times(self, design: Any) -> np.ndarray:
+        """Each row's time, or its visit's position among the `labels`."""
+        columns = take_columns(design.features, np.array(self.columns, np.intp))
+        return columns @ np.arange(1.0, len(self.columns) + 1)
+
+    def too_many(self, n_visits: int) -> str:
+        return (
+            f"{self} has {n_visits:,} visits, and takes up to {MOST_VISITS}: give the planned visit "
+            "and not the actual time, or use cs() or ar1()."
+        )
+
+    def visit_name(self, time: float) -> str:
+        if self.is_date:
+            moment = str(np.datetime64(round(time * 86_400), "s")).removesuffix("T00:00:00")
+            return f"{self.visit}[{moment}]"
+        return f"{self.visit}[{self.labels[int(time)] if self.labels else f'{time:.12g}'}]"
+
+
+@dataclass(frozen=True)
 class Terms:
     """`fixed` columns have unshrunk coefficients. Each block of `shrunk` ones shares a variance.
 
@@ -62,6 +101,7 @@ class Terms:
     grouping_names: tuple[str, ...] = ()
     shrunk_names: tuple[str, ...] = ()
     in_time: tuple[TimeTerm, ...] = ()
+    residual: ResidualTerm | None = None
     written_as: str = field(default="", compare=False)
 
     def feature_name(self, column: int) -> str:

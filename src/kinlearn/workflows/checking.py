@@ -28,7 +28,8 @@ def residuals(
     """`observed`, `fitted` and `residual` for each row of `data`, which must have the target.
 
     `model` must have a formula. `kind` is "response", which is observed less fitted, or "pearson" or
-    "deviance", which are scaled to have a variance near 1. A row that lacks a value has nulls.
+    "deviance", which are scaled to have a variance near 1. "normalized" is Pearson's, with any
+    correlation of the noise undone. A row that lacks a value has nulls.
     """
     check_choice("--kind", kind, RESIDUALS)
     check_table_output(output, [model, data])

@@ -21,6 +21,7 @@ from kinlearn.evaluation.forecasts import compare_forecasts
 from kinlearn.evaluation.residuals import residual_sample
 from kinlearn.kernels.functions import KERNELS
 from kinlearn.model.effects import effects_summary
+from kinlearn.model.series import without_series
 from kinlearn.model.table_model import TableModel
 from kinlearn.refresh.batches import first_memory
 from kinlearn.report.models import describe_fit
@@ -90,6 +91,7 @@ def fit(
     power: float | None = None,
     exposure: str | None = None,
     weight: str | None = None,
+    residual: str | None = None,
     reml: bool = True,
     inference: str = "auto",
     quadrature: int | str = "auto",
@@ -165,6 +167,8 @@ def fit(
     )
     request = MixedRequest.of(formula, family, link, power, exposure, weight, shape)
     request = request.tested_by(reml, inference).integrated_by(quadrature)
+    if residual is not None:  # its own times say how the rows relate, so no other is looked for
+        request, wanted = request.with_noise(residual, bool(compare)), wanted.with_no_search()
     compare = formula is None if compare is None else compare
     roles, dialect = request.roles(roles, as_name(target)), Dialect(encoding, decimal, date_order)
     ahead = None
@@ -208,7 +212,7 @@ def fit(
 
         fitted = train(dataset, method, sample, settled, meter, kernel)
         fitted.threshold = threshold
-        if method.can_refresh:
+        if method.can_refresh and residual is None:
             own = Fitted(fitted.encoding, fitted.predictor, fitted.description)
             fitted.memory = first_memory(own, dataset)
         fitted.notes += hints(dataset, fitted.encoding, sample, request.family, model)
@@ -217,7 +221,8 @@ def fit(
             is_batched_here = not (dataset.profile.source.is_whole or resources.on_dask)
             rivals = _worth_trying(rivals if folds else [], fitted, sample, is_batched_here)
             compared = _compared(fitted, splitter, folds, [method, *rivals], kernel, meter)
-        result = FitResult(fitted, compared, residual_sample(fitted, dataset.uniform_sample, seed))
+        residuals = residual_sample(fitted, dataset.uniform_sample, seed)
+        result = FitResult(without_series(fitted), compared, residuals)
     finish(result, output, report, meter)
     return result
 

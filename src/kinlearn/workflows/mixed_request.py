@@ -22,7 +22,7 @@ from kinlearn.selection.shapes import SHAPES
 from kinlearn.tables.table import fold, quoted
 from kinlearn.tables.tallies import MAX_LEVELS, NumberTally
 from kinlearn.terms.encoding import Encoding
-from kinlearn.terms.formula import parse_formula
+from kinlearn.terms.formula import parse_formula, with_residual
 from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.inputs import Direction
 from kinlearn.terms.tokens import in_formula
@@ -40,6 +40,7 @@ class MixedRequest:
     weight: str | None
     shape: str | None  # None for linear
     solver: dict[str, Any] | None = None  # a formula's options for `fit_mixed`
+    residual: str | None = None
 
     @classmethod
     def of(
@@ -83,6 +84,21 @@ class MixedRequest:
             )
         return replace(self, solver={**(self.solver or {}), "quadrature": points})
 
+    def with_noise(self, residual: str, compare: bool) -> "MixedRequest":
+        if self.formula is None:
+            raise ValueError("--residual is for a --formula, such as 'y ~ arm * visit'.")
+        if self.family not in (None, "gaussian") or self.exposure:
+            raise ValueError(
+                "--residual is for the gaussian family. For any other, put ar1(t | g) or (1 | g) in "
+                "the formula."
+            )
+        if compare:
+            raise ValueError(
+                "--compare judges predictions, which do not use a series' correlated noise. Compare "
+                "models with a --residual by their AIC, or with kinlearn anova."
+            )
+        return replace(self, residual=residual, family="gaussian")
+
     def __post_init__(self) -> None:
         if self.family is not None:
             check_choice("--family", self.family, ["auto", *NUMBER_FAMILIES])
@@ -113,6 +129,7 @@ class MixedRequest:
 
     def roles(self, roles: Roles, target: str | None) -> Roles:
         formula = None if self.formula is None else parse_formula(self.formula)
+        formula = formula and with_residual(formula, self.residual)
         left = formula.response if formula else roles.left_side
         if left and target is not None and fold(target) != fold(left.column):
             raise ValueError(

@@ -103,6 +103,11 @@ def update(
         check_report(each, [model, data, output], has_workbook=True)
     check_seed(seed)
     old = open_fitted(model, "updated")
+    if old.encoding.residual:
+        raise ValueError(
+            f"A model with the noise {old.encoding.residual} cannot be updated, since new rows are "
+            "correlated with old ones that it does not keep: run kinlearn fit on all the rows."
+        )
     if not old.description.can_refresh:
         raise ValueError(
             "Only lasso and ridge models and mixed ones can be updated, and this is an SVM: "

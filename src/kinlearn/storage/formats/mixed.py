@@ -8,7 +8,7 @@ _ESTIMATOR = (
 _BOOSTING = f"groups shape split random_state keep_case {_RULES} n_features_in_ model_ shape_"
 
 FIELDS = {
-    "estimators.mixed.MixedRegressor": f"{_ESTIMATOR} family link power reml",
+    "estimators.mixed.MixedRegressor": f"{_ESTIMATOR} family link power residual reml",
     "estimators.mixed.MixedClassifier": f"{_ESTIMATOR} link positive classes_",
     "estimators.boosting.MixedBoostingRegressor": f"{_BOOSTING} family power exposure",
     "estimators.boosting.MixedBoostingClassifier": f"{_BOOSTING} classes_",
@@ -21,9 +21,13 @@ FIELDS = {
     "families.gamma.Gamma": "link_name dispersion",
     "families.tweedie.Tweedie": "link_name dispersion power learns_power",
     "terms.terms.Terms": (
-        "fixed shrunk groups n_levels feature_names grouping_names shrunk_names in_time"
+        "fixed shrunk groups n_levels feature_names grouping_names shrunk_names in_time residual"
     ),
     "terms.terms.TimeTerm": "kind grouping column is_date",
+    "terms.terms.ResidualTerm": "kind grouping ids visit columns labels is_date",
+    "mixed.correlated_noise.CorrelatedNoise": (
+        "term visits periods parameters variances correlations n_series last"
+    ),
     "terms.periods.Periods": "origin length whole rounds",
     "mixed.states.States": "term periods variance correlation last values",
     "mixed.fit.StatePosterior": "states covariances coupling",
@@ -38,7 +42,9 @@ FIELDS = {
     "mixed.small_samples.Inference": "method freedom widening slopes correction residual_share",
     "mixed.fit.MixedEffects": "coef columns covariance groups states",
     "mixed.fit.GroupEffects": "grouping columns values std_errors covariance",
-    "mixed.fit.MixedVariance": "noise basis covariance groups pairs noise_grouping noise_ratios",
+    "mixed.fit.MixedVariance": (
+        "noise basis covariance groups pairs noise_grouping noise_ratios correlated"
+    ),
     "mixed.fit.RowSpaceVariance": "noise noise_grouping scores",
     "mixed.fit.GroupPosterior": "grouping basis prior covariances coupling",
     "mixed.fit.PairPosterior": "first second keys covariances",

@@ -14,6 +14,7 @@ FIELDS = {
     "terms.formula_variables.FormulaVariable": "column functions",
     "terms.encoding.Encoding": (
         "inputs features centre scale spread fixed shrunk bars formula is_automatic in_time "
+        "residual "
         "directions means"
     ),
     "terms.inputs.NumberInput": "column part gaps fill origin limits",

@@ -85,7 +85,8 @@ MIGRATIONS: dict[str, Migration] = {
     "Forest": _forest,
     "RefreshedVariance": _refreshed_variance,
     "MixedFit": _mixed_fit,
-    "Terms": setting(in_time=()),
+    "Terms": setting(in_time=(), residual=None),
+    "MixedVariance": setting(correlated=None),
     "MixedEffects": setting(states=()),
     # Each family had only its usual link.
     "Gaussian": setting(link_name="identity"),

@@ -286,4 +286,6 @@ def formula_estimator(estimator: Saved) -> None:
     )
     estimator.update(model_=model, keep_case=True, link="logit" if classes else None, base=None)
     estimator.update(bands=None, increasing=None, decreasing=None)
-    estimator.update({"positive": None} if classes else {}, inference="auto", quadrature=1)
+    estimator.update(
+        {"positive": None} if classes else {"residual": None}, inference="auto", quadrature=1
+    )
