@@ -16,6 +16,7 @@ nav:
   - Into production: production.md
   - The families:
       - Mixed models: mixed.md
+      - Labels, zeros and dispersion: families.md
       - Means, contrasts and tests: inference.md
       - A model for each group: multitask.md
       - Transfer Lasso: transfer.md
@@ -33,6 +34,7 @@ nav:
       - Mixed models: benchmarks/mixed.md
       - Means, contrasts and tests: benchmarks/inference.md
       - Repeated measures: benchmarks/repeated.md
+      - Labels, zeros and dispersion: benchmarks/families.md
       - Curves and trees: benchmarks/shapes.md
       - Forecasts: benchmarks/forecasts.md
       - Multi-task models: benchmarks/multitask.md

@@ -78,6 +78,18 @@ def unreleased_models():
     )
     yield "kernel", fit(grades, model="svm", kernel="rbf")
     yield "landmarks", fit(grades, model="svm", kernel="rbf", landmarks=10)
+    formula = "sales ~ price + (1 | shop)"
+    for name, table, options in [
+        ("ordinal", grades, {"family": "ordinal", "order": sorted(set(grades["sales"]))}),
+        ("multinomial", grades, {}),
+        ("beta", rows.with_columns(pl.col("sales").rank() / (len(rows) + 1)), {"family": "beta"}),
+        (
+            "zeros",
+            rows.with_columns(pl.col("sales").abs() * (pl.int_range(len(rows)) % 4 > 0)),
+            {"family": "gamma", "zero_inflation": "~ price", "dispersion": "~ price"},
+        ),
+    ]:
+        yield name, kinlearn.fit(table, formula=formula, compare=False, **options).model
 
 
 if __name__ == "__main__":

@@ -25,16 +25,18 @@ from kinlearn.terms.planes import Planes
 
 def example(family):
     rng = np.random.default_rng(0)
-    n_classes = {"binomial": 2, "multinomial": 4}.get(family.name, 0)
+    n_classes = {"binomial": 2, "multinomial": 4, "ordinal": 4}.get(family.name, 0)
     target = rng.integers(n_classes, size=50) if n_classes else rng.gamma(2, size=50)
-    target = target / (1 + target) if family.name == "proportion" else target
-    return target, rng.normal(size=(50, count_equations(n_classes)))
+    target = target / (1 + target) if family.name in ("proportion", "beta") else target
+    return target, rng.normal(size=(50, 1 if family.has_one_score else count_equations(n_classes)))
 
 
 @pytest.mark.parametrize(
     "family", [f.with_link(link) for f in FAMILIES.values() for link in f.links], ids=repr
 )
 def test_derivatives_and_deviance_follow_from_the_loss(family):
+    if family.name == "ordinal":
+        family = replace(family, labels=(*"abcd",), thresholds=(-1.0, -0.2, 0.6))
     target, scores = example(family)
     for equation, step in enumerate(1e-4 * np.eye(scores.shape[1])):
         up, here, down = (family.loss(target, scores + k * step) for k in (1, 0, -1))

@@ -17,6 +17,7 @@ def draw(rng, family, scores, trials=1):
         "poisson": lambda: rng.poisson(mean) * 1.0,
         "negative-binomial": lambda: rng.poisson(rng.gamma(2, mean / 2)) * 1.0,
         "gamma": lambda: rng.gamma(3, mean / 3),
+        "beta": lambda: rng.beta(1 + 8 * expit(scores), 1 + 8 * expit(-scores)),
         "tweedie": lambda: rng.gamma(rng.poisson(mean**0.5 / 0.75), 0.75 * mean**0.5),
     }[family]()
 

@@ -203,7 +203,7 @@ def test_separation(formula, term):
         (MixedRegressor("t ~ x", "tweedie", power=2), "between 1 and 2"),
         (MixedRegressor("a ~ x"), "column 'a' has 'a.*not a number"),
         (MixedRegressor("~ x"), "needs y"),
-        (MixedClassifier("a ~ x"), "more than two values"),
+        (MixedClassifier("a ~ x", "binomial"), "for two labels, and the target has 12"),
     ],
 )
 def test_refusals(model, message):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge, RidgeClassifier
 from synthetic import related_labels, related_tasks
@@ -33,6 +33,14 @@ def test_fixed_settings_solve_the_stated_objective(sharing, weight_scale):
     model = MultiTaskRidge(0, sharing=sharing, alpha=2.0).fit(X, y, weights)
     np.testing.assert_allclose(model.predict(X), expected, atol=1e-7)
     np.testing.assert_allclose(model.alpha_, 2.0)
+
+
+def test_the_pooled_logistic_loss_is_multinomial():
+    X, y = related_labels(n_classes=4)
+    ours = MultiTaskRidgeClassifier(0, sharing=1, alpha=3.0, loss="logistic").fit(X, y)
+    theirs = LogisticRegression(C=1 / 3, tol=1e-9).fit(X[:, 1:], y)
+    found = softmax(ours.decision_function(X), axis=1)
+    np.testing.assert_allclose(found, theirs.predict_proba(X[:, 1:]), atol=1e-3)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -30,10 +30,12 @@ def table(family, seed, slope):
     scores = slope * (x - 1) + shop / 4 - 0.5
     frame = pl.DataFrame({"x": x, "shop": [f"s{k}" for k in shop], "trials": np.full(240, 5)})
     if family.has_classes:
-        edges = [0] if family.has_one_score else [-0.5, 0.5]
+        edges = [0] if family.name == "binomial" else [-0.5, 0.5]
         labels = np.digitize(scores + rng.normal(size=240), edges)
         return frame.with_columns(y=np.array([*"abc"])[labels])
     means = family.link.mean(scores)
+    if family.name == "beta":
+        return frame.with_columns(y=rng.beta(1 + 9 * means, 10 - 9 * means))
     if family.link.is_probability:
         return frame.with_columns(y=rng.binomial(5, means) / 5)
     choices = means + rng.normal(0, 0.5, 240), rng.poisson(abs(means)), rng.gamma(4, abs(means) / 4)
@@ -91,7 +93,11 @@ def walk(model, data, later, path, has_gap=False):
     explained = kinlearn.explain(saved, rows)
     scores = explained.drop("score", "label", strict=False).sum_horizontal().to_numpy()
     np.testing.assert_allclose(scores, explained["score"], atol=1e-9)
-    if family.has_one_score:
+    if family.name == "ordinal":  # no one score gives the probabilities of a new level
+        is_known = (rows["shop"] != "new").to_numpy()
+        probabilities = predicted.select("^probability_.*$").to_numpy()[is_known]
+        np.testing.assert_allclose(family.mean(scores[is_known, None]), probabilities, rtol=1e-9)
+    elif family.has_one_score:
         means = predicted["probability_b" if family.has_classes else "prediction"]
         np.testing.assert_allclose(family.link.mean(scores), means, rtol=1e-9)
 
@@ -120,15 +126,38 @@ def test_a_family_and_its_link(name, link, tmp_path):
     result = kinlearn.fit(
         data,
         formula="y ~ x + (1 | shop)",
-        family=None if family.has_classes else family.public_name,
+        family=None if name in ("binomial", "multinomial") else family.public_name,
         link=link,
-        weight="trials" if family.link.is_probability and not family.has_classes else None,
+        weight="trials" if name == "proportion" else None,
+        order=[*"abc"] if name == "ordinal" else None,
         compare=True,
     )
     fitted = result.model.predictor.family
     assert (fitted.name, fitted.link.name) == (name, link)
     assert_compared(result.comparison.entries)
     walk(result.model, data, later, tmp_path / "model.npz")
+
+
+def test_extra_zeros_and_a_dispersion(tmp_path):
+    """A refresh and an import refuse this model. All else takes it."""
+    data = table(FAMILIES["poisson"], 0, 1.0)
+    is_kept = data["x"] - (data["shop"] == "s1") < 3 * np.random.default_rng(5).random(240)
+    data = data.with_columns((pl.col("y") + 0.5) * is_kept)
+    others = {"zero_inflation": "~ log(x) + (1 | shop)", "dispersion": "~ sqrt(x)"}
+    model = kinlearn.fit(data, formula="y ~ x + (1 | shop)", family="gamma", **others).model
+    kinlearn.save(model, tmp_path / "model.npz")
+    saved = kinlearn.load(tmp_path / "model.npz")
+    rows = pl.DataFrame({"x": [0.25, 1.0, 1.3, 2.0], "shop": ["s0", "s1", "new", "s3"]})
+    predicted = kinlearn.predict(saved, rows)
+    assert predicted.equals(kinlearn.predict(model, rows))
+    for found in from_each_export(saved, rows):
+        np.testing.assert_allclose(found["prediction"], predicted["prediction"], rtol=1e-9)
+    parts = kinlearn.explain(saved, rows).drop("score").sum_horizontal()
+    np.testing.assert_allclose(parts.exp(), predicted["prediction"], rtol=1e-9)
+    with pytest.raises(ValueError, match="zero inflation cannot be imported"):
+        kinlearn.import_model(kinlearn.export(saved, "table"), data, "y")
+    with pytest.raises(ValueError, match="cannot be updated"):
+        kinlearn.update(saved, data)
 
 
 def gaussian_tables():

@@ -292,7 +292,8 @@ def test_ridge_equals_that_in_memory(cluster, settings, weight):
     np.testing.assert_allclose(intervals.compute(), local.predict_interval(frame), atol=1e-5)
 
 
-@pytest.mark.parametrize(("loss", "n_classes"), [("squared", 2), ("squared", 3), ("logistic", 2)])
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
 @pytest.mark.slow
 def test_ridge_classifier_equals_that_in_memory(cluster, loss, n_classes):
     frame, y = awkward_table()

@@ -61,12 +61,15 @@ Family = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="gaussian, binomial, poisson, negative-binomial, gamma, tweedie, or auto.",
+        help="gaussian, poisson, negative-binomial, gamma, tweedie, beta, binomial, multinomial, "
+        "ordinal, or auto.",
     ),
 ]
 LinkName = Annotated[
     str | None,
-    Option(metavar="NAME", help="For two labels or a share: logit, probit or cloglog."),
+    Option(
+        metavar="NAME", help="For two labels, ordered ones or a share: logit, probit or cloglog."
+    ),
 ]
 Power = Annotated[
     float | None, Option(metavar="P", help="Tweedie's power. By default it is learned.")

@@ -16,6 +16,19 @@ def fit(
     family: _shared.Family = None,
     link: _shared.LinkName = None,
     power: _shared.Power = None,
+    zero_inflation: Annotated[
+        str | None,
+        Option(metavar="'~ TERMS'", help="A formula's equation for the log odds of an extra zero."),
+    ] = None,
+    dispersion: Annotated[
+        str | None, Option(metavar="'~ TERMS'", help="A formula's equation for its dispersion.")
+    ] = None,
+    order: Annotated[
+        list[str] | None,
+        Option(
+            metavar="LABELS", help="The target's labels from least to most, as in low,mid,high."
+        ),
+    ] = None,
     exposure: _shared.Exposure = None,
     weight: _shared.Weight = None,
     residual: Annotated[

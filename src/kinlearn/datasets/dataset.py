@@ -37,7 +37,7 @@ from kinlearn.terms.formula import parse_formula
 from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.from_formula import formula_encoding
 from kinlearn.terms.inputs import Direction, Key
-from kinlearn.terms.level_order import LevelOrders
+from kinlearn.terms.level_order import LevelOrders, declared_levels, evident_order
 
 
 class Sampler(NamedTuple):
@@ -142,6 +142,15 @@ class Dataset:
         return Sampler(
             self.roles, frozenset(self.features), self.classes, self.groupings, self.family
         )
+
+    def in_order(self) -> "Dataset | None":
+        """With its labels from least to most, or None if their order is not known."""
+        if self.roles.order or not (classes := self.classes):
+            return self
+        order = evident_order(
+            classes, declared_levels(self.profile.source.preview.column(self.roles.target))
+        )
+        return None if order is None else replace(self, classes=[classes[k] for k in order])
 
     def with_grouping(self, grouping: TableGrouping) -> "Dataset":
         """With an automatic grouping in place of its category."""
@@ -258,7 +267,7 @@ def read_dataset(source: TableSource, roles: Roles, seed: int) -> Dataset:
     groupings = _count_levels(profile, roles)
     classes = find_classes(source.name, profile.tallies_for([roles.target])[0], roles.target_type)
     cells = source.preview.column(roles.target)
-    classes = ordered_classes(classes, cells, roles.positive, roles.keep_case)
+    classes = ordered_classes(classes, cells, roles.positive, roles.keep_case, roles.order)
     profile = profile.noting(_gap_notes(groupings))
     family = usual_family(len(classes or ()))
     dataset = Dataset(profile, roles, features, classes, groupings, family)

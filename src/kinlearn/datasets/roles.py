@@ -53,6 +53,7 @@ class Roles:
     has_series: bool = False
     bands: Mapping[str, Sequence[float]] = field(default_factory=dict)
     signs: Mapping[str, int] = field(default_factory=dict)
+    order: Sequence[str] = ()  # of the target's labels, if the user has given it
 
     @property
     def response(self) -> FormulaVariable:

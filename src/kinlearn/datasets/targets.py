@@ -1,5 +1,7 @@
 """The target of a typed table: numbers, or labels with their classes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -10,7 +12,7 @@ from kinlearn.tables.numbers import read_numbers
 from kinlearn.tables.table import Table, listing
 from kinlearn.tables.tallies import NumberTally, Tally
 from kinlearn.tables.text import read_levels
-from kinlearn.terms.level_order import class_order, declared_levels
+from kinlearn.terms.level_order import class_order, declared_levels, given_order
 
 MAX_CLASSES = 100
 
@@ -40,14 +42,26 @@ def find_classes(name: str, target: Tally, target_type: str | None) -> list[str]
 
 
 def ordered_classes(
-    classes: list[str] | None, cells: pl.Series, positive: str | None, keep_case: bool
+    classes: list[str] | None,
+    cells: pl.Series,
+    positive: str | None,
+    keep_case: bool,
+    order: Sequence[str] = (),
 ) -> list[str] | None:
-    """The classes in the order that the target's `cells` declare, with any `positive` one last."""
+    """The classes in the given `order` or that of the target's `cells`, with any `positive` one last."""
     if classes is None:
         if positive is not None:
             raise ValueError("--positive is for a target of two labels, and this is a number.")
+        if order:
+            raise ValueError(
+                "--order is for labels, and the target is a number: add --family ordinal."
+            )
         return None
-    return [classes[k] for k in class_order(classes, declared_levels(cells), positive, keep_case)]
+    classes = [classes[k] for k in given_order(classes, order, keep_case)] if order else classes
+    return [
+        classes[k]
+        for k in class_order(classes, order or declared_levels(cells), positive, keep_case)
+    ]
 
 
 def target_values(table: Table, target: str, classes: list[str], keep_case: bool) -> np.ndarray:

@@ -21,6 +21,7 @@ from kinlearn.estimators._tables import (
     WEIGHT,
     FormulaRows,
     is_frame,
+    label_texts,
     possible_times,
     table_of,
     target_name,
@@ -28,6 +29,7 @@ from kinlearn.estimators._tables import (
 from kinlearn.mixed.inference import check_quadrature
 from kinlearn.mixed.small_samples import CHOICES
 from kinlearn.model.checks import GROUP_DRAWS, RESIDUALS, residuals_of, simulated
+from kinlearn.model.equations import at_own_states
 from kinlearn.model.population import PopulationModel
 from kinlearn.model.predictor import Predictor
 from kinlearn.model.series import without_series
@@ -73,11 +75,14 @@ class FormulaEstimator(FormulaResults):
         y: Any,
         weights: Any,
         method: Mixed,
-        has_classes: bool,
-        positive: Any = None,
+        text: str,
+        labels: tuple[Any, ...] = (),
         residual: str | None = None,
     ) -> Any:
-        """Fit `model_`, and return the classes, or None for a regression."""
+        """Fit `model_` to the formula `text`, and return the classes, or None for a regression.
+
+        A classifier's `labels` are its event, its order and its family.
+        """
         if not isinstance(self.base, Mapping | None):
             raise ValueError(f"base must be a dict of each column's level, not {self.base!r}.")
         solver = {"solver": self.solver, "tol": check_number("tol", self.tol, 0, above=True)}
@@ -85,7 +90,7 @@ class FormulaEstimator(FormulaResults):
         solver |= {"inference": check_choice("inference", self.inference, CHOICES)}
         solver |= {"quadrature": check_quadrature("quadrature", self.quadrature)}
         formula, like = (
-            with_residual(parse_formula(self.formula), residual),
+            with_residual(parse_formula(text), residual),
             partitioned(X)[0].like if is_partitioned(X) else X,
         )
         if not is_frame(like):
@@ -95,6 +100,8 @@ class FormulaEstimator(FormulaResults):
             )
         if (left := formula.response) is None and y is None:
             raise ValueError("The formula has no left side, so fit needs y.")
+        if (has_classes := bool(labels)) and formula.others:
+            raise ValueError("Labels take no equation for zeros or for a dispersion.")
         if has_classes and left and left.functions:
             problem = "Labels take no function. For shares or a test, use MixedRegressor with "
             raise point_at_column(formula.text, left.column, problem + "family='binomial'.")
@@ -104,7 +111,7 @@ class FormulaEstimator(FormulaResults):
         formula = for_table(formula, NAME, list(columns_of(like)), given)
         target = left.column if left else target_name(y, formula.columns)
         rows = FormulaRows(formula, target, y is not None, weights is not None)
-        rows = rows.with_classes(X, y, positive) if has_classes else rows
+        rows = rows.with_classes(X, y, *labels) if has_classes else rows
         roles = Roles(
             target,
             target_type="label" if has_classes else "number",
@@ -116,11 +123,13 @@ class FormulaEstimator(FormulaResults):
             bands=given_bands(self.bands),
             signs=given_signs(self.increasing, self.decreasing),
         )
-        dataset = read_briefly(
-            rows.source(X, y, weights), roles, ["0", "1"] if has_classes else None
-        )
         classes = np.array(rows.classes) if has_classes else None
-        method = replace(method, has_formula=True, solver=solver)
+        names = [] if classes is None else label_texts(classes)
+        positions = list(map(str, range(len(names))))
+        dataset = read_briefly(
+            rows.source(X, y, weights), replace(roles, order=positions), positions or None
+        )
+        method = replace(method, has_formula=True, solver=solver, labels=tuple(names))
         self._train(like, dataset, method, Split("random"), classes)
         self.model_ = without_series(self.model_)
         if not (is_partitioned(X) or residual) and (names := [*formula.times, *possible_times(X)]):
@@ -167,8 +176,7 @@ class FormulaEstimator(FormulaResults):
         predictor, history = self.model_.predictor, self.result_.history
         found = function(replace(predictor, variance=self.result_.variance), design)
         if history and (is_past := history.has(design)).any():
-            fitted = replace(predictor, parts=(predictor.linear,), variance=history.variance)
-            found[is_past] = function(fitted, history.placed(design.take(is_past)))
+            found[is_past] = function(*at_own_states(self.model_, design.take(is_past)))
         return found
 
     def _predict(self, X: Any) -> np.ndarray:
@@ -241,4 +249,5 @@ class FormulaEstimator(FormulaResults):
             raise ValueError(
                 "X has missing values, so not every row has a label: fill or drop them."
             )
-        return self.classes_[((values == 1) == (self._event() == self.classes_[1])).astype(int)]
+        places = map(label_texts(self.classes_).index, self.model_.classes)
+        return self.classes_[list(places)][values.astype(int)]

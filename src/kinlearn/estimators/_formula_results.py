@@ -1,5 +1,7 @@
 """What a formula's estimator reports of its fit."""
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 from sklearn.utils.validation import check_is_fitted
@@ -30,12 +32,12 @@ class FormulaResults(TableEstimator):
         A log, logit or cloglog link adds `ratio`, `ratio_lower` and `ratio_upper`, which are ratios
         of means, odds or hazards.
         """
-        return inference.fixed_effects(self.result_)
+        return inference.fixed_effects(self.result_.whole)
 
     @property
     def covariance_(self) -> np.ndarray:
         """The covariance of the fixed effects, in their order. Its diagonal gives `std_error`."""
-        return inference.fixed_covariance(self.result_)
+        return inference.fixed_covariance(self.result_.whole)
 
     @property
     def inference_(self) -> str:
@@ -45,12 +47,12 @@ class FormulaResults(TableEstimator):
     @property
     def variance_components_(self) -> pl.DataFrame:
         """`group`, `term`, `std_dev`, `lower` and `upper` (95%). Gaussian noise is the last row."""
-        return inference.variance_components(self.result_)
+        return inference.variance_components(self.result_.whole)
 
     @property
     def correlations_(self) -> pl.DataFrame:
         """`group`, `term`, `other_term` and `correlation`, for the effects of each `|` term."""
-        return inference.correlations(self.result_)
+        return inference.correlations(self.result_.whole)
 
     @property
     def variance_shares_(self) -> pl.DataFrame:
@@ -60,23 +62,36 @@ class FormulaResults(TableEstimator):
     @property
     def group_effects_(self) -> pl.DataFrame:
         """`group`, `level`, `term`, `estimate` and `std_error`: each level's deviations."""
-        fit, names = self.result_, [each.names for each in self.model_.groupings]
+        fit, names = self.result_.whole, [each.names for each in self.model_.groupings]
         return inference.group_effects(fit, names, list(map(display_order, names)))
 
     @property
     def states_(self) -> pl.DataFrame:
         """`term`, `level`, `time`, `estimate` and `std_error`: each level's last state in time."""
-        return inference.last_states(self.result_, [each.names for each in self.model_.groupings])
+        labels = [each.names for each in self.model_.groupings]
+        return self._by_label(lambda fit: inference.last_states(fit, labels))
+
+    def _by_label(self, table_of: Callable[[MixedFit], pl.DataFrame]) -> pl.DataFrame:
+        """Under the multinomial family, each label's table, with the label before each term."""
+        first, *others = fits = self.model_.description.fits
+        if not others:
+            return table_of(first)
+        pairs = zip(self.model_.classes or (), fits, strict=True)
+        return pl.concat(
+            table_of(fit).with_columns(term=f"{k}:" + pl.col("term")) for k, fit in pairs
+        )
 
     @documented("DataFrame")
     def paths(self) -> pl.DataFrame:
         """As `states_`, at every time that had rows. A model file does not keep them."""
-        if (history := self.result_.history) is None:
+        if self.result_.history is None:
             raise ValueError(
                 "Only a model with ar1() or rw() has paths, and only until it is saved: fit it again."
             )
         labels = [each.names for each in self.model_.groupings]
-        return inference.state_table(self.result_, history.paths, labels)
+        return self._by_label(
+            lambda fit: inference.state_table(fit, fit.history.paths if fit.history else (), labels)
+        )
 
     @property
     def family_(self) -> Family:

@@ -32,12 +32,12 @@ def _table(title: str, frame: pl.DataFrame) -> list[str]:
 
 
 def summarise(fit: MixedFit, formula: str, event: str | None) -> Summary:
-    family, terms = fit.family, fit.terms
+    family, parameters = fit.family, inference.own_parameters(fit.family, fit)
+    remarks, fit = [*inference.equation_notes(fit), *fit.cautions, *fit.notes], fit.whole
+    terms = fit.terms
     method = "REML" if fit.reml else "maximum likelihood"
     method += f" ({fit.approximation})" if fit.approximation else ""
-    own = [
-        f"{name} {value:.4g}" for name, value in vars(family).items() if isinstance(value, float)
-    ]
+    own = [f"{name} {value:.4g}" for name, value in parameters.items()]
     own += [] if family.has_usual_link else [f"{family.link.name} link"]
     sizes = [
         f"{len(g.values):,} levels of {terms.grouping_name(g.grouping)}" for g in fit.effects.groups
@@ -70,5 +70,4 @@ def summarise(fit: MixedFit, formula: str, event: str | None) -> Summary:
             else []
         ),
     ]
-    remarks = [*fit.cautions, *fit.notes]
     return Summary("\n".join(lines + [""] * bool(remarks) + remarks))

@@ -11,13 +11,22 @@ from sklearn.utils import check_array
 
 from kinlearn._base.batches import Batches
 from kinlearn._base.partitioned import is_partitioned, partitioned
+from kinlearn.datasets.targets import MAX_CLASSES
 from kinlearn.tables.frames import NAME, columns_of, from_columns
 from kinlearn.tables.source import TableSource
 from kinlearn.tables.table import Table, find_column, fold
 from kinlearn.tables.text import as_text, spelling
 from kinlearn.tables.times import time_unit
 from kinlearn.terms.formula import Formula, point_at_column
-from kinlearn.terms.level_order import class_order, declared_levels, level_text
+from kinlearn.terms.level_order import (
+    class_order,
+    declared_levels,
+    evident_order,
+    given_order,
+    level_text,
+    stated_order,
+    unknown_order,
+)
 
 WEIGHT = "(weight)"
 Columns = Mapping[str, Callable[[], Any]]
@@ -97,23 +106,28 @@ class FormulaRows(NamedTuple):
             raise ValueError("There are no rows to fit, or every weight is zero.")
         return TableSource(table, table.n_rows)
 
-    def with_classes(self, X: Any, y: Any, positive: Any) -> "FormulaRows":
-        """A copy with the two classes found. The second is the event."""
+    def with_classes(
+        self, X: Any, y: Any, positive: Any, order: Any, family: str | None
+    ) -> "FormulaRows":
+        """A copy with the classes found, in their order. Of two, the second is the event."""
         found = list(filter(None, _mapped(self._some_labels, X, y, None).collect()))
-        classes = sorted({label for labels, _ in found for label in labels})
-        if len(classes) == 1:
-            raise ValueError(f"The target has only one class, {classes[0]!r}; two are needed.")
-        if len(classes) != 2:
-            raise ValueError(
-                "Only binary classification is supported, and the target has more than two values. "
-                "For shares of trials, use MixedRegressor with family='binomial'."
-                if classes
-                else "The target has no values."
-            )
-        declared = found[0][1] if all(each == found[0][1] for _, each in found) else []
-        event = None if positive is None else level_text(positive)
-        order = class_order(label_texts(np.array(classes)), declared, event, keep_case=True)
-        return self._replace(classes=[classes[k] for k in order])
+        classes = sorted({label for labels, *_ in found for label in labels})
+        _check_classes(classes, family)
+        _, declared, stated = (
+            found[0] if all(each[1:] == found[0][1:] for each in found) else ([],) * 3
+        )
+        labels, event = (
+            label_texts(np.array(classes)),
+            None if positive is None else level_text(positive),
+        )
+        if order is not None:
+            stated = [labels[k] for k in given_order(labels, list(map(level_text, order)), True)]
+        places = class_order(labels, stated or declared, event, keep_case=True)
+        if family == "ordinal" and not stated and len(classes) > 2:
+            if (evident := evident_order([labels[k] for k in places], declared)) is None:
+                raise unknown_order(labels)
+            places = [places[k] for k in evident]
+        return self._replace(classes=[classes[k] for k in places])
 
     def _target(self, X: Any, others: Sequence[Any]) -> Any:
         return others[0] if self.has_y else self._column(columns_of(X), self.target)
@@ -125,13 +139,14 @@ class FormulaRows(NamedTuple):
             raise point_at_column(self.formula.text, name, str(error)) from None
         return columns[found]()
 
-    def _some_labels(self, X: Any, *others: Any) -> tuple[list[Any], list[str]]:
-        """Up to three distinct labels, enough to tell if there are over two; and their declared order."""
+    def _some_labels(self, X: Any, *others: Any) -> tuple[list[Any], list[str], list[str]]:
+        """Enough distinct labels to tell if there are too many; their declared order; any stated one."""
         cells = self._target(X, others)
-        return _labels(cells).drop_nulls().unique().head(3).to_list(), declared_labels(cells)
+        labels = _labels(cells).drop_nulls().unique().head(MAX_CLASSES + 1).to_list()
+        return labels, declared_labels(cells), stated_order(cells)
 
     def _table(self, X: Any, *others: Any) -> Table:
-        """The batch as a table, with labels as 0 and 1, and without rows of zero weight."""
+        """The batch as a table, with labels as their positions, and without rows of zero weight."""
         given, target = columns_of(X), self._target(X, others)
         names = [
             *self.formula.columns,
@@ -139,7 +154,7 @@ class FormulaRows(NamedTuple):
         ]
         columns = {name: self._column(given, name) for name in names}
         if self.classes:
-            target = (_labels(target) == self.classes[1]).cast(pl.Int8)
+            target = _positions(_labels(target), self.classes)
         columns[self.target] = target
         if not self.has_weights:
             return from_columns(columns)
@@ -149,6 +164,29 @@ class FormulaRows(NamedTuple):
             raise ValueError("sample_weight has values that are negative, missing or infinite.")
         table = from_columns(columns | {WEIGHT: weights})
         return table if weights.all() else table.keep(weights > 0)
+
+
+def _positions(labels: pl.Series, classes: list[Any]) -> pl.Series:
+    flags = ((labels == label).cast(pl.Int8) * k for k, label in enumerate(classes[2:], 2))
+    return sum(flags, (labels == classes[1]).cast(pl.Int8))
+
+
+def _check_classes(classes: list[Any], family: str | None) -> None:
+    if not classes:
+        raise ValueError("The target has no values.")
+    if len(classes) == 1:
+        raise ValueError(f"The target has only one class, {classes[0]!r}; two are needed.")
+    has_fractions = family is None and any(isinstance(each, float) and each % 1 for each in classes)
+    if len(classes) > MAX_CLASSES or (len(classes) > 2 and has_fractions):
+        raise ValueError(
+            f"Unknown label type: the target looks continuous, with fractions or over {MAX_CLASSES} "
+            "values. For numbers, or for shares of trials, use MixedRegressor."
+        )
+    if len(classes) > 2 and family == "binomial":
+        raise ValueError(
+            f"The binomial family is for two labels, and the target has {len(classes)}: use "
+            "multinomial or ordinal."
+        )
 
 
 def _mapped(function: Callable[..., Any], X: Any, *others: Any) -> Batches[Any]:

@@ -182,7 +182,7 @@ class MixedBoostingRegressor(RegressorMixin, _MixedBoosting):
             column_or_1d(y, dtype=float, warn=True),
         )
         family.check(values, "y")
-        if self.exposure is not None and (family.is_quadratic or self.family == "binomial"):
+        if self.exposure is not None and not family.link.is_multiplicative:
             raise ValueError(
                 f"exposure multiplies a count or an amount, not a {self.family} target."
             )

@@ -9,18 +9,18 @@ from typing import Any, Self, cast
 import numpy as np
 from scipy.special import ndtri
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags
 
 from kinlearn._base.estimator import best_class
 from kinlearn._base.partitioned import is_partitioned, lazy, map_rows
-from kinlearn._base.validation import check_number
+from kinlearn._base.validation import check_choice, check_number
 from kinlearn.estimators._formula_estimator import FormulaEstimator, formula_documented
 from kinlearn.families.links.probability import ProbabilityLink
-from kinlearn.families.table import number_family
+from kinlearn.families.table import SEVERAL_LABELS, number_family
 from kinlearn.mixed.fit import MixedVariance
 from kinlearn.model.predictor import Predictor
 from kinlearn.selection.mixed import Mixed
 from kinlearn.terms.design import Design
+from kinlearn.terms.formula import with_other_equations
 
 
 @dataclass(eq=False, repr=False)
@@ -36,18 +36,24 @@ class MixedRegressor(RegressorMixin, FormulaEstimator):
         In lme4's notation, such as ``"y ~ x + (1 + x | school/class)"``. It may use ``+ - : * / ^``,
         0, 1 and ``.``; ``(… | g)``, ``(… || g)``, ``ar1(t | g)`` and ``rw(t | g)``; and I, log, exp,
         poly, scale, factor, relevel, C, s, offset and the like. Backticks quote a name.
-    family : {"gaussian", "poisson", "negative-binomial", "gamma", "tweedie", "binomial"}
+    family : {"gaussian", "poisson", "negative-binomial", "gamma", "tweedie", "binomial", "beta"}
         A binomial target is a share, with the numbers of trials as weights; or the formula's
         left side is ``cbind(successes, failures)``.
     link : str, optional
-        By default the identity for "gaussian", the logit for "binomial", and otherwise the log.
-        "binomial" also takes "probit" and "cloglog".
+        By default the identity for "gaussian", the logit for "binomial" and "beta", and otherwise
+        the log. Those two also take "probit" and "cloglog".
     power : float or "auto", default=1.5
         The Tweedie variance's power of the mean, between 1 and 2.
     residual : str, optional
         For "gaussian": noise that is correlated within each level of g. ``"us(visit | g)"`` has a
         variance for each visit and a correlation for each two, ``"cs(visit | g)"`` has one of each,
         and ``"ar1(t | g)"`` has a correlation that fades with time.
+    zero_inflation : str, optional
+        An equation such as ``"~ x + (1 | g)"`` for the log odds of an extra zero, under a log link.
+        Its terms are named ``zero:x``.
+    dispersion : str, optional
+        An equation for the log of the Gaussian standard deviation, or of the family's `size`,
+        `dispersion` or `precision`. Its terms are named ``dispersion:x``. It is never fitted by REML.
     reml : bool, default=True
         Restricted maximum likelihood, for "gaussian". The other families maximise the likelihood.
     inference : {"auto", "kenward-roger", "satterthwaite", "wald"}, default="auto"
@@ -103,6 +109,8 @@ class MixedRegressor(RegressorMixin, FormulaEstimator):
     link: str | None = None
     power: float | str = 1.5
     residual: str | None = None
+    zero_inflation: str | None = None
+    dispersion: str | None = None
     reml: bool = True
     inference: str = "auto"
     quadrature: int | str = "auto"
@@ -126,7 +134,8 @@ class MixedRegressor(RegressorMixin, FormulaEstimator):
             raise ValueError(f"reml must be True or False, not {self.reml!r}.")
         number_family(self.family, self.power, self.link)  # it refuses what it does not know
         method = Mixed(self.family, self.link, self.power, solver={"reml": bool(self.reml)})
-        self._fit(X, y, sample_weight, method, has_classes=False, residual=self.residual)
+        text = with_other_equations(self.formula, self.zero_inflation, self.dispersion)
+        self._fit(X, y, sample_weight, method, text, residual=self.residual)
         return self
 
     @formula_documented("array of shape (rows,)")
@@ -169,23 +178,29 @@ class MixedRegressor(RegressorMixin, FormulaEstimator):
 
 @dataclass(eq=False, repr=False)
 class MixedClassifier(ClassifierMixin, FormulaEstimator):
-    """Binary regression with random effects, for two classes.
+    """Binomial, multinomial or ordinal regression with random effects.
 
     Parameters
     ----------
     formula, inference, quadrature, solver, tol, max_iter, keep_case, base, bands, increasing, decreasing
         As in `MixedRegressor`.
+    family : {"binomial", "multinomial", "ordinal"}, optional
+        By default binomial for two labels, and multinomial for more.
     link : {"logit", "probit", "cloglog"}, default="logit"
+        The multinomial family takes only the logit.
+    order : list, optional
+        The labels from least to most. The ordinal family needs it, unless they are numbers, an Enum or
+        an ordered Categorical. The first is the multinomial family's base.
     positive : label, optional
         The event. By default it is the later label: in the order of a pandas Categorical or a Polars
         Enum, or else in sorted order.
 
     Attributes
     ----------
-    classes_ : array of shape (2,)
+    classes_ : array of shape (classes,)
         Sorted, whichever is the event.
     event_ : label
-        Under the logit link, coefficients are its log odds.
+        Under the logit link, coefficients are its log odds. With more than two labels it is None.
     fixed_effects_, variance_components_, correlations_, variance_shares_, group_effects_ : DataFrame
     states_ : DataFrame
     covariance_, inference_, log_likelihood_, aic_, bic_, converged_, n_iter_, quadrature_, model_
@@ -200,8 +215,10 @@ class MixedClassifier(ClassifierMixin, FormulaEstimator):
     """
 
     formula: str
+    family: str | None = None
     _: KW_ONLY
     link: str = "logit"
+    order: Sequence[Any] | None = None
     positive: Any = None
     inference: str = "auto"
     quadrature: int | str = "auto"
@@ -214,18 +231,17 @@ class MixedClassifier(ClassifierMixin, FormulaEstimator):
     increasing: Any = None
     decreasing: Any = None
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
-
     @formula_documented(
         y="array of shape (rows,), optional\nLabels, in place of the left side's column."
     )
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """As `MixedRegressor.fit`. The target holds two labels, and a weight repeats its row."""
-        method = Mixed(link=self.link)
-        self.classes_ = np.sort(self._fit(X, y, sample_weight, method, True, self.positive))
+        """As `MixedRegressor.fit`. The target holds labels, and a weight repeats its row."""
+        family = "binomial" if self.family is None else self.family
+        check_choice("family", family, ["binomial", *SEVERAL_LABELS])
+        if not (self.order is None or np.ndim(self.order) == 1):
+            raise ValueError(f"order must be a list of the labels, not {self.order!r}.")
+        method, labels = Mixed(family, self.link), (self.positive, self.order, self.family)
+        self.classes_ = np.sort(self._fit(X, y, sample_weight, method, self.formula, labels))
         return self
 
     @property
@@ -233,16 +249,21 @@ class MixedClassifier(ClassifierMixin, FormulaEstimator):
         """The label that the coefficients are for."""
         return self._event()
 
-    @formula_documented("array of shape (rows,)")
-    @lazy(lambda self: np.empty(0))
+    @formula_documented("array of shape (rows,), or (rows, classes)")
+    @lazy(lambda self: np.empty((0, len(self.classes_)) if len(self.classes_) > 2 else 0))
     def decision_function(self, X: Any) -> np.ndarray:
-        """The log odds of `classes_[1]`, whatever the link, so it is positive for the likelier class."""
+        """The log odds of `classes_[1]`, whatever the link, so it is positive for the likelier class.
+
+        With more than two classes, it is the log of each one's probability.
+        """
+        if self.event_ is None:
+            return np.log(np.maximum(self.predict_proba(X), 1e-300))
         design, link = self._rows(X), cast(ProbabilityLink, self.family_.link)
         log_odds = link.log_odds(self._by_states(Predictor.family_scores, design)[:, 0])
         return log_odds if self.event_ == self.classes_[1] else -log_odds
 
-    @formula_documented("array of shape (rows, 2)")
-    @lazy(lambda self: np.empty((0, 2)))
+    @formula_documented("array of shape (rows, classes)")
+    @lazy(lambda self: np.empty((0, len(self.classes_))))
     def predict_proba(self, X: Any, groups: bool = True) -> np.ndarray:
         """The probability of each class."""
         return self._in_class_order(self._with_groups(groups)._predict(X))
@@ -250,7 +271,7 @@ class MixedClassifier(ClassifierMixin, FormulaEstimator):
     @formula_documented("array of shape (rows,)")
     @lazy(lambda self: self.classes_[:0])
     def predict(self, X: Any, groups: bool = True) -> np.ndarray:
-        """The likelier class."""
+        """The likeliest class."""
         return best_class(self._with_groups(groups).decision_function(X), self.classes_)
 
     @formula_documented("array of shape (rows, 2)")
@@ -258,6 +279,8 @@ class MixedClassifier(ClassifierMixin, FormulaEstimator):
     def predict_interval(self, X: Any, coverage: float = 0.9, groups: bool = True) -> np.ndarray:
         """The ends that hold the probability of `classes_[1]`, with probability `coverage`."""
         coverage = check_number("coverage", coverage, 0, 1 - 1e-12, above=True)
+        if self.event_ is None:
+            raise ValueError("Only two labels have one probability to give an interval for.")
 
         def scores(predictor: Predictor, rows: Design) -> np.ndarray:
             spread = np.sqrt(cast(MixedVariance, predictor.variance).of_scores(rows))

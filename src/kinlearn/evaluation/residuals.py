@@ -22,5 +22,5 @@ def residual_sample(model: TableModel, data: Sample, seed: int) -> pl.DataFrame 
         rows = rows[data.time[rows] >= np.quantile(data.time[rows], 0.75, method="lower")]
     rows = np.random.default_rng(seed).permutation(rows)[:_MOST_ROWS]
     design = data.take(rows).design(model.encoding)
-    found = residual_table(model, design, "deviance")
+    found = residual_table(model, design, "pearson" if model.predictor.zeros else "deviance")
     return found.insert_column(2, pl.Series("weight", design.weights))

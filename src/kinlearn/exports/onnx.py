@@ -7,6 +7,8 @@ import numpy as np
 
 from kinlearn._base.expressions import Expression, Primitives
 from kinlearn.exports.calendar import DAYS, POSITIONS
+from kinlearn.families.links.link import Link
+from kinlearn.families.links.logit import Logit
 from kinlearn.families.links.probability import ProbabilityLink
 from kinlearn.families.links.table import LINKS
 from kinlearn.mixed.states import PROCESSES
@@ -37,6 +39,7 @@ _COMPACT = Expression(
     "floor(x / 1e6) + (floor(x % 1e6 / 1e4) * 3600 + floor(x % 1e4 / 100) * 60 + x % 100) / 86400"
     " if x > 1e13 else (x if abs(x - 199956.5) > 9956 else 100 * x + 1)"
 )
+_POSITIVE = Expression("x if x > 0 else 0")
 _MONTH, _DAY = Expression("(floor(x % 1e4 / 100) + 9) % 12"), Expression("x % 100")
 _YEAR = Expression("floor(x / 1e4) - floor(month / 10)")
 
@@ -325,39 +328,69 @@ class _Graph:
             return scores
         return self.op("Where", reduce(partial(self.op, "Or"), self.faults), np.nan, scores)
 
+    def by_level(self, tables: list[list[float]]) -> list[str]:
+        """Each row's entry in each group's table that is not empty. A new level takes the last."""
+        levels = zip(tables, self.values[len(self.card.inputs) :], strict=True)
+        return [
+            self.op("Gather", np.array(t), self.cast(level, "INT64")) for t, level in levels if t
+        ]
+
+    def averaged(self, link: Link, scores: str, variances: list[Any]) -> str:
+        """The marginal scores, if there are any `variances`."""
+        if not variances:
+            return scores
+        variance = reduce(partial(self.op, "Add"), variances, self.op("Identity", 0.0))
+        return self.applied(link.marginal_formula, scores, v=variance)
+
+    def shares(self, link: ProbabilityLink, scores: str) -> str:
+        """Each label's probability."""
+        if count := len(self.card.thresholds):
+            steps = np.eye(count) - np.eye(count, k=1)
+            earlier = self.op("MatMul", self.applied(link.mean_formula, scores), steps)
+            last = self.op("Gather", scores, np.array([-1]), axis=1)
+            both = self.applied(_POSITIVE, earlier), self.applied(link.complement_formula, last)
+            return self.op("Concat", *both, axis=1)
+        scores = self.op("Add", self.op("Mul", scores, self.card.slope), self.card.shift)
+        if len(self.card.labels) > 2:
+            return self.op("Softmax", scores, axis=1)
+        both = (
+            self.applied(link.complement_formula, scores),
+            self.applied(link.mean_formula, scores),
+        )
+        return self.op("Concat", *both, axis=1)
+
     def outputs(self) -> list[Any]:
         card, scores, kinds = self.card, self.scores(), self.onnx.TensorProto
-        link = LINKS[card.link]
+        link, n_labels, kept = LINKS[card.link], len(card.labels), None
 
         def output(name: str, x: str, kind: int = kinds.DOUBLE) -> Any:
             flat = self.op("Reshape", x, np.array([-1]), output=name)
             return self.onnx.helper.make_tensor_value_info(flat, kind, ["rows"])
 
+        if card.has_zeros:
+            scores, odds = (self.op("Gather", scores, np.array([k]), axis=1) for k in (0, 1))
+            tables = [
+                [*[0.0] * len(g.levels), g.zero_variance] * bool(g.zero_variance)
+                for g in card.groups
+            ]
+            odds = self.averaged(LINKS["logit"], odds, self.by_level(tables))
+            kept = self.applied(Logit.complement_formula, odds)
         idle = []
         for offset in map(self.stepped, card.offsets):
             idle.append(self.op("Equal", offset, -np.inf))  # the log of an exposure of 0
             scores = self.op("Add", scores, self.op("Where", idle[-1], 0, offset))
-        levels = zip(card.groups, self.values[len(card.inputs) :], strict=True)
-        if variances := self.variances + [
-            self.op("Gather", np.array(group.variances), self.cast(level, "INT64"))
-            for group, level in levels
-            if group.variances
-        ]:
-            variance = reduce(partial(self.op, "Add"), variances, self.op("Identity", 0.0))
-            scores = self.applied(link.marginal_formula, scores, v=variance)
+        scores = self.op("Sub", card.thresholds, scores) if card.thresholds else scores
+        variances = self.variances + self.by_level([group.variances for group in card.groups])
+        scores = self.averaged(link, scores, variances)
         if not card.labels:
             mean = self.applied(link.mean_formula, scores)
+            mean = self.op("Mul", mean, kept) if kept else mean
             for is_idle in idle:
                 zero = self.op("Where", self.op("IsNaN", mean), np.nan, 0)
                 mean = self.op("Where", is_idle, zero, mean)
             return [output(card.outputs[0], mean)]
-        scores = self.op("Add", self.op("Mul", scores, card.slope), card.shift)
-        if (n_labels := len(card.labels)) == 2:
-            assert isinstance(link, ProbabilityLink)
-            both = (self.applied(f, scores) for f in (link.complement_formula, link.mean_formula))
-            shares = self.op("Concat", *both, axis=1)
-        else:
-            shares = self.op("Softmax", scores, axis=1)
+        assert isinstance(link, ProbabilityLink)
+        shares = self.shares(link, scores)
         # A row with no prediction gets "" or NaN. So whole numbers and Booleans are given as doubles.
         is_text = any(isinstance(each, str) or abs(each) > 2**53 for each in card.labels)
         labels = np.array([*map(str, card.labels), ""] if is_text else [*card.labels, np.nan])

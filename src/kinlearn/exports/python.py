@@ -18,6 +18,6 @@ def python_module(card: Scorecard, notes: list[str]) -> str:
     body = runtime.replace("import math\n", "import json\nimport math\n", 1)
     return (
         f"{opening}{body}\n\n_MODEL = (\n{lines})\n"
-        f"_TRANSFORMS, _LINK = {python_functions(card.link)}\n"
+        f"_TRANSFORMS, _LINK = {python_functions(card.link, card.has_zeros)}\n"
         "predict = Scorer(json.loads(_MODEL), _TRANSFORMS, _LINK).predict\n"
     )

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 from kinlearn._base.expressions import Expression
@@ -11,6 +11,7 @@ from kinlearn.exports.sql_dialects import TESTED, UNTESTED, Engine, Spark, joine
 from kinlearn.exports.sql_levels import level_code
 from kinlearn.exports.sql_stages import Stages
 from kinlearn.exports.sql_trees import tree_total
+from kinlearn.families.links.logit import Logit
 from kinlearn.families.links.probability import ProbabilityLink
 from kinlearn.families.links.table import LINKS
 from kinlearn.mixed.states import PROCESSES
@@ -147,7 +148,7 @@ class _Query:
         if card.paired:
             pairs = zip(scores[::2], scores[1::2], strict=True)
             scores = [f"(ABS({a}) - ABS({b}))" for a, b in pairs]
-        if card.labels:
+        if card.shift:
             shifted = zip(scores, map(literal, card.shift), strict=True)
             scores = [f"{literal(card.slope)} * {score} + {shift}" for score, shift in shifted]
         for offset in card.offsets:
@@ -159,23 +160,46 @@ class _Query:
         has_fault = joined(list(self.faults), "OR", "1 = 0")
         fault = stages.column(f"CASE WHEN {has_fault} THEN 1 ELSE 0 END")
         scores = [stages.column(f"CASE WHEN {fault} = 0 THEN {each} END") for each in scores]
+        scores = [
+            stages.column(f"{literal(each)} - {scores[0]}") for each in card.thresholds
+        ] or scores
         if variances := self.variances + [
             stages.column(f"COALESCE({name}.unknown_part, {literal(group.variances[-1])})", join)
             for group, (name, join) in zip(card.groups, self.tables, strict=True)
             if group.variances
         ]:
             variance = stages.column(self.engine.as_double(joined(variances)))
-            scores[0] = self._applied(LINKS[card.link].marginal_formula, scores[0], v=variance)
+            for k in range(len(card.thresholds) or 1):
+                scores[k] = self._applied(LINKS[card.link].marginal_formula, scores[k], v=variance)
+        if variances := [
+            f"CASE WHEN {level} < 0 THEN {literal(group.zero_variance)} ELSE 0e0 END"
+            for group, level in zip(card.groups, self.split_on[len(self.values) :], strict=True)
+            if group.zero_variance
+        ]:
+            variance = stages.column(self.engine.as_double(joined(variances)))
+            scores[1] = self._applied(Logit.marginal_formula, scores[1], v=variance)
         return scores, " OR ".join(idle)
 
     def outputs(self) -> dict[str, str]:
         card, link, (scores, is_idle) = self.card, LINKS[self.card.link], self._scores()
         if not card.labels:
             mean = self._applied(link.mean_formula, scores[0])
+            if card.has_zeros:
+                kept = self._applied(Logit.complement_formula, scores[1])
+                # PostgreSQL stops at a product that underflows.
+                is_tiny = f"{kept} < 1e-150 OR {mean} < 1e-150"
+                mean = self.stages.column(f"CASE WHEN {is_tiny} THEN 0e0 ELSE {mean} * {kept} END")
             zero = f"CASE WHEN {mean} IS NOT NULL AND ({is_idle}) THEN 0e0 ELSE {mean} END"
             return {card.outputs[0]: zero if is_idle else mean}
-        if len(card.labels) == 2:
-            assert isinstance(link, ProbabilityLink)
+        assert isinstance(link, ProbabilityLink)
+        if card.thresholds:
+            earlier = [self._applied(link.mean_formula, each) for each in scores]
+            gaps = (
+                f"CASE WHEN {b} < {a} THEN 0e0 ELSE {b} - {a} END" for a, b in pairwise(earlier)
+            )
+            last = self._applied(link.complement_formula, scores[-1])
+            odds = [earlier[0], *map(self.stages.column, gaps), last]
+        elif len(card.labels) == 2:
             odds = [
                 self._applied(f, scores[0]) for f in (link.complement_formula, link.mean_formula)
             ]

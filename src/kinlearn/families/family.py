@@ -2,12 +2,28 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from kinlearn.families.links.link import Link
 from kinlearn.families.links.table import LINKS
+
+
+class ShapeSlopes(NamedTuple):
+    """Some rows' −2 log-likelihood, with its derivatives in the family's own parameters.
+
+    `gradient` and `curvature` are those of `weighted_expansion`. The last two are their derivatives,
+    with the parameters on a first axis.
+    """
+
+    deviance: float
+    deviance_slope: np.ndarray
+    deviance_curvature: np.ndarray
+    gradient: np.ndarray
+    curvature: np.ndarray
+    gradient_slopes: np.ndarray
+    curvature_slopes: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -25,13 +41,17 @@ class Family(ABC):
     boosting_objective: ClassVar[str]  # LightGBM's, whose raw scores are under the usual link
     # The name of the matching loss in `transfer/_losses.py`, or None if it cannot be refreshed.
     refresh_loss: ClassVar[str | None] = None
-    has_one_score = True  # false if each class has a score
+    # The name of the parameter whose log an equation for the dispersion predicts, if it can have one.
+    dispersion_parameter: ClassVar[str | None] = None
+    has_one_score = True  # false if a row has a score for each class, or for each of its equations
     has_classes = False  # the target holds class positions, and a prediction a probability for each
     has_dispersion = False  # the variance has a free scale, which the mean does not determine
     is_quadratic = False  # least squares: sums of squares and products are sufficient statistics
     error_per_loss = 2.0  # from `loss` to the error that is reported, which is then the deviance
     dispersion = 1.0  # the negative log-likelihood is the weighted loss over this, plus a constant
     learns_shape = False  # a parameter other than the dispersion is learned, so the loss changes
+    is_convex = True  # the curvature in `expansion` is never negative
+    is_orthogonal = True  # the estimates of its own parameters and of the mean are uncorrelated
     support = "any number"  # the values that a target may have, in words
 
     def __post_init__(self) -> None:
@@ -95,7 +115,7 @@ class Family(ABC):
 
     def quantile(
         self,
-        level: float,
+        level: Any,
         scores: np.ndarray,
         variance: np.ndarray,
         weights: np.ndarray | float = 1.0,
@@ -115,6 +135,24 @@ class Family(ABC):
     ) -> np.ndarray:
         """Random observations. `weights` are as in `quantile`."""
         raise ValueError(f"A {self.name} target cannot be simulated.")
+
+    def with_dispersion(self, values: np.ndarray, weights: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The family and the weights that give each row this value of the `dispersion_parameter`."""
+        return self, weights * self.dispersion / values
+
+    def score_of(self, mean: float) -> float:
+        """The score at which the target has this mean."""
+        return float(self.link.score(np.array([mean]))[0])
+
+    def constant(self, target: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> float:
+        """The score to add to the offset, in a model that knows nothing else."""
+        return self.link.constant(target, weights, offset)
+
+    def expected_curvature(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """As `curvature`, which this does not let rise and fall with the residual."""
+        return self.curvature(
+            self.link.mean(scores[:, 0]) if self.has_one_score else target, scores
+        )
 
     def error(self, target: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """What models are tuned and compared by: squared error, log loss or deviance."""
@@ -146,6 +184,33 @@ class Family(ABC):
         """The loss's third derivative, which the gradient of Laplace's approximation needs."""
         above, below = (self.expansion(target, scores + step)[2] for step in (1e-5, -1e-5))
         return (above - below) / 2e-5
+
+    def derivatives(self, target: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, ...]:
+        """`expansion`, and then `curvature_slope`."""
+        return *self.expansion(target, scores), self.curvature_slope(target, scores)
+
+    def weighted_expansion(
+        self, target: np.ndarray, scores: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """`expansion`, on the scale of the log-likelihood.
+
+        A family of several scores gives only this and `log_det_slopes`. Its scores and gradient are
+        (equations, rows), its curvature is (equations, equations, rows), and its loss is whole.
+        """
+        weights = weights / self.dispersion
+        return tuple(weights * each for each in self.expansion(target, scores))
+
+    def log_det_slopes(
+        self, target: np.ndarray, scores: np.ndarray, weights: np.ndarray, leverages: np.ndarray
+    ) -> np.ndarray:
+        """The derivative in each score, of a row's weighted curvature summed against its `leverages`."""
+        return leverages * weights * (self.curvature_slope(target, scores) / self.dispersion)
+
+    def shape_slopes(
+        self, target: np.ndarray, scores: np.ndarray, weights: np.ndarray
+    ) -> ShapeSlopes | None:
+        """None leaves them to finite differences, which suit one or two parameters."""
+        return None
 
     def log_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The part of the log-likelihood that `expansion` leaves out."""

@@ -1,7 +1,7 @@
 """Positive amounts whose standard deviation is proportional to their mean."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import scipy
@@ -20,7 +20,7 @@ class Gamma(LogLinkFamily):
     name = "gamma"
     boosting_objective, refresh_loss = "gamma", "tweedie"
     power = 2.0  # of the mean, in the variance
-    has_dispersion = True
+    dispersion_parameter, has_dispersion = "dispersion", True
     support = "amounts above 0 (the tweedie family allows zeros)"
 
     def allows(self, target: np.ndarray) -> np.ndarray:
@@ -59,7 +59,7 @@ class Gamma(LogLinkFamily):
 
     def quantile(
         self,
-        level: float,
+        level: Any,
         scores: np.ndarray,
         variance: np.ndarray,
         weights: np.ndarray | float = 1.0,

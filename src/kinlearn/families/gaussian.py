@@ -1,5 +1,7 @@
 """Numbers with normal noise, and the identity link."""
 
+from typing import Self
+
 import numpy as np
 
 from kinlearn.families.family import Family, by_row
@@ -9,6 +11,7 @@ from kinlearn.families.special import normal_quantile
 class Gaussian(Family):
     name = "gaussian"
     has_dispersion = is_quadratic = True
+    dispersion_parameter = "standard deviation"
     links = ("identity",)
     boosting_objective, refresh_loss = "l2", "gaussian"
 
@@ -40,6 +43,13 @@ class Gaussian(Family):
         self, means: np.ndarray, weights: np.ndarray, random: np.random.Generator
     ) -> np.ndarray:
         return random.normal(means, weights**-0.5)
+
+    def with_dispersion(self, values: np.ndarray, weights: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The weights are for a noise of 1."""
+        return self, weights / values**2
+
+    def curvature_slope(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return np.zeros_like(scores)
 
     def log_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.log(weights / (2 * np.pi)) / 2

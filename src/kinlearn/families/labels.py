@@ -9,7 +9,7 @@ from kinlearn.families.trials import TrialsFamily
 _LEAST_PROBABILITY = 1e-12  # keeps one confident mistake from making a mean infinite
 
 
-class _Labels(Family):
+class Labels(Family):
     has_classes = True
     error_per_loss = 1.0  # log loss
 
@@ -18,7 +18,7 @@ class _Labels(Family):
         return -2 * np.log(np.maximum(own, _LEAST_PROBABILITY))
 
 
-class Binomial(_Labels, TrialsFamily):
+class Binomial(Labels, TrialsFamily):
     """The event is class 1."""
 
     name = "binomial"
@@ -35,7 +35,7 @@ class Binomial(_Labels, TrialsFamily):
         return self.expansion(by_row(target, scores), scores)[0][..., 0]
 
 
-class Multinomial(_Labels):
+class Multinomial(Labels):
     """The multinomial logit: the difference of two classes' scores is their log odds."""
 
     name = "multinomial"
@@ -59,3 +59,26 @@ class Multinomial(_Labels):
     def curvature(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
         probabilities = self.mean(scores)
         return probabilities * (1 - probabilities)
+
+    def weighted_expansion(
+        self, target: np.ndarray, scores: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        own, shifted = (target.astype(np.intp), np.arange(len(target))), scores - scores.max(axis=0)
+        shares = np.exp(shifted)
+        shares /= (totals := shares.sum(axis=0))
+        gradient = weights * shares
+        curvature = gradient * -shares[:, None]
+        np.einsum("kki->ki", curvature)[:] += gradient
+        gradient[own] -= weights
+        return weights * (np.log(totals) - shifted[own]), gradient, curvature
+
+    def log_det_slopes(
+        self, target: np.ndarray, scores: np.ndarray, weights: np.ndarray, leverages: np.ndarray
+    ) -> np.ndarray:
+        shares = softmax(scores.T).T
+        pulls = np.einsum("kki->ki", leverages) - 2 * np.einsum("jki,ki->ji", leverages, shares)
+        return weights * shares * (pulls - (shares * pulls).sum(axis=0))
+
+    def latent_variance(self, mean: float) -> float:
+        """That of the Gumbel noise in each label's utility (McFadden, 1974)."""
+        return np.pi**2 / 6

@@ -1,7 +1,7 @@
 """Counts that vary more than Poisson's: the variance is mean + mean² / size."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import scipy
@@ -12,10 +12,11 @@ from kinlearn.families.saddle_point import log_binomial, stirling_error
 
 @dataclass(frozen=True)
 class NegativeBinomial(Poisson):
-    size: float = 1.0
+    size: Any = 1.0
 
     name = "negative-binomial"
     refresh_loss = "negative-binomial"
+    dispersion_parameter = "size"
     learns_shape = True
 
     def expansion(self, target: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -44,13 +45,16 @@ class NegativeBinomial(Poisson):
                 - scipy.special.gammaln(counts + 1)
             )
 
-        return weights * of_counts(constant, target)
+        return weights * (constant(target) if np.ndim(self.size) else of_counts(constant, target))
 
     def log_likelihood(
         self, target: np.ndarray, scores: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
         binomial = log_binomial(target, self.size, scores - np.log(self.size))
         return weights * (binomial - np.log1p(target / self.size))
+
+    def with_dispersion(self, values: np.ndarray, weights: np.ndarray) -> tuple[Self, np.ndarray]:
+        return replace(self, size=values), weights
 
     def _excess(self) -> float:
         return 1 / self.size

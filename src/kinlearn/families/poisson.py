@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy
@@ -51,28 +52,28 @@ class Poisson(LogLinkFamily):
 
     def quantile(
         self,
-        level: float,
+        level: Any,
         scores: np.ndarray,
         variance: np.ndarray,
         weights: np.ndarray | float = 1.0,
     ) -> np.ndarray:
-        start, ones = np.floor(self.mean(scores)), np.ones(len(scores))
-        return count_quantile(self._cdf, level, scores[:, 0], variance, ones, start)
+        start, excess = np.floor(self.mean(scores)), self._excess() + np.zeros(len(scores))
+        return count_quantile(self._cdf, level, scores[:, 0], variance, excess, start)
 
     def draw(
         self, means: np.ndarray, weights: np.ndarray, random: np.random.Generator
     ) -> np.ndarray:
-        if excess := self._excess():
+        if np.any(excess := self._excess()):
             means = random.gamma(1 / excess, excess * means)
         return random.poisson(np.minimum(means, 1e18)).astype(float)
 
     def _cdf(
-        self, count: np.ndarray, scores: np.ndarray, node_variance: np.ndarray, weights: np.ndarray
+        self, count: np.ndarray, scores: np.ndarray, node_variance: np.ndarray, excess: np.ndarray
     ) -> np.ndarray:
         """The CDF for a score with the variance `node_variance`, by a moment-matched negative
         binomial."""
         mean = np.exp(scores + node_variance / 2)
-        excess = np.maximum(np.expm1(node_variance + np.log1p(self._excess())), 1e-8 / (1 + mean))
+        excess = np.maximum(np.expm1(node_variance + np.log1p(excess)), 1e-8 / (1 + mean))
         return 1 - scipy.special.betainc(count + 1, 1 / excess, mean * excess / (1 + mean * excess))
 
 

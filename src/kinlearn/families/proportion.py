@@ -32,7 +32,7 @@ class Proportion(TrialsFamily):
                 f"A share of {target[row]:g} cannot come from {weights[row]:g} trial(s). The "
                 "binomial family needs each row's number of trials as its weight: pass --weight "
                 "COLUMN, or sample_weight in Python. For shares that were not counted, use the "
-                "gaussian family."
+                "beta or the gaussian family."
             )
 
     def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:

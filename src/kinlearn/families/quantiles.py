@@ -6,6 +6,7 @@ part of the score's variance, `node_variance`, goes into each node's distributio
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -35,18 +36,18 @@ def _mixture(
 
 def count_quantile(
     cdf: Cdf,
-    level: float,
+    level: Any,
     scores: np.ndarray,
     variance: np.ndarray,
     weights: np.ndarray,
     start: np.ndarray,
 ) -> np.ndarray:
     """The quantile of a count: the least whole number whose CDF reaches `level`. `start` is a guess."""
-    mixture_cdf = _mixture(cdf, scores, variance, weights)
+    mixture_cdf, levels = _mixture(cdf, scores, variance, weights), level + np.zeros(len(scores))
     low, high = np.full(len(scores), -1.0), np.full(len(scores), np.inf)
     rows, tried = np.arange(len(scores)), np.minimum(start, _LARGEST_COUNT)
     while len(rows):
-        enough = ~(mixture_cdf(tried, rows) < level) | (tried >= _LARGEST_COUNT)
+        enough = ~(mixture_cdf(tried, rows) < levels[rows]) | (tried >= _LARGEST_COUNT)
         high[rows[enough]], low[rows[~enough]] = tried[enough], tried[~enough]
         rows = rows[high[rows] - low[rows] > 1]
         doubled = np.minimum(2 * low[rows] + 2, _LARGEST_COUNT)
@@ -56,7 +57,7 @@ def count_quantile(
 
 def amount_quantile(
     cdf: Cdf,
-    level: float,
+    level: Any,
     scores: np.ndarray,
     variance: np.ndarray,
     weights: np.ndarray,
@@ -70,13 +71,35 @@ def amount_quantile(
     spread = np.sqrt(variance + relative_variance)
     low = scores - np.minimum(8 * spread + 10 * relative_variance, 200)
     high = scores + 8 * np.sqrt(variance + np.log1p(relative_variance))
-    at_low, at_high = mixture_cdf(np.exp(low), everywhere), np.ones(len(scores))
-    is_zero = at_low >= level
+    found, at_low = _bisected(lambda log: mixture_cdf(np.exp(log), everywhere), level, low, high)
+    return np.where(at_low >= level, 0.0, np.exp(found))
+
+
+def score_quantile(
+    cdf: Cdf,
+    level: Any,
+    scores: np.ndarray,
+    variance: np.ndarray,
+    weights: np.ndarray,
+    noise: np.ndarray,
+) -> np.ndarray:
+    """The quantile of a share, as a score. `noise` is about the variance that it adds to the score."""
+    mixture_cdf = _mixture(cdf, scores, variance, weights)
+    reach = np.minimum(8 * np.sqrt(variance + noise) + 10 * noise, 100)
+    return _bisected(
+        lambda at: mixture_cdf(at, slice(None)), level, scores - reach, scores + reach
+    )[0]
+
+
+def _bisected(
+    cdf: Callable[[np.ndarray], np.ndarray], level: Any, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the `cdf` reaches `level`, and its value at `low`."""
+    at_low, at_high = (at_start := cdf(low)), np.ones(len(low))
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
-        at_middle = mixture_cdf(np.exp(middle), everywhere)
-        up = at_middle < level
+        up = (at_middle := cdf(middle)) < level
         low, at_low = np.where(up, middle, low), np.where(up, at_middle, at_low)
         high, at_high = np.where(up, high, middle), np.where(up, at_high, at_middle)
     share = np.clip((level - at_low) / np.maximum(at_high - at_low, 1e-300), 0, 1)
-    return np.where(is_zero, 0.0, np.exp(low + share * (high - low)))
+    return low + share * (high - low), at_start

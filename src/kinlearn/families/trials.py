@@ -11,14 +11,18 @@ from kinlearn.families.links.table import PROBABILITY_LINKS
 from kinlearn.families.saddle_point import log_binomial
 
 
-class TrialsFamily(Family):
-    """The one score gives the probability of an event. Weights are numbers of trials."""
+class ProbabilityFamily(Family):
+    """It takes any link of a probability."""
 
     links = PROBABILITY_LINKS
 
     @property
     def link(self) -> ProbabilityLink:
         return cast(ProbabilityLink, super().link)
+
+
+class TrialsFamily(ProbabilityFamily):
+    """The one score gives the probability of an event. Weights are numbers of trials."""
 
     def expansion(self, target: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, ...]:
         return self.link.expansion(target, scores)

@@ -127,6 +127,18 @@ class Tweedie(Gamma):
         )
 
 
+class GammaWithZeros(Gamma):
+    """The gamma family of a zero-inflated model. Its own deviance has no value at zero."""
+
+    boosting_objective, support = Tweedie.boosting_objective, Tweedie.support
+
+    def allows(self, target: np.ndarray) -> np.ndarray:
+        return Tweedie().allows(target)
+
+    def deviance(self, target: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return Tweedie().deviance(target, predictions)
+
+
 def _interpolated(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
     """A smooth function at many points, by cubics through its values on a fine grid."""
     low, step = x.min(), max(np.ptp(x), 1.0) / _KNOTS

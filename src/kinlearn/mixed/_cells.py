@@ -76,9 +76,12 @@ class Cells(NamedTuple):
         terms, own = self.terms, range(self.n_groupings)
         levels = (*terms.n_levels, *[0] * (self.n_groupings - len(terms.n_levels)))
         names = [terms.grouping_name(g) for g in own]
+        added = (
+            GroupTerm(len(own) + k, (terms.time_intercept(k),)) for k in range(len(self.cells))
+        )
         return replace(
             terms,
-            groups=(*terms.groups, *(GroupTerm(len(own) + k) for k in range(len(self.cells)))),
+            groups=(*terms.groups, *added),
             n_levels=(*levels, *map(len, self.cells)),
             grouping_names=(*names, *map(terms.time_name, terms.in_time)),
         )

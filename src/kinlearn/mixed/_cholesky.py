@@ -13,6 +13,7 @@ from kinlearn.mixed._ordering import elimination_order
 
 # A sparse column of c entries takes as long as this many times c² of LAPACK's operations.
 _SPARSE_COST = 30.0
+_LEAST_PIVOT = 1e-6
 
 Graph = TypeVar("Graph", bound=EffectGraph)
 
@@ -86,7 +87,11 @@ class Cholesky:
             self._values[places] = block
         self._sparse = self._values, pattern.starts, pattern.rows
         if pattern.n_sparse:
-            eliminate(*self._sparse, pattern.tail)
+            # Unless a curvature is negative, the prior alone makes each pivot 1 or more.
+            least = 1.0 if pattern.layout.is_convex else _LEAST_PIVOT
+            eliminate(*self._sparse, pattern.tail, least)
+            if least < 1 and not (self._values[pattern.starts[:-1]] ** 2 > 2 * least).all():
+                raise np.linalg.LinAlgError("The groups' matrix is not positive definite.")
         self._tail = pattern.tail_of(self._values)
         if pattern.tail and dpotrf(self._tail, lower=True, clean=False, overwrite_a=True)[1]:
             raise np.linalg.LinAlgError("The groups' matrix is not positive definite.")

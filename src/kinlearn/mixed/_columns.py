@@ -1,5 +1,6 @@
 """The shared columns of some rows, held so that their products are quick to form."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,11 @@ class SharedColumns:
             self._by_row = np.ascontiguousarray(self.dense.T)
         return self._by_row
 
+    @cached_property
+    def whole(self) -> np.ndarray:
+        """All the columns, as `dense` has some."""
+        return np.ascontiguousarray(self.times(np.eye(self.width)).T) if self.slots else self.dense
+
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         """X @ coefficients, which are (columns, vectors)."""
         out = self.dense.T @ coefficients[self.places]
@@ -90,6 +96,9 @@ class SharedColumns:
         if len(self.dense) <= _NARROW:
             narrow_gram(inner, self.dense, weights, np.empty(256))
             inner += np.tril(inner, -1).T
+        elif weights.min() < 0:
+            for rows in self._blocks():
+                inner += (self.dense[:, rows] * weights[rows]) @ self.dense[:, rows].T
         else:
             for rows in self._blocks():
                 block = self.dense[:, rows] * np.sqrt(weights[rows])

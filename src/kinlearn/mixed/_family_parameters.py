@@ -4,9 +4,43 @@ from itertools import combinations
 
 import numpy as np
 
-from kinlearn.families.family import Family
+from kinlearn.families.family import Family, ShapeSlopes
 
 _STEP = 1e-3
+LARGE_LOSS = 1e3  # above this mean loss, the likelihood needs its slower, more exact form
+
+
+def shape_slopes(
+    family: Family,
+    point: np.ndarray,
+    mean: float,
+    target: np.ndarray,
+    scores: np.ndarray,
+    weights: np.ndarray,
+) -> ShapeSlopes:
+    """At this `point` of the family's search space. They are its own, if it can give them."""
+    if found := family.at(point, mean).shape_slopes(target, scores, weights):
+        return found
+    deviances, gradients, curvatures = [], [], []
+    for k, own in enumerate(families := families_around(family, point, mean)):
+        if not k or own.learns_shape:
+            loss, gradient, curvature = own.weighted_expansion(target, scores, weights)
+            total = loss.sum()
+        factor = 1.0 if own.learns_shape else families[0].dispersion / own.dispersion
+        if abs(factor * total) < LARGE_LOSS * len(target) or not own.has_one_score:
+            deviances.append(2 * (factor * total - own.log_constant(target, weights).sum()))
+        else:
+            deviances.append(-2 * own.log_likelihood(target, scores, weights).sum())
+        if k <= 2 * len(point):
+            gradients.append(gradient if factor == 1 else factor * gradient)
+            curvatures.append(curvature if factor == 1 else factor * curvature)
+    values, size = np.array(deviances), len(point)
+    slopes = (
+        first_derivatives(np.array(each).T, size).T if size else each[0][None][:0]
+        for each in (gradients, curvatures)
+    )
+    derivatives = first_derivatives(values, size), second_derivatives(values, size)
+    return ShapeSlopes(values[0], *derivatives, gradients[0], curvatures[0], *slopes)
 
 
 def families_around(family: Family, point: np.ndarray, mean: float) -> list[Family]:

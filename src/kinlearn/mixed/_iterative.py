@@ -31,6 +31,8 @@ def _summed(index: np.ndarray, blocks: np.ndarray, levels: int) -> np.ndarray:
 
 
 def _whitening(blocks: np.ndarray) -> np.ndarray:
+    if blocks.shape[1] == 1 and blocks.min() <= 0:
+        raise np.linalg.LinAlgError("The groups' matrix is not positive definite.")
     return blocks**-0.5 if blocks.shape[1] == 1 else np.linalg.inv(np.linalg.cholesky(blocks))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from kinlearn._base.batches import Batches
 from kinlearn.families.family import Family
 from kinlearn.mixed._covariances import Covariances
-from kinlearn.mixed._family_parameters import families_around, first_derivatives, second_derivatives
+from kinlearn.mixed._family_parameters import LARGE_LOSS, families_around, shape_slopes
 from kinlearn.mixed._newton import Optimum, Space, Step, minimise, whitening
 from kinlearn.mixed._results import HUGE_COUNTS, NOISELESS, OVERFLOW, UNLIMITED, MixedSolution
 from kinlearn.mixed._rows import Products, SolverBatch, add_up
@@ -28,48 +28,48 @@ from kinlearn.mixed._uncertainty import (
 from kinlearn.mixed.small_samples import Inference
 
 _MAX_MODE_STEPS = 60
+_ROUGH_STEPS = 6  # of a start whose loss is not convex; more could leave it on a plateau
 _LARGEST_VARIANCE = 1e4  # on the score's scale; only separation makes a variance this large
-_LARGE_LOSS = 1e3  # above this mean loss, the likelihood needs its slower, more exact form
 _LARGEST_SIGNAL = 1e13  # over the noise; beyond it, rounding changes the standard errors by over 1%
 _MOST_GROWTH = 3.0  # the step towards REML at most doubles an error
 
 
-def _expansion(family: Family, effects: np.ndarray, rows: SolverBatch) -> tuple[float, Products]:
+def _expansion(
+    family: Family, is_definite: bool, effects: np.ndarray, rows: SolverBatch
+) -> tuple[float, Products]:
     """Twice the loss, and the least squares problem that approximates it near `effects`."""
-    scores, weights = rows.scores(effects), rows.weights / family.dispersion
+    scores = rows.scores(effects)
     with np.errstate(all="ignore"):
-        loss, gradient, curvature = family.expansion(rows.target, scores + rows.offset)
-        working = weights * (curvature * scores - gradient)
-        return 2 * float(weights @ loss), rows.products(weights * curvature, working)
+        found = family.weighted_expansion(rows.target, scores + rows.offset, rows.weights)
+        curvature = rows.definite(found[2]) if is_definite else found[2]
+        working = rows.working(curvature, scores, found[1])
+        return 2 * float(found[0].sum()), rows.products(curvature, working)
 
 
 def _sensitivities(
-    families: list[Family], effects: np.ndarray, posterior: Any, rows: SolverBatch
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each family: its deviance, and with a `posterior` the parts of log det H's gradient.
+    family: Family,
+    point: np.ndarray,
+    effects: np.ndarray,
+    posterior: Any,
+    has_sides: bool,
+    rows: SolverBatch,
+) -> list[Any]:
+    """The deviance with two derivatives in the family's parameters, log det H's one, and the `sides`.
 
-    Those are the leverages' sum against the curvatures, and [Z X]ᵀ times each family's gradient. The
-    last column is [Z X]ᵀ times the leverages and the first family's third derivative.
+    Those are [Z X]ᵀ times the loss's gradient, times its slope in each of the parameters, and last
+    times log det H's gradient in the scores. What concerns log det H is zero with no `posterior`.
     """
-    scores = rows.scores(effects) + rows.offset
-    deviances, log_dets = np.zeros((2, len(families)))
-    sides = np.zeros((len(effects), len(families) + 1))
-    leverages = None if posterior is None else rows.leverages(*posterior)
-    for k, family in enumerate(families):
-        if not k or family.learns_shape:
-            loss, gradient, curvature = family.expansion(rows.target, scores)
-        weights = rows.weights / family.dispersion
-        if abs(total := weights @ loss) < _LARGE_LOSS * len(loss):
-            deviances[k] = 2 * (total - family.log_constant(rows.target, rows.weights).sum())
-        else:
-            deviances[k] = -2 * family.log_likelihood(rows.target, scores, rows.weights).sum()
-        if leverages is not None:
-            log_dets[k] = leverages @ (weights * curvature)
-            sides[:, k] = rows.transposed(weights * gradient)
-    if leverages is not None:
-        slopes = families[0].curvature_slope(rows.target, scores) / families[0].dispersion
-        sides[:, -1] = rows.transposed(leverages * rows.weights * slopes)
-    return deviances, log_dets, sides
+    scores, mean = rows.scores(effects) + rows.offset, rows.layout.target.mean
+    found = shape_slopes(family, point, mean, rows.target, scores, rows.weights)
+    log_dets, sides = np.zeros(len(point)), np.zeros((len(effects), len(point) + 2))
+    for k, each in enumerate([found.gradient, *found.gradient_slopes] if has_sides else ()):
+        sides[:, k] = rows.transposed(np.ascontiguousarray(each))
+    if posterior is not None:
+        leverages = rows.leverages(*posterior)
+        log_dets += [np.vdot(each, leverages) for each in found.curvature_slopes]
+        slopes = family.at(point, mean).log_det_slopes(rows.target, scores, rows.weights, leverages)
+        sides[:, -1] = rows.transposed(slopes)
+    return [*found[:3], log_dets, sides]
 
 
 def _pearson(family: Any, effects: np.ndarray, rows: SolverBatch) -> float:
@@ -115,17 +115,21 @@ class LaplaceModel:
         self.inference = inference
         self.batches, self.factoriser, self.family = batches, factoriser, family
         self.layout = layout = factoriser.layout
-        mean, score = np.array([[layout.target.mean], [layout.target.score(family)]])
         self.bounds = family.search_space(layout.target.mean, layout.target.variance)
-        first = self.family_at(self.bounds[:, 0])
-        information = first.expansion(mean, score)[2][0] / first.dispersion * layout.mean_weight
+        self.level, information = self._origin()
         self.covariances = Covariances(
             layout.segments, len(layout.groupings), information * layout.n_rows
         )
-        self.level = layout.constant(score[0] - layout.target.offset_mean)
         self.own = slice(self.covariances.size, self.covariances.size + len(self.bounds))
         self.precision = 1e-3 / np.sqrt(layout.n_random + 100)
         self._first: System | None = None
+
+    def _origin(self) -> tuple[np.ndarray, float]:
+        """The effects that give each row the target's mean, and a usual row's curvature there."""
+        layout, first = self.layout, self.family_at(self.bounds[:, 0])
+        mean, score = np.array([[layout.target.mean], [layout.target.score(self.family)]])
+        information = first.expansion(mean, score)[2][0] / first.dispersion * layout.mean_weight
+        return layout.constant(score[0] - layout.target.offset_mean), information
 
     def family_at(self, point: np.ndarray) -> Family:
         return self.family.at(point, self.layout.target.mean)
@@ -138,21 +142,29 @@ class LaplaceModel:
         family, covariances = self.family_at(x[self.own]), self.covariances
         roots = covariances.roots(x[: self.own.start])
         to_effects, found, last = partial(covariances.apply, roots.factors), None, np.inf
+        is_rough = not (family.is_convex or holds_fixed)
         for n_steps in range(1, _MAX_MODE_STEPS + 1):
-            loss, products = add_up(self.batches, _expansion, family, to_effects(u))
+            loss, products = add_up(self.batches, _expansion, family, is_rough, to_effects(u))
             objective = loss + u @ covariances.precision_times(roots, u)
             if not objective <= last + 1e-11 * abs(last) or objective == np.inf:
                 if found is None:
                     break
                 u = (u + found.at) / 2
                 continue
-            system = self._system(x, products)
+            try:
+                system, is_exact = self._system(x, products), True
+            except np.linalg.LinAlgError:
+                if family.is_convex:
+                    raise
+                products = add_up(self.batches, _expansion, family, True, to_effects(u))[1]
+                system, is_exact = self._system(x, products), False
             best = system.mode(x[self.own.stop :] if holds_fixed else None)
             size = np.abs(to_effects(best - u)).max(initial=0)
             # A separated coefficient keeps moving, long after the loss has stopped falling.
             stalled = last - objective < (0 if holds_fixed else 1e-8)
-            found, last = _Mode(system, u, best, n_steps, size < precision or stalled), objective
-            if found.settled:
+            settled = is_exact and (size < precision or stalled)
+            found, last = _Mode(system, u, best, n_steps, settled), objective
+            if settled or (is_rough and n_steps >= _ROUGH_STEPS):
                 break
             u = u + (best - u) * min(1.0, 5 / size)
         if found is None:
@@ -167,24 +179,26 @@ class LaplaceModel:
     ) -> LaplacePoint:
         near = self._first if last is None else last.system
         assert near is not None
-        start = self._system(x, near.products).mode(x[self.own.stop :])
+        try:
+            start = self._system(x, near.products).mode(x[self.own.stop :])
+        except np.linalg.LinAlgError:
+            if last is None or self.family.is_convex:
+                raise
+            start = np.append(last.mode[: self.layout.n_random], x[self.own.stop :])
         mode = self._mode(x, start, True, self.precision * tightness)
         if not mode.settled and last is not None:
             raise np.linalg.LinAlgError("The mode was not found.")
         return self._point(x, mode)
 
     def _point(self, x: np.ndarray, mode: _Mode) -> LaplacePoint:
-        layout, system, n_own = self.layout, mode.system, len(self.bounds)
+        layout, system, is_orthogonal = self.layout, mode.system, self.family.is_orthogonal
         n_random, n_shrunk = layout.n_random, layout.n_shrunk
         posterior = None
         if n_random:
             posterior = system.pair_covariances(), system.effects(system.loadings[:, :n_shrunk])
-        deviances, log_dets, sides = add_up(
-            self.batches,
-            _sensitivities,
-            self._around(x[self.own]),
-            system.effects(mode.at),
-            posterior,
+        at = self.family, x[self.own], system.effects(mode.at), posterior
+        deviance, own_slope, own_curvature, log_dets, sides = add_up(
+            self.batches, _sensitivities, *at, bool(n_random) or not is_orthogonal
         )
         # Gradients in u: of log det H, of the penalised loss, and of the loss's slope in each of the
         # family's parameters. They are summed from the rows' residuals. From the cross-products they
@@ -192,7 +206,7 @@ class LaplaceModel:
         of_log_det = system.gradient_in_u(sides[:, -1].copy())
         of_penalty = system.precision_times(mode.at)
         of_loss = system.gradient_in_u(sides[:, 0].copy()) + of_penalty
-        of_family = system.gradient_in_u(first_derivatives(sides, n_own))
+        of_family = system.gradient_in_u(sides[:, 1:-1].copy())
         directions = system.directions(mode.best, n_shrunk)
         weighted = system.precision_times(directions)
         solved = system.solve(np.column_stack([weighted, of_family, of_loss, of_log_det]), n_shrunk)
@@ -203,9 +217,7 @@ class LaplaceModel:
         variances = system.log_det_gradient(n_shrunk) + system.penalty_gradient(
             best, best - response
         )
-        own = (
-            first_derivatives(deviances + log_dets, n_own) + (2 * remaining - response) @ of_family
-        )
+        own = own_slope + log_dets + (2 * remaining - response) @ of_family
         # The mode's change with the fixed coefficients, which are the last entries of each column.
         root = system.root[n_shrunk:, n_shrunk:]
         paths = system.loadings[:, n_shrunk:] @ root.T
@@ -217,11 +229,13 @@ class LaplaceModel:
         curvature[first, first] += self.covariances.damping
         curvature[first, self.own] = weighted.T @ solved[:, self.own]
         curvature[self.own, first] = curvature[first, self.own].T
-        curvature[self.own, self.own] = (
-            second_derivatives(deviances, n_own) - of_family.T @ solved[:, self.own]
-        )
+        curvature[self.own, self.own] = own_curvature - of_family.T @ solved[:, self.own]
+        if not is_orthogonal:  # these are not mere noise, so they are taken as observed
+            curvature[self.own, self.own] -= of_family.T @ solved[:, self.own]
+            curvature[self.own, rest] = 2 * of_family.T @ paths
+            curvature[rest, self.own] = curvature[self.own, rest].T
         curvature[rest, rest] = 2 * root @ root.T
-        value = deviances[0] + mode.at @ of_penalty + system.log_det(n_shrunk)
+        value = deviance + mode.at @ of_penalty + system.log_det(n_shrunk)
         # What is left of Newton's step to the mode still changes the loss and the determinant.
         value += remaining @ (of_log_det + of_loss)
         rounding = 1e-7 + min(1e-12 * abs(value), 1e-3 + 2e-15 * abs(value))
@@ -249,9 +263,9 @@ class LaplaceModel:
         self._first, effects = mode.system, mode.system.effects(mode.best)
 
         def evaluate(point: np.ndarray, last: Any) -> LaplacePoint:
-            values = add_up(self.batches, _sensitivities, self._around(point), effects, None)[0]
-            slopes = first_derivatives(values, len(point)), second_derivatives(values, len(point))
-            return LaplacePoint(values[0], 1e-12 * abs(values[0]), *slopes, mode.system, mode.best)
+            found = add_up(self.batches, _sensitivities, self.family, point, effects, None, False)
+            value, slope, curvature = found[:3]
+            return LaplacePoint(value, 1e-12 * abs(value), slope, curvature, mode.system, mode.best)
 
         if len(self.bounds):
             space = self._space().part(self.own, [])
@@ -286,11 +300,16 @@ class LaplaceModel:
     def solution(self, best: Optimum[LaplacePoint]) -> MixedSolution:
         system, n_shrunk, first = best.point.system, self.layout.n_shrunk, slice(self.own.start)
         # With no random effects, the last Newton step costs nothing more.
-        mode = best.point.mode if self.layout.n_random else system.mode()
-        loadings = system.whitening.T.copy()
-        if (errors := self._errors(best)) is not None:
+        is_plain = self.family.is_orthogonal and not self.layout.n_random
+        mode, loadings = system.mode() if is_plain else best.point.mode, system.whitening.T.copy()
+        errors = self._errors(best)
+        if errors is None and self.layout.terms.fixed and not self.family.is_orthogonal:
+            free = best.step.free
+            hessian = free.T @ best.point.curvature @ free + np.diag(best.step.boundary_curvature)
+            errors = whitening(hessian) @ free.T
+        if errors is not None:
             fixed, root = errors[:, self.own.stop :], system.root[n_shrunk:, n_shrunk:]
-            covariance = np.linalg.cholesky(2 * fixed.T @ fixed)
+            covariance = np.sqrt(2) * np.linalg.qr(fixed).R.T
             loadings[:, n_shrunk:] = loadings[:, n_shrunk:] @ root.T @ covariance
         shared_covariance = loadings @ loadings.T
         is_capped = self.is_capped(best)
@@ -298,7 +317,7 @@ class LaplaceModel:
             best.x[self.own.start] < self.bounds[0, 1] + 1e-6
         )
         cautions = [UNLIMITED] * is_capped + [NOISELESS] * bool(is_noiseless)
-        is_rounded = errors is None or best.point.value > _LARGE_LOSS * self.layout.n_rows
+        is_rounded = errors is None or best.point.value > LARGE_LOSS * self.layout.n_rows
         if is_rounded and not cautions and system.signal_to_noise() > _LARGEST_SIGNAL:
             cautions.append(HUGE_COUNTS)
         reml = self._step(best, is_restricted=True) if self.inference else None
@@ -317,6 +336,7 @@ class LaplaceModel:
             converged=bool(best.converged or is_noiseless) and not is_capped,
             n_iter=best.n_iter,
             cautions=tuple(cautions),
+            errors=None if errors is None else errors[:, self.own.start :],
         )
 
     def _step(self, best: Optimum[LaplacePoint], is_restricted: bool) -> tuple[Step, np.ndarray]:

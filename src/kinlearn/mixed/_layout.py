@@ -1,7 +1,7 @@
 """How the sparse form numbers and scales a model's effects."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations, compress
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from kinlearn.mixed.checksum import Checksum
 from kinlearn.mixed.priors import INDEPENDENT, Chain, Prior
 from kinlearn.mixed.survey import Survey, TargetSummary, checksum, used_columns, used_groupings
-from kinlearn.terms.terms import INTERCEPT, Basis, GroupTerm, Terms, pair_keys
+from kinlearn.terms.terms import INTERCEPT, Basis, GroupTerm, Terms, pair_keys, unstacked
 
 # A column is collinear if the earlier ones explain all but this share of its sum of squares.
 _COLLINEAR = 1e-11
@@ -52,7 +52,8 @@ class EffectGraph:
     """Which of the groupings' `n_grouped` effects share a row or are linked by a prior.
 
     `pairs` starts with each grouping paired with itself. `segments` starts with the groupings.
-    `links` has a pair for each grouping whose prior links its levels.
+    `links` has a pair for each grouping whose prior links its levels. Unless the rows' loss
+    `is_convex`, their curvatures may be negative.
     """
 
     groupings: list[int]
@@ -60,6 +61,7 @@ class EffectGraph:
     pairs: list[Pair]
     links: list[Pair]
     n_grouped: int
+    is_convex: bool = field(default=True, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -102,26 +104,37 @@ class EffectLayout(EffectGraph):
 class _ColumnMoments:
     """Means and covariances by column number, with INTERCEPT among them."""
 
-    def __init__(self, columns: np.ndarray, found: Survey) -> None:
+    def __init__(self, terms: Terms, found: Survey) -> None:
+        columns, self._stride = used_columns(terms), terms.stride
         self._place = {INTERCEPT: len(columns)} | {c: k for k, c in enumerate(columns.tolist())}
         self._mean = np.append(found.mean[:-2], 1.0)
         self._covariance = np.zeros((len(columns) + 1,) * 2)
         self._covariance[:-1, :-1] = found.scatter[:-2, :-2] / found.n_rows
 
-    def about(self, columns: tuple[int, ...], origin: np.ndarray) -> np.ndarray:
-        """The mean products of these columns less `origin`."""
-        places = np.array([self._place[column] for column in columns], np.intp)
-        rest = self._mean[places] - origin
-        return self._covariance[places[:, None], places] + np.outer(rest, rest)
+    def _places(self, columns: tuple[int, ...]) -> np.ndarray:
+        return np.array([self._place[unstacked(c, self._stride)[1]] for c in columns], np.intp)
 
-    def origin(self, columns: tuple[int, ...], centred: bool) -> np.ndarray:
-        """The columns' centres.
+    def intercepts(self, columns: tuple[int, ...]) -> list[int]:
+        """That of each column's equation."""
+        return [c - unstacked(c, self._stride)[1] + INTERCEPT for c in columns]
+
+    def about(self, columns: tuple[int, ...], origin: np.ndarray) -> np.ndarray:
+        """The mean products of these columns less `origin`. Those of two equations count as zero."""
+        places, owners = self._places(columns), np.array(self.intercepts(columns))
+        rest = self._mean[places] - origin
+        products = self._covariance[places[:, None], places] + np.outer(rest, rest)
+        return products * (owners[:, None] == owners)
+
+    def origin(self, columns: tuple[int, ...], beside: tuple[int, ...]) -> np.ndarray:
+        """The centres of the columns whose intercept is among those `beside` them.
 
         One with a small mean for its spread is not centred, so it can stay sparse.
         """
-        places = np.array([self._place[column] for column in columns], np.intp)
-        means, is_real = self._mean[places], np.not_equal(columns, INTERCEPT)
-        return means * (centred & is_real & (means**2 > self._covariance.diagonal()[places]))
+        places, present = self._places(columns), set(beside)
+        pairs = zip(columns, self.intercepts(columns), strict=True)
+        centred = np.array([column != own and own in present for column, own in pairs], bool)
+        means = self._mean[places]
+        return means * (centred & (means**2 > self._covariance.diagonal()[places]))
 
 
 def _inverse_scales(products: np.ndarray) -> np.ndarray:
@@ -148,33 +161,36 @@ def _independent(products: np.ndarray) -> np.ndarray:
 
 def _shared_basis(terms: Terms, moments: _ColumnMoments) -> tuple[Basis, tuple[int, ...]]:
     """The basis, and the fixed columns that it keeps."""
-    centred = INTERCEPT in terms.fixed
-    products = moments.about(terms.fixed, moments.origin(terms.fixed, centred))
+    products = moments.about(terms.fixed, moments.origin(terms.fixed, terms.fixed))
     kept = _independent(products)
     fixed = tuple(np.array(terms.fixed, np.intp)[kept].tolist())
     scales = []
     for block in terms.shrunk:
-        total = moments.about(block, moments.origin(block, centred)).trace()
+        total = moments.about(block, moments.origin(block, terms.fixed)).trace()
         scales.append(np.full(len(block), total**-0.5 if total > 0 else 1.0))
     columns = (*(column for block in terms.shrunk for column in block), *fixed)
     if len(set(columns)) < len(columns) or any(INTERCEPT in block for block in terms.shrunk):
         raise ValueError("A shrunk column cannot be the intercept, or be in another shared term.")
     mixing = np.concatenate([*scales, _inverse_scales(products)[kept]])
-    return Basis(np.array(columns, np.intp), moments.origin(columns, centred), mixing), fixed
+    return terms.basis(
+        np.array(columns, np.intp), moments.origin(columns, terms.fixed), mixing
+    ), fixed
 
 
 def _aliases(given: tuple[int, ...], fixed: tuple[int, ...], moments: _ColumnMoments) -> np.ndarray:
     """Each of the `given` columns that was left out, as a combination of the `fixed` ones."""
     if len(fixed) in (0, len(given)):
         return np.zeros((len(given) - len(fixed), len(fixed)))
-    origin, kept = moments.origin(given, INTERCEPT in given), np.isin(given, fixed)
+    origin, kept = moments.origin(given, given), np.isin(given, fixed)
     scales = _inverse_scales(products := moments.about(given, origin))
     products = products * scales * scales[:, None]
     weights = np.linalg.solve(products[kept][:, kept], products[kept][:, ~kept]).T
     weights *= (np.abs(weights) > _ROUNDING) * scales[kept] / scales[~kept, None]
-    if INTERCEPT in fixed:  # undo the centring
-        own = fixed.index(INTERCEPT)
-        parts = np.column_stack([weights[:, own], origin[~kept], -weights * origin[kept]])
+    for intercept in set(fixed).intersection(
+        owners := moments.intercepts(given)
+    ):  # undo the centring
+        own, centres = fixed.index(intercept), origin * np.equal(owners, intercept)
+        parts = np.column_stack([weights[:, own], centres[~kept], -weights * centres[kept]])
         total = parts.sum(axis=1)
         weights[:, own] = total * (np.abs(total) > _ROUNDING * np.abs(parts).sum(axis=1))
     return weights
@@ -194,7 +210,7 @@ def _group_basis(
     for term in own:
         span = slice(start, start := start + len(term.columns))
         is_full = term.correlated and len(term.columns) > 1
-        origin[span] = moments.origin(term.columns, is_full and INTERCEPT in term.columns)
+        origin[span] = moments.origin(term.columns, term.columns * is_full)
         products = moments.about(term.columns, origin[span])
         mixing[span, span] = np.diag(scales := _inverse_scales(products))
         if is_full:
@@ -206,12 +222,14 @@ def _group_basis(
             root = np.linalg.cholesky(products * scales * scales[:, None])
             mixing[span, span] = scales[:, None] * np.linalg.inv(root).T
             spans.append(span)
-    basis = Basis(np.array(columns, np.intp), origin, mixing if spans else mixing.diagonal().copy())
+    basis = terms.basis(
+        np.array(columns, np.intp), origin, mixing if spans else mixing.diagonal().copy()
+    )
     return basis, mixing.T @ moments.about(columns, origin) @ mixing, tuple(spans)
 
 
 def _without_repeats(term: GroupTerm, moments: _ColumnMoments) -> GroupTerm:
-    origin = moments.origin(term.columns, INTERCEPT in term.columns)
+    origin = moments.origin(term.columns, term.columns)
     kept = _independent(moments.about(term.columns, origin))
     return replace(term, columns=tuple(compress(term.columns, kept)) or term.columns[:1])
 
@@ -223,7 +241,7 @@ def plan(
     priors: Mapping[int, Prior] | None = None,
 ) -> EffectLayout:
     """Lay out the effects. A collinear correlated slope is refused, or dropped if `drops_slopes`."""
-    moments, groupings = _ColumnMoments(used_columns(terms), found), used_groupings(terms)
+    moments, groupings = _ColumnMoments(terms, found), used_groupings(terms)
     rows_checksum, level_rows = checksum(terms, found), found.level_rows(terms)
     if drops_slopes:
         groups = (_without_repeats(g, moments) if g.correlated else g for g in terms.groups)

@@ -128,12 +128,15 @@ def trace_fill(
 
 
 @compiled
-def eliminate(values: Array, starts: Array, rows: Array, tail: int) -> None:
-    """Factorise the sparse columns in place, and leave their Schur complement in the tail."""
+def eliminate(values: Array, starts: Array, rows: Array, tail: int, least: float) -> None:
+    """Factorise the sparse columns in place, and leave their Schur complement in the tail.
+
+    No pivot is let fall below `least`.
+    """
     n_sparse = len(starts) - 1
     for j in range(n_sparse):
         first, stop = starts[j], starts[j + 1]
-        scale = 1 / np.sqrt(max(values[first], 1.0))  # the prior alone makes it 1 or more
+        scale = 1 / np.sqrt(max(values[first], least))
         values[first] = 1 / scale
         for t in range(first + 1, stop):
             values[t] *= scale

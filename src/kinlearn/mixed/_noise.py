@@ -9,6 +9,7 @@ from kinlearn.mixed._layout import EffectLayout
 from kinlearn.mixed._loops import accumulate
 from kinlearn.mixed._rows import add_up
 from kinlearn.terms.design import Design
+from kinlearn.terms.equations import JointTerms
 from kinlearn.terms.terms import Basis, GroupTerm
 
 _LEAST_FREEDOM = 0.5
@@ -16,7 +17,7 @@ _LEAST_FREEDOM = 0.5
 
 def check_noise(designs: Batches[Design], layout: EffectLayout) -> None:
     """Refuse terms that leave nothing to measure the noise by."""
-    terms = layout.terms
+    terms = layout.terms.part(0) if isinstance(layout.terms, JointTerms) else layout.terms
     plain = layout.groupings[: len(layout.groupings) - len(layout.chains)]
     for grouping, rows in zip(plain, layout.level_rows, strict=False):
         own = [term for term in terms.groups if term.grouping == grouping]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from kinlearn.families.distributional import Distributional
 from kinlearn.families.family import Family
 from kinlearn.mixed._covariances import between
 from kinlearn.mixed._layout import EffectLayout
@@ -22,7 +23,8 @@ from kinlearn.mixed.fit import (
 )
 from kinlearn.mixed.priors import Chain, RandomWalk
 from kinlearn.mixed.small_samples import Inference
-from kinlearn.terms.terms import INTERCEPT
+from kinlearn.terms.equations import JointTerms
+from kinlearn.terms.terms import INTERCEPT, unstacked
 
 _SEPARATED = 1e-7  # separation shows as a mean curvature below this, along columns of unit spread
 # The likelihood is flat below this curvature, with parameters scaled by 1 + their size.
@@ -62,6 +64,8 @@ class MixedSolution(NamedTuple):
     is_all_in_time: bool = False  # states in time leave no Gaussian noise
     quadrature: int = 1
     laplace_deviance: float | None = None  # at its own optimum, if `deviance` is known to be better
+    # E, such that 2EᵀE is the covariance of the family's parameters and the fixed coefficients.
+    errors: np.ndarray | None = None
 
 
 def _unseen_covariance(
@@ -74,7 +78,8 @@ def _unseen_covariance(
     cancel. Taken as independent, they would overstate how far a new level lies from the shared model.
     """
     segment, products = solution.system.layout.segments[k], solution.system.products.blocks[k]
-    if segment.width == 1 or segment.correlated or not sigma.any():
+    is_joint = isinstance(solution.system.layout.terms, JointTerms)
+    if segment.width == 1 or segment.correlated or is_joint or not sigma.any():
         return sigma
     effects = segment.of(solution.effects)
     shown = (products * (blocks + effects[:, :, None] * effects[:, None])).sum()
@@ -260,8 +265,8 @@ def _unidentified(solution: MixedSolution) -> list[str]:
     ]
 
 
-def _separated(solution: MixedSolution) -> list[str]:
-    """A caution on separation: some combination of fixed columns has only rows of zero curvature."""
+def _unbounded(solution: MixedSolution) -> list[int]:
+    """The fixed columns in any combination that has only rows of zero curvature."""
     layout, fixed = solution.system.layout, slice(solution.system.layout.n_shrunk, -1)
     if solution.noise is not None or not layout.terms.fixed:
         return []
@@ -270,17 +275,32 @@ def _separated(solution: MixedSolution) -> list[str]:
     if weights[0] > _SEPARATED * layout.n_rows:
         return []
     loadings = np.abs(root.T @ axes[:, weights <= _SEPARATED * layout.n_rows]).max(axis=1)
-    columns = np.array(layout.terms.fixed)[loadings > 0.2 * loadings.max()].tolist()
-    names = [layout.terms.feature_name(c) for c in columns if c != INTERCEPT] or ["Intercept"]
+    return np.array(layout.terms.fixed)[loadings > 0.2 * loadings.max()].tolist()
+
+
+def _separation(solution: MixedSolution) -> tuple[list[str], bool]:
+    """Any caution on coefficients that grow without limit, and whether one of them is the mean's."""
+    terms, columns = solution.system.layout.terms, _unbounded(solution)
+    if not columns:
+        return [], False
+    slopes = [c for c in columns if unstacked(c, terms.stride)[1] != INTERCEPT] or columns
+    names = _listed(list(map(terms.feature_name, slopes)))
+    if isinstance(solution.family, Distributional) and min(columns) >= terms.stride - 1:
+        return [
+            f"{names} has no finite estimate, as when some rows show no extra zeros, only zeros, or "
+            "no more dispersion than Poisson's. The fit is at that limit: a simpler model does as well."
+        ], False
     return [
-        f"Separation: {_listed(names)} predicts some rows perfectly, so its coefficient has no "
+        f"Separation: {names} predicts some rows perfectly, so its coefficient has no "
         "finite estimate. Merge rare levels, or make the column a grouping."
-    ]
+    ], True
 
 
 def _shares(solution: MixedSolution, sigmas: list[np.ndarray]) -> np.ndarray:
     """The variance shares. A grouping with slopes has its variance averaged over rows (Johnson, 2014)."""
     layout = solution.system.layout
+    if isinstance(layout.terms, JointTerms):  # the equations' scores are on different scales
+        return np.empty(0)
     parts = [
         (sigma * each).sum() for sigma, each in zip(sigmas, layout.second_moments, strict=False)
     ]
@@ -304,9 +324,12 @@ def _null_space(layout: EffectLayout, n_features: int) -> np.ndarray | None:
 def finish(solution: MixedSolution, n_features: int, reml: bool, is_exact: bool) -> MixedFit:
     layout, unit = solution.system.layout, solution.noise or 1.0
     terms = layout.terms
+    n_features = (
+        len(terms.prefixes) * terms.stride - 1 if isinstance(terms, JointTerms) else n_features
+    )
     sigmas = solution.system.covariances.matrices(unit * solution.parameters)
-    variance, separated = _posterior(solution, sigmas), _separated(solution)
-    cautions, notes = [*solution.cautions, *separated], _boundary_notes(solution)
+    variance, (unbounded, separated) = _posterior(solution, sigmas), _separation(solution)
+    cautions, notes = [*solution.cautions, *unbounded], _boundary_notes(solution)
     cautions += [] if cautions or solution.is_all_in_time else _unidentified(solution)
     if layout.repeated:
         names = _listed([terms.feature_name(column) for column in layout.repeated])

@@ -9,6 +9,8 @@ import numpy as np
 from kinlearn._base.batches import Batches, unless_none
 from kinlearn.families.family import Family
 from kinlearn.mixed._results import NO_ROWS, NOISELESS, zero_variance_note
+from kinlearn.mixed.class_rows import ClassRows
+from kinlearn.mixed.class_search import class_fits
 from kinlearn.mixed.evidence import (
     Posterior,
     Ties,
@@ -73,8 +75,12 @@ def fit_in_row_space(
     reml: bool,
     tol: float,
     is_fold: bool,
-) -> MixedFit:
-    """The `rows` have `d` features and positive weights. The `terms` must suit this form."""
+    n_classes: int = 0,
+) -> tuple[MixedFit, ...]:
+    """The `rows` have `d` features and positive weights. The `terms` must suit this form.
+
+    There is one fit, or under the multinomial family one for each of `n_classes`.
+    """
     grouping = terms.groups[0].grouping if terms.groups else None
     # The survey would take the products of every two features, which only the sparse form needs.
     intercepts = replace(
@@ -101,6 +107,11 @@ def fit_in_row_space(
     start[0][np.setdiff1d(np.arange(d), used_columns(terms))] = 0.0  # a variance of 0 stays there
     if family.is_quadratic:
         solution = _gaussian(design, counts, found, units, ties, start, family, reml)
+    elif n_classes:
+        fit = (classes := ClassRows(rows, len(counts), n_classes, units, ties)).fit(
+            *start, "each", tol
+        )
+        solution = _RowSpaceSolution(fit, family, np.nan, 0.0, np.ones(len(counts)))
     else:
         search = Reweighting(rows, len(counts), family, target, units, ties)
         fit = search.fit(*start, "each", prunes=True, tol=tol)
@@ -108,12 +119,12 @@ def fit_in_row_space(
         solution = _RowSpaceSolution(fit, search.family, deviance, 0.0, np.ones(len(counts)))
 
     fit, n_family = solution.posterior, len(family.search_space(target.mean, target.variance))
-    variance = _variance(solution, units, grouping, counts, is_fold)
+    variance = _variance(solution, units, grouping, counts, is_fold or bool(n_classes))
     is_exact_fit = family.is_quadratic and fit.noise <= _EXACT * target.variance
     names = [f"Intercept by {terms.grouping_name(g)}" for g in used_groupings(terms)]
     shared = fit.noise * fit.shared_variance[:-1] / units.scale**2
     n_variances = len(terms.shrunk) + len(np.unique(ties.own[varies]))
-    return MixedFit(
+    whole = MixedFit(
         terms=terms,
         family=solution.family,
         effects=_effects(fit, units, terms),
@@ -132,6 +143,10 @@ def fit_in_row_space(
         notes=tuple(zero_variance_note([name]) for name in names if not fit.own_variance[-1]),
         checksum=checksum(intercepts, found),
     )
+    if not n_classes:
+        return (whole,)
+    own = (classes.of_class(label, not is_fold) for label in range(n_classes))
+    return class_fits(whole, [_effects(each, units, terms) for each in own])
 
 
 def _by_task(grouping: int | None, design: Design) -> Design:

@@ -33,8 +33,8 @@ class SolverBatch:
         self.layout, n_rows = layout, design.shape[0]
         self.target = np.asarray(design.target, np.float64)
         self.weights = np.array(design.weights, np.float64)
-        self.offset = 0.0 if design.offset is None else design.offset.reshape(n_rows)
-        self.shared = SharedColumns(layout.shared, design.features)
+        self.offset: Any = 0.0 if design.offset is None else design.offset.reshape(n_rows)
+        self._read_shared(design)
         self.columns = [basis.of(design.features) for basis in layout.bases]
         self.codes = [np.array(design.groupings[g], np.intp) for g in layout.groupings]
         self.has_level = [codes >= 0 for codes in self.codes]
@@ -43,6 +43,9 @@ class SolverBatch:
                 columns[codes < 0] = codes[codes < 0] = 0
         self.places = [self._places(pair) for pair in layout.pairs]
         self._ones = np.ones((n_rows, 1))
+
+    def _read_shared(self, design: Design) -> None:
+        self.shared = SharedColumns(self.layout.shared, design.features)
 
     def _places(self, pair: Pair) -> np.ndarray:
         """Each row's position among the pair's keys."""
@@ -74,6 +77,16 @@ class SolverBatch:
             accumulate(segment.of(out), codes, values, z, self._ones)
         out[self.layout.n_grouped :, 0] = self.shared.transposed(values)
         return out[:, 0]
+
+    def working(
+        self, curvature: np.ndarray, scores: np.ndarray, gradient: np.ndarray
+    ) -> np.ndarray:
+        """The weighted target whose least squares fit is Newton's step."""
+        return curvature * scores - gradient
+
+    def definite(self, curvature: np.ndarray) -> np.ndarray:
+        """A curvature of about this size, whose steps go downhill even where the loss is not convex."""
+        return np.abs(curvature)
 
     def products(self, weights: np.ndarray, weighted_target: np.ndarray) -> Products:
         """The weighted cross-products. The target's own square is left at zero."""

@@ -37,6 +37,17 @@ class Factoriser(Protocol):
     def factorise(self, blocks: list[np.ndarray]) -> Factorisation: ...
 
 
+def _make_definite(matrix: np.ndarray, n_shrunk: int) -> None:
+    """Reverse the fixed coefficients' negative curvatures, in place. They steer only the search."""
+    shrunk, fixed = slice(n_shrunk), slice(n_shrunk, None)
+    taken = matrix[fixed, shrunk] @ np.linalg.solve(matrix[shrunk, shrunk], matrix[shrunk, fixed])
+    own = matrix[fixed, fixed] - taken
+    scale = np.sqrt(np.abs(own.diagonal()) + 1e-12)
+    sizes, axes = np.linalg.eigh(own / scale / scale[:, None])
+    root = scale[:, None] * axes * np.sqrt(np.maximum(np.abs(sizes), 1e-8))
+    matrix[fixed, fixed] = taken + root @ root.T
+
+
 class System:
     """The mixed model equations at given covariances. Vectors are in u, with the layout's full size.
 
@@ -73,6 +84,9 @@ class System:
         self.root = self.whitening = np.empty((0, 0))
         if len(self.schur) > 1:
             self.root, failed = dpotrf(self.schur[:-1, :-1], lower=True)
+            if failed > layout.n_shrunk and not layout.is_convex:
+                _make_definite(self.schur[:-1, :-1], layout.n_shrunk)
+                self.root, failed = dpotrf(self.schur[:-1, :-1], lower=True)
             if failed:
                 raise np.linalg.LinAlgError("The shared coefficients' matrix is not definite.")
             self.whitening = dtrtri(self.root, lower=True)[0]

@@ -11,13 +11,14 @@ from kinlearn.terms.design import Design
 
 _CLEAR = 3.5  # standard deviations
 _LEAST_DISPERSION, _LEAST_ZEROS = 1.2, 1.1  # times what is expected, before it is worth a caution
+_FOR_COUNTS = "use negative-binomial, with a model of its dispersion if that varies"
 _NODES, _MASSES = np.polynomial.hermite_e.hermegauss(15)
 
 
 def can_check(fit: MixedFit) -> bool:
     """A fit keeps too little of its states in time, which anyway take up any extra variance."""
     is_count = isinstance(fit.family, Poisson | Proportion)
-    return is_count and fit.converged and not fit.terms.in_time
+    return is_count and fit.converged and not (fit.terms.in_time or fit.joint)
 
 
 def count_cautions(fit: MixedFit, rows: Design) -> list[str]:
@@ -35,7 +36,7 @@ def count_cautions(fit: MixedFit, rows: Design) -> list[str]:
 
     if not family.learns_shape:
         ratio = _overdispersion(fit, target, family.link.mean(scores), trials, repeats, leverages)
-        advice = "add an effect for each row, (1 | row)" if has_trials else "use negative-binomial"
+        advice = "add an effect for each row, (1 | row)" if has_trials else _FOR_COUNTS
         cautions += [
             f"The counts vary {ratio:.3g} times as much as the {family.public_name} family allows "
             f"(overdispersion), so the standard errors are too small: {advice}."
@@ -50,10 +51,13 @@ def count_cautions(fit: MixedFit, rows: Design) -> list[str]:
     seen, expected = repeats @ (target == 0), repeats @ chances
     spread = np.sqrt(repeats**2 @ (chances * (1 - chances)) + np.mean(repeats**2))
     if seen > max(expected + _CLEAR * spread, _LEAST_ZEROS * expected):
+        remedy = "pass zero_inflation='~ 1', or --zero-inflation '~ 1' to the command"
+        remedy = (
+            "leave them out, or fit whether a count is zero on its own" if has_trials else remedy
+        )
         cautions.append(
             f"There are too many zeros: {seen / repeats.sum():.1%} of the counts, where the model "
-            f"expects {expected / repeats.sum():.1%}. If some rows can only be zero, leave them out, "
-            "or fit whether a count is zero as a model of its own."
+            f"expects {expected / repeats.sum():.1%}. If some rows can only be zero, {remedy}."
         )
     return cautions
 

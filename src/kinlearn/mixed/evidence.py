@@ -5,7 +5,7 @@ The last feature is the constant, whose u is free. Variances follow MacKay's (19
 Several targets share them, and so share every factorisation.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -128,6 +128,24 @@ def learn_variances(
 
 
 @blas_threads(1)
+def next_variances(
+    fit: Posterior, ties: Ties, learn: Learn, correction: Callable[[float], float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """One update of the shared and then the own variances, and the degrees of freedom behind each.
+
+    `correction` gives a factor on the update, from the degrees of freedom in all.
+    """
+    both = _tallies(fit)
+    factor = correction(sum(each.freedom.sum() for each in both))
+    scaled = [each._replace(squares=factor * each.squares) for each in both]
+    goals = np.concatenate(_VarianceSearch(fit, ties, learn, np.inf).update(fit, scaled))
+    if learn == "scale":
+        return goals, np.full(len(goals), np.inf)
+    shared, own = (each.tied(k).freedom[k] for each, k in zip(both, ties, strict=True))
+    return goals, np.concatenate([shared, [np.inf], own])
+
+
+@blas_threads(1)
 def pruned(fit: Posterior, ties: Ties) -> Posterior:
     """The fit with exact zeros for the variances that are heading there, which the updates never reach.
 
@@ -218,8 +236,8 @@ class _VarianceSearch:
         cap = _LARGEST / self.rows.n_rows if self.rows.n_rows > 4 * len(first.shared) else 0.0
         self.largest = max(cap, 1e4), max(cap * self.n_tasks, 1e6)
 
-    def _update(self, fit: Posterior) -> tuple[np.ndarray, np.ndarray]:
-        shared, own = _tallies(fit)
+    def update(self, fit: Posterior, tallies: Sequence[_Tally]) -> tuple[np.ndarray, np.ndarray]:
+        shared, own = tallies
         self.freedom = float(shared.freedom.sum() + own.freedom.sum())
         if self.learn == "scale":
             squares, freedom, variances = map(np.append, shared, own)
@@ -245,7 +263,7 @@ class _VarianceSearch:
     def _advance(self, fit: Posterior, stride: float) -> tuple[Posterior, float]:
         """The next fit and stride. Many tasks or features make the steps short, so they are lengthened
         for as long as that raises the evidence."""
-        goals = self._update(fit)
+        goals = self.update(fit, _tallies(fit))
         if stride > 1:
             pairs = zip((fit.shared_variance, fit.own_variance), goals, strict=True)
             ratios = [np.clip(goal / np.maximum(now, 1e-300), 0.5, 2.0) for now, goal in pairs]

@@ -259,6 +259,8 @@ class MixedFit:
     laplace_log_likelihood : float or None
         The most that Laplace's approximation reaches, for comparison with models that have no other.
         It is None unless quadrature was used, or was found to be needless.
+    joint : MixedFit or None
+        Where there are further equations or thresholds, a fit that has them all. It cannot score rows.
     history : StateHistory or None
         Of the terms in time. It is not saved, since a series' states can be all but its rows.
     """
@@ -284,11 +286,17 @@ class MixedFit:
     variance_intervals: np.ndarray | None = None
     quadrature: int = 1
     laplace_log_likelihood: float | None = None
+    joint: "MixedFit | None" = None
     history: StateHistory | None = field(default=None, compare=False)
 
     @property
     def correlated(self) -> CorrelatedNoise | None:
         return self.variance.correlated if isinstance(self.variance, MixedVariance) else None
+
+    @property
+    def whole(self) -> "MixedFit":
+        """The fit whose estimates are listed."""
+        return self.joint or self
 
     @property
     def approximation(self) -> str | None:

@@ -9,10 +9,14 @@ import numpy as np
 import polars as pl
 import scipy
 
+from kinlearn.families.distributional import DISPERSION, ZERO, Distributional
+from kinlearn.families.family import Family
+from kinlearn.families.ordinal import Ordinal
 from kinlearn.mixed.checksum import require_same_rows
 from kinlearn.mixed.fit import MixedFit, MixedVariance, StatePosterior
 from kinlearn.mixed.hypotheses import Estimates
 from kinlearn.mixed.states import StatePath, States
+from kinlearn.terms.equations import JointTerms
 from kinlearn.terms.terms import ALL_ROWS, TiedTerm
 
 _MOST_POINTS = 200
@@ -71,6 +75,37 @@ def ratio_columns(*estimate_and_ends: np.ndarray) -> dict[str, np.ndarray]:
     with np.errstate(over="ignore"):
         pairs = zip(("ratio", "ratio_lower", "ratio_upper"), np.exp(estimate_and_ends), strict=True)
     return dict(pairs)
+
+
+def own_parameters(family: Family, fit: MixedFit) -> dict[str, Any]:
+    """The parameters of the model's `family` that its fit does not list among the fixed effects."""
+    found: dict[str, Any] = {k: each for k, each in vars(family).items() if isinstance(each, float)}
+    if isinstance(whole := fit.whole.family, Distributional) and DISPERSION in whole.equations:
+        found.pop(str(family.dispersion_parameter), None)
+    if isinstance(family, Ordinal) and not fit.joint:
+        pairs = zip(family.threshold_names, family.thresholds, strict=True)
+        found |= {f"threshold {name}": each for name, each in pairs}
+    return found
+
+
+def equation_notes(fit: MixedFit) -> list[str]:
+    """How to read the estimates of a model that has several equations, or thresholds."""
+    family, terms = fit.whole.family, fit.whole.terms
+    if isinstance(family, Ordinal):
+        return [
+            f"The labels' order is {' < '.join(family.labels)}. The {family.link.scale} of a label or an "
+            "earlier one is its threshold less the score, so a positive effect favours later labels."
+        ]
+    if isinstance(family, Distributional):
+        meanings = {
+            ZERO: "the log odds of an extra zero, so their ratios are odds ratios. The plain terms "
+            "are for the rows that are not extra zeros",
+            DISPERSION: f"the log of the {family.base.dispersion_parameter}",
+        }
+        return [f"The terms that start with {k}: are for {meanings[k]}." for k in family.equations]
+    if isinstance(terms, JointTerms):
+        return [f"Fixed effects are each label's log odds against {terms.prefixes[0][:-1]!r}."]
+    return []
 
 
 def fixed_covariance(fit: MixedFit) -> np.ndarray:
@@ -142,7 +177,8 @@ def variance_shares(fit: MixedFit) -> pl.DataFrame:
     """Each grouping's share of the variance that the shared terms leave, on the score's scale."""
     names = [fit.terms.grouping_name(group.grouping) for group in fit.effects.groups]
     names += [fit.terms.time_name(each.term) for each in fit.effects.states]
-    return pl.DataFrame({"group": [*names, "residual"], "share": fit.shares})
+    groups = pl.Series([*names, "residual"])[: len(fit.shares)]  # several equations have no shares
+    return pl.DataFrame({"group": groups, "share": fit.shares})
 
 
 def group_effects(

@@ -17,7 +17,7 @@ from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.validation import dense
 from kinlearn.families.family import Family
 from kinlearn.kernels.condensed import GroupMoments
-from kinlearn.mixed._family_parameters import families_around, first_derivatives, second_derivatives
+from kinlearn.mixed._family_parameters import shape_slopes
 from kinlearn.mixed._newton import Space, minimise
 from kinlearn.mixed._results import OVERFLOW
 from kinlearn.mixed._rows import add_up
@@ -93,7 +93,7 @@ def _working_rows(
 ) -> tuple[float, Design]:
     """The loss at `coefficients`, and the least squares problem that approximates it near them."""
     scores, weights = _scores(coefficients, design), design.weights / family.dispersion
-    _, gradient, curvature = family.expansion(design.target, scores)
+    losses, gradient, curvature = family.expansion(design.target, scores)
     curvature = np.maximum(curvature, floor)
     working = scores - gradient / curvature
     if design.offset is not None:
@@ -102,7 +102,10 @@ def _working_rows(
     if variance is not None:
         skew = variance.at(design) * family.curvature_slope(design.target, scores) / curvature
         targets.append(working - skew)
-    loss = float(weights @ family.loss(design.target, scores[:, None]))
+    # The deviance is the more exact, but the beta family's is not that of its likelihood.
+    loss = float(
+        weights @ (family.loss(design.target, scores[:, None]) if family.is_convex else losses)
+    )
     rows = Design(design.features, np.column_stack(targets), weights * curvature, design.groupings)
     return loss, rows
 
@@ -112,12 +115,18 @@ def _with_moments(working: Callable[[Design], tuple[float, Design]], design: Des
     return loss, moments_of(rows)
 
 
-def _likelihoods(families: list[Family], coefficients: np.ndarray, design: Design) -> np.ndarray:
-    """Each family's −2 log-likelihood, and its total working weight."""
-    scores, y, weights = _scores(coefficients, design), design.target, design.weights
-    deviances = [-2 * each.log_likelihood(y, scores, weights).sum() for each in families]
-    totals = [weights @ each.expansion(y, scores)[2] / each.dispersion for each in families]
-    return np.array([deviances, totals])
+def _likelihood(
+    family: Family, point: np.ndarray, mean: float, coefficients: np.ndarray, design: Design
+) -> list[Any]:
+    """−2 log-likelihood with two derivatives in the family's parameters; the working weight with one."""
+    scores = _scores(coefficients, design)
+    found = shape_slopes(family, point, mean, design.target, scores, design.weights)
+    return [*found[:3], found.curvature.sum(), found.curvature_slopes.sum(axis=1)]
+
+
+def _deviance(family: Family, coefficients: np.ndarray, design: Design) -> float:
+    scores = _scores(coefficients, design)
+    return -2 * family.log_likelihood(design.target, scores, design.weights).sum()
 
 
 class _FamilyPoint(NamedTuple):
@@ -194,7 +203,7 @@ class Reweighting:
     def deviance(self, fit: Posterior) -> float:
         """−2 log-likelihood of the rows, given the fit's coefficients."""
         coefficients = self.units.coefficients(fit.stacked())
-        return float(add_up(self._batches, _likelihoods, [self.family], coefficients)[0, 0])
+        return float(add_up(self._batches, _deviance, self.family, coefficients))
 
     def _descend(
         self,
@@ -233,12 +242,11 @@ class Reweighting:
         values_seen = []
 
         def evaluate(point: np.ndarray, last: Any) -> _FamilyPoint:
-            families = families_around(self.family, point, self.target.mean)
-            deviances, totals = add_up(self._batches, _likelihoods, families, coefficients)
-            values = deviances + fit.freedom * np.log(totals)
-            values_seen.append(values[0])
-            derivatives = first_derivatives(values, size), second_derivatives(values, size)
-            return _FamilyPoint(values[0], 1e-12 * abs(values[0]), *derivatives)
+            at = self.family, point, self.target.mean, coefficients
+            value, slope, curvature, total, growth = add_up(self._batches, _likelihood, *at)
+            values_seen.append(value := value + fit.freedom * np.log(total))
+            slope = slope + fit.freedom * growth / total
+            return _FamilyPoint(value, 1e-12 * abs(value), slope, curvature)
 
         space = Space(
             self._bounds[:, 1], self._bounds[:, 2], np.full(size, 2.0), np.zeros(size), []

@@ -5,7 +5,7 @@ beside curves, a test drops the needless ones first, which is far quicker. Sever
 sparse form, which can afford only the few slopes that the test supports best.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -44,17 +44,17 @@ def with_every_slope(
 
 
 def with_supported_slopes(
-    fit: MixedFit,
+    fits: Sequence[MixedFit],
     designs: Batches[Design],
     n_features: int,
     categories: Collection[tuple[int, ...]],
 ) -> Terms:
-    """As `with_every_slope` on the terms of `fit`, less the slopes that show no sign of varying.
+    """As `with_every_slope` on the terms of `fits`, less the slopes that show no sign of varying.
 
     Many slopes may each vary too little to show. So they are tested together too, as a category's are.
     """
-    every = with_every_slope(fit.terms, n_features, categories)
-    (sums,) = add_up(designs, _level_sums, fit, n_features)
+    every = with_every_slope(fits[0].terms, n_features, categories)
+    (sums,) = add_up(designs, _level_sums, fits, n_features)
     z, (untied, *tied) = _z_scores(*sums[:-1]), every.groups
 
     def vary_together(columns: Collection[int]) -> bool:
@@ -69,15 +69,15 @@ def with_supported_slopes(
 
 
 def with_varying_slopes(
-    fit: MixedFit, designs: Batches[Design], nested: set[int], n_features: int
+    fits: Sequence[MixedFit], designs: Batches[Design], nested: set[int], n_features: int
 ) -> Terms:
-    """The terms of `fit`, which has intercepts only, with the slopes that a score test supports.
+    """The terms of `fits`, which have intercepts only, with the slopes that a score test supports.
 
     A slope's variance is 0 unless its levels' gradients are larger than their rows explain (Lin,
     1997). The `nested` groupings cross no others, so their slopes are cheap. Only the first
     `n_features` are tested.
     """
-    terms, sums = fit.terms, add_up(designs, _level_sums, fit, n_features)
+    terms, sums = fits[0].terms, add_up(designs, _level_sums, fits, n_features)
     scores = np.array([_z_scores(*each[:-1]) for each in sums])
     chosen: list[list[int]] = [[] for _ in terms.groups]
     sizes = np.array([terms.n_levels[term.grouping] for term in terms.groups])
@@ -90,7 +90,7 @@ def with_varying_slopes(
         ):
             chosen[k].append(column)
             spent += costs[k]
-    if fit.family.is_quadratic:
+    if fits[0].family.is_quadratic:
         for term, columns, level_sums in zip(terms.groups, chosen, sums, strict=True):
             while columns and _leaves_no_noise(designs, term, columns, level_sums[-1]):
                 columns.pop()
@@ -107,18 +107,30 @@ def _leaves_no_noise(
     return noise_freedom(designs, own, rows) < _LEAST_FREEDOM
 
 
-def _level_sums(fit: MixedFit, n_features: int, design: Design) -> list[list[np.ndarray]]:
-    """For each grouping and level: sums of 1, x and x², under three weightings; then its rows."""
-    scores, X = design.add_offset(fit.effects.scores(design))[:, 0], design.features[:, :n_features]
-    _, gradient, curvature = fit.family.expansion(design.target, scores)
-    residuals, found = design.weights * gradient, []
-    for term in fit.terms.groups:
-        n_levels = min(fit.terms.n_levels[term.grouping], _MOST_SUMS // X.shape[1])
+def _level_sums(
+    fits: Sequence[MixedFit], n_features: int, design: Design
+) -> list[list[np.ndarray]]:
+    """For each grouping and level: sums of 1, x and x², under three weightings; then its rows.
+
+    With a fit for each of several labels, a level counts once for each.
+    """
+    scores = design.add_offset(np.hstack([fit.effects.scores(design) for fit in fits]))
+    (family, terms), X = (fits[0].family, fits[0].terms), design.features[:, :n_features]
+    if family.has_one_score:
+        gradient, curvature = np.array(family.expansion(design.target, scores[:, 0])[1:])[..., None]
+    else:
+        gradient, curvature = (
+            f(design.target, scores) for f in (family.gradient, family.curvature)
+        )
+    residuals, found, count = design.weights[:, None] * gradient, [], len(fits)
+    for term in terms.groups:
+        n_levels = min(terms.n_levels[term.grouping], _MOST_SUMS // (X.shape[1] * count))
         codes = design.groupings[term.grouping]
         rows = np.flatnonzero((codes >= 0) & (codes < n_levels))
+        places = (codes[rows, None] * count + np.arange(count)).ravel(), rows.repeat(count)
         by_curvature, by_residual, by_square = (
-            sparse.csr_array((weights[rows], (codes[rows], rows)), (n_levels, len(X)))
-            for weights in (design.weights * curvature, residuals, residuals**2)
+            sparse.csr_array((weights[rows].ravel(), places), (n_levels * count, len(X)))
+            for weights in (design.weights[:, None] * curvature, residuals, residuals**2)
         )
         totals = [each.sum(axis=1)[:, None] for each in (by_curvature, by_residual, by_square)]
         found.append([*totals, by_curvature @ X, by_residual @ X, by_square @ X, by_square @ X**2])

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,13 +12,17 @@ from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.memory import fits_in_memory, require_memory
 from kinlearn._base.partitioned import PartitionedArray
 from kinlearn._base.validation import check_choice
+from kinlearn.families.distributional import Distributional
 from kinlearn.families.family import Family
-from kinlearn.families.table import GAUSSIAN
+from kinlearn.families.ordinal import Ordinal
+from kinlearn.families.table import FAMILIES, GAUSSIAN
 from kinlearn.mixed._cells import Cells
 from kinlearn.mixed._cholesky import Pattern
+from kinlearn.mixed._class_system import ClassSystem
 from kinlearn.mixed._correlated import CorrelatedModel
 from kinlearn.mixed._gaussian import GaussianModel
 from kinlearn.mixed._iterative import Probing
+from kinlearn.mixed._joint import JointBatch, JointModel, rescaled_layout
 from kinlearn.mixed._laplace import LaplaceModel
 from kinlearn.mixed._laplace_check import CheckedModel
 from kinlearn.mixed._layout import EffectLayout, plan
@@ -29,11 +34,13 @@ from kinlearn.mixed._row_space_fit import fit_in_row_space, suits_row_space
 from kinlearn.mixed._rows import SolverBatch
 from kinlearn.mixed._series import SeriesRows
 from kinlearn.mixed._system import Factoriser
+from kinlearn.mixed.equation_fits import with_thresholds
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.inference import check_quadrature
 from kinlearn.mixed.small_samples import CHOICES
 from kinlearn.mixed.survey import Survey, survey, used_columns
 from kinlearn.terms.design import Design
+from kinlearn.terms.equations import JointTerms
 from kinlearn.terms.terms import Terms, TiedTerm
 
 _BATCH_VALUES = 2**24
@@ -66,7 +73,8 @@ def fit_mixed(
         Gaussian fit reads partitions three times, and any other a few times in each iteration.
     terms : Terms
     family : Family
-        Any with one score. Its own parameters, such as a dispersion, are learned.
+        Its own parameters, such as a dispersion, are learned. One with several scores needs
+        `JointTerms`, and gives a fit for `by_equation` to divide.
     reml : bool
         For the Gaussian family. The others maximise the likelihood.
     inference : {"auto", "kenward-roger", "satterthwaite", "wald"}
@@ -94,8 +102,8 @@ def fit_mixed(
     ConvergenceWarning
         If the fit did not converge. Its other `cautions` are for the caller to pass on.
     """
-    if not family.has_one_score:
-        raise ValueError("A mixed model takes two classes at most: fit each against the rest.")
+    if family.has_one_score == isinstance(terms, JointTerms):
+        raise ValueError("The terms need an equation for each of the family's scores.")
     check_choice("solver", solver, ["auto", "exact", "iterative"])
     check_choice("inference", inference, CHOICES)
     quadrature = check_quadrature("quadrature", quadrature)
@@ -109,18 +117,43 @@ def fit_mixed(
         )
     n_features, reml = getattr(rows, "like", rows).shape[1], reml and family.is_quadratic
     if solver == "auto" and not terms.in_time and suits_row_space(terms, is_fold):
-        positive = _batches(rows, 0)[0] if isinstance(rows, PartitionedArray) else _weighted(rows)
-        if positive is None:
-            raise ValueError(NO_ROWS)
-        fit = fit_in_row_space(positive, n_features, terms, family, reml, tol, is_fold)
+        (fit,) = fit_in_row_space(_positive(rows), n_features, terms, family, reml, tol, is_fold)
     else:
         options = inference, quadrature, solver, tol, max_iter, is_fold
         fit = _fit_sparse(rows, terms, family, reml, *options)
+    _warn_unless_converged(fit)
+    return fit
+
+
+def fit_classes(
+    rows: Design | PartitionedArray,
+    terms: Terms,
+    n_classes: int,
+    *,
+    tol: float = 1e-6,
+    is_fold: bool = False,
+) -> tuple[MixedFit, ...]:
+    """The multinomial model in which every class has these `terms`, and all have the same variances.
+
+    It gives a fit for each class, and no likelihood. It is for shrunk and independent effects, and
+    costs about as much as one score's model for each class. The arguments are as in `fit_mixed`.
+    """
+    family, n_features = FAMILIES["multinomial"], getattr(rows, "like", rows).shape[1]
+    if suits_row_space(terms, True):
+        problem = _positive(rows), n_features, terms, family
+        fits = fit_in_row_space(*problem, False, tol, is_fold, n_classes)
+    else:
+        batches, factoriser, *_ = _prepared(rows, terms, family, "auto", is_fold)
+        fits = ClassSystem(batches.persist(), factoriser, n_classes).fit(n_features, tol, is_fold)
+    _warn_unless_converged(fits[0])
+    return fits
+
+
+def _warn_unless_converged(fit: MixedFit) -> None:
     if not fit.converged:
         reason = fit.cautions[0] if fit.cautions else "Try a model with fewer slopes or groupings."
         message = f"The mixed model did not converge in {fit.n_iter} iterations. {reason}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return fit
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def _fit_sparse(
@@ -135,11 +168,38 @@ def _fit_sparse(
     max_iter: int,
     is_fold: bool,
 ) -> MixedFit:
+    batches, factoriser, cells, series, cautions = _prepared(rows, terms, family, solver, is_fold)
+    like: Any = getattr(rows, "like", rows)
+    method = inference if terms.written_as and not is_fold else None
+    if series:
+        correlated = CorrelatedModel(series, factoriser, reml, method)
+        solution = correlated.fit(tol, max_iter)
+    elif family.is_quadratic:
+        solution = GaussianModel(batches, factoriser, reml, method).fit(tol, max_iter)
+    else:
+        model = _approximation(factoriser.layout, quadrature, is_fold)
+        solution = model(batches.persist(), factoriser, family, method).fit(tol, max_iter)
+    fit = finish(solution, like.shape[1], reml, factoriser.is_exact)
+    fit = correlated.with_noise(fit) if series else fit
+    fit = cells.with_last_states(fit, solution, factoriser) if terms.in_time else fit
+    if isinstance(family, Ordinal) and terms.written_as and solution.errors is not None:
+        fit = with_thresholds(fit, solution.errors)
+    # A caution that explains a failure to converge stays first.
+    return fit.with_cautions(cautions)
+
+
+def _prepared(
+    rows: Design | PartitionedArray, terms: Terms, family: Family, solver: str, is_fold: bool
+) -> tuple[Batches[Any], Factoriser, Cells, SeriesRows | None, tuple[str, ...]]:
+    """The rows in the solver's basis, how to factorise them, their cells and series, and cautions."""
     if any(isinstance(term, TiedTerm) for term in terms.groups):
         raise ValueError("Only the row-space form can give a category's slopes one variance.")
-    n_used = len(used_columns(terms))
+    n_shrunk, is_joint = sum(map(len, terms.shrunk)), isinstance(terms, JointTerms)
+    n_used = max(len(used_columns(terms)), len(terms.fixed) + n_shrunk)
     require_memory(10.0 * n_used**2, f"A mixed model of {n_used:,} columns", "use fewer of them")
     width = 2 * (n_used + sum(len(term.columns) for term in terms.groups)) + 16
+    if isinstance(terms, JointTerms):  # for each row's squares of curvatures and leverages
+        width += len(terms.prefixes) * (8 * len(terms.prefixes) + n_shrunk)
     designs, is_held = _batches(rows, width)
     like: Any = getattr(rows, "like", rows)
     cells = Cells.of(designs, terms, len(like.groupings), is_fold)
@@ -151,34 +211,37 @@ def _fit_sparse(
     found = designs.map(partial(unless_none, partial(survey, terms, family))).reduce(Survey.merge)
     if found is None:
         raise ValueError(NO_ROWS)
-    layout = plan(terms, found, is_fold, cells.priors)
-    if family.is_quadratic and terms.written_as and not is_fold:
+    layout = replace(plan(terms, found, is_fold, cells.priors), is_convex=family.is_convex)
+    is_gaussian = (family.base if isinstance(family, Distributional) else family).is_quadratic
+    if is_gaussian and terms.written_as and not is_fold:
         check_noise(designs, layout)
-    cautions = check_offset(found.offset, layout.checksum, terms, family)
+    cautions = () if is_gaussian else check_offset(found.offset, layout.checksum, terms, family)
+    layout, kind = rescaled_layout(layout, family), JointBatch if is_joint else SolverBatch
     factoriser = _factoriser(layout, solver)
-    batches: Batches[Any] = designs.map(partial(unless_none, partial(SolverBatch, layout)))
+    batches: Batches[Any] = designs.map(partial(unless_none, partial(kind, layout)))
     if is_held:
         batches = Batches.of(batches.collect())
-    method = inference if terms.written_as and not is_fold else None
-    if series:
-        correlated = CorrelatedModel(series, factoriser, reml, method)
-        solution = correlated.fit(tol, max_iter)
-    elif family.is_quadratic:
-        solution = GaussianModel(batches, factoriser, reml, method).fit(tol, max_iter)
-    else:
-        model = _approximation(layout, quadrature, is_fold)
-        solution = model(batches.persist(), factoriser, family, method).fit(tol, max_iter)
-    fit = finish(solution, like.shape[1], reml, factoriser.is_exact)
-    fit = correlated.with_noise(fit) if series else fit
-    fit = cells.with_last_states(fit, solution, factoriser) if terms.in_time else fit
-    # A caution that explains a failure to converge stays first.
-    return fit.with_cautions(cautions)
+    return batches, factoriser, cells, series, cautions
+
+
+def _positive(rows: Design | PartitionedArray) -> Design | Batches[Any]:
+    found = _batches(rows, 0)[0] if isinstance(rows, PartitionedArray) else _weighted(rows)
+    if found is None:
+        raise ValueError(NO_ROWS)
+    return found
 
 
 def _approximation(
     layout: EffectLayout, quadrature: int | str, is_fold: bool
 ) -> Callable[..., LaplaceModel]:
     """How to integrate over the random effects, for a family other than the Gaussian."""
+    if isinstance(layout.terms, JointTerms):
+        if layout.n_random and quadrature not in (1, "auto"):
+            raise ValueError(
+                "Quadrature is for a model with one equation, and this has "
+                f"{len(layout.terms.prefixes)}: leave quadrature at auto."
+            )
+        return JointModel
     if (
         quadrature == 1
         or not layout.n_random

@@ -12,7 +12,7 @@ from kinlearn.mixed._columns import SharedColumns
 from kinlearn.mixed._offsets import OffsetSums
 from kinlearn.mixed.checksum import Checksum
 from kinlearn.terms.design import Design
-from kinlearn.terms.terms import INTERCEPT, Basis, Terms, pair_keys, take_columns
+from kinlearn.terms.terms import INTERCEPT, Basis, Terms, pair_keys, take_columns, unstacked
 
 
 class TargetSummary(NamedTuple):
@@ -26,7 +26,7 @@ class TargetSummary(NamedTuple):
     def score(self, family: Family) -> float:
         """The score at which the family's mean is the target's mean."""
         with np.errstate(divide="ignore"):
-            score = float(family.link.score(np.array([self.mean]))[0])
+            score = family.score_of(self.mean)
         if not np.isfinite(score):
             raise ValueError(
                 f"The target is {self.mean:g} in every row, so there is nothing to fit."
@@ -91,7 +91,8 @@ def distinct(keys: np.ndarray) -> np.ndarray:
 
 def used_columns(terms: Terms) -> np.ndarray:
     lists = [terms.fixed, *terms.shrunk, *(term.columns for term in terms.groups)]
-    return np.array(sorted({column for each in lists for column in each} - {INTERCEPT}), np.intp)
+    own = {unstacked(column, terms.stride)[1] for each in lists for column in each}
+    return np.array(sorted(own - {INTERCEPT}), np.intp)
 
 
 def used_groupings(terms: Terms) -> list[int]:

@@ -1,6 +1,8 @@
 """A mixed model's residuals, and targets that are simulated from it."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,9 +11,14 @@ from kinlearn._base.memory import require_memory
 from kinlearn._base.notices import warn_of
 from kinlearn.datasets.measures import read_weights, transformed
 from kinlearn.datasets.targets import target_values
+from kinlearn.families.distributional import DISPERSION, ZERO
+from kinlearn.families.special import expit
+from kinlearn.mixed.equation_fits import other_fits
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.simulation import new_effects, new_states
+from kinlearn.model.equations import at_own_states
 from kinlearn.model.fitted_table import FittedTable, without_gaps
+from kinlearn.model.predictor import Predictor
 from kinlearn.model.reference_grid import formula_fit
 from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.groupings import read_groups
@@ -27,8 +34,7 @@ def fitted_predictions(model: FittedTable, design: Design) -> np.ndarray:
     """The predictions. Until a model is saved, a row at a time of training has its own state."""
     predictions, fit = model.predictor.predict(design), model.description.fits[0]
     if (is_past := _are_past(fit, design)).any():
-        scores = fit.fitted_scores(design.take(is_past))
-        predictions[is_past] = model.predictor.family.mean(scores[:, None])
+        predictions[is_past] = Predictor.predict(*at_own_states(model, design.take(is_past)))
     return predictions
 
 
@@ -54,16 +60,23 @@ def _series(model: FittedTable, table: Table) -> tuple[np.ndarray, np.ndarray]:
 
 def residual_table(model: FittedTable, design: Design, kind: str) -> pl.DataFrame:
     """`observed`, `fitted` and `residual`. Pearson and deviance residuals have a variance near 1."""
-    family, predictions = model.predictor.family, fitted_predictions(model, design)
+    predictor, predictions = model.predictor, fitted_predictions(model, design)
+    values = predictor.dispersion.values(design) if predictor.dispersion else None
+    family, weights = predictor.dispersed(values, design.weights)
     fitted = predictions[:, 1] if model.classes else predictions
     noise = model.description.fits[0].variance.noise * (1 - (model.description.tree_gain or 0.0))
     noise += model.predictor.shock_variance if noise else 0.0
     residuals, ratios = design.target - fitted, _noise_ratios(model.description.fits[0], design)
     if kind in ("pearson", "normalized"):
-        variances = np.maximum(family.variance(fitted) * (noise or 1.0) * ratios, 1e-300)
-        residuals *= np.sqrt(design.weights / variances)
+        zeros = predictor.zeros.shares(design) if predictor.zeros else 0.0
+        means = fitted / np.maximum(1 - zeros, 1e-100)  # of the rows that are no extra zero
+        own = family.variance(means) * (noise or 1.0) * ratios / weights
+        between = zeros * means**2 / (1.0 if family.has_dispersion else weights)
+        residuals /= np.sqrt(np.maximum((1 - zeros) * (own + between), 1e-300))
     elif kind == "deviance":
-        deviances = np.maximum(design.weights * family.deviance(design.target, predictions), 0)
+        if predictor.zeros:
+            raise ValueError("A zero-inflated model has no deviance residuals: use Pearson's.")
+        deviances = np.maximum(weights * family.deviance(design.target, predictions), 0)
         residuals = np.sign(residuals) * np.sqrt(deviances / ratios / (noise or family.dispersion))
     columns = {"observed": design.target.astype(float), "fitted": fitted, "residual": residuals}
     return pl.DataFrame(columns)
@@ -74,6 +87,10 @@ def residuals_of(
 ) -> pl.DataFrame:
     """A row for each of a table's, with nulls where one lacks a value."""
     fit, target = formula_fit(model, "residuals"), model.response.column
+    if len(model.classes or ()) > 2:
+        raise ValueError(
+            "More than two labels have no one residual: check the model with simulate."
+        )
     kinds: Kinds = dict.fromkeys(model.response.columns, "category" if model.classes else "number")
     table = model.schema.reading(model.kinds(table) | kinds).read(table)[1]
     design, is_blank = _design(model, fit, table, weights, kind != "response")
@@ -104,12 +121,16 @@ def simulated(
     random: np.random.Generator,
     weights: np.ndarray | None = None,
 ) -> np.ndarray:
-    """(rows, draws) of the target, or for labels of 0 and 1. A row that lacks a value has NaN.
+    """(rows, draws) of the target, or for labels of their positions. A row that lacks a value has NaN.
 
     The fixed effects and the variances are taken as known.
     """
     fit = formula_fit(model, "simulation")
-    require_memory(6.0 * table.n_rows * n_draws, f"{n_draws:,} draws of each row", "ask for fewer")
+    require_memory(
+        3.0 * table.n_rows * n_draws * max(len(model.classes or ()), 2),
+        f"{n_draws:,} draws of each row",
+        "ask for fewer",
+    )
     table = model.schema.reading(model.kinds(table)).read(table)[1]
     # The weights of counts and labels repeat rows, and do not change how one row varies.
     has_weights = fit.family.has_dispersion or not (
@@ -121,21 +142,53 @@ def simulated(
             read_groups(table, each.columns, model.keep_case).codes for each in model.groupings
         ]
         design = replace(design, groupings=tuple(codes))
-        scores = design.add_offset(replace(fit.effects, groups=(), states=()).scores(design))
-        draws = [new_effects(each, design, n_draws, random) for each in fit.effects.groups]
-        draws += [new_states(each, design, n_draws, random) for each in fit.effects.states]
-        means = fit.family.link.mean(sum(draws, scores + np.zeros(n_draws)))
+    scores_of = partial(
+        _drawn_scores, design=design, n_draws=n_draws, random=random, are_new=groups == "new"
+    )
+    if len(model.classes or ()) > 2:
+        if groups == "new":
+            shares = fit.family.mean(
+                np.stack(list(map(scores_of, model.description.fits)), axis=-1)
+            )
+        else:
+            shares = fitted_predictions(model, design)[:, None]
+        values = (shares[..., :-1].cumsum(axis=-1) < random.random((table.n_rows, n_draws, 1))).sum(
+            -1
+        )
+        return np.where(is_blank[:, None], np.nan, values)
+    others, predictor = other_fits(fit), model.predictor
+    zeros: Any = 0.0
+    if groups == "new":
+        means = fit.family.link.mean(design.add_offset(scores_of(fit)))
+        zeros = expit(scores_of(others[ZERO])) if ZERO in others else 0.0
     else:
         means = fitted_predictions(model, design).reshape(table.n_rows, -1)[:, [-1] * n_draws]
-    precisions = design.weights if has_weights else np.ones(table.n_rows)
-    values = fit.family.draw(means, precisions[:, None] / (fit.variance.noise or 1.0), random)
+        zeros = predictor.zeros.shares(design)[:, None] if predictor.zeros else 0.0
+        means /= np.maximum(1 - zeros, 1e-100)
+    sizes = np.exp(scores_of(others[DISPERSION]).clip(-60, 60)) if DISPERSION in others else None
+    family, precisions = predictor.dispersed(
+        sizes, (design.weights if has_weights else 0 * design.weights + 1)[:, None]
+    )
+    values = family.draw(means, precisions / (fit.variance.noise or 1.0), random)
+    values = values * (random.random(values.shape) >= zeros) if predictor.zeros else values
     if noise := fit.correlated:
         series, is_unnamed = _series(model, table)
         if (rows := ~(is_blank := is_blank | is_unnamed)).any():
-            spreads, own = np.sqrt(precisions[rows, None]), design.take(rows)
+            spreads, own = np.sqrt(precisions[rows]), design.take(rows)
             drawn = noise.correlated(series[rows], own, (values - means)[rows] * spreads)
             values[rows] = means[rows] + drawn * np.sqrt(noise.relative(own))[:, None] / spreads
     return np.where(is_blank[:, None], np.nan, values)
+
+
+def _drawn_scores(
+    fit: MixedFit, design: Design, n_draws: int, random: np.random.Generator, are_new: bool
+) -> np.ndarray:
+    """(rows, draws), before the offset. The random effects are the fitted ones unless they `are_new`."""
+    if not are_new:
+        return fit.effects.scores(design) + np.zeros(n_draws)
+    draws = [new_effects(each, design, n_draws, random) for each in fit.effects.groups]
+    draws += [new_states(each, design, n_draws, random) for each in fit.effects.states]
+    return sum(draws, replace(fit.effects, groups=(), states=()).scores(design) + np.zeros(n_draws))
 
 
 def _design(

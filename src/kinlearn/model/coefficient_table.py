@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.memory import require_memory
+from kinlearn.families.distributional import ZERO
+from kinlearn.families.ordinal import Ordinal
 from kinlearn.families.tweedie import Tweedie
 from kinlearn.model.coefficients import equation_titles
 from kinlearn.model.fitted_table import FittedTable
@@ -15,7 +17,7 @@ from kinlearn.model.state_terms import state_terms
 from kinlearn.tables.gap_codes import AMONG_NUMBERS
 from kinlearn.tables.text import MISSING
 from kinlearn.terms.coefficient_table import MOST_TERMS, VARIANCE
-from kinlearn.terms.coefficients import SHARED
+from kinlearn.terms.coefficients import SHARED, Coefficients
 from kinlearn.terms.encoding import Encoding, Indicators
 from kinlearn.terms.inputs import NEW, STAND_IN, CategoryInput, unused_label
 from kinlearn.terms.reported import per_unit, unknown_effect
@@ -66,6 +68,11 @@ def _rules(model: FittedTable) -> list[tuple[str, float, str | None]]:
         rules.append((f"link({family.link.name})", 0.0, None))
     if model.event is not None:
         rules.append((f"event({model.target})", 0.0, model.event))
+    if isinstance(family, Ordinal):
+        pairs = zip(family.thresholds, model.classes or (), strict=False)
+        rules += [(f"ordinal threshold({model.target})", *each) for each in pairs]
+    if model.predictor.zeros:  # so that `import` does not take its terms for interactions
+        rules.append((f"zero inflation({model.target})", 0.0, None))
     filled = (each for each in model.encoding.numbers if each.gaps == "filled")
     rules += [(f"fill({each.column})", 0.0, repr(each.fill)) for each in filled]
     for name, kind in (model.kinds() | dict.fromkeys(model.response.columns, "number")).items():
@@ -86,6 +93,12 @@ def _variances(model: FittedTable) -> Iterator[pl.DataFrame]:
         levels = [*grouping.names, unused_label(NEW, grouping.names)]
         table = {"term": VARIANCE, "estimate": own, "group": grouping.name, "level": levels}
         yield pl.DataFrame(table).filter(own > 0)
+    zeros = model.predictor.zeros
+    for grouping, variance in zip(model.groupings, zeros.variances if zeros else (), strict=False):
+        new = {"group": grouping.name, "level": unused_label(NEW, grouping.names)}
+        yield pl.DataFrame({"term": f"{ZERO}:{VARIANCE}", "estimate": variance} | new)[
+            : int(variance > 0)
+        ]
 
 
 def _settings(model: FittedTable) -> list[tuple[str, float, str | None]]:
@@ -98,6 +111,28 @@ def _settings(model: FittedTable) -> list[tuple[str, float, str | None]]:
     directions = model.encoding.directions.items()  # a table cannot hold the order of a category
     rules += [(f"{each.word}({name})", 0.0, None) for name, each in directions if each.keys is None]
     return rules if model.classes else [*rules, (f"family({family.public_name})", 0.0, power)]
+
+
+def _entries(
+    model: FittedTable, coefficients: Coefficients, terms: list[list[str]]
+) -> Iterator[pl.DataFrame]:
+    """The rows of the shared coefficients, then of each grouping. A term with no name is left out."""
+    titles = equation_titles(model)
+    names = pl.Series([terms[-1], *terms[:-1]], dtype=pl.List(pl.String))
+    is_named = names.list.len().to_numpy() > 0
+    for g, grouping in [(SHARED, None), *enumerate(model.named_groupings, model.first_named)]:
+        values = np.roll(coefficients.dense(g), 1, axis=2)  # the intercept comes first
+        is_listed = (values != 0) | (np.arange(len(terms)) == 0) | (grouping is None)
+        level, equation, feature = found = np.nonzero(is_listed & is_named)
+        group, levels = (grouping.name, grouping.names) if grouping else (None, [None])
+        table = {
+            "term": names.gather(feature),
+            "estimate": values[found],
+            "group": pl.repeat(group, len(level), dtype=pl.String, eager=True),
+            "level": pl.Series(levels, dtype=pl.String).gather(level),
+            "plane": pl.Series(titles).gather(equation),
+        }
+        yield pl.DataFrame(table).explode("term")
 
 
 def coefficient_table(model: FittedTable, is_export: bool = False) -> pl.DataFrame:
@@ -116,22 +151,20 @@ def coefficient_table(model: FittedTable, is_export: bool = False) -> pl.DataFra
     coefficients = coefficients.scaled(1.0, shift) if shift.any() else coefficients
     size = sum(each.size for each in coefficients.deviations) * sum(map(len, terms)) / len(terms)
     require_memory(20.0 * size, "The table of coefficients", "export to SQL or Python")
-    titles, frames = equation_titles(model), []
-    names = pl.Series([terms[-1], *terms[:-1]], dtype=pl.List(pl.String))
-    is_named = names.list.len().to_numpy() > 0
-    for g, grouping in [(SHARED, None), *enumerate(model.named_groupings, model.first_named)]:
-        values = np.roll(coefficients.dense(g), 1, axis=2)  # the intercept comes first
-        is_listed = (values != 0) | (np.arange(len(terms)) == 0) | (grouping is None)
-        level, equation, feature = found = np.nonzero(is_listed & is_named)
-        group, levels = (grouping.name, grouping.names) if grouping else (None, [None])
-        table = {
-            "term": names.gather(feature),
-            "estimate": values[found],
-            "group": pl.repeat(group, len(level), dtype=pl.String, eager=True),
-            "level": pl.Series(levels, dtype=pl.String).gather(level),
-            "plane": pl.Series(titles).gather(equation),
+    titles, encoding = equation_titles(model), model.encoding
+    mean = [[] if k in encoding.only_others else names for k, names in enumerate(terms)]
+    frames = list(_entries(model, coefficients, mean))
+    if zeros := predictor.zeros:
+        own = encoding.others[ZERO]
+        used = {
+            k % len(terms) for each in (own.fixed, *(g.columns for g in own.groups)) for k in each
         }
-        frames.append(pl.DataFrame(table).explode("term"))
+        named = [[f"{ZERO}:{name}" for name in names if k in used] for k, names in enumerate(terms)]
+        found = zeros.linear.coefficients.mapped(partial(_estimates, encoding, more))
+        frames += [
+            f.filter(pl.col("group").is_null() | (pl.col("estimate") != 0))
+            for f in _entries(model, found, named)
+        ]
     types = {"term": pl.String, "estimate": pl.Float64, "level": pl.String}
     rules = pl.DataFrame(_rules(model) + _settings(model) * is_export, types, orient="row")
     rules = pl.concat([*_variances(model), rules], how="diagonal")

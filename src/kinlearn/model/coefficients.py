@@ -48,6 +48,8 @@ def equation_titles(model: FittedTable) -> list[str]:
         return [model.target]
     if len(classes) == 2:
         return [f"score for {classes[1]}"] if count == 1 else [f"plane near {c}" for c in classes]
+    if count == 1:
+        return [f"score towards {classes[-1]}"]
     if count == len(classes):
         return [f"score for {label}" for label in classes]
     return [f"plane near {side}{label}" for label in classes for side in ("all but ", "")]

@@ -7,6 +7,7 @@ import numpy as np
 
 from kinlearn.families.family import Family
 from kinlearn.mixed.fit import MixedFit
+from kinlearn.mixed.inference import own_parameters
 from kinlearn.terms.coefficients import with_width
 
 MIXED, REFRESHED, FORECASTER = "MixedModel", "RefreshedModel", "PanelModel"
@@ -32,10 +33,10 @@ class TimeEffect:
 class Description:
     """`name` is the estimator's, and `diagnostics` has its settings and what its solver reported.
 
-    A mixed model has `fits` in their place: one, or with more than two classes one for each against
-    the rest. Its linear part is `weight` times theirs, plus the `changes` that refreshes made to the
-    shared coefficients. An imported model's fits give only its noise. `tree_gain` is the share of the
-    validation loss that trees removed.
+    A mixed model has `fits` in their place: one, or under the multinomial family one for each label,
+    which in an older file set it against the rest. Its linear part is `weight` times theirs, plus the
+    `changes` that refreshes made to the shared coefficients. An imported model's fits give only its
+    noise. `tree_gain` is the share of the validation loss that trees removed.
 
     In a model that `is_sparse`, each task departs from the shared one in few coefficients.
     """
@@ -72,8 +73,9 @@ class Description:
 
     @property
     def likelihood_fit(self) -> MixedFit | None:
-        """The one fit that is the whole model, if there is one."""
-        is_whole = len(self.fits) == 1 and self.is_as_fitted and self.tree_gain is None
+        """The first fit, if its likelihood is the whole model's."""
+        is_whole = len(self.fits) == 1 or any(each.joint for each in self.fits)
+        is_whole = is_whole and self.is_as_fitted and self.tree_gain is None
         return self.fits[0] if is_whole and not np.isnan(self.fits[0].log_likelihood) else None
 
     @property
@@ -96,7 +98,7 @@ class Description:
         family = family if family.has_one_score else self.fits[0].family
         settings: dict[str, Any] = {"family": family.public_name}
         settings |= {} if family.has_usual_link else {"link": family.link.name}
-        settings |= {name: each for name, each in vars(family).items() if isinstance(each, float)}
+        settings |= own_parameters(family, self.fits[0])
         settings |= {"shape": self.shape} if self.shape else {}
         if self.is_imported:
             return {"settings": settings}

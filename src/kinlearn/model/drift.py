@@ -22,8 +22,17 @@ class Drift:
 
 
 def interval(
-    family: Family, coverage: float, scores: np.ndarray, variance: np.ndarray, weights: np.ndarray
+    family: Family,
+    coverage: float,
+    scores: np.ndarray,
+    variance: np.ndarray,
+    weights: np.ndarray,
+    zeros: np.ndarray | float = 0.0,
 ) -> list[np.ndarray]:
-    """The lower and upper ends that hold a new observation with probability `coverage`."""
+    """The lower and upper ends that hold a new observation with probability `coverage`.
+
+    `zeros` is the chance that it is an extra zero, and does not come from the family.
+    """
     levels = 0.5 - coverage / 2, 0.5 + coverage / 2
-    return [family.quantile(level, scores, variance, weights) for level in levels]
+    own = ((level - zeros) / np.maximum(1 - zeros, 1e-12) for level in levels)
+    return [family.quantile(level, scores, variance, weights) for level in own]

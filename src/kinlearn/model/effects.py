@@ -9,6 +9,7 @@ import scipy
 
 from kinlearn.families.special import Z_95
 from kinlearn.mixed import inference
+from kinlearn.mixed.equation_fits import other_fits
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.variances import PosteriorVariance
 from kinlearn.model.coefficients import equation_titles
@@ -38,6 +39,9 @@ def effects_summary(model: TableModel) -> dict[str, Any]:
             drawn.setdefault("surfaces" if "z" in each else "curves", []).append(
                 each | {"plane": title}
             )
+    if (joint := _joint_fit(model)) is not None:
+        named = {"plane": pl.lit(model.target)}
+        tables |= {name: [own.with_columns(**named)] for name, own in _estimates(joint).items()}
     if isinstance(variance := model.predictor.variance, PosteriorVariance):
         covariance, coef = _covariance(variance), model.predictor.equations[UNSEEN, 0]
         shared = _shared_effects(model, coef, covariance, _are_estimated(model, variance))
@@ -52,6 +56,22 @@ def effects_summary(model: TableModel) -> dict[str, Any]:
     rows = {name: pl.concat(each).fill_nan(None).to_dicts() for name, each in tables.items()}
     caveats = _caveats(model, bool(tables))
     return rows | drawn | {"trees": _trees(model), "ratio": _ratio(model), "caveats": caveats}
+
+
+def _joint_fit(model: TableModel) -> MixedFit | None:
+    """The fit that lists all the equations or thresholds, while its estimates are the model's."""
+    fit = model.description.likelihood_fit
+    return fit and fit.joint
+
+
+def _estimates(fit: MixedFit) -> dict[str, pl.DataFrame]:
+    return {
+        "fixed_effects": inference.fixed_effects(fit),
+        "variance_components": inference.variance_components(fit).filter(
+            pl.col("group") != "shared"
+        ),
+        "correlations": inference.correlations(fit),
+    }
 
 
 def _reported_fits(model: TableModel) -> list[MixedFit]:
@@ -98,10 +118,15 @@ def _caveats(model: TableModel, has_errors: bool) -> list[str]:
         if model.classes and not predictor.ratio and not description.is_mixed:
             caveats.append("They are scores, not log odds: for those, fit with --family binomial.")
     if (description.is_mixed or predictor.panel) and not predictor.family.is_quadratic:
-        against, ratio = " against all the others" * (len(description.fits) > 1), _ratio(model)
+        against, ratio = "", _ratio(model)
+        if len(description.fits) > 1 and description.fits[0].family.has_one_score:
+            against = " against all the others"
+        elif len(description.fits) > 1:
+            against = ", and only differences between labels mean anything"
         meaning = f"; each ratio is the {ratio} for one more unit" * bool(ratio)
         caveats.append(f"Estimates are {predictor.family.link.units}{against}{meaning}.")
-    return caveats
+    is_listed = _joint_fit(model) or len(description.fits) == 1
+    return caveats + (inference.equation_notes(description.fits[0]) if is_listed else [])
 
 
 def _mixed_tables(
@@ -139,13 +164,14 @@ def _fixed_effects(model: TableModel, fit: MixedFit, equation: int) -> pl.DataFr
     description, terms, width = model.description, model.terms, model.encoding.width
     if model.encoding.formula and description.is_as_fitted:
         return inference.fixed_effects(fit)
+    listed = fit.whole if fit.family.has_one_score else fit  # an ordinal one has its thresholds
     changes = np.zeros(width + 1) if description.changes is None else description.changes[equation]
     coef, is_changed = model.predictor.coefficients.shared[equation], terms.of(changes) != 0
     if description.tree_gain is not None:
         coef = with_width(fit.effects.coef, width) + changes
     if model.encoding.formula:
         changed = pl.DataFrame({"term": [*terms.names, "Intercept"], "new": terms.of(coef)})
-        return _with_changes(inference.fixed_effects(fit), changed.filter(is_changed))
+        return _with_changes(inference.fixed_effects(listed), changed.filter(is_changed))
     covariance = with_width(with_width(fit.effects.coef_covariance(), width).T, width)
     # A block with no variance is held at zero. That is a lack of evidence, not certainty.
     estimated = set(fit.effects.columns.tolist()) - held_at_zero(fit)
@@ -249,11 +275,15 @@ def _level_effects(model: TableModel, grouping: int) -> list[tuple[str, np.ndarr
                 "A refreshed or imported model has no intervals to rank by: use kinlearn fit."
             )
         fits = [in_units(fit, model.encoding) for fit in _reported_fits(model)]
+        prefix = ""
+        for name, other in other_fits(fits[0]).items():  # it may be only in another equation
+            if all(each.grouping != grouping for each in fits[0].effects.groups):
+                fits, prefix = [other], f"{name}:"
         if all(each.grouping != grouping for each in fits[0].effects.groups):
             raise ValueError("That grouping has only states in time: show lists them, unranked.")
         groups = [next(g for g in fit.effects.groups if g.grouping == grouping) for fit in fits]
         k = int(np.argmax(groups[0].columns == INTERCEPT))
-        term = fits[0].terms.feature_name(int(groups[0].columns[k]))
+        term = prefix + fits[0].terms.feature_name(int(groups[0].columns[k]))
         return [(term, group.values[:, k], group.std_errors[:, k]) for group in groups]
     if not isinstance(variance := model.predictor.variance, PosteriorVariance):
         family = "binomial" if model.classes else "gaussian"

@@ -1,6 +1,7 @@
 """Each row's score as a sum over the user's columns and groupings."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -47,10 +48,11 @@ class Explainer(RowModel):
         names = list(dict.fromkeys([*model.encoding.kinds, *offsets]))
         groupings = [each.name for each in model.named_groupings]
         credit = _credit(model.encoding, names, range(model.first_named, len(model.groupings)))
-        best = np.zeros(table.n_rows, int)
         values = np.sum([part.explained(design, credit) for part in predictor.parts], axis=0)
-        if scores.shape[1] > 1:
-            best = predictor.predict(design, scores).argmax(axis=1)
+        label = np.ones(table.n_rows, int)  # of two, the score is always the event's
+        if len(model.classes or ()) > 2:
+            label = predictor.predict(design, scores).argmax(axis=1)
+        best = label * (scores.shape[1] > 1)
         values = values[np.arange(len(best)), best]
         shifts = predictor.marginal_shifts(design, scores)
         values[:, credit.first_grouping :] += shifts[:, model.first_named : -1]
@@ -71,9 +73,8 @@ class Explainer(RowModel):
             columns[f"{name} ({kind})" if counts[name] else name] = values[:, place]
             counts[name] += 1
         frame = pl.DataFrame(columns | {SCORE: values.sum(axis=1)})
-        if model.classes:  # of two labels, the score is always the event's
-            labels = model.typed_labels().gather(best + (model.event is not None))
-            frame = frame.with_columns(labels.alias(LABEL))
+        if model.classes:
+            frame = frame.with_columns(model.typed_labels().gather(label).alias(LABEL))
         if pushes is not None:
             frame = frame.with_columns(**self._strongest(pushes, [*names, *groupings]))
         return (
@@ -86,9 +87,11 @@ class Explainer(RowModel):
         if (means := model.encoding.means) is None:
             return np.zeros((count_equations(len(model.classes or ())), credit.shares.shape[1]))
         unseen = tuple(np.array([-1]) for _ in design.groupings)
-        return model.predictor.linear.explained(
-            Design(means[None], np.zeros(1), np.ones(1), unseen), credit
-        )[0]
+        average, zeros = Design(means[None], np.zeros(1), np.ones(1), unseen), model.predictor.zeros
+        found = model.predictor.linear.explained(average, credit)[0]
+        if zeros:
+            found += replace(zeros, variances=[0.0] * len(unseen)).explained(average, credit)[0]
+        return found
 
     def _strongest(self, pushes: np.ndarray, names: list[str]) -> dict[str, pl.Series]:
         """The names of the columns that raise each row's score most. Any other is no reason."""

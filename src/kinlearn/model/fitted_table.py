@@ -313,7 +313,7 @@ class FittedTable(RowModel):
         scores = design.add_offset(self.predictor.marginal_scores(design, scores))
         columns = {
             "prediction": self.typed_labels().gather(best),
-            "score": scores[np.arange(len(best)), best if len(self.classes) > 2 else 0],
+            "score": scores[np.arange(len(best)), best if scores.shape[1] > 1 else 0],
         }
         named = zip(self.classes, predictions.T, strict=True)
         return columns | {f"probability_{label}": values for label, values in named}

@@ -12,7 +12,7 @@ def compare_likelihoods(one: FittedTable, other: FittedTable) -> LikelihoodRatio
         raise ValueError(
             "likelihood_ratio compares two mixed models as they were fitted, with a formula or a "
             "family: not a ridge, a lasso or an SVM, nor one that was refreshed or imported, has "
-            "trees, was held to a direction, or has more than two labels."
+            "trees, was held to a direction, or is multinomial with no formula."
         )
     formulas = filter(None, (one.encoding.formula, other.encoding.formula))
     if len({parse_formula(each).response for each in formulas} - {None}) > 1:

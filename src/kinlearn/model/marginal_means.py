@@ -1,16 +1,20 @@
 """Marginal means and their differences, as in the emmeans package (Lenth, 2016)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 import polars as pl
 
 from kinlearn._base.memory import require_memory
+from kinlearn.families.distributional import ZERO
+from kinlearn.families.ordinal import Ordinal
 from kinlearn.mixed import multiplicity
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.hypotheses import Estimates, correlations_of, estimates, method_title
 from kinlearn.mixed.inference import ratio_columns, ratios
+from kinlearn.model.equations import label_fits, mean_scores
 from kinlearn.model.findings import TableFinding
 from kinlearn.model.fitted_table import FittedTable
 from kinlearn.model.reference_grid import MOST_ROWS, ReferenceGrid, fit_to_test, label_text
@@ -34,12 +38,46 @@ def marginal_means(
     scale: str,
     coverage: float,
 ) -> TableFinding:
-    fit = fit_to_test(model, "means")
-    grid, factors, by = _grid(model, fit, factors, by, at)
+    first = fit_to_test(model, "means")
+    if scale == "response" and len(model.classes or ()) > 2:
+        raise ValueError(
+            "More than two labels have no one mean on the response's scale: use the link's, or "
+            "for each label's probability, predict with no groups."
+        )
+    return _by_label(model, first, lambda fit: _means(model, fit, factors, by, at, scale, coverage))
+
+
+def _by_label(
+    model: FittedTable, first: MixedFit, find: Callable[[MixedFit], TableFinding]
+) -> TableFinding:
+    """Under the multinomial family, the tables of each label against the base, one after another."""
+    if not (found := {label: find(fit) for label, fit in label_fits(model).items()}):
+        return find(first)
+    finding = next(iter(found.values()))
+    name = "label (target)" if "label" in finding.table.columns else "label"
+    tables = (own.table.select(pl.lit(k).alias(name), pl.all()) for k, own in found.items())
+    return finding._replace(table=pl.concat(tables))
+
+
+def _means(
+    model: FittedTable,
+    fit: MixedFit,
+    factors: Sequence[str],
+    by: Sequence[str],
+    at: Values,
+    scale: str,
+    coverage: float,
+) -> TableFinding:
+    is_overall, seen = scale == "response" and model.predictor.zeros is not None, model
+    if is_overall:  # the mean then depends on the zeros' columns too
+        fixed = (*model.encoding.fixed, *model.encoding.others[ZERO].fixed)
+        seen = replace(model, encoding=replace(model.encoding, fixed=fixed))
+    grid, factors, by = _grid(seen, fit, factors, by, at)
     grid.require_values(grid.used)
     rows, offsets = grid.averages([*by, *factors])
-    found = estimates(fit, rows)
-    found = found._replace(values=found.values + offsets)
+    found = mean_scores(fit, rows) if is_overall else estimates(fit, rows)
+    origin = np.mean(fit.family.thresholds) if isinstance(fit.family, Ordinal) else 0.0
+    found = found._replace(values=found.values + offsets - origin)
     values, errors, (lower, upper) = found.values, found.errors, found.ends(coverage)
     left = undone(model.response) if scale == "response" else model.response
     if scale == "response":
@@ -50,8 +88,14 @@ def marginal_means(
     notes = grid.notes([name for name in grid.used if name not in labels])
     if fit.effects.groups and not fit.family.is_quadratic:
         notes.append("These are for a typical group, whose random effects are zero.")
-    if scale == "response" and (left != model.response or not fit.family.is_quadratic):
+    if is_overall:
+        notes.append(
+            "They include the extra zeros. Intervals are by the delta method, on their logs."
+        )
+    elif scale == "response" and (left != model.response or not fit.family.is_quadratic):
         notes.append(f"Means and intervals are transformed from {_scale(model, fit)}.")
+    if isinstance(fit.family, Ordinal):
+        notes.append("They are measured from the mean of the thresholds.")
     outcome = _scale(model, fit) if scale == "link" else response_name(model)
     title = f"Marginal means of {outcome}, with {100 * coverage:g}% intervals"
     caution = _caution("mean", table[:, : len(labels)], found)
@@ -68,7 +112,22 @@ def mean_contrasts(
     coverage: float,
 ) -> TableFinding:
     """Each pair of means, or each against a control, within each combination of the columns `by`."""
-    fit = fit_to_test(model, "contrasts")
+    asked = factors, by, at, against, adjust, coverage
+    return _by_label(
+        model, fit_to_test(model, "contrasts"), lambda fit: _contrasts(model, fit, *asked)
+    )
+
+
+def _contrasts(
+    model: FittedTable,
+    fit: MixedFit,
+    factors: Sequence[str],
+    by: Sequence[str],
+    at: Values,
+    against: Sequence[str],
+    adjust: str,
+    coverage: float,
+) -> TableFinding:
     grid, factors, by = _grid(model, fit, factors, by, at)
     grid.require_values(grid.beside(factors))
     if adjust == "dunnett" and not against:
@@ -106,7 +165,8 @@ def mean_contrasts(
     table = _table(labels, figures, *ends, more).insert_column(0, pairs.alias("contrast"))
     notes = grid.notes([name for name in grid.beside(factors) if name not in (*factors, *by)])
     if size > 1 and adjust != "none":
-        within = f", within each {' and '.join(by)}" * bool(by)
+        families_by = [*["label"] * bool(label_fits(model)), *by]
+        within = f", within each {' and '.join(families_by)}" * bool(families_by)
         notes.append(f"Adjusted for {size:,} comparisons{within} by {multiplicity.TITLES[adjust]}.")
     elif count > 1:
         notes.append("Not adjusted for the number of comparisons.")
@@ -250,4 +310,9 @@ def _outcome(model: FittedTable, left: FormulaVariable) -> str:
 def _scale(model: FittedTable, fit: MixedFit) -> str:
     """What a score is, in words."""
     outcome = _outcome(model, model.response)
+    outcome += " apart from its extra zeros" * bool(model.predictor.zeros)
+    if label_fits(model) and model.classes:
+        return f"{outcome}, as each label's log odds against {model.classes[0]!r}"
+    if isinstance(fit.family, Ordinal):
+        return f"{outcome}, as its latent score"
     return outcome if fit.family.is_quadratic else f"{outcome}, as the {fit.family.link.scale}"

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from kinlearn.mixed.hypotheses import estimates
+from kinlearn.model.equations import mean_scores
+from kinlearn.model.other_equations import ZeroInflation
 from kinlearn.model.parts import Linear
 from kinlearn.model.predictor import Predictor
 from kinlearn.model.reference_grid import fit_to_test
@@ -16,19 +17,26 @@ from kinlearn.terms.coefficients import Coefficients
 from kinlearn.terms.design import Design
 
 
+def _shared(linear: Linear) -> Linear:
+    shared = linear.coefficients.shared
+    return Linear(Coefficients(shared, [np.arange(0)], [np.zeros((1, len(shared), 0))]))
+
+
 class PopulationModel(TableModel):
     """A model without its groupings, whose columns it then does not read. It is never saved."""
 
     @classmethod
     def without_groups(cls, model: TableModel) -> "PopulationModel":
-        fit = fit_to_test(model, "predictions without groups")
-        shared = Coefficients(fit.effects.coef[None], [np.arange(0)], [np.zeros((1, 1, 0))])
-        predictor = Predictor(
-            (Linear(shared),), model.predictor.family, model.predictor.calibration
+        fit_to_test(model, "predictions without groups")
+        old, fits = (
+            model.predictor,
+            [replace(each, history=None) for each in model.description.fits],
         )
+        zeros = [ZeroInflation(_shared(old.zeros.linear), [0.0])] if old.zeros else []
+        predictor = Predictor((_shared(old.linear), *zeros), old.family, old.calibration)
         everyone = TableGrouping((), ["all"], ["all"], np.array([model.n_rows]))
         whole = cls(**{each.name: getattr(model, each.name) for each in fields(model)})
-        whole.description = replace(model.description, fits=(replace(fit, history=None),))
+        whole.description = replace(model.description, fits=tuple(fits))
         return replace(whole, groupings=[everyone], predictor=predictor, weight=None)
 
     def mean_interval(self, design: Design, coverage: float) -> np.ndarray:
@@ -37,12 +45,12 @@ class PopulationModel(TableModel):
             self.description.fits[0],
             np.column_stack([design.features, np.ones(len(design.target))]),
         )
-        ends = design.add_offset(estimates(fit, rows).ends(coverage).T).T
+        ends = design.add_offset(mean_scores(fit, rows).ends(coverage).T).T
         with np.errstate(over="ignore"):
             return fit.family.link.mean(ends)
 
     def _columns(self, design: Design, coverage: float | None, times: np.ndarray) -> dict[str, Any]:
-        if coverage is None:
+        if coverage is None or len(self.classes or ()) > 2:
             return super()._columns(design, None, times)
         ends = (pl.Series(each, nan_to_null=True) for each in self.mean_interval(design, coverage))
         interval = dict(zip(("lower", "upper"), ends, strict=True))

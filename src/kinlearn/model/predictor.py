@@ -7,10 +7,12 @@ from functools import cached_property, reduce
 import numpy as np
 
 from kinlearn.families.family import Family
+from kinlearn.families.ordinal import Ordinal
 from kinlearn.mixed.states import States
 from kinlearn.mixed.variances import Variance
 from kinlearn.model.calibration import Calibration
 from kinlearn.model.drift import Drift, interval
+from kinlearn.model.other_equations import Dispersion, ZeroInflation
 from kinlearn.model.panel_states import PanelStates
 from kinlearn.model.parts import Linear, ScorePart, Trees
 from kinlearn.model.states import LiveStates
@@ -70,6 +72,23 @@ class Predictor:
         return next((part for part in self.parts if isinstance(part, PanelStates)), None)
 
     @property
+    def zeros(self) -> ZeroInflation | None:
+        return next((part for part in self.parts if isinstance(part, ZeroInflation)), None)
+
+    @property
+    def dispersion(self) -> Dispersion | None:
+        return next((part for part in self.parts if isinstance(part, Dispersion)), None)
+
+    def dispersed(
+        self, values: np.ndarray | None, weights: np.ndarray
+    ) -> tuple[Family, np.ndarray]:
+        """The family and the weights of rows that have these `values` of any `dispersion`."""
+        if values is None:
+            return self.family, weights
+        family, weights = self.family.with_dispersion(values, weights)
+        return family, weights * (getattr(self.variance, "noise", 0.0) or 1.0)
+
+    @property
     def is_marginal(self) -> bool:
         """Whether the mean over what is unknown differs from the mean at the estimated score."""
         is_unknown = bool(self.level_variances or self.states or self.shock_variance)
@@ -92,16 +111,24 @@ class Predictor:
             raise ValueError("The rows have values so large that the scores overflow.")
         return scores
 
-    def marginal_shifts(self, design: Design, scores: np.ndarray) -> np.ndarray:
-        """What each grouping, and last the whole table, adds to a score to give the marginal mean."""
-        shifts = np.zeros((len(scores), len(design.groupings) + 1))
-        if not self.is_marginal:
-            return shifts
+    def _unknown(self, design: Design) -> np.ndarray:
+        """The variances to average over: one for each grouping, and last the whole table's."""
+        found = np.zeros((design.shape[0], len(design.groupings) + 1))
         for g, variances in enumerate(self.level_variances or ()):
-            shifts[:, g] = variances[design.groupings[g]]
+            found[:, g] = variances[design.groupings[g]]
         for _, states in self.states:
-            shifts[:, states.term.grouping] += states.loadings(design).unseen
-        shifts[:, -1] += self.shock_variance
+            found[:, states.term.grouping] += states.loadings(design).unseen
+        found[:, -1] += self.shock_variance
+        return found
+
+    def marginal_shifts(self, design: Design, scores: np.ndarray) -> np.ndarray:
+        """What each grouping, and last the whole table, adds to a score to give the marginal mean.
+
+        No shift does that for all the ordinal family's labels, so `predict` averages each of them.
+        """
+        if not self.is_marginal or isinstance(self.family, Ordinal):
+            return np.zeros((len(scores), len(design.groupings) + 1))
+        shifts = self._unknown(design)
         rows = np.flatnonzero(total := shifts.sum(axis=1))
         centres = design.add_offset(scores)[rows, 0]
         moved = self.family.link.marginal_scores(centres, total[rows]) - centres
@@ -123,7 +150,10 @@ class Predictor:
 
     def predict(self, design: Design, scores: np.ndarray | None = None) -> np.ndarray:
         """A number per row, or a probability per row and class."""
-        return self.family.mean(self.family_scores(design, scores))
+        scores = self.family_scores(design, scores)
+        if isinstance(self.family, Ordinal):
+            return self.family.mean(scores, self._unknown(design).sum(axis=1))
+        return self.family.mean(scores)
 
     def interval(
         self, design: Design, scores: np.ndarray, coverage: float, times: np.ndarray | None = None
@@ -132,10 +162,15 @@ class Predictor:
         if self.panel:
             return self.panel.interval(design, design.add_offset(scores)[:, 0], coverage)
         assert self.variance is not None
-        variance = self.variance.of(design) + self.shock_variance
+        values = self.dispersion.values(design) if self.dispersion else None
+        family, weights = self.dispersed(values, design.weights)
+        variance = self.variance.of(replace(design, weights=weights)) + self.shock_variance
         if self.drift and times is not None:  # a noisy task is taken to drift more too
             variance = variance + self.drift.at(times) * self.variance.relative_noise(design)
-        return interval(self.family, coverage, design.add_offset(scores), variance, design.weights)
+        zeros: np.ndarray | float = 0.0
+        if self.zeros:
+            scores, zeros = scores - self.zeros.scores(design), self.zeros.shares(design)
+        return interval(family, coverage, design.add_offset(scores), variance, weights, zeros)
 
     def grown(self, n_levels: Sequence[int], n_features: int) -> "Predictor":
         """The same predictions, with room for more levels of each grouping and more features."""

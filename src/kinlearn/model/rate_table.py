@@ -31,6 +31,10 @@ def _levels(model: FittedTable) -> dict[str, tuple[str, str]]:
 
 def rate_table(model: FittedTable) -> pl.DataFrame:
     """The table, with the base levels. A model whose effects do not multiply has `estimate`."""
+    if model.predictor.zeros:
+        raise ValueError(
+            "With zero inflation the effects do not multiply, so there are no rates: leave out --layout."
+        )
     table, levels = coefficient_table(model, is_export=True), _levels(model)
     encoding, has_ratios = model.encoding, model.predictor.family.ratio is not None
     shared = table.filter(pl.col("group").is_null())

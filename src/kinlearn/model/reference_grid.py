@@ -39,8 +39,10 @@ def formula_fit(model: FittedTable, what: str) -> MixedFit:
         raise ValueError(
             f"For {what}, fit the model with a formula. This one's effects are shrunk or imported."
         )
-    if len(model.classes or ()) > 2:
-        raise ValueError(f"For {what}, the target must be a number or have two labels.")
+    if len(fits := model.description.fits) > 1 and fits[0].family.has_one_score:
+        raise ValueError(
+            f"For {what}, fit the model again. This older one sets each label against the rest."
+        )
     if (fit := model.description.likelihood_fit) is None:
         fate = "held to a direction" if model.description.is_as_fitted else "refreshed"
         raise ValueError(f"For {what}, use the model as it was freely fitted. This one was {fate}.")
@@ -50,7 +52,7 @@ def formula_fit(model: FittedTable, what: str) -> MixedFit:
 def fit_to_test(model: FittedTable, what: str) -> MixedFit:
     """As `formula_fit`, for one that can tell which combinations of coefficients can be estimated."""
     fit = formula_fit(model, what)
-    if fit.aliases is None and len(fit.terms.fixed) < len(model.encoding.fixed):
+    if not fit.joint and fit.aliases is None and len(fit.terms.fixed) < len(model.encoding.fixed):
         raise ValueError(
             f"For {what}, fit the model again. Some of its columns were left out, and its older "
             "file does not say which means that leaves unknown."

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from kinlearn._base.expressions import PYTHON
+from kinlearn.families.links.logit import Logit
 from kinlearn.families.links.probability import ProbabilityLink
 from kinlearn.families.links.table import LINKS
 from kinlearn.mixed.states import PROCESSES
@@ -11,7 +12,7 @@ from kinlearn.model.runtime import Scorer
 from kinlearn.terms.transforms import TRANSFORMS
 
 
-def python_functions(link_name: str) -> str:
+def python_functions(link_name: str, has_zeros: bool) -> str:
     """The source of a `Scorer`'s `transforms` and `link`, as a pair of dicts.
 
     It is made from kinlearn's own tables alone, so it holds nothing of a model or of its user's text.
@@ -32,6 +33,11 @@ def python_functions(link_name: str) -> str:
     )
     marginal = link.marginal_formula.write(PYTHON, x="x", v="v")
     means += f"    'marginal': lambda x, v: {marginal},\n"
+    if has_zeros:
+        marginal = LINKS["logit"].marginal_formula.write(PYTHON, x="x", v="v")
+        means += (
+            f"    'zeros': lambda x, v: {Logit.complement_formula.write(PYTHON, x=marginal)},\n"
+        )
     return f"{{\n{transforms}}}, {{\n{means}}}"
 
 
@@ -39,7 +45,9 @@ class RowScorer(Scorer):
     """It runs the same source as the Python export, so the two agree to the bit."""
 
     def __init__(self, card: dict[str, Any]) -> None:
-        super().__init__(card, *eval(python_functions(card["link"]), {"math": math}))
+        super().__init__(
+            card, *eval(python_functions(card["link"], card["has_zeros"]), {"math": math})
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RowScorer, (self.card,)  # its functions cannot be pickled

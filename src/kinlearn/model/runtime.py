@@ -11,6 +11,7 @@ import warnings
 from datetime import date, datetime, timedelta
 from datetime import time as time_of_day
 from decimal import Decimal
+from itertools import pairwise
 from operator import add, itemgetter, mul
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -91,6 +92,7 @@ class Scorer:
     def __init__(self, card: dict[str, Any], transforms: Any, link: Any) -> None:
         self.transforms, self.mean = transforms, link["mean"]
         self.complement, self.marginal = link.get("complement"), link["marginal"]
+        self.without_zeros = link.get("zeros")  # the chance that a row is no extra zero
         self.card, self.n_features = card, len(card["features"])
         self.columns = [each[0] for each in card["inputs"]]
         # A number within its range needs no more reading. Nothing lies within the others' range,
@@ -290,29 +292,39 @@ class Scorer:
                     offset += _product([(place, None, steps)], values, self.transforms)
         except (ValueError, OverflowError):
             raise ValueError(problem) from None
-        scores[0] += offset  # a model with an offset has one score, and no calibration
+        scores[0] += offset  # a model with an offset has no calibration
         unknown = card["shock_variance"]
         if card["states"]:
             unknown += self._add_states(values, scores)
         if self.variances:
             unknown += sum(own[values[p]] for p, own in self.variances)
-        if unknown:
+        if unknown and not card["thresholds"]:
             scores[0] = self.marginal(scores[0], unknown)
-        if not labels:
-            outputs[card["outputs"][0]] = 0.0 if is_idle else self.mean(scores[0])
+        if labels:
+            outputs.update(zip(card["outputs"], self._of_labels(scores, unknown), strict=True))
             return outputs
-        calibrated = [
-            card["slope"] * score + shift
-            for score, shift in zip(scores, card["shift"], strict=True)
-        ]
+        mean = 0.0 if is_idle else self.mean(scores[0])
+        if card["has_zeros"]:
+            codes = zip(card["groups"], values[len(self.columns) :], strict=True)
+            mean *= self.without_zeros(scores[1], sum(g[5] for g, code in codes if code < 0))
+        outputs[card["outputs"][0]] = mean
+        return outputs
+
+    def _of_labels(self, scores: list[float], unknown: float) -> tuple[Any, ...]:
+        """The label, the score, and each label's probability."""
+        card, labels = self.card, self.card["labels"]
+        if card["thresholds"]:
+            gaps = [self.marginal(each - scores[0], unknown) for each in card["thresholds"]]
+            earlier = [0.0, *map(self.mean, gaps)]
+            shares = [*(max(b - a, 0.0) for a, b in pairwise(earlier)), self.complement(gaps[-1])]
+            return labels[shares.index(max(shares))], scores[0], *shares
+        pairs = zip(scores, card["shift"], strict=True)
+        calibrated = [card["slope"] * score + shift for score, shift in pairs]
         if len(labels) == 2:
             shares = [self.complement(calibrated[0]), self.mean(calibrated[0])]
             least = card["threshold"]
             is_event = shares[1] > shares[0] if least is None else shares[1] >= least
-            found = labels[is_event], scores[0], *shares
-        else:
-            best = calibrated.index(top := max(calibrated))
-            odds = [math.exp(each - top) for each in calibrated]
-            found = labels[best], scores[best], *(each / sum(odds) for each in odds)
-        outputs.update(zip(card["outputs"], found, strict=True))
-        return outputs
+            return labels[is_event], scores[0], *shares
+        best = calibrated.index(top := max(calibrated))
+        odds = [math.exp(each - top) for each in calibrated]
+        return labels[best], scores[best], *(each / sum(odds) for each in odds)

@@ -47,6 +47,7 @@ class Group(NamedTuple):
     """Each of the `levels` has a code of each of the `inputs`, and (equations, columns) `deviations`.
 
     Any `variances` are each level's and then a new one's. A row's mean is taken over their sum.
+    `zero_variance` is a new level's, in the log odds of an extra zero.
     If it `is_automatic`, a level that it lacks may be a rare one, and is not called unseen.
     """
 
@@ -55,6 +56,7 @@ class Group(NamedTuple):
     columns: list[int]
     deviations: list[Any]
     variances: list[float]
+    zero_variance: float
     is_automatic: bool
 
 
@@ -95,7 +97,9 @@ class Scorecard(NamedTuple):
     its vectors. Coefficients are then those of the similarities to the vectors. For labels, the `link`
     takes `slope` times the scores, plus `shift`. The trees see the inputs of `tree_factors` after
     their steps. A row is refused if the last step of one of the `domains` cannot be taken. Every row's
-    mean is also taken over the `shock_variance`.
+    mean is also taken over the `shock_variance`. If it `has_zeros`, a second equation has the log odds
+    of an extra zero. With `thresholds`, the link of each, less the score, is the probability of that
+    label or an earlier one.
     """
 
     inputs: list[CardInput]
@@ -119,3 +123,5 @@ class Scorecard(NamedTuple):
     gaps: list[str]
     threshold: float | None  # the event's probability from which it is the label
     shock_variance: float
+    has_zeros: bool
+    thresholds: list[float]

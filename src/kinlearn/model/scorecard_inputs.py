@@ -110,6 +110,7 @@ class CardInputs:
                 coefficients.columns[g].tolist(),
                 coefficients.deviations[g].tolist(),
                 variances[g].tolist() if variances else [],
+                0.0,
                 each.is_automatic,
             )
             for g, each in enumerate(groupings, self.model.first_named)

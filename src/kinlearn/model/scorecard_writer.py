@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kinlearn._base.memory import require_memory
+from kinlearn.families.ordinal import Ordinal
 from kinlearn.mixed.states import States
 from kinlearn.model.fitted_table import FittedTable
 from kinlearn.model.scorecard import LARGEST, CardFactor, CardSplit, CardStates, Group, Scorecard
@@ -71,6 +72,11 @@ class _Writer:
 
     def add_linear(self, coefficients: Coefficients, is_paired: bool) -> None:
         self._set(coefficients.mapped(self._on_card), is_paired)
+
+    def add_zeros(self, coefficients: Coefficients, variances: list[float]) -> None:
+        self.add_linear(self.model.predictor.coefficients.stacked(coefficients), False)
+        pairs = zip(self.groups, variances[self.model.first_named :], strict=True)
+        self.groups = [group._replace(zero_variance=variance) for group, variance in pairs]
 
     def add_kernel(self, planes: Any) -> None:
         kernel, vectors, coefficients, is_paired = planes.expansion(len(self.model.tasks))
@@ -280,4 +286,6 @@ def scorecard(model: FittedTable, prediction: str = "prediction") -> Scorecard:
         MISSING_VALUES,
         model.threshold,
         predictor.shock_variance * predictor.is_marginal,
+        predictor.zeros is not None,
+        list(predictor.family.thresholds) if isinstance(predictor.family, Ordinal) else [],
     )

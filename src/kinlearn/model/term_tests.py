@@ -17,6 +17,7 @@ import scipy
 from kinlearn._base.memory import require_memory
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.hypotheses import joint_test, method_title
+from kinlearn.model.equations import in_joint, label_fits, other_models
 from kinlearn.model.findings import TableFinding
 from kinlearn.model.fitted_table import FittedTable
 from kinlearn.model.likelihood_ratio import compare_likelihoods
@@ -51,17 +52,17 @@ class _TermBlock(NamedTuple):
 
 
 def term_tests(model: FittedTable) -> TableFinding:
-    fit, rows = fit_to_test(model, "tests of terms"), list[tuple[Any, ...]]()
-    hypotheses = _Hypotheses(model, fit)
-    for name, blocks in hypotheses.terms.items():
-        if len(own := np.vstack(list(map(hypotheses.of, blocks)))):
-            statistic, rank, freedom = joint_test(fit, own)
-            rows.append((name, statistic, rank, freedom, _f_tail(statistic, rank, freedom)))
-        else:
-            rows.append((name, None, 0, None, None))
+    first, labels = fit_to_test(model, "tests of terms"), label_fits(model)
+    hypotheses = _Hypotheses(model, fit := next(iter(labels.values()), first))
+    rows = list(_tests(hypotheses, first, len(labels)))
+    for name, other in other_models(model).items():
+        rows += [
+            (f"{name}:{term}", *test) for term, *test in _tests(_Hypotheses(*other), other[1], 0)
+        ]
     untested = [name for name, _, rank, *_ in rows if not rank]
     caution = f"{listing(untested)} cannot be tested, as the rows cannot tell it from other terms."
     notes = ["Each statistic is F, on df_term and df degrees of freedom."]
+    notes += ["Each term is tested in all the labels' equations together."] * bool(labels)
     if crossed := hypotheses.crossed_numbers():
         notes.append(
             f"Terms that interact with {listing(crossed, 20, str)} are tested where it is 0."
@@ -73,6 +74,19 @@ def term_tests(model: FittedTable) -> TableFinding:
     return TableFinding(
         "tests", "Type III tests", table, method_title(fit), notes, caution if untested else None
     )
+
+
+def _tests(hypotheses: "_Hypotheses", fit: MixedFit, n_labels: int) -> Iterator[tuple[Any, ...]]:
+    """Each term's row. If `n_labels` have an equation after the base's, it is tested in all of them."""
+    for name, blocks in hypotheses.terms.items():
+        if not len(own := np.vstack(list(map(hypotheses.of, blocks)))):
+            yield name, None, 0, None, None
+            continue
+        every = [in_joint(fit.whole, own, label + 1) for label in range(n_labels)]
+        statistic, rank, freedom = (
+            joint_test(fit.whole, np.vstack(every)) if every else joint_test(fit, own)
+        )
+        yield name, statistic, rank, freedom, _f_tail(statistic, rank, freedom)
 
 
 def model_test(one: FittedTable, other: FittedTable) -> TableFinding:

@@ -3,7 +3,6 @@
 import warnings
 from copy import copy
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +21,7 @@ from kinlearn._base.validation import (
 )
 from kinlearn.datasets.sample import TableDesign
 from kinlearn.families.family import Family
-from kinlearn.families.table import BINOMIAL, GAUSSIAN
+from kinlearn.families.table import GAUSSIAN, usual_family
 from kinlearn.mixed.evidence import task_noise_ratios, unseen_share
 from kinlearn.mixed.level_variances import logistic_task_variances
 from kinlearn.mixed.variances import PosteriorVariance, UnevenVariance
@@ -48,13 +47,10 @@ class _RidgeModel(MultiTaskEstimator):
         categories = design.category_blocks if isinstance(design, TableDesign) else []
         return fit_ridge(data, targets, sharing, alpha, family, categories)
 
-    def _keep(self, fits: list[RidgeFit]) -> None:
-        self.planes_ = np.concatenate([fit.planes for fit in fits], axis=1)
-        sharings = np.squeeze([fit.sharing for fit in fits])
-        self.sharing_, self.intercept_sharing_ = sharings[..., :-1], sharings.T[-1]
-        self.alpha_ = np.squeeze([fit.alpha for fit in fits])[..., :-1]
-        self.n_iter_ = max(fit.posterior.n_iter for fit in fits)
-        self.converged_ = all(fit.posterior.converged for fit in fits)
+    def _keep(self, fit: RidgeFit) -> None:
+        self.planes_, self.alpha_ = fit.planes, fit.alpha[:-1]
+        self.sharing_, self.intercept_sharing_ = fit.sharing[:-1], fit.sharing[-1]
+        self.n_iter_, self.converged_ = fit.posterior.n_iter, fit.posterior.converged
         if not self.converged_:
             warnings.warn(
                 f"The ridge model did not converge in {self.n_iter_} rounds. Its features may fit "
@@ -122,7 +118,7 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
         if not np.abs(targets).max() < 1e100:
             raise ValueError("y has values that are NaN, or too large to square.")
         check_squarable(np.ptp(targets))
-        self._keep([solved := self._solve(X, data, targets)])
+        self._keep(solved := self._solve(X, data, targets))
         *_, units, rows, fit = solved
         self.noise_variance_ = fit.noise
         self.posterior_: dict[str, Any] = {
@@ -178,17 +174,17 @@ class MultiTaskRidge(RegressorMixin, _RidgeModel):
 
 @dataclass(eq=False, repr=False)
 class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
-    """`MultiTaskRidge` on labels coded ±1, one class against the rest where there are more than two.
+    """`MultiTaskRidge` for labels: least squares on codes of ±1, or logistic regression.
 
     Parameters
     ----------
     task_column, sharing, alpha
         As in `MultiTaskRidge`.
     loss : {"squared", "logistic"}, default="squared"
-        With "squared", all classes share one solve and the learned values. "logistic" puts
-        2·log(1 + exp(−y f)) in place of the squared error, so that scores are log-odds. It costs
-        about ten solves a class, and pays where a class is rare or the features have outliers.
-        With more than two classes it gives `sharing_` and `alpha_` a first axis for the class.
+        With "squared", each class is set against the rest, and all share one solve. "logistic" puts
+        twice the log loss in place of the squared error, so that scores are log-odds. With more
+        than two classes it is the multinomial model. It costs about ten solves, and pays where
+        classes are many or rare, or the features have outliers.
     class_weight : dict, "balanced" or None, default=None
         Multiplies the weight of each class's rows.
 
@@ -215,15 +211,14 @@ class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
         data = self._labelled_set(X, y, sample_weight)
         self._level_variances = None
         if check_choice("loss", self.loss, ["squared", "logistic"]) == "squared":
-            self._keep([self._solve(X, data, self._signs(data))])
+            self._keep(self._solve(X, data, self._signs(data)))
             return self
         if data.batches is not None:  # each Newton step reads them twice
             data = data._replace(batches=data.batches.persist())
-        # Each class weighs the rows its own way, so the classes cannot share one solve.
-        problems = (data.changed(partial(_against_rest, k)) for k in self._positive_classes())
-        self._keep(fits := [self._solve(X, each, each.y[:, None], BINOMIAL) for each in problems])
-        if len(fits) == 1 and is_auto(self.sharing):
-            variances = logistic_task_variances(fits[0].posterior, fits[0].units)
+        family = usual_family(len(self.classes_))
+        self._keep(fit := self._solve(X, data, data.y[:, None], family))
+        if family.has_one_score and is_auto(self.sharing):
+            variances = logistic_task_variances(fit.posterior, fit.units)
             self._level_variances = [variances] if variances.any() else None
         return self
 
@@ -232,7 +227,3 @@ class MultiTaskRidgeClassifier(MultiTaskClassifier, _RidgeModel):
         saved = copy(self)
         saved.__dict__.pop("_level_variances", None)
         return saved
-
-
-def _against_rest(label: int, data: TrainingSet) -> TrainingSet:
-    return data._replace(y=(data.y == label).astype(int))

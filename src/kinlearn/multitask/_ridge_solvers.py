@@ -1,4 +1,4 @@
-"""The ridge models' fits, for any family with one score, on arrays."""
+"""The ridge models' fits, for any family, on arrays."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -8,6 +8,7 @@ import numpy as np
 
 from kinlearn.families.family import Family
 from kinlearn.families.table import GAUSSIAN
+from kinlearn.mixed.class_rows import ClassRows
 from kinlearn.mixed.evidence import Learn, Posterior, Ties, learn_variances, pruned
 from kinlearn.mixed.reweighting import Reweighting
 from kinlearn.mixed.row_space import TaskRows, Units, first_variances, measure_units, task_rows
@@ -62,8 +63,14 @@ def fit_ridge(
         fit = (pruned(fit, ties) if learn == "each" else fit).with_intercept()
     else:
         designs = data.design if data.batches is None else data.map_batches(attrgetter("design"))
-        search = Reweighting(designs, data.n_tasks, family, _summary(data), units, ties)
-        rows = (fit := search.fit(shared, own, learn, prunes=learn == "each")).rows
+        if family.has_one_score:
+            search = Reweighting(designs, data.n_tasks, family, _summary(data), units, ties)
+            fit = search.fit(shared, own, learn, prunes=learn == "each")
+        else:
+            fit = ClassRows(designs, data.n_tasks, data.y.max() + 1, units, ties).fit(
+                shared, own, learn
+            )
+        rows = fit.rows
     # A feature that was pruned away counts as shared, with a huge penalty.
     total = np.maximum(fit.shared_variance + fit.own_variance, _LEAST_VARIANCE)
     sharing = 1 - fit.own_variance / total if sharing is None else sharing

@@ -1,6 +1,7 @@
 """The update of a model that has live states: they take in the new periods, with no refit."""
 
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from kinlearn.datasets.dataset import Dataset
 from kinlearn.datasets.sample import Sample, TableDesign
 from kinlearn.datasets.timetable import Occurrences, Timetable
-from kinlearn.families.table import GAUSSIAN
+from kinlearn.families.table import BINOMIAL, GAUSSIAN
 from kinlearn.mixed.filtering import advanced, later_rows
+from kinlearn.mixed.fit import MixedFit
 from kinlearn.model.predictor import Predictor
 from kinlearn.model.states import LiveStates
 from kinlearn.model.table_model import TableModel
@@ -17,6 +19,8 @@ from kinlearn.selection.fitted import Fitted, mixed_predictor
 from kinlearn.selection.forecasting import kept_periods
 from kinlearn.selection.panel_rows import PanelRows
 from kinlearn.terms.design import Design
+
+_SWEEPS = 3  # over the labels
 
 
 def _unseen_rows(model: Fitted, design: Design) -> np.ndarray:
@@ -45,10 +49,11 @@ def with_later_states(model: Fitted, design: TableDesign) -> Fitted:
     if not (is_unseen := _unseen_rows(model, design)).any():
         return model
     design, old, description = design.take(is_unseen), model.predictor, model.description
-    n_levels, fits = tuple(old.coefficients.n_levels), []
-    for equation, fit in enumerate(description.fits):
-        target = design.target if len(description.fits) == 1 else (design.target == equation) * 1
-        fits.append(advanced(fit, replace(design, target=target), n_levels))
+    n_levels, fits = tuple(old.coefficients.n_levels), list(description.fits)
+    if len(fits) == 1:
+        fits = [advanced(fits[0], design, n_levels)]
+    else:
+        fits = _advanced_labels(fits, design, old.scores(design), n_levels)
     found = mixed_predictor(fits, old.family)
     groups = found.coefficients.scaled(description.weight)
     linear = replace(old.linear, coefficients=replace(groups, shared=old.coefficients.shared))
@@ -64,6 +69,21 @@ def with_later_states(model: Fitted, design: TableDesign) -> Fitted:
     predictor = replace(old, parts=parts, variance=found.variance, drift=drift)
     predictor = replace(predictor, level_variances=unknown or None)
     return model._replace(predictor=predictor, description=replace(description, fits=tuple(fits)))
+
+
+def _advanced_labels(
+    fits: list[MixedFit], design: Design, scores: np.ndarray, n_levels: tuple[int, ...]
+) -> list[MixedFit]:
+    """Each label's fit in turn. Given the others' `scores`, whether a row has a label is binomial."""
+    found = list(fits)
+    for _, (label, fit) in product(range(_SWEEPS), enumerate(fits)):
+        others = np.logaddexp.reduce(np.delete(scores, label, axis=1), axis=1)
+        own = replace(design, target=(design.target == label) * 1, offset=-others)
+        found[label] = replace(
+            advanced(replace(fit, family=BINOMIAL), own, n_levels), family=fit.family
+        )
+        scores[:, label] = found[label].effects.scores(design)[:, 0]
+    return found
 
 
 class Advance(NamedTuple):

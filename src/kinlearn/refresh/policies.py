@@ -143,7 +143,8 @@ def _like(old: Fitted, splitter: Splitter) -> MixedLearner | None:
         return None
     data, split = splitter.data, (splitter.kind, splitter.seed)
     shape = {None: "linear", "trees": "trees"}.get(description.shape, "smooth")
-    family, nested = description.fits[0].family, nested_groupings(data)
+    family = description.fits[0].family if len(description.fits) == 1 else old.predictor.family
+    nested = nested_groupings(data)
     return MixedLearner(family, data.n_classes, nested, shape, *split)
 
 

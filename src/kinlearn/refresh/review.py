@@ -78,8 +78,10 @@ def _amounts(data: Sample) -> dict[str, np.ndarray]:
         found["exposure"] = weights * np.exp(data.offset[:, None])
     elif (weights != 1).any():
         found["exposure"] = weights
-    if data.n_classes > 2:
-        found["events"] = weights * (y == np.arange(data.n_classes))
+    if data.n_classes > 2:  # ordered labels have one equation, and no event
+        found |= (
+            {} if family.has_one_score else {"events": weights * (y == np.arange(data.n_classes))}
+        )
     elif not family.has_dispersion:
         found["events"] = weights * y
     elif not family.is_quadratic and family.allows(np.zeros(1)).all():

@@ -9,6 +9,7 @@ import scipy
 
 from kinlearn.datasets.dataset import Dataset
 from kinlearn.datasets.sample import Sample
+from kinlearn.families.ordinal import Ordinal
 from kinlearn.refresh.batches import are_new
 from kinlearn.refresh.refresher import Revision
 from kinlearn.selection.fitted import Fitted
@@ -52,7 +53,7 @@ def experience_of(done: Revision, new: Fitted, dataset: Dataset, since: float | 
     """Of all the rows that are later than `since`. Of several labels, the one that is furthest off."""
     old, data, candidates = done.refresher.old, done.refresher.splitter.data, done.candidates
     totals = dataset.map_samples(partial(_totals, (old, new), since)).reduce(np.add)
-    weight, actual, expected, after = totals[:, -candidates.shape[1] :]
+    weight, actual, expected, after = totals if data.n_classes > 2 else totals[:, -1:]
     family, rows = old.predictor.family, candidates.rows
     made = np.zeros(candidates.shape) if new is old else candidates.about_pivot(done.changes)
     information = done.information(candidates.scores(made))
@@ -65,6 +66,9 @@ def experience_of(done: Revision, new: Fitted, dataset: Dataset, since: float | 
     errors = np.average(slopes, 0, rows.weights) / np.sqrt(
         information.squares(candidates)[0, :, -1]
     )
+    if isinstance(family, Ordinal):  # no shift of the score accounts for a middle label's total
+        shares = family.mean(information.scores)
+        errors = np.sqrt(rows.weights @ (shares * (1 - shares))) / rows.weights.sum()
     freedom = float(len(done.rows) - 1)
     if information.has_shocks:
         earlier = Shocks(*done.refresher.memory.shocks).freedom

@@ -59,7 +59,8 @@ def describe_effects(summary: dict[str, Any]) -> Blocks:
     if summary.get("caveats"):
         yield Line()
         yield from map(Line, summary["caveats"])
-    if summary.get("variance_shares") or summary.get("residual"):
+    has_groups = any(row["group"] != "residual" for row in summary.get("variance_components", ()))
+    if has_groups or summary.get("residual"):
         yield Line()
         title = "Random effects: how much the groups differ"
         yield Line(title if summary["variance_shares"] else "The noise", "heading")
@@ -129,7 +130,13 @@ def describe_ranking(rows: list[dict[str, Any]], ratio: str | None) -> Blocks:
 def _ranking(rows: list[dict[str, Any]], ratio: str | None, has_equations: bool) -> Blocks:
     yield Line()
     scale = f", as the log of the {ratio}" if ratio else ""
-    slope = "" if rows[0]["term"] == "Intercept" else f" by the slope of {rows[0]['term']}"
+    term = rows[0]["term"]
+    slope = (
+        ""
+        if term == "Intercept"
+        else f" by {'' if term.endswith(':Intercept') else 'the slope of '}{term}"
+    )
+    scale = "" if term.endswith(":Intercept") else scale  # another equation has a scale of its own
     label = f", for the {rows[0]['plane']}" if has_equations else ""
     yield Line(
         f"Levels of {rows[0]['group']}{slope}, against an average one{scale}{label}", "heading"

@@ -1,19 +1,22 @@
 """Which families could describe a target, and which of them predicts held-out rows best."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import log_ndtr, logsumexp
 
 from kinlearn._base.differences import paired_difference
+from kinlearn.datasets.dataset import Dataset
 from kinlearn.datasets.sample import Sample
 from kinlearn.families.family import Family
+from kinlearn.families.ordinal import Ordinal
 from kinlearn.families.proportion import lacks_trials
-from kinlearn.families.table import number_family
-from kinlearn.mixed.fit import MixedFit
+from kinlearn.families.table import number_family, usual_family
 from kinlearn.mixed.solver import fit_mixed
-from kinlearn.selection.tuning import Tuner, quietly
-from kinlearn.terms.design import Design
+from kinlearn.selection.splits import Fold
+from kinlearn.selection.tuning import Choice, Tuner, quietly
+from kinlearn.terms.level_order import unknown_order
 
 _LARGE_COUNT = 20  # for counts this large, a density approximates the probability well
 _AMPLE_HELD_OUT = 1000
@@ -35,9 +38,28 @@ def possible_families(data: Sample, low: float, high: float, has_exposure: bool)
     names = ["gaussian"] * (not has_exposure or low < 0)
     if low >= 0:
         names += ["poisson", "negative-binomial"] * is_whole
+        names += ["beta"] * (low > 0 and high < 1 and not has_exposure)
         if not is_whole or np.median(y[y > 0]) >= _LARGE_COUNT:
             names.append("gamma" if low > 0 else "tweedie")
     return [number_family(name, "auto") for name in names]
+
+
+def label_families(
+    dataset: Dataset, name: str, link: str | None, labels: Sequence[str]
+) -> tuple[Dataset, list[Family]]:
+    """The families that `name` stands for, simplest first, and the dataset with any order they need."""
+    count = len(classes := dataset.classes or [])
+    if name == "ordinal" and count == 2:
+        raise ValueError("The ordinal family needs three labels or more: for two, use binomial.")
+    ordered = dataset.in_order() if name in ("ordinal", "auto") and count > 2 else None
+    if ordered is None:
+        if name == "ordinal":
+            raise unknown_order(classes)
+        return dataset, [usual_family(count, link)]
+    sample, ordinal = ordered.uniform_sample, Ordinal().with_link(link)
+    counts = np.bincount(sample.y, sample.weights / (sample.weights.mean() or 1.0), count)
+    ordinal = ordinal.with_labels(list(labels or ordered.classes or ()), counts)
+    return ordered, [ordinal, *[usual_family(count)] * (name == "auto")]
 
 
 def suggestion(y: np.ndarray) -> str | None:
@@ -54,16 +76,21 @@ def suggestion(y: np.ndarray) -> str | None:
     return f"The target looks like {kind}: {advice}." if is_apt else None
 
 
-def best_family(families: Sequence[Family], tuner: Tuner) -> Family:
-    """The simplest family whose held-out log-likelihood is not clearly worse than the best."""
+def best_family(families: Sequence[Family], tuner: Tuner, rough: Choice) -> Family:
+    """The simplest family whose held-out log-likelihood is not clearly worse than the best.
+
+    Labels are fitted by the `rough` choice, with each family in turn.
+    """
     if len(families) == 1:
         return families[0]
     folds = tuner.folds[: 1 if len(tuner.folds[0].test) >= _AMPLE_HELD_OUT else None]
     is_whole, scores = bool((tuner.data.y == tuner.data.y.round()).all()), []
     for family in families:
-        with quietly():
-            fits = [fit_mixed(f.training, f.training.terms, family, is_fold=True) for f in folds]
-        held = (_log_scores(fit, f.held_out, is_whole) for fit, f in zip(fits, folds, strict=True))
+        own = rough._replace(estimator=replace(rough.estimator, family=family))
+        held = (
+            _label_scores(own, fold) if family.has_classes else _log_scores(family, fold, is_whole)
+            for fold in folds
+        )
         scores.append(np.concatenate(list(held)))
         tuner.on_step()
     best, rows = max(scores, key=np.mean), np.concatenate([fold.test for fold in folds])
@@ -75,9 +102,15 @@ def best_family(families: Sequence[Family], tuner: Tuner) -> Family:
     )
 
 
-def _log_scores(fit: MixedFit, rows: Design, is_whole: bool) -> np.ndarray:
+def _label_scores(choice: Choice, fold: Fold) -> np.ndarray:
+    return -fold.data.errors(fold.test, choice.predict(fold))[fold.data.weights[fold.test] > 0]
+
+
+def _log_scores(family: Family, fold: Fold, is_whole: bool) -> np.ndarray:
     """The log of each held-out value's probability or density, the score's uncertainty included."""
-    rows = rows.take(rows.weights > 0)
+    with quietly():
+        fit = fit_mixed(fold.training, fold.training.terms, family, is_fold=True)
+    rows = fold.held_out.take(fold.held_out.weights > 0)
     y, weights, family = rows.target, rows.weights, fit.family
     scores = rows.add_offset(fit.effects.scores(rows))[:, 0]
     spread = np.sqrt(fit.variance.of(rows))

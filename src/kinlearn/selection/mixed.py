@@ -11,10 +11,17 @@ from kinlearn._base.differences import outcome, paired_difference
 from kinlearn.datasets.dataset import Dataset
 from kinlearn.datasets.sample import RowSource, Sample
 from kinlearn.families.family import Family
-from kinlearn.families.table import BINOMIAL, FAMILIES, GAUSSIAN, number_family, usual_family
+from kinlearn.families.ordinal import Ordinal
+from kinlearn.families.table import (
+    FAMILIES,
+    GAUSSIAN,
+    judging_family,
+    number_family,
+    with_equations,
+)
 from kinlearn.model.calibration import Calibration
 from kinlearn.selection.count_advice import with_count_cautions
-from kinlearn.selection.families import best_family, possible_families
+from kinlearn.selection.families import best_family, label_families, possible_families
 from kinlearn.selection.fitted import Fitted
 from kinlearn.selection.last_states import PanelLayout, with_last_states
 from kinlearn.selection.later_intervals import learn_drift
@@ -35,9 +42,10 @@ _LARGE_GAIN = 0.05  # of the loss: it counts even if too few periods are held ou
 
 @dataclass(frozen=True)
 class Mixed(Method):
-    """The mixed method. `family` names a number's family, or is "auto" to validate the `choices`.
+    """The mixed method. `family` is a family's name, or "auto" to validate the `choices`.
 
-    `prepared` finds those. `solver` has any options for `fit_mixed`.
+    `prepared` finds those. `solver` has any options for `fit_mixed`. `labels` are the names of the
+    dataset's classes, where those are only positions.
     """
 
     family: str = "gaussian"
@@ -49,6 +57,7 @@ class Mixed(Method):
     checks_groupings: bool = True
     choices: Sequence[Family] = ()
     directions: Mapping[str, Direction] = field(default_factory=dict)
+    labels: tuple[str, ...] = ()
 
     name, title = "mixed", "mixed model"
     families = tuple(FAMILIES)
@@ -77,8 +86,13 @@ class Mixed(Method):
                 f"'binomial', and not {self.family!r}."
             )
         if dataset.classes:
-            family = usual_family(len(dataset.classes), self.link)
-            choices = [family if family.has_one_score else BINOMIAL]  # each class against the rest
+            dataset, choices = label_families(dataset, self.family, self.link, self.labels)
+            family, formula = judging_family(choices[0]), dataset.roles.formula
+            if isinstance(choices[0], Ordinal) and formula and not formula.intercept:
+                raise ValueError(
+                    "An ordinal model's thresholds are its intercepts, so its formula cannot go "
+                    "without one: leave out the 0 or the - 1."
+                )
         else:
             is_open = self.family == "auto"
             choices = (
@@ -87,7 +101,15 @@ class Mixed(Method):
                 else [number_family(self.family, self.power, self.link)]
             )
             family = choices[0] if len(choices) == 1 else GAUSSIAN
-        method = replace(self, choices=choices, directions=dataset.directions())
+        if dataset.roles.formula and (others := dataset.roles.formula.others):
+            if self.family == "auto" or dataset.roles.signs:
+                raise ValueError(
+                    "A model of the zeros or the dispersion needs its family named, and cannot be "
+                    "held increasing or decreasing."
+                )
+            choices = [family := with_equations(choices[0], others)]
+        labels = self.labels or tuple(dataset.classes or ())
+        method = replace(self, choices=choices, directions=dataset.directions(), labels=labels)
         if self.checks_groupings:
             method._check_groupings(dataset)
         return replace(dataset, family=family), method
@@ -117,18 +139,21 @@ class Mixed(Method):
     def _with_family(self, tuner: Tuner) -> Choice:
         data, splitter = tuner.data, tuner.splitter
         nested = () if self.has_formula else nested_groupings(data)
-        family, split = best_family(self.choices, tuner), (splitter.kind, splitter.seed)
+        split = splitter.kind, splitter.seed
         learner = MixedLearner(
-            family,
+            self.choices[0],
             data.n_classes,
             nested,
             self.shape,
             *split,
             dict(self.solver),
             directions=dict(self.directions),
+            labels=self.labels,
         )
         unchanged = Calibration.unchanged(data.n_classes) if data.classes else None
-        return Choice(learner, calibration=unchanged)
+        rough = Choice(replace(learner, shape="linear", is_rough=True), calibration=unchanged)
+        family = best_family(self.choices, tuner, rough)
+        return Choice(replace(learner, family=family), calibration=unchanged)
 
     def as_mixed(self) -> "Mixed":
         return replace(self, checks_groupings=False)
@@ -136,10 +161,7 @@ class Mixed(Method):
     def quick(self, tuner: Tuner) -> Choice:
         choice = self._with_family(tuner)
         shape = "linear" if self.shape == "linear" else "smooth"
-        rough = replace(choice.estimator, shape=shape, is_rough=True)
-        return (
-            tuner.validate(rough) if tuner.data.n_classes > 2 else choice._replace(estimator=rough)
-        )
+        return choice._replace(estimator=replace(choice.estimator, shape=shape, is_rough=True))
 
     def without_groups(self, choice: Choice) -> Choice | None:
         pooled = replace(choice.estimator, has_groups=False)
@@ -153,9 +175,13 @@ class Mixed(Method):
         cautions = (c for fit in fitted.description.fits for c in fit.cautions[not fit.converged :])
         for caution in dict.fromkeys(cautions):
             warnings.warn(caution, stacklevel=2)
-        forecasts = learner.forecasts_ or forecasts_of(choice.estimator, tuner)
+        # Drift is measured against the family's plain intervals, which other equations change.
+        forecasts = (
+            [] if encoding.others else learner.forecasts_ or forecasts_of(choice.estimator, tuner)
+        )
         drift = learn_drift(forecasts, fitted.predictor.family, tuner.data.time)
-        predictor = replace(fitted.predictor, calibration=choice.calibration, drift=drift)
+        calibration = None if isinstance(learner.family, Ordinal) else choice.calibration
+        predictor = replace(fitted.predictor, calibration=calibration, drift=drift)
         return fitted._replace(predictor=predictor)
 
     def notes(self, fitted: Fitted, dataset: Dataset, choice: Choice, tuner: Tuner) -> list[str]:

@@ -9,15 +9,16 @@ import numpy as np
 
 from kinlearn._base.differences import outcome, paired_difference
 from kinlearn._base.partitioned import PartitionedArray
-from kinlearn.datasets.sample import RowSource, Sample, TableDesign, batches_of, mapped
+from kinlearn.datasets.sample import RowSource, Sample, TableDesign, batches_of
 from kinlearn.families.family import Family
-from kinlearn.families.table import count_equations, usual_family
+from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.level_variances import level_variances
 from kinlearn.mixed.monotone import fit_monotone
 from kinlearn.mixed.slopes import with_every_slope, with_supported_slopes, with_varying_slopes
 from kinlearn.mixed.solver import fit_mixed
 from kinlearn.model.calibration import Calibration
 from kinlearn.model.description import MIXED, Description
+from kinlearn.selection.equations import fit_labels, fit_with_others, other_parts
 from kinlearn.selection.fitted import Fitted, mixed_predictor
 from kinlearn.selection.in_time import fit_in_time
 from kinlearn.selection.last_states import with_last_states
@@ -43,7 +44,7 @@ _WIDE_GAP = 0.02  # of the loss
 # In −2 log-likelihood. Predictions settle long before the last digits of the variances.
 _ROUGH_TOL, _SHAPED_TOL = 1.0, 0.1
 
-Slopes = list[tuple[GroupTerm, ...]]  # for each equation, what varies by each grouping
+Slopes = tuple[GroupTerm, ...]  # what varies by each grouping
 
 
 class _Candidate(NamedTuple):
@@ -61,7 +62,7 @@ class MixedLearner(TermChooser):
     it stops early and validates nothing. After it validates a shape in time, `forecasts_` has what
     its folds predicted. Only if it `is_final` does it refuse terms that the rows cannot identify,
     since otherwise it sees just a part of the table. With `has_last_states`, a linear model of a panel
-    gets its series' trends and seasons.
+    gets its series' trends and seasons. `labels` name the equations of a multinomial formula.
     """
 
     family: Family
@@ -76,12 +77,13 @@ class MixedLearner(TermChooser):
     is_final: bool = False
     directions: dict[str, Direction] = field(default_factory=dict)
     has_last_states: bool = False
+    labels: tuple[str, ...] = ()
 
     def fit(self, rows: RowSource, encoding: Encoding) -> Self:
         encoding = replace(encoding, directions=self.directions) if self.directions else encoding
         self.classes_ = np.arange(self.n_classes)
         self.forecasts_: list[Forecast] = []
-        is_settled = self.shape in ("linear", "smooth") and (self.n_classes <= 2 or self.is_rough)
+        is_settled = self.shape in ("linear", "smooth") and not self._calibrates(encoding)
         if self.shape == "linear" and is_settled:
             self.fitted_ = self._fit_all(rows, encoding)[0]
             if self.has_last_states:
@@ -100,7 +102,15 @@ class MixedLearner(TermChooser):
         return self.fitted_.predictor.predict(self._seen(rows))
 
     def decision_function(self, rows: Design) -> np.ndarray:
+        # The rivals of an ordinal model have a score for each label.
+        if self.n_classes > 2 and self.family.has_one_score:
+            return np.log(np.maximum(self.predict(rows), 1e-300))
         return self.fitted_.predictor.family_scores(self._seen(rows))
+
+    def _calibrates(self, encoding: Encoding) -> bool:
+        """Several labels' probabilities do not average over a new task's effects, so are too sure."""
+        is_plain = not (self.family.has_one_score or encoding.formula or self.is_rough)
+        return is_plain and self.split == "new-tasks"
 
     def _design(self, rows: RowSource, encoding: Encoding) -> Any:
         return self._seen(rows.design(encoding))
@@ -163,37 +173,46 @@ class MixedLearner(TermChooser):
 
         Known `slopes` save testing for them again.
         """
-        like, fits, is_shaped = getattr(rows, "like", rows), [], not encoding.has_trends
+        terms, is_shaped = getattr(rows, "like", rows).terms, not encoding.has_trends
         tol = _ROUGH_TOL if self.is_rough or is_rough else _SHAPED_TOL if is_shaped else 1e-6
         options: dict[str, Any] = {
             "tol": tol,
             "is_fold": is_rough or not self.is_final,
         } | self.solver
         solve = partial(fit_monotone, constraints_of(encoding))
-        for equation in range(count_equations(self.n_classes)):
-            own = mapped(partial(_against_rest, equation), rows) if self.n_classes > 2 else rows
-            terms = like.terms
-            if not encoding.formula:
-                groups = slopes[equation] if slopes else self._varying(own, terms, encoding).groups
-                terms = replace(terms, groups=groups)
-            fits.append(solve(own, terms, self.family, **options))
+        if not encoding.formula:
+            terms = replace(terms, groups=slopes or self._varying(rows, terms, encoding).groups)
+        if not self.family.has_one_score:
+            fits = list(self._fit_labels(rows, terms, **options))
+        elif encoding.others:
+            fits = [fit_with_others(rows, terms, self.family, encoding, **options)]
+        else:
+            fits = [solve(rows, terms, self.family, **options)]
         past = Past()
         if self._looks_for_time(encoding):
             refit = partial(solve, terms=terms, family=self.family, **options)
             fits[0], past = fit_in_time(rows, sample, fits[0], refit, options["is_fold"])
-        family = usual_family(self.n_classes) if self.n_classes > 2 else fits[0].family
+        family = fits[0].family
         shape = None if self.shape == "linear" else "smooth" if encoding.bends.any() else "linear"
         description = Description(
             MIXED, fits=tuple(fits), shape=shape, in_time=past.effects(fits[0])
         )
         shocks = past.shock_variance(fits[0], sample)
         predictor = replace(mixed_predictor(fits, family), shock_variance=shocks)
+        if encoding.others:
+            predictor = replace(
+                predictor, parts=(*predictor.parts, *other_parts(fits[0], batches_of(rows)))
+            )
         if terms.groups and family.has_one_score and not family.is_quadratic:
             # Under a formula, a known level keeps the value that lme4 gives it.
             batches = batches_of(past.taken_from(rows))
             variances = level_variances(fits[0], batches, not encoding.formula)
             predictor = replace(predictor, level_variances=variances)
         return Fitted(encoding, predictor, description), past
+
+    def _fit_labels(self, rows: Any, terms: Terms, **options: Any) -> tuple[MixedFit, ...]:
+        labels = self.labels or list(map(str, range(self.n_classes)))
+        return fit_labels(rows, terms, self.family, labels, **options)
 
     def _varying(self, rows: Any, terms: Terms, encoding: Encoding) -> Terms:
         """`terms` with the slopes that vary by a grouping. A curve is the same for all levels."""
@@ -205,9 +224,11 @@ class MixedLearner(TermChooser):
             terms = with_every_slope(terms, n_lines, categories)
         else:
             with quietly():
-                plain = fit_mixed(
-                    rows, terms, self.family, tol=_ROUGH_TOL, is_fold=len(terms.groups) == 1
-                )
+                if self.family.has_one_score:
+                    is_fold = len(terms.groups) == 1
+                    plain = [fit_mixed(rows, terms, self.family, tol=_ROUGH_TOL, is_fold=is_fold)]
+                else:
+                    plain = list(self._fit_labels(rows, terms, tol=_ROUGH_TOL, is_fold=True))
             if len(terms.groups) == 1:
                 terms = with_supported_slopes(plain, batches_of(rows), n_lines, categories)
             else:
@@ -242,14 +263,14 @@ class MixedLearner(TermChooser):
             training = rows.take(train)
             model, past = self._fit(training, training, own, slopes, is_rough=True)
             if not scores:
-                slopes = [fit.terms.groups for fit in model.description.fits]
+                slopes = model.description.fits[0].terms.groups
                 family = model.predictor.family
             scores.append(model.predictor.marginal_scores(rows))
             scores[-1][train] += past.drift(training)
             if self.split == "time" and not self.n_classes:
                 forecasts.append(Forecast.of(model.predictor, training.time, rows.take(test)))
         calibration = None
-        if self.n_classes > 2:  # separate fits give no probabilities that add up to 1
+        if self._calibrates(encoding):
             held = np.concatenate([test for _, test in pairs])
             found = [each[test] for each, (_, test) in zip(scores, pairs, strict=True)]
             calibration = Calibration.learn(np.vstack(found), sample.y[held], sample.weights[held])
@@ -289,7 +310,3 @@ def _simplest(errors: list[np.ndarray], clusters: np.ndarray) -> int:
     return next(
         k for k, gap in enumerate(gaps) if outcome(gap, loss) <= 0 and gap.mean <= _WIDE_GAP * loss
     )
-
-
-def _against_rest(label: int, rows: Design) -> Design:
-    return replace(rows, target=(rows.target == label).astype(int))

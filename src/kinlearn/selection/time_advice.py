@@ -22,7 +22,7 @@ def warn_of_missing_terms(
     model: Fitted | TableModel, rows: Sample, groupings: list[TableGrouping], columns: list[str]
 ) -> None:
     """Each warning has the term to add. The `rows` have the time that these `columns` make."""
-    if rows.time is None or rows.n_classes > 2:
+    if rows.time is None or rows.n_classes > 2 or model.encoding.others:
         return
     design, fit = rows.design(model.encoding, True), model.description.fits[0]
     named, periods = [each for each in groupings if each.columns], periods_of(rows.time)

@@ -58,7 +58,7 @@ def is_costly(n_classes: int, encoding: Encoding) -> bool:
 
 
 def tuning_rows(kernel: str, n_classes: int) -> int:
-    """The most rows that a search looks at. With many classes, each is a fit of its own."""
+    """The most rows that a search looks at. Many classes make each row cost more."""
     most = TUNING_ROWS * _FEW_CLASSES // min(max(n_classes, _FEW_CLASSES), 5 * _FEW_CLASSES)
     return most if kernel == "linear" else _KERNEL_ROWS
 
@@ -109,6 +109,8 @@ def held_out_scores(estimator: Any, fold: Fold) -> np.ndarray:
             unknown = variances[find_keys(model.tasks_, held_out.tasks), None]
             scores = fold.data.family.link.marginal_scores(scores, unknown)
         scores, seen = per_class(scores), model.classes_
+        if isinstance(model, TermChooser) and n_classes > 2:  # it has an equation for every label
+            scores = scores[:, seen := np.unique(fold.y_train)]
     full = np.tile(scores.min(axis=1, keepdims=True), n_classes)
     full[:, seen] = scores[:, -len(seen) :]
     return np.diff(full) if n_classes == 2 else full

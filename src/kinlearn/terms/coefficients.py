@@ -76,6 +76,19 @@ class Coefficients:
                 sums[g][..., np.searchsorted(columns[g], part.columns[g])] += values
         return Coefficients(self.shared + other.shared, columns, sums)
 
+    def stacked(self, other: "Coefficients") -> "Coefficients":
+        """These equations and then the other's. Both must have the same levels and features."""
+        own, more = len(self.shared), len(other.shared)
+        first, second = (
+            Coefficients(
+                np.pad(each.shared, (widths, (0, 0))),
+                each.columns,
+                [np.pad(values, ((0, 0), widths, (0, 0))) for values in each.deviations],
+            )
+            for each, widths in ((self, (0, more)), (other, (own, 0)))
+        )
+        return first + second
+
     def scaled(self, factor: float, shift: np.ndarray | float = 0.0) -> "Coefficients":
         """The coefficients whose scores are `factor` times these, plus each equation's `shift`."""
         shared = factor * self.shared

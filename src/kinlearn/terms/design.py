@@ -60,4 +60,4 @@ def constant_scores(family: Family, rows: Design, n_equations: int = 1) -> np.nd
     if n_equations > 1:
         return np.log((np.bincount(y, weights, n_equations) + 0.5) / weights.sum())
     offset = np.zeros(len(y)) if offset is None else offset.reshape(-1)
-    return np.array([family.link.constant(y, weights, offset)])
+    return np.array([family.constant(y, weights, offset)])

@@ -82,6 +82,7 @@ class Encoding:
     directions: dict[str, Direction] = field(default_factory=dict)  # see `directions.py`
     means: np.ndarray | None = None  # of the features in training, where those are not centred
     residual: ResidualTerm | None = None
+    others: dict[str, Terms] = field(default_factory=dict)  # for the zeros and the dispersion
 
     @property
     def width(self) -> int:
@@ -228,7 +229,16 @@ class Encoding:
     def unused(self) -> list[int]:
         """The features that have no coefficient, and that only trees may split on."""
         lists = (self.fixed, *self.shrunk.values(), *(bar.columns for bar in self.bars))
-        return sorted(set(range(len(self.features))).difference(*lists))
+        return sorted(set(range(len(self.features))).difference(*lists, self.only_others))
+
+    @cached_property
+    def only_others(self) -> list[int]:
+        """The features that have a coefficient for the zeros or the dispersion, and none for the mean."""
+        lists = (
+            own for t in self.others.values() for own in (t.fixed, *(g.columns for g in t.groups))
+        )
+        mean = (self.fixed, *self.shrunk.values(), *(bar.columns for bar in self.bars))
+        return sorted({k for own in lists for k in own}.difference(*mean, [INTERCEPT]))
 
     @cached_property
     def only_times(self) -> list[int]:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from kinlearn.families.distributional import DISPERSION, ZERO
 from kinlearn.tables.table import find_column, fold, is_index
 from kinlearn.terms.arithmetic import CATEGORY_CALLS, ArithmeticParser
 from kinlearn.terms.formula_variables import FormulaVariable
@@ -68,7 +69,9 @@ class Formula:
     """`terms` are in order of their number of variables, and include the lines of the `smooths`.
 
     `offsets` have lost their outer function. A formula that `needs_table` has a dot or a pi, which
-    `for_table` settles. The `residual` is not in the `text`: see `with_residual`.
+    `for_table` settles. `others` has the further equations, each of which follows a comma in the
+    `text`, as in "y ~ x, zero ~ z".
+    The `residual` is not in the `text`: see `with_residual`.
     """
 
     text: str
@@ -81,6 +84,7 @@ class Formula:
     codings: dict[str, Coding]
     needs_table: bool
     residual: Bar | None = None
+    others: dict[str, "Formula"] = field(default_factory=dict)
 
     @property
     def times(self) -> list[str]:
@@ -92,7 +96,8 @@ class Formula:
         """The variables that become features, which excludes offsets and groupings."""
         terms = [*self.terms, *(term for bar in self.bars for term in bar.terms)]
         terms += self.residual.terms if self.residual and self.residual.process != "cs" else ()
-        return list(dict.fromkeys(variable for term in terms for variable in term))
+        others = (variable for each in self.others.values() for variable in each.variables)
+        return list(dict.fromkeys([*(variable for term in terms for variable in term), *others]))
 
     @property
     def smoothed(self) -> list[FormulaVariable]:
@@ -102,8 +107,9 @@ class Formula:
 
     @property
     def groupings(self) -> list[tuple[str, ...]]:
-        bars = (*self.bars, self.residual)
-        return list(dict.fromkeys(bar.grouping for bar in bars if bar and bar.grouping))
+        bars = [bar for each in (self, *self.others.values()) for bar in each.bars]
+        groupings = (bar.grouping for bar in (*bars, self.residual) if bar and bar.grouping)
+        return list(dict.fromkeys(groupings))
 
     @property
     def columns(self) -> list[str]:
@@ -131,6 +137,7 @@ class _Parser(ArithmeticParser):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self.work, self.dots, self.codings = 0, list[Token](), dict[str, Coding]()
+        self.spellings: dict[frozenset[str], tuple[str, ...]] = {}  # a:b and b:a are one grouping
 
     def formula(self) -> Formula:
         response = None
@@ -138,9 +145,35 @@ class _Parser(ArithmeticParser):
             response = self.response()
             if not self.take("~"):
                 self.unexpected("a ~ after the target, as in y ~ x + (1 | g)")
-        start, right = self.place, self.sum()
+        found, others = self.right_side(response), dict[str, Formula]()
+        while self.next[:2] == ("sign", ",") and self.tokens[self.place + 1].text in (
+            ZERO,
+            DISPERSION,
+        ):
+            self.place += 1
+            if (name := self.name_before("~")) in ("", *others):
+                self.fail("Each further equation comes once, as in y ~ x, zero ~ z.")
+            self.place += 2
+            others[name] = self.other_equation(name)
         if self.next.kind != "end":
             self.unexpected("a +")
+        in_order = {name: others[name] for name in (ZERO, DISPERSION) if name in others}
+        return replace(found, needs_table=bool(self.dots or self.pis), others=in_order)
+
+    def other_equation(self, name: str) -> Formula:
+        start, n_dots, found = self.place, len(self.dots), self.right_side(None)
+        if found.smooths or found.offsets or found.times or self.dots[n_dots:]:
+            self.fail(
+                f"The equation for {name} takes columns and group terms, and no dot, s(), offset(), "
+                "ar1() or rw(). For a curve, write poly(x, 3).",
+                start,
+            )
+        if not (found.intercept or found.terms or found.bars):
+            self.fail(f"The equation for {name} has no terms: write ~ 1, or leave it out.", start)
+        return replace(found, text=self.text[self.tokens[start - 1].start : self.next.start])
+
+    def right_side(self, response: FormulaVariable | None) -> Formula:
+        start, right = self.place, self.sum()
         terms, smooths, offsets = list[Term](), list[Smooth](), list[FormulaVariable]()
         for term in right.terms:
             if term[0].outer == "s":
@@ -152,8 +185,10 @@ class _Parser(ArithmeticParser):
                 terms.append(term)
         if len({each[:2] for each in smooths}) < len(smooths):
             self.fail("A curve is here twice, with different k: keep one.", start)
-        names = {frozenset(bar.grouping): bar.grouping for bar in reversed(right.bars)}
-        bars = [bar._replace(grouping=names[frozenset(bar.grouping)]) for bar in right.bars]
+        bars = [
+            bar._replace(grouping=self.spellings.setdefault(frozenset(bar.grouping), bar.grouping))
+            for bar in right.bars
+        ]
         return Formula(
             self.text,
             response,
@@ -163,7 +198,7 @@ class _Parser(ArithmeticParser):
             tuple(offsets),
             tuple(dict.fromkeys(bars)),
             self.codings,
-            bool(self.dots or self.pis),
+            False,
         )
 
     def response(self) -> FormulaVariable:
@@ -469,10 +504,25 @@ def with_residual(formula: Formula, text: str | None) -> Formula:
     if not isinstance(text, str):
         raise ValueError(f"residual must be text such as 'us(visit | subject)', not {text!r}.")
     bar = _Parser(text).residual()
-    if formula.times:
-        raise ValueError(f"A formula with a term in time cannot also have the residual {text}.")
+    if formula.times or formula.others:
+        other = "a term in time" if formula.times else "an equation for zeros or a dispersion"
+        raise ValueError(f"A formula with {other} cannot also have the residual {text}.")
     same = (each for each in formula.groupings if set(each) == set(bar.grouping))
     return replace(formula, residual=bar._replace(grouping=next(same, bar.grouping)))
+
+
+def with_other_equations(text: str, zero_inflation: str | None, dispersion: str | None) -> str:
+    """The one text that holds a formula and its further equations.
+
+    >>> with_other_equations("y ~ x", "~ z", None)
+    'y ~ x, zero ~ z'
+    """
+    options = (ZERO, "zero_inflation", zero_inflation), (DISPERSION, "dispersion", dispersion)
+    for name, option, given in (each for each in options if each[2] is not None):
+        if not (isinstance(given, str) and given.lstrip().startswith("~")):
+            raise ValueError(f"{option} must be text such as '~ 1' or '~ x', not {given!r}.")
+        text = f"{parse_formula(text).text.rstrip()}, {name} {given.strip()}"
+    return text
 
 
 def for_table(

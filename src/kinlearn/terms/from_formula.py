@@ -21,7 +21,15 @@ from kinlearn.terms.formula_factors import FormulaFactors, columns_of
 from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.inputs import CategoryInput, Input, Key, value_levels
 from kinlearn.terms.level_order import LevelOrders
-from kinlearn.terms.terms import ALL_ROWS, INTERCEPT, MOST_VISITS, GroupTerm, ResidualTerm, TimeTerm
+from kinlearn.terms.terms import (
+    ALL_ROWS,
+    INTERCEPT,
+    MOST_VISITS,
+    GroupTerm,
+    ResidualTerm,
+    Terms,
+    TimeTerm,
+)
 from kinlearn.terms.tokens import in_formula
 
 _SKETCH = 512  # quantiles that stand for a smooth's values while batches are merged
@@ -83,14 +91,23 @@ def formula_encoding(formula: Formula, profile: TableProfile, orders: LevelOrder
     def expanded(terms: tuple[Term, ...], intercept: bool) -> tuple[int, ...]:
         return (*[INTERCEPT] * intercept, *columns(_features(terms, intercept, factors)))
 
+    def group_terms(own: Formula) -> tuple[GroupTerm, ...]:
+        place, plain = formula.groupings.index, (bar for bar in own.bars if not bar.process)
+        return _without_repeats(
+            [
+                GroupTerm(place(b.grouping), expanded(b.terms, b.intercept), b.correlated)
+                for b in plain
+            ]
+        )
+
     fixed = expanded(formula.terms, formula.intercept)
     blocks = (block for each in formula.smooths for block in _smooth(each, factors, sketches))
     shrunk = {name: columns(own) for name, own in blocks}
-    bars = [
-        GroupTerm(formula.groupings.index(b.grouping), expanded(b.terms, b.intercept), b.correlated)
-        for b in formula.bars
-        if not b.process
-    ]
+    bars = group_terms(formula)
+    others = {
+        name: Terms(expanded(own.terms, own.intercept), groups=group_terms(own))
+        for name, own in formula.others.items()
+    }
     in_time = []
     for bar in (bar for bar in formula.bars if bar.process):
         time = factors.number(
@@ -102,7 +119,8 @@ def formula_encoding(formula: Formula, profile: TableProfile, orders: LevelOrder
     parts: dict[str, Any] = {
         "fixed": fixed,
         "shrunk": shrunk,
-        "bars": _without_repeats(bars),
+        "bars": bars,
+        "others": others,
         "formula": formula.text,
     }
     parts["in_time"] = tuple(in_time)

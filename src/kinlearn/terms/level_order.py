@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import polars as pl
 
@@ -99,3 +100,46 @@ def class_order(
     if (event := int(_places(keys, [positive], keep_case)[0])) < 0:
         raise ValueError(f"--positive must be one of {listing(labels)}, not {positive!r}.")
     return [1 - event, event]
+
+
+def stated_order(cells: Any) -> list[str]:
+    """The order of an Enum or an ordered Categorical. One that is not ordered may be merely sorted."""
+    if nw.dependencies.is_pandas_series(cells) and getattr(cells.dtype, "ordered", False):
+        return list(map(level_text, cells.dtype.categories))
+    return declared_levels(cells) if isinstance(cells, pl.Series) else []
+
+
+def given_order(labels: list[str], order: Sequence[str], keep_case: bool) -> list[int]:
+    """The positions of the labels in the user's `order`, which may have others too."""
+    keys = (found := read_levels(pl.Series(labels), keep_case)).keys
+    places = _places([keys[code] for code in found.codes], order, keep_case)
+    if len(places := places[places >= 0]) > len(set(places.tolist())):
+        raise ValueError(f"The order of the labels has one twice: {listing(order)}.")
+    if lacking := [label for k, label in enumerate(labels) if k not in places]:
+        raise ValueError(f"The order of the labels lacks {listing(lacking)}.")
+    return places.tolist()
+
+
+def evident_order(labels: list[str], declared: Sequence[str]) -> list[int] | None:
+    """The labels' positions from least to most, or None unless that is clear.
+
+    It is if they follow a `declared` order that is not just alphabetical, or start with numbers.
+
+    >>> evident_order(["3 good", "2 fair", "1 poor"], []), evident_order(["high", "low", "mid"], [])
+    ([2, 1, 0], None)
+    """
+    if list(declared) != sorted(declared):
+        return list(range(len(labels)))
+    numbers = [float(found[0]) for label in labels if (found := _NUMBER.match(label))]
+    shapes = {re.sub(r"[\d.]+", "0", label).lstrip("-") for label in labels}
+    # "1 day" and "2 hours" start with numbers, but they are not in order unless they count up.
+    counts_up = np.array_equal(np.diff(sorted(numbers)), np.ones(len(labels) - 1))
+    is_clear = len(set(numbers)) == len(labels) and (len(shapes) == 1 or counts_up)
+    return np.argsort(numbers).tolist() if is_clear else None
+
+
+def unknown_order(labels: Sequence[str]) -> ValueError:
+    return ValueError(
+        f"The ordinal family needs the order of the labels {listing(labels)}: list them from least "
+        "to most in --order, or order= in Python; or make the column an Enum or an ordered Categorical."
+    )

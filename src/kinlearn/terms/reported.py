@@ -42,7 +42,7 @@ class ReportedTerms:
         is_listed[[own.base for own in encoding.indicators.values() if own.base is not None]] = (
             False
         )
-        is_listed[encoding.only_times] = False
+        is_listed[encoding.only_times + encoding.only_others] = False
         self.encoding, self.features = encoding, np.flatnonzero(is_listed)
         self.names = [encoding.names[k] for k in self.features]
         self.spread = encoding.spread[self.features]

@@ -10,6 +10,13 @@ from kinlearn._base.validation import is_sparse
 INTERCEPT = -1  # stands for a column of ones, wherever columns are listed
 ALL_ROWS = -1  # stands for the grouping that has one level, which a formula writes as 1
 MOST_VISITS = 30  # of an unstructured covariance
+_ONE_EQUATION = 2**30  # the stride of a model that has no other, which is past any column
+
+
+def unstacked(columns: Any, stride: int) -> tuple[Any, Any]:
+    """Each column's equation, and its own number there. `equations.py` explains the numbering."""
+    equations, places = divmod(columns + 1, stride)
+    return equations, places - 1
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,15 @@ class Terms:
     residual: ResidualTerm | None = None
     written_as: str = field(default="", compare=False)
 
+    stride = _ONE_EQUATION
+
+    def basis(self, columns: np.ndarray, origin: np.ndarray, mixing: np.ndarray) -> "Basis":
+        return Basis(columns, origin, mixing)
+
+    def time_intercept(self, place: int) -> int:
+        """The intercept of the equation that this one of `in_time` is in."""
+        return INTERCEPT
+
     def feature_name(self, column: int) -> str:
         if column == INTERCEPT:
             return "Intercept"
@@ -146,9 +162,11 @@ class Basis:
     origin: np.ndarray
     mixing: np.ndarray
 
+    stride = _ONE_EQUATION
+
     def of(self, features: Any) -> np.ndarray:
         taken = take_columns(features, self.columns)
-        if (self.columns != INTERCEPT).any():
+        if (self.columns != INTERCEPT).any() or (self.mixing != 1).any():
             taken -= self.origin
             if self.mixing.ndim == 2:
                 return taken @ self.mixing
@@ -169,7 +187,8 @@ class Basis:
         summed = (
             mixing if len(distinct) == len(mixing) else (distinct[:, None] == self.columns) @ mixing
         )
-        return summed - np.outer(distinct == INTERCEPT, self.origin @ mixing)
+        intercepts = self.columns - unstacked(self.columns, self.stride)[1] + INTERCEPT
+        return summed - (distinct[:, None] == intercepts) * (self.origin @ mixing)
 
 
 def pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kinlearn.families.ordinal import Ordinal
 from kinlearn.tracking.candidates import Candidates, Chosen
 from kinlearn.tracking.deployed import Limits
 from kinlearn.tracking.filtering import Learning
@@ -189,7 +190,8 @@ def _balance(distance: _Distance, bounds: Bounds, values: np.ndarray) -> None:
     The squared distance is only near that loss, and misses the total where controls hold much back.
     """
     goal, family = distance.goal, distance.goal.information.family
-    if family.is_quadratic or not family.has_one_score or not values[0, 0, -1]:
+    has_total = family.has_one_score and not isinstance(family, Ordinal)
+    if family.is_quadratic or not has_total or not values[0, 0, -1]:
         return
     wanted, weights = family.link.mean(goal.information.scores[:, 0]), goal.information.weights
     scores = goal.information.scores + distance.candidates.scores(values - goal.values)

@@ -45,10 +45,8 @@ class Information:
 
     @cached_property
     def _slopes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The curvature is the expected one, which does not rise and fall with the residual."""
         family, target = self.family, self.rows.target
-        means = family.link.mean(self.scores[:, 0]) if family.has_one_score else target
-        curvature = family.curvature(means, self.scores) + _LEAST_CURVATURE
+        curvature = family.expected_curvature(target, self.scores) + _LEAST_CURVATURE
         return -family.gradient(target, self.scores), curvature
 
     @cached_property

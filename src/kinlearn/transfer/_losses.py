@@ -1,6 +1,7 @@
 """The families' losses in compiled form, which a test holds equal to those in `families`."""
 
-from functools import cache
+from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,27 +9,29 @@ import numpy as np
 from kinlearn._base.compile import helper
 from kinlearn._base.vectors import total
 from kinlearn.families.family import Family
-from kinlearn.families.links.probability import ProbabilityLink
+from kinlearn.families.ordinal import Ordinal
 from kinlearn.families.proportion import Proportion
 
 # Keeps a Newton step finite where probabilities have saturated.
 _LEAST_CURVATURE = 1e-14
 # A compiled loop cannot take a `Family`, so it gets the place of its `refresh_loss` in this list.
-# The binomial and the proportion have the logit link here. Under any other, their loss is a spline.
+# The binomial and the proportion have the logit link here. Under any other their loss is a spline, as
+# the ordinal family's is.
 _COMPILED_LOSSES = ("gaussian", "binomial", "multinomial", "proportion", "tweedie", "spline")
 GAUSSIAN, _BINOMIAL, _MULTINOMIAL, _PROPORTION, _TWEEDIE, _SPLINE = range(6)
 _LAST_KNOT, _KNOT_STEP = 40.0, 1 / 256
 _NO_SPLINE = np.zeros((0, 2, 4))
 
 
-@cache
-def _spline(link: ProbabilityLink) -> np.ndarray:
-    """A cubic Hermite spline of the link's two losses, as (pieces, 2, 4) coefficients.
+@lru_cache(maxsize=4)
+def _spline(family: Family) -> np.ndarray:
+    """A cubic Hermite spline of each label's loss, as (pieces, labels, 4) coefficients.
 
     With it, a new link needs no compiled code. The gradient is right to about eight digits.
     """
     knots = np.arange(-_LAST_KNOT, _LAST_KNOT + _KNOT_STEP / 2, _KNOT_STEP)
-    losses, slopes = np.stack([link.event_loss(knots)[:2], link.other_loss(knots)[:2]], axis=-1)
+    labels = range(len(family.thresholds) + 1 if isinstance(family, Ordinal) else 2)
+    losses, slopes = np.stack([family.expansion(0 * knots + k, knots)[:2] for k in labels], axis=-1)
     secants, left, right = np.diff(losses, axis=0) / _KNOT_STEP, slopes[:-1], slopes[1:]
     square = (3 * secants - 2 * left - right) / _KNOT_STEP
     cube = (left + right - 2 * secants) / _KNOT_STEP**2
@@ -58,13 +61,18 @@ class Loss(NamedTuple):
             size = vars(family)["size"]
             trials, shift, name = target + size, -float(np.log(size)), "proportion"
             family, target, weights = Proportion(), target / trials, weights * trials
+        elif name == "proportion":  # the beta family's mean has this loss too
+            family = Proportion(link_name=family.link_name)
         if not (family.is_quadratic or family.has_classes):
             least = weights * (
                 family.expansion(target, least)[0] - family.loss(target, least[:, None])
             )
         spline = _NO_SPLINE
-        if isinstance(family.link, ProbabilityLink) and not family.has_usual_link:
-            name, spline = "spline", _spline(family.link)
+        if isinstance(family, Ordinal):  # the knots lie round the thresholds
+            shift = -float(np.mean(family.thresholds))
+            family = replace(family, thresholds=tuple(each + shift for each in family.thresholds))
+        if name == "ordinal" or not family.has_usual_link:
+            name, spline = "spline", _spline(family)
         code, power = _COMPILED_LOSSES.index(name), getattr(family, "power", 0.0)
         return cls(code, power, spline, target, weights, shift, least)
 
@@ -91,14 +99,18 @@ class Fit(NamedTuple):
 
 
 @helper
-def _on_spline(spline: np.ndarray, share: float, score: float) -> tuple[float, float, float]:
-    """The loss, its gradient and its curvature. Past the last knots it goes on as a parabola."""
+def _on_spline(spline: np.ndarray, target: float, score: float) -> tuple[float, float, float]:
+    """The loss, its gradient and its curvature. Past the last knots it goes on as a parabola.
+
+    The `target` is a label's position, or a share that lies between two labels.
+    """
     inside = min(max(score, -_LAST_KNOT), _LAST_KNOT)
     piece = min(int((inside + _LAST_KNOT) / _KNOT_STEP), len(spline) - 1)
     x, beyond = inside - (piece * _KNOT_STEP - _LAST_KNOT), score - inside
     loss = gradient = curvature = 0.0
-    for outcome in range(2):
-        c, weight = spline[piece, outcome], share if outcome == 0 else 1 - share
+    first = min(int(target), spline.shape[1] - 2)
+    for label in range(first, first + 2):
+        c, weight = spline[piece, label], 1 - abs(target - label)
         loss += weight * (c[0] + x * (c[1] + x * (c[2] + x * c[3])))
         gradient += weight * (c[1] + x * (2 * c[2] + 3 * x * c[3]))
         curvature += weight * max(2 * c[2] + 6 * x * c[3], 0.0)

@@ -94,7 +94,7 @@ class _Tasks:
         self.is_held = np.full(len(sizes), spec.origin is not None)
         self.lacks_class = np.zeros(len(sizes), bool)
         if family.has_classes and holds_one_class:  # an absent class's intercept has no optimum
-            n_classes = max(spec.sources.shape[1], 2)
+            n_classes = max(spec.sources.shape[1], 2, rows.target.max() + 1)
             n_present = np.count_nonzero(mean @ np.eye(n_classes)[rows.target], axis=1)
             self.is_held, self.lacks_class = self.is_held | (n_present == 1), n_present < n_classes
         target, self.levels, self.floor = (

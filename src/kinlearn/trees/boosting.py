@@ -142,6 +142,14 @@ class Booster:
         )
 
         def objective(scores: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
+            if (
+                n_equations == 1 and not family.is_convex
+            ):  # the beta's `loss` is not its `expansion`
+                both = (
+                    family.gradient(target, scores[:, None]),
+                    family.curvature(target, scores[:, None]),
+                )
+                return (weights * both[0])[:, 0], (weights * both[1])[:, 0]
             if n_equations == 1:
                 _, gradient, curvature = family.expansion(target, scores)
                 return weights[:, 0] * gradient, weights[:, 0] * curvature

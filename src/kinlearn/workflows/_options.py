@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from kinlearn._base import arrays
 from kinlearn._base.partitioned import PartitionedArray
 from kinlearn._base.validation import check_count, check_number
-from kinlearn.terms.level_order import level_text
+from kinlearn.terms.level_order import level_text, stated_order
 from kinlearn.workflows.resources import Resources
 
 
@@ -23,6 +24,20 @@ def as_codes(missing: Any) -> list[str]:
     if isinstance(missing, Mapping):
         return [f"{name}={code}" for name, codes in missing.items() for code in as_list(codes)]
     return as_list(missing)
+
+
+def as_order(order: Any, data: Any, target: str, family: str | None) -> list[str]:
+    """The labels' order: as it was given, or for a family that may need one, as a frame states it."""
+    if (
+        labels := []
+        if order is None
+        else list(map(level_text, [order] if np.isscalar(order) else order))
+    ):
+        return labels
+    is_stated = family in ("ordinal", "auto") and not isinstance(data, pl.LazyFrame)
+    return (
+        stated_order(data[target]) if is_stated and target in getattr(data, "columns", ()) else []
+    )
 
 
 def as_bases(base: Any) -> dict[str, str]:

@@ -133,6 +133,10 @@ def backtest(
     roles = request.roles(
         replace(roles, positive=as_label(positive), bands=given_bands(bands)), as_name(target)
     )
+    if roles.formula and roles.formula.others:
+        raise ValueError(
+            "A model of the zeros or the dispersion cannot be refreshed: leave that out."
+        )
     source = open_source(
         data, roles.named, Dialect(encoding, decimal, date_order), None, MAX_COLUMNS
     )

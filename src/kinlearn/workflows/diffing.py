@@ -117,7 +117,10 @@ def diff(old: Any, new: Any) -> Diff:
         new_features=new_features,
         lost_features=lost_features,
         ratio=after.predictor.ratio,
-        notes=_constants(before, after) + _curves_and_trees(before, after) + _states(before, after),
+        notes=_constants(before, after)
+        + _curves_and_trees(before, after)
+        + _states(before, after)
+        + _other_equations(before, after),
         event=after.event,
     )
 
@@ -156,6 +159,23 @@ def _states(before: TableModel, after: TableModel) -> list[str]:
         own += [np.nan_to_num(panel.means)] if panel else []
     is_same = len(old) == len(new) and all(map(np.array_equal, old, new))
     return [] if is_same else ["The states in time differ, and are not listed: show has them."]
+
+
+def _other_equations(before: TableModel, after: TableModel) -> list[str]:
+    def unlisted(model: TableModel) -> dict[str, list[Any]]:
+        predictor = model.predictor
+        parts = {"extra zeros": predictor.zeros, "dispersions": predictor.dispersion}
+        found = {
+            name: [] if own is None else [own.linear.coefficients.equations()]
+            for name, own in parts.items()
+        }
+        return found | {"thresholds": list(getattr(predictor.family, "thresholds", ()))}
+
+    old, new = unlisted(before), unlisted(after)
+    differ = (
+        k for k in old if len(old[k]) != len(new[k]) or not all(map(np.array_equal, old[k], new[k]))
+    )
+    return [f"The {name} differ too, and are not listed: show has them." for name in differ]
 
 
 def _unlisted(model: TableModel) -> list[np.ndarray]:

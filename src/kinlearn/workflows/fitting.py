@@ -19,6 +19,7 @@ from kinlearn.evaluation import comparison
 from kinlearn.evaluation.comparison import Comparison
 from kinlearn.evaluation.forecasts import compare_forecasts
 from kinlearn.evaluation.residuals import residual_sample
+from kinlearn.families.table import judging_family
 from kinlearn.kernels.functions import KERNELS
 from kinlearn.model.effects import effects_summary
 from kinlearn.model.series import without_series
@@ -40,12 +41,14 @@ from kinlearn.tables.source import TableSource
 from kinlearn.tables.table import Dialect
 from kinlearn.terms.bands import given_bands
 from kinlearn.terms.directions import given_signs
+from kinlearn.terms.formula import with_other_equations
 from kinlearn.workflows._options import (
     as_bases,
     as_codes,
     as_label,
     as_list,
     as_name,
+    as_order,
     as_threshold,
     check_seed,
 )
@@ -89,6 +92,9 @@ def fit(
     family: str | None = None,
     link: str | None = None,
     power: float | None = None,
+    zero_inflation: str | None = None,
+    dispersion: str | None = None,
+    order: Sequence[Any] = (),
     exposure: str | None = None,
     weight: str | None = None,
     residual: str | None = None,
@@ -140,6 +146,9 @@ def fit(
     A formula is compared with other models only if `compare` is True, and any other model unless it is
     False. `reml=False` is the command's `--ml`.
 
+    `zero_inflation` and `dispersion` give a formula further equations, such as "~ x". `order` lists the
+    labels from least to most, for the ordinal family.
+
     `bands` has the edges at which to cut numbers, as in {"age": [25, 35, 50]}. In every group, the
     score never falls with a column in `increasing`, and never rises with one in `decreasing`. With a
     `threshold`, the event is predicted wherever its probability is at least that.
@@ -165,13 +174,16 @@ def fit(
     roles = replace(
         roles, bases=as_bases(base), positive=as_label(positive), bands=given_bands(bands)
     )
+    if formula is None and (zero_inflation, dispersion) != (None, None):
+        raise ValueError("--zero-inflation and --dispersion go with a --formula, for the mean.")
+    formula = formula and with_other_equations(formula, zero_inflation, dispersion)
     request = MixedRequest.of(formula, family, link, power, exposure, weight, shape)
     request = request.tested_by(reml, inference).integrated_by(quadrature)
     if residual is not None:  # its own times say how the rows relate, so no other is looked for
         request, wanted = request.with_noise(residual, bool(compare)), wanted.with_no_search()
     compare = formula is None if compare is None else compare
     roles, dialect = request.roles(roles, as_name(target)), Dialect(encoding, decimal, date_order)
-    ahead = None
+    roles, ahead = replace(roles, order=as_order(order, data, roles.target, family)), None
     if horizon is not None:
         others = {f"--model {model}": model != "auto", f"--kernel {kernel}": kernel != "linear"}
         others["--threshold"] = threshold is not None
@@ -304,7 +316,7 @@ def _compared(
     if model.n_rows > n_sampled and splitter.kind == "time":
         model.notes.append("The last value is that of the latest sampled row, which may be older.")
     # The family that the fit chose, with its learned parameters, judges every model.
-    data = replace(splitter.data, family=model.predictor.family)
+    data = replace(splitter.data, family=judging_family(model.predictor.family))
     folds = [replace(fold, data=data) for fold in folds]
     return comparison.compare(replace(splitter, data=data), folds, methods, kernel, meter)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from kinlearn._base.validation import check_count
 from kinlearn.datasets.dataset import read_dataset
 from kinlearn.datasets.roles import Roles
+from kinlearn.families.table import SEVERAL_LABELS
 from kinlearn.selection.forecasting import Forecasting
 from kinlearn.selection.split_request import NO_TIME, Split
 from kinlearn.tables.source import TableSource
@@ -35,7 +36,7 @@ class HorizonRequest:
         refused |= {f"--split {self.split.kind}": self.split.kind not in ("auto", "time")}
         refused |= {
             "--time none": self.split.time == NO_TIME,
-            "--family binomial": mixed.family == "binomial",
+            f"--family {mixed.family}": mixed.family in ("binomial", "beta", *SEVERAL_LABELS),
         }
         for name in (name for name, is_given in (refused | self.others).items() if is_given):
             raise ValueError(f"{name} cannot go with --horizon: leave one of them out.")

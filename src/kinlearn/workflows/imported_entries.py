@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from kinlearn.datasets.dataset import Dataset
-from kinlearn.families.table import count_equations
+from kinlearn.families.ordinal import Ordinal
 from kinlearn.tables.groupings import TableGrouping, parse_groupings
 from kinlearn.tables.matching import JOINT, positions
 from kinlearn.tables.table import Table, listing
@@ -47,7 +47,10 @@ def given_coefficients(
     entries: list[TermEntry], features: dict[Any, int], width: int, known: Dataset, table: Table
 ) -> tuple[list[TableGrouping], Coefficients]:
     classes, places = known.classes or [], {(None, None): (-1, 0)}
-    n_equations, groupings = count_equations(len(classes)), list(known.groupings)
+    n_equations, groupings = (
+        1 if known.family.has_one_score else len(classes),
+        list(known.groupings),
+    )
     equations = dict.fromkeys((entry.equation for entry in entries), 0)
     if n_equations > 1:
         if None in equations:
@@ -112,3 +115,23 @@ def given_shock_variance(entries: list[TermEntry]) -> float:
     if entries[1:] or any(each.estimate < 0 or each.level for each in entries):
         raise ValueError(f"{VARIANCE} with no group must be 0 or more, given once, with no level.")
     return entries[0].estimate if entries else 0.0
+
+
+def given_thresholds(
+    rules: list[TermEntry], classes: list[str] | None, link: str | None, keep_case: bool
+) -> Ordinal | None:
+    """The ordinal family of a table that has a threshold for every label but the last."""
+    if not rules or not classes:
+        return None
+    rules = sorted(rules, key=lambda each: each.estimate)
+    places = label_places([each.level or "" for each in rules], classes, keep_case)
+    last, thresholds = (
+        set(range(len(classes))).difference(places),
+        [each.estimate for each in rules],
+    )
+    if len(last) != 1 or not 1 < len(set(thresholds)) == len(rules) == len(classes) - 1:
+        raise ValueError(
+            f"An ordinal table needs a different threshold for each of {listing(classes)} but the last."
+        )
+    labels = tuple(classes[k] for k in (*places, *last))
+    return Ordinal(labels, tuple(thresholds)).with_link(link)

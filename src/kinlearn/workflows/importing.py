@@ -73,13 +73,16 @@ from kinlearn.workflows.imported_entries import (
     given_coefficients,
     given_level_variances,
     given_shock_variance,
+    given_thresholds,
 )
 from kinlearn.workflows.imported_fits import check_against, fit_offsets, label_places
 from kinlearn.workflows.mixed_request import MixedRequest
 
 # The terms that state a rule and are not coefficients, such as offset(log(years)).
 _RULE = re.compile(
-    r"(offset|fill|missing|link|family|event|threshold|case|increasing|decreasing)\((.+)\)", re.S
+    r"(offset|fill|missing|link|family|event|threshold|case|increasing|decreasing|ordinal threshold"
+    r"|zero inflation)\((.+)\)",
+    re.S,
 )
 
 
@@ -162,7 +165,9 @@ def import_model(
     classes = _classes(known, origin, entries)
     if roles.positive and classes and classes != known.classes:
         raise ValueError(f"These coefficients are for {classes[1]!r}, and not {roles.positive!r}.")
-    known = replace(known, classes=classes)
+    ordinal = given_thresholds(rules["ordinal threshold"], classes, link, keep_case)
+    known = replace(known, classes=list(ordinal.labels) if ordinal else classes)
+    known = replace(known, family=ordinal or known.family)
     if threshold is None and rules["threshold"]:
         threshold = _level_number(rules["threshold"][0]) or np.nan
     features = dict(zip(terms, places, strict=True))
@@ -179,8 +184,10 @@ def import_model(
             )
 
     # The rows are read as the model will read them, and the family follows from their scores.
-    kind = usual_family(len(known.classes), link) if known.classes else GAUSSIAN
-    calibration = Calibration.unchanged(len(known.classes)) if known.classes else None
+    kind = ordinal or (usual_family(len(known.classes), link) if known.classes else GAUSSIAN)
+    calibration = (
+        Calibration.unchanged(len(known.classes)) if known.classes and not ordinal else None
+    )
     predictor = Predictor((Linear(given),), kind, calibration)
     unknown = given_level_variances([e for e in variances if e.group], groupings, table)
     shock_variance = given_shock_variance([e for e in variances if not e.group])
@@ -248,12 +255,17 @@ def _without_rules(
     found, rules, columns = [], defaultdict(list), set(table.frame.columns)
     for entry in entries:
         if entry.term not in columns and (rule := _RULE.fullmatch(entry.term)):
-            if entry.group or entry.estimate != (rule[1] == "offset"):
+            if rule[1] == "zero inflation":
+                raise ValueError(
+                    "A table with zero inflation cannot be imported: use its model file."
+                )
+            is_free = rule[1] == "ordinal threshold"
+            if entry.group or not (is_free or entry.estimate == (rule[1] == "offset")):
                 number = int(rule[1] == "offset")
                 raise ValueError(
                     f"{listing([entry.term])} takes the estimate {number}, and no group."
                 )
-            if rule[1] in ("missing", "event", "threshold") and not entry.level:
+            if (is_free or rule[1] in ("missing", "event", "threshold")) and not entry.level:
                 raise ValueError(f"{listing([entry.term])} needs a level.")
             rules[rule[1]].append(entry._replace(term=rule[2]))
         else:
@@ -289,7 +301,8 @@ def _target_type(
     """The target's type, which its values cannot settle: labels may be numbers, and shares all 0 or 1."""
     if offsets or rules["family"]:
         return "number"
-    has_labels = roles.positive or len({entry.equation for entry in entries}) > 2
+    has_labels = bool(roles.positive or rules["ordinal threshold"])
+    has_labels = has_labels or len({entry.equation for entry in entries}) > 2
     return "label" if has_labels else roles.target_type
 
 
@@ -319,13 +332,13 @@ def _noise_fit(family: Family, sample: Sample, width: int, scores: np.ndarray) -
     Labels have no noise parameter, so for them two dummy rows are enough.
     """
     if family.has_classes:
-        family = family if family.has_one_score else BINOMIAL
         rows = Design(np.zeros((2, width)), np.arange(2.0), np.ones(2))
-    else:
-        features = scipy.sparse.csc_array((len(scores), width))
-        rows = Design(features, sample.y, sample.weights, offset=scores[:, 0])
+        return replace(fit_mixed(rows, Terms(), BINOMIAL), family=family)
+    features = scipy.sparse.csc_array((len(scores), width))
     with quietly():
-        return fit_mixed(rows, Terms(), family)
+        return fit_mixed(
+            Design(features, sample.y, sample.weights, offset=scores[:, 0]), Terms(), family
+        )
 
 
 def _fills(entries: list[TermEntry], reader: TermReader) -> dict[str, float]:

@@ -11,7 +11,7 @@ from kinlearn.datasets.dataset import Dataset
 from kinlearn.datasets.roles import Roles
 from kinlearn.datasets.sample import Sample
 from kinlearn.families.links.table import LINKS, PROBABILITY_LINKS
-from kinlearn.families.table import NUMBER_FAMILIES, number_family
+from kinlearn.families.table import FAMILIES, NUMBER_FAMILIES, SEVERAL_LABELS, number_family
 from kinlearn.mixed.inference import check_quadrature
 from kinlearn.mixed.small_samples import CHOICES
 from kinlearn.selection.families import suggestion
@@ -101,14 +101,16 @@ class MixedRequest:
 
     def __post_init__(self) -> None:
         if self.family is not None:
-            check_choice("--family", self.family, ["auto", *NUMBER_FAMILIES])
+            check_choice("--family", self.family, ["auto", *NUMBER_FAMILIES, *SEVERAL_LABELS])
         if self.link is not None:
             check_choice("--link", self.link, list(LINKS))
             if self.family in (None, "auto"):
                 raise ValueError(
                     f"--link {self.link} needs a --family that takes it, and not auto."
                 )
-            number_family(self.family, link=self.link)  # it refuses a link that it does not take
+            is_label = self.family in SEVERAL_LABELS
+            family = FAMILIES[self.family] if is_label else number_family(self.family)
+            family.with_link(self.link)  # it refuses a link that it does not take
         if self.shape is not None:
             check_choice("--shape", self.shape, SHAPES)
             if self.formula is not None:
@@ -121,7 +123,8 @@ class MixedRequest:
             if self.family != "tweedie":
                 raise ValueError("--power is for --family tweedie.")
             check_number("--power", self.power, 1.01, 1.99)
-        if self.exposure is not None and self.family in ("gaussian", "binomial"):
+        takes_exposure = self.family not in ("gaussian", "binomial", "beta", *SEVERAL_LABELS)
+        if self.exposure is not None and not takes_exposure:
             raise ValueError(
                 f"--exposure multiplies a count or an amount, so it cannot go with --family "
                 f"{self.family}: use --weight, or another family."
@@ -153,13 +156,20 @@ class MixedRequest:
         offsets += [FormulaVariable(self.exposure, ("log",))] if self.exposure else []
         # A count that happens to be only 0 or 1 is still a count.
         is_number = (
-            self.family not in (None, "auto", "binomial")
+            self.family not in (None, "auto", "binomial", *SEVERAL_LABELS)
             or self.exposure
             or (left and left.functions)
+            or (formula and formula.others)
         )
-        if is_number and roles.target_type == "label":
-            raise ValueError("Labels take --family binomial or none, and no exposure or function.")
-        target_type = "number" if is_number else roles.target_type
+        if self.family in SEVERAL_LABELS and roles.target_type == "number":
+            raise ValueError(f"--family {self.family} is for labels: leave out --target-type.")
+        target_type = "label" if self.family in SEVERAL_LABELS else roles.target_type
+        if is_number and target_type == "label":
+            raise ValueError(
+                "Labels take --family binomial, multinomial, ordinal or none, and no exposure, "
+                "function, zero inflation or dispersion."
+            )
+        target_type = "number" if is_number else target_type
         return replace(
             roles,
             target=target,

@@ -39,8 +39,8 @@ def show(model: Any, task: object = None, *, rank: str | None = None) -> dict[st
     summary |= {"states": _next_components(fitted, shown)} if fitted.predictor.panel else {}
     summary |= {} if rank is None else {"ranking": ranking(fitted, str(rank))}
     fit = fitted.description.likelihood_fit
-    if fit and fitted.encoding.formula and len(fit.terms.fixed) <= _MOST_COVARIED:
-        summary["covariance"] = fixed_covariance(fit).tolist()
+    if fit and fitted.encoding.formula and len(fit.whole.terms.fixed) <= _MOST_COVARIED:
+        summary["covariance"] = fixed_covariance(fit.whole).tolist()
     return summary | effects_summary(fitted) | {"planes": list(equation_summaries(fitted, shown))}
 
 

@@ -114,6 +114,11 @@ def update(
             "run kinlearn fit on the old and new rows together, with --model lasso or --model ridge "
             "if you will want to update it."
         )
+    if old.encoding.others:
+        raise ValueError(
+            "A model of the zeros or the dispersion cannot be updated, since a refresh moves only the "
+            "mean's coefficients: run kinlearn fit on the old and new rows together."
+        )
     if old.predictor.panel and controls != Controls():
         raise ValueError(
             "A model that was fitted with --horizon only takes the new rows into its states: leave "

@@ -6,10 +6,13 @@ _ESTIMATOR = (
     "n_features_in_ model_"
 )
 _BOOSTING = f"groups shape split random_state keep_case {_RULES} n_features_in_ model_ shape_"
+_TERMS = "fixed shrunk groups n_levels feature_names grouping_names shrunk_names in_time residual"
 
 FIELDS = {
-    "estimators.mixed.MixedRegressor": f"{_ESTIMATOR} family link power residual reml",
-    "estimators.mixed.MixedClassifier": f"{_ESTIMATOR} link positive classes_",
+    "estimators.mixed.MixedRegressor": (
+        f"{_ESTIMATOR} family link power residual reml zero_inflation dispersion"
+    ),
+    "estimators.mixed.MixedClassifier": f"{_ESTIMATOR} family link order positive classes_",
     "estimators.boosting.MixedBoostingRegressor": f"{_BOOSTING} family power exposure",
     "estimators.boosting.MixedBoostingClassifier": f"{_BOOSTING} classes_",
     "families.gaussian.Gaussian": "link_name",
@@ -20,9 +23,13 @@ FIELDS = {
     "families.negative_binomial.NegativeBinomial": "link_name size",
     "families.gamma.Gamma": "link_name dispersion",
     "families.tweedie.Tweedie": "link_name dispersion power learns_power",
-    "terms.terms.Terms": (
-        "fixed shrunk groups n_levels feature_names grouping_names shrunk_names in_time residual"
-    ),
+    "families.tweedie.GammaWithZeros": "link_name dispersion",
+    "families.beta.Beta": "link_name precision",
+    "families.ordinal.Ordinal": "link_name labels thresholds",
+    "families.distributional.Distributional": "link_name base equations",
+    "terms.terms.Terms": _TERMS,
+    "terms.equations.JointTerms": f"{_TERMS} stride prefixes time_equations",
+    "terms.equations.JointBasis": "columns origin mixing stride",
     "terms.terms.TimeTerm": "kind grouping column is_date",
     "terms.terms.ResidualTerm": "kind grouping ids visit columns labels is_date",
     "mixed.correlated_noise.CorrelatedNoise": (
@@ -37,7 +44,7 @@ FIELDS = {
     "mixed.fit.MixedFit": (
         "terms family effects variance inference shrunk_variances shares log_likelihood "
         "n_parameters n_rows reml is_exact converged n_iter cautions notes checksum aliases "
-        "variance_intervals quadrature laplace_log_likelihood"
+        "variance_intervals quadrature laplace_log_likelihood joint"
     ),
     "mixed.small_samples.Inference": "method freedom widening slopes correction residual_share",
     "mixed.fit.MixedEffects": "coef columns covariance groups states",

@@ -14,8 +14,7 @@ FIELDS = {
     "terms.formula_variables.FormulaVariable": "column functions",
     "terms.encoding.Encoding": (
         "inputs features centre scale spread fixed shrunk bars formula is_automatic in_time "
-        "residual "
-        "directions means"
+        "residual directions means others"
     ),
     "terms.inputs.NumberInput": "column part gaps fill origin limits",
     "terms.inputs.CategoryInput": (
@@ -33,6 +32,8 @@ FIELDS = {
     "kernels.planes.DualPlanes": "kernel vectors tasks multipliers sharing paired",
     "kernels.planes.MappedPlanes": "feature_map planes",
     "terms.planes.Planes": "values paired",
+    "model.other_equations.ZeroInflation": "linear variances",
+    "model.other_equations.Dispersion": "linear",
     "model.states.LiveStates": "equations weight",
     "model.parts.Trees": "columns forests n_equations",
     "trees.forest.TreeColumns": "plain blocks groupings sizes",

@@ -44,7 +44,7 @@ def _mixed_fit(fit: Saved) -> None:
     inference = Saved("Inference", method="satterthwaite-older", freedom=freedom)
     inference.update(widening=fit.pop("widening"), slopes=None, correction=None, residual_share=0.0)
     fit.update(inference=inference, checksum=None, aliases=None, variance_intervals=None)
-    fit.update(quadrature=1, laplace_log_likelihood=None)
+    fit.update(quadrature=1, laplace_log_likelihood=None, joint=None)
 
 
 def _stream(stream: Saved) -> None:

@@ -55,7 +55,7 @@ def _encoding(inputs: Any, features: Any, arrays: Any, **parts: Any) -> Saved:
     encoding = Saved("Encoding", inputs=tuple(inputs), features=tuple(features))
     encoding.update({name: arrays[name] for name in ("centre", "scale", "spread")})
     encoding.update(fixed=(_INTERCEPT,), shrunk={}, bars=(), formula="", is_automatic=False)
-    encoding.update(in_time=(), directions={}, means=None, residual=None)
+    encoding.update(in_time=(), directions={}, means=None, others={}, residual=None)
     encoding.update(parts)
     return encoding
 

@@ -286,6 +286,5 @@ def formula_estimator(estimator: Saved) -> None:
     )
     estimator.update(model_=model, keep_case=True, link="logit" if classes else None, base=None)
     estimator.update(bands=None, increasing=None, decreasing=None)
-    estimator.update(
-        {"positive": None} if classes else {"residual": None}, inference="auto", quadrature=1
-    )
+    own = "positive family order" if classes else "residual zero_inflation dispersion"
+    estimator.update(dict.fromkeys(own.split()), inference="auto", quadrature=1)

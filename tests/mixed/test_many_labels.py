@@ -1,0 +1,79 @@
+"""With no formula, more than two labels get one multinomial model."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from equation_cases import table
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+
+import kinlearn
+from kinlearn.mixed import solver
+from kinlearn.terms.design import Design
+from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms
+
+
+def test_the_default_is_not_behind_multinomial_regression():
+    """On these clusters, a model of each label against the rest is four points behind."""
+    rng = np.random.default_rng(0)
+    centres, y = 3 * rng.normal(size=(12, 3)), rng.integers(12, size=4000)
+    X = centres[y] + rng.normal(size=(4000, 3))
+    frame = pl.DataFrame(X).with_columns(y=np.char.add("c", y.astype(str)))
+    ours = kinlearn.fit(frame[:1500], "y", compare=False).predict(frame[1500:])["prediction"]
+    theirs = LogisticRegression(max_iter=500).fit(X[:1500], y[:1500]).score(X[1500:], y[1500:])
+    assert (ours == frame["y"][1500:]).mean() > theirs - 0.005
+
+
+def tasks(spread, n=1200):
+    """Rows of 20 tasks and four labels, whose intercepts differ by this `spread`; and the truth."""
+    rng = np.random.default_rng(0)
+    X, task = rng.normal(size=(n, 3)), rng.integers(20, size=n)
+    scores = X @ rng.normal(size=(3, 4)) + rng.normal(0, spread, (20, 4))[task]
+    y = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    return Design(X, y, np.ones(n), (task,)), softmax(scores, axis=1)
+
+
+TERMS = Terms((INTERCEPT,), ((0, 1, 2),), (GroupTerm(0, (INTERCEPT,), False),), (20,))
+
+
+def probabilities(fits, design):
+    return softmax(np.hstack([fit.effects.scores(design) for fit in fits]), axis=1)
+
+
+@pytest.mark.parametrize("spread", [0.0, 1.0])
+def test_both_forms_find_the_spread_and_the_mode(spread, monkeypatch):
+    design, truth = tasks(spread)
+    in_row_space = solver.fit_classes(design, TERMS, 4)
+    monkeypatch.setattr(solver, "suits_row_space", lambda *_: False)
+    for fits in (in_row_space, solver.fit_classes(design, TERMS, 4)):
+        found, variance = probabilities(fits, design), fits[0].effects.groups[0].covariance[0, 0]
+        assert fits[0].converged and variance**0.5 == pytest.approx(spread, abs=0.2)
+        assert np.abs(found - truth).mean() < 0.02 + 0.03 * spread
+        # At the mode, each effect is its variance times the sum of its rows' residuals.
+        sums = np.eye(20)[design.groupings[0]].T @ (np.eye(4)[design.target] - found)
+        effects = np.hstack([fit.effects.groups[0].values for fit in fits])
+        np.testing.assert_allclose(effects, variance * sums, atol=0.02)
+
+
+def test_a_weight_repeats_its_row():
+    design = tasks(1.0, 300)[0]
+    counts = np.random.default_rng(0).integers(1, 3, 300)
+    weighted = solver.fit_classes(replace(design, weights=1.0 * counts), TERMS, 4)
+    repeated = solver.fit_classes(design.take(np.repeat(np.arange(300), counts)), TERMS, 4)
+    found, expected = (probabilities(each, design) for each in (weighted, repeated))
+    np.testing.assert_allclose(found, expected, atol=0.02)
+
+
+@pytest.mark.usefixtures("few_folds")
+@pytest.mark.parametrize("kind", ["ordinal", "multinomial", "beta"])
+def test_auto_finds_the_family(kind):
+    order = [*"kmn"] if kind == "multinomial" else None
+    frame = table(kind, n=1000)
+    if kind == "beta":  # near 0 and 1, where the family matters
+        rng = np.random.default_rng(0)
+        means = 1 / (1 + np.exp(-frame["x"].to_numpy()))
+        frame = frame.with_columns(y=rng.beta(4 * means, 4 - 4 * means).clip(1e-9, 1 - 1e-9))
+    result = kinlearn.fit(frame, "y", "shop", family="auto", order=order, compare=False)
+    assert result.model.predictor.family.name == kind
