@@ -74,6 +74,16 @@ def test_the_table_imports_again(model, expected):
     assert_same(back.predict(EDGES[:8]), expected[:8])
 
 
+def test_a_table_whose_intercept_has_no_finite_ratio_imports_again():
+    days = np.arange(40)
+    rows = {"day": np.datetime64("2024-01-01") + days, "y": (90 * np.exp(-days / 10)).round()}
+    model = kinlearn.fit(rows := pl.DataFrame(rows), formula="y ~ day", family="poisson").model
+    table = kinlearn.export(model, "table")
+    assert table["estimate"].max() > 1000
+    back = kinlearn.import_model(table, rows, "y")
+    np.testing.assert_allclose(back.predict(rows)["prediction"], model.predict(rows)["prediction"])
+
+
 def test_a_fit_of_statsmodels():
     frame = pd.DataFrame(ROWS.to_dict(as_series=False))
     right = "I(x**2) + np.log(x + 1) + I(x > 2) + np.power(x, 3) + C(g, Sum) * I(Q('a b') / x)"

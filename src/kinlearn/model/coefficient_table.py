@@ -171,5 +171,7 @@ def coefficient_table(model: FittedTable, is_export: bool = False) -> pl.DataFra
     frame = pl.concat([*frames, states, rules], how="diagonal")
     if predictor.family.ratio and not model.classes:
         is_rule = pl.int_range(pl.len()) >= pl.len() - len(rules)
-        frame = frame.with_columns(ratio=pl.when(~is_rule).then(pl.col("estimate").exp()))
+        # A date's slope puts the intercept in 1970, where its ratio may be too large to read back.
+        has_ratio = ~is_rule & (pl.col("estimate").abs() < 200)
+        frame = frame.with_columns(ratio=pl.when(has_ratio).then(pl.col("estimate").exp()))
     return frame.drop(["plane"] * (len(titles) == 1))
