@@ -28,7 +28,7 @@ def levels(family="binomial", n_levels=100, n_rows=3, spread=2.0, centre=-1.0, s
 def on_a_grid(rows, family, coef, root):
     """The log-likelihood, with each level's effects integrated by the trapezoid rule."""
     y, x, g = (rows[name].to_numpy() for name in "yxg")
-    axis = np.linspace(-7, 7, 141 if len(root) == 1 else 41)
+    axis = np.linspace(-7, 7, 141 if len(root) == 1 else 31)
     u = np.array(np.meshgrid(*[axis] * len(root))).reshape(len(root), -1)
     columns, masses = np.column_stack([np.ones(len(x)), x]), np.exp(-(u**2).sum(axis=0) / 2)
     scores = (columns @ coef)[:, None] + columns[:, : len(root)] @ root @ u
@@ -128,6 +128,12 @@ def test_where_laplaces_approximation_is_safe_it_takes_no_further_step():
         )
     assert (model.n_iter_, model.quadrature_) == (laplace.n_iter_, 4)
     assert MixedRegressor(ONE, "poisson").fit(levels("poisson", 20, 10, 0.5, 9.0)).quadrature_ == 1
+
+
+def test_levels_whose_rows_always_agree_get_a_warning():
+    """The true optimum is an infinite spread, which no number of points can follow."""
+    with pytest.warns(UserWarning, match="has not settled|grows without limit"):
+        MixedClassifier("y ~ (1 | g)").fit({"g": np.arange(60) // 3, "y": np.arange(60) < 27})
 
 
 def test_two_models_are_compared_under_an_approximation_that_they_share(tmp_path):

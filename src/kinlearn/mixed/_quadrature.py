@@ -22,6 +22,7 @@ _AFFORDABLE, _ALWAYS_AFFORDABLE = 2e6, 64
 _FIRST_NODES = 15  # more are of no use until the search is near the optimum
 _ACCURACY, _ROUGH = 0.004, 0.5  # in −2 log-likelihood, of up to a thousand levels
 _COARSER = 10  # for several effects, where more points cost far more
+_WIDEST = 15.0  # a standard deviation past which two rules may agree by chance
 _UNMOVED = 1e-4  # a Newton step that gains less moves no estimate by 1% of its error
 # Where the levels' mean correction is less than this, Laplace's standard errors are within 1%.
 _NEARLY_NORMAL = 0.004
@@ -108,7 +109,7 @@ class QuadratureModel(LaplaceModel):
         else:
             best, found, is_settled = self._automatic(best, tol, max_iter)
             is_normal = _is_normal(found)
-            is_rough = not is_settled and self._is_rough(found)
+            is_rough = not is_settled and self._is_rough(best, found)
         points, self.points = self.points, 1 if is_normal else self.points
         solution = self.solution(best)
         caution = (
@@ -181,8 +182,10 @@ class QuadratureModel(LaplaceModel):
             points, found = more, finer
         return points, found, False
 
-    def _is_rough(self, found: LevelIntegrals) -> bool:
-        """Whether a quarter fewer points give a clearly different likelihood."""
+    def _is_rough(self, best: Optimum[LaplacePoint], found: LevelIntegrals) -> bool:
+        """Whether the spread is too wide for any rule, or a quarter fewer points clearly disagree."""
+        if best.x[self.covariances.spans[0]].max() > _WIDEST**2:
+            return True
         coarser = found.by(gauss_hermite(3 * self.points // 4, self.segment.width))
         return bool(abs(coarser.total - found.total) > _ROUGH * self.slack)
 
