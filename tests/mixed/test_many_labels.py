@@ -8,6 +8,8 @@ import pytest
 from equation_cases import table
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
+from statsmodels.discrete.discrete_model import MNLogit
+from statsmodels.tools import add_constant
 
 import kinlearn
 from kinlearn.mixed import solver
@@ -24,6 +26,17 @@ def test_the_default_is_not_behind_multinomial_regression():
     ours = kinlearn.fit(frame[:1500], "y", compare=False).predict(frame[1500:])["prediction"]
     theirs = LogisticRegression(max_iter=500).fit(X[:1500], y[:1500]).score(X[1500:], y[1500:])
     assert (ours == frame["y"][1500:]).mean() > theirs - 0.005
+
+
+def test_a_formula_of_many_labels_is_multinomial_regression():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 2))
+    y = (X @ rng.normal(size=(2, 7)) + rng.gumbel(size=(400, 7))).argmax(axis=1)
+    ours = kinlearn.MixedClassifier("~ .").fit(frame := pl.DataFrame(X), y)
+    theirs = MNLogit(y, add_constant(X)).fit(disp=False)
+    assert ours.log_likelihood_ == pytest.approx(theirs.llf)
+    np.testing.assert_allclose(ours.predict_proba(frame), theirs.predict(), atol=1e-5)
+    np.testing.assert_allclose(ours.fixed_effects_["std_error"], theirs.bse.T.ravel(), rtol=1e-3)
 
 
 def tasks(spread, n=1200):

@@ -21,6 +21,8 @@ from kinlearn.terms.design import Design
 from kinlearn.terms.equations import JointBasis, JointTerms
 from kinlearn.terms.terms import INTERCEPT
 
+_BLOCK_VALUES = 2**16
+
 
 class _SharedPart(NamedTuple):
     equation: int
@@ -107,17 +109,36 @@ class JointBatch(SolverBatch):
         shared = np.zeros((layout.size - n_grouped + 1,) * 2)
         border = np.empty((n_grouped, len(shared)))
         shared[-1, :-1], border[:, -1] = sides[n_grouped:], sides[:n_grouped]
-        for one, other in combinations(self.parts, 2):
-            weighted_columns = one.columns.whole * weights[one.equation, other.equation]
-            shared[one.places[:, None], other.places] = weighted_columns @ other.columns.whole.T
+        for (one, other), sums in zip(
+            combinations(self.parts, 2), self._across(weights), strict=True
+        ):
+            shared[one.places[:, None], other.places] = sums
         shared += shared.T.copy()
         for equation, places, columns in self.parts:
             shared[places[:, None], places] = columns.gram(weights[equation, equation])
-            for segment, codes, parts in self._by_group():
-                for own, span, z in parts:
-                    sums = columns.by_level(codes, segment.levels, weights[own, equation], z)
-                    segment.of(border)[:, span, places] = sums
+            for k, (segment, codes, _) in enumerate(self._by_group()):
+                z = np.multiply(self.columns[k], weights[equation, self.equations[k]].T, order="C")
+                sums = columns.by_level(codes, segment.levels, self._units, z)
+                segment.of(border)[..., places] = sums
         return Products(blocks, border, shared)
+
+    def _across(self, weights: np.ndarray) -> Any:
+        """XᵀWX between each two equations. If many have the same columns, one product gives them all."""
+        pairs = list(combinations(self.parts, 2))
+        own = self.parts[0].columns if pairs else None
+        if not own or len(pairs) < own.width or any(p.columns is not own for p in self.parts):
+            return [
+                a.columns.whole * weights[a.equation, b.equation] @ b.columns.whole.T
+                for a, b in pairs
+            ]
+        first, second = np.array([[a.equation, b.equation] for a, b in pairs]).T
+        i, j = np.triu_indices(own.width)
+        sums, step = np.zeros((len(pairs), len(i))), max(_BLOCK_VALUES // len(i), 256)
+        for rows in (slice(k, k + step) for k in range(0, own.n_rows, step)):
+            sums += weights[first, second, rows] @ (own.whole[i, rows] * own.whole[j, rows]).T
+        out = np.empty((len(pairs), own.width, own.width))
+        out[:, i, j] = out[:, j, i] = sums
+        return out
 
     def leverages(self, covariances: list[np.ndarray], loadings: np.ndarray) -> np.ndarray:
         total = np.zeros((self.count, self.count, len(self.target)))
