@@ -141,6 +141,10 @@ Positive = Annotated[
     str | None,
     Option(metavar="LABEL", help="Of two labels, the event. By default it is the later."),
 ]
+Order = Annotated[
+    list[str] | None,
+    Option(metavar="LABELS", help="The target's labels from least to most, as in low,mid,high."),
+]
 Threshold = Annotated[
     float | None,
     Option(metavar="P", help="Predict the event where its probability is at least this."),

@@ -38,6 +38,7 @@ def backtest(
     keep: _shared.Keep = None,
     categorical: _shared.Categorical = None,
     positive: _shared.Positive = None,
+    order: _shared.Order = None,
     missing: _shared.Missing = None,
     keep_wild: _shared.KeepWild = False,
     target_type: _shared.TargetType = None,

@@ -23,12 +23,7 @@ def fit(
     dispersion: Annotated[
         str | None, Option(metavar="'~ TERMS'", help="A formula's equation for its dispersion.")
     ] = None,
-    order: Annotated[
-        list[str] | None,
-        Option(
-            metavar="LABELS", help="The target's labels from least to most, as in low,mid,high."
-        ),
-    ] = None,
+    order: _shared.Order = None,
     exposure: _shared.Exposure = None,
     weight: _shared.Weight = None,
     residual: Annotated[

@@ -28,16 +28,10 @@ def as_codes(missing: Any) -> list[str]:
 
 def as_order(order: Any, data: Any, target: str, family: str | None) -> list[str]:
     """The labels' order: as it was given, or for a family that may need one, as a frame states it."""
-    if (
-        labels := []
-        if order is None
-        else list(map(level_text, [order] if np.isscalar(order) else order))
-    ):
-        return labels
-    is_stated = family in ("ordinal", "auto") and not isinstance(data, pl.LazyFrame)
-    return (
-        stated_order(data[target]) if is_stated and target in getattr(data, "columns", ()) else []
-    )
+    given = [] if order is None else [order] if np.isscalar(order) else list(order)
+    if given or family not in ("ordinal", "auto") or isinstance(data, pl.LazyFrame):
+        return list(map(level_text, given))
+    return stated_order(data[target]) if target in getattr(data, "columns", ()) else []
 
 
 def as_bases(base: Any) -> dict[str, str]:

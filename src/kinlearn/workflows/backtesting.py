@@ -26,7 +26,7 @@ from kinlearn.tables.source import open_source
 from kinlearn.tables.table import Dialect
 from kinlearn.terms.bands import given_bands
 from kinlearn.terms.directions import given_signs
-from kinlearn.workflows._options import as_codes, as_label, as_list, as_name, check_seed
+from kinlearn.workflows._options import as_codes, as_label, as_list, as_name, as_order, check_seed
 from kinlearn.workflows.backtesting_forecasts import backtest_forecasts
 from kinlearn.workflows.horizon_request import HorizonRequest
 from kinlearn.workflows.mixed_request import MixedRequest
@@ -94,6 +94,7 @@ def backtest(
     keep: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
     positive: Any = None,
+    order: Sequence[Any] = (),
     missing: Any = (),
     keep_wild: bool = False,
     target_type: str | None = None,
@@ -133,6 +134,7 @@ def backtest(
     roles = request.roles(
         replace(roles, positive=as_label(positive), bands=given_bands(bands)), as_name(target)
     )
+    roles = replace(roles, order=as_order(order, data, roles.target, family))
     if roles.formula and roles.formula.others:
         raise ValueError(
             "A model of the zeros or the dispersion cannot be refreshed: leave that out."
