@@ -21,7 +21,7 @@ def tables():
         yield (
             name,
             *getattr(datasets, f"load_{name}")(return_X_y=True),
-            2 if name == "digits" else 10,
+            2 if name == "digits" else 50,
         )
     for name, target in [
         ("letter.csv", "letter"),

@@ -116,10 +116,8 @@ class FormulaRows(NamedTuple):
         _, declared, stated = (
             found[0] if all(each[1:] == found[0][1:] for each in found) else ([],) * 3
         )
-        labels, event = (
-            label_texts(np.array(classes)),
-            None if positive is None else level_text(positive),
-        )
+        labels = label_texts(np.array(classes))
+        event = None if positive is None else level_text(positive)
         if order is not None:
             stated = [labels[k] for k in given_order(labels, list(map(level_text, order)), True)]
         places = class_order(labels, stated or declared, event, keep_case=True)

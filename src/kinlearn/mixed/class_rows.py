@@ -43,10 +43,8 @@ class _TaskProducts:
         if matrix.size > _LARGE_TASK * self.n_tasks or self.n_tasks == 1:
             self.blocks, self.spread = [matrix[span] for span in self.spans], None
             return
-        matrix, tasks = (
-            sparse.csr_array(matrix),
-            np.repeat(np.arange(self.n_tasks), np.diff(starts)),
-        )
+        matrix = sparse.csr_array(matrix)
+        tasks = np.repeat(np.arange(self.n_tasks), np.diff(starts))
         columns = matrix.indices + self.width * np.repeat(tasks, np.diff(matrix.indptr))
         shape = n_rows, self.n_tasks * self.width
         self.spread = sparse.csr_array((matrix.data, columns, matrix.indptr), shape)

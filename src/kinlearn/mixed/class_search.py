@@ -134,10 +134,8 @@ def search_classes(
         steps = np.log((goals + 1e-300) / (form.variances + 1e-300))
         strides *= np.where(steps * before >= 0, 1.4, 0.5)
         strides, limit = strides.clip(0.05, _LONGEST_STRIDE), np.log(_LARGEST_FACTOR)
-        form.variances, before = (
-            form.variances * np.exp((strides * steps).clip(-limit, limit)),
-            steps,
-        )
+        form.variances = form.variances * np.exp((strides * steps).clip(-limit, limit))
+        before = steps
     is_useless = (goals < form.variances) & (freedom * (coef.shape[-1] - 1) < _NEGLIGIBLE)
     if is_useless.any():
         form.variances = form.variances * ~is_useless

@@ -92,10 +92,8 @@ def _chosen(items: tuple[Any, ...], is_kept: list[bool]) -> tuple[Any, ...]:
 
 def _group(group: GroupEffects, terms: JointTerms, equation: int) -> GroupEffects:
     own = np.flatnonzero(terms.equation_of(group.columns) == equation)
-    columns, covariance = (
-        group.columns[own] - equation * terms.stride,
-        group.covariance[own][:, own],
-    )
+    columns = group.columns[own] - equation * terms.stride
+    covariance = group.covariance[own][:, own]
     return GroupEffects(
         group.grouping, columns, group.values[:, own], group.std_errors[:, own], covariance
     )
@@ -124,10 +122,8 @@ def _variance(joint: MixedVariance, equation: int, is_timed: list[bool]) -> Mixe
     for k, group in enumerate(joint.groups):
         places = np.flatnonzero(is_timed[k - n_plain :][:1] if k >= n_plain else [])
         if isinstance(group, GroupPosterior):
-            places, part = (
-                (each := cast(JointBasis, group.basis)).places(equation),
-                each.part(equation),
-            )
+            whole = cast(JointBasis, group.basis)
+            places, part = whole.places(equation), whole.part(equation)
             group = replace(group, basis=part, prior=group.prior[np.ix_(places, places)])
         if len(places):
             coupling, kept[k] = group.coupling[:, places], (len(groups), places)

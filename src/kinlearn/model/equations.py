@@ -45,10 +45,8 @@ def mean_scores(fit: MixedFit, rows: np.ndarray) -> Estimates:
         return estimates(fit, rows)
     log_odds = rows @ zeros.effects.coef
     slopes = in_joint(fit.whole, rows, 0) - in_joint(fit.whole, expit(log_odds)[:, None] * rows, 1)
-    found, values = (
-        estimates(fit.whole, slopes),
-        rows @ fit.effects.coef - np.logaddexp(0, log_odds),
-    )
+    found = estimates(fit.whole, slopes)
+    values = rows @ fit.effects.coef - np.logaddexp(0, log_odds)
     return found._replace(values=np.where(np.isnan(found.values), np.nan, values))
 
 

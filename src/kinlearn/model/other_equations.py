@@ -44,10 +44,8 @@ class ZeroInflation(ScorePart):
         log_odds, base = self.log_odds(design), values[:, 0].copy()
         shift = (log_odds - values.sum(axis=1)) / np.maximum(unknown.sum(axis=1), 1e-300)
         values[:, credit.first_grouping :] += shift[:, None] * unknown[:, list(credit.groupings)]
-        is_near, moved = (
-            np.abs(log_odds - base) < 1e-6,
-            np.logaddexp(0, log_odds) - np.logaddexp(0, base),
-        )
+        is_near = np.abs(log_odds - base) < 1e-6
+        moved = np.logaddexp(0, log_odds) - np.logaddexp(0, base)
         slopes = np.divide(moved, log_odds - base, out=expit(base), where=~is_near)
         values *= -slopes[:, None]
         values[:, 0] = -np.logaddexp(0, base)

@@ -28,10 +28,8 @@ class PopulationModel(TableModel):
     @classmethod
     def without_groups(cls, model: TableModel) -> "PopulationModel":
         fit_to_test(model, "predictions without groups")
-        old, fits = (
-            model.predictor,
-            [replace(each, history=None) for each in model.description.fits],
-        )
+        old = model.predictor
+        fits = [replace(each, history=None) for each in model.description.fits]
         zeros = [ZeroInflation(_shared(old.zeros.linear), [0.0])] if old.zeros else []
         predictor = Predictor((_shared(old.linear), *zeros), old.family, old.calibration)
         everyone = TableGrouping((), ["all"], ["all"], np.array([model.n_rows]))

@@ -47,10 +47,8 @@ def given_coefficients(
     entries: list[TermEntry], features: dict[Any, int], width: int, known: Dataset, table: Table
 ) -> tuple[list[TableGrouping], Coefficients]:
     classes, places = known.classes or [], {(None, None): (-1, 0)}
-    n_equations, groupings = (
-        1 if known.family.has_one_score else len(classes),
-        list(known.groupings),
-    )
+    n_equations = 1 if known.family.has_one_score else len(classes)
+    groupings = list(known.groupings)
     equations = dict.fromkeys((entry.equation for entry in entries), 0)
     if n_equations > 1:
         if None in equations:
@@ -125,10 +123,8 @@ def given_thresholds(
         return None
     rules = sorted(rules, key=lambda each: each.estimate)
     places = label_places([each.level or "" for each in rules], classes, keep_case)
-    last, thresholds = (
-        set(range(len(classes))).difference(places),
-        [each.estimate for each in rules],
-    )
+    last = set(range(len(classes))).difference(places)
+    thresholds = [each.estimate for each in rules]
     if len(last) != 1 or not 1 < len(set(thresholds)) == len(rules) == len(classes) - 1:
         raise ValueError(
             f"An ordinal table needs a different threshold for each of {listing(classes)} but the last."
