@@ -15,12 +15,13 @@ from kinlearn.tables.variables import Variable
 from kinlearn.terms.bands import band_input
 from kinlearn.terms.encoding import Encoding, in_user_units
 from kinlearn.terms.factors import Factor
-from kinlearn.terms.formula import Coding, Formula, point_at_column
+from kinlearn.terms.formula import Formula, point_at_column
 from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.inputs import CategoryInput, Input, Key, NumberInput
 from kinlearn.terms.level_order import LevelOrders
 from kinlearn.terms.polynomials import Powers
 from kinlearn.terms.transforms import PLAIN_CALLS, Step
+from kinlearn.terms.variable_parser import Coding
 
 
 def _to_learn(variable: FormulaVariable) -> Iterator[tuple[FormulaVariable, int]]:

@@ -16,7 +16,7 @@ from kinlearn.tables.variables import Variable
 from kinlearn.terms.curves import clipped, curve_features, surface_features
 from kinlearn.terms.encoding import Encoding, in_user_units
 from kinlearn.terms.factors import Factor, Feature
-from kinlearn.terms.formula import Formula, Smooth, Term
+from kinlearn.terms.formula import Formula, Smooth
 from kinlearn.terms.formula_factors import FormulaFactors, columns_of
 from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.inputs import CategoryInput, Input, Key, value_levels
@@ -31,6 +31,7 @@ from kinlearn.terms.terms import (
     TimeTerm,
 )
 from kinlearn.terms.tokens import in_formula
+from kinlearn.terms.variable_parser import Term
 
 _SKETCH = 512  # quantiles that stand for a smooth's values while batches are merged
 _MAX_FEATURES, _MAX_CURVES_BY = 10_000, 30
