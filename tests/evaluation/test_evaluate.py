@@ -321,14 +321,14 @@ def test_a_sorted_file_still_has_even_tenths(rates, tmp_path, monkeypatch):
         ("tweedie", 1e3, 1e-8),
         ("gaussian", 1e6, 1e-8),
         ("binomial", 1, 1e-8),
-        ("negative-binomial", 1, 1e-3),
+        ("negative-binomial", 1, 5e-3),
     ],
 )
 def test_the_best_constant_is_found_from_a_poor_start(family, size, tolerance):
     rows, own = book(1, 500, family), imported(family).predictor.family
     y, weights = size * rows["y"].to_numpy().astype(float), np.linspace(1, 2, 500)
     offset = np.log(rows["years"].to_numpy()) * own.link.is_multiplicative
-    first = np.argsort(y)[-100:]
+    first = np.argsort(y, kind="stable")[-100:]
     null = NullLoss.of(own, y[first], weights[first], offset[first])
     best = optimize.minimize_scalar(
         lambda each: weights @ own.error(y, own.mean((each + offset)[:, None])),

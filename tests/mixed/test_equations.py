@@ -69,15 +69,15 @@ def test_quadrature_gives_the_integral(kind):
 @pytest.mark.parametrize("kind", NUMBERS)
 def test_means_intervals_residuals_and_draws_hold_on_fresh_rows(kind):
     model, fresh = fitted(kind)[0], table(kind, 1, 3000)
-    y, (lower, upper) = fresh["y"].to_numpy(), model.predict_interval(fresh[:800], 0.8).T
+    y, (lower, upper) = fresh["y"].to_numpy(), model.predict_interval(fresh[:1500], 0.8).T
     means, residuals = model.predict(fresh), model.residuals(fresh, "pearson")
     draws = model.simulate(fresh, 10, groups="fitted", random_state=0)
     for half in (fresh["x"].to_numpy() > 0, fresh["x"].to_numpy() <= 0):
         assert means[half].mean() == pytest.approx(y[half].mean(), rel=0.2)
         assert draws[half].mean() == pytest.approx(means[half].mean(), rel=0.03)
         assert (draws[half] == 0).mean() == pytest.approx((y[half] == 0).mean(), abs=0.06)
-        assert (y[:800] > upper)[half[:800]].mean() == pytest.approx(0.1, abs=0.05)
-        assert (y[:800] < lower)[half[:800]].mean() < 0.15
+        assert (y[:1500] > upper)[half[:1500]].mean() == pytest.approx(0.1, abs=0.05)
+        assert (y[:1500] < lower)[half[:1500]].mean() < 0.15
         assert residuals[half].std() == pytest.approx(1, abs=0.2)
 
 
@@ -180,13 +180,6 @@ def test_the_order_of_labels_is_given_or_evident():
 def test_what_is_refused(kind, options, message):
     with pytest.raises(ValueError, match=message):
         estimator(kind, **options).fit(table(kind))
-
-
-def test_a_backtest_takes_the_order(command):
-    table("ordinal", n=200).with_columns(pl.col("y").str.slice(2)).write_csv("grades.csv")
-    options = "--formula y~x --family ordinal --order poor,fair,good,best --batch-size 50 --json"
-    status, out, _ = command("backtest", "grades.csv", *options.split())
-    assert not status and json.loads(out)["n_batches"] == 4
 
 
 def test_the_commands(command):

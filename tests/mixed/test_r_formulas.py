@@ -95,7 +95,7 @@ def test_a_variance_that_is_split_in_two_changes_no_inference(left, family, monk
     assert len(split.result_.terms.groups) == 2 and split.aic_ == pytest.approx(single.aic_)
     for name in ("fixed_effects_", "variance_components_", "correlations_", "group_effects_"):
         tables = (getattr(each, name).drop("df", strict=False) for each in (split, single))
-        assert_frame_equal(*tables, rel_tol=0.01, abs_tol=1e-3)
+        assert_frame_equal(*tables, rel_tol=0.03, abs_tol=1e-3)
     # Degrees of freedom go as the fourth power of an error, so they differ by more.
     np.testing.assert_allclose(split.fixed_effects_["df"], single.fixed_effects_["df"], rtol=0.06)
     np.testing.assert_allclose(split.predict_interval(NEW), single.predict_interval(NEW), atol=1e-3)

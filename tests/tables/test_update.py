@@ -251,3 +251,13 @@ def test_commands(command):
     ]:
         status, _, err = command(*arguments)
         assert status == 1 and cause in err and not Path("x.npz").exists()
+
+
+def test_a_backtest_takes_the_labels_order(command):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    grades = np.array(["poor", "fair", "good"])[np.digitize(x + rng.logistic(size=200), [-1, 1])]
+    pl.DataFrame({"x": x, "y": grades}).write_csv("grades.csv")
+    options = "--formula y~x --family ordinal --order poor,fair,good --batch-size 50 --json"
+    status, out, _ = command("backtest", "grades.csv", *options.split())
+    assert not status and json.loads(out)["n_batches"] == 4
