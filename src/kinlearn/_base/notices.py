@@ -1,4 +1,4 @@
-"""Warnings about some of a table's rows, which add up over its batches and are then given once."""
+"""Warnings. Those about some of a table's rows add up over its batches, and are then given once."""
 
 import warnings
 from collections.abc import Iterable
@@ -7,6 +7,13 @@ from typing import NamedTuple
 
 class UnseenTaskWarning(UserWarning):
     """Some rows belong to a task that the model was not fitted on."""
+
+
+def warn_unconverged(message: str, stacklevel: int = 2) -> None:
+    """Give scikit-learn's warning. Loading that library takes longer than a small fit, so it waits."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel + 1)
 
 
 class Notice(NamedTuple):

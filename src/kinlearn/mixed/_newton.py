@@ -10,7 +10,6 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
-from scipy.optimize import nnls
 
 _SECANTS = 6  # how many of the last steps correct the curvature
 _ZERO_EIGENVALUE = 1e-16  # what rounding leaves of an eigenvalue that a step took to zero
@@ -149,6 +148,8 @@ def _bounded_minimum(
     if (step >= floor).all():
         return step, multipliers
     # The multipliers solve a non-negative least squares problem.
+    from scipy.optimize import nnls  # it is slow to load, and most fits meet no bound
+
     bounded = np.isfinite(floor)
     corner, sizes = np.where(bounded, floor, 0.0), np.linalg.norm(root[:, bounded], axis=0)
     side = root @ slope + np.linalg.solve(root.T, corner)

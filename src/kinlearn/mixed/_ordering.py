@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import spilu
 
 from kinlearn.mixed._layout import EffectGraph
 
@@ -68,6 +67,8 @@ def minimum_degree(graph: sparse.csr_array, n_first: int) -> np.ndarray | None:
     if len(hubs):
         rest = rest[light][:, light]
     rest.data[:] = 1.0
+    from scipy.sparse.linalg import spilu  # it is slow to load, and small fits do without
+
     # SciPy offers its minimum degree order (Liu, 1985) only with a factorisation, so ask for one that
     # drops every entry.
     matrix = sparse.csc_array(rest + 1e6 * sparse.eye_array(len(light)), dtype=np.float64)

@@ -6,15 +6,14 @@ met, so each level is taken to depend on the others only through those that it i
 1988). That is exact where all the terms go by one grouping.
 """
 
-import warnings
 from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
 
+from kinlearn._base.notices import warn_unconverged
 from kinlearn.mixed._any_matrix import SparseMatrix
 from kinlearn.mixed._covariances import between
 from kinlearn.mixed.fit import (
@@ -236,7 +235,7 @@ def _mode(fit: MixedFit, design: Design, prior: Any, rows: Any, matrix: SparseMa
         if np.abs(rows @ step).max() <= _SETTLED:
             return change, factor
     message = f"The states did not converge in {_MAX_STEPS} steps: look for extreme values."
-    warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    warn_unconverged(message)
     return change, factor
 
 

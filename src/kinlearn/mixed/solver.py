@@ -1,15 +1,13 @@
 """Fitting a mixed model to a design, with no formula and no estimator."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sklearn.exceptions import ConvergenceWarning
-
 from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.memory import fits_in_memory, require_memory
+from kinlearn._base.notices import warn_unconverged
 from kinlearn._base.partitioned import PartitionedArray
 from kinlearn._base.validation import check_choice
 from kinlearn.families.distributional import Distributional
@@ -153,7 +151,7 @@ def _warn_unless_converged(fit: MixedFit) -> None:
     if not fit.converged:
         reason = fit.cautions[0] if fit.cautions else "Try a model with fewer slopes or groupings."
         message = f"The mixed model did not converge in {fit.n_iter} iterations. {reason}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn_unconverged(message, stacklevel=3)
 
 
 def _fit_sparse(

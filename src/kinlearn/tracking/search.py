@@ -4,12 +4,12 @@ Score tests screen them all, stepwise regression chooses among the best, and tho
 shrinkage.
 """
 
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from kinlearn._base.notices import warn_unconverged
 from kinlearn.tracking import stepwise
 from kinlearn.tracking.candidates import Candidates, Chosen
 from kinlearn.tracking.information import Information
@@ -152,11 +152,8 @@ def search(
 
 
 def warn_unsettled() -> None:
-    from sklearn.exceptions import ConvergenceWarning  # it is slow to load
-
-    warnings.warn(
+    warn_unconverged(
         "The refresh did not converge, so its changes may fall short of the best. Look for a column "
         "that gives the target away.",
-        ConvergenceWarning,
         stacklevel=3,
     )
