@@ -33,8 +33,10 @@ def run() -> None:
     sys.unraisablehook = end_later
     gc.set_threshold(50_000, 20, 20)  # or it would keep visiting the objects that imports make
     try:
+        from kinlearn._base.optional import claim_process
         from kinlearn.cli import main
 
+        claim_process()
         _buffer_output()
         main()
     except BaseException:

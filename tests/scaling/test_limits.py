@@ -1,6 +1,5 @@
 """The limits of control groups, read from trees like those that Linux shows."""
 
-import joblib
 import numba
 import pytest
 
@@ -48,7 +47,8 @@ def machine(tmp_path, monkeypatch):
 
     monkeypatch.setattr(cgroups, "_MEMBERSHIP", tmp_path / "self")
     monkeypatch.setattr(cgroups, "_MOUNT", tmp_path)
-    monkeypatch.setattr(joblib, "cpu_count", lambda: 64)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.delenv("LOKY_MAX_CPU_COUNT", raising=False)
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 64)
     monkeypatch.setattr(threads, "usable_cpus", threads.usable_cpus.__wrapped__)
     return write

@@ -1,8 +1,11 @@
 """Warnings. Those about some of a table's rows add up over its batches, and are then given once."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
+
+_silences: list[None] = []  # like a filter of warnings, it holds for every thread
 
 
 class UnseenTaskWarning(UserWarning):
@@ -11,9 +14,20 @@ class UnseenTaskWarning(UserWarning):
 
 def warn_unconverged(message: str, stacklevel: int = 2) -> None:
     """Give scikit-learn's warning. Loading that library takes longer than a small fit, so it waits."""
-    from sklearn.exceptions import ConvergenceWarning
+    if not _silences:
+        from sklearn.exceptions import ConvergenceWarning
 
-    warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel + 1)
+        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel + 1)
+
+
+@contextmanager
+def ignoring_unconverged() -> Iterator[None]:
+    """Silence `warn_unconverged`. A filter would have to load the warning's class."""
+    _silences.append(None)
+    try:
+        yield
+    finally:
+        _silences.pop()
 
 
 class Notice(NamedTuple):

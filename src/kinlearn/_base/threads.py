@@ -1,5 +1,6 @@
 """Threads for compiled loops, which release the GIL."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -26,11 +27,9 @@ _cap: ContextVar[int | None] = ContextVar("cap", default=None)
 
 @cache
 def usable_cpus() -> int:
-    """How many CPUs this process may use, given its affinity and any quota."""
-    # joblib reads only the top control group, and a batch job or a service runs in one below it.
-    import joblib  # loaded late, like Numba below, so that predicting starts quickly
-
-    return int(max(min(joblib.cpu_count(), cgroups.cpu_quota()), 1))
+    """How many CPUs this process may use, given its affinity, any quota, and joblib's variable."""
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(max(min(own, cgroups.cpu_quota(), float(os.getenv("LOKY_MAX_CPU_COUNT", own))), 1))
 
 
 @cache
@@ -115,9 +114,8 @@ def threads(n_jobs: int | None) -> Iterator[None]:
 
 def _in_foreign_pool() -> bool:
     """Whether this is a task of joblib or of a Dask worker."""
-    import joblib
-
-    if joblib.parallel.get_active_backend()[0].nesting_level:
+    active_backend = getattr(sys.modules.get("joblib.parallel"), "get_active_backend", None)
+    if active_backend and active_backend()[0].nesting_level:
         return True
     if get_worker := getattr(sys.modules.get("distributed"), "get_worker", None):
         with suppress(ValueError):
@@ -139,7 +137,7 @@ class Workers:
             raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
         cap = _cap.get()
         if n_jobs < 0:
-            import numba
+            import numba  # loaded late, so that predicting starts quickly
 
             all_cpus = min(numba.config.NUMBA_NUM_THREADS, usable_cpus())
             available = cap or (1 if _in_foreign_pool() else all_cpus)

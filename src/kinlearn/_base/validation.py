@@ -25,6 +25,16 @@ def dense(matrix: Any) -> np.ndarray:
     return matrix.toarray() if is_sparse(matrix) else matrix
 
 
+def row_norms(rows: Any, *, squared: bool = False) -> np.ndarray:
+    """Each row's length, with no copy of the rows."""
+    if type(rows) is not np.ndarray:
+        from sklearn.utils import extmath
+
+        return extmath.row_norms(rows, squared=squared)
+    squares = np.einsum("ij,ij->i", rows, rows)
+    return squares if squared else np.sqrt(squares)
+
+
 @np.errstate(over="ignore", invalid="ignore")
 def check_features(X: Any, formats: Sequence[str] = ("csr",)) -> Any:
     """Finite float64 features: an array, or a sparse array in one of these `formats`."""
@@ -59,6 +69,28 @@ def check_data(estimator: Any, X: Any, *y: Any, **options: Any) -> Any:
     ):
         X = X.set_axis(column_names(X), axis="columns")
     return _scikit_learn().validate_data(estimator, X, *y, **options)
+
+
+def check_target(y: Any) -> np.ndarray:
+    """A vector with no gaps. The usual y skips scikit-learn's checks, which outlast a small fit."""
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
+        y = _scikit_learn().column_or_1d(y, warn=True)
+    if y.dtype.kind not in "biuf" or not np.isfinite(y).all():
+        _scikit_learn().assert_all_finite(y, input_name="y")
+    return y
+
+
+def check_random_state(seed: Any) -> np.random.RandomState:
+    if isinstance(seed, Integral):
+        return np.random.RandomState(int(seed))
+    return _scikit_learn().check_random_state(seed)
+
+
+def check_labels(y: np.ndarray) -> None:
+    """Refuse a target that holds no classes, such as a continuous one."""
+    from sklearn.utils.multiclass import check_classification_targets
+
+    check_classification_targets(y)
 
 
 def check_same_height(x_rows: int, y_rows: int) -> None:

@@ -1,19 +1,16 @@
 """Penalised linear models that share everything or nothing, each tuned with the same care."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
-from scipy.optimize import minimize
-from sklearn.base import BaseEstimator, RegressorMixin
+import scipy
 
 from kinlearn.datasets.sample import TableDesign
 from kinlearn.families.family import Family
 from kinlearn.families.table import count_equations, usual_family
-from kinlearn.multitask import MultiTaskRidge
 from kinlearn.selection.method import Method
 from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.tuning import Choice, Tuner
@@ -28,22 +25,26 @@ _DENSE_TASK = 10_000  # values in a task, from which its own dense products beat
 _MOST_ROTATED = 1000  # features, past which finding their axes takes longer than it saves
 
 
-class _PlainModel(BaseEstimator):
+@dataclass(eq=False, repr=False)
+class _PlainModel:
     """A penalised linear model that is POOLED, has task DUMMIES too, or is SEPARATE for each task."""
 
-    def __init__(self, structure: str, n_tasks: int, penalty: float) -> None:
-        self.structure, self.n_tasks, self.penalty = structure, n_tasks, penalty
+    structure: str
+    n_tasks: int
+    penalty: float
 
 
-class PlainRidge(RegressorMixin, _PlainModel):
+class PlainRidge(_PlainModel):
     def fit(self, rows: Design, _: None) -> Self:
+        from kinlearn.multitask._ridge_learners import RidgeLearner
+
         # Centring within tasks gives separate models their own free intercepts.
         self.means_ = np.zeros((self.n_tasks, rows.shape[1] + 1))
         if self.structure == SEPARATE:
             table = np.column_stack([rows.features, rows.target])
             self.means_ = group_means(table, rows.tasks, self.n_tasks)
         sharing = {POOLED: 1.0, DUMMIES: [1.0] * rows.shape[1] + [0.0], SEPARATE: 0.0}
-        model = MultiTaskRidge(0, sharing=sharing[self.structure], alpha=self.penalty)
+        model = RidgeLearner(0, sharing=sharing[self.structure], alpha=self.penalty)
         self.model_ = model.fit(self._centred(rows), None)
         return self
 
@@ -64,14 +65,13 @@ class _Block(NamedTuple):
     values: Any
 
 
+@dataclass(eq=False, repr=False)
 class PlainGLM(_PlainModel):
     """For any family, with weights, an offset and several groupings."""
 
-    gives_log_odds = True
+    family: Family
 
-    def __init__(self, structure: str, n_tasks: int, penalty: float, family: Family) -> None:
-        super().__init__(structure, n_tasks, penalty)
-        self.family = family
+    gives_log_odds = True
 
     def _learn_scale(self, rows: TableDesign) -> None:
         """Learn to standardise a formula's features, which come in their own units, but not
@@ -157,7 +157,9 @@ class PlainGLM(_PlainModel):
             curvature = family.curvature(y, base + _scores(blocks, self.coef_, len(y)))
             lengths = np.sqrt(_sums(squares, weights[:, None] * curvature) + penalty)
             start, options["maxiter"] = (self.coef_ * lengths / unit).ravel(), most
-            found = minimize(objective, start, (lengths,), "L-BFGS-B", jac=True, options=options)
+            found = scipy.optimize.minimize(
+                objective, start, (lengths,), "L-BFGS-B", jac=True, options=options
+            )
             self.coef_ = unit * found.x.reshape(-1, n_equations) / lengths
         return self
 
@@ -172,7 +174,7 @@ def _by_level(own: np.ndarray, codes: np.ndarray, n_levels: int) -> Any:
     n, width = own.shape
     columns = codes[:, None] * width + np.arange(width)
     arrays = (own.ravel(), columns.ravel(), np.arange(n + 1) * width)
-    return sparse.csr_array(arrays, shape=(n, n_levels * width))
+    return scipy.sparse.csr_array(arrays, shape=(n, n_levels * width))
 
 
 def _side_by_side(matrices: list[Any]) -> list[_Block]:

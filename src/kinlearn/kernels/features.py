@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import row_norms
 
 from kinlearn._base.arrays import (
     cast,
@@ -21,7 +20,7 @@ from kinlearn._base.arrays import (
     precision,
 )
 from kinlearn._base.memory import require_memory
-from kinlearn._base.validation import dense
+from kinlearn._base.validation import dense, row_norms
 from kinlearn.kernels.functions import Kernel
 from kinlearn.kernels.rows import sample_rows
 

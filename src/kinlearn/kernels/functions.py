@@ -4,10 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import row_norms
 
 from kinlearn._base.arrays import central_point
-from kinlearn._base.validation import check_choice, check_count, check_number, dense
+from kinlearn._base.validation import check_choice, check_count, check_number, dense, row_norms
 
 KERNELS = ("linear", "rbf", "poly")
 

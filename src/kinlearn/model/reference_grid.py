@@ -18,7 +18,6 @@ from kinlearn.datasets.measures import read_offset
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.model.fitted_table import FittedTable
 from kinlearn.tables.bands import band_ends, band_levels
-from kinlearn.tables.frames import from_columns
 from kinlearn.tables.ranges import shown
 from kinlearn.tables.table import Table, fold, listing
 from kinlearn.tables.text import read_levels
@@ -178,6 +177,8 @@ class ReferenceGrid:
 
     def table(self, sets: Sequence[Sequence[str]]) -> Table:
         """Every combination of each set of columns in turn. The others keep their first value."""
+        from kinlearn.tables.frames import from_columns  # a fit need not load Narwhals
+
         if (count := sum(prod(self.shape(own)) for own in sets)) > _MOST_MADE_UP:
             raise ValueError(f"The means would be averages over {count:,} rows: use fewer values.")
         places = combinations([dict(zip(own, self.shape(own), strict=True)) for own in sets])

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import row_norms
 
 from kinlearn._base.memory import fits_in_memory, require_memory
 from kinlearn._base.threads import Workers, blas_threads
-from kinlearn._base.validation import dense
+from kinlearn._base.validation import dense, row_norms
 from kinlearn.kernels.functions import Kernel
 from kinlearn.multitask import _coordinate
 from kinlearn.multitask._admm import solve_admm

@@ -5,12 +5,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils import column_or_1d
-from sklearn.utils.validation import assert_all_finite
 
 from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.partitioned import PartitionedArray, row_draws
-from kinlearn._base.validation import check_row_weights, check_same_height
+from kinlearn._base.validation import check_row_weights, check_same_height, check_target
 from kinlearn.kernels.condensed import GroupMoments
 from kinlearn.multitask import _tasks
 from kinlearn.terms.design import Design
@@ -52,11 +50,7 @@ class TrainingSet(NamedTuple):
 
 def weighted_rows(features: Any, ids: np.ndarray, y: Any, sample_weight: Any) -> TrainingSet:
     """Checked rows, whose `tasks` are still their ids."""
-    # scikit-learn's checks cost more than a small fit, so the usual y skips them.
-    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
-        y = column_or_1d(y, warn=True)
-    if y.dtype.kind not in "biuf" or not np.isfinite(y).all():
-        assert_all_finite(y, input_name="y")
+    y = check_target(y)
     check_same_height(features.shape[0], len(y))
     weights = check_row_weights(sample_weight, len(y))
     if weights.all():

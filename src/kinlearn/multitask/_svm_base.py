@@ -1,28 +1,34 @@
 """What the three multi-task SVMs share: fitting a list of planes, and scoring with them."""
 
-import warnings
 from collections.abc import Iterator
 from copy import copy
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 
 from kinlearn._base.docs import documented
 from kinlearn._base.memory import require_memory
+from kinlearn._base.notices import warn_unconverged
 from kinlearn._base.partitioned import PartitionedArray, is_partitioned
 from kinlearn._base.threads import Workers, blas_threads
-from kinlearn._base.validation import check_choice, check_count, check_number, is_auto, per_class
+from kinlearn._base.validation import (
+    check_choice,
+    check_count,
+    check_number,
+    check_random_state,
+    is_auto,
+    per_class,
+)
 from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.functions import KERNELS, Kernel, make_kernel
 from kinlearn.kernels.planes import DualPlanes, MappedPlanes, Scorer
 from kinlearn.multitask._distributed import DistributedProblem
 from kinlearn.multitask._dual import PlaneSolution
-from kinlearn.multitask._estimator import MultiTaskClassifier, TrainingSet, check_sharing
 from kinlearn.multitask._kernel_cache import state_of
+from kinlearn.multitask._learner import TaskClassifier, check_sharing
 from kinlearn.multitask._losses import PlaneLoss
 from kinlearn.multitask._problems import (
     INTERIOR,
@@ -33,6 +39,7 @@ from kinlearn.multitask._problems import (
     check_magnitude,
 )
 from kinlearn.multitask._ridge_solvers import fit_ridge
+from kinlearn.multitask._rows import TrainingSet
 from kinlearn.terms.planes import Planes
 
 _COPY_BLOCK = 2**16  # values of support vectors copied at a time
@@ -50,8 +57,26 @@ class Plane(NamedTuple):
     key: int
 
 
-class MultiTaskSVM(MultiTaskClassifier):
-    _sides: tuple[int, ...] = (-1, 1)
+@dataclass(eq=False, repr=False)
+class MultiTaskSVM(TaskClassifier):
+    task_column: str | int | None = None
+    _: KW_ONLY
+    C: Any = 1.0
+    sharing: Any = 0.5
+    kernel: str = "linear"
+    gamma: Any = "scale"
+    degree: int = 3
+    coef0: float = 1.0
+    n_features: int | None = None
+    solver: str = "auto"
+    tol: float = 1e-6
+    max_iter: int | None = None
+    cache_size: float = 1000
+    class_weight: Any = None
+    n_jobs: int | None = None
+    random_state: Any = None
+
+    _sides: ClassVar[tuple[int, ...]] = (-1, 1)
 
     @documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -70,11 +95,10 @@ class MultiTaskSVM(MultiTaskClassifier):
         with options.workers, blas_threads(options.workers.count):
             self._fit(data, options)
         if self.dual_gap_ > options.tol:
-            warnings.warn(
+            warn_unconverged(
                 f"The {self.solver_} solver stopped at a duality gap of {self.dual_gap_:.1e}, above "
                 f"{options.tol:g}, so the model may fall short of the best. Look for wild values, or "
                 "try another model. In Python, scale the features, lower C or raise max_iter.",
-                ConvergenceWarning,
                 stacklevel=2,
             )
         return self
@@ -215,11 +239,6 @@ class MultiTaskSVM(MultiTaskClassifier):
     def _plane_axes(self) -> tuple[int, ...]:
         return super()._plane_axes() + ((2,) if len(self._sides) == 2 else ())
 
-    def _linear_planes(self) -> np.ndarray:
-        if self.kernel != "linear":
-            raise AttributeError("Coefficients exist only with the linear kernel.")
-        return super()._linear_planes()
-
     def _scorer(self) -> Scorer:
         planes = Planes(self.planes_, paired=len(self._sides) == 2)
         if self._is_explicit():
@@ -230,7 +249,7 @@ class MultiTaskSVM(MultiTaskClassifier):
         return DualPlanes(Kernel(**self.kernel_), *support, sharing, planes.paired)
 
     def _summary(self) -> dict[str, Any]:
-        given = self.get_params() | ({"gamma": None} if self.kernel == "linear" else {})
+        given = vars(self) | ({"gamma": None} if self.kernel == "linear" else {})
         shown = ("kernel", "C", "sharing", "epsilon", "gamma", "n_features")
         return {
             "settings": {name: given[name] for name in shown if given.get(name) is not None},

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
+from kinlearn._base.notices import warn_unconverged
 from kinlearn.datasets.dataset import Dataset
 from kinlearn.datasets.timetable import (
     Occurrences,
@@ -133,7 +133,7 @@ class Forecasting(NamedTuple):
             message = (
                 "The search for the series' variances did not converge: look for extreme values."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn_unconverged(message)
         where = self.encoding.width - 1, self.timetable.periods, self.n_steps
         states = PanelStates.of(*where, record, forecaster, covariance)
         family = self.family or (number_family("tweedie") if record.is_log else GAUSSIAN)

@@ -1,9 +1,9 @@
 """The pooled Lasso with sparse departures, which cross-validates its own penalties as it is fitted."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from kinlearn.datasets.sample import TableDesign
 from kinlearn.model.calibration import Calibration
@@ -11,7 +11,6 @@ from kinlearn.selection.method import Method
 from kinlearn.selection.ridge import Ridge
 from kinlearn.selection.splits import design_folds, period_codes
 from kinlearn.selection.tuning import Choice, Tuner, quietly
-from kinlearn.transfer import MultiTaskTransferLasso, MultiTaskTransferLogisticRegression
 
 
 class Lasso(Method):
@@ -25,30 +24,35 @@ class Lasso(Method):
         return True
 
     def tune(self, tuner: Tuner) -> Choice:
+        from kinlearn.transfer._lasso_learners import LassoLabelLearner, LassoLearner
+
         settings: dict[str, Any] = {
             "standardize": True,
             "cv": max(len(tuner.folds), 2),
             "random_state": tuner.splitter.seed,
         }
         if not tuner.data.classes:
-            return Choice(MultiTaskTransferLasso(0, **settings))
+            return Choice(LassoLearner(0, **settings))
         unchanged = Calibration.unchanged(tuner.data.n_classes)
-        return Choice(MultiTaskTransferLogisticRegression(0, **settings), calibration=unchanged)
+        return Choice(LassoLabelLearner(0, **settings), calibration=unchanged)
 
     def quick(self, tuner: Tuner) -> Choice:
         return Ridge().tune(tuner)
 
     def trained(self, choice: Choice, rows: Any, tuner: Tuner) -> Any:
         """A fitted copy. Its own cross-validation splits by row, so rows in time are given our folds."""
-        estimator = clone(choice.estimator)
+        estimator = replace(choice.estimator)
         kind, seed, count = tuner.splitter.kind, tuner.splitter.seed, estimator.cv
         if not isinstance(rows, TableDesign) or (
             kind != "time" and period_codes(rows.time) is None
         ):
             return estimator.fit(rows, None)
         pairs, _ = design_folds(rows, kind, seed, bool(tuner.data.classes))
-        # The folds' row numbers are of no use afterwards, and would be saved with the model.
-        return estimator.set_params(cv=pairs).fit(rows, None).set_params(cv=count)
+        fitted = replace(estimator, cv=pairs).fit(rows, None)
+        fitted.cv = (
+            count  # the folds' row numbers are of no use now, and would be saved with the model
+        )
+        return fitted
 
     def forecaster(self, choice: Choice, final: Any, tuner: Tuner) -> tuple[Any, float | None]:
         fixed = _fixed(final)
@@ -69,4 +73,4 @@ class Lasso(Method):
 def _fixed(fitted: Any) -> Any:
     """An unfitted copy, with the penalties that `fitted` chose."""
     names = ("alpha", "task_alpha", "intercept_penalty")
-    return clone(fitted).set_params(**{name: getattr(fitted, f"{name}_") for name in names})
+    return replace(fitted, **{name: getattr(fitted, f"{name}_") for name in names})

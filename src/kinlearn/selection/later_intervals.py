@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import isotonic_regression
+import scipy
 
 from kinlearn._base.outliers import Extremes
 from kinlearn.datasets.sample import TableDesign
@@ -72,7 +72,7 @@ def learn_drift(forecasts: Sequence[Forecast], family: Family, times: Any) -> Dr
         for rows in drawn
     ]
     middles = np.array([np.median(horizons[band]) for band in bands])
-    amounts = isotonic_regression(found, weights=list(map(len, bands))).x
+    amounts = scipy.optimize.isotonic_regression(found, weights=list(map(len, bands))).x
     # A random walk's variance grows in step with the horizon.
     slope = np.ptp(amounts) / (np.ptp(middles) or 1.0)
     farthest = amounts[-1] + slope * (_REACH - 1) * middles[-1]

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from sklearn.base import clone
-
 from kinlearn.datasets.dataset import Dataset
 from kinlearn.datasets.sample import RowSource, Sample, TableDesign
 from kinlearn.model.description import Description
 from kinlearn.selection.fitted import Fitted, multitask_predictor
+from kinlearn.selection.held import held
 from kinlearn.selection.later_intervals import learn_drift
 from kinlearn.selection.tuning import Choice, Tuner, forecasts_of, tuning_rows
 from kinlearn.terms.encoding import Encoding
@@ -66,7 +65,7 @@ class Method(ABC):
 
     def trained(self, choice: Choice, rows: Any, tuner: Tuner) -> Any:
         """A copy of the chosen estimator, fitted to `rows`."""
-        return clone(choice.estimator).fit(rows, None)
+        return replace(choice.estimator).fit(rows, None)
 
     def fit(self, choice: Choice, rows: RowSource, encoding: Encoding, tuner: Tuner) -> Fitted:
         """The final model."""
@@ -75,12 +74,12 @@ class Method(ABC):
         drift = learn_drift(forecasts_of(forecaster, tuner, noise), data.family, data.time)
         predictor = multitask_predictor(estimator, data, choice.calibration, noise)
         description = Description(
-            type(estimator).__name__,
+            estimator._estimator_name,
             estimator._summary(),
             is_sparse=self.is_sparse,
             can_refresh=self.can_refresh,
         )
-        return Fitted(encoding, replace(predictor, drift=drift), description, estimator)
+        return Fitted(encoding, replace(predictor, drift=drift), description, held(estimator))
 
     def final(self, choice: Choice, rows: Any, tuner: Tuner) -> Any:
         """As `trained`, for the model that is kept."""
@@ -114,7 +113,7 @@ class Method(ABC):
         return choice
 
     def with_sharing(self, estimator: Any, value: float) -> Any:
-        return clone(estimator).set_params(**{self.sharing_setting: value})
+        return replace(estimator, **{self.sharing_setting: value})
 
     def unshared(self, choice: Choice, tuner: Tuner, pooled: bool) -> list[Choice]:
         """Its own pooled or separate form, as a baseline, if the plain ridge is no fair substitute."""

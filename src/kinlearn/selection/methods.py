@@ -1,7 +1,9 @@
-"""The table of methods, by the names that `--model` takes."""
+"""The table of methods, by the names that `--model` takes.
+
+Each imports its learner only when it tunes one, so that a fit loads no other method's solvers.
+"""
 
 from kinlearn.families.family import Family
-from kinlearn.multitask import MultiTaskNPSVC, MultiTaskSVC, MultiTaskTwinSVC
 from kinlearn.selection.lasso import Lasso
 from kinlearn.selection.method import Method
 from kinlearn.selection.mixed import Mixed
@@ -11,9 +13,9 @@ from kinlearn.selection.svm import SVM
 METHODS: dict[str, Method] = {
     method.name: method
     for method in (
-        SVM("npsvm", "MTNPSVM", MultiTaskNPSVC),
-        SVM("svm", "RMTL", MultiTaskSVC),
-        SVM("twin", "DMTSVM", MultiTaskTwinSVC),
+        SVM("npsvm", "MTNPSVM"),
+        SVM("svm", "RMTL"),
+        SVM("twin", "DMTSVM"),
         Ridge(),
         Lasso(),
         Mixed(),

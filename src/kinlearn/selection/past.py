@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy
 
 from kinlearn._base.outliers import Extremes
 from kinlearn.datasets.sample import TableDesign, mapped
@@ -134,7 +134,9 @@ class Past(NamedTuple):
             return float(rows.weights @ family.loss(rows.target, marginal))
 
         return float(
-            minimize_scalar(loss, bounds=(0, 2 * normal), options={"xatol": normal / 50}).x
+            scipy.optimize.minimize_scalar(
+                loss, bounds=(0, 2 * normal), options={"xatol": normal / 50}
+            ).x
         )
 
     def effects(self, fit: MixedFit) -> tuple[TimeEffect, ...]:

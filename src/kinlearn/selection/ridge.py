@@ -1,11 +1,9 @@
 """The multi-task ridge, which learns its own penalties from the evidence."""
 
+from dataclasses import replace
 from typing import Any
 
-from sklearn.base import clone
-
 from kinlearn.model.calibration import Calibration
-from kinlearn.multitask import MultiTaskRidge, MultiTaskRidgeClassifier
 from kinlearn.selection.method import Method
 from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.tuning import Choice, Tuner
@@ -24,12 +22,14 @@ class Ridge(Method):
         return "To add curves or trees to this model, pass --shape auto."
 
     def tune(self, tuner: Tuner) -> Choice:
-        models: list[Any] = [MultiTaskRidge(0)]
+        from kinlearn.multitask._ridge_learners import RidgeLabelLearner, RidgeLearner
+
+        models: list[Any] = [RidgeLearner(0)]
         if n_classes := tuner.data.n_classes:
-            models = [MultiTaskRidgeClassifier(0, loss="logistic")]
+            models = [RidgeLabelLearner(0, loss="logistic")]
         if tuner.splitter.kind == "new-tasks":
             # Slopes learned within tasks can mislead between them, as latitude's does for prices.
-            models += [clone(model).set_params(sharing=1.0) for model in models]
+            models += [replace(model, sharing=1.0) for model in models]
         unchanged = Calibration.unchanged(n_classes) if n_classes else None
         if len(models) == 1:
             return Choice(models[0], calibration=unchanged)

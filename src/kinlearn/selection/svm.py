@@ -1,13 +1,11 @@
 """The three multi-task SVMs, and the search for their settings."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import ceil
 from typing import Any
 
-from sklearn.base import clone
-
 from kinlearn.datasets.sample import Sample
-from kinlearn.multitask import MultiTaskNPSVC, MultiTaskTwinSVC
 from kinlearn.multitask._kernel_cache import cache_allowance, exact_kernel_fits, warm_starts
 from kinlearn.selection.method import Method
 from kinlearn.selection.ridge import Ridge
@@ -33,27 +31,25 @@ class SVM(Method):
     has_kernels, can_refresh = True, False
     batches = "on Dask"
 
-    def __init__(
-        self, name: str, title: str, estimator: type, landmarks: int | None = None
-    ) -> None:
-        self.name, self.title, self.estimator, self.landmarks = name, title, estimator, landmarks
+    def __init__(self, name: str, title: str, landmarks: int | None = None) -> None:
+        self.name, self.title, self.landmarks = name, title, landmarks
 
     def with_landmarks(self, landmarks: int | None) -> "SVM":
-        return SVM(self.name, self.title, self.estimator, landmarks)
+        return SVM(self.name, self.title, landmarks)
 
     def tune(self, tuner: Tuner) -> Choice:
-        search = _SettingsSearch(self.estimator, tuner)
+        search = _SettingsSearch(self.name, tuner)
         return search.linear() if tuner.kernel == "linear" else search.kernel(self.landmarks)
 
     def quick(self, tuner: Tuner) -> Choice:
         return Ridge().tune(tuner)
 
     def final(self, choice: Choice, rows: Any, tuner: Tuner) -> Any:
-        svm = clone(choice.estimator)
+        svm = choice.estimator
         if svm.n_features and not self.landmarks:  # tuning may have seen only a sample of the rows
-            svm.set_params(n_features=min(svm.n_features, _most_landmarks(rows.shape[0])))
+            svm = replace(svm, n_features=min(svm.n_features, _most_landmarks(rows.shape[0])))
         tol = _FINAL_TOL if tuner.kernel == "linear" else _KERNEL_FINAL_TOL
-        return svm.set_params(tol=tol).fit(rows, None)
+        return replace(svm, tol=tol).fit(rows, None)
 
     def reason_to_skip(self, data: Sample, encoding: Encoding, is_batched_here: bool) -> str | None:
         if data.n_classes > 2 and is_costly(data.n_classes, encoding):
@@ -66,7 +62,7 @@ class SVM(Method):
         svm = self.with_sharing(choice.estimator, float(pooled))
         factors = [0.001, 0.01, 0.1, 1.0, 10.0]
         with warm_starts():
-            return [tuner.best(lambda times: clone(svm).set_params(C=svm.C * times), factors, 1.0)]
+            return [tuner.best(lambda times: replace(svm, C=svm.C * times), factors, 1.0)]
 
 
 class _SettingsSearch:
@@ -76,9 +72,12 @@ class _SettingsSearch:
     plane. In these two the loss is nearly separable, whereas good (C, s) lie along a narrow ridge.
     """
 
-    def __init__(self, kind: type, tuner: Tuner) -> None:
-        self.kind, self.tuner, self.n_rows = kind, tuner, len(tuner.data.y)
-        self.is_twin, self.is_pooled = kind is MultiTaskTwinSVC, len(tuner.data.tasks.keys) == 1
+    def __init__(self, name: str, tuner: Tuner) -> None:
+        from kinlearn.multitask._svm_learners import NonparallelSVM, OnePlaneSVM, TwinSVM
+
+        self.kind: Any = {"npsvm": NonparallelSVM, "svm": OnePlaneSVM, "twin": TwinSVM}[name]
+        self.tuner, self.n_rows = tuner, len(tuner.data.y)
+        self.is_twin, self.is_pooled = name == "twin", len(tuner.data.tasks.keys) == 1
         features = tuner.folds[0].training.features
         is_unit_length = self.is_twin or tuner.kernel == "rbf"
         self._unit_of_C = 10.0 if is_unit_length else 10.0 / (features.shape[1] + 1)
@@ -95,7 +94,7 @@ class _SettingsSearch:
         best = self.tuner.validate(self._build(**self.point))
         if self.is_pooled or self.is_twin:
             return best
-        per_feature = self.tuner.validate(clone(best.estimator).set_params(sharing="auto"))
+        per_feature = self.tuner.validate(replace(best.estimator, sharing="auto"))
         return min(best, per_feature, key=lambda choice: choice.loss)
 
     def kernel(self, landmarks: int | None) -> Choice:
@@ -105,7 +104,9 @@ class _SettingsSearch:
         """
         is_exact = landmarks is None and self._can_be_exact()
         tol = _KERNEL_SEARCH_TOL if self.tuner.data.n_classes == 2 else _MANY_PLANES_TOL
-        self._fixed |= {"tol": tol} | (_cache_settings(self.n_rows) if is_exact else {})
+        self._fixed |= {"tol": tol} | (
+            _cache_settings(self.n_rows, self.kind.cache_size) if is_exact else {}
+        )
         # A wide band leaves few support vectors, and so makes the search's fits quick.
         self.point |= {"own": 0.0 if self.is_pooled else 0.1, "shared": 1.0, "epsilon": 0.3}
         if self.is_twin and not is_exact:  # the others are quickest with an exact kernel here
@@ -162,17 +163,17 @@ class _SettingsSearch:
             settings["gamma"] = _rounded(gamma / self._variance)
         if landmarks:
             settings |= {"n_features": landmarks, "random_state": self.tuner.splitter.seed}
-        if self.kind is MultiTaskNPSVC:
+        if hasattr(self.kind, "epsilon"):
             settings["epsilon"] = epsilon
         return self.kind(0, class_weight="balanced", **self._fixed, **settings)
 
 
-def _cache_settings(n_rows: int) -> dict[str, Any]:
+def _cache_settings(n_rows: int, usual: float) -> dict[str, Any]:
     """Settings that cache the whole kernel if it fits, and else use coordinate descent."""
     whole, allowed = ceil(8 * n_rows**2 / 1e6), int(cache_allowance() / 1e6)
     if whole > allowed:
         return {"cache_size": allowed, "solver": "coordinate-descent"}
-    return {"cache_size": whole} if whole > MultiTaskNPSVC.cache_size else {}
+    return {"cache_size": whole} if whole > usual else {}
 
 
 def _most_landmarks(n_rows: int) -> int:

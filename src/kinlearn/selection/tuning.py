@@ -3,16 +3,14 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
-from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import ThreadpoolController
 
-from kinlearn._base.notices import UnseenTaskWarning
+from kinlearn._base.notices import UnseenTaskWarning, ignoring_unconverged
 from kinlearn._base.threads import blas_threads
 from kinlearn.datasets.sample import RowSource, TableDesign
 from kinlearn.model.calibration import Calibration, per_class
@@ -30,17 +28,21 @@ _FEW_CLASSES = 5
 _ENOUGH_TO_REJECT = 200  # held-out rows
 
 
-class TermChooser(BaseEstimator):
+@dataclass(eq=False, repr=False)
+class TermChooser:
     """An estimator that may add terms, and so takes rows with their encoding in place of a design."""
 
-    fitted_: Fitted
+    fitted_: Fitted = field(init=False)
 
     def fit(self, rows: RowSource, encoding: Encoding) -> Self:
         raise NotImplementedError
 
 
 class Choice(NamedTuple):
-    """An unfitted estimator, with its validation loss and the calibration of its scores."""
+    """An unfitted estimator, with its validation loss and the calibration of its scores.
+
+    The estimator is a dataclass of its settings, so `replace` gives an unfitted copy.
+    """
 
     estimator: Any
     loss: float = 0.0
@@ -77,11 +79,11 @@ def quietly(is_large: bool = False) -> Iterator[None]:
     """
     with (
         warnings.catch_warnings(),
+        ignoring_unconverged(),
         blas_threads(1),
         _openmp().limit(limits=None if is_large else 1),
     ):
         warnings.simplefilter("ignore", UnseenTaskWarning)
-        warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
         yield
 
@@ -89,8 +91,8 @@ def quietly(is_large: bool = False) -> Iterator[None]:
 def fit_fold(estimator: Any, fold: Fold) -> tuple[Any, TableDesign]:
     """A fitted copy, and the held-out rows as it takes them."""
     if not isinstance(estimator, TermChooser):
-        return clone(estimator).fit(fold.training, None), fold.held_out
-    model = clone(estimator).fit(fold.data.take(fold.train), fold.encoding)
+        return replace(estimator).fit(fold.training, None), fold.held_out
+    model = replace(estimator).fit(fold.data.take(fold.train), fold.encoding)
     return model, fold.data.take(fold.test).design(model.fitted_.encoding)
 
 
@@ -161,7 +163,8 @@ class Tuner:
 
     def _errors(self, estimator: Any, n_folds: int) -> tuple[np.ndarray, Calibration | None]:
         """The errors of the rows that the first `n_folds` folds hold out, and their calibration."""
-        key, folds = f"{type(estimator)}{estimator.get_params()}", self.folds[:n_folds]
+        settings = [getattr(estimator, each.name) for each in fields(estimator) if each.init]
+        key, folds = f"{type(estimator)}{settings}", self.folds[:n_folds]
         if (key, n_folds) not in self._tried:
             known = self._scores.setdefault(key, [])
             known += [held_out_scores(estimator, fold) for fold in folds[len(known) :]]

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import polars as pl
 
@@ -104,6 +103,8 @@ def class_order(
 
 def stated_order(cells: Any) -> list[str]:
     """The order of an Enum or an ordered Categorical. One that is not ordered may be merely sorted."""
+    import narwhals as nw  # a command on a file need not load it
+
     if nw.dependencies.is_pandas_series(cells) and getattr(cells.dtype, "ordered", False):
         return list(map(level_text, cells.dtype.categories))
     return declared_levels(cells) if isinstance(cells, pl.Series) else []

@@ -9,7 +9,7 @@ import numpy as np
 from kinlearn.terms.coefficients import Coefficients
 from kinlearn.terms.design import Design
 from kinlearn.tracking.deployed import Deployed
-from kinlearn.transfer._inputs import warn_if_short
+from kinlearn.transfer._convergence import warn_if_short
 from kinlearn.transfer._task_paths import TaskPaths, TaskSpec, intercept_prior
 
 # The values of `transfer` to try. 1 shrinks only towards the old coefficient, and so can always reach

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
+from kinlearn._base.validation import check_random_state
 from kinlearn.terms.design import Design
 from kinlearn.transfer._problem import Problem, TransferPath
 from kinlearn.transfer._search import Fold

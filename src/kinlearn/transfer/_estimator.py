@@ -23,6 +23,7 @@ from kinlearn._base.validation import (
 from kinlearn.families.table import usual_family
 from kinlearn.multitask._rows import TrainingSet
 from kinlearn.transfer import _inputs, _search
+from kinlearn.transfer._convergence import warn_if_short
 from kinlearn.transfer._problem import Problem, Spec, TransferPath
 from kinlearn.transfer._single import single_fit
 from kinlearn.transfer.sources import source_parameters
@@ -114,7 +115,7 @@ class TransferEstimator(Estimator):
         self.source_coef_ = spec.source[equation].copy()
         self.n_changes_, self.dual_gap_ = int(path.n_changes[-1]), float(path.dual_gaps[-1])
         self.n_iter_, self.solver_ = max(int(path.n_iter[-1]), 1), "working-set"
-        _inputs.warn_if_short(self.dual_gap_, spec.tol)
+        warn_if_short(self.dual_gap_, spec.tol)
         return self
 
     @documented()

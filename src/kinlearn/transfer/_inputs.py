@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.multiclass import check_classification_targets
 
 from kinlearn._base.partitioned import is_partitioned, partitioned, refuse_partitioned
 from kinlearn._base.screening import warn_of_wild_target
 from kinlearn._base.validation import (
     check_count,
     check_features,
+    check_labels,
     check_number,
     dense,
     require_target,
@@ -89,7 +88,7 @@ def as_numbers(name: str, values: Any) -> np.ndarray:
 def number_classes(y: np.ndarray, classes: Any) -> tuple[np.ndarray, np.ndarray]:
     """The classes, in the order given or else sorted, and each row's position among them."""
     if y.dtype.kind not in "biuU":
-        check_classification_targets(y)
+        check_labels(y)
     present, labels = np.unique(y, return_inverse=True)
     if classes is None:
         if len(present) < 2:
@@ -203,14 +202,3 @@ def check_alphas(alphas: Any) -> np.ndarray:
 
 def check_eps(eps: Any) -> float | None:
     return None if eps is None else check_number("eps", eps, 0, 1, above=True)
-
-
-def warn_if_short(gap: float, tol: float) -> None:
-    if not gap <= tol:
-        warnings.warn(
-            f"The fit stopped at a relative duality gap of {gap:.2g}, above {tol:g}, so it may "
-            "fall short of the best. Leave out columns that nearly repeat others, or in Python "
-            "raise max_iter, tol or alpha.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )

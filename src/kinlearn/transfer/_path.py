@@ -5,6 +5,7 @@ from typing import Any
 from kinlearn._base.validation import check_choice, check_count, check_number, column_names
 from kinlearn.families.table import NUMBER_FAMILIES
 from kinlearn.transfer import _inputs
+from kinlearn.transfer._convergence import warn_if_short
 from kinlearn.transfer._problem import Problem, TransferPath
 
 
@@ -78,7 +79,7 @@ def transfer_path(
         path = problem.path(transfer, shares, relative=True)
     else:
         path = problem.path(transfer, _inputs.check_alphas(alphas))
-    _inputs.warn_if_short(path.dual_gaps.max(), spec.tol)
+    warn_if_short(path.dual_gaps.max(), spec.tol)
     if len(spec.source) > 1:
         return path
     return path._replace(coefs=path.coefs[:, 0], intercepts=path.intercepts[:, 0])

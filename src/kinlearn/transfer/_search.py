@@ -5,11 +5,9 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import check_cv
-from sklearn.utils import check_random_state
 
 from kinlearn._base.threads import Workers, blas_threads
-from kinlearn._base.validation import check_count
+from kinlearn._base.validation import check_count, check_random_state
 from kinlearn.families.family import Family
 from kinlearn.multitask._rows import TrainingSet
 from kinlearn.terms.design import Design
@@ -49,7 +47,11 @@ def make_folds(
     kept = np.ones(n_rows, bool) if has_all else np.asarray(sample_weight) > 0
     place, y = np.cumsum(kept) - 1, np.zeros(len(kept), data.y.dtype)
     y[kept] = data.y
-    splits = check_cv(cv).split(np.empty((len(kept), 1)), y, groups)
+    splits = cv
+    if not isinstance(cv, list):
+        from sklearn.model_selection import check_cv  # the commands give a list, and do without
+
+        splits = check_cv(cv).split(np.empty((len(kept), 1)), y, groups)
     folds = [(place[a][kept[a]], place[b][kept[b]]) for a, b in splits]
     return [(train, test) for train, test in folds if len(train) and len(test)]
 

@@ -12,7 +12,8 @@ from kinlearn._base.validation import check_count, dense
 from kinlearn.families.family import Family
 from kinlearn.families.table import count_equations, usual_family
 from kinlearn.multitask import _tasks
-from kinlearn.multitask._estimator import MultiTaskClassifier, MultiTaskEstimator, TrainingSet
+from kinlearn.multitask._estimator import MultiTaskClassifier, MultiTaskEstimator
+from kinlearn.multitask._rows import TrainingSet
 from kinlearn.terms.planes import Planes
 from kinlearn.tracking.candidates import Candidates
 from kinlearn.tracking.deployed import Deployed, Limits

@@ -6,9 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from sklearn.base import is_classifier
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 from kinlearn._base.validation import dense
 from kinlearn.families.table import number_family
@@ -63,6 +60,12 @@ class Source(NamedTuple):
         raise ValueError(
             f"The source has a {self.link} link, so the family must be given as {names[self.link]}."
         )
+
+
+def _is_classifier(model: Any) -> bool:
+    from sklearn.base import is_classifier  # loaded late, as a table of coefficients does without
+
+    return is_classifier(model)
 
 
 def _by_power(power: float) -> tuple[str | None, dict[str, float]]:
@@ -145,6 +148,8 @@ def _modelled(model: Any) -> list[Any] | None:
 
 def _scaling(step: Any) -> tuple[Any, Any]:
     """The centre that a scaler subtracts, and the scale that it then divides by."""
+    from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
+
     if type(step) is StandardScaler:
         return step.mean_ if step.with_mean else 0.0, step.scale_ if step.with_std else 1.0
     if type(step) is RobustScaler:
@@ -160,7 +165,7 @@ def _scaling(step: Any) -> tuple[Any, Any]:
     )
 
 
-def _pipeline(pipeline: Pipeline) -> Source:
+def _pipeline(pipeline: Any) -> Source:
     """A pipeline's linear model, in the units of the columns before they are scaled."""
     *steps, last = (step for _, step in pipeline.steps if step not in (None, "passthrough"))
     source = read_source(last)
@@ -181,7 +186,7 @@ def _pipeline(pipeline: Pipeline) -> Source:
 def _predictions(model: Any, names: Any) -> dict[str, Any]:
     """The fields of a `Source` that say how a fit in scikit-learn's style predicts."""
     method = "predict_proba" if hasattr(model, "predict_proba") else "decision_function"
-    method = method if is_classifier(model) else "predict"
+    method = method if _is_classifier(model) else "predict"
 
     def predict(X: np.ndarray) -> Any:
         return getattr(model, method)(
@@ -225,6 +230,8 @@ def read_source(model: Any) -> Source:
         return Source(dict(model))
     if hasattr(model, "params") and hasattr(model, "model"):
         return _statsmodels(model)
+    from sklearn.pipeline import Pipeline
+
     model = getattr(model, "best_estimator_", model)
     if isinstance(model, Pipeline):
         return _pipeline(model)
@@ -250,7 +257,7 @@ def read_source(model: Any) -> Source:
         power = getattr(model, "power", 1 if "PoissonRegressor" in kinds else 2)
         (family, settings), link = _by_power(power), getattr(model, "link", "log")  # type: ignore[assignment]
         link = ("log" if power > 0 else "identity") if link == "auto" else link
-    elif is_classifier(model):
+    elif _is_classifier(model):
         family, link = "binomial", "logit"
     elif type(model).__module__.startswith("kinlearn"):
         family, settings = model.family, {"power": model.power, "size": model.size}
@@ -266,7 +273,7 @@ def read_source(model: Any) -> Source:
         family,
         link,
         settings,
-        model.classes_.tolist() if is_classifier(model) else None,
+        model.classes_.tolist() if _is_classifier(model) else None,
         getattr(model, "fit_intercept", True),
         **_predictions(model, names),
     )
@@ -275,7 +282,7 @@ def read_source(model: Any) -> Source:
 
 def source_parameters(kind: Any, model: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters of an estimator of this `kind` that make `model` its source."""
-    source, wants_labels = read_source(model), is_classifier(kind())
+    source, wants_labels = read_source(model), _is_classifier(kind())
     found = {"source_coef": source.coef}
     if source.link is None:
         return found

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kinlearn._base.optional import as_if_absent
 from kinlearn._base.threads import Workers
 from kinlearn.families.family import Family
 from kinlearn.trees.forest import MOST_LEAVES, Forest, TreeSplit
@@ -20,7 +21,8 @@ _WORTH_THREADS = 5_000_000
 
 def lightgbm() -> Any:
     try:
-        import lightgbm
+        with as_if_absent("sklearn", "pandas"):  # its estimators need them, but `train` does not
+            import lightgbm
     except (ImportError, OSError) as error:
         raise ValueError(
             "Trees need LightGBM, which cannot be loaded: install the system's OpenMP library "
