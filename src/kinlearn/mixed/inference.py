@@ -258,15 +258,19 @@ def compare(one: MixedFit, other: MixedFit) -> LikelihoodRatio:
     if small.reml != large.reml or (small.reml and fixed[0] != fixed[1]):
         raise ValueError(
             "REML likelihoods can be compared only with each other, and only if the fixed effects "
-            "are the same: fit both models with reml=False."
+            "are the same: fit both models with reml=False, or --ml."
         )
     if not (freedom := large.n_parameters - small.n_parameters):
         raise ValueError("The models have as many parameters, so neither holds the other: use AIC.")
     if small.checksum and large.checksum:
         require_same_rows(small.checksum, large.checksum)
-    values = [fit.log_likelihood for fit in (small, large)]
-    # If one has only Laplace's approximation, both use it: its error would otherwise pass for evidence.
-    if any(fit.approximation and fit.laplace_log_likelihood is None for fit in (small, large)):
-        values = [fit.laplace_log_likelihood or fit.log_likelihood for fit in (small, large)]
+    values = comparable_likelihoods(small, large)
     statistic = max(2 * (values[1] - values[0]), 0.0)
     return LikelihoodRatio(statistic, freedom, float(scipy.special.chdtrc(freedom, statistic)))
+
+
+def comparable_likelihoods(*fits: MixedFit) -> list[float]:
+    """If one has only Laplace's approximation, all use it, or its error would pass for evidence."""
+    if any(fit.approximation and fit.laplace_log_likelihood is None for fit in fits):
+        return [fit.laplace_log_likelihood or fit.log_likelihood for fit in fits]
+    return [fit.log_likelihood for fit in fits]

@@ -17,10 +17,11 @@ import scipy
 from kinlearn._base.memory import require_memory
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.hypotheses import joint_test, method_title
+from kinlearn.mixed.inference import comparable_likelihoods
 from kinlearn.model.equations import in_joint, label_fits, other_models
 from kinlearn.model.findings import TableFinding
 from kinlearn.model.fitted_table import FittedTable
-from kinlearn.model.likelihood_ratio import compare_likelihoods
+from kinlearn.model.likelihood_ratio import by_size, compare_likelihoods
 from kinlearn.model.reference_grid import ReferenceGrid, combinations, fit_to_test
 from kinlearn.tables.table import listing
 from kinlearn.terms.conditions import fixed_variables
@@ -92,12 +93,40 @@ def _tests(hypotheses: "_Hypotheses", fit: MixedFit, n_labels: int) -> Iterator[
 def model_test(one: FittedTable, other: FittedTable) -> TableFinding:
     """The likelihood-ratio test of two models, in the same columns."""
     statistic, freedom, p_value = compare_likelihoods(one, other)
-    small, large = sorted((one, other), key=lambda each: each.description.fits[0].n_parameters)
-    names = [each.encoding.formula or each.target for each in (large, small)]
-    row = " against ".join(names), statistic, freedom, None, p_value
-    notes = ["The statistic is chi-squared, on df_term degrees of freedom."]
+    small, large = by_size(one, other)
+    row = f"{_name(large, small)} against {_name(small, large)}", statistic, freedom, None, p_value
+    fits = large.description.fits[0], small.description.fits[0]
+    values = comparable_likelihoods(*fits)
+    kind = "REML log-likelihoods" if fits[0].reml else "log-likelihoods"
+    kind += ", by Laplace's approximation," * (values != [fit.log_likelihood for fit in fits])
+    notes = [
+        f"The {kind} are {values[0]:,.2f} and {values[1]:,.2f}, with {fits[0].n_parameters:,} and "
+        f"{fits[1].n_parameters:,} parameters.",
+        "The statistic is twice their difference, and is chi-squared on df_term degrees of freedom.",
+    ]
+    n_variances = [
+        len(fit.shrunk_variances)
+        + len(fit.effects.states)
+        + sum(len(group.columns) for group in fit.whole.effects.groups)
+        for fit in fits
+    ]
+    if n_variances[0] > n_variances[1] or fits[0].family.name != fits[1].family.name:
+        notes.append(
+            "The p-value is cautious, since the smaller model has a variance at zero, the edge of "
+            "its range. If that is the only difference, it is about twice too large."
+        )
     table = pl.DataFrame([row], _SCHEMA, orient="row")
     return TableFinding("tests", "The larger model's gain", table, "likelihood ratio", notes)
+
+
+def _name(model: FittedTable, other: FittedTable) -> str:
+    """The model's formula, and its family and noise where the `other` has different ones."""
+    own, theirs = (
+        (each.description.fits[0].family.public_name, str(each.encoding.residual or ""))
+        for each in (model, other)
+    )
+    differences = [each for each in own if each and each not in theirs]
+    return ", ".join([model.encoding.formula or model.target, *differences])
 
 
 def _f_tail(statistic: float, rank: int, freedom: float) -> float:
@@ -128,8 +157,9 @@ def _coded_factors(grid: ReferenceGrid) -> dict[Factor, _Coded]:
     table = grid.table([[name] for name in grid.categories])
     values = singly.encode(singly.read(table, grid.model.keep_case), table.n_rows)
     rows, start = {}, 0
-    for name, own in grid.categories.items():
-        rows[name], start = start + np.array(display_order(own.labels)), start + len(own.labels)
+    for name in grid.categories:
+        labels = grid.axes[name].labels.to_list()
+        rows[name], start = start + np.array(display_order(labels)), start + len(labels)
     return {
         each: _Coded(each.column, values[rows[each.column], k])
         for k, each in enumerate(factors)
@@ -143,6 +173,8 @@ class _Hypotheses:
         grid = ReferenceGrid(model, fit, {}, [str(each) for each in variables if each.is_test])
         self.encoding, self.fit, self.coded = grid.encoding, fit, _coded_factors(grid)
         self.polynomials = _polynomials(variables)
+        used = (each for k in self.encoding.fixed for each in self._factors(k))
+        self.numbers = {self.encoding.factor_name(each) for each in used if each not in self.coded}
         self.columns: dict[_TermBlock, list[int]] = {}
         self.terms: dict[str, dict[_TermBlock, None]] = {}
         names: dict[frozenset[str], str] = {}
@@ -167,7 +199,8 @@ class _Hypotheses:
 
     def _title(self, factor: Factor) -> str:
         if factor in self.coded:
-            return self.coded[factor].variable
+            name = self.coded[factor].variable
+            return f"C({name})" if name in self.numbers else name  # the column may be both
         name = self.encoding.factor_name(factor)
         return self.polynomials.get(name, name)
 
