@@ -213,7 +213,8 @@ def test_the_commands(command):
     pl.concat([ROWS, ROWS[:1].with_columns(subject=None)]).write_csv("trial.csv")
     options = "--formula", "change ~ baseline + arm", "--residual", US, "-o", "model.npz"
     found = command("fit", "trial.csv", *options, "--report", "report.html")
-    assert not found.status and f"with the noise {US}" in found.out and "visit[w12]" in found.out
+    assert not found.status and "visit[w12]" in found.out
+    assert f"with the noise {US} in {ROWS['subject'].n_unique()} series" in found.out
     shown = json.loads(command("show", "model.npz", "--json").out)
     assert shown["residual"] == US and len(shown["correlations"]) == 6
     assert [each["term"] for each in shown["fixed_effects"]] == [

@@ -300,6 +300,40 @@ def test_the_report_draws_the_means_of_categories_that_interact(model):
     assert kinlearn.plots(ratio)["means"].axes[0].get_ylabel() == "I(t/x)"
 
 
+def test_levels_that_are_merely_sorted_follow_their_numbers(model):
+    weeks = ["Week 2", "Week 8", "Week 12"]
+    rows = TRIAL.with_columns(pl.col("visit").replace(["v1", "v2", "v3"], weeks))
+    fitted = MixedRegressor(FORMULA).fit(rows)
+    assert means(fitted, "visit")["visit"].to_list() == weeks
+    for ask in (lambda each: contrasts(each, "visit", "arm"), anova):
+        np.testing.assert_allclose(figures(ask(fitted)), figures(ask(model)), 1e-5)
+    declared = MixedRegressor(FORMULA).fit(rows.cast({"visit": pl.Enum(weeks[::-1])}))
+    assert means(declared, "visit")["visit"].to_list() == weeks[::-1]
+
+
+def test_names_and_notes_say_which_levels_were_used(command):
+    rows = TRIAL.with_columns(pl.col("arm").replace("low", "low, daily"), male=pl.col("male") - 0.5)
+    kinlearn.save(fitted := MixedRegressor("y ~ arm + male + x").fit(rows), "m.npz")
+    assert contrasts(fitted, "male")["contrast"].to_list() == ["(-0.5) - 0.5"]
+    asked = "means", "m.npz", "male", "--at"
+    assert """write arm='"low, daily"'""" in command(*asked, "arm=none,low, daily").err
+    assert "values of arm (none, low, daily)." in command(*asked, 'arm=none,"low, daily"').out
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_column_that_is_a_number_and_a_category_has_two_tests():
+    found = anova(MixedRegressor("y ~ week + C(week)").fit(TRIAL))
+    assert found.select("term", "df_term").rows() == [("week", 0), ("C(week)", 1)]
+
+
+def test_the_tests_of_a_fit_that_did_not_converge_warn():
+    rows = TRIAL.with_columns(y=(pl.col("y") > 2) & (pl.col("arm") != "none"))
+    with pytest.warns(UserWarning, match="Separation"):
+        fitted = MixedClassifier("y ~ arm").fit(rows)
+    with pytest.warns(UserWarning, match="Separation.*cannot be trusted"):
+        contrasts(fitted, "arm")
+
+
 def test_an_older_file_gives_what_it_can_and_names_the_method(command):
     old = kinlearn.load(path := FIXTURES / "format2" / "mixed_gaussian.npz")
     found = json.loads(command("contrasts", path, "c", "--against", "c00", "--json").out)

@@ -107,6 +107,7 @@ class Description:
             "settings": settings,
             "formula": formula or None,
             "residual": str(term) if (term := self.fits[0].terms.residual) else None,
+            "n_series": noise.n_series if (noise := self.fits[0].correlated) else None,
             "converged": all(fit.converged for fit in self.fits),
             "n_iter": max(fit.n_iter for fit in self.fits),
             "reml": self.fits[0].reml,

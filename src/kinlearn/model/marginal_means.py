@@ -155,7 +155,7 @@ def _contrasts(
     found = found._replace(values=found.values + offsets[one] - offsets[other])
     p_values, margins = _adjusted(fit, differences, found, size, adjust, coverage)
 
-    names = np.array(_row_names(pl.DataFrame(grid.labels(factors))), object)
+    names = np.array(list(map(_operand, _row_names(pl.DataFrame(grid.labels(factors))))), object)
     labels = {name: own.gather(families) for name, own in grid.labels(by).items()}
     pairs = pl.Series(np.tile(names[first] + " - " + names[second], n_families).tolist())
     ends = found.values - margins, found.values + margins
@@ -287,6 +287,11 @@ def _table(
 
 def _row_names(labels: pl.DataFrame) -> list[str]:
     return [" ".join(map(label_text, row)) for row in labels.iter_rows()]
+
+
+def _operand(name: str) -> str:
+    """The name as one side of a difference, in brackets if it has a minus sign of its own."""
+    return f"({name})" if name.startswith("-") or " -" in name else name
 
 
 def _caution(what: str, labels: pl.DataFrame, found: Estimates) -> str | None:

@@ -19,13 +19,14 @@ from kinlearn.mixed.fit import MixedFit
 from kinlearn.model.fitted_table import FittedTable
 from kinlearn.tables.bands import band_ends, band_levels
 from kinlearn.tables.ranges import shown
-from kinlearn.tables.table import Table, fold, listing
+from kinlearn.tables.table import Table, fold, listing, quoted
 from kinlearn.tables.text import read_levels
 from kinlearn.tables.variables import MICROSECONDS_PER_DAY
 from kinlearn.terms.conditions import fixed_variables, lone_conditions, with_categories
 from kinlearn.terms.formula import parse_formula
 from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.inputs import CategoryInput, value_levels
+from kinlearn.terms.level_order import reading_order
 from kinlearn.terms.terms import INTERCEPT
 
 MOST_ROWS = 50_000  # in a table of means or contrasts
@@ -110,7 +111,9 @@ class ReferenceGrid:
     def axis(self, name: str, texts: Sequence[str] | None) -> GridAxis:
         """The axis of these values, or else of the usual ones."""
         if own := self.categories.get(name):
-            places = self._levels(name, texts) if texts else range(len(own.labels))
+            places = self._levels(name, texts) if texts else list(range(len(own.labels)))
+            if own.part == "category" and not texts:  # so that week 12 follows week 8
+                places = reading_order(own.labels)
             keys = [own.keys_by_level[k][0] for k in places]
             labels = pl.Series([own.labels[k] for k in places])
             if own.part == "category":
@@ -156,7 +159,11 @@ class ReferenceGrid:
             found = read_levels(pl.Series(texts), self.model.keep_case, is_id=own.is_literal)
         if ((places := own.codes(found.keys)[found.codes]) < 0).any():
             lacking = found.names[found.codes[places.argmin()]]
-            raise ValueError(f"{name!r} has no level {lacking!r}; it has {listing(own.labels)}.")
+            cut = [each for each in own.labels if fold(each).startswith(fold(lacking) + ",")]
+            hints = (f" In --at, write {name}={quoted(each, in_list=True)}." for each in cut)
+            raise ValueError(
+                f"{name!r} has no level {lacking!r}; it has {listing(own.labels)}.{next(hints, '')}"
+            )
         return list(dict.fromkeys(places.tolist()))
 
     def require_values(self, columns: Sequence[str]) -> None:
@@ -225,11 +232,13 @@ class ReferenceGrid:
         """What was done with these columns, which the table does not show."""
         labels = {name: self.axes[name].labels for name in columns}
         held = [f"{name} = {label_text(own[0])}" for name, own in labels.items() if len(own) == 1]
-        averaged = [name for name, own in labels.items() if len(own) > 1]
-        found = [f"Averaged equally over the values of {listing(averaged, 20, str)}."] * bool(
-            averaged
-        )
-        return found + [f"At {listing(held, 20, str)}."] * bool(held)
+        averaged = [
+            name + f" ({listing(list(map(label_text, own)), show=str)})" * (name in self.at)
+            for name, own in labels.items()
+            if len(own) > 1
+        ]
+        kinds = ("Averaged equally over the values of", averaged), ("At", held)
+        return [f"{start} {listing(own, 20, str)}." for start, own in kinds if own]
 
 
 @lru_cache(64)

@@ -63,6 +63,7 @@ def _overview(summary: dict[str, Any]) -> Blocks:
         )
     if summary.get("formula"):
         noise = f", with the noise {summary['residual']}" if summary.get("residual") else ""
+        noise += f" in {summary['n_series']:,} series" if summary.get("n_series") else ""
         yield Line(summary["formula"] + noise)
     if "log_likelihood" in summary or "blend" in summary:
         state = "Converged" if summary["converged"] else "DID NOT CONVERGE"

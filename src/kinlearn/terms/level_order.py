@@ -13,6 +13,7 @@ from kinlearn.tables.table import Table, fold, listing
 from kinlearn.tables.text import MISSING, as_text, read_levels
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[+-]?\d+)?")
+_NUMBER_IN_TEXT = re.compile(r"((?:(?<!\S)-)?\d+(?:\.\d+)?)")
 
 
 def display_order(labels: Sequence[str]) -> list[int]:
@@ -24,6 +25,19 @@ def display_order(labels: Sequence[str]) -> list[int]:
     keys: Sequence[float | str] = labels
     if all(map(_NUMBER.fullmatch, labels)):
         keys = list(map(float, labels))
+    return sorted(range(len(labels)), key=keys.__getitem__)
+
+
+def reading_order(labels: Sequence[str]) -> list[int]:
+    """The labels' own order. But if that is merely sorted, numbers within them count as numbers.
+
+    >>> reading_order(["Day -7", "Day 14", "Day 7", "End"]), reading_order(["Day 7", "Day 1"])
+    ([0, 2, 1, 3], [0, 1])
+    """
+    if list(labels) != sorted(labels) or all(map(_NUMBER.fullmatch, labels)):
+        return list(range(len(labels)))
+    parts = map(_NUMBER_IN_TEXT.split, labels)
+    keys = [[float(each) if k % 2 else each for k, each in enumerate(own)] for own in parts]
     return sorted(range(len(labels)), key=keys.__getitem__)
 
 

@@ -169,7 +169,11 @@ def _finished(finding: TableFinding, output: PathLike | None, *models: FittedTab
     if output is not None:
         write_table(finding.table, output)
     cautions = dict.fromkeys(each for model in models for each in model.description.cautions)
-    return finding._replace(notes=[*finding.notes, *cautions])
+    if all(fit.converged for model in models for fit in model.description.fits):
+        return finding._replace(notes=[*finding.notes, *cautions])
+    # A frame has no notes, and after separation the strongest effect has a p-value near 1.
+    doubt = "So its errors and p-values cannot be trusted."
+    return finding._replace(caution=" ".join(filter(None, [*cautions, doubt, finding.caution])))
 
 
 def _table(finding: TableFinding) -> pl.DataFrame:

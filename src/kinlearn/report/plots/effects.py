@@ -57,7 +57,7 @@ def forest(effects: list[dict[str, Any]], spreads: dict[str, float], outcome: st
     axes.axvline(0, color=INK, lw=1)
     has_equations = len({row["plane"] for row in effects}) > 1
     names = (f"{row['term']}, {row['plane']}" if has_equations else row["term"] for row in rows)
-    canvas.name_rows(axes, list(map(label, names)))
+    canvas.name_rows(axes, [label(name, 44 if ":" in name else 26) for name in names])
     texts = (
         f" ×{number(r['ratio'])}" if r.get("ratio") else f" {number(r['estimate'])}" for r in rows
     )
