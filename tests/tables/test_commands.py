@@ -88,9 +88,10 @@ def test_standard_input(fitted):
     assert output.decode() == kinlearn.predict("model.npz", "shops.csv").write_csv()
 
 
-def test_help_loads_no_numerics():
+@pytest.mark.parametrize("name", [[], ["fit"]])
+def test_help_loads_no_numerics(name):
     run = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "kinlearn", "--help"],
+        [sys.executable, "-X", "importtime", "-m", "kinlearn", *name, "--help"],
         capture_output=True,
         text=True,
     )

@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperOption
 
 import kinlearn
 from kinlearn.cli import (
@@ -34,9 +34,10 @@ from kinlearn.cli import (
     stream,
     update,
 )
+from kinlearn.cli._help import HelpfulCommand, HelpfulGroup
 
 
-class _Command(TyperCommand):
+class _Command(HelpfulCommand):
     """A command that refuses a repeated option, of which Typer would silently keep the last value."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -51,7 +52,9 @@ class _Command(TyperCommand):
 
 
 app = typer.Typer(
-    help="Learn from related data: many small groups, a model to refresh, two views, or a stream.",
+    cls=HelpfulGroup,
+    help="Fit, test and refresh models of grouped data, such as shops, patients or policies. Start "
+    "with 'kinlearn demo'. 'kinlearn COMMAND --help' gives examples and options.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -8,16 +8,20 @@ from typer import Argument, Option
 from kinlearn.cli import _shared
 
 Factors = Annotated[
-    list[str], Argument(metavar="FACTOR...", help="The columns whose levels have the means.")
+    list[str],
+    Argument(
+        metavar="FACTOR...", help="The columns for whose levels to find means, such as a treatment."
+    ),
 ]
-By = Annotated[list[str] | None, Option(metavar="A,B", help="Within each level of these columns.")]
+By = Annotated[
+    list[str] | None,
+    Option(metavar="A,B", help="Do it separately for each level of these columns."),
+]
 At = Annotated[
     list[str] | None,
     Option(metavar="COLUMN=A,B", help="Values to use in place of a column's mean or its levels."),
 ]
-Coverage = Annotated[
-    float, Option(metavar="P", help="How often an interval should hold the truth.")
-]
+Coverage = Annotated[float, Option(metavar="P", help="The intervals' confidence level.")]
 Output = Annotated[
     str | None,
     Option(

@@ -27,21 +27,27 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="A CSV, TSV, Parquet or xlsx file, a folder of Parquet, or - for standard input.",
+        help="A CSV, TSV, Parquet or xlsx file, a Parquet folder, or - for stdin.",
     ),
 ]
 Model = Annotated[str, Argument(metavar="MODEL", help="A model file that kinlearn wrote.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Seed = Annotated[int, Option(metavar="N", help="Seeds whatever is random.")]
+Seed = Annotated[
+    int, Option(metavar="N", help="The seed of any random choice, so that a run can be repeated.")
+]
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="The text's encoding, if not UTF-8, such as cp1252.")
 ]
 Decimal = Annotated[
-    str | None, Option(metavar=".|,", help="The decimal mark, where the file leaves it open.")
+    str | None,
+    Option(metavar=".|,", help="The decimal mark, if the file could be read with either."),
 ]
 DateOrder = Annotated[
     str | None,
-    Option(metavar="dmy|mdy|ymd", help="How to read 01/02/03, where the file leaves it open."),
+    Option(
+        metavar="dmy|mdy|ymd",
+        help="How to read a date such as 01/02/03, if the file does not show it.",
+    ),
 ]
 
 Target = Annotated[str, Option(metavar="COLUMN", help="The column to predict.")]
@@ -50,43 +56,53 @@ Tasks = Annotated[
     list[str] | None,
     Option(
         metavar="COLUMN",
-        help="The column that names each row's group. Repeat it for more; A/B nests B in A.",
+        help="The column of each row's group, such as its shop. Repeat it for more groupings; "
+        "A/B nests B in A.",
     ),
 ]
 Formula = Annotated[
     str | None,
-    Option(metavar="TEXT", help="Exactly this mixed model, such as 'y ~ x + (1 + x | g)'."),
+    Option(
+        metavar="TEXT", help="A mixed model in lme4's notation, in place of --target and --task."
+    ),
 ]
 Family = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="gaussian, poisson, negative-binomial, gamma, tweedie, beta, binomial, multinomial, "
-        "ordinal, or auto.",
+        help="The target's distribution: gaussian, binomial, poisson, negative-binomial, gamma, "
+        "tweedie, beta, multinomial, ordinal or auto.",
     ),
 ]
 LinkName = Annotated[
     str | None,
     Option(
-        metavar="NAME", help="For two labels, ordered ones or a share: logit, probit or cloglog."
+        metavar="NAME",
+        help="The link for two labels, ordered labels or a proportion: logit, probit or cloglog.",
     ),
 ]
 Power = Annotated[
-    float | None, Option(metavar="P", help="Tweedie's power. By default it is learned.")
+    float | None,
+    Option(metavar="P", help="The tweedie family's power, from 1 to 2. By default it is learned."),
 ]
 Exposure = Annotated[
     str | None,
-    Option(metavar="COLUMN", help="The time or size that a count or cost grows with."),
+    Option(
+        metavar="COLUMN", help="What a count or cost is proportional to, such as the years insured."
+    ),
 ]
 Weight = Annotated[
-    str | None, Option(metavar="COLUMN", help="Each row's precision, or a share's trials.")
+    str | None,
+    Option(
+        metavar="COLUMN", help="How much each row counts. For a proportion, its number of trials."
+    ),
 ]
 Horizon = Annotated[
     int | None,
-    Option(metavar="N", help="Make it a model for forecasting each series' next N periods."),
+    Option(metavar="N", help="Model each group as a series in time, to forecast N periods ahead."),
 ]
 Coverage = Annotated[
-    float, Option(metavar="P", help="How often a number's interval should hold it.")
+    float, Option(metavar="P", help="The share of outcomes that the intervals should contain.")
 ]
 Shape = Annotated[
     str | None,
@@ -100,10 +116,12 @@ Bands = Annotated[
     Option(metavar="COLUMN=A,B", help="Cut a number into bands that start at A, B and so on."),
 ]
 Increasing = Annotated[
-    list[str] | None, Option(metavar="A,B", help="Columns with which the score must never fall.")
+    list[str] | None,
+    Option(metavar="A,B", help="The prediction must never fall as these columns rise."),
 ]
 Decreasing = Annotated[
-    list[str] | None, Option(metavar="A,B", help="Columns with which the score must never rise.")
+    list[str] | None,
+    Option(metavar="A,B", help="The prediction must never rise as these columns rise."),
 ]
 ModelOutput = Annotated[
     str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
@@ -120,26 +138,41 @@ TableOutput = Annotated[
 Drop = Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leave out.")]
 Categorical = Annotated[
     list[str] | None,
-    Option(metavar="A,B", help="Columns of codes that only look like numbers or dates."),
+    Option(
+        metavar="A,B",
+        help="Columns to treat as categories, though they look like numbers or dates.",
+    ),
 ]
 TargetType = Annotated[
     str | None,
-    Option(metavar="number|label", help="By default, text and two-valued targets are labels."),
+    Option(
+        metavar="number|label",
+        help="Whether the target is a quantity or a class. By default, text and two-valued "
+        "targets are labels.",
+    ),
 ]
 KeepCase = Annotated[
     bool, Option("--keep-case", help="Keep values apart that differ only by letter case.")
 ]
 Time = Annotated[
     str | None,
-    Option(metavar="COLUMN|none", help="The table's time, which --split auto otherwise finds."),
+    Option(
+        metavar="COLUMN|none", help="The column of dates or periods. By default it is detected."
+    ),
 ]
 Missing = Annotated[
     list[str] | None,
-    Option(metavar="[COLUMN=]CODE", help="A code that stands for a gap, such as 9999 or age=-1."),
+    Option(
+        metavar="[COLUMN=]CODE", help="A code that means a missing value, such as 9999 or age=-1."
+    ),
 ]
 Positive = Annotated[
     str | None,
-    Option(metavar="LABEL", help="Of two labels, the event. By default it is the later."),
+    Option(
+        metavar="LABEL",
+        help="Of two labels, the one whose probability is modelled. By default, the last in "
+        "sorted order.",
+    ),
 ]
 Order = Annotated[
     list[str] | None,
@@ -147,24 +180,31 @@ Order = Annotated[
 ]
 Threshold = Annotated[
     float | None,
-    Option(metavar="P", help="Predict the event where its probability is at least this."),
+    Option(metavar="P", help="Predict the --positive label where its probability is at least P."),
 ]
 KeepWild = Annotated[
-    bool, Option("--keep-wild", help="Use values that lie far from all the others as they are.")
+    bool,
+    Option(
+        "--keep-wild",
+        help="Use extreme outliers as they are. By default they are capped, read as missing or "
+        "refused.",
+    ),
 ]
 Keep = Annotated[
     list[str] | None,
     Option(
         metavar="A,B",
-        help="Columns to learn from, though they look like ids or are dates that fail on later rows.",
+        help="Columns to use that would be left out, such as those that look like ids.",
     ),
 ]
 MaxChanges = Annotated[
-    int | None, Option(metavar="N", help="Change at most N coefficients, over all tasks.")
+    int | None, Option(metavar="N", help="Change at most N coefficients, over all groups.")
 ]
 SharedChanges = Annotated[
     bool,
-    Option(help="Make a drift that many groups share one change, or refresh each task on its own."),
+    Option(
+        help="Count a drift that many groups share as one change, or update each group separately."
+    ),
 ]
 Freeze = Annotated[
     list[str] | None, Option(metavar="A,B", help="Coefficients or columns that must not change.")
@@ -176,10 +216,11 @@ MaxStep = Annotated[
 ]
 KeepSign = Annotated[
     list[str] | None,
-    Option(metavar="A,B|all", help="Coefficients that must not pass through zero."),
+    Option(metavar="A,B|all", help="Coefficients that must not change sign."),
 ]
 Report = Annotated[
-    str | None, Option(metavar="FILE.html", help="Also write a page with the verdict and plots.")
+    str | None,
+    Option(metavar="FILE.html", help="Also write a web page with the results and plots."),
 ]
 OutOfCore = Annotated[
     bool | None,
@@ -200,7 +241,7 @@ NJobs = Annotated[
     Option(
         metavar="N",
         callback=_limit_polars,
-        help="Use N threads. By default all; -2 is all but one.",
+        help="Use N threads. By default, one for each CPU; -2 leaves one CPU free.",
     ),
 ]
 Device = Annotated[
@@ -208,7 +249,11 @@ Device = Annotated[
     Option(metavar="cpu|cuda|...", help="Compute the features there, with PyTorch or CuPy."),
 ]
 NFeatures = Annotated[
-    int, Option(metavar="M", help="Random features: more are slower and more exact.")
+    int,
+    Option(
+        metavar="M",
+        help="How many random features approximate the kernel. More are slower and more exact.",
+    ),
 ]
 SaveModel = Annotated[
     str | None, Option(metavar="MODEL", help="Write a model for 'kinlearn predict'.")

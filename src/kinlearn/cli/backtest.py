@@ -50,7 +50,7 @@ def backtest(
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
-    """Replay a table in time order: keep, refresh or refit? Or score its forecasts."""
+    """Replay a table's history, to test updates or forecasts."""
     from kinlearn.report.changes import print_backtest
     from kinlearn.report.forecasts import print_replay
 

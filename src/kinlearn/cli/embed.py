@@ -22,8 +22,8 @@ def embed(
         float | None,
         Option(
             metavar="W",
-            help="The kernel's width, in median distances. By default, the one that keeps the most "
-            "neighbours.",
+            help="The kernel's width, as a multiple of the median distance between rows. By default, "
+            "the one that best keeps similar rows together.",
         ),
     ] = None,
     n_features: _shared.NFeatures = 1000,
@@ -43,7 +43,7 @@ def embed(
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
-    """Write nonlinear components, and optionally a cluster, for each row."""
+    """Reduce each row to a few nonlinear components, or a cluster."""
     from kinlearn.report.components import print_embedding
 
     with _shared.progress_bar() as progress:

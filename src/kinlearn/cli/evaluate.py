@@ -12,7 +12,9 @@ def evaluate(
     by: Annotated[
         list[str] | None,
         Option(
-            metavar="A,B", help="Set actual against expected by these. By default, the model's."
+            metavar="A,B",
+            help="Compare actual and predicted totals by these columns. By default, the model's "
+            "own.",
         ),
     ] = None,
     against: Annotated[
@@ -23,19 +25,25 @@ def evaluate(
     ] = None,
     cluster: Annotated[
         list[str] | None,
-        Option(metavar="A,B", help="Further columns whose levels' rows may share a shock."),
+        Option(
+            metavar="A,B",
+            help="Further columns within whose levels the errors may be correlated, which widens "
+            "the intervals.",
+        ),
     ] = None,
     coverage: Annotated[
-        float, Option(metavar="P", help="How often a number's interval should hold it.")
+        float, Option(metavar="P", help="The share of outcomes that the intervals should contain.")
     ] = 0.9,
     tolerance: Annotated[
-        float, Option(metavar="SHARE", help="An error within this is no finding.")
+        float,
+        Option(metavar="SHARE", help="Do not flag a relative error that is smaller than this."),
     ] = 0.05,
     fail_on: Annotated[
         list[str] | None,
         Option(
             metavar="A,B|any",
-            help="End with status 3 on bias, calibration, levels, coverage, against or drift.",
+            help="Exit with status 3 if one of these checks fails: bias, calibration, levels, "
+            "coverage, against or drift.",
         ),
     ] = None,
     missing: _shared.Missing = None,

@@ -30,7 +30,7 @@ def explain(
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
-    """Give each row's score as a sum over its columns and groups."""
+    """Show how much each column adds to each row's prediction."""
     from kinlearn._base.files import all_or_none
     from kinlearn.tables.write import write_csv
     from kinlearn.workflows.explaining import check_plot, explainer, save_plot

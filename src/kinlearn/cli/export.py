@@ -14,7 +14,8 @@ def export(
         str | None,
         Option(
             metavar="NAME",
-            help="duckdb (the default), sqlite, postgres, spark, or an untested other.",
+            help="The SQL dialect: duckdb (the default), sqlite, postgres or spark. Others are "
+            "untested.",
         ),
     ] = None,
     table: Annotated[
@@ -22,7 +23,11 @@ def export(
     ] = None,
     layout: Annotated[
         str | None,
-        Option(metavar="terms|rates", help="For a table: rates has factor, level and relativity."),
+        Option(
+            metavar="terms|rates",
+            help="For --to table: a row for each term, or a rate table of factors, levels and "
+            "relativities.",
+        ),
     ] = None,
     prediction_column: Annotated[
         str | None, Option(metavar="NAME", help="The output's name; by default, prediction.")
@@ -30,7 +35,9 @@ def export(
     check: Annotated[
         str | None,
         Option(
-            metavar="FILE", help="Also write a query that returns the rows your engine gets wrong."
+            metavar="FILE",
+            help="Also write a test query, which returns any rows where your database differs "
+            "from kinlearn.",
         ),
     ] = None,
     seed: _shared.Seed = 0,

@@ -18,10 +18,15 @@ def fit(
     power: _shared.Power = None,
     zero_inflation: Annotated[
         str | None,
-        Option(metavar="'~ TERMS'", help="A formula's equation for the log odds of an extra zero."),
+        Option(
+            metavar="'~ TERMS'",
+            help="For counts with too many zeros: what the chance of an extra zero depends on, "
+            "such as '~ 1'.",
+        ),
     ] = None,
     dispersion: Annotated[
-        str | None, Option(metavar="'~ TERMS'", help="A formula's equation for its dispersion.")
+        str | None,
+        Option(metavar="'~ TERMS'", help="What the target's spread depends on, such as '~ arm'."),
     ] = None,
     order: _shared.Order = None,
     exposure: _shared.Exposure = None,
@@ -30,24 +35,30 @@ def fit(
         str | None,
         Option(
             metavar="TERM",
-            help="A formula's correlated noise: us(visit | g), cs(visit | g) or ar1(t | g).",
+            help="Correlate the errors within a group g: unstructured, us(visit | g); equally, "
+            "cs(visit | g); or fading with time, ar1(t | g).",
         ),
     ] = None,
     ml: Annotated[
-        bool, Option("--ml", help="Fit a formula by maximum likelihood, and not by REML.")
+        bool,
+        Option(
+            "--ml",
+            help="Fit by maximum likelihood and not REML, as a comparison of fixed effects needs.",
+        ),
     ] = False,
     inference: Annotated[
         str,
         Option(
             metavar="auto|kenward-roger|satterthwaite|wald",
-            help="The method behind a formula's intervals and p-values.",
+            help="The method of the intervals and p-values.",
         ),
     ] = "auto",
     quadrature: Annotated[
         str,
         Option(
             metavar="auto|N",
-            help="Points of adaptive quadrature, for a formula that is not Gaussian. 1 is Laplace's.",
+            help="Points for integrating over each group's effect, if the family is not "
+            "gaussian. 1 is Laplace's approximation.",
         ),
     ] = "auto",
     shape: _shared.Shape = None,
@@ -59,10 +70,13 @@ def fit(
         str,
         Option(
             metavar="auto|npsvm|svm|twin|ridge|lasso|mixed",
-            help="auto is the multi-task ridge, which for labels is a logistic model.",
+            help="auto is a ridge regression, logistic for labels, whose groups borrow from each "
+            "other. npsvm, svm and twin are support vector machines.",
         ),
     ] = "auto",
-    kernel: Annotated[str, Option(metavar="linear|rbf|poly", help="The SVMs' kernel.")] = "linear",
+    kernel: Annotated[
+        str, Option(metavar="linear|rbf|poly", help="The kernel of a support vector machine.")
+    ] = "linear",
     landmarks: Annotated[
         int | None,
         Option(metavar="N", help="Approximate the kernel by its values to N training rows."),
@@ -72,7 +86,10 @@ def fit(
     categorical: _shared.Categorical = None,
     base: Annotated[
         list[str] | None,
-        Option(metavar="COLUMN=LEVEL", help="The level that a category's others are set against."),
+        Option(
+            metavar="COLUMN=LEVEL",
+            help="The reference level, which a category's other levels are compared with.",
+        ),
     ] = None,
     positive: _shared.Positive = None,
     threshold: _shared.Threshold = None,
@@ -82,7 +99,8 @@ def fit(
         str,
         Option(
             metavar="auto|random|time:COLUMN|new-tasks",
-            help="Which rows to hold out. auto takes later ones if the table has a time.",
+            help="Which rows to hold out for testing. auto takes the latest if the table has a "
+            "time; new-tasks takes whole groups.",
         ),
     ] = "auto",
     time: _shared.Time = None,
@@ -107,7 +125,7 @@ def fit(
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
-    """Fit a model for each group, and say whether sharing helped."""
+    """Fit a model of grouped rows, and compare it with simpler models."""
     from kinlearn.report import terminal
 
     with _shared.progress_bar() as progress:

@@ -16,7 +16,10 @@ def forecast(
     ] = None,
     future: Annotated[
         str | None,
-        Option(metavar="FILE", help="A table of the covariates in those periods, such as prices."),
+        Option(
+            metavar="FILE",
+            help="A table of what is known of those periods, such as planned prices.",
+        ),
     ] = None,
     totals: Annotated[
         str | None,

@@ -11,7 +11,10 @@ def means(
     by: _findings.By = None,
     scale: Annotated[
         str,
-        Option(metavar="link|response", help="response undoes the link, or a log of the target."),
+        Option(
+            metavar="link|response",
+            help="link is the model's scale, such as log odds. response is the target's own.",
+        ),
     ] = "link",
     at: _findings.At = None,
     coverage: _findings.Coverage = 0.95,
@@ -19,7 +22,7 @@ def means(
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
-    """Give a formula's marginal mean at each level of a factor."""
+    """Give the adjusted (marginal) mean at each level of a factor."""
     from kinlearn.workflows.findings import find_means
 
     _findings.run(find_means, locals())

@@ -16,7 +16,8 @@ def predict(
         bool,
         Option(
             "--groups/--no-groups",
-            help="Without groups, a formula's random effects are zero, and the interval is the mean's.",
+            help="--no-groups sets a formula's random effects to zero, and gives the interval of "
+            "the mean.",
         ),
     ] = True,
     encoding: _shared.Encoding = None,
@@ -29,7 +30,7 @@ def predict(
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
-    """Predict each row of a table, and flag unseen tasks."""
+    """Predict each row of a table, and flag new groups."""
     from kinlearn.workflows.predicting import count_predictions
 
     with _shared.progress_bar() as progress:

@@ -11,10 +11,15 @@ def relate(
     data: _shared.Data,
     x: Annotated[
         list[str] | None,
-        Option("--x", metavar="A,B", help="The first view's columns; * stands for any text."),
+        Option(
+            "--x",
+            metavar="A,B",
+            help="The first of two sets of columns to relate; * matches any text. Without it, "
+            "all pairs are ranked.",
+        ),
     ] = None,
     y: Annotated[
-        list[str] | None, Option("--y", metavar="A,B", help="The second view's columns.")
+        list[str] | None, Option("--y", metavar="A,B", help="The second set of columns.")
     ] = None,
     task: Annotated[
         list[str] | None,
@@ -25,9 +30,11 @@ def relate(
         Option(metavar="COLUMN|none", help="The table's time, which is otherwise found."),
     ] = None,
     top: Annotated[int, Option(metavar="N", min=1, help="How many pairs to show.")] = 20,
-    components: Annotated[int, Option(metavar="K", help="How many components of two views.")] = 3,
+    components: Annotated[
+        int, Option(metavar="K", help="How many components the two sets share.")
+    ] = 3,
     refine: Annotated[
-        int, Option(metavar="N", help="Rounds of learning which columns of the views matter.")
+        int, Option(metavar="N", help="Rounds of learning which columns of the two sets matter.")
     ] = 0,
     n_features: _shared.NFeatures = 1000,
     save_model: _shared.SaveModel = None,
@@ -46,7 +53,7 @@ def relate(
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
-    """Rank pairs of columns by dependence, or relate two groups of columns."""
+    """Find which columns, or two sets of them, depend on each other."""
     from kinlearn.report.components import print_pairs, print_views
 
     with _shared.progress_bar() as progress:

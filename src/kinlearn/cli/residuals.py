@@ -14,7 +14,7 @@ def residuals(
         str,
         Option(
             metavar="response|pearson|deviance|normalized",
-            help="The last three have a variance near 1.",
+            help="response is actual minus fitted. The others are scaled to a variance near 1.",
         ),
     ] = "response",
     encoding: _shared.Encoding = None,

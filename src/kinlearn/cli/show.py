@@ -9,7 +9,8 @@ from kinlearn.cli import _shared
 def show(
     model: _shared.Model,
     task: Annotated[
-        str | None, Option(metavar="ID", help="Show this task beside the shared model.")
+        str | None,
+        Option(metavar="ID", help="Show this group's coefficients beside the shared ones."),
     ] = None,
     rank: Annotated[
         str | None, Option(metavar="GROUPING", help="Order this grouping's levels, with intervals.")
@@ -17,7 +18,7 @@ def show(
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
-    """Show a model's shared and per-task coefficients, and their uncertainty."""
+    """Show a model's coefficients, and their uncertainty."""
     from kinlearn.report import terminal
 
     _shared.print_result(kinlearn.show(model, task, rank=rank), terminal.print_model, as_json)

@@ -23,12 +23,15 @@ def stream(
     ] = None,
     text: Annotated[
         list[str] | None,
-        Option(metavar="COLUMNS", help="Columns of text. Sentences are found without it."),
+        Option(
+            metavar="COLUMNS", help="Columns of free text. By default, those that hold sentences."
+        ),
     ] = None,
     columns: Annotated[
         list[str] | None,
         Option(
-            metavar="A,B", help="Other columns to learn from: by default all, or with --text none."
+            metavar="A,B",
+            help="Other columns to learn from. By default all, but none if --text is given.",
         ),
     ] = None,
     drop: _shared.Drop = None,
@@ -40,18 +43,23 @@ def stream(
         list[str] | None,
         Option(
             metavar="1,2,inf,3-max",
-            help="The norm of the shared loss (2), or several to compare.",
+            help="The norm that combines the labels' losses, or several to compare. By default, 2.",
         ),
     ] = None,
     metric: Annotated[
         str | None,
         Option(
-            metavar="rows|labels|f1", help="Predict with the best norm and step by this (rows)."
+            metavar="rows|labels|f1",
+            help="What chooses the best norm and step: wrong rows (the default), wrong labels or "
+            "F1.",
         ),
     ] = None,
     update: Annotated[
         str | None,
-        Option(metavar="NAME", help="implicit (the default), perceptron or infinite-horizon."),
+        Option(
+            metavar="NAME",
+            help="The learning rule: implicit (the default), perceptron or infinite-horizon.",
+        ),
     ] = None,
     C: Annotated[
         list[str] | None,
@@ -63,11 +71,15 @@ def stream(
         bool, Option("--average", help="Always predict with the mean of all weights so far.")
     ] = False,
     bits: Annotated[
-        int | None, Option(metavar="N", help="Hash words and categories to 2^N features (18).")
+        int | None,
+        Option(metavar="N", help="Hash words and categories to 2^N features. By default N is 18."),
     ] = None,
     holdout: Annotated[
         float | None,
-        Option(metavar="SHARE", help="Rows that are never learned, to score the model (0.05)."),
+        Option(
+            metavar="SHARE",
+            help="The share of rows kept back to score the model. By default, 0.05.",
+        ),
     ] = None,
     resume: Annotated[
         str | None, Option(metavar="MODEL", help="Go on from this model, with its settings.")

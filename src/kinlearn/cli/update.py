@@ -18,7 +18,8 @@ def update(
     max_step: _shared.MaxStep = None,
     keep_sign: _shared.KeepSign = None,
     by: Annotated[
-        list[str] | None, Option(metavar="A,B", help="Give the impact by these columns too.")
+        list[str] | None,
+        Option(metavar="A,B", help="Also show how the predictions change, by these columns."),
     ] = None,
     split: Annotated[
         str, Option(metavar="auto|random|time:COLUMN", help="Which new rows to hold out.")
@@ -43,7 +44,7 @@ def update(
     seed: _shared.Seed = 0,
     as_json: _shared.Json = False,
 ) -> None:
-    """Refresh a model on new rows, changing few coefficients."""
+    """Update a model with new rows, changing few coefficients."""
     from kinlearn.report.changes import print_update
 
     with _shared.progress_bar() as progress:
