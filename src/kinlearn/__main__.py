@@ -34,9 +34,11 @@ def run() -> None:
     gc.set_threshold(50_000, 20, 20)  # or it would keep visiting the objects that imports make
     try:
         from kinlearn._base.optional import claim_process
+        from kinlearn._base.progress import announce_first_compiling
         from kinlearn.cli import main
 
         claim_process()
+        announce_first_compiling()
         _buffer_output()
         main()
     except BaseException:

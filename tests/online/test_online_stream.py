@@ -279,7 +279,7 @@ def test_a_stopped_command_resumes_to_the_unbroken_model(stop, kind, tmp_path):
     ) as process:
         process.stdin.write(data.read_bytes()[: data.stat().st_size // 2])
         process.stdin.flush()
-        assert b"of rows" in process.stderr.readline()
+        assert b"of rows" in next(x for x in process.stderr if not x.startswith(b"Compiling"))
         time.sleep(0.2)  # so that it is waiting for input
         process.send_signal(getattr(signal, stop))
         status = process.wait(60)

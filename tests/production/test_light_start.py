@@ -73,6 +73,7 @@ def test_the_commands_do_without_scikit_learn(tmp_path):
     for name, table in tables.items():
         table.write_csv(tmp_path / f"{name}.csv")
     kinlearn.fit(first, "y", "g", compare=False, output=tmp_path / "ridge.npz")
+    kinlearn.fit(tmp_path / "a.csv", formula="y~x+arm+(1|g)")  # so that its loops are in the cache
     done = subprocess.run(
         [sys.executable, "-c", SCRIPT], cwd=tmp_path, capture_output=True, text=True
     )

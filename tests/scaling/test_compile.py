@@ -9,6 +9,7 @@ import pytest
 from numba.core.caching import IndexDataCacheFile
 
 from kinlearn._base import compile as compiling
+from kinlearn._base import progress
 
 HEADER = "from kinlearn._base.compile import compiled, helper\n"
 
@@ -45,6 +46,23 @@ def test_the_cache_is_used_until_any_callee_changes(load):
         loop = load(factor)
         assert loop(np.ones(2)) == factor
         assert sum(loop.stats.cache_hits.values()) == hits
+
+
+def test_the_program_says_once_that_it_compiles(load, capsys, monkeypatch):
+    def said(factor, is_program=True):
+        monkeypatch.setattr(progress, "_announces_compiling", is_program)
+        assert load(factor)(np.ones(2)) == factor
+        return capsys.readouterr()
+
+    line = "Compiling a solver for this machine. It is kept, so this happens only once.\n"
+    assert said(2) == ("", line)  # though three loops were compiled
+    assert said(2) == said(30, is_program=False) == ("", "")
+
+
+def test_a_loop_that_cannot_be_kept_says_so(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "_announces_compiling", True)
+    assert compiling.compiled(eval("lambda x: 2 * x"))(2) == 4  # it has no file to be kept beside
+    assert "set NUMBA_CACHE_DIR" in capsys.readouterr().err
 
 
 def test_a_full_disk_only_costs_time(load, monkeypatch):

@@ -18,6 +18,10 @@ from llvmlite import ir
 from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, is_jitted
 
+from kinlearn._base import compile_watch
+
+compile_watch.watch()
+
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 # Reordered sums let loops vectorise. The NumPy error model drops the test before each division.

@@ -3,11 +3,35 @@
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 # A listener is called with the stage's title and the share done. True draws a bar, False nothing.
 Listener = Callable[[str, float], None] | bool
 
 _TICKS_PER_PASS = 5
+
+_announces_compiling = False
+
+
+def announce_first_compiling() -> None:
+    """Have the next compilation say so. Only the program asks for this: a library stays silent."""
+    global _announces_compiling
+    _announces_compiling = True
+
+
+def announce_compiling(is_kept: bool) -> None:
+    global _announces_compiling
+    is_due, _announces_compiling = _announces_compiling, False
+    if not is_due or sys.stderr is None:
+        return
+    outlook = "It is kept, so this happens only once."
+    if not is_kept:
+        outlook = (
+            "To keep it for the next run, set NUMBA_CACHE_DIR to a folder that can be written."
+        )
+    with suppress(OSError):  # a line that cannot be written must not stop the work
+        erase = "\x1b[K" * sys.stderr.isatty()  # a stream's running error may be on this line
+        print(f"{erase}Compiling a solver for this machine. {outlook}", file=sys.stderr, flush=True)
 
 
 class _TextBar:
