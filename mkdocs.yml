@@ -25,6 +25,8 @@ nav:
   - Reference:
       - Commands: commands.md
       - Reports: reports.md
+      - Thresholds and limits: thresholds.md
+      - Warnings and refusals: messages.md
       - Files and compatibility: files.md
       - Scaling: scaling.md
       - API: api.md
