@@ -7,13 +7,23 @@ theme:
   features: [navigation.sections, content.code.copy]
 nav:
   - Start here: index.md
-  - Choosing a model: choosing.md
-  - Validation: validation.md
-  - Rate tables and scorecards: rating.md
-  - Evaluating a model: evaluation.md
-  - Forecasting: forecasting.md
-  - A refresh for sign-off: refresh.md
-  - Into production: production.md
+  - Walk-throughs:
+      - Grouped prediction: walkthroughs/groups.md
+      - Forecasting: walkthroughs/series.md
+      - A trial: walkthroughs/trial.md
+      - A rate table: walkthroughs/rate-table.md
+      - Multi-task SVMs: walkthroughs/svms.md
+      - Transfer Lasso: walkthroughs/transfer-lasso.md
+      - Randomized PCA and CCA: walkthroughs/pca-cca.md
+      - Online learning: walkthroughs/shared-loss.md
+  - Guides:
+      - Choosing a model: choosing.md
+      - Validation: validation.md
+      - Forecasting: forecasting.md
+      - Rate tables and scorecards: rating.md
+      - Evaluating a model: evaluation.md
+      - A refresh for sign-off: refresh.md
+      - Into production: production.md
   - The families:
       - Mixed models: mixed.md
       - Labels, zeros and dispersion: families.md

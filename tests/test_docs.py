@@ -1,12 +1,12 @@
-"""The manual's examples run, its links lead somewhere, and it builds as a site."""
+"""The manual's examples run and print what it shows, its links lead somewhere, and it builds."""
 
 import inspect
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import manual
 import pytest
 import typer
 
@@ -15,7 +15,8 @@ from kinlearn.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-TEXT = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+TEXT = "".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", "")
+ADVICE = "If that is right, run benchmarks/walkthroughs.py, and reread the page's sentences."
 FLAGS = {
     name: {flag for each in command.params for flag in each.opts + each.secondary_opts}
     for name, command in typer.main.get_command(app).commands.items()
@@ -23,17 +24,39 @@ FLAGS = {
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_page(page, command, few_folds):
+def test_page(page, request, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / link).exists(), link
-    namespace = {}
-    for kind, block in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-        if kind == "python":
-            exec(compile(block, str(page), "exec"), namespace)
-        for line in re.findall(r"^kinlearn (.*)", block, re.MULTILINE) if kind == "sh" else ():
-            status, _, errors = command(*shlex.split(line, comments=True))
-            assert status == 0, errors
+    if "```output" not in text:  # output that is shown must be that of the defaults
+        request.getfixturevalue("few_folds")
+    monkeypatch.chdir(tmp_path)
+    for block, printed in manual.run(page, {}):
+        assert manual.shows(block[2].splitlines(), printed), "\n".join(
+            ["The page shows", block[2], "but this was printed:", *printed, "", ADVICE]
+        )
+
+
+@pytest.mark.parametrize(
+    ("shown", "is_true"),
+    [
+        ("Sharing helps.\n2 of 1,900 rows in 2014-01: gain +0.0132\nSaved.", True),
+        ("...\n2 of  1,900 rows in 2014-01: gain +0.0133\n...", True),
+        ("Sharing helps.\n...\nSaved.", True),
+        ("Sharing helps.\nSaved.", False),
+        ("Sharing helps.", False),
+        ("Sharing hurts.\n...", False),
+        ("...\nSaved.\n...\nSharing helps.\n...", False),
+        ("...\n2 of 1,900 rows in 2014-01: gain -0.0132\n...", False),
+        ("...\n2 of 1,900 rows in 2014-01: gain +0.0135\n...", False),
+        ("...\n3 of 1,900 rows in 2014-01: gain +0.0132\n...", False),
+        ("...\n2 of 1,950 rows in 2014-01: gain +0.0132\n...", False),
+        ("...\n2 of 1,900 rows in 2013-01: gain +0.0132\n...", False),
+    ],
+)
+def test_shown_output_may_differ_only_by_gaps_and_rounding(shown, is_true):
+    printed = ["Sharing helps.", "2 of 1,900 rows in 2014-01: gain +0.0132", "Saved."]
+    assert manual.shows(shown.splitlines(), printed) == is_true
 
 
 def test_synopses_have_real_flags_and_every_flag_is_in_the_manual():
