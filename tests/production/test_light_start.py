@@ -14,7 +14,6 @@ from kinlearn._base import optional
 
 SCRIPT = """
 import sys
-import kinlearn
 from kinlearn.__main__ import run
 from kinlearn.evaluation import comparison
 from kinlearn.selection import splits
@@ -45,9 +44,9 @@ commands(
     "update ridge.npz b.csv --no-shared-changes -o updated.npz",
     "backtest a.csv --target y --task g --batch-size 30",
     "fit panel.csv --target y --task g --horizon 1 --shape linear --no-compare -o panel.npz",
+    "fit a.csv --target y --task g -o numbers.npz",
+    "fit labels.csv --target y --task g -o labels.npz",
 )
-kinlearn.fit("a.csv", "y", "g")
-kinlearn.fit("labels.csv", "y", "g")
 assert {"lightgbm", "kinlearn.multitask._svm_learners"} <= sys.modules.keys()
 refuse("sklearn joblib pandas scipy.stats jinja2 matplotlib")
 """

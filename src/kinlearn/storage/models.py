@@ -19,6 +19,7 @@ from kinlearn._base.files import PathLike, check_output, replacing
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import is_sparse
 from kinlearn.model.table_model import TableModel
+from kinlearn.selection.held import learner_in
 from kinlearn.storage.formats import (
     DEFERRED_FIELDS,
     OPTIONAL_FIELDS,
@@ -73,7 +74,9 @@ def save(model: Any, path: PathLike, *, compress: bool = True) -> None:
 def _without_rows(model: Any) -> Any:
     """A copy that predicts the same, less the training rows that a fitted model keeps in memory."""
     if isinstance(model, TableModel):
-        estimator, variance = _without_rows(model.estimator), model.predictor.variance
+        # A learner is saved under its estimator's name, so that scikit-learn need not be loaded.
+        own = vars(model).get("estimator") or learner_in(model.held_estimator) or model.estimator
+        estimator, variance = _without_rows(own), model.predictor.variance
         # An estimator's own variance is the predictor's, and so their arrays are written once.
         variance = variance and ((estimator and estimator._variance()) or variance.without_rows())
         predictor = replace(model.predictor, variance=variance)
@@ -148,7 +151,8 @@ def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
             "same" if id(value) in arrays else "array"
         )  # one that two objects hold is written once
         return {kind: arrays.setdefault(id(value), (f"array{len(arrays)}", value))[0]}
-    if (fields := fields_of(type(value))) is None:
+    estimator = vars(type(value)).get("_estimator_name")  # which only a learner's own class has
+    if (fields := fields_named(estimator) if estimator else fields_of(type(value))) is None:
         raise ValueError(
             f"The model holds {value!r}, and a model file stores data only, never code."
         )
@@ -157,7 +161,7 @@ def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
         raise ValueError(f"This {type(value).__name__} has not been fitted, so it cannot be saved.")
     names = sorted((fields | OPTIONAL_FIELDS) & state.keys())
     saved = {name: _encode(computed(state[name]), arrays) for name in names}
-    return {"class": type(value).__name__, "state": saved}
+    return {"class": estimator or type(value).__name__, "state": saved}
 
 
 def _decode(value: Any, archive: _Archive) -> Any:
