@@ -13,7 +13,10 @@ from kinlearn._base import memory
 from kinlearn._base.batches import Batches
 from kinlearn._base.partitioned import PartitionedArray
 from kinlearn.families.table import NUMBER_FAMILIES, number_family
+from kinlearn.mixed._block_diagonal import BlockDiagonal
 from kinlearn.mixed._cholesky import Pattern
+from kinlearn.mixed._gaussian import GaussianModel
+from kinlearn.mixed._gaussian_points import GaussianPoint, OneGroupingPoint
 from kinlearn.mixed._laplace import LaplaceModel
 from kinlearn.mixed._layout import plan
 from kinlearn.mixed._rows import SolverBatch
@@ -107,6 +110,34 @@ def test_the_sparse_factor_solves_and_inverts():
         places = [layout.segments[g].of(np.arange(layout.size)) for g in (first, second)]
         expected = inverse[places[0][keys >> 32, :, None], places[1][keys & 0xFFFFFFFF, None]]
         np.testing.assert_allclose(factor.inverse(k), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("reml", [True, False])
+@pytest.mark.parametrize("variance", [0.0, 0.7, 1e7])
+@pytest.mark.parametrize(
+    "groups",
+    [
+        (GroupTerm(0),),
+        (GroupTerm(0, (INTERCEPT, 0, 1)),),
+        (GroupTerm(0, (2,)), GroupTerm(0, (INTERCEPT, 0))),
+    ],
+)
+def test_one_groupings_shortcuts_match_the_sparse_factor(groups, variance, reml):
+    rng, terms = np.random.default_rng(0), Terms(FIXED, (), groups)
+    codes = rng.integers(600, size=3000)  # three runs of levels, of which some have no rows
+    y = rng.normal(size=600)[codes] + rng.normal(size=3000)
+    rows = Design(rng.normal(1, 1, (3000, 3)), y, rng.uniform(1, 2, 3000), (codes,))
+    layout = plan(terms, survey(terms, number_family("gaussian"), rows))
+    batches = Batches.of([SolverBatch(layout, rows)])
+    sparse = GaussianModel(batches, Pattern(layout).prepare(), reml)
+    blocks = GaussianModel(batches, BlockDiagonal(layout), reml)
+    x = sparse.covariances.start(variance) + 0.1 * variance
+    expected, quick = GaussianPoint(sparse, x, sparse.products), blocks.evaluate(x)
+    assert isinstance(quick, OneGroupingPoint)
+    for found in (quick, GaussianPoint(blocks, x, blocks.products)):
+        assert found.value == pytest.approx(expected.value, abs=1e-4)
+        for one, other in zip(found.derivatives(), expected.derivatives(), strict=True):
+            np.testing.assert_allclose(one, other, atol=1e-5 * np.abs(other).max())
 
 
 @pytest.mark.parametrize("name", NUMBER_FAMILIES[1:])

@@ -1,6 +1,8 @@
 """The Cholesky factor of Q + ΛᵀZᵀWZΛ: sparse columns first, then a dense tail where it fills in."""
 
+import math
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -13,9 +15,14 @@ from kinlearn.mixed._ordering import elimination_order
 
 # A sparse column of c entries takes as long as this many times c² of LAPACK's operations.
 _SPARSE_COST = 30.0
-_LEAST_PIVOT = 1e-6
+INDEFINITE = "The groups' matrix is not positive definite."
 
 Graph = TypeVar("Graph", bound=EffectGraph)
+
+
+def least_pivot(layout: EffectGraph) -> float:
+    """Unless a curvature is negative, the prior alone makes each pivot 1 or more."""
+    return 1.0 if layout.is_convex else 1e-6
 
 
 class Pattern(Generic[Graph]):
@@ -62,7 +69,7 @@ class Pattern(Generic[Graph]):
         places = self._trace(self.starts[:-1].copy(), self.rows)
         lower, upper = (each - self.n_sparse for each in self._entries)
         places = np.where(upper < 0, places, self.starts[-1] + upper * self.tail + lower)
-        edges = np.cumsum([0, *map(np.prod, self.shapes)])
+        edges = list(accumulate(map(math.prod, self.shapes), initial=0))
         self.places = [
             places[edges[k] : edges[k + 1]].reshape(s) for k, s in enumerate(self.shapes)
         ]
@@ -87,14 +94,12 @@ class Cholesky:
             self._values[places] = block
         self._sparse = self._values, pattern.starts, pattern.rows
         if pattern.n_sparse:
-            # Unless a curvature is negative, the prior alone makes each pivot 1 or more.
-            least = 1.0 if pattern.layout.is_convex else _LEAST_PIVOT
-            eliminate(*self._sparse, pattern.tail, least)
+            eliminate(*self._sparse, pattern.tail, least := least_pivot(pattern.layout))
             if least < 1 and not (self._values[pattern.starts[:-1]] ** 2 > 2 * least).all():
-                raise np.linalg.LinAlgError("The groups' matrix is not positive definite.")
+                raise np.linalg.LinAlgError(INDEFINITE)
         self._tail = pattern.tail_of(self._values)
         if pattern.tail and dpotrf(self._tail, lower=True, clean=False, overwrite_a=True)[1]:
-            raise np.linalg.LinAlgError("The groups' matrix is not positive definite.")
+            raise np.linalg.LinAlgError(INDEFINITE)
         self.log_det = 2 * float(np.log(self._values[pattern.diagonal]).sum())
 
     def solve(self, sides: np.ndarray) -> np.ndarray:

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kinlearn.mixed._loops import accumulate, expand, narrow_gram, pack, slot_gram
+from kinlearn.mixed._loops import (
+    SHORT,
+    accumulate,
+    accumulate_columns,
+    expand,
+    narrow_gram,
+    pack,
+    slot_gram,
+)
 from kinlearn.terms.terms import INTERCEPT, Basis
 
 _BLOCK_VALUES = 2**16
@@ -41,8 +49,8 @@ class SharedColumns:
             self.dense[~real] = 1.0
             for rows in self._blocks():
                 self.dense[real, rows] = (features[rows].take(columns[real], 1) - origin[real]).T
-        self.dense *= basis.mixing[self.places, None]
-        self._ones, self._by_row = np.ones((self.n_rows, 1)), np.empty((0, 0))
+        if (basis.mixing != 1).any():
+            self.dense *= basis.mixing[self.places, None]
 
     def _pack(self, basis: Basis, features: Any) -> None:
         counts = np.append(np.diff(features.indptr), self.n_rows)[basis.columns]
@@ -63,12 +71,14 @@ class SharedColumns:
         step = max(_BLOCK_VALUES // max(len(self.places), 1), 4096)
         return [slice(start, start + step) for start in range(0, self.n_rows, step)]
 
-    @property
+    @cached_property
+    def _ones(self) -> np.ndarray:
+        return np.ones((self.n_rows, 1))
+
+    @cached_property
     def by_row(self) -> np.ndarray:
         """`dense` as (rows, columns), for sums by level."""
-        if not len(self._by_row):
-            self._by_row = np.ascontiguousarray(self.dense.T)
-        return self._by_row
+        return np.ascontiguousarray(self.dense.T)
 
     @cached_property
     def whole(self) -> np.ndarray:
@@ -95,7 +105,6 @@ class SharedColumns:
         inner, weights = np.zeros((len(self.dense),) * 2), np.ascontiguousarray(weights)
         if len(self.dense) <= _NARROW:
             narrow_gram(inner, self.dense, weights, np.empty(256))
-            inner += np.tril(inner, -1).T
         elif weights.min() < 0:
             for rows in self._blocks():
                 inner += (self.dense[:, rows] * weights[rows]) @ self.dense[:, rows].T
@@ -111,6 +120,17 @@ class SharedColumns:
         gram = half + half.T
         gram[self.places[:, None], self.places] = inner
         return gram
+
+    def border(
+        self, out: np.ndarray, codes: np.ndarray, weights: np.ndarray, z: np.ndarray, y: np.ndarray
+    ) -> None:
+        """Add Zᵀ[WX y] for one grouping to `out`, which is (levels, z's columns, columns + 1)."""
+        if self.width <= SHORT and not self.slots:
+            accumulate_columns(out, codes, weights, z, self.dense, y)
+        else:
+            out[..., :-1] += self.by_level(codes, len(out), weights, z)
+            accumulate(last := np.zeros((*out.shape[:2], 1)), codes, y, z, self._ones)
+            out[..., -1:] += last
 
     def by_level(
         self, codes: np.ndarray, levels: int, weights: np.ndarray, z: np.ndarray

@@ -15,7 +15,8 @@ from scipy.special import chdtri
 
 from kinlearn._base.batches import Batches
 from kinlearn._base.memory import require_memory
-from kinlearn.mixed._gaussian import GaussianModel, GaussianPoint
+from kinlearn.mixed._gaussian import GaussianModel
+from kinlearn.mixed._gaussian_points import GaussianPoint
 from kinlearn.mixed._loops import accumulate, expand
 from kinlearn.mixed._newton import Space, minimise, whitening
 from kinlearn.mixed._results import MixedSolution

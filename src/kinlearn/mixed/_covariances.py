@@ -1,12 +1,14 @@
 """The variances and covariances as one vector of parameters, and the factors Λ that they give."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kinlearn.mixed._layout import Segment
 from kinlearn.mixed._loops import transform
+from kinlearn.mixed._newton import eigh
 from kinlearn.mixed.priors import Prior
 
 # A floor on each variance, relative to a level's sampling variance, keeps Λ invertible. The gradient
@@ -14,6 +16,7 @@ from kinlearn.mixed.priors import Prior
 _FLOOR = 1e-8
 # Added to the curvature in a prior's parameter, which is not identified at a variance of zero.
 _DAMPING = 0.02
+WIDE = 8  # from this many effects in a level, a call of BLAS for each level beats a plain loop
 
 
 class Roots(NamedTuple):
@@ -36,8 +39,8 @@ class Covariances:
         for segment in segments:
             free = np.eye(segment.width, dtype=bool)
             for span in segment.correlated:
-                free[span, span] = True
-            rows, columns = np.nonzero(np.tril(free))
+                free[span, span] = np.tri(span.stop - span.start, dtype=bool)
+            rows, columns = free.nonzero()
             position = np.zeros(free.shape, np.intp)
             position[rows, columns] = position[columns, rows] = self.size + np.arange(len(rows))
             self.blocks += [position[span, span] for span in segment.correlated]
@@ -49,25 +52,34 @@ class Covariances:
             self.own.append(slice(self.size, self.size + len(segment.prior.search_space)))
             self.size = self.own[-1].stop
         spaces = (segment.prior.search_space for segment in segments)
-        self.own_start, self.own_lowest, self.own_highest = np.vstack([np.empty((0, 3)), *spaces]).T
+        bounds = np.concatenate([np.empty((0, 3)), *spaces]).T
+        self.own_start, self.own_lowest, self.own_highest = bounds
         self.is_variance = self.with_own([i == j for i, j in self.entries], 0).astype(bool)
-        self.damping = np.diag(self.each([0.0] * len(segments), _DAMPING))
+        self._copies = self.with_own([1 + (i != j) for i, j in self.entries], 1)
         # The variance of one effect's estimate, from its own rows alone.
         self.sampling = [segment.levels / information for segment in segments]
         self.n_groupings = n_groupings
 
-    def with_own(self, entries: Iterable[np.ndarray], own: Any) -> np.ndarray:
+    def with_own(self, entries: Iterable[Any], own: Any) -> np.ndarray:
         """All the parameters, from each segment's entries and the values for the priors' own."""
-        return np.concatenate([*entries, np.broadcast_to(own, self.size - self.n_entries)])
+        out = np.empty(self.size)
+        for span, values in zip(self.spans, entries, strict=True):
+            out[span] = values
+        out[self.n_entries :] = own
+        return out
+
+    @cached_property
+    def damping(self) -> np.ndarray:
+        return np.diag(self.each([0.0] * len(self.segments), _DAMPING))
 
     def each(self, values: list[float], own: Any = 0.0) -> np.ndarray:
         """A value for each segment, repeated for its entries."""
-        return self.with_own([np.repeat(values, [len(i) for i, _ in self.entries])], own)
+        return self.with_own(values, own)
 
     def start(self, total: float) -> np.ndarray:
         """Starting parameters, at which each segment's variances add up to `total`."""
-        variances = self.each([total / segment.width for segment in self.segments])
-        return self.with_own([(variances * self.is_variance)[: self.n_entries]], self.own_start)
+        pairs = zip(self.segments, self.entries, strict=True)
+        return self.with_own((total / s.width * (i == j) for s, (i, j) in pairs), self.own_start)
 
     def other_starts(self, parameters: np.ndarray) -> Iterator[np.ndarray]:
         """Restarts, each with other parameters for one prior whose variances are zero."""
@@ -87,7 +99,7 @@ class Covariances:
 
     def gradient(self, matrices: list[np.ndarray], own: list[float]) -> np.ndarray:
         """The parameters' gradient, from the matrices' symmetric ones, which have a covariance twice."""
-        return self.parameters([each * (2 - np.eye(len(each))) for each in matrices], own)
+        return self.parameters(matrices, own) * self._copies
 
     def roots(self, parameters: np.ndarray) -> Roots:
         own = zip(self.segments, self.own, strict=True)
@@ -99,9 +111,13 @@ class Covariances:
         )
         floor = _FLOOR * (1 + sum(linked))
         for segment, matrix, sampling in zip(self.segments, matrices, self.sampling, strict=True):
+            if segment.width == 1:
+                roots.factors.append(np.sqrt(np.maximum(matrix, 0) + floor * sampling))
+                roots.inverses.append(1 / roots.factors[-1])
+                continue
             variances, axes = matrix.diagonal().copy(), np.eye(segment.width)
             for span in segment.correlated:
-                variances[span], axes[span, span] = np.linalg.eigh(matrix[span, span])
+                variances[span], axes[span, span] = eigh(matrix[span, span])
             deviations = np.sqrt(np.maximum(variances, 0) + floor * sampling)
             roots.factors.append(axes * deviations)
             roots.inverses.append((axes / deviations).T)
@@ -130,6 +146,15 @@ class Covariances:
             segment.of(out)[:] = prior.times(segment.of(vectors))
         return out
 
+    def images(self, roots: Roots, k: int) -> np.ndarray:
+        """For one segment, the transpose of Λ⁻¹ (∂Σ/∂parameter), with its parameters on a last axis."""
+        (i, j), inverse = self.entries[k], roots.inverses[k]
+        if len(i) == 1:
+            return inverse[..., None]
+        images, each = np.zeros((*inverse.shape, len(i))), np.arange(len(i))
+        images[j, :, each], images[i, :, each] = inverse[:, i].T, inverse[:, j].T
+        return images
+
     def directions(self, roots: Roots, scores: list[np.ndarray], size: int) -> np.ndarray:
         """Λ⁻¹ (∂Σ/∂parameter) a, as (size, parameters), from each segment's (levels, width) of a.
 
@@ -137,11 +162,9 @@ class Covariances:
         """
         out = np.zeros((size, self.size))
         for k, segment in enumerate(self.segments):
-            (i, j), inverse = self.entries[k], roots.inverses[k]
-            images, each = np.zeros((segment.width, segment.width, len(i))), np.arange(len(i))
-            images[j, :, each], images[i, :, each] = inverse[:, i].T, inverse[:, j].T
+            images = self.images(roots, k)
             flat = np.dot(scores[k], images.reshape(segment.width, -1))
-            out[segment.span, self.spans[k]] = flat.reshape(-1, len(i))
+            out[segment.span, self.spans[k]] = flat.reshape(-1, images.shape[2])
             for place, slope in enumerate(roots.priors[k].slopes, self.own[k].start):
                 moved = slope.precision.times(np.dot(scores[k], roots.factors[k]))
                 out[segment.span, place] = -roots.priors[k].solve(moved).ravel()
@@ -163,6 +186,8 @@ def times_blocks(matrix: np.ndarray, blocks: np.ndarray) -> np.ndarray:
     """matrix @ blocks, for a stack of them."""
     if len(matrix) == 1:
         return blocks * matrix[0, 0]
+    if len(matrix) >= WIDE:
+        return matrix @ blocks
     transform(out := np.zeros(blocks.shape), matrix.copy(), np.ascontiguousarray(blocks))
     return out
 
@@ -176,19 +201,22 @@ def between(left: np.ndarray, blocks: np.ndarray, right: np.ndarray) -> np.ndarr
     return np.dot(times_blocks(left, blocks).reshape(-1, len(right)), right.T).reshape(blocks.shape)
 
 
-def rescaled(segment: Segment, prior: Prior, scores: np.ndarray, trace: np.ndarray) -> np.ndarray:
-    """`scores`, scaled so that their sum of squares is `trace`, as the model expects it to be.
+def rescaling(segment: Segment, squares: np.ndarray, trace: np.ndarray) -> np.ndarray:
+    """The matrix that takes the scores' sum of `squares` to `trace`, as the model expects it to be.
 
     The average information of such scores estimates Fisher's, whose step lands on the optimum of a
     balanced design at once. Unscaled, a step could at most double a variance that is too small.
     """
-    squares, expected = scores.T @ prior.times(scores), np.maximum(trace.diagonal(), 0)
+    if segment.width == 1:
+        size = max(trace.item(), 0.0)
+        return np.array([[(size / (squares.item() + 1e-12 * size + 1e-300)) ** 0.5]])
+    expected = np.maximum(trace.diagonal(), 0)
     scaling = np.diag(np.sqrt(expected / (squares.diagonal() + 1e-12 * expected + 1e-300)))
     for span in segment.correlated:
-        sizes, axes = np.linalg.eigh(trace[span, span])
+        sizes, axes = eigh(trace[span, span])
         if sizes[0] > 1e-10 * sizes[-1]:
             whitening = axes / np.sqrt(sizes)
-            ratios, rotation = np.linalg.eigh(whitening.T @ squares[span, span] @ whitening)
+            ratios, rotation = eigh(whitening.T @ squares[span, span] @ whitening)
             back = rotation.T @ (axes * np.sqrt(sizes)).T
             scaling[span, span] = whitening @ rotation / np.sqrt(np.maximum(ratios, 1e-12)) @ back
-    return np.dot(scores, scaling)
+    return scaling

@@ -14,10 +14,12 @@ from kinlearn._base.batches import Batches
 from kinlearn._base.deferred import computed, deferred
 from kinlearn.families.table import GAUSSIAN
 from kinlearn.mixed._covariances import Covariances
+from kinlearn.mixed._gaussian_points import GaussianPoint, OneGroupingPoint
+from kinlearn.mixed._level_sums import LevelSums
 from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
 from kinlearn.mixed._results import NOISELESS, MixedSolution
 from kinlearn.mixed._rows import Products, SolverBatch, add_up
-from kinlearn.mixed._system import Factoriser, System
+from kinlearn.mixed._system import Factoriser
 from kinlearn.mixed._time_search import TimeSearch
 from kinlearn.mixed._uncertainty import (
     VarianceErrors,
@@ -37,17 +39,22 @@ _AFFORDABLE = 3e9
 
 
 def _products(centre: float, rows: SolverBatch) -> Products:
-    weights, target = rows.weights / rows.layout.mean_weight, rows.target - rows.offset - centre
+    weights = rows.weights / unit if (unit := rows.layout.mean_weight) != 1 else rows.weights
+    target = rows.target - (rows.offset + centre)
     products = rows.products(weights, weighted := weights * target)
     products.shared[-1, -1] = weighted @ target
     return products
 
 
 def _squared_residuals(effects: np.ndarray, rows: SolverBatch) -> list[np.ndarray]:
-    """For each grouping, its levels' sums of squares and numbers of rows."""
-    squares = rows.weights * (rows.target - rows.offset - rows.scores(effects)) ** 2
+    """For each grouping, its levels' sums of squares."""
+    squares = rows.scores(effects)
+    squares += rows.offset
+    squares -= rows.target
+    squares *= squares
+    squares *= rows.weights
     return [
-        np.stack([np.bincount(codes, each, segment.levels) for each in (squares * own, own)])
+        np.bincount(codes, squares if own.all() else squares * own, segment.levels)
         for segment, codes, own in zip(
             rows.layout.segments, rows.codes, rows.has_level, strict=False
         )
@@ -97,8 +104,14 @@ class GaussianModel:
             has_expected &= is_affordable
         return wanted + "-average" * (not has_expected)
 
-    def evaluate(self, parameters: np.ndarray, last: Any = None) -> "GaussianPoint":
+    def evaluate(self, parameters: np.ndarray, last: Any = None) -> GaussianPoint:
+        if self._levels:
+            return OneGroupingPoint(self, parameters, self.products, self._levels)
         return GaussianPoint(self, parameters, self.products)
+
+    @cached_property
+    def _levels(self) -> LevelSums | None:
+        return LevelSums(self.products) if LevelSums.suit(self.layout) else None
 
     def fit(self, tol: float, max_iter: int) -> MixedSolution:
         covariances, space, start = self.covariances, self._space(), self.covariances.start(1.0)
@@ -125,7 +138,7 @@ class GaussianModel:
         upper[is_variance] = _LARGEST * covariances.each(covariances.sampling)[is_variance]
         return Space(lower, upper, covariances.each(free, 1.0), 0 * is_variance, covariances.blocks)
 
-    def _other_start(self, best: Optimum["GaussianPoint"], large: np.ndarray) -> np.ndarray | None:
+    def _other_start(self, best: Optimum[GaussianPoint], large: np.ndarray) -> np.ndarray | None:
         """A second starting point, or None if it is not needed.
 
         A slope may differ between groups and within them, and each can be a local optimum. If the
@@ -140,14 +153,12 @@ class GaussianModel:
             within = self.evaluate(large)
         except np.linalg.LinAlgError:
             return None
-        effects, noise = (
-            within.system.effects(within.mode),
-            within.misfit / (layout.n_rows - layout.size),
-        )
-        gap = (effects - best.point.system.effects(best.point.mode))[layout.n_grouped :]
-        distance = (gap / within.system.scale[:-1]) @ within.system.root
+        noise, found = within.misfit / (layout.n_rows - layout.size), best.point
+        gap = within.shared_mode - found.shared_mode * found.shared_scale / within.shared_scale
+        distance = gap @ within.root
         if distance @ distance < noise * (len(gap) + 4 * np.sqrt(2 * len(gap))):
             return None
+        effects = within.system.effects(within.mode)
         weighted = within.system.precision_times(effects)
         moments = [each.of(effects).T @ each.of(weighted) / each.levels for each in layout.segments]
         start = self.covariances.parameters(moments) / noise
@@ -160,7 +171,7 @@ class GaussianModel:
             else None
         )
 
-    def _solution(self, best: Optimum["GaussianPoint"], is_capped: bool) -> MixedSolution:
+    def _solution(self, best: Optimum[GaussianPoint], is_capped: bool) -> MixedSolution:
         point, layout = best.point, self.layout
         effects = point.system.effects(point.mode) + layout.constant(self.centre)
         # With no noise the likelihood has no maximum, and rounding decides where the search stops.
@@ -186,7 +197,7 @@ class GaussianModel:
         )
 
     def _uncertainty_on_demand(
-        self, best: Optimum["GaussianPoint"], is_noiseless: bool
+        self, best: Optimum[GaussianPoint], is_noiseless: bool
     ) -> tuple[Inference, np.ndarray | None]:
         """The expected information may cost as much as the fit, and predictions do not need it."""
         if self.method not in ("kenward-roger", "satterthwaite"):
@@ -197,7 +208,7 @@ class GaussianModel:
         return deferred(lambda: computed(both)[0]), deferred(lambda: computed(both)[1])
 
     def _uncertainty(
-        self, best: Optimum["GaussianPoint"], is_noiseless: bool
+        self, best: Optimum[GaussianPoint], is_noiseless: bool
     ) -> tuple[Inference, np.ndarray | None]:
         """What tests need, and the intervals of the standard deviations."""
         if not (method := self.method) or is_noiseless:  # then the likelihood has no maximum
@@ -233,7 +244,7 @@ class GaussianModel:
         return inference_of(method, system, errors, covariance, correction, point.noise), intervals
 
     def _uneven_noise(
-        self, point: "GaussianPoint", effects: np.ndarray
+        self, point: GaussianPoint, effects: np.ndarray
     ) -> tuple[int, np.ndarray] | None:
         """The grouping whose levels differ most clearly in their noise, and their ratios."""
         layout, best, found = self.layout, 0.0, None
@@ -243,49 +254,9 @@ class GaussianModel:
             for k, segment in enumerate(layout.segments[: len(totals)])
         ]
         left = 1 - sum(fitted[k].sum() for k in layout.chains) / layout.n_rows
-        for k, (squares, counts) in enumerate(totals[: len(totals) - len(layout.chains)]):
-            gain, ratios = noise_ratios(squares, np.maximum(left * counts - fitted[k], 0))
+        for k, squares in enumerate(totals[: len(totals) - len(layout.chains)]):
+            freedom = np.maximum(left * layout.level_rows[k] - fitted[k], 0)
+            gain, ratios = noise_ratios(squares, freedom)
             if ratios is not None and gain > best:
                 best, found = gain, (layout.groupings[k], ratios)
         return found
-
-
-class GaussianPoint:
-    def __init__(self, model: GaussianModel, parameters: np.ndarray, products: Products) -> None:
-        self.model, total = model, products.shared[-1, -1]
-        self.system = system = System(model.factoriser, model.covariances, parameters, products)
-        explained = system.whitening @ system.schur[:-1, -1]
-        self.least_misfit = 1e-14 * total + 1e-200
-        self.misfit = max(system.schur[-1, -1] - explained @ explained, self.least_misfit)
-        self.noise = float(self.misfit / model.freedom)
-        self.value = system.log_det(model.n_integrated) + model.constant
-        self.value += model.freedom * (1 + np.log(2 * np.pi * self.noise))
-        self.rounding = 4e-15 * model.freedom * (total / self.misfit) + 1e-13 * abs(self.value)
-        if not model.factoriser.is_exact:
-            self.rounding += 1e-4 * model.layout.n_grouped
-
-    @cached_property
-    def mode(self) -> np.ndarray:
-        return self.system.mode()
-
-    @cached_property
-    def penalty_gradient(self) -> np.ndarray:
-        """The part of the gradient that favours larger variances."""
-        return self.system.penalty_gradient(self.mode, self.mode) / self.noise
-
-    def information(self, n_shared: int | None) -> np.ndarray:
-        """With the noise profiled out. `n_shared` is as in `System.directions`."""
-        system = self.system
-        directions = system.directions(self.mode / np.sqrt(self.noise), n_shared)
-        along_noise = system.precision_times(self.mode) @ directions
-        information = system.information(directions) + system.covariances.damping
-        return information - np.outer(along_noise, along_noise / self.misfit)
-
-    @cached_property
-    def _derivatives(self) -> tuple[np.ndarray, np.ndarray]:
-        n_shared = self.model.n_integrated
-        gradient = self.system.log_det_gradient(n_shared) + self.penalty_gradient
-        return gradient, self.information(n_shared)
-
-    def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._derivatives

@@ -12,6 +12,10 @@ from kinlearn._base.vectors import add, dot
 
 Array = np.ndarray
 
+# A loop over a few columns costs more to start than to run. So for them the rows are the inner loop,
+# in runs whose levels stay in cache.
+SHORT, _RUN = 8, 256
+
 
 @compiled
 def accumulate(out: Array, index: Array, weights: Array, left: Array, right: Array) -> None:
@@ -19,6 +23,13 @@ def accumulate(out: Array, index: Array, weights: Array, left: Array, right: Arr
     if left.shape[1] == 1 and right.shape[1] == 1:
         for i in range(len(index)):
             out[index[i], 0, 0] += weights[i] * left[i, 0] * right[i, 0]
+        return
+    if right.shape[1] < SHORT // 2:
+        for start in range(0, len(index), _RUN):
+            for a in range(left.shape[1]):
+                for b in range(right.shape[1]):
+                    for i in range(np.uint64(start), np.uint64(min(start + _RUN, len(index)))):
+                        out[np.uint64(index[i]), a, b] += weights[i] * left[i, a] * right[i, b]
         return
     for i in range(len(index)):
         level = index[i]
@@ -29,11 +40,35 @@ def accumulate(out: Array, index: Array, weights: Array, left: Array, right: Arr
 
 
 @compiled
+def accumulate_columns(
+    out: Array, index: Array, weights: Array, left: Array, columns: Array, last: Array
+) -> None:
+    """As `accumulate`, for a right side that is given as (columns, rows), with one `last` column.
+
+    That column is weighted already.
+    """
+    for start in range(0, len(index), _RUN):
+        rows = range(np.uint64(start), np.uint64(min(start + _RUN, len(index))))
+        for a in range(left.shape[1]):
+            for i in rows:
+                out[np.uint64(index[i]), a, len(columns)] += left[i, a] * last[i]
+            for b in range(len(columns)):
+                for i in rows:
+                    out[np.uint64(index[i]), a, b] += weights[i] * left[i, a] * columns[b, i]
+
+
+@compiled
 def expand(out: Array, index: Array, left: Array, blocks: Array) -> None:
     """out[i] += left[i] @ blocks[index[i]]."""
     if left.shape[1] == 1 and out.shape[1] == 1:
         for i in range(len(index)):
             out[i, 0] += left[i, 0] * blocks[index[i], 0, 0]
+        return
+    if out.shape[1] == 1:
+        for start in range(0, len(index), _RUN):
+            for a in range(left.shape[1]):
+                for i in range(np.uint64(start), np.uint64(min(start + _RUN, len(index)))):
+                    out[i, 0] += left[i, a] * blocks[np.uint64(index[i]), a, 0]
         return
     for i in range(len(index)):
         level = index[i]
@@ -45,7 +80,7 @@ def expand(out: Array, index: Array, left: Array, blocks: Array) -> None:
 
 @compiled
 def narrow_gram(out: Array, columns: Array, weights: Array, scratch: Array) -> None:
-    """The lower triangle of columns @ diag(weights) @ columnsᵀ, in runs of rows that stay in cache."""
+    """columns @ diag(weights) @ columnsᵀ, in runs of rows that stay in cache."""
     for start in range(0, len(weights), len(scratch)):
         stop = min(start + len(scratch), len(weights))
         run, weighted = weights[start:stop], scratch[: stop - start]
@@ -54,7 +89,7 @@ def narrow_gram(out: Array, columns: Array, weights: Array, scratch: Array) -> N
             for i in range(len(run)):
                 weighted[i] = run[i] * values[i]
             for b in range(a + 1):
-                out[a, b] += dot(weighted, columns[b, start:stop])
+                out[b, a] = out[a, b] = out[a, b] + dot(weighted, columns[b, start:stop])
 
 
 @compiled

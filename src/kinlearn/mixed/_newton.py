@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
+from scipy.linalg.lapack import dpotrf, dsyevd, dtrtri
 
 _SECANTS = 6  # how many of the last steps correct the curvature
 _ZERO_EIGENVALUE = 1e-16  # what rounding leaves of an eigenvalue that a step took to zero
@@ -64,14 +64,23 @@ class Space(NamedTuple):
         )
 
     def project(self, x: np.ndarray) -> np.ndarray:
-        x = np.clip(x, self.lower, self.upper)
+        x = np.minimum(np.maximum(x, self.lower), self.upper)
         for block in self.blocks:
-            sizes, axes = np.linalg.eigh(x[block])
+            sizes, axes = eigh(x[block])
             if sizes[0] < _ZERO_EIGENVALUE:
                 x[block] = (axes * np.where(sizes < _ZERO_EIGENVALUE, 0.0, sizes)) @ axes.T
         return x
 
     def step(self, x: np.ndarray, gradient: np.ndarray, curvature: np.ndarray) -> Step:
+        # Most steps meet no bound, and then need no change of basis.
+        if (root := _definite_whitening(curvature)) is not None:
+            moved = x + (direction := -(slope := root @ gradient) @ root)
+            is_inside = ((moved >= self.lower) & (x < self.upper)).all()
+            if is_inside and not any(dpotrf(moved[block])[1] for block in self.blocks):
+                return Step(direction, float(slope @ slope) / 2, np.eye(len(x)), np.zeros(len(x)))
+        return self._bounded_step(x, gradient, curvature)
+
+    def _bounded_step(self, x: np.ndarray, gradient: np.ndarray, curvature: np.ndarray) -> Step:
         basis, floor, corners = np.eye(len(x)), self.lower - x, []
         for block in self.blocks:
             sizes, axes = _eigenbasis(x[block], gradient[block], curvature[block, block])
@@ -113,7 +122,7 @@ def _eigenbasis(
     covariance: np.ndarray, gradient: np.ndarray, curvature: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The covariance's eigenpairs. The gradient picks the eigenvectors of repeated zero eigenvalues."""
-    sizes, axes = np.linalg.eigh(covariance)
+    sizes, axes = eigh(covariance)
     null = sizes <= max(1e-14 * sizes[-1], 1e-9 / np.sqrt(np.abs(curvature).max() + 1))
     if null.sum() > 1:
         slope = (gradient + np.diag(gradient.diagonal())) / 2
@@ -121,16 +130,29 @@ def _eigenbasis(
     return np.where(null, 0.0, sizes), axes
 
 
-def whitening(matrix: np.ndarray) -> np.ndarray:
-    """W with WᵀW the inverse of `matrix`, or of a definite matrix like it."""
+def eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As NumPy's, whose checks take several times as long as a small matrix does."""
+    sizes, axes, failed = dsyevd(matrix, lower=True)
+    if failed:
+        raise np.linalg.LinAlgError("The eigenvalues did not converge.")
+    return sizes, np.ascontiguousarray(axes)
+
+
+def _definite_whitening(matrix: np.ndarray) -> np.ndarray | None:
+    """The inverse of the Cholesky factor, if the matrix is clearly definite."""
     if not len(matrix):
         return matrix
+    root, failed = dpotrf(matrix, lower=True)
+    is_clear = not failed and (root.diagonal() ** 2 > 1e-10 * matrix.diagonal()).all()
+    return dtrtri(root, lower=True)[0] if is_clear else None
+
+
+def whitening(matrix: np.ndarray) -> np.ndarray:
+    """W with WᵀW the inverse of `matrix`, or of a definite matrix like it."""
+    if (root := _definite_whitening(matrix)) is not None:
+        return root
     scale = 1 / np.sqrt(np.abs(matrix.diagonal()) + 1e-300)
-    scaled = matrix * scale * scale[:, None]
-    root, failed = dpotrf(scaled, lower=True)
-    if not failed and root.diagonal().min() > 1e-5:
-        return dtrtri(root, lower=True)[0] * scale
-    sizes, axes = np.linalg.eigh(scaled)
+    sizes, axes = np.linalg.eigh(matrix * scale * scale[:, None])
     return (axes / np.sqrt(np.maximum(np.abs(sizes), 1e-10))).T * scale
 
 
@@ -164,8 +186,8 @@ def _corrected(curvature: np.ndarray, secants: list[tuple[np.ndarray, np.ndarray
         image = curvature @ step
         expected, found = step @ image, step @ change
         if 0 < expected / 50 < found < expected * 50:
-            curvature = curvature + np.outer(change, change / found)
-            curvature -= np.outer(image, image / expected)
+            curvature = curvature + change[:, None] * (change / found)
+            curvature -= image[:, None] * (image / expected)
     return curvature
 
 

@@ -12,6 +12,7 @@ from kinlearn.families.distributional import Distributional
 from kinlearn.families.family import Family
 from kinlearn.mixed._covariances import between
 from kinlearn.mixed._layout import EffectLayout
+from kinlearn.mixed._newton import eigh
 from kinlearn.mixed._system import System
 from kinlearn.mixed.fit import (
     GroupEffects,
@@ -121,9 +122,9 @@ def _coupling_without_rows(system: System) -> np.ndarray:
         if isinstance(chain := segment.prior, Chain):
             coupling[segment.span] = smoothed[segment.span, :-1]
             is_exposed = np.bincount(chain.series, rows)[chain.series] <= 2
-        columns = np.flatnonzero(~np.isin(layout.shared.columns, layout.bases[k].columns))
-        columns = columns[layout.shared.columns[columns] != INTERCEPT]
-        if is_exposed.any() and len(columns):
+        varying = {INTERCEPT, *layout.bases[k].columns.tolist()}
+        columns = [j for j, column in enumerate(layout.shared.columns) if column not in varying]
+        if columns and is_exposed.any():
             own, learned = segment.of(coupling), np.eye(segment.width) - system.shrinkage(k)
             typical = np.linalg.lstsq(learned.sum(axis=0), own.sum(axis=0)[:, columns], 1e-10)[0]
             places = np.ix_(np.flatnonzero(is_exposed), np.arange(segment.width), columns)
@@ -251,13 +252,14 @@ def _unidentified(solution: MixedSolution) -> list[str]:
     sizes = 1 + np.abs(solution.parameters)
     is_used = solution.system.covariances.is_variance & (solution.parameters != 0)
     is_used &= ~_repeats(solution.system)
-    information = (solution.information * sizes * sizes[:, None])[is_used][:, is_used]
-    curvatures, axes = np.linalg.eigh(information)
-    is_flat = (axes[:, np.abs(curvatures) < _FLAT + 1e-13 * curvatures.max(initial=0)] ** 2).sum(
-        1
-    ) > 0.05
+    used = is_used.nonzero()[0]
+    information = solution.information[used[:, None], used] * sizes[used] * sizes[used, None]
+    curvatures, axes = eigh(information) if len(information) else (np.empty(0), information)
+    if not (is_small := np.abs(curvatures) < _FLAT + 1e-13 * curvatures.max(initial=0)).any():
+        return []
+    is_flat = (axes[:, is_small] ** 2).sum(axis=1) > 0.05
     names = _parameter_names(solution.system)
-    if not (flat := [names[k] for k in np.flatnonzero(is_used)[is_flat]]):
+    if not (flat := [names[k] for k in used[is_flat]]):
         return []
     return [
         f"The variance of {_listed(flat)} cannot be identified: the data cannot tell it from the "

@@ -1,7 +1,7 @@
 """Rows in the solver's basis, and the sums over them that a fit needs."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,23 +26,32 @@ class Products(NamedTuple):
     shared: np.ndarray
 
 
+def _for_loops(values: np.ndarray, dtype: type) -> np.ndarray:
+    """The one kind of array that the loops are compiled for. It is a copy only if it must be."""
+    array: np.ndarray = np.ascontiguousarray(values, dtype)
+    return array if array.flags.writeable else array.copy()
+
+
 class SolverBatch:
     """One batch. A row whose level is unknown has no effect of that grouping."""
 
     def __init__(self, layout: EffectLayout, design: Design) -> None:
         self.layout, n_rows = layout, design.shape[0]
         self.target = np.asarray(design.target, np.float64)
-        self.weights = np.array(design.weights, np.float64)
+        self.weights = _for_loops(design.weights, np.float64)
         self.offset: Any = 0.0 if design.offset is None else design.offset.reshape(n_rows)
         self._read_shared(design)
         self.columns = [basis.of(design.features) for basis in layout.bases]
-        self.codes = [np.array(design.groupings[g], np.intp) for g in layout.groupings]
+        self.codes = [_for_loops(design.groupings[g], np.intp) for g in layout.groupings]
         self.has_level = [codes >= 0 for codes in self.codes]
-        for columns, codes in zip(self.columns, self.codes, strict=True):
-            if codes.min() < 0:
-                columns[codes < 0] = codes[codes < 0] = 0
+        for k, has_level in enumerate(self.has_level):
+            if not has_level.all():
+                self.columns[k][~has_level], self.codes[k] = 0, self.codes[k] * has_level
         self.places = [self._places(pair) for pair in layout.pairs]
-        self._ones = np.ones((n_rows, 1))
+
+    @cached_property
+    def _ones(self) -> np.ndarray:
+        return np.ones((len(self.target), 1))
 
     def _read_shared(self, design: Design) -> None:
         self.shared = SharedColumns(self.layout.shared, design.features)
@@ -95,13 +104,12 @@ class SolverBatch:
             left, right = self.columns[pair.first], self.columns[pair.second]
             blocks.append(np.zeros((len(pair.keys), left.shape[1], right.shape[1])))
             accumulate(blocks[-1], places, weights, left, right)
-        sides, n_grouped = self.transposed(weighted_target), self.layout.n_grouped
         shared = np.zeros((self.shared.width + 1,) * 2)
-        border = np.empty((n_grouped, len(shared)))
-        shared[:-1, :-1], border[:, -1] = self.shared.gram(weights), sides[:n_grouped]
-        shared[-1, :-1] = shared[:-1, -1] = sides[n_grouped:]
+        border = np.zeros((self.layout.n_grouped, len(shared)))
+        shared[:-1, :-1] = self.shared.gram(weights)
+        shared[-1, :-1] = shared[:-1, -1] = self.shared.transposed(weighted_target)
         for segment, codes, z in zip(self.layout.segments, self.codes, self.columns, strict=False):
-            segment.of(border)[..., :-1] = self.shared.by_level(codes, segment.levels, weights, z)
+            self.shared.border(segment.of(border), codes, weights, z, weighted_target)
         return Products(blocks, border, shared)
 
     def leverages(self, covariances: list[np.ndarray], loadings: np.ndarray) -> np.ndarray:

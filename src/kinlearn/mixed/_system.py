@@ -12,10 +12,12 @@ from typing import Protocol
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from kinlearn.mixed._covariances import Covariances, between, rescaled
+from kinlearn.mixed._covariances import Covariances, between, rescaling
 from kinlearn.mixed._layout import EffectLayout, Segment
 from kinlearn.mixed._rows import Products
 from kinlearn.mixed.priors import PriorSlope
+
+MARGIN = 1 + 2e-15  # on a diagonal, it keeps rounding from making a difference indefinite
 
 
 class Factorisation(Protocol):
@@ -48,6 +50,19 @@ def _make_definite(matrix: np.ndarray, n_shrunk: int) -> None:
     matrix[fixed, fixed] = taken + root @ root.T
 
 
+def shared_roots(matrix: np.ndarray, layout: EffectLayout) -> tuple[np.ndarray, np.ndarray]:
+    """The Cholesky factor of the shared coefficients' matrix, and its inverse."""
+    if not len(matrix):
+        return matrix, matrix
+    root, failed = dpotrf(matrix, lower=True)
+    if failed > layout.n_shrunk and not layout.is_convex:
+        _make_definite(matrix, layout.n_shrunk)
+        root, failed = dpotrf(matrix, lower=True)
+    if failed:
+        raise np.linalg.LinAlgError("The shared coefficients' matrix is not definite.")
+    return root, dtrtri(root, lower=True)[0]
+
+
 class System:
     """The mixed model equations at given covariances. Vectors are in u, with the layout's full size.
 
@@ -78,18 +93,10 @@ class System:
         self.coupling = self.factor.solve(border)
         self.schur = products.shared * self.scale * self.scale[:, None]
         diagonal = np.einsum("ii->i", self.schur)
-        diagonal[:-1] *= 1 + 2e-15  # keeps rounding from making the difference indefinite
+        diagonal[:-1] *= MARGIN
         diagonal[: layout.n_shrunk] += 1.0
         self.schur -= border.T @ self.coupling
-        self.root = self.whitening = np.empty((0, 0))
-        if len(self.schur) > 1:
-            self.root, failed = dpotrf(self.schur[:-1, :-1], lower=True)
-            if failed > layout.n_shrunk and not layout.is_convex:
-                _make_definite(self.schur[:-1, :-1], layout.n_shrunk)
-                self.root, failed = dpotrf(self.schur[:-1, :-1], lower=True)
-            if failed:
-                raise np.linalg.LinAlgError("The shared coefficients' matrix is not definite.")
-            self.whitening = dtrtri(self.root, lower=True)[0]
+        self.root, self.whitening = shared_roots(self.schur[:-1, :-1], layout)
 
     def in_u(self, border: np.ndarray) -> np.ndarray:
         """Convert the products of the groups' columns with the shared ones to the coordinates u."""
@@ -125,12 +132,12 @@ class System:
 
     def mode(self, fixed: np.ndarray | None = None) -> np.ndarray:
         """The best u, with the fixed coefficients held at `fixed` if it is given."""
-        n_free = len(self.root) if fixed is None else self.layout.n_shrunk
-        shared = np.append(np.zeros(n_free), np.empty(0) if fixed is None else fixed)
-        whitening = self.whitening[:n_free, :n_free]
-        side = self.schur[:n_free, -1] - self.schur[:n_free, :-1] @ shared
-        shared[:n_free] = (whitening @ side) @ whitening
-        return np.append(self.coupling @ np.append(-shared, 1.0), shared)
+        n_free, mixing = len(self.root), np.zeros(len(self.schur))
+        if fixed is not None:
+            mixing[(n_free := self.layout.n_shrunk) : -1] = -fixed
+        mixing[-1], whitening = 1.0, self.whitening[:n_free, :n_free]
+        mixing[:n_free] = -(whitening @ (self.schur[:n_free] @ mixing)) @ whitening
+        return np.concatenate([self.coupling @ mixing, -mixing[:-1]])
 
     def effects(self, vectors: np.ndarray) -> np.ndarray:
         """Λu."""
@@ -203,7 +210,9 @@ class System:
     def penalty_gradient(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
         """The gradient of oneᵀ Q other in the covariances' parameters, with the effects Λu of
         both fixed."""
-        sides = zip(self._scores(one), self.roots.priors, self._scores(other), strict=True)
+        scores = self._scores(one)
+        others = scores if other is one else self._scores(other)
+        sides = zip(scores, self.roots.priors, others, strict=True)
         products = (left.T @ prior.times(right) for left, prior, right in sides)
         own = [
             (segment.of(one) * slope.precision.times(segment.of(other))).sum()
@@ -212,12 +221,14 @@ class System:
         return self.covariances.gradient([(each + each.T) / -2 for each in products], own)
 
     def directions(self, u: np.ndarray, n_shared: int | None = None) -> np.ndarray:
-        """The working vectors of the average information. With `n_shared`, they are `rescaled`."""
+        """The working vectors of the average information. With `n_shared`, they get a `rescaling`."""
         scores, segments = self._scores(u), self.layout.segments
         if n_shared is not None:
-            scores = list(
-                map(rescaled, segments, self.roots.priors, scores, self._traces(n_shared))
-            )
+            each = zip(segments, self.roots.priors, scores, self._traces(n_shared), strict=True)
+            scores = [
+                np.dot(own, rescaling(segment, own.T @ prior.times(own), trace))
+                for segment, prior, own, trace in each
+            ]
         return self.covariances.directions(self.roots, scores, self.layout.size)
 
     def information(self, directions: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from kinlearn.families.distributional import Distributional
 from kinlearn.families.family import Family
 from kinlearn.families.ordinal import Ordinal
 from kinlearn.families.table import FAMILIES, GAUSSIAN
+from kinlearn.mixed._block_diagonal import BlockDiagonal
 from kinlearn.mixed._cells import Cells
 from kinlearn.mixed._cholesky import Pattern
 from kinlearn.mixed._class_system import ClassSystem
@@ -287,6 +288,8 @@ def _factoriser(layout: EffectLayout, solver: str) -> Factoriser:
         f"A mixed model with {layout.n_grouped:,} group effects",
         "use fewer columns or fewer slopes",
     )
+    if len(layout.groupings) == 1 and not layout.links:
+        return BlockDiagonal(layout)
     pattern = Pattern(layout)
     is_heavy = pattern.cost > _LARGEST_DENSE**3 or not fits_in_memory(pattern.memory)
     is_iterative = is_heavy if solver == "auto" else solver == "iterative"

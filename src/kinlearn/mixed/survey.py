@@ -67,7 +67,9 @@ class Survey(NamedTuple):
         """For each grouping in use, the number of rows in each of its levels."""
         sizes = [terms.n_levels[g] if terms.n_levels else 0 for g in used_groupings(terms)]
         pairs = zip(self.levels, sizes, strict=True)
-        return [np.pad(rows, (0, max(size - len(rows), 0))) for (rows, _), size in pairs]
+        return [
+            np.concatenate([rows, np.zeros(max(size - len(rows), 0))]) for (rows, _), size in pairs
+        ]
 
 
 def _pooled(one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -80,8 +82,10 @@ def _pooled(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 def _by_level(codes: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Each level's number of rows and mean target. A row with no level is left out."""
-    counts, sums = (np.bincount(codes + 1, each, 2)[1:] for each in (None, target))
-    return np.stack([counts, sums / np.maximum(counts, 1)])
+    if codes.min() < 0:
+        codes, target = codes[codes >= 0], target[codes >= 0]
+    counts, sums = (np.bincount(codes, each, 1) for each in (None, target))
+    return np.array([counts, sums / np.maximum(counts, 1)])
 
 
 def distinct(keys: np.ndarray) -> np.ndarray:
@@ -109,26 +113,33 @@ def survey(terms: Terms, family: Family, design: Design) -> Survey:
     first, weights, target = some[0] * some.all(axis=0), design.weights, design.target
     with np.errstate(over="ignore", invalid="ignore"):
         shifted = SharedColumns(Basis(columns, first, np.ones(len(columns))), design.features)
-        total, scatter = shifted.transposed(np.ones(n_rows)), shifted.gram(np.ones(n_rows))
-        offset = np.zeros(n_rows) if design.offset is None else design.offset.reshape(n_rows)
-        first = np.append(first, [offset[0], target[0]])
-        rest = np.stack([offset, target]) - first[-2:, None]
-        cross = np.array([shifted.transposed(each) for each in rest])
-        total = np.append(total, rest.sum(axis=1))
-        scatter = np.block([[scatter, cross.T], [cross, rest @ rest.T]])
-        check_squarable(np.abs(rest[1]).max())
-        moments = weights @ target, (weights * target) @ target, weights @ offset
-        sums = np.array([weights.sum(), np.log(weights).sum(), *moments])
+        first, scatter = np.concatenate([first, [0, target[0]]]), np.zeros((len(columns) + 2,) * 2)
+        total, rest, sums = np.zeros(len(first)), {-1: target - target[0]}, np.zeros(5)
+        if design.offset is not None:
+            offset = design.offset.reshape(n_rows)
+            first[-2], rest[-2], sums[4] = offset[0], offset - offset[0], weights @ offset
+        ones = np.ones(n_rows)
+        total[:-2], scatter[:-2, :-2] = shifted.transposed(ones), shifted.gram(ones)
+        for k, values in rest.items():
+            total[k], scatter[k, :-2] = values.sum(), shifted.transposed(values)
+            scatter[k, list(rest)] = [values @ each for each in rest.values()]
+            scatter[:-2, k] = scatter[k, :-2]
+        check_squarable(max(rest[-1].max(), -rest[-1].min()))
+        if weights.min() == weights.max() == 1:
+            sums[:4] = n_rows, 0.0, target.sum(), target @ target
+        else:
+            weighted = weights * target
+            sums[:4] = weights.sum(), np.log(weights).sum(), weighted.sum(), weighted @ target
     if not (np.isfinite(scatter).all() and np.isfinite(sums).all()):
         raise ValueError("The rows have values that are missing, infinite or too large to square.")
-    codes = [np.maximum(design.groupings[g], 0) for g in used_groupings(terms)]
+    codes = [design.groupings[g] for g in used_groupings(terms)]
     return Survey(
         n_rows,
         first + total / n_rows,
-        scatter - np.outer(total, total / n_rows),
+        scatter - total[:, None] * (total / n_rows),
         sums,
-        [_by_level(design.groupings[g], target) for g in used_groupings(terms)],
-        [distinct(pair_keys(*both)) for both in combinations(codes, 2)],
+        [_by_level(each, target) for each in codes],
+        [distinct(pair_keys(*np.maximum(both, 0))) for both in combinations(codes, 2)],
         OffsetSums.of(design, family),
     )
 

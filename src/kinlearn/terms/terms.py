@@ -10,6 +10,7 @@ from kinlearn._base.validation import is_sparse
 INTERCEPT = -1  # stands for a column of ones, wherever columns are listed
 ALL_ROWS = -1  # stands for the grouping that has one level, which a formula writes as 1
 MOST_VISITS = 30  # of an unstructured covariance
+_FEW_COLUMNS = 16
 _ONE_EQUATION = 2**30  # the stride of a model that has no other, which is past any column
 
 
@@ -165,6 +166,12 @@ class Basis:
     stride = _ONE_EQUATION
 
     def of(self, features: Any) -> np.ndarray:
+        is_by_column = not is_sparse(features) and features.flags.f_contiguous
+        if is_by_column and 1 < len(self.columns) <= _FEW_COLUMNS:  # NumPy is slow over short rows
+            taken = np.empty((len(self.columns), len(features)))
+            for out, column, centre in zip(taken, self.columns, self.origin, strict=True):
+                np.subtract(1.0 if column == INTERCEPT else features[:, column], centre, out=out)
+            return taken.T @ (self.mixing if self.mixing.ndim == 2 else np.diag(self.mixing))
         taken = take_columns(features, self.columns)
         if (self.columns != INTERCEPT).any() or (self.mixing != 1).any():
             taken -= self.origin
@@ -176,7 +183,7 @@ class Basis:
     @property
     def distinct(self) -> np.ndarray:
         """The columns without repeats. One is repeated if it varies by a grouping in two terms."""
-        return self.columns[np.sort(np.unique(self.columns, return_index=True)[1])]
+        return np.array(list(dict.fromkeys(self.columns.tolist())), self.columns.dtype)
 
     def to_user(self) -> np.ndarray:
         """The matrix that turns coefficients in this basis into those of the `distinct` columns."""
