@@ -262,8 +262,8 @@ def test_small_samples_of_one_population_have_not_drifted():
 
 def test_what_is_kept_for_drift_gives_no_row_away():
     values = np.random.default_rng(0).lognormal(10, 1, 300)
-    assert len(edges := even_edges(values)) == 9 and not np.isin(edges, values).any()
-    (edge,) = even_edges(np.append(np.zeros(950), values[:50]))  # the zeros get a band of their own
+    assert len(edges := even_edges(np.sort(values))) == 9 and not np.isin(edges, values).any()
+    (edge,) = even_edges(np.sort([0] * 950 + [*values[:50]]))  # the zeros get their own band
     assert 0 < edge < np.median(values)
     rows = shops().with_columns(
         aisle=pl.when(pl.int_range(240) < 4).then(pl.lit("zqxj")).otherwise("aisle")

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,12 @@ from kinlearn._base.outliers import STRAY_TIME, Extremes, shortest_text
 from kinlearn._base.screening import wild_notices
 from kinlearn.datasets.roles import Roles
 from kinlearn.tables import checks
-from kinlearn.tables.gap_codes import AMONG_NUMBERS, codes_among_numbers, ids_by_column
+from kinlearn.tables.gap_codes import (
+    AMONG_NUMBERS,
+    codes_among_numbers,
+    ids_by_column,
+    others_than_digits,
+)
 from kinlearn.tables.groupings import TableGrouping
 from kinlearn.tables.profile import Limits, TableProfile, Variables
 from kinlearn.tables.ranges import Ranges
@@ -46,7 +50,7 @@ def without_missing_ids(
 
 
 def _has_gaps(ids: Sequence[str]) -> bool:
-    return any(each.lower() in AMONG_NUMBERS for each in filterfalse(str.isdecimal, ids))
+    return any(each.lower() in AMONG_NUMBERS for each in others_than_digits(ids))
 
 
 def ids_among(profile: TableProfile, roles: Roles, features: Collection[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -298,16 +299,22 @@ def _profile(
     preview = roles.with_gaps(source.preview)
     roles, blank = roles.found_in(preview), Schema.of(preview)
     target_kind = roles.target_kind(preview)
-    complete = roles.schema(blank, preview, target_kind, {}).complete_rows(preview)
+    complete = (first := roles.schema(blank, preview, target_kind, {})).complete_rows(preview)
     kinds = roles.feature_kinds(complete)
     guessed = {*kinds, *[roles.target] * (not roles.target_type)}
     guessed -= set(map(preview.find, roles.categorical))
     schema = roles.schema(blank, complete, target_kind, kinds)
     groupings = roles.groupings
     bands = {fold(name): edges for name, edges in roles.bands.items()}
+    required = schema.required
+    if source.is_whole and complete is preview and not schema.codes:
+        # These columns have just been searched for gaps, which is slow for text.
+        checked = (name for name in first.required if first.columns[name] == schema.columns[name])
+        schema = replace(schema, required=[*filterfalse(set(checked).__contains__, required)])
     profile = TableProfile.take(
         source, schema, roles.keep_case, seed, guessed, groupings, screen, bands
     )
+    profile = replace(profile, schema=replace(profile.schema, required=required))
     check_bands(roles.bands, profile.tallies_for(kinds))
     if profile.schema.columns[roles.target].in_seconds:
         check_unit(complete, roles.target)

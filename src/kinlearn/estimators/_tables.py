@@ -33,7 +33,8 @@ Columns = Mapping[str, Callable[[], Any]]
 
 
 def is_frame(X: Any) -> bool:
-    return isinstance(X, Mapping | pl.DataFrame) or nw.dependencies.is_into_dataframe(X)
+    is_usual = isinstance(X, Mapping | pl.DataFrame) or nw.dependencies.is_pandas_dataframe(X)
+    return is_usual or nw.dependencies.is_into_dataframe(X)
 
 
 def columns_in(X: Any) -> Columns:
@@ -54,10 +55,20 @@ def table_of(columns: Columns, wanted: Sequence[str]) -> Table:
 
 def possible_times(X: Any) -> list[str]:
     """The columns of a frame that have the name or the type of a time."""
-    types = ((name, str(getattr(cells(), "dtype", ""))) for name, cells in columns_of(X).items())
+    columns = columns_of(X)
+    types = getattr(X, "dtypes", None)
+    types = [getattr(each(), "dtype", "") for each in columns.values()] if types is None else types
     return [
-        name for name, own in types if time_unit(name) or own.lower().startswith(("date", "timest"))
+        name
+        for name, own in zip(columns, types, strict=True)
+        if time_unit(name) or _is_time_type(own)
     ]
+
+
+def _is_time_type(dtype: Any) -> bool:
+    if isinstance(dtype, np.dtype):  # which is slow to print
+        return dtype.kind == "M"
+    return str(dtype).lower().startswith(("date", "timest"))
 
 
 def target_name(y: Any, taken: Sequence[str]) -> str:
@@ -127,8 +138,8 @@ class FormulaRows(NamedTuple):
             places = [places[k] for k in evident]
         return self._replace(classes=[classes[k] for k in places])
 
-    def _target(self, X: Any, others: Sequence[Any]) -> Any:
-        return others[0] if self.has_y else self._column(columns_of(X), self.target)
+    def _target(self, columns: Columns, others: Sequence[Any]) -> Any:
+        return others[0] if self.has_y else self._column(columns, self.target)
 
     def _column(self, columns: Columns, name: str) -> Any:
         try:
@@ -139,13 +150,13 @@ class FormulaRows(NamedTuple):
 
     def _some_labels(self, X: Any, *others: Any) -> tuple[list[Any], list[str], list[str]]:
         """Enough distinct labels to tell if there are too many; their declared order; any stated one."""
-        cells = self._target(X, others)
+        cells = self._target(columns_of(X), others)
         labels = _labels(cells).drop_nulls().unique().head(MAX_CLASSES + 1).to_list()
         return labels, declared_labels(cells), stated_order(cells)
 
     def _table(self, X: Any, *others: Any) -> Table:
         """The batch as a table, with labels as their positions, and without rows of zero weight."""
-        given, target = columns_of(X), self._target(X, others)
+        target = self._target(given := columns_of(X), others)
         names = [
             *self.formula.columns,
             *(left.columns[1:] if (left := self.formula.response) else ()),

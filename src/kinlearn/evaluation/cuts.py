@@ -133,7 +133,7 @@ def _band_cut(model: FittedTable, preview: Table, name: str) -> BandCut:
         labels = dict(zip(own.keys, own.labels, strict=True))
         return BandCut(name, bands, list(map(labels.get, band_keys(bands), band_names(bands))))
     values, trained = preview.column(name).to_numpy(), model.distributions.get(name)
-    edges = (trained and trained.edges) or even_edges(values)
+    edges = (trained and trained.edges) or even_edges(np.sort(values))
     return BandCut(name, edges, band_names(edges, not np.nan_to_num(values % 1).any()))
 
 

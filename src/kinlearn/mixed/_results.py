@@ -200,9 +200,9 @@ def _repeats(system: System) -> np.ndarray:
     """For each parameter, whether an earlier term has it too. Only their sum can be identified."""
     seen, found = set(), np.zeros(system.covariances.size, bool)
     for k, basis in enumerate(system.layout.bases):
-        pairs = zip(
-            *(basis.columns[each].tolist() for each in system.covariances.entries[k]), strict=True
-        )
+        if len(basis.distinct) == len(basis.columns):
+            continue
+        pairs = basis.columns[np.transpose(system.covariances.entries[k])].tolist()
         for place, pair in enumerate(pairs, system.covariances.spans[k].start):
             found[place] = (key := (k, frozenset(pair))) in seen
             seen.add(key)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from kinlearn.tables.bands import band_codes, even_edges
+from kinlearn.tables.bands import band_codes, cut_at, even_edges
 from kinlearn.tables.groupings import FEWEST_STORED_ROWS, TableGrouping
 from kinlearn.tables.matching import positions
 from kinlearn.tables.profile import TableProfile
@@ -45,15 +46,18 @@ class Distribution:
 
     @classmethod
     def of_numbers(cls, values: np.ndarray) -> "Distribution":
-        edges = even_edges(values)
-        return cls(edges, None, np.bincount(band_codes(values, edges), minlength=len(edges) + 2))
+        edges = even_edges(ordered := np.sort(values))
+        ends = [0, *ordered.searchsorted([*map(cut_at, edges), np.nan]).tolist(), len(values)]
+        return cls(edges, None, np.array([stop - start for start, stop in pairwise(ends)]))
 
     @classmethod
     def of_levels(cls, keys: list[str], rows: np.ndarray, is_named: Any = True) -> "Distribution":
         """The distribution over the commonest levels. Only one that `is_named` may be kept."""
         usable = rows * ((rows >= FEWEST_STORED_ROWS) & is_named)
-        commonest = np.argsort(-usable, kind="stable")[:_MOST_LEVELS].tolist()
-        kept = [k for k in commonest if usable[k] and keys[k] != MISSING]
+        least = np.sort(usable)[-_MOST_LEVELS:].min(initial=np.iinfo(int).max)
+        common = (usable >= max(least, 1)).nonzero()[0]
+        commonest = common[np.argsort(-usable[common], kind="stable")[:_MOST_LEVELS]].tolist()
+        kept = [k for k in commonest if keys[k] != MISSING]
         places = np.full(len(keys), len(kept))
         places[kept] = np.arange(len(kept))
         if MISSING in keys:

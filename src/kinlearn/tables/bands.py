@@ -88,12 +88,12 @@ def band_levels(values: np.ndarray, edges: Sequence[float]) -> Levels:
     return Levels(band_codes(values, edges).astype(np.intp), keys, names, [])
 
 
-def even_edges(values: np.ndarray, count: int = 10) -> list[float]:
-    """Round numbers that cut the values into about `count` equal bands.
+def even_edges(ordered: np.ndarray, count: int = 10) -> list[float]:
+    """Round numbers that cut sorted values into about `count` equal bands.
 
     An edge is either rounded or a value that many rows share, so it gives no row away.
     """
-    ordered = np.sort(values[np.isfinite(values)])
+    ordered = ordered[np.isfinite(ordered)]
     size = len(ordered)
     count = min(count, size // _ROWS_PER_BAND)
     reach, found = max(size // max(count, 1) // 8, FEWEST_STORED_ROWS // 2), set()

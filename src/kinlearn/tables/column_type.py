@@ -28,3 +28,6 @@ class ColumnType:
     last_year: int | None = None
     missing: tuple[str, ...] = ()
     in_seconds: bool | None = None
+
+    def of_kind(self, kind: Kind) -> "ColumnType":
+        return self if kind == self.kind else ColumnType(**vars(self) | {"kind": kind})

@@ -45,8 +45,10 @@ def columns_of(frame: Any) -> dict[str, Callable[[], Any]]:
     """For each column's name, a function that fetches it, since few of a wide frame's may be needed."""
     if isinstance(frame, Mapping):
         labels = list(frame)
-    elif isinstance(frame, pl.DataFrame) or nw.dependencies.is_pandas_dataframe(frame):
-        labels = list(frame.columns)  # pandas' may be anything, and may repeat
+    elif isinstance(frame, pl.DataFrame):
+        labels = frame.columns
+    elif nw.dependencies.is_pandas_dataframe(frame):
+        labels = frame.columns.tolist()  # they may be anything, and may repeat
     elif nw.dependencies.is_into_dataframe(frame):
         labels = (frame := nw.from_native(frame, eager_only=True)).columns
     else:
@@ -93,6 +95,8 @@ def _from_pandas(column: Any) -> Converted:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return pl.Series(column.to_numpy()), None
     kind = nw.dependencies.get_pandas().api.types.infer_dtype(column)
+    if kind == "string" and getattr(column.dtype, "storage", None) == "pyarrow":
+        return pl.Series(column.array.__arrow_array__()), None
     if kind == "categorical":
         codes, values = column.array.codes, column.array.categories
     elif kind == "string":

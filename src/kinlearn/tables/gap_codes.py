@@ -1,7 +1,7 @@
 """Codes that stand for a gap, such as 9999 or "unknown": which columns have them, and which cells."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import filterfalse
@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 def parse_codes(table: Table, given: Sequence[str]) -> GapCodes:
     """Parse the values of `--missing`. CODE applies to every column, and COLUMN=CODE to one."""
-    known = set(map(fold, table.frame.columns))
+    known = set(map(fold, table.frame.columns if given else ()))
     found: dict[str, list[str]] = {}
     for text in given:
         pairs = [(text[:k], text[k + 1 :]) for k, mark in enumerate(text) if mark == "="]
@@ -48,6 +48,8 @@ def code_keys(codes: Sequence[str]) -> list[str]:
 
 def blanked(table: Table, codes: GapCodes) -> Table:
     """The table with null wherever a cell is one of its column's gap codes."""
+    if not codes:
+        return table
     frame, stored = table.frame, table.stored
     for name, own in codes.items():
         column, keys = table.column(name), code_keys(own)
@@ -109,12 +111,20 @@ def codes_among_numbers(columns: Sequence[str], keys: Sequence[str]) -> GapCodes
     """Gap codes for those of a grouping's `columns` whose ids are whole numbers, apart from NA etc."""
     found = {}
     for name, ids in zip(columns, ids_by_column(columns, keys), strict=True):
-        others = list(filterfalse(str.isdecimal, ids))
-        gaps = [each for each in others if each.lower() in AMONG_NUMBERS]
-        n_negative = sum(each[:1] == "-" and each[1:].isdecimal() for each in others)
-        if len(gaps) + n_negative == len(others) and len(gaps) < len(ids):
+        others = (each for each in others_than_digits(ids) if not _is_negative(each))
+        numbers = (each.isdecimal() or _is_negative(each) for each in ids)
+        if all(each.lower() in AMONG_NUMBERS for each in others) and any(numbers):
             found[name] = AMONG_NUMBERS
     return found
+
+
+def others_than_digits(ids: Sequence[str]) -> Iterable[str]:
+    are_digits = "".join(ids).encode().isdigit() and all(ids)  # quicker than a test of each
+    return () if are_digits else filterfalse(str.isdecimal, ids)
+
+
+def _is_negative(text: str) -> bool:
+    return text[:1] == "-" and text[1:].isdecimal()
 
 
 def ids_by_column(columns: Sequence[str], keys: Sequence[str]) -> list[Sequence[str]]:

@@ -71,11 +71,13 @@ def read_numbers(
     mark, `usual` decides.
     """
     column = table.column(name)
-    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+    if isinstance(dtype := column.dtype, pl.Float64):
+        values = column
+    elif dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
         values = column.cast(pl.Float64)
-    elif column.dtype == pl.Duration:
+    elif dtype == pl.Duration:
         values = column.dt.total_microseconds() / 1e6
-    elif column.dtype == pl.Time:
+    elif dtype == pl.Time:
         values = column.cast(pl.Int64) / 1e9
     else:
         values, own = _read_text(table, name, own, usual, advice)
@@ -87,10 +89,10 @@ def read_numbers(
         raise table.fault(name, np.abs(numbers) > _LARGEST, "which is infinite or too large to use")
     if own.in_seconds is None and largest > 0:  # 0 is the same in any unit
         # A workbook stores its times as numbers, beside text such as 1899-12-31 13:08:00.
-        has_colons = column.dtype == pl.String and column.str.contains(r"\d:\d").any()
-        is_time = column.dtype in (pl.Duration, pl.Time) or has_colons
-        own = replace(own, in_seconds=is_time)
-    return pl.Series(numbers), own
+        has_colons = isinstance(dtype, pl.String) and column.str.contains(r"\d:\d").any()
+        own = replace(own, in_seconds=isinstance(dtype, pl.Duration | pl.Time) or has_colons)
+    is_plain = values.n_chunks() == 1 and not values.has_nulls()
+    return values if is_plain else pl.Series(numbers), own
 
 
 def _read_text(

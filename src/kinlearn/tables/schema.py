@@ -34,6 +34,7 @@ from kinlearn.tables.text import MISSING_VALUES, as_levels, is_missing, value_te
 ADVICE = "; correct it, or name the column in --categorical or --drop"
 MAX_COLUMNS = 5000
 _SAMPLE = 2000
+_UNUSED = ColumnType("unused")
 _MAY_BE_VALUE = f"{MAY_BE_NUMBER}|{MAY_BE_DATE}"
 _ANY_CONVENTION = {"number": ".", "date": "dmy"}
 
@@ -53,7 +54,7 @@ class Schema:
     @classmethod
     def of(cls, table: Table) -> "Schema":
         """All the table's columns, none of them in use yet."""
-        return cls(dict.fromkeys(table.frame.columns, ColumnType("unused")))
+        return cls(dict.fromkeys(table.frame.columns, _UNUSED))
 
     @property
     def kinds(self) -> Kinds:
@@ -65,18 +66,21 @@ class Schema:
         """The schema that reads just these columns, in this order, keeping their known formats."""
         unused: Kinds = {name: "unused" for name in self.columns if name not in kinds}
         columns = {
-            name: replace(self.columns.get(name, ColumnType(kind)), kind=kind)
+            name: self.columns.get(name, _UNUSED).of_kind(kind)
             for name, kind in (kinds | unused).items()
         }
         return Schema(columns, required, advice)
 
     def with_codes(self, codes: GapCodes) -> "Schema":
         """With these further codes for a gap. A formula may spell a column's name its own way."""
+        if not codes:
+            return self
         columns, given = dict(self.columns), {fold(name): own for name, own in codes.items()}
         exact = set(map(fold, codes.keys() & self.kinds.keys()))
         for name, each in self.columns.items():
             more = codes.get(name, () if fold(name) in exact else given.get(fold(name), ()))
-            columns[name] = replace(each, missing=tuple(dict.fromkeys([*each.missing, *more])))
+            if more:
+                columns[name] = replace(each, missing=tuple(dict.fromkeys([*each.missing, *more])))
         return replace(self, columns=columns)
 
     def with_codes_of(self, other: "Schema") -> "Schema":
@@ -97,8 +101,9 @@ class Schema:
         table = blanked(table, {name: own for name, own in self.codes.items() if name in kinds})
         for name in self.required:
             # Gaps can be found under any decimal mark or date order.
-            own = replace(self.columns[name], convention=None, missing=())
-            if not ((column := table.column(name)).dtype.is_numeric() and own.kind == "number"):
+            column, own = table.column(name), self.columns[name]
+            if own.kind != "number" or not column.dtype.is_numeric():
+                own = replace(own, convention=None, missing=())
                 column = self._typed(table, name, own, partial(_ANY_CONVENTION.get, own.kind))[0]
             table = _without_gaps(table, name, column, own.kind)
         return table
@@ -114,7 +119,7 @@ class Schema:
         usual, shown, silent = cache(partial(self._usual, table)), defaultdict(set), []
         for name, kind in self.kinds.items():
             own, alike = columns[name], (kind, columns[name].convention)
-            given = own if is_settled else replace(own, convention=None)
+            given = own if is_settled or not own.convention else replace(own, convention=None)
             column, columns[name] = self._typed(table, name, given, partial(usual, *alike))
             typed[name] = column
             if convention := columns[name].convention:
@@ -124,7 +129,8 @@ class Schema:
         for name, alike in silent:
             # A column of whole numbers shows no mark, and takes that of the columns like it.
             convention = min(shown[alike]) if len(shown[alike]) == 1 else alike[1]
-            columns[name] = replace(columns[name], convention=convention)
+            if convention:
+                columns[name] = replace(columns[name], convention=convention)
         table = replace(table, frame=pl.DataFrame(typed), stored=None)
         for name in self.required:  # a code in another spelling shows only now
             if columns[name].missing and columns[name].kind in _ANY_CONVENTION:
@@ -137,7 +143,7 @@ class Schema:
         check_plain(table, name)
         advice, dialect = (self.advice or {}).get(name, ""), table.dialect
         if own.kind == "number":
-            own = replace(own, convention=dialect.decimal or own.convention)
+            own = replace(own, convention=dialect.decimal) if dialect.decimal else own
             column, own = read_numbers(table, name, own, usual, advice)
         elif own.kind == "date":
             own = replace(own, convention=dialect.date_order or own.convention)
@@ -185,7 +191,7 @@ def _without_gaps(table: Table, name: str, column: pl.Series, kind: Kind) -> Tab
 
 
 def check_plain(table: Table, name: str, advice: str = "") -> None:
-    if (dtype := table.column(name).dtype).is_nested() or dtype in (pl.Binary, pl.Object):
+    if (dtype := table.column(name).dtype).is_nested() or isinstance(dtype, pl.Binary | pl.Object):
         raise ValueError(
             f"{table.name}: column {table.find(name)!r} holds {dtype.base_type()} values, not "
             f"numbers, text or dates{advice}."
@@ -210,12 +216,12 @@ def infer_kind(table: Table, name: str, compact_dates: bool = True) -> Kind:
 
 
 def kind_of(column: pl.Series, name: str | None) -> Kind:
-    if (dtype := column.dtype) in (pl.Duration, pl.Null):
+    if (dtype := column.dtype).is_numeric():
+        return "date" if name is not None and are_compact_dates(column, name) else "number"
+    if dtype in (pl.Duration, pl.Null):
         return "number"
     if dtype in (pl.Date, pl.Datetime):
         return "date"
-    if dtype.is_numeric():
-        return "date" if name is not None and are_compact_dates(column, name) else "number"
     if dtype != pl.String:
         return "category"
     filled = column.drop_nulls()

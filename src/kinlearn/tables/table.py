@@ -103,7 +103,9 @@ class Table:
 
     def column(self, name: str) -> pl.Series:
         """The column as an unnamed series, since Polars would take a name such as "^x$" for a pattern."""
-        return without_extension(self.frame.get_column(self.find(name))).alias("")
+        if (cells := self.frame.get_column(name, default=None)) is None:
+            cells = self.frame.get_column(self.find(name))
+        return without_extension(cells).alias("")
 
     def stored_numbers(self, name: str) -> pl.Series | None:
         found = (

@@ -1,5 +1,7 @@
 """What an encoding needs to know of a variable, in a form that adds up over the batches of a table."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,28 +46,39 @@ class NumberTally(NamedTuple):
         )
 
 
-class LevelTally(NamedTuple):
-    """`levels` has a `key`, a `name` and a `count` for each. Past MAX_DISTINCT, only the commonest."""
+@dataclass(frozen=True)
+class LevelTally:
+    """`levels` has a `key`, a `name` and a `count` for each. Past MAX_DISTINCT, only the commonest.
+
+    They are `held` as lists until a frame is needed, as it is to merge two tallies.
+    """
 
     column: str
     part: str
     n_rows: int
-    levels: pl.DataFrame
+    held: pl.DataFrame | dict[str, Any]
     respelled: list[str]
     overflowed: bool = False
     spellings: frozenset[str] = frozenset()
 
+    @cached_property
+    def levels(self) -> pl.DataFrame:
+        return pl.DataFrame(self.held, {"key": pl.String, "name": pl.String, "count": pl.Int64})
+
     @property
     def keys(self) -> list[str]:
-        return self.levels["key"].to_list()
+        return self._listed("key")
 
     @property
     def names(self) -> list[str]:
-        return self.levels["name"].to_list()
+        return self._listed("name")
 
     @property
     def counts(self) -> np.ndarray:
-        return self.levels["count"].to_numpy()
+        return np.asarray(self.held["count"])
+
+    def _listed(self, name: str) -> list[str]:
+        return self.held[name] if isinstance(self.held, dict) else self.held[name].to_list()
 
     def merge(self, other: "LevelTally") -> "LevelTally":
         levels = (
@@ -113,25 +126,22 @@ def brief_tally(variable: Variable) -> Tally:
     column, part, values = variable
     if isinstance(values, Levels):
         return level_tally(column, part, values)
-    n_known = len(values) - int(np.count_nonzero(np.isnan(values)))
-    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-    with np.errstate(over="ignore", invalid="ignore"):
-        mean = (values.sum() if n_known == len(values) else np.nansum(values)) / max(n_known, 1)
+    known, low = values, values.min(initial=np.inf)
+    if low != low:
+        low = (known := values[~np.isnan(values)]).min(initial=np.inf)
+    high, mean = known.max(initial=-np.inf), known.sum() / max(len(known), 1)
     # The first few values nearly always settle it.
-    has_middle = any(((own > low) & (own < high)).any() for own in (values[:64], values))
+    has_middle = any(((own > low) & (own < high)).any() for own in (known[:64], known))
     figures = float(low), float(high), float(mean)
-    return NumberTally(column, part, len(values), n_known, *figures, has_middle=has_middle)
+    return NumberTally(column, part, len(values), len(known), *figures, has_middle=has_middle)
 
 
 def level_tally(column: str, part: str, levels: Levels) -> LevelTally:
     counts = np.bincount(levels.codes, minlength=len(levels.keys))
-    frame = pl.DataFrame(
-        {"key": levels.keys, "name": levels.names, "count": counts},
-        {"key": pl.String, "name": pl.String, "count": pl.Int64},
-    )
+    held = {"key": levels.keys, "name": levels.names, "count": counts}
     overflowed = bool(np.count_nonzero(counts) > MAX_DISTINCT)
     found = levels.respelled, overflowed, frozenset(levels.spellings)
-    return LevelTally(column, part, len(levels.codes), frame, *found)
+    return LevelTally(column, part, len(levels.codes), held, *found)
 
 
 def tallies_of(

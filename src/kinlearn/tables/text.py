@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -53,8 +54,9 @@ def value_text(column: pl.Series) -> pl.Series:
 
 def is_missing(column: pl.Series, is_id: bool) -> np.ndarray:
     """Where `read_levels` would give the key MISSING, without its cost."""
-    if column.dtype in _TEXT:
-        texts, gaps = column.unique().drop_nulls().to_list(), _GAPS[is_id]
+    if isinstance(column.dtype, _TEXT):
+        some = column if len(column) <= _FEW_CELLS else column.unique()
+        texts, gaps = {*some.to_list()} - {None}, _GAPS[is_id]
         if found := [text for text in texts if text.replace("\0", " ").strip().lower() in gaps]:
             return column.cast(pl.String).is_in(found).fill_null(True).to_numpy()
     return column.is_null().to_numpy() if column.has_nulls() else np.zeros(len(column), bool)
@@ -62,7 +64,7 @@ def is_missing(column: pl.Series, is_id: bool) -> np.ndarray:
 
 def as_levels(column: pl.Series) -> pl.Series:
     """The column ready for `read_levels`: integers, Booleans and text as they are, all else as text."""
-    is_plain = column.dtype.is_integer() or column.dtype in (pl.Boolean, *_TEXT)
+    is_plain = (dtype := column.dtype).is_integer() or isinstance(dtype, (pl.Boolean, *_TEXT))
     return column if is_plain else as_text(column)
 
 
@@ -93,10 +95,11 @@ def _distinct(column: pl.Series) -> tuple[np.ndarray, np.ndarray, list[str]]:
         distinct = np.unique(pl.Series(values).unique().to_numpy())
         texts = as_text(pl.Series(distinct)).fill_null("").to_list()
         return np.searchsorted(distinct, values), np.arange(len(texts)), texts
-    if dtype == pl.String and len(column) <= _FEW_CELLS:
-        places: dict[str, int] = {}
-        codes = [places.setdefault(cell or "", len(places)) for cell in column.to_list()]
-        return np.array(codes, np.intp), np.arange(len(places)), list(places)
+    if isinstance(dtype, pl.String) and len(column) <= _FEW_CELLS:
+        cells = (column.fill_null("") if column.has_nulls() else column).to_list()
+        places = dict(zip(dict.fromkeys(cells), count(), strict=False))
+        codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
+        return codes, np.arange(len(places)), list(places)
     if column.has_nulls() or not (dtype.is_integer() or dtype in (pl.Categorical, pl.Enum)):
         column = as_text(column).fill_null("") if column.has_nulls() else as_text(column)
         known = column.unique()
@@ -113,7 +116,8 @@ def _distinct(column: pl.Series) -> tuple[np.ndarray, np.ndarray, list[str]]:
     numbers = column.cast(pl.Int64).to_numpy() - low
     is_present = np.zeros(high - low + 1, bool)
     is_present[numbers] = True
-    present = np.flatnonzero(is_present)
+    if len(present := is_present.nonzero()[0]) > _FEW_CELLS:
+        return numbers, present, pl.Series(present + low).cast(pl.String).to_list()
     return numbers, present, list(map(str, (present + low).tolist()))
 
 
@@ -130,13 +134,14 @@ def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> L
     table, respelled = np.zeros(distinct.max(initial=0) + 1, np.intp), []
     if own_keys is texts or len(set(own_keys)) == len(own_keys):
         order = sorted(range(len(own_keys)), key=own_keys.__getitem__)
-        keys, names = ([each[k] for k in order] for each in (own_keys, own_names))
+        keys = list(map(own_keys.__getitem__, order))
+        names = keys.copy() if own_names == own_keys else list(map(own_names.__getitem__, order))
         table[distinct[order]] = np.arange(len(order))
     else:
         counts = np.bincount(numbers)[distinct].tolist()
         spellings: dict[str, Counter[str]] = defaultdict(Counter)
-        for key, name, count in zip(own_keys, own_names, counts, strict=True):
-            spellings[key][name] += count
+        for key, name, n_rows in zip(own_keys, own_names, counts, strict=True):
+            spellings[key][name] += n_rows
         keys = sorted(spellings)
         # A level is shown in its commonest spelling.
         names = [max(sorted(spellings[key]), key=spellings[key].__getitem__) for key in keys]

@@ -27,7 +27,7 @@ class Variable(NamedTuple):
     part: str
     values: np.ndarray | Levels
 
-    def take(self, rows: np.ndarray) -> "Variable":
+    def take(self, rows: np.ndarray | slice) -> "Variable":
         if isinstance(values := self.values, Levels):
             return self._replace(values=values._replace(codes=values.codes[rows]))
         return self._replace(values=values[rows])

@@ -189,11 +189,12 @@ def with_spreads(encoding: Encoding, profile: TableProfile) -> Encoding:
         some = np.random.default_rng(0).choice(n_rows, n_rows := BRIEF_SAMPLE_ROWS, replace=False)
         variables = [each.take(some) for each in variables]
     sizes, means, variances = [], [], []
-    for rows in (np.arange(n_rows)[each] for each in encoding.batches(n_rows)):
-        X = encoding.encode([each.take(rows) for each in variables], len(rows))
-        sizes.append(len(rows) / n_rows)
-        means.append(X.mean(axis=0))
-        variances.append(X.var(axis=0))
+    for rows in encoding.batches(n_rows):
+        X = encoding.encode([each.take(rows) for each in variables], rows.stop - rows.start)
+        sizes.append(len(X) / n_rows)
+        means.append(X.sum(axis=0) / len(X))
+        X -= means[-1]
+        variances.append(np.einsum("ij,ij->j", X, X) / len(X))
     steps = np.subtract(means, np.dot(sizes, means))
     spread = np.sqrt(np.dot(sizes, variances + steps**2))
     return replace(encoding, spread=spread[: len(encoding.features)], means=np.dot(sizes, means))
