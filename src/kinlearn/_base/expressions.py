@@ -52,35 +52,34 @@ class Expression:
 
     def write(self, primitives: Primitives, **values: Any) -> Any:
         """Evaluate or write the expression with these `primitives`. Constant parts are folded."""
+        return _written(self._tree, primitives, values)
 
-        def call(name: str, *nodes: ast.expr) -> Any:
-            arguments = [visit(node) for node in nodes]
-            is_constant = all(isinstance(a, float) for a in arguments)
-            if is_constant and name in _NUMPY and name not in ("greater", "equal"):
-                return float(_NUMPY[name](*arguments))
-            if name in primitives:
-                return primitives[name](*arguments)
-            return _SUBSTITUTES[name].write(primitives, **dict(zip("xy", arguments, strict=False)))
 
-        def visit(node: ast.expr) -> Any:
-            match node:
-                case ast.Constant(value=int(number) | float(number)):
-                    return float(number)
-                case ast.Name(id=name):
-                    return np.nan if name == "nan" else values[name]
-                case ast.UnaryOp(op=sign, operand=operand):
-                    return call(_OPERATORS[type(sign)], operand)
-                case ast.BinOp(left=left, op=operator, right=right):
-                    return call(_OPERATORS[type(operator)], left, right)
-                case ast.Compare(left=left, ops=[comparison], comparators=[right]):
-                    return call(_OPERATORS[type(comparison)], left, right)
-                case ast.IfExp(test=test, body=body, orelse=otherwise):
-                    return call("where", test, body, otherwise)
-                case ast.Call(func=ast.Name(id=name), args=arguments):
-                    return call(name, *arguments)
+def _written(node: ast.expr, primitives: Primitives, values: Mapping[str, Any]) -> Any:
+    match node:
+        case ast.Constant(value=int(number) | float(number)):
+            return float(number)
+        case ast.Name(id=name):
+            return np.nan if name == "nan" else values[name]
+        case ast.UnaryOp(op=sign, operand=operand):
+            name, nodes = _OPERATORS[type(sign)], [operand]
+        case ast.BinOp(left=left, op=operator, right=right):
+            name, nodes = _OPERATORS[type(operator)], [left, right]
+        case ast.Compare(left=left, ops=[comparison], comparators=[right]):
+            name, nodes = _OPERATORS[type(comparison)], [left, right]
+        case ast.IfExp(test=test, body=body, orelse=otherwise):
+            name, nodes = "where", [test, body, otherwise]
+        case ast.Call(func=ast.Name(id=name), args=nodes):
+            pass
+        case _:
             raise SyntaxError(f"An expression cannot hold {ast.unparse(node)}.")
-
-        return visit(self._tree)
+    arguments = [_written(each, primitives, values) for each in nodes]
+    is_constant = all(isinstance(each, float) for each in arguments)
+    if is_constant and name in _NUMPY and name not in ("greater", "equal"):
+        return float(_NUMPY[name](*arguments))
+    if name in primitives:
+        return primitives[name](*arguments)
+    return _SUBSTITUTES[name].write(primitives, **dict(zip("xy", arguments, strict=False)))
 
 
 def text_primitives(templates: Mapping[str, str], number: Callable[[float], str]) -> Primitives:

@@ -188,6 +188,10 @@ class Dataset:
     def design(self, encoding: Encoding) -> Any:
         """The design of all the rows, for a solver. It is partitioned if they come in batches."""
         if self.profile.source.is_whole:
+            # A Gaussian formula reads its rows only three times, so its curves need not be held.
+            is_plain = self.family.is_quadratic and not (encoding.others or encoding.residual)
+            if is_plain and encoding.formula and encoding.has_large_curves(self.profile.n_rows):
+                return self.uniform_sample.in_batches(encoding)
             return self.uniform_sample.design(encoding, compact=True)
         none = self.profile.sample.read(0, 0)
         like = self._sampler.design(encoding, none, self.profile.read(none))

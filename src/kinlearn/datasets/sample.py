@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -85,7 +86,7 @@ class Sample:
     def tasks(self) -> Levels:
         return self.groups[self.task]
 
-    def take(self, rows: np.ndarray) -> "Sample":
+    def take(self, rows: np.ndarray | slice) -> "Sample":
         return replace(
             self,
             y=self.y[rows],
@@ -116,6 +117,13 @@ class Sample:
             self.n_automatic,
             encoding.tree_signs,
         )
+
+    def in_batches(self, encoding: Encoding) -> PartitionedArray:
+        """The design, encoded anew in each pass over it."""
+        runs = encoding.batches(len(self.y))
+        designs = Batches.of(runs).map(self.take).map(partial(Sample.design, encoding=encoding))
+        like = self.take(slice(0)).design(encoding)
+        return PartitionedArray(designs, like, [run.stop - run.start for run in runs])
 
     def errors(self, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """Each row's error, weighted so that their mean is the weighted mean."""

@@ -1,5 +1,6 @@
 """The shared columns of some rows, held so that their products are quick to form."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +18,7 @@ from kinlearn.mixed._loops import (
 )
 from kinlearn.terms.terms import INTERCEPT, Basis
 
-_BLOCK_VALUES = 2**16
+_BLOCK_VALUES, _MOST_KEPT = 2**16, 2**23
 _NARROW = 24  # for this few columns, a plain loop is faster than BLAS
 _SPARSE_SHARE = 0.25  # of the rows that have a value in a column
 
@@ -33,6 +34,7 @@ class SharedColumns:
         (self.n_rows, _), self.width = features.shape, len(basis.columns)
         self.slots: list[tuple[np.ndarray, np.ndarray]] = []
         self.places = np.arange(self.width)
+        self._runs: list[tuple[slice, np.ndarray]] = []
         if is_sparse := sparse.issparse(features):
             features = features.tocsc()
             features.sum_duplicates()
@@ -75,10 +77,13 @@ class SharedColumns:
     def _ones(self) -> np.ndarray:
         return np.ones((self.n_rows, 1))
 
-    @cached_property
-    def by_row(self) -> np.ndarray:
-        """`dense` as (rows, columns), for sums by level."""
-        return np.ascontiguousarray(self.dense.T)
+    def _by_row(self) -> Iterable[tuple[slice, np.ndarray]]:
+        """Runs of `dense` as (rows, columns), for sums by level. A large table's are not kept."""
+        runs = ((rows, np.ascontiguousarray(self.dense[:, rows].T)) for rows in self._blocks())
+        if self.dense.size > _MOST_KEPT:
+            return runs
+        self._runs = self._runs or list(runs)
+        return self._runs
 
     @cached_property
     def whole(self) -> np.ndarray:
@@ -115,7 +120,8 @@ class SharedColumns:
         if not self.slots:
             return inner
         half, across = np.zeros((self.width,) * 2), np.zeros((self.width, len(inner)))
-        slot_gram(half, across, *self._packed, weights, self.by_row)
+        for rows, values in self._by_row():
+            slot_gram(half, across, *self._packed, weights, values, rows.start)
         half[:, self.places] += across
         gram = half + half.T
         gram[self.places[:, None], self.places] = inner
@@ -137,7 +143,8 @@ class SharedColumns:
     ) -> np.ndarray:
         """ZᵀWX for one grouping, as (levels, z's columns, columns)."""
         sums = np.zeros((levels, z.shape[1], len(self.dense)))
-        accumulate(sums, codes, weights, z, self.by_row)
+        for rows, values in self._by_row():
+            accumulate(sums, codes[rows], weights[rows], z[rows], values)
         if not self.slots:
             return sums
         out = np.zeros((levels, self.width, z.shape[1]))

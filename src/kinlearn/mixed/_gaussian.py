@@ -14,8 +14,9 @@ from kinlearn._base.batches import Batches
 from kinlearn._base.deferred import computed, deferred
 from kinlearn.families.table import GAUSSIAN
 from kinlearn.mixed._covariances import Covariances
+from kinlearn.mixed._factor_search import minimise_in_factors
 from kinlearn.mixed._gaussian_points import GaussianPoint, OneGroupingPoint
-from kinlearn.mixed._level_sums import LevelSums
+from kinlearn.mixed._level_sums import LevelProducts
 from kinlearn.mixed._newton import Optimum, Space, minimise, whitening
 from kinlearn.mixed._results import NOISELESS, MixedSolution
 from kinlearn.mixed._rows import Products, SolverBatch, add_up
@@ -24,6 +25,7 @@ from kinlearn.mixed._time_search import TimeSearch
 from kinlearn.mixed._uncertainty import (
     VarianceErrors,
     expected_information,
+    inference_by_levels,
     inference_of,
     no_inference,
     variance_intervals,
@@ -91,8 +93,10 @@ class GaussianModel:
         """The method that is asked for, or that "auto" stands for, as `Inference` names it."""
         layout, count, is_exact = self.layout, self.covariances.size, self.factoriser.is_exact
         size = len(layout.shared.columns)
-        if wanted == "wald" or not count:
-            return wanted if wanted == "wald" else "residual"
+        if wanted == "wald" or layout.has_large_covariance:
+            return wanted
+        if not count:
+            return "residual"
         if wanted == "kenward-roger" and not (is_exact and can_store(count + 1, size)):
             fault = "has too many coefficients" if is_exact else "is solved iteratively"
             raise ValueError(f"This model {fault} for Kenward-Roger inference: use satterthwaite.")
@@ -110,8 +114,8 @@ class GaussianModel:
         return GaussianPoint(self, parameters, self.products)
 
     @cached_property
-    def _levels(self) -> LevelSums | None:
-        return LevelSums(self.products) if LevelSums.suit(self.layout) else None
+    def _levels(self) -> LevelProducts | None:
+        return LevelProducts(self.products) if LevelProducts.suit(self.layout) else None
 
     def fit(self, tol: float, max_iter: int) -> MixedSolution:
         covariances, space, start = self.covariances, self._space(), self.covariances.start(1.0)
@@ -119,13 +123,20 @@ class GaussianModel:
             search = TimeSearch(self.evaluate, space, self.layout, covariances, has_noise=True)
             solution = self._solution(search.best(start, tol, max_iter), False)
             return solution._replace(is_all_in_time=search.leaves_no_noise)
-        best, sampling = minimise(self.evaluate, start, space, tol, max_iter), covariances.sampling
+        best, sampling = self._search(start, space, tol, max_iter), covariances.sampling
         large = _UNSHRUNK * covariances.each(sampling) * covariances.is_variance
         if (other := self._other_start(best, large)) is not None:
-            second = minimise(self.evaluate, space.project(other), space, tol, max_iter)
+            second = self._search(space.project(other), space, tol, max_iter)
             n_iter = best.n_iter + second.n_iter
             best = min(best, second, key=lambda each: each.point.value)._replace(n_iter=n_iter)
         return self._solution(best, bool((best.x >= space.upper).any()))
+
+    def _search(
+        self, start: np.ndarray, space: Space, tol: float, max_iter: int
+    ) -> Optimum[GaussianPoint]:
+        if self.layout.has_large_covariance:
+            return minimise_in_factors(self.evaluate, start, space, self.covariances, tol, max_iter)
+        return minimise(self.evaluate, start, space, tol, max_iter)
 
     def _space(self) -> Space:
         covariances, free = self.covariances, [np.inf] * len(self.layout.segments)
@@ -200,6 +211,10 @@ class GaussianModel:
         self, best: Optimum[GaussianPoint], is_noiseless: bool
     ) -> tuple[Inference, np.ndarray | None]:
         """The expected information may cost as much as the fit, and predictions do not need it."""
+        if self.layout.has_large_covariance:
+            system = best.point.system
+            covariance = best.point.noise * system.in_basis(np.eye(len(system.root)))
+            return inference_by_levels(self.layout, covariance, self.method), None
         if self.method not in ("kenward-roger", "satterthwaite"):
             return self._uncertainty(best, is_noiseless)
         model, point = copy(self), copy(best.point)

@@ -7,7 +7,7 @@ import numpy as np
 
 from kinlearn.mixed._covariances import Covariances, rescaling
 from kinlearn.mixed._layout import EffectLayout
-from kinlearn.mixed._level_sums import LevelSums
+from kinlearn.mixed._level_sums import LevelProducts
 from kinlearn.mixed._rows import Products
 from kinlearn.mixed._system import MARGIN, Factoriser, System, shared_roots
 
@@ -73,17 +73,22 @@ class GaussianPoint:
     def _derivatives(self) -> tuple[np.ndarray, np.ndarray]:
         n_shared = self.model.n_integrated
         gradient = self.system.log_det_gradient(n_shared) + self.penalty_gradient
-        return gradient, self.information(n_shared)
+        is_large = self.model.layout.has_large_covariance
+        return gradient, np.empty((0, 0)) if is_large else self.information(n_shared)
 
     def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
         return self._derivatives
 
 
 class OneGroupingPoint(GaussianPoint):
-    """The same numbers from `LevelSums`, so that only the last point needs a `System`."""
+    """The same numbers from `LevelProducts`, so that only the last point needs a `System`."""
 
     def __init__(
-        self, model: GaussianProblem, parameters: np.ndarray, products: Products, levels: LevelSums
+        self,
+        model: GaussianProblem,
+        parameters: np.ndarray,
+        products: Products,
+        levels: LevelProducts,
     ) -> None:
         self.levels, self.roots = levels, model.covariances.roots(parameters)
         super().__init__(model, parameters, products)

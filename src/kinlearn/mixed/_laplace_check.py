@@ -7,7 +7,8 @@ correction changes with the grouping's variances or with the intercept, the true
 import numpy as np
 
 from kinlearn.families.family import Family
-from kinlearn.mixed._laplace import LaplaceModel, LaplacePoint
+from kinlearn.mixed._laplace import LaplaceModel
+from kinlearn.mixed._laplace_likelihood import LaplacePoint
 from kinlearn.mixed._level_integrals import (
     LevelIntegrals,
     LevelModes,
@@ -49,7 +50,7 @@ class CheckedModel(LaplaceModel):
         directions[1, self.own.stop :] = self.layout.constant(1.0)[self.layout.n_random :]
         here = self._corrections(best.x, best.point, k)
         for along in directions:
-            if (curvature := along @ best.point.curvature @ along) <= 0:
+            if (curvature := self._curvature(best, along)) <= 0:
                 continue
             least = curvature * max(_FAR * np.sqrt(2 / curvature), _LARGE)  # slope that matters
             least *= _IN_TIME if k in self.layout.chains else 1.0
@@ -62,6 +63,12 @@ class CheckedModel(LaplaceModel):
             if abs(here.sum() - self._corrections(x, point, k).sum()) > least * _STEP:
                 return True
         return False
+
+    def _curvature(self, best: Optimum[LaplacePoint], along: np.ndarray) -> float:
+        if not self.is_large:
+            return float(along @ best.point.curvature @ along)
+        near = self.evaluate(best.x - _STEP * along, best.point)
+        return float((best.point.gradient - near.gradient) @ along / _STEP)
 
     def _corrections(self, x: np.ndarray, point: LaplacePoint, k: int) -> np.ndarray:
         system = point.system

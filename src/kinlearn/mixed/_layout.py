@@ -15,6 +15,7 @@ from kinlearn.terms.terms import INTERCEPT, Basis, GroupTerm, Terms, pair_keys, 
 # A column is collinear if the earlier ones explain all but this share of its sum of squares.
 _COLLINEAR = 1e-11
 _ROUNDING = 1e-9
+MOST_BY_NEWTON = 20  # correlated effects; each step costs the sixth power of their number
 
 
 class Segment(NamedTuple):
@@ -87,6 +88,13 @@ class EffectLayout(EffectGraph):
     def chains(self) -> list[int]:
         """The groupings that are periods of series, by position. They come after the others."""
         return [k for k, segment in enumerate(self.segments) if isinstance(segment.prior, Chain)]
+
+    @property
+    def has_large_covariance(self) -> bool:
+        """Whether a term has so many correlated effects that their covariance is searched in its root."""
+        widths = (span.stop - span.start for each in self.segments for span in each.correlated)
+        is_plain = not (self.links or self.terms.residual or self.terms.stride < Terms.stride)
+        return is_plain and max(widths, default=0) > MOST_BY_NEWTON
 
     @property
     def n_random(self) -> int:

@@ -19,7 +19,7 @@ _RUN = 256
 _MOST_EFFECTS, _MOST_SHARED = 5, 32  # past these, `System` spends its time in BLAS, which is faster
 
 
-class Moments(NamedTuple):
+class LevelMoments(NamedTuple):
     """Sums over the levels, in the coordinates u.
 
     A level has a mode u, loadings Y as `System` has them, and N = I − H⁻¹, which is what its rows have
@@ -32,7 +32,7 @@ class Moments(NamedTuple):
     crossed: Array  # at (ca, k): of Y[c, k] · u[a]
 
 
-class LevelSums:
+class LevelProducts:
     def __init__(self, products: Products) -> None:
         levels, self.width, _ = (own := products.blocks[0]).shape
         border = products.border.reshape(levels, self.width, -1)
@@ -58,7 +58,7 @@ class LevelSums:
         taken = np.zeros((self._sums.shape[1] - self.width,) * 2)
         return _eliminate(taken, self._sums, factor, self._scratch()), taken
 
-    def moments(self, factor: Array, shared: Array, whitening: Array, reml: bool) -> Moments:
+    def moments(self, factor: Array, shared: Array, whitening: Array, reml: bool) -> LevelMoments:
         """`shared` is the mode of the fixed coefficients, and `whitening` is as in `System`."""
         width, size = self.width, len(shared)
         mixing = np.zeros((size + 1, size + 1))
@@ -66,7 +66,7 @@ class LevelSums:
         squares, weighted = np.zeros((2, width, width)), np.zeros((width**2, width**2))
         crossed = np.zeros((width**2, size))
         _moments(squares, weighted, crossed, self._sums, factor, mixing, reml, self._scratch())
-        return Moments(squares[0], squares[1], weighted, crossed)
+        return LevelMoments(squares[0], squares[1], weighted, crossed)
 
 
 @helper

@@ -103,11 +103,20 @@ def pack(places: Array, values: Array, used: Array, rows: Array, data: Array, pl
 
 @compiled
 def slot_gram(
-    own: Array, across: Array, places: Array, values: Array, weights: Array, dense: Array
+    own: Array,
+    across: Array,
+    places: Array,
+    values: Array,
+    weights: Array,
+    dense: Array,
+    start: int,
 ) -> None:
-    """The slots' weighted products: half of those with each other, and those with `dense` rows."""
-    for i in range(len(weights)):
-        row = dense[i]
+    """The slots' weighted products: half of those with each other, and those with `dense` rows.
+
+    Those are the rows from `start` on.
+    """
+    for i in range(start, start + len(dense)):
+        row = dense[i - start]
         for a in range(len(places)):
             place, factor = places[a, i], weights[i] * values[a, i]
             own[place, place] += factor * values[a, i] / 2

@@ -170,14 +170,28 @@ def _bounded_minimum(
     if (step >= floor).all():
         return step, multipliers
     # The multipliers solve a non-negative least squares problem.
-    from scipy.optimize import nnls  # it is slow to load, and most fits meet no bound
-
     bounded = np.isfinite(floor)
     corner, sizes = np.where(bounded, floor, 0.0), np.linalg.norm(root[:, bounded], axis=0)
     side = root @ slope + np.linalg.solve(root.T, corner)
-    multipliers[bounded] = nnls(root[:, bounded] / sizes, side, maxiter=50 * len(side))[0] / sizes
+    columns = root[:, bounded] / sizes
+    multipliers[bounded] = _nonnegative_fit(columns, side, (step < floor)[bounded]) / sizes
     step = (root @ (multipliers - slope)) @ root
     return np.where(multipliers > 0, floor, np.maximum(step, floor)), multipliers
+
+
+def _nonnegative_fit(columns: np.ndarray, side: np.ndarray, guess: np.ndarray) -> np.ndarray:
+    """Least squares with no negative coefficient. The `guess` at which are positive is nearly always
+    right, or one correction away."""
+    for _ in range(3):
+        found = np.zeros(len(guess))
+        found[guess] = np.linalg.lstsq(columns[:, guess], side)[0]
+        better = np.where(guess, found > 0, (side - columns @ found) @ columns > 0)
+        if (better == guess).all():
+            return found
+        guess = better
+    from scipy.optimize import nnls  # it takes longer to load than a small fit does
+
+    return nnls(columns, side, maxiter=50 * len(side))[0]
 
 
 def _corrected(curvature: np.ndarray, secants: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

@@ -5,14 +5,18 @@ from functools import partial
 import numpy as np
 
 from kinlearn._base.batches import Batches
-from kinlearn.mixed._layout import EffectLayout
+from kinlearn.mixed._layout import MOST_BY_NEWTON, EffectLayout
 from kinlearn.mixed._loops import accumulate
 from kinlearn.mixed._rows import add_up
+from kinlearn.tables.table import listing
 from kinlearn.terms.design import Design
 from kinlearn.terms.equations import JointTerms
 from kinlearn.terms.terms import Basis, GroupTerm
 
-_LEAST_FREEDOM = 0.5
+_LEAST_FREEDOM, _BLOCK_VALUES = 0.5, 2**20
+CHEAPER_TERMS = (
+    "write a cheaper term, such as (x || g) for independent slopes or (1 | g/c) for a category c"
+)
 
 
 def check_noise(designs: Batches[Design], layout: EffectLayout) -> None:
@@ -25,8 +29,8 @@ def check_noise(designs: Batches[Design], layout: EffectLayout) -> None:
             names = [terms.feature_name(column) for term in own for column in term.columns]
             raise ValueError(
                 f"The noise cannot be identified: no level of {terms.grouping_name(grouping)} has "
-                f"more than {rows.max():.0f} row(s), which its own effects ({', '.join(names)}) fit "
-                "exactly. Let fewer terms vary by it, or measure each level more often."
+                f"more than {rows.max():.0f} row(s), which its own effects ({listing(names, 5, str)}) "
+                f"fit exactly. Measure each level more often, or {CHEAPER_TERMS}."
             )
 
 
@@ -38,6 +42,8 @@ def noise_freedom(designs: Batches[Design], own: list[GroupTerm], rows: np.ndarr
     # As in lme4, a full covariance needs a level with more rows than it has effects.
     if any(term.correlated and 1 < len(term.columns) >= rows.max() for term in own):
         return 0.0
+    if any(term.correlated and len(term.columns) > MOST_BY_NEWTON for term in own):
+        return float(spare)
     # The rows' covariance is noise · I + Σ parameter · V. Only the part of I that is left after
     # projecting out the V identifies the noise.
     blocks, total = add_up(designs, partial(_level_products, own[0].grouping, columns, len(rows)))
@@ -48,9 +54,9 @@ def noise_freedom(designs: Batches[Design], own: list[GroupTerm], rows: np.ndarr
         span = slice(start, start := start + len(term.columns))
         free[span, span] |= term.correlated
     i, j = np.nonzero(np.tril(free))
-    flat = blocks.reshape(len(blocks), -1)
-    products = (flat.T @ flat).reshape(free.shape * 2)
-    gram = products[i[:, None], i, j[:, None], j] + products[i[:, None], j, j[:, None], i]
+    gram, a, b = np.zeros((len(i),) * 2), i[:, None], j[:, None]
+    for run in np.array_split(blocks, len(blocks) * gram.size // _BLOCK_VALUES + 1):
+        gram += (run[:, a, i] * run[:, b, j] + run[:, a, j] * run[:, b, i]).sum(axis=0)
     traces = blocks.sum(axis=0)[i, j]
     return float(total - 2 * traces @ np.linalg.lstsq(gram, traces, rcond=1e-12)[0])
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from kinlearn._base.memory import require_memory
-from kinlearn.mixed._laplace import LaplaceModel, LaplacePoint
+from kinlearn.mixed._laplace import LaplaceModel
+from kinlearn.mixed._laplace_likelihood import LaplacePoint
 from kinlearn.mixed._layout import EffectLayout
 from kinlearn.mixed._level_integrals import LevelIntegrals, LevelModes, gauss_hermite, lower_roots
 from kinlearn.mixed._newton import Optimum, minimise

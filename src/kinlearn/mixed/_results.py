@@ -11,8 +11,9 @@ from scipy import sparse
 from kinlearn.families.distributional import Distributional
 from kinlearn.families.family import Family
 from kinlearn.mixed._covariances import between
-from kinlearn.mixed._layout import EffectLayout
+from kinlearn.mixed._layout import MOST_BY_NEWTON, EffectLayout
 from kinlearn.mixed._newton import eigh
+from kinlearn.mixed._noise import CHEAPER_TERMS
 from kinlearn.mixed._system import System
 from kinlearn.mixed.fit import (
     GroupEffects,
@@ -55,7 +56,7 @@ class MixedSolution(NamedTuple):
     shared_covariance: np.ndarray  # in u
     inference: Inference
     variance_intervals: np.ndarray | None
-    information: np.ndarray  # about `parameters`
+    information: np.ndarray  # about `parameters`; empty for a large covariance
     deviance: float
     n_family_parameters: int
     converged: bool
@@ -127,7 +128,7 @@ def _coupling_without_rows(system: System) -> np.ndarray:
         if columns and is_exposed.any():
             own, learned = segment.of(coupling), np.eye(segment.width) - system.shrinkage(k)
             typical = np.linalg.lstsq(learned.sum(axis=0), own.sum(axis=0)[:, columns], 1e-10)[0]
-            places = np.ix_(np.flatnonzero(is_exposed), np.arange(segment.width), columns)
+            places = np.ix_(is_exposed.nonzero()[0].tolist(), range(segment.width), columns)
             own[places] = learned[is_exposed] @ typical
     return coupling
 
@@ -250,20 +251,35 @@ def _boundary_notes(solution: MixedSolution) -> list[str]:
 def _unidentified(solution: MixedSolution) -> list[str]:
     """A caution for the variances along which the likelihood is flat, if there are any."""
     sizes = 1 + np.abs(solution.parameters)
-    is_used = solution.system.covariances.is_variance & (solution.parameters != 0)
-    is_used &= ~_repeats(solution.system)
-    used = is_used.nonzero()[0]
+    used = ((solution.parameters != 0) & ~_repeats(solution.system)).nonzero()[0]
+    if not (len(used) and len(solution.information)):
+        return []
     information = solution.information[used[:, None], used] * sizes[used] * sizes[used, None]
-    curvatures, axes = eigh(information) if len(information) else (np.empty(0), information)
+    curvatures, axes = eigh(information)
     if not (is_small := np.abs(curvatures) < _FLAT + 1e-13 * curvatures.max(initial=0)).any():
         return []
     is_flat = (axes[:, is_small] ** 2).sum(axis=1) > 0.05
     names = _parameter_names(solution.system)
-    if not (flat := [names[k] for k in used[is_flat]]):
+    is_variance = solution.system.covariances.is_variance
+    if not (flat := [names[k] for k in used[is_flat] if is_variance[k]]):
         return []
     return [
         f"The variance of {_listed(flat)} cannot be identified: the data cannot tell it from the "
         "noise, a fixed effect or another term."
+    ]
+
+
+def _overfitted(layout: EffectLayout) -> list[str]:
+    """A caution for each large covariance that has more effects than levels to learn it from."""
+    return [
+        f"{layout.terms.grouping_name(grouping)} has {levels:,} levels, too few for a covariance of "
+        f"{width:,} effects, which then overfits and makes the standard errors too small: "
+        f"{CHEAPER_TERMS}."
+        for grouping, each, rows in zip(
+            layout.groupings, layout.segments, layout.level_rows, strict=False
+        )
+        for width in (span.stop - span.start for span in each.correlated)
+        if width > MOST_BY_NEWTON and (levels := np.count_nonzero(rows)) <= width
     ]
 
 
@@ -333,6 +349,7 @@ def finish(solution: MixedSolution, n_features: int, reml: bool, is_exact: bool)
     variance, (unbounded, separated) = _posterior(solution, sigmas), _separation(solution)
     cautions, notes = [*solution.cautions, *unbounded], _boundary_notes(solution)
     cautions += [] if cautions or solution.is_all_in_time else _unidentified(solution)
+    cautions += _overfitted(layout)
     if layout.repeated:
         names = _listed([terms.feature_name(column) for column in layout.repeated])
         cautions.append(

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from kinlearn.mixed._covariances import Covariances
-from kinlearn.mixed._layout import EffectLayout
+from kinlearn.mixed._layout import MOST_BY_NEWTON, EffectLayout
 from kinlearn.mixed._system import Factoriser, System
 from kinlearn.mixed.small_samples import Inference
 
@@ -28,6 +28,25 @@ class VarianceErrors(NamedTuple):
 
 def no_inference(layout: EffectLayout) -> Inference:
     return Inference.wald(len(layout.terms.fixed), len(layout.shared.columns))
+
+
+def inference_by_levels(
+    layout: EffectLayout, covariance: np.ndarray, wanted: str | None
+) -> Inference:
+    """For a large covariance, whose own errors would cost far more than the fit.
+
+    If the groups are balanced, the tests of the terms that vary by them are exact.
+    """
+    if wanted in (None, "wald"):
+        return no_inference(layout)
+    if wanted != "auto":
+        raise ValueError(
+            f"A term of over {MOST_BY_NEWTON} correlated effects has too many variances for "
+            f"{wanted} inference: use auto."
+        )
+    levels = min(int(np.count_nonzero(rows)) for rows in layout.level_rows)
+    fixed = layout.shared.to_user()[layout.n_shrunk :]
+    return Inference.of("levels", covariance, fixed, [], None, 1 / max(levels - 1, 1))
 
 
 def inference_of(

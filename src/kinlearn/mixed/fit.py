@@ -13,7 +13,7 @@ from kinlearn.mixed.correlated_noise import CorrelatedNoise
 from kinlearn.mixed.small_samples import Inference
 from kinlearn.mixed.states import Loadings, StatePath, States
 from kinlearn.mixed.variances import UnevenVariance
-from kinlearn.terms.design import Design
+from kinlearn.terms.design import Design, times
 from kinlearn.terms.terms import Basis, Terms, find_keys, pair_keys, take_columns
 
 _BLOCK_VALUES = 2**22  # rows are scored in blocks that gather about this many numbers
@@ -68,7 +68,7 @@ class MixedEffects:
 
     def scores(self, design: Design) -> np.ndarray:
         """(rows, 1), before the offset."""
-        shared = design.features @ self.coef[:-1] + self.coef[-1]
+        shared = times(design.features, self.coef[:-1]) + self.coef[-1]
         return sum((each.scores(design) for each in self.groups + self.states), shared)[:, None]
 
 

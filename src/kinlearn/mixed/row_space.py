@@ -204,7 +204,11 @@ def task_rows(data: Design, n_tasks: int, targets: np.ndarray, units: Units) -> 
         root = _square_root(sum(part.T @ part for part in blocks))
         out[ends[task] : ends[task] + len(root)] = root
     if not (is_used := out.any(axis=1)).all():
-        out, ends = out[is_used], np.append(0, np.cumsum(is_used))[ends]
+        used, ends = np.flatnonzero(is_used), np.append(0, np.cumsum(is_used))[ends]
+        for start in range(0, len(used), _BLOCK):  # in place, as the rows may be many
+            some = used[start : start + _BLOCK]
+            out[start : start + len(some)] = out[some]
+        out = out[: len(used)]
     if (units.mean != units.origin).any():
         # Moved to the origin only now, so that the products were formed without cancellation.
         out[:, :d] += out[:, d : d + 1] * ((units.mean - units.origin) / units.scale)

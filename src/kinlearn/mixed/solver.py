@@ -9,7 +9,7 @@ from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.memory import fits_in_memory, require_memory
 from kinlearn._base.notices import warn_unconverged
 from kinlearn._base.partitioned import PartitionedArray
-from kinlearn._base.validation import check_choice
+from kinlearn._base.validation import check_choice, is_sparse
 from kinlearn.families.distributional import Distributional
 from kinlearn.families.family import Family
 from kinlearn.families.ordinal import Ordinal
@@ -25,7 +25,7 @@ from kinlearn.mixed._joint import JointBatch, JointModel, rescaled_layout
 from kinlearn.mixed._laplace import LaplaceModel
 from kinlearn.mixed._laplace_check import CheckedModel
 from kinlearn.mixed._layout import EffectLayout, plan
-from kinlearn.mixed._noise import check_noise
+from kinlearn.mixed._noise import CHEAPER_TERMS, check_noise
 from kinlearn.mixed._offsets import check_offset
 from kinlearn.mixed._quadrature import QuadratureModel, check_points, obstacle
 from kinlearn.mixed._results import NO_ROWS, finish
@@ -42,7 +42,7 @@ from kinlearn.terms.design import Design
 from kinlearn.terms.equations import JointTerms
 from kinlearn.terms.terms import Terms, TiedTerm
 
-_BATCH_VALUES = 2**24
+_BATCH_VALUES, _MANY_COLUMNS = 2**24, 50
 _LARGEST_DENSE = 6_000  # factorising and inverting this many effects takes some seconds
 
 
@@ -150,7 +150,7 @@ def fit_classes(
 
 def _warn_unless_converged(fit: MixedFit) -> None:
     if not fit.converged:
-        reason = fit.cautions[0] if fit.cautions else "Try a model with fewer slopes or groupings."
+        reason = fit.cautions[0] if fit.cautions else "Raise max_iter, or try a simpler model."
         message = f"The mixed model did not converge in {fit.n_iter} iterations. {reason}"
         warn_unconverged(message, stacklevel=3)
 
@@ -199,7 +199,8 @@ def _prepared(
     width = 2 * (n_used + sum(len(term.columns) for term in terms.groups)) + 16
     if isinstance(terms, JointTerms):  # for each row's squares of curvatures and leverages
         width += len(terms.prefixes) * (8 * len(terms.prefixes) + n_shrunk)
-    designs, is_held = _batches(rows, width)
+    # A Gaussian fit reads its rows only three times, so it need not hold a second copy of many columns.
+    designs, is_held = _batches(rows, width, family.is_quadratic and n_used > _MANY_COLUMNS)
     like: Any = getattr(rows, "like", rows)
     cells = Cells.of(designs, terms, len(like.groupings), is_fold)
     if terms.in_time:
@@ -216,7 +217,7 @@ def _prepared(
         check_noise(designs, layout)
     cautions = () if is_gaussian else check_offset(found.offset, layout.checksum, terms, family)
     layout, kind = rescaled_layout(layout, family), JointBatch if is_joint else SolverBatch
-    factoriser = _factoriser(layout, solver)
+    factoriser = _factoriser(layout, solver, family)
     batches: Batches[Any] = designs.map(partial(unless_none, partial(kind, layout)))
     if is_held:
         batches = Batches.of(batches.collect())
@@ -262,18 +263,21 @@ def _weighted(design: Design) -> Design | None:
     return design if design.weights.all() else design.take(design.weights.nonzero()[0])
 
 
-def _batches(rows: Design | PartitionedArray, width: int) -> tuple[Batches[Any], bool]:
-    """The rows of positive weight, and whether memory can hold them in the solver's basis."""
+def _batches(
+    rows: Design | PartitionedArray, width: int, saves_memory: bool = False
+) -> tuple[Batches[Any], bool]:
+    """The rows of positive weight, and whether to hold them in the solver's basis."""
     if isinstance(rows, PartitionedArray):
         return rows.batches.map(partial(unless_none, _weighted)), False
-    if fits_in_memory(2.0 * rows.shape[0] * width):
+    is_large = saves_memory and not is_sparse(rows.features) and rows.features.size > _BATCH_VALUES
+    if fits_in_memory(2.0 * rows.shape[0] * width) and not is_large:
         return Batches.of([_weighted(rows)]), True
     step = max(_BATCH_VALUES // width, 1)
     spans = Batches.of(slice(k, k + step) for k in range(0, rows.shape[0], step))
     return spans.map(rows.take).map(_weighted), False
 
 
-def _factoriser(layout: EffectLayout, solver: str) -> Factoriser:
+def _factoriser(layout: EffectLayout, solver: str, family: Family) -> Factoriser:
     widths = [segment.width for segment in layout.segments]
     entries = sum(
         len(pair.keys) * widths[pair.first] * widths[pair.second]
@@ -283,10 +287,11 @@ def _factoriser(layout: EffectLayout, solver: str) -> Factoriser:
         w * (w + 1) // 2 if s.correlated else w
         for w, s in zip(widths, layout.segments, strict=True)
     )
+    variances *= not (layout.has_large_covariance and family.is_orthogonal)
     require_memory(
-        10.0 * entries + 6.0 * layout.size * (len(layout.shared.columns) + variances),
+        10.0 * entries + 6.0 * (layout.size + variances) * (len(layout.shared.columns) + variances),
         f"A mixed model with {layout.n_grouped:,} group effects",
-        "use fewer columns or fewer slopes",
+        f"use fewer columns, or {CHEAPER_TERMS}",
     )
     if len(layout.groupings) == 1 and not layout.links:
         return BlockDiagonal(layout)

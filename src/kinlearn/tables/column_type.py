@@ -1,7 +1,7 @@
 """What kind a column is, and how it is written."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 # An "id" is a category in which only a blank is missing: "NA" may be a country or a store.
@@ -30,4 +30,4 @@ class ColumnType:
     in_seconds: bool | None = None
 
     def of_kind(self, kind: Kind) -> "ColumnType":
-        return self if kind == self.kind else ColumnType(**vars(self) | {"kind": kind})
+        return self if kind == self.kind else replace(self, kind=kind)

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from kinlearn.terms.design import Design
+from kinlearn.terms.design import Design, times
 from kinlearn.terms.terms import INTERCEPT, take_columns
 
 SHARED = -1  # stands for the shared coefficients, wherever a grouping is named
@@ -126,7 +126,7 @@ class Coefficients:
 
     def scores(self, design: Design) -> np.ndarray:
         """The linear predictor, as (rows, equations), without the offset."""
-        shared = design.features @ self.shared[:, :-1].T + self.shared[:, -1]
+        shared = times(design.features, self.shared[:, :-1].T) + self.shared[:, -1]
         return sum((self.group_scores(design, g) for g in range(len(self.columns))), shared)
 
     def group_scores(self, design: Design, grouping: int) -> np.ndarray:

@@ -61,3 +61,11 @@ def constant_scores(family: Family, rows: Design, n_equations: int = 1) -> np.nd
         return np.log((np.bincount(y, weights, n_equations) + 0.5) / weights.sum())
     offset = np.zeros(len(y)) if offset is None else offset.reshape(-1)
     return np.array([family.constant(y, weights, offset)])
+
+
+def times(features: Any, coefficients: np.ndarray) -> np.ndarray:
+    """features @ coefficients. NumPy would first copy a whole table of single precision to double."""
+    if not isinstance(features, np.ndarray) or features.dtype == coefficients.dtype:
+        return features @ coefficients
+    runs = np.array_split(features, features.size // 2**18 + 1)
+    return np.concatenate([run @ coefficients for run in runs])

@@ -35,7 +35,7 @@ from kinlearn.terms.terms import INTERCEPT, GroupTerm, ResidualTerm, Terms, Time
 from kinlearn.terms.transforms import PLAIN_CALLS, TRANSFORMS, Step, outside_domain
 
 _FEWEST_SPARSE_ROWS, _FEWEST_SPARSE_INDICATORS = 2000, 12
-_BATCH_VALUES = 2**21
+_BATCH_VALUES, _LARGE_VALUES = 2**21, 2**24
 
 
 class Indicators(NamedTuple):
@@ -305,26 +305,42 @@ class Encoding:
     def encode(self, variables: list[Variable], n_rows: int, compact: bool = False) -> Any:
         """(rows, width). A row that lacks a required value has NaN among its features.
 
-        With `compact`, a formula's features that are mostly indicators come as a sparse matrix.
+        With `compact`, a formula's features that are mostly indicators come as a sparse matrix, and a
+        large table of automatic curves comes in single precision. Those are standardised, so the
+        rounding is far below any standard error.
         """
-        rows = _InputValues(self, self.values_of(variables))
         if compact and self.formula and n_rows > _FEWEST_SPARSE_ROWS:
             count = sum(any(factor.level is not None for factor in each) for each in self.features)
             if count > max(len(self.features) / 2, _FEWEST_SPARSE_INDICATORS):
+                rows = _InputValues(self, self.values_of(variables))
                 return _sparse(map(rows.feature, self.features), n_rows)
         what = f"A table of {n_rows:,} rows and {self.width:,} features"
         advice = "make a large category a grouping" if self.formula else "use fewer rows or columns"
-        require_memory((1.0 + self.is_automatic) * n_rows * self.width, what, advice)
+        is_single = compact and self.is_automatic and self.has_large_curves(n_rows)
+        require_memory(n_rows * self.width / (1 + is_single), what, advice)
+        if not self.is_automatic:
+            return self._by_column(variables, n_rows)
+        # The multi-task solvers want rows. Turning a run at a time needs no second table.
+        X = np.empty((n_rows, self.width), np.float32 if is_single else np.float64)
+        for run in self.batches(n_rows):
+            some = self._by_column([each.take(run) for each in variables], run.stop - run.start)
+            some[:, : len(self.centre)] -= self.centre
+            some[:, : len(self.scale)] /= self.scale
+            X[run] = some
+        return X
+
+    def has_large_curves(self, n_rows: int) -> bool:
+        """Whether its curves make these rows' features so many that their memory is worth saving."""
+        return n_rows * self.width > _LARGE_VALUES and bool(self.bends.any())
+
+    def _by_column(self, variables: list[Variable], n_rows: int) -> np.ndarray:
+        rows = _InputValues(self, self.values_of(variables))
         X = np.zeros((n_rows, self.width), order="F")  # a feature at a time is quicker down columns
         for own in self.indicators.values():
             _write_indicators(own, rows.codes[own.category.key], X)
         for k in self._computed:
             X[:, k] = rows.feature(self.features[k])
-        if not self.is_automatic:
-            return X
-        X[:, : len(self.centre)] -= self.centre
-        X[:, : len(self.scale)] /= self.scale
-        return np.ascontiguousarray(X)  # the multi-task solvers want rows
+        return X
 
     @cached_property
     def _computed(self) -> list[int]:
