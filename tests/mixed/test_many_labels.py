@@ -90,3 +90,15 @@ def test_auto_finds_the_family(kind):
         frame = frame.with_columns(y=rng.beta(4 * means, 4 - 4 * means).clip(1e-9, 1 - 1e-9))
     result = kinlearn.fit(frame, "y", "shop", family="auto", order=order, compare=False)
     assert result.model.predictor.family.name == kind
+
+
+def test_a_refresh_changes_nothing_where_nothing_has_changed():
+    """The fit leaves tiny slopes for each shop, which must not pass for evidence of large ones."""
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X, shop = rng.normal(size=(1600, 6)), rng.integers(25, size=1600)
+        scores = X[:, :1] * [-1, 0, 1, 0] + rng.normal(0, 0.7, (25, 4))[shop]
+        y = np.take([*"abcd"], (scores + rng.gumbel(size=scores.shape)).argmax(axis=1))
+        rows = pl.DataFrame(X).with_columns(y=y, shop=shop)
+        model = kinlearn.fit(rows[:800], "y", "shop", compare=False)
+        assert kinlearn.update(model, rows[800:], compare=False).diff.n_changes <= 5

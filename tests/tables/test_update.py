@@ -131,7 +131,11 @@ def test_a_new_task_and_a_new_category():
     assert later["y"].is_between(
         predictions["lower"], predictions["upper"]
     ).mean() == pytest.approx(0.9, abs=0.04)
-    assert kinlearn.update(result, later, compare=False).kept
+    again = kinlearn.update(result, later, compare=False).diff
+    assert not again.intercepts
+    for change in again.changes:  # the Lasso left the true slopes a little short
+        truth = {"a": 0.02, "b": -1.0}[change.feature]
+        assert change.task == "(shared)" and abs(change.new - truth) < abs(change.old - truth)
 
 
 def test_a_broken_model_is_reported_and_units_are_the_users():

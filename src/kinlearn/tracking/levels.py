@@ -112,7 +112,9 @@ def learned_variances(
         if start is not None:
             deviations = applied(own.operator(is_inverse=True), sums)
         seen = tied(((deviations / own.variances) ** 2).sum(axis=0))
-        ratios = seen / (tied((own.learned_shares() / own.variances).sum(axis=0)) + _DOUBT / found)
+        # A small `start` that was found too small would make the deviations pass for strong evidence.
+        doubt = _DOUBT / (found if start is not None else found + 1 / usual)
+        ratios = seen / (tied((own.learned_shares() / own.variances).sum(axis=0)) + doubt)
         found = np.maximum(
             found * (ratios if start is not None else np.sqrt(ratios)), _LEAST_SHARE / usual
         )
