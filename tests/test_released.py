@@ -17,7 +17,7 @@ from kinlearn.storage.formats import CLASS_NAMES
 FIXTURES = Path(__file__).parent / "fixtures"
 EXPECTED = {
     f"{folder}/{name}": results
-    for folder in ("format1/multitask", "format2", "format3")
+    for folder in ("format1/multitask", "format2", "older_labels", "format3")
     for name, results in json.loads((FIXTURES / folder / "expected.json").read_text()).items()
 }
 
@@ -33,6 +33,18 @@ def outputs(model):
 @pytest.mark.parametrize("name", EXPECTED)
 def test_saved_files_give_their_results(name):
     np.testing.assert_allclose(outputs(kinlearn.load(FIXTURES / name)), EXPECTED[name], atol=1e-9)
+
+
+@pytest.mark.parametrize("name", [name for name in EXPECTED if name.startswith("older_labels")])
+def test_an_older_model_of_several_labels_is_refreshed(name):
+    """Each label was fitted against the rest. In the new rows, the cheap ones all have the last."""
+    old, rows = kinlearn.load(FIXTURES / name), shops(600)
+    is_cheap = rows["price"] < rows["price"].median()
+    labels = np.where(is_cheap, "grade 2", kinlearn.predict(old, rows)["prediction"])
+    new = kinlearn.update(old, rows.with_columns(sales=labels), compare=False)
+    was, now = (kinlearn.predict(m, rows)["probability_grade 2"].mean() for m in (old, new))
+    share = np.mean(labels == "grade 2")
+    assert abs(now - share) < abs(was - share) / 3
 
 
 def test_every_class_that_can_be_saved_is_in_a_fixture():
@@ -78,10 +90,15 @@ def unreleased_models():
     )
     yield "kernel", fit(grades, model="svm", kernel="rbf")
     yield "landmarks", fit(grades, model="svm", kernel="rbf", landmarks=10)
+    yield "labels", (labels := fit(grades))
+    yield "labels_refreshed", kinlearn.update(labels, grades.reverse()[:60], compare=False).model
+    yield "labels_mixed", fit(grades, family="multinomial")
+    yield "ordinal_shrunk", fit(grades, family="ordinal", order=sorted(set(grades["sales"])))
     formula = "sales ~ price + (1 | shop)"
     for name, table, options in [
         ("ordinal", grades, {"family": "ordinal", "order": sorted(set(grades["sales"]))}),
         ("multinomial", grades, {}),
+        ("dispersion", rows, {"dispersion": "~ price + (1 | shop)"}),
         ("beta", rows.with_columns(pl.col("sales").rank() / (len(rows) + 1)), {"family": "beta"}),
         (
             "zeros",

@@ -191,3 +191,29 @@ def test_the_commands(command):
     np.testing.assert_allclose(kinlearn.predict("m.npz", frame)["prediction"], model.predict(frame))
     status, _, err = command("update", "m.npz", "counts.csv", "-o", "new.npz")
     assert status and "cannot be updated" in err and not Path("new.npz").exists()
+
+
+def test_separated_ordered_labels_do_not_converge():
+    x = np.random.default_rng(0).normal(size=300)
+    with pytest.warns(UserWarning, match="Separation"):
+        model = kinlearn.MixedClassifier("~ x", "ordinal").fit({"x": x}, np.digitize(x, [-1, 1]))
+    assert not model.converged_
+
+
+@pytest.mark.filterwarnings("ignore:The counts vary")
+@pytest.mark.parametrize(("kind", "is_wide"), [("zeros", False), ("size", True)])
+def test_extra_zeros_do_not_hide_overdispersion(kind, is_wide):
+    model = estimator("zeros", zero_inflation="~ x").fit(table(kind))
+    assert ("(overdispersion)" in " ".join(model.result_.cautions)) == is_wide
+
+
+def test_the_output_says_what_each_equation_shows(command):
+    table("multinomial").write_csv("t.csv")
+    result = kinlearn.fit("t.csv", formula="y ~ x + (1 | shop)", order=[*"kmno"])
+    notes = " ".join(result.to_dict()["notes"])
+    assert "No row has the label(s) 'o'" in notes and "pass --family ordinal" in notes
+    kinlearn.save(result.model, "m.npz")
+    assert "Random effects: how much" in command("show", "m.npz").out
+    plots = kinlearn.plots(result)
+    assert "forest" in plots
+    assert plots["caterpillar"].axes[-1].get_xlabel() == "effect of each shop on the score for n"

@@ -12,6 +12,7 @@ from statsmodels.discrete.discrete_model import MNLogit
 from statsmodels.tools import add_constant
 
 import kinlearn
+from kinlearn.families.labels import Multinomial
 from kinlearn.mixed import solver
 from kinlearn.terms.design import Design
 from kinlearn.terms.terms import INTERCEPT, GroupTerm, Terms
@@ -102,3 +103,39 @@ def test_a_refresh_changes_nothing_where_nothing_has_changed():
         rows = pl.DataFrame(X).with_columns(y=y, shop=shop)
         model = kinlearn.fit(rows[:800], "y", "shop", compare=False)
         assert kinlearn.update(model, rows[800:], compare=False).diff.n_changes <= 5
+
+
+@pytest.mark.parametrize("n_labels", [3, 10])
+def test_flattened_scores_give_the_mean_over_effects(n_labels):
+    rng, family = np.random.default_rng(0), Multinomial()
+    scores = rng.normal(0, 2, (30, n_labels))
+    truth = softmax(scores + rng.normal(0, 1.5, (2000, 1, n_labels)), axis=2).mean(axis=0)
+    found = family.mean(family.marginal_scores(scores, np.full((30, 1), 1.5**2)))
+    assert np.abs(found - truth).max() < 0.06 < 0.12 < np.abs(family.mean(scores) - truth).max()
+
+
+@pytest.mark.parametrize("options", [{}, {"model": "mixed"}, {"formula": "y ~ x + (1 | shop)"}])
+def test_a_new_level_gets_the_mean_over_levels_until_it_has_its_own(options):
+    rng = np.random.default_rng(0)
+    x, shop, effects = rng.normal(size=1500), np.arange(1500) % 50, rng.normal(0, 1.5, (50, 3))
+    scores = np.outer(x, [-1.5, 0, 1.5]) + effects[shop]
+    y = np.take([*"abc"], (scores + rng.gumbel(size=scores.shape)).argmax(axis=1))
+    rows, task = pl.DataFrame({"x": x, "shop": shop, "y": y}), "formula" not in options
+    model = kinlearn.fit(rows, "y", "shop" if task else None, compare=False, **options)
+    new = pl.DataFrame({"x": [1.5], "shop": [99]})
+    found = model.predict(new)
+    truth = softmax(effects + 1.5 * np.array([-1.5, 0, 1.5]), axis=1).mean(axis=0)
+    assert found["probability_c"][0] == pytest.approx(truth[2], abs=0.07)  # a typical shop has 0.9
+    assert kinlearn.explain(model, new)["score"][0] == pytest.approx(found["score"][0])
+    one = model.predict_one(new.row(0, named=True))
+    assert one["probability_c"] == pytest.approx(found["probability_c"][0])
+    later = rows.filter(shop=int(effects[:, 0].argmax())).with_columns(shop=99)
+    refreshed = kinlearn.update(model, pl.concat([later] * 3), compare=False).model
+    assert refreshed.predictor.level_variances[0][-2:].astype(bool).tolist() == [False, True]
+
+
+def test_auto_is_not_misled_by_rounded_shares():
+    """A Tweedie whose power is near 1 has a peak of density at each tenth."""
+    rows = table("beta", n=900).with_columns((1.3 * pl.col("y") - 0.2).clip(0, 1).round(1))
+    model = kinlearn.fit(rows, "y", "shop", family="auto", compare=False).model
+    assert model.predictor.family.name == "gaussian"

@@ -340,6 +340,9 @@ class _Graph:
         if not variances:
             return scores
         variance = reduce(partial(self.op, "Add"), variances, self.op("Identity", 0.0))
+        if self.card.flattening:
+            spread = self.op("Add", self.op("Mul", variance, self.card.flattening), 1.0)
+            return self.op("Div", scores, self.op("Sqrt", spread))
         return self.applied(link.marginal_formula, scores, v=variance)
 
     def shares(self, link: ProbabilityLink, scores: str) -> str:

@@ -169,8 +169,12 @@ class _Query:
             if group.variances
         ]:
             variance = stages.column(self.engine.as_double(joined(variances)))
-            for k in range(len(card.thresholds) or 1):
-                scores[k] = self._applied(LINKS[card.link].marginal_formula, scores[k], v=variance)
+            if card.flattening:
+                root = stages.column(f"SQRT(1e0 + {literal(card.flattening)} * {variance})")
+                scores = [stages.column(f"{each} / {root}") for each in scores]
+            else:
+                formula, count = LINKS[card.link].marginal_formula, len(card.thresholds) or 1
+                scores[:count] = [self._applied(formula, s, v=variance) for s in scores[:count]]
         if variances := [
             f"CASE WHEN {level} < 0 THEN {literal(group.zero_variance)} ELSE 0e0 END"
             for group, level in zip(card.groups, self.split_on[len(self.values) :], strict=True)

@@ -30,7 +30,9 @@ class Beta(ProbabilityFamily):
     dispersion_parameter = "precision"
     has_dispersion = learns_shape = True
     is_convex = is_orthogonal = False
-    support = "shares above 0 and below 1"
+    support = (
+        "shares above 0 and below 1 (move exact zeros and ones inwards, as in I(0.005 + 0.99*y))"
+    )
 
     @property
     def dispersion(self) -> float:  # type: ignore[override]

@@ -97,6 +97,10 @@ class Family(ABC):
         """The predictions: (rows, ...) numbers, or (rows, ..., classes) probabilities."""
         return self.link.mean(scores[..., 0])
 
+    def marginal_scores(self, scores: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """The scores whose mean is the average over normal effects, of a `variance` for each row."""
+        return self.link.marginal_scores(scores, variance)
+
     @abstractmethod
     def loss(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Half the deviance, which is the negative log-likelihood up to a constant: (rows, ...)."""

@@ -21,7 +21,7 @@ class Gamma(LogLinkFamily):
     boosting_objective, refresh_loss = "gamma", "tweedie"
     power = 2.0  # of the mean, in the variance
     dispersion_parameter, has_dispersion = "dispersion", True
-    support = "amounts above 0 (the tweedie family allows zeros)"
+    support = "amounts above 0 (the tweedie family allows zeros, and so does zero inflation)"
 
     def allows(self, target: np.ndarray) -> np.ndarray:
         return np.isfinite(target) & (target > 0)

@@ -9,7 +9,7 @@ from kinlearn.families.family import ShapeSlopes, by_row
 from kinlearn.families.labels import Labels
 from kinlearn.families.trials import ProbabilityFamily
 
-_LOG_GAPS = -14.0, 5.0  # between two thresholds; only a label with no rows reaches a bound
+_LOG_GAPS = -14.0, 5.0  # between two thresholds; only no rows or separation reaches a bound
 
 
 class _Partials(NamedTuple):
@@ -50,6 +50,12 @@ class Ordinal(Labels, ProbabilityFamily):
     @property
     def threshold_names(self) -> list[str]:
         return [f"{low}|{high}" for low, high in zip(self.labels, self.labels[1:], strict=False)]
+
+    @property
+    def separated(self) -> list[str]:
+        """The labels whose two thresholds have moved as far apart as a fit lets them."""
+        gaps = zip(self.labels[1:], np.diff(self.thresholds), strict=False)
+        return [label for label, gap in gaps if gap > 0.99 * np.exp(_LOG_GAPS[1])]
 
     def mean(self, scores: np.ndarray, variance: np.ndarray | None = None) -> np.ndarray:
         """With a `variance`, the probabilities are averaged over a normal score."""

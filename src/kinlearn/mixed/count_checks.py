@@ -1,6 +1,7 @@
 """Whether counts vary more than their family allows, or have too many zeros."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,11 @@ _NODES, _MASSES = np.polynomial.hermite_e.hermegauss(15)
 def can_check(fit: MixedFit) -> bool:
     """A fit keeps too little of its states in time, which anyway take up any extra variance."""
     is_count = isinstance(fit.family, Poisson | Proportion)
-    return is_count and fit.converged and not (fit.terms.in_time or fit.joint)
+    return is_count and fit.converged and not (fit.terms.in_time or _has_own_dispersion(fit))
+
+
+def _has_own_dispersion(fit: MixedFit) -> bool:
+    return fit.joint is not None and fit.family.learns_shape
 
 
 def count_cautions(fit: MixedFit, rows: Design) -> list[str]:
@@ -35,12 +40,21 @@ def count_cautions(fit: MixedFit, rows: Design) -> list[str]:
     leverages, cautions = np.minimum(unknown * rows.weights * curvature, 1 - 1e-9), []
 
     if not family.learns_shape:
-        ratio = _overdispersion(fit, target, family.link.mean(scores), trials, repeats, leverages)
+        means = family.link.mean(scores)
+        if fit.joint:  # it has extra zeros, of which the counts above zero say nothing
+            moments, repeats = _above_zero(means), repeats * (target > 0)
+        else:
+            doubts = 2 * (1 - has_trials / np.maximum(trials, 1))
+            variances = family.variance(means) / trials
+            moments = _CountMoments(means, variances, (1 - 2 * means * has_trials) / trials, doubts)
+        ratio = _overdispersion(target, moments, repeats, leverages)
         advice = "add an effect for each row, (1 | row)" if has_trials else _FOR_COUNTS
         cautions += [
             f"The counts vary {ratio:.3g} times as much as the {family.public_name} family allows "
             f"(overdispersion), so the standard errors are too small: {advice}."
         ] * (ratio > _LEAST_DISPERSION)
+    if fit.joint:
+        return cautions
 
     # A row's own count has pulled its score, so its chance of a zero is taken from the other rows.
     as_new = replace(rows, groupings=tuple(np.full(len(target), -1) for _ in rows.groupings))
@@ -62,23 +76,37 @@ def count_cautions(fit: MixedFit, rows: Design) -> list[str]:
     return cautions
 
 
+class _CountMoments(NamedTuple):
+    """Each row's. `skews` are the third cumulants over the variances.
+
+    `doubts` are the variances of the rows' terms in the corrected statistic.
+    """
+
+    means: np.ndarray
+    variances: np.ndarray
+    skews: np.ndarray
+    doubts: np.ndarray | float
+
+
+def _above_zero(rates: np.ndarray) -> _CountMoments:
+    """The moments of Poisson counts, given that they are above zero. 8/3 is the doubts' limit at 0."""
+    rates = np.maximum(rates, 1e-4)
+    means = rates / -np.expm1(-rates)
+    variances = means * (rest := 1 + rates - means)
+    return _CountMoments(means, variances, rest + (rates - variances) / rest, 8 / 3)
+
+
 def _overdispersion(
-    fit: MixedFit,
-    target: np.ndarray,
-    means: np.ndarray,
-    trials: np.ndarray,
-    repeats: np.ndarray,
-    leverages: np.ndarray,
+    target: np.ndarray, moments: _CountMoments, repeats: np.ndarray, leverages: np.ndarray
 ) -> float:
     """Pearson's statistic over its degrees of freedom, or 1 unless it is clearly larger.
 
     The test has Farrington's (1996) correction, without which small counts make it erratic.
     """
-    has_trials, residuals = isinstance(fit.family, Proportion), target - means
-    variances = np.maximum(fit.family.variance(means), 1e-300)
-    squares, expected = trials * residuals**2 / variances, repeats - np.minimum(leverages, repeats)
-    corrected = squares - (1 - 2 * means * has_trials) * residuals / variances
-    spread = np.sqrt(2 * repeats**2 @ (1 - has_trials / np.maximum(trials, 1)))
+    residuals, variances = target - moments.means, np.maximum(moments.variances, 1e-300)
+    squares, expected = residuals**2 / variances, repeats - np.minimum(leverages, repeats)
+    corrected = squares - moments.skews * residuals / variances
+    spread = np.sqrt(np.sum(repeats**2 * moments.doubts))
     excess = np.minimum(repeats * corrected - expected, 1.5 * spread)  # one row cannot decide it
     is_clear = excess.sum() > _CLEAR * spread and expected.sum() > 1
     return float(repeats @ squares / expected.sum()) if is_clear else 1.0

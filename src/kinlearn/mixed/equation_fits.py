@@ -16,6 +16,7 @@ from kinlearn.mixed.fit import (
     PairPosterior,
 )
 from kinlearn.mixed.small_samples import Inference
+from kinlearn.tables.table import listing
 from kinlearn.terms.equations import JointBasis, JointTerms
 from kinlearn.terms.terms import INTERCEPT
 
@@ -146,6 +147,13 @@ def with_thresholds(fit: MixedFit, errors: np.ndarray) -> MixedFit:
     The covariance of the family's parameters, and then the fixed effects, is 2·errorsᵀerrors.
     """
     family, variance = cast(Ordinal, fit.family), cast(MixedVariance, fit.variance)
+    if fit.converged and family.separated:
+        caution = (
+            f"Separation: the score tells {listing(family.separated)} from the other labels "
+            "perfectly, so the thresholds have no finite estimate. Look for a column that gives the "
+            "target away."
+        )
+        fit = replace(fit, converged=False, cautions=(caution, *fit.cautions))
     terms, effects, moves = fit.terms, fit.effects, family.moves
     own, fixed = np.sqrt(2) * errors[:, : moves.shape[1]], np.sqrt(2) * errors[:, moves.shape[1] :]
     # A shrunk coefficient's error goes with the thresholds' only through the fixed effects'.

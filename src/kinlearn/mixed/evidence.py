@@ -340,7 +340,11 @@ def unseen_share(fit: Posterior) -> float:
     cancel. Taken as independent, they would overstate how far a new task lies from the shared model.
     """
     features = fit.rows.rows[: fit.rows.starts[-1], : len(fit.shared)]
-    scores = np.einsum("ij,ij->i", features, fit.deviations[fit.rows.tasks, :, 0])
-    shown = scores @ scores / (fit.noise + 1e-300) + fit.learned().sum()
+    squares = [
+        np.square(np.einsum("ij,ij->i", features, own[fit.rows.tasks])).sum()
+        for own in np.moveaxis(fit.deviations, 2, 0)
+    ]
+    # Several labels' deviations add up to zero, so one of them says nothing more.
+    shown = sum(squares) / max(len(squares) - 1, 1) / (fit.noise + 1e-300) + fit.learned().sum()
     expected = np.einsum("ij,ij->j", features, features) @ fit.own_variance
     return float(min(shown / expected, 1.0)) if expected > 0 else 1.0

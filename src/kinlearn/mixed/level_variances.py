@@ -4,6 +4,8 @@ Under a nonlinear link, the mean at the estimated score is not the mean averaged
 uncertainty. With a standard deviation of 1 between levels, a new level's count would be 40% too low.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from kinlearn._base.batches import Batches
@@ -43,14 +45,50 @@ def level_variances(
     return [each * (each > _NEGLIGIBLE) for each in found]
 
 
-def logistic_task_variances(fit: Posterior, units: Units) -> np.ndarray:
+def label_variances(fits: Sequence[MixedFit], designs: Batches[Design]) -> list[np.ndarray]:
+    """`level_variances` of new levels, as one for all the labels' equations.
+
+    A label counts by the variance of its indicator, as a rare one's variance is a guess and moves little.
+    """
+    if not fits[0].terms.written_as:  # the labels have the same variances
+        found, groups = level_variances(fits[0], designs, False), fits[0].effects.groups
+        for group, (shown, apart) in zip(groups, add_up(designs, _squares, fits[0]), strict=True):
+            found[group.grouping] *= shown / apart if shown < apart else 1.0
+        return found
+    ((counts,),) = add_up(designs, _label_counts, len(fits))
+    by_label = [level_variances(fit, designs, False) for fit in fits]
+    weights = counts * (counts.sum() - counts) + 1e-300
+    return [np.average(each, 0, weights) for each in zip(*by_label, strict=True)]
+
+
+def _squares(fit: MixedFit, design: Design) -> list[list[np.ndarray]]:
+    """For each group: its scores' squares, and what those would be if no columns' effects cancelled.
+
+    Their ratio serves as the `unseen_share`.
+    """
+    found = []
+    for group in fit.effects.groups:
+        codes = design.groupings[group.grouping]
+        parts = (take_columns(design.features, group.columns) * group.values[codes])[codes >= 0]
+        found.append([np.square(parts.sum(axis=1)).sum(), np.square(parts).sum()])
+    return found
+
+
+def _label_counts(n_labels: int, design: Design) -> list[list[np.ndarray]]:
+    return [[np.bincount(design.target.astype(np.intp), design.weights, n_labels)]]
+
+
+def logistic_task_variances(fit: Posterior, units: Units, has_one_score: bool) -> np.ndarray:
     """`level_variances` for the logistic ridge's tasks, whose condensed rows are weighted by
-    curvature."""
+    curvature. With a score for each label, only a new task has one."""
     rows, squares = fit.rows, (units.spread**2 + (units.mean - units.origin) ** 2) / units.scale**2
     constant = rows.rows[: rows.starts[-1], len(squares)]
     curvatures = np.bincount(rows.tasks, constant**2, len(rows.starts) - 1)
     prior = fit.own_variance * np.append(squares, 1.0)
-    found = _with_rows(prior, curvatures, curvatures, unseen_share(fit))
+    if has_one_score:
+        found = _with_rows(prior, curvatures, curvatures, unseen_share(fit))
+    else:
+        found = np.append(0 * curvatures, prior.sum() * unseen_share(fit))
     return found * (found > _NEGLIGIBLE)
 
 

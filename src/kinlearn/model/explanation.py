@@ -54,7 +54,7 @@ class Explainer(RowModel):
             label = predictor.predict(design, scores).argmax(axis=1)
         best = label * (scores.shape[1] > 1)
         values = values[np.arange(len(best)), best]
-        shifts = predictor.marginal_shifts(design, scores)
+        shifts = predictor.marginal_shifts(design, scores, best)
         values[:, credit.first_grouping :] += shifts[:, model.first_named : -1]
         values[:, 0] += shifts[:, -1]
         pushes = (

@@ -90,7 +90,10 @@ class Predictor:
 
     @property
     def is_marginal(self) -> bool:
-        """Whether the mean over what is unknown differs from the mean at the estimated score."""
+        """Whether one score's mean over what is unknown differs from the mean at its estimate.
+
+        A score for each of several labels is averaged only over the `level_variances`.
+        """
         is_unknown = bool(self.level_variances or self.states or self.shock_variance)
         return is_unknown and self.family.has_one_score and not self.family.is_quadratic
 
@@ -116,31 +119,38 @@ class Predictor:
         found = np.zeros((design.shape[0], len(design.groupings) + 1))
         for g, variances in enumerate(self.level_variances or ()):
             found[:, g] = variances[design.groupings[g]]
-        for _, states in self.states:
-            found[:, states.term.grouping] += states.loadings(design).unseen
-        found[:, -1] += self.shock_variance
+        if self.is_marginal:
+            for _, states in self.states:
+                found[:, states.term.grouping] += states.loadings(design).unseen
+            found[:, -1] += self.shock_variance
         return found
 
-    def marginal_shifts(self, design: Design, scores: np.ndarray) -> np.ndarray:
-        """What each grouping, and last the whole table, adds to a score to give the marginal mean.
+    def _moves(self, design: Design, scores: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """What to add to the scores to give the mean over each row's `variance`.
 
         No shift does that for all the ordinal family's labels, so `predict` averages each of them.
         """
-        if not self.is_marginal or isinstance(self.family, Ordinal):
-            return np.zeros((len(scores), len(design.groupings) + 1))
-        shifts = self._unknown(design)
-        rows = np.flatnonzero(total := shifts.sum(axis=1))
-        centres = design.add_offset(scores)[rows, 0]
-        moved = self.family.link.marginal_scores(centres, total[rows]) - centres
-        shifts[rows] *= (moved / total[rows])[:, None]
-        return shifts
+        moves = np.zeros(scores.shape)
+        if len(rows := np.flatnonzero(variance)) and not isinstance(self.family, Ordinal):
+            centres = design.add_offset(scores)[rows]
+            moves[rows] = self.family.marginal_scores(centres, variance[rows, None]) - centres
+        return moves
+
+    def marginal_shifts(
+        self, design: Design, scores: np.ndarray, equations: np.ndarray
+    ) -> np.ndarray:
+        """What each grouping, and last the whole table, adds to a row's score in its equation."""
+        unknown = self._unknown(design)
+        total = unknown.sum(axis=1)
+        moves = self._moves(design, scores, total)[np.arange(len(scores)), equations]
+        return unknown * (moves / np.where(total > 0, total, 1.0))[:, None]
 
     def marginal_scores(self, design: Design, scores: np.ndarray | None = None) -> np.ndarray:
         """The scores plus `marginal_shifts`, still before calibration and the offset."""
         scores = self.scores(design) if scores is None else scores
-        if not self.is_marginal:
+        if not (self.is_marginal or self.level_variances):
             return scores
-        return scores + self.marginal_shifts(design, scores).sum(axis=1, keepdims=True)
+        return scores + self._moves(design, scores, self._unknown(design).sum(axis=1))
 
     def family_scores(self, design: Design, scores: np.ndarray | None = None) -> np.ndarray:
         """The final scores, whose mean is the prediction. Pass the raw `scores` if they are known."""

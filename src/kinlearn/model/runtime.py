@@ -298,7 +298,9 @@ class Scorer:
             unknown += self._add_states(values, scores)
         if self.variances:
             unknown += sum(own[values[p]] for p, own in self.variances)
-        if unknown and not card["thresholds"]:
+        if unknown and card["flattening"]:
+            scores = [each / math.sqrt(1 + card["flattening"] * unknown) for each in scores]
+        elif unknown and not card["thresholds"]:
             scores[0] = self.marginal(scores[0], unknown)
         if labels:
             outputs.update(zip(card["outputs"], self._of_labels(scores, unknown), strict=True))

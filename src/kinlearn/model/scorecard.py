@@ -125,3 +125,4 @@ class Scorecard(NamedTuple):
     shock_variance: float
     has_zeros: bool
     thresholds: list[float]
+    flattening: float  # with a score for each label, they are divided by √(1 + this × the variance)

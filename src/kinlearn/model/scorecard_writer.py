@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kinlearn._base.memory import require_memory
+from kinlearn.families.labels import flattening
 from kinlearn.families.ordinal import Ordinal
 from kinlearn.mixed.states import States
 from kinlearn.model.fitted_table import FittedTable
@@ -288,4 +289,5 @@ def scorecard(model: FittedTable, prediction: str = "prediction") -> Scorecard:
         predictor.shock_variance * predictor.is_marginal,
         predictor.zeros is not None,
         list(predictor.family.thresholds) if isinstance(predictor.family, Ordinal) else [],
+        0.0 if predictor.family.has_one_score else flattening(len(classes)),
     )

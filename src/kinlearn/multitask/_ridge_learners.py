@@ -123,8 +123,8 @@ class RidgeLabelLearner(TaskClassifier, _RidgeModel):
             data = data._replace(batches=data.batches.persist())
         family = usual_family(len(self.classes_))
         self._keep(fit := self._solve(X, data, data.y[:, None], family))
-        if family.has_one_score and is_auto(self.sharing):
-            variances = logistic_task_variances(fit.posterior, fit.units)
+        if is_auto(self.sharing):
+            variances = logistic_task_variances(fit.posterior, fit.units, family.has_one_score)
             self._level_variances = [variances] if variances.any() else None
         return self
 

@@ -154,7 +154,13 @@ class Refresher:
         change, zeros = change.mapped(self._on_design), old.coefficients.zeros()
         change.columns.extend(zeros.columns[len(change.columns) :])
         change.deviations.extend(zeros.deviations[len(change.deviations) :])
-        return self.old._replace(predictor=old.with_coefficients(old.coefficients.changed(change)))
+        new = old.with_coefficients(old.coefficients.changed(change))
+        if old.level_variances and not old.family.has_one_score:
+            # Several labels are averaged only over a level that has no effect of its own.
+            pairs = enumerate(old.level_variances)
+            unknown = [own * np.append(~change.dense(g).any(axis=(1, 2)), True) for g, own in pairs]
+            new = replace(new, level_variances=unknown)
+        return self.old._replace(predictor=new)
 
     def _on_design(self, change: np.ndarray) -> np.ndarray:
         found = np.zeros((*change.shape[:-1], self.old.encoding.width + 1))
@@ -316,6 +322,7 @@ def _rebased(old: Predictor, features: np.ndarray, rows: TableDesign) -> Design:
     rows = rows if rows.weights.all() else rows.take(rows.weights > 0)
     # Precisions are relative, and a refresh counts weight as rows.
     unit = rows.weights.mean() if old.family.has_dispersion and rows.shape[0] else 1.0
+    old = old if old.family.has_one_score else replace(old, level_variances=None)
     X, scores = _or_zeros(rows.features.take(features, axis=1)), old.family_scores(rows)
     groupings = rows.groupings[: len(rows.groupings) - rows.n_automatic]
     return Design(X, rows.target, rows.weights / unit, groupings, scores)

@@ -63,7 +63,7 @@ def describe_effects(summary: dict[str, Any]) -> Blocks:
     if has_groups or summary.get("residual"):
         yield Line()
         title = "Random effects: how much the groups differ"
-        yield Line(title if summary["variance_shares"] else "The noise", "heading")
+        yield Line(title if has_groups else "The noise", "heading")
         yield _grid(summary["variance_components"], ["group", "term", "std_dev", "lower", "upper"])
         if summary["correlations"]:
             yield Line()

@@ -1,7 +1,8 @@
 """What goes on each command's page. `summary` is its JSON, and plots are drawn only on demand."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,6 +116,10 @@ def _mixed_plots(
     )
     outcome = f"log {model.target}" if family.link.is_multiplicative else model.target
     outcome = f"the {family.link.scale}" if family.link.is_probability else outcome
+    if model.encoding.formula and not family.has_one_score:  # its terms start with their label
+        spreads = {
+            f"{k}:{term}": size for k in model.classes or () for term, size in spreads.items()
+        }
     if any(spreads.get(row["term"]) and row["std_error"] for row in summary["fixed_effects"]):
         yield effects.forest(summary["fixed_effects"], spreads, outcome)
     if tables := main_means(model, means.MOST_LEVELS, means.MOST_LINES):
@@ -124,11 +129,19 @@ def _mixed_plots(
     if summary.get("surfaces"):
         yield effects.surfaces(summary["surfaces"], outcome)
     if groupings := model.named_groupings[:_MOST_GROUPINGS]:
-        yield effects.caterpillar(
-            [ranking(model, each.name)[: len(each.keys)] for each in groupings]
-        )
+        panels = [
+            list(rows)
+            for each in groupings
+            for _, rows in islice(
+                groupby(ranking(model, each.name), itemgetter("plane")),
+                _MOST_GROUPINGS // len(groupings),
+            )
+        ]
+        yield effects.caterpillar(panels, len(equation_titles(model)) > 1)
     if residuals is not None:
-        yield effects.residuals(residuals, family.is_quadratic)
+        yield effects.residuals(
+            residuals, family.is_quadratic, "Pearson" if model.predictor.zeros else "deviance"
+        )
 
 
 def _moves(names: Slopes, old: np.ndarray, new: np.ndarray, when: str) -> Iterator[Plot]:

@@ -20,6 +20,7 @@ from kinlearn.terms.level_order import unknown_order
 
 _LARGE_COUNT = 20  # for counts this large, a density approximates the probability well
 _AMPLE_HELD_OUT = 1000
+_CELL = np.arange(-4, 5) / 9  # places about a rounded value, in steps
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
 
 
@@ -84,11 +85,11 @@ def best_family(families: Sequence[Family], tuner: Tuner, rough: Choice) -> Fami
     if len(families) == 1:
         return families[0]
     folds = tuner.folds[: 1 if len(tuner.folds[0].test) >= _AMPLE_HELD_OUT else None]
-    is_whole, scores = bool((tuner.data.y == tuner.data.y.round()).all()), []
+    step, scores = _step(tuner.data.y), []
     for family in families:
         own = rough._replace(estimator=replace(rough.estimator, family=family))
         held = (
-            _label_scores(own, fold) if family.has_classes else _log_scores(family, fold, is_whole)
+            _label_scores(own, fold) if family.has_classes else _log_scores(family, fold, step)
             for fold in folds
         )
         scores.append(np.concatenate(list(held)))
@@ -106,24 +107,45 @@ def _label_scores(choice: Choice, fold: Fold) -> np.ndarray:
     return -fold.data.errors(fold.test, choice.predict(fold))[fold.data.weights[fold.test] > 0]
 
 
-def _log_scores(family: Family, fold: Fold, is_whole: bool) -> np.ndarray:
-    """The log of each held-out value's probability or density, the score's uncertainty included."""
+def _step(y: np.ndarray) -> float:
+    """What the values were rounded to: 1 if they are whole, and 0 if they show no coarse grid."""
+    if (y == y.round()).all():
+        return 1.0
+    step = np.diff(values := np.unique(np.append(y, 0.0))).min()
+    if np.median(np.abs(y[y != 0])) > _LARGE_COUNT * step:
+        return 0.0
+    return float(step) * np.allclose(values, (values / step).round() * step, 0, 0.05 * step)
+
+
+def _log_scores(family: Family, fold: Fold, step: float) -> np.ndarray:
+    """The log of each held-out value's probability or density, the score's uncertainty included.
+
+    The values were rounded to this `step`.
+    """
     with quietly():
         fit = fit_mixed(fold.training, fold.training.terms, family, is_fold=True)
     rows = fold.held_out.take(fold.held_out.weights > 0)
     y, weights, family = rows.target, rows.weights, fit.family
     scores = rows.add_offset(fit.effects.scores(rows))[:, 0]
     spread = np.sqrt(fit.variance.of(rows))
-    if not family.is_quadratic:
+
+    def log_density(y: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             losses = np.array([family.expansion(y, scores + node * spread)[0] for node in _NODES])
         shares = (_NODE_WEIGHTS / _NODE_WEIGHTS.sum())[:, None]
         found = logsumexp(-weights * losses / family.dispersion, axis=0, b=shares)
         return found + family.log_constant(y, weights)
+
+    if family.name == "tweedie" and step not in (0, 1):
+        # Near a power of 1 its density has a peak at each rounded value, so average over the cell.
+        cell = [log_density(y + place * step * (y > 0)) for place in _CELL]
+        return logsumexp(cell, axis=0, b=1 / len(_CELL))
+    if not family.is_quadratic:
+        return log_density(y)
     # The other families give a probability to each whole number or to zero, so discretise this one.
-    z, half = (y - scores) / spread, 0.5 * is_whole / spread
+    z, half = (y - scores) / spread, 0.5 * step / spread
     found = -(z**2) / 2 - np.log(spread * np.sqrt(2 * np.pi))
-    if is_whole:
+    if step == 1:
         upper, lower = log_ndtr(half - np.abs(z)), log_ndtr(-half - np.abs(z))
         found = np.where(half > 1e-3, upper + np.log(1e-16 - np.expm1(lower - upper)), found)
     return np.where(y == 0, log_ndtr(z + half), found)

@@ -102,10 +102,14 @@ class Mixed(Method):
             )
             family = choices[0] if len(choices) == 1 else GAUSSIAN
         if dataset.roles.formula and (others := dataset.roles.formula.others):
-            if self.family == "auto" or dataset.roles.signs:
+            if self.family == "auto":
                 raise ValueError(
-                    "A model of the zeros or the dispersion needs its family named, and cannot be "
-                    "held increasing or decreasing."
+                    "A model of the zeros or the dispersion needs its family named, as in "
+                    "--family negative-binomial."
+                )
+            if dataset.roles.signs:
+                raise ValueError(
+                    "A model of the zeros or the dispersion cannot be held increasing or decreasing."
                 )
             choices = [family := with_equations(choices[0], others)]
         labels = self.labels or tuple(dataset.classes or ())

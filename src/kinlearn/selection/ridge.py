@@ -34,5 +34,4 @@ class Ridge(Method):
         if len(models) == 1:
             return Choice(models[0], calibration=unchanged)
         best = min(map(tuner.validate, models), key=lambda choice: choice.loss)
-        # Several labels' probabilities are not averaged over a new task's effects, so are calibrated.
-        return best if n_classes > 2 else best._replace(calibration=unchanged)
+        return best._replace(calibration=unchanged)

@@ -12,11 +12,10 @@ from kinlearn._base.partitioned import PartitionedArray
 from kinlearn.datasets.sample import RowSource, Sample, TableDesign, batches_of
 from kinlearn.families.family import Family
 from kinlearn.mixed.fit import MixedFit
-from kinlearn.mixed.level_variances import level_variances
+from kinlearn.mixed.level_variances import label_variances, level_variances
 from kinlearn.mixed.monotone import fit_monotone
 from kinlearn.mixed.slopes import with_every_slope, with_supported_slopes, with_varying_slopes
 from kinlearn.mixed.solver import fit_mixed
-from kinlearn.model.calibration import Calibration
 from kinlearn.model.description import MIXED, Description
 from kinlearn.selection.equations import fit_labels, fit_with_others, other_parts
 from kinlearn.selection.fitted import Fitted, mixed_predictor
@@ -27,7 +26,7 @@ from kinlearn.selection.past import Past
 from kinlearn.selection.splits import FEWEST_ORIGINS, design_folds
 from kinlearn.selection.tuning import TermChooser, quietly
 from kinlearn.selection.typical_dates import with_typical_dates
-from kinlearn.selection.with_trees import TreePlan, Validation, plan_trees, weighted
+from kinlearn.selection.with_trees import TreePlan, Validation, plan_trees
 from kinlearn.terms.curves import held_within, with_curves
 from kinlearn.terms.design import Design
 from kinlearn.terms.directions import constraints_of
@@ -83,14 +82,14 @@ class MixedLearner(TermChooser):
         encoding = replace(encoding, directions=self.directions) if self.directions else encoding
         self.classes_ = np.arange(self.n_classes)
         self.forecasts_: list[Forecast] = []
-        is_settled = self.shape in ("linear", "smooth") and not self._calibrates(encoding)
-        if self.shape == "linear" and is_settled:
+        is_settled = self.shape in ("linear", "smooth")
+        if self.shape == "linear":
             self.fitted_ = self._fit_all(rows, encoding)[0]
             if self.has_last_states:
                 self.fitted_ = with_last_states(self.fitted_, rows.sample_of(_PANEL_ROWS))
             return self
         sample = _without_heavy_rows(rows.sample_of(sample_rows(encoding.width)))
-        shaped = encoding if self.shape == "linear" else with_curves(encoding, sample.variables)
+        shaped = with_curves(encoding, sample.variables)
         if is_settled or len(sample.y) < _FEWEST_ROWS:
             fitted = self._fit_all(rows, shaped)[0]
         else:
@@ -107,11 +106,6 @@ class MixedLearner(TermChooser):
             return np.log(np.maximum(self.predict(rows), 1e-300))
         return self.fitted_.predictor.family_scores(self._seen(rows))
 
-    def _calibrates(self, encoding: Encoding) -> bool:
-        """Several labels' probabilities do not average over a new task's effects, so are too sure."""
-        is_plain = not (self.family.has_one_score or encoding.formula or self.is_rough)
-        return is_plain and self.split == "new-tasks"
-
     def _design(self, rows: RowSource, encoding: Encoding) -> Any:
         return self._seen(rows.design(encoding))
 
@@ -124,7 +118,7 @@ class MixedLearner(TermChooser):
     def _validated(
         self, rows: RowSource, sample: Sample, plain: Encoding, shaped: Encoding
     ) -> Fitted:
-        """The model whose calibration, trees and shape have been chosen on held-out rows."""
+        """The model whose trees and shape have been chosen on held-out rows."""
         design = self._design(sample, plain)
         folds = design_folds(design, self.split, self.seed, bool(self.n_classes))
         validate = partial(self._validate, sample, design, folds)
@@ -141,8 +135,6 @@ class MixedLearner(TermChooser):
         # With trees to follow, the slopes that one fold's rows chose are good enough.
         encoding, slopes = readable.encoding, readable.slopes if plan else None
         fitted, past = self._fit_all(rows, encoding, slopes)
-        if calibration := readable.validation.calibration:
-            fitted = weighted(fitted, calibration.slope, calibration.shift)
         self.forecasts_ = _forecasts(readable, plan)
         if not plan:
             return fitted
@@ -203,10 +195,13 @@ class MixedLearner(TermChooser):
             predictor = replace(
                 predictor, parts=(*predictor.parts, *other_parts(fits[0], batches_of(rows)))
             )
-        if terms.groups and family.has_one_score and not family.is_quadratic:
+        if terms.groups and not family.is_quadratic:
             # Under a formula, a known level keeps the value that lme4 gives it.
             batches = batches_of(past.taken_from(rows))
-            variances = level_variances(fits[0], batches, not encoding.formula)
+            if family.has_one_score:
+                variances = level_variances(fits[0], batches, not encoding.formula)
+            else:
+                variances = label_variances(fits, batches)
             predictor = replace(predictor, level_variances=variances)
         return Fitted(encoding, predictor, description), past
 
@@ -269,13 +264,7 @@ class MixedLearner(TermChooser):
             scores[-1][train] += past.drift(training)
             if self.split == "time" and not self.n_classes:
                 forecasts.append(Forecast.of(model.predictor, training.time, rows.take(test)))
-        calibration = None
-        if self._calibrates(encoding):
-            held = np.concatenate([test for _, test in pairs])
-            found = [each[test] for each, (_, test) in zip(scores, pairs, strict=True)]
-            calibration = Calibration.learn(np.vstack(found), sample.y[held], sample.weights[held])
-            scores = list(map(calibration.log_odds, scores))
-        validation = Validation(plain, family, pairs, scores, clusters, calibration)
+        validation = Validation(plain, family, pairs, scores, clusters)
         return _Candidate(encoding, slopes, validation, forecasts)
 
 

@@ -109,7 +109,7 @@ def held_out_scores(estimator: Any, fold: Fold) -> np.ndarray:
             scores = model.decision_function(held_out).reshape(len(fold.test), -1)
         for variances in getattr(model, "_level_variances", None) or ():
             unknown = variances[find_keys(model.tasks_, held_out.tasks), None]
-            scores = fold.data.family.link.marginal_scores(scores, unknown)
+            scores = fold.data.family.marginal_scores(scores, unknown)
         scores, seen = per_class(scores), model.classes_
         if isinstance(model, TermChooser) and n_classes > 2:  # it has an equation for every label
             scores = scores[:, seen := np.unique(fold.y_train)]

@@ -11,7 +11,6 @@ import numpy as np
 from kinlearn.datasets.sample import TableDesign
 from kinlearn.families.family import Family
 from kinlearn.mixed.solver import fit_mixed
-from kinlearn.model.calibration import Calibration
 from kinlearn.model.parts import Trees
 from kinlearn.model.states import LiveStates
 from kinlearn.model.variances import ScaledVariance
@@ -36,7 +35,6 @@ class Validation:
     folds: Pairs
     scores: list[np.ndarray]
     clusters: np.ndarray
-    calibration: Calibration | None
 
     @property
     def held(self) -> np.ndarray:

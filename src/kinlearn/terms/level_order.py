@@ -131,8 +131,15 @@ def given_order(labels: list[str], order: Sequence[str], keep_case: bool) -> lis
     if len(places := places[places >= 0]) > len(set(places.tolist())):
         raise ValueError(f"The order of the labels has one twice: {listing(order)}.")
     if lacking := [label for k, label in enumerate(labels) if k not in places]:
-        raise ValueError(f"The order of the labels lacks {listing(lacking)}.")
+        advice = " Separate them with commas." * (len(order) == 1)
+        raise ValueError(f"The order of the labels lacks {listing(lacking)}.{advice}")
     return places.tolist()
+
+
+def unused_labels(labels: list[str], order: Sequence[str], keep_case: bool) -> list[str]:
+    """Those in the user's `order` that are not among the labels."""
+    places = _places(read_levels(pl.Series(labels), keep_case).keys, order, keep_case)
+    return [label for label, place in zip(order, places, strict=True) if place < 0]
 
 
 def evident_order(labels: list[str], declared: Sequence[str]) -> list[int] | None:

@@ -204,8 +204,8 @@ def import_model(
     noise = _noise_fit(kind, sample, encoded.width, scores)
     if not known.classes:
         predictor = replace(predictor, family=noise.family, variance=noise.variance)
-    if variances and not predictor.family.has_one_score:
-        raise ValueError(f"{VARIANCE} cannot go with more than two labels.")
+    if shock_variance and not predictor.family.has_one_score:
+        raise ValueError(f"With more than two labels, {VARIANCE} needs a group.")
     pairs = zip(groupings, dataset.groupings, strict=True)
     counted = [replace(own, rows=seen.rows[: len(own.keys)]) for own, seen in pairs]
     model = replace(

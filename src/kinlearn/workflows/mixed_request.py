@@ -19,12 +19,13 @@ from kinlearn.selection.method import Method
 from kinlearn.selection.methods import candidates
 from kinlearn.selection.mixed import Mixed
 from kinlearn.selection.shapes import SHAPES
-from kinlearn.tables.table import fold, quoted
+from kinlearn.tables.table import fold, listing, quoted
 from kinlearn.tables.tallies import MAX_LEVELS, NumberTally
 from kinlearn.terms.encoding import Encoding
 from kinlearn.terms.formula import parse_formula, with_residual
 from kinlearn.terms.formula_variables import FormulaVariable
 from kinlearn.terms.inputs import Direction
+from kinlearn.terms.level_order import unused_labels
 from kinlearn.terms.tokens import in_formula
 from kinlearn.trees.boosting import lightgbm
 from kinlearn.workflows._options import as_name
@@ -164,10 +165,12 @@ class MixedRequest:
         if self.family in SEVERAL_LABELS and roles.target_type == "number":
             raise ValueError(f"--family {self.family} is for labels: leave out --target-type.")
         target_type = "label" if self.family in SEVERAL_LABELS else roles.target_type
+        if formula and formula.others and target_type == "label":
+            raise ValueError("--zero-inflation and --dispersion are for numbers, and not labels.")
         if is_number and target_type == "label":
             raise ValueError(
-                "Labels take --family binomial, multinomial, ordinal or none, and no exposure, "
-                "function, zero inflation or dispersion."
+                "Labels take --family binomial, multinomial, ordinal or none, and no exposure "
+                "or function."
             )
         target_type = "number" if is_number else target_type
         return replace(
@@ -218,6 +221,17 @@ def _as_grouping(task: str) -> str:
     return re.sub(r"[^/:]+", lambda name: in_formula(name[0]), task)
 
 
+def _order_notes(roles: Roles, labels: list[str], family: str | None, is_open: bool) -> list[str]:
+    notes = []
+    if unused := unused_labels(labels, roles.order, roles.keep_case):
+        notes.append(
+            f"No row has the label(s) {listing(unused)}, so the model never predicts them."
+        )
+    if family is None and is_open and len(labels) > 2:
+        notes.append("The model does not use the labels' order: for that, pass --family ordinal.")
+    return notes
+
+
 def hints(
     dataset: Dataset, encoding: Encoding, sample: Sample, family: str | None, model: str
 ) -> list[str]:
@@ -226,6 +240,8 @@ def hints(
     has_function = bool(dataset.response.functions)  # a family would be for log(y), and not y
     is_plain = not (sample.classes or roles.offsets or has_function) and family is None
     found = list(filter(None, [suggestion(sample.y)])) if is_plain and may_be_mixed else []
+    if roles.order and sample.classes:
+        found += _order_notes(roles, sample.classes, family, may_be_mixed)
     logs = [each for each in roles.offsets if each.outer == "log"]
     is_gaussian = family is None and roles.is_gaussian and not has_function
     if logs and is_gaussian and not sample.classes and sample.y.min() >= 0:

@@ -113,8 +113,8 @@ def surfaces(found: list[dict[str, Any]], outcome: str) -> Plot:
     return finished("surfaces", "The surfaces", caption, figure)
 
 
-def caterpillar(rankings: list[list[dict[str, Any]]]) -> Plot:
-    """A panel for each grouping's levels, in order."""
+def caterpillar(rankings: list[list[dict[str, Any]]], names_equations: bool) -> Plot:
+    """A panel for each grouping's levels in one equation, in order."""
     heights = [0.5 + 0.17 * len(rows) if len(rows) <= _MOST_NAMED else 2.4 for rows in rankings]
     figure, panels = canvas.panels(
         0.4 + sum(heights) + 0.4 * len(heights), len(heights), height_ratios=heights
@@ -134,7 +134,8 @@ def caterpillar(rankings: list[list[dict[str, Any]]]) -> Plot:
             canvas.name_rows(axes, [label(row["level"]) for row in rows])
         else:
             axes.set(ylim=(1.02 * len(ranking) + 1, -0.02 * len(ranking)), ylabel="rank")
-        axes.set_xlabel(f"effect of each {label(ranking[0]['group'], 40)}")
+        where = f" on the {label(ranking[0]['plane'], 30)}" * names_equations
+        axes.set_xlabel(f"effect of each {label(ranking[0]['group'], 40)}{where}")
     caption = (
         "Each level against an average one, with its 95% interval: in grey if it cannot be told from "
         "average. Levels with few rows are shrunk towards zero."
@@ -142,15 +143,12 @@ def caterpillar(rankings: list[list[dict[str, Any]]]) -> Plot:
     return finished("caterpillar", "The groups, in order", caption, figure)
 
 
-def residuals(rows: pl.DataFrame, is_normal: bool) -> Plot:
+def residuals(rows: pl.DataFrame, is_normal: bool, kind: str) -> Plot:
     rows = rows.sort("fitted")
     observed, fitted, weights, residual = (column.to_numpy() for column in rows)
     bins = np.arange(len(rows)) * min(_BINS, max(len(rows) // 10, 1)) // len(rows)
     figure, (left, right) = canvas.panels(3.1, 1, 2)
-    title, pattern = (
-        "standardised residual" if is_normal else "deviance residual",
-        "a bend or a funnel",
-    )
+    title, pattern = f"{'standardised' if is_normal else kind} residual", "a bend or a funnel"
     if not is_normal and len(np.unique(observed)) <= _FEW_OUTCOMES:
         # Each outcome draws an arc whatever the fit, so rows are binned (Gelman and Hill, 2007).
         fine = np.arange(len(rows)) * min(_RESIDUAL_BINS, max(len(rows) // 20, 1)) // len(rows)
