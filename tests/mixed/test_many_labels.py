@@ -139,3 +139,15 @@ def test_auto_is_not_misled_by_rounded_shares():
     rows = table("beta", n=900).with_columns((1.3 * pl.col("y") - 0.2).clip(0, 1).round(1))
     model = kinlearn.fit(rows, "y", "shop", family="auto", compare=False).model
     assert model.predictor.family.name == "gaussian"
+
+
+def test_a_refresh_finds_few_false_jumps_among_many_rare_labels():
+    rng = np.random.default_rng(0)
+    X, shop = rng.normal(size=(8500, 4)), rng.integers(20, size=8500)
+    scores = X @ rng.normal(size=(4, 30)) + rng.normal(-0.1 * np.arange(30), 0.8, (20, 30))[shop]
+    y = np.char.add("k", (scores + rng.gumbel(size=scores.shape)).argmax(axis=1).astype(str))
+    rows = pl.DataFrame(X).with_columns(y=y, shop=shop)
+    model = kinlearn.fit(rows[:2500], "y", "shop", compare=False)
+    batches = rows[2500:].iter_slices(1500)
+    counts = [kinlearn.update(model, each, compare=False).diff.n_changes for each in batches]
+    assert np.median(counts) <= 1  # a batch may instead sharpen the whole fit, by many changes

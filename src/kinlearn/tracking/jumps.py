@@ -31,6 +31,7 @@ _LEAST_WITHIN = 0.2  # of a column's squares in a level, for it to have a slope 
 _LEAST_RANGE = 0.2  # of a column's variance over all rows, which a level's must reach for the same
 _LOOSE_PRICE = 4.0  # how many times its usual price a level's slope pays in a loose model
 _FLUKE = 0.65  # of its price, which a jump must gain by the likelihood
+_FEWEST_EVENTS = 3.0  # expected in a level, of one of several labels, for its slopes there to jump
 _ROUNDS = 5
 
 Measure = Callable[[np.ndarray], tuple[Information, Shocks]]
@@ -206,11 +207,12 @@ def _hold_up(
 ) -> np.ndarray:
     """Whether each jump gains most of its price by the likelihood, with no one row paying over half.
 
-    A score test is too eager where events are few, and where one row is wild.
+    A score test is too eager where events are few, and where one row is wild. Among several labels
+    most are rare in a level, so there a jump must gain all its price.
     """
     shared, local, equations = candidates.columns(jumps.keys)
     family, rows, holds = information.family, information.rows, np.ones(len(jumps.keys), bool)
-    losses = information.losses(information.scores)
+    losses, share = information.losses(information.scores), _FLUKE if family.has_one_score else 1.0
     for k, price in enumerate(prices.flat[jumps.keys]):
         own: np.ndarray | slice = slice(None)
         if k >= len(shared):
@@ -225,7 +227,7 @@ def _hold_up(
                 2 * information.weights[own, 0] * family.loss(rows.target[own], scores)
                 - losses[own]
             )
-            holds[k] = not gains.sum() - max(gains.max() - price / 2, 0) < _FLUKE * price
+            holds[k] = not gains.sum() - max(gains.max() - price / 2, 0) < share * price
     return holds
 
 
@@ -238,6 +240,8 @@ def _barred(candidates: Candidates, moments: ScopeMoments) -> np.ndarray:
     found, d = np.zeros(candidates.shape, bool), len(candidates.pivot)
     found[1:, :, :-1] = (moments.within < _LEAST_WITHIN)[1:, :, :-1]
     found[1:][candidates.n_rows[1:] < FEWEST_STORED_ROWS, :, :-1] = True
+    if not candidates.old.family.has_one_score:
+        found[1:, :, :-1] |= moments.masses[1:] < _FEWEST_EVENTS
     overall = np.maximum(candidates.variances, candidates.old.spreads**2)
     found[1:, :, :d] |= moments.spreads[1:, :, :d] < _LEAST_RANGE * overall
     return found
