@@ -7,6 +7,7 @@ from kinlearn.evaluation.linear_baselines import group_means
 from kinlearn.selection.splits import Fold
 
 TASK_MEAN, BOOSTING, LAST_VALUE = "task mean", "gradient boosting", "last value"
+OVERALL_MEAN = "overall mean"  # the task mean's name where there is no task
 
 
 def rates_of(data: Sample) -> tuple[np.ndarray, np.ndarray]:

@@ -19,12 +19,17 @@ _AMPLE_HELD_OUT = 10_000
 _MANY_CLASSES, _ROWS_FOR_LEAVES = 10, 10_000
 _TREES_IN_CACHE = 200
 _COARSE_BINS = 31  # with many classes and features, the search for splits takes all the time
+# LightGBM's `cat_smooth` is also the fewest rows that a level needs to be split on. Its default
+# guards against noise where levels hardly differ, and is blind to small ones where they do.
+_USUAL_SMOOTHING, _LEAST_SMOOTHING = 10, 1
+_FEW_ROWS, _SHARE_IN_SMALL_LEVELS = 15, 0.05  # validation trains on four fifths of a level's rows
 
 
 def boosting(folds: Sequence[Fold], splitter: Splitter) -> np.ndarray:
     """The held-out predictions. The `folds` have the same rows, and differ in their features.
 
-    The features, and the trees' size and number, are chosen within the training rows.
+    The features, the trees' size and number, and whether they split on small levels, are chosen
+    within the training rows.
     """
     if np.ptp(rates_of(folds[0].data)[0][folds[0].train]) == 0:
         return task_mean(folds[0])
@@ -55,6 +60,8 @@ def _tuned(fold: Fold, splitter: Splitter) -> tuple[float, Callable[[], np.ndarr
         "num_threads": count_threads(X),
         "verbosity": -1,
     }
+    if any(_has_small_levels(X[:, k]) for k in categories):
+        settings |= {"cat_smooth": _LEAST_SMOOTHING, "min_data_in_bin": 1}
     rows = library.Dataset(
         X, y, weight=weights / weights.mean(), categorical_feature=categories, params=settings
     )
@@ -68,7 +75,8 @@ def _tuned(fold: Fold, splitter: Splitter) -> tuple[float, Callable[[], np.ndarr
         if np.ptp(y[~is_held]):
             train, held = (rows.subset(np.flatnonzero(m).tolist()) for m in (~is_held, is_held))
             model = _search(settings, sizes, train, held)
-            settings["num_leaves"], rounds = model.params["num_leaves"], model.best_iteration
+            settings |= {k: model.params[k] for k in ("num_leaves", "cat_smooth") if k in settings}
+            rounds = model.best_iteration
 
     def predict() -> np.ndarray:
         # In time, the held-out rows are the latest, and the model must see them.
@@ -78,6 +86,11 @@ def _tuned(fold: Fold, splitter: Splitter) -> tuple[float, Callable[[], np.ndarr
         return hedged(found, fold) if data.classes else with_offset(fold, found)
 
     return _loss(model) if model else np.inf, predict
+
+
+def _has_small_levels(codes: np.ndarray) -> bool:
+    counts = np.unique(codes, return_counts=True)[1]
+    return bool(counts[counts < _FEW_ROWS].sum() > _SHARE_IN_SMALL_LEVELS * len(codes))
 
 
 def _loss(model: Any) -> float:
@@ -96,13 +109,21 @@ def _scores(model: Any, X: np.ndarray, threads: int) -> np.ndarray:
 
 
 def _search(settings: dict[str, Any], sizes: Sequence[int], train: Any, held: Any) -> Any:
-    """The best model of these sizes of tree, each stopped early."""
-    library, trials = lightgbm(), []
-    for leaves in sizes:
+    """The best model of these sizes of tree, each stopped early.
+
+    If small levels were split on, the best size is also tried without them.
+    """
+    library = lightgbm()
+
+    def trial(leaves: int, **changes: Any) -> Any:
         stop = library.early_stopping(_PATIENCE, verbose=False)
-        own = settings | {"num_leaves": leaves}
-        trials.append(library.train(own, train, _MOST_ROUNDS, [held], callbacks=[stop]))
-    return min(trials, key=_loss)
+        own = settings | {"num_leaves": leaves} | changes
+        return library.train(own, train, _MOST_ROUNDS, [held], callbacks=[stop])
+
+    best = min(map(trial, sizes), key=_loss)
+    if "cat_smooth" not in settings:
+        return best
+    return min(best, trial(best.params["num_leaves"], cat_smooth=_USUAL_SMOOTHING), key=_loss)
 
 
 def _features(fold: Fold, splitter: Splitter) -> tuple[Any, Any, list[int]]:

@@ -8,9 +8,9 @@ import numpy as np
 from kinlearn._base.differences import Difference, outcome, paired_difference
 from kinlearn._base.progress import Progress
 from kinlearn.evaluation import baselines, sharing
-from kinlearn.evaluation.baselines import BOOSTING, LAST_VALUE, TASK_MEAN
+from kinlearn.evaluation.baselines import BOOSTING, LAST_VALUE, OVERALL_MEAN, TASK_MEAN
 from kinlearn.evaluation.boosting import boosting
-from kinlearn.evaluation.linear_baselines import DUMMIES, POOLED, SEPARATE, plain_model
+from kinlearn.evaluation.linear_baselines import DUMMIES, PLAIN, POOLED, SEPARATE, plain_model
 from kinlearn.evaluation.metrics import loss_unit, mean_task_auc, summarise
 from kinlearn.selection.date_features import tuner_for
 from kinlearn.selection.method import Method
@@ -106,10 +106,10 @@ def _predict_fold(
         choices.append(method.settled(method.tune(tuner), fold.training, tuner))
     candidates = {m.title: choice.predict(fold) for m, choice in zip(methods, choices, strict=True)}
     predictions = {MODEL: candidates[methods[0].title]} | (candidates if methods[1:] else {})
-    predictions[TASK_MEAN] = baselines.task_mean(fold)
-    for structure in _structures(splitter):
-        progress.begin(f"Comparing: {structure}")
-        predictions[structure] = plain_model(tuner, structure, methods[0], choices[0]).predict(fold)
+    predictions[_mean_name(splitter)] = baselines.task_mean(fold)
+    for name, structure in _structures(splitter, methods[0]).items():
+        progress.begin(f"Comparing: {name}")
+        predictions[name] = plain_model(tuner, structure, methods[0], choices[0]).predict(fold)
     if splitter.data.task and (ungrouped := methods[0].without_groups(choices[0])):
         predictions[UNGROUPED] = ungrouped.predict(fold)
     progress.begin(f"Comparing: {BOOSTING}")
@@ -122,12 +122,19 @@ def _predict_fold(
     return predictions, fold, choices[0]
 
 
-def _structures(splitter: Splitter) -> list[str]:
-    return [POOLED, DUMMIES, SEPARATE] if splitter.data.task else [POOLED]
+def _mean_name(splitter: Splitter) -> str:
+    return TASK_MEAN if splitter.data.task else OVERALL_MEAN
+
+
+def _structures(splitter: Splitter, method: Method) -> dict[str, str]:
+    """The linear baselines, by name. There is none if it would be the model itself."""
+    if splitter.data.task:
+        return {name: name for name in (POOLED, DUMMIES, SEPARATE)}
+    return {} if method.is_plain and len(splitter.data.groups) == 1 else {PLAIN: POOLED}
 
 
 def count_stages(splitter: Splitter, folds: list[Fold], methods: Sequence[Method]) -> int:
-    each = len(methods) + len(_structures(splitter)) + 1
+    each = len(methods) + len(_structures(splitter, methods[0])) + 1
     return len(folds) * (each + _has_curve(splitter, methods[0]))
 
 
@@ -157,9 +164,10 @@ def compare(
 
     entries: list[Entry] = []
     size = float(losses[MODEL].mean())
-    is_exact = not data.classes and size < _TOO_EXACT * gains[TASK_MEAN].mean
+    explained = gains[mean := _mean_name(splitter)].mean
+    is_exact = not data.classes and size < _TOO_EXACT * explained
     # Or differences in rounding would count as wins.
-    size = gains[TASK_MEAN].mean if is_exact else size
+    size = explained if is_exact else size
     for name, values in predictions.items():
         scores = summarise(data, rows, values)
         if data.n_classes == 2 and data.task:
@@ -171,14 +179,16 @@ def compare(
         gain = None if name == MODEL else gains[name]
         same = (each.name for each in entries if _agree(values, predictions[each.name]))
         entries.append(Entry(name, scores, gain, outcome(gains[name], size), next(same, None)))
-    simple = [name for name in (TASK_MEAN, POOLED, DUMMIES, SEPARATE, UNGROUPED) if name in gains]
+    simple = [name for name in (mean, PLAIN, POOLED, DUMMIES, SEPARATE, UNGROUPED) if name in gains]
     rival = min(simple, key=lambda name: gains[name].mean)
     unbeaten = [name for name in simple if outcome(gains[name], size) <= 0]
     reference = rival if rival in unbeaten or not unbeaten else unbeaten[0]
     over_rival, counts = losses[rival] - losses[MODEL], np.bincount(tasks)
     totals = np.bincount(tasks, over_rival)
     by_task = {data.tasks.names[t]: float(totals[t] / counts[t]) for t in np.flatnonzero(counts)}
-    verdict = _verdict(gains, size, reference, metric, data.task is not None)
+    headline = _headline(reference, outcome(gains[reference], size), unbeaten, bool(data.task))
+    verdict = [f"{headline} ({gains[reference].described(metric)})."]
+    verdict += _other_findings(gains, size, metric)
     is_beaten = BOOSTING in gains and outcome(gains[BOOSTING], size) < 0
     if BOOSTING not in gains:
         verdict.append("Boosting was not tried, as LightGBM needs the system's OpenMP library.")
@@ -214,18 +224,25 @@ def _agree(first: np.ndarray, second: np.ndarray) -> bool:
     return np.allclose(first, second, 1e-12, 1e-7 * np.ptp(first))
 
 
-def _verdict(
-    gains: dict[str, Difference], size: float, rival: str, metric: str, has_tasks: bool
-) -> list[str]:
-    gain, opening = gains[rival], "Sharing does not help" if has_tasks else "With no task column"
-    if outcome(gain, size) > 0:
-        opening = "Sharing helps" if has_tasks else opening
-        finding = f"this model beats the best simpler one, '{rival}'"
-    elif outcome(gain, size) < 0:
-        finding = f"the simpler model '{rival}' does better"
-    else:
-        finding = f"the simpler model '{rival}' is as good, as far as these rows can tell"
-    verdict = [f"{opening}: {finding} ({gain.described(metric)})."]
+def _headline(rival: str, result: int, unbeaten: list[str], has_tasks: bool) -> str:
+    """What the comparison with the simpler models shows. `result` is the outcome against `rival`."""
+    if result > 0:
+        finding = f"beats the best simpler one, '{rival}'"
+        return f"Sharing helps: this model {finding}" if has_tasks else f"This model {finding}"
+    finding = "does better" if result else "is as good, as far as these rows can tell"
+    if not has_tasks:
+        return f"The simpler model '{rival}' {finding}"
+    # Penalised dummies share the slopes and shrink the intercepts, which is sharing too.
+    if unbeaten == [DUMMIES]:
+        return (
+            f"Simpler sharing is enough: this model beats '{POOLED}' and '{SEPARATE}', but "
+            f"'{DUMMIES}', in which tasks differ only in level, {finding}"
+        )
+    return f"Sharing does not help: the simpler model '{rival}' {finding}"
+
+
+def _other_findings(gains: dict[str, Difference], size: float, metric: str) -> list[str]:
+    verdict = []
     for name, title in ((BOOSTING, "Boosting"), (LAST_VALUE, "Repeating the last value")):
         if name in gains:
             result = ["does better", "is not clearly better or worse", "does worse"][

@@ -18,6 +18,7 @@ from kinlearn.terms.design import Design, constant_scores
 from kinlearn.terms.terms import Terms
 
 POOLED, DUMMIES, SEPARATE = "pooled", "pooled with task dummies", "separate"
+PLAIN = "plain linear"  # the pooled model's name where there is no task
 
 _PENALTIES = [10.0 ** (k / 2) for k in range(-6, 11)]
 _FREE_INTERCEPT = 3.0  # a task's intercept column this large is penalised a ninth as much

@@ -37,6 +37,7 @@ def _overview(summary: dict[str, Any]) -> Blocks:
     settings = ", ".join(
         f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
         for name, value in summary["settings"].items()
+        if summary["task"] or name != "sharing"
     )
     tasks = f", {summary['n_tasks']:,} tasks by {summary['task']}" if summary["task"] else ""
     if len(groupings := summary["groupings"]) > bool(summary["task"]):

@@ -112,6 +112,11 @@ class Method(ABC):
         """The choice with any settings fixed that its estimator would tune on these rows."""
         return choice
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether, given no groups, it is the comparison's plain linear model over again."""
+        return False
+
     def with_sharing(self, estimator: Any, value: float) -> Any:
         return replace(estimator, **{self.sharing_setting: value})
 

@@ -68,6 +68,11 @@ class Mixed(Method):
         return self.shape in ("trees", "auto")
 
     @property
+    def is_plain(self) -> bool:
+        # A formula's effects have no penalty, and it may have terms that the baseline lacks.
+        return self.shape == "linear" and not self.has_formula
+
+    @property
     def needs_validation(self) -> bool:
         return self.family == "auto"
 

@@ -18,6 +18,10 @@ class Ridge(Method):
     def as_mixed(self) -> Method | None:
         return Mixed(checks_groupings=False) if self.is_default else None
 
+    @property
+    def is_plain(self) -> bool:
+        return True
+
     def how_to_add_curves(self, kernel: str) -> str:
         return "To add curves or trees to this model, pass --shape auto."
 
