@@ -296,7 +296,7 @@ def test_batches_give_the_same_as_one_table(rates, tmp_path, monkeypatch):
         for each in (False, True)
     )
     assert batched.scores == pytest.approx(whole.scores) and batched.notes == whole.notes
-    assert "300 row(s) have no target yet" in whole.notes[1] and whole.drift.equals(batched.drift)
+    assert "300 rows have no target yet" in whole.notes[1] and whole.drift.equals(batched.drift)
     assert whole.by["level"].equals(batched.by["level"]) and whole.by["level"][:3].to_list() == [
         *"012"
     ]

@@ -374,7 +374,7 @@ def test_commands(command):
     )
     assert level + season == pytest.approx(own["prediction"][0], rel=0.08)
     assert (
-        "The states took in 120 row(s)"
+        "The states took in 120 rows"
         in command("update", "model.npz", "later.csv", "-o", "new.npz").out
     )
     parts = kinlearn.explain(result, later)

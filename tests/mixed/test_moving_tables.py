@@ -82,7 +82,7 @@ def test_a_jump_is_the_new_level_only_once_it_has_lasted(start, is_passing):
     model = fit(rows[:960].with_columns(y=rows["y"][:960] + jump))
     kept = (kinlearn.predict(model, rows[960:])["prediction"] - rows["y"][960:]).mean()
     assert abs(kept) < 1 if is_passing else kept > 3
-    assert (f"The last {80 - start} period(s) lie far" in " ".join(model.notes)) == is_passing
+    assert (f"The last {80 - start} period" in " ".join(model.notes)) == is_passing
 
 
 @pytest.mark.parametrize("steps", [0.0, 1.0, np.linspace(0, 2, 60) ** 4])

@@ -42,7 +42,7 @@ def test_a_wild_target_is_used_and_named(model):
     assert not said_by(model.fit, X, y)
     y[7] = 9999
     (message,) = said_by(model.fit, X, y)
-    assert "y has 1 row(s)" in message and "9999" in message
+    assert "y has 1 row" in message and "9999" in message
     assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.05)
 
 
@@ -78,7 +78,7 @@ def test_a_formula_judges_values_after_their_log():
     columns["b"][7] = 1e-9
     frame = pl.DataFrame(columns | {"a": np.exp(columns["a"])})
     (message,) = said_by(kinlearn.MixedRegressor("~ log(a) + log(b) + (1 | g)").fit, frame, y)
-    assert message.startswith("log(b) has 1 row(s)")
+    assert message.startswith("log(b) has 1 row")
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,9 @@ def test_the_whole_trip(task, tmp_path):
     ridge = kinlearn.fit(sales(0), "y", task, model="ridge", compare=False)
     assert r2(model, later) > 0.72 and r2(ridge, later) < 0.5
     assert scores["this model"]["r2"] == pytest.approx(r2(model, later), abs=0.06)
-    assert scores["pooled"]["r2"] > 0.65  # so the gain is not credited to sharing
+    assert (
+        scores["pooled" if task else "plain linear"]["r2"] > 0.65
+    )  # so the gain is not credited to sharing
     found = model.predict(later)
     is_covered = later["y"].is_between(found["lower"], found["upper"])
     assert 0.87 < is_covered.mean() < 0.95 and is_covered[:120].mean() > 0.8

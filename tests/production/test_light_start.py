@@ -42,6 +42,7 @@ commands(
     "evaluate formula.npz b.csv",
     "import terms.csv a.csv --target y -o imported.npz",
     "update ridge.npz b.csv --no-shared-changes -o updated.npz",
+    "update ridge.npz a.csv -o repeated.npz",
     "backtest a.csv --target y --task g --batch-size 30",
     "fit panel.csv --target y --task g --horizon 1 --shape linear --no-compare -o panel.npz",
     "fit a.csv --target y --task g -o numbers.npz",

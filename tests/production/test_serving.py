@@ -124,9 +124,9 @@ def test_rows_unlike_the_training_rows_get_a_warning(out_of_core, monkeypatch):
     assert said() == said(**gaps(SIZE, 20)) == said(years=pl.col("years") + 1) == ""
     assert "'years' is far outside its range" in said(years=pl.col("years").exp() * 10)
     assert "its trend may have run away" in said(when=pl.col("when").dt.offset_by("9y"))
-    assert "is missing in 63 row(s), against 9%" in said(**gaps(SIZE, 60))
-    assert "is missing in 90 row(s)" in said(**gaps(KIND, 90))
-    assert "90 row(s) belong to tasks" in said(**{SHOP: pl.lit("new")})
+    assert "is missing in 63 rows, against 9%" in said(**gaps(SIZE, 60))
+    assert "is missing in 90 rows" in said(**gaps(KIND, 90))
+    assert "90 rows belong to tasks" in said(**{SHOP: pl.lit("new")})
     with pytest.warns(UserWarning, match="far outside"):
         fitted("ridge").predict_one(rows.row(0, named=True) | {"years": 250_000})
 

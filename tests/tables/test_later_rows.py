@@ -108,9 +108,9 @@ def test_a_time_is_found(frame, time):
             panel(24)
             .with_columns(month=(pl.col("period") + 6) % 12 + 1, fiscal_year=pl.col("period") // 12)
             .drop("period"),
-            "'fiscal_year' has only 2 period(s)",
+            "'fiscal_year' has only 2 periods",
         ),
-        (dated(panel(5)), "'date' has only 5 period(s)"),
+        (dated(panel(5)), "'date' has only 5 periods"),
         (dated(panel().with_columns(shop=pl.col("period") // 2)), "over which the tasks recur"),
     ],
 )
@@ -250,7 +250,7 @@ def test_one_stray_date_neither_hides_a_trend_nor_ends_it(slip):
     frame = dated(panel(60).with_columns(y=pl.col("y") + 0.2 * pl.col("period")), days=7)
     past, later = frame.head(12 * 48), frame.tail(12 * 12)
     model = quick(past.with_columns(past["date"].clone().scatter(5, slip)))
-    assert f"{slip} in 1 row(s)" in said(model)
+    assert f"{slip} in 1 row" in said(model)
     assert abs((model.predict(later)["prediction"] - later["y"]).mean()) < 0.2
 
 

@@ -106,7 +106,7 @@ def test_a_hidden_sheet_is_passed_over_and_hidden_cells_are_named():
         old.hide()
 
     notes = kinlearn.fit(workbook({"y": [1, 2], "x": [3, 4], "z": [5, 6]}, hide), "y").model.notes
-    assert "'New'" in notes[0] and "1 hidden row" in notes[1] and "(s) 'x'" in notes[2]
+    assert "'New'" in notes[0] and "1 hidden row" in notes[1] and "1 column, 'x'" in notes[2]
 
 
 @pytest.mark.parametrize(

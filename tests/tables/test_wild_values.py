@@ -72,7 +72,7 @@ def test_a_slip_in_a_year_is_wild_as_a_time():
 @pytest.mark.parametrize("name", ["area", "y"])
 def test_a_wild_run_of_nines_is_a_gap(name, family):
     model = fit(houses(**{name: [999999.0] * 8}), family=family)
-    assert any(f"In {name}, 999999 in 8 row(s)" in note for note in model.notes)
+    assert any(f"In {name}, 999999 in 8 rows" in note for note in model.notes)
     assert_same(model, fit(houses(**{name: [None] * 8}), family=family))
 
 

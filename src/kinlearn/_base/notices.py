@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from kinlearn._base.words import counted
+
 _silences: list[None] = []  # like a filter of warnings, it holds for every thread
 
 
@@ -45,7 +47,7 @@ class Notice(NamedTuple):
     fewest: int = 0
 
     def __str__(self) -> str:
-        return f"{self.before}{self.n_rows:,} row(s){self.after}"
+        return self.before + counted(self.n_rows, "row", self.after)
 
 
 def merge_notices(*lists: Iterable[Notice]) -> list[Notice]:

@@ -32,7 +32,7 @@ def wild_notices(table: np.ndarray, name: Callable[[int], str]) -> list[Notice]:
         if usual and len(wild := values[(values < usual[0]) | (values > usual[1])]):
             after = (
                 f" far from the rest, such as {wild[0]:g} beside {usual[0]:g} to {usual[1]:g}. They "
-                "are used as they are: mend or drop them if they are mistakes or codes for a gap."
+                "are used as they are: mend or drop any that is a mistake or a code for a gap."
             )
             notices.append(Notice(("wild", name(column)), f"{name(column)} has ", len(wild), after))
     return notices

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from kinlearn._base.words import counted
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -316,7 +318,9 @@ def write_rows(function: Callable[..., Any], options: dict[str, Any], name: str)
     frame = call(function, options | {"output": None if output == "-" else output}, None)
     if output != "-":
         result = {"n_rows": len(frame), "output": output}
-        print_done(result, f"Wrote the {name} of {len(frame):,} rows to {output}.", as_json)
+        print_done(
+            result, f"Wrote the {name} of {counted(len(frame), 'row')} to {output}.", as_json
+        )
     elif as_json:
         print_json({"n_rows": len(frame), name: frame.to_dicts()})
     else:

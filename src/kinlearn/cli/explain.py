@@ -4,6 +4,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import kinlearn
+from kinlearn._base.words import counted
 from kinlearn.cli import _shared
 
 
@@ -61,5 +62,7 @@ def explain(
             }
     if path or as_json:
         _shared.print_done(
-            result | {"output": path}, f"Explained {result['n_rows']:,} rows in {path}.", as_json
+            result | {"output": path},
+            f"Explained {counted(result['n_rows'], 'row')} in {path}.",
+            as_json,
         )

@@ -8,8 +8,13 @@ from kinlearn.cli import _shared
 
 def export(
     model: _shared.Model,
-    to: Annotated[str, Option(metavar="sql|onnx|python|table", help="What to write.")],
     output: Annotated[str, Option("--output", "-o", metavar="OUT", help="The file to write.")],
+    to: Annotated[
+        str | None,
+        Option(
+            metavar="sql|onnx|python|table", help="What to write; by default, as OUT's suffix says."
+        ),
+    ] = None,
     dialect: Annotated[
         str | None,
         Option(
@@ -44,6 +49,9 @@ def export(
     as_json: _shared.Json = False,
 ) -> None:
     """Write a model as SQL, ONNX, Python or a table of coefficients."""
+    from kinlearn.workflows.exporting import told_by_name
+
+    to = to or told_by_name(output)
     _shared.call(kinlearn.export, locals(), None)
     saved = f"Saved {output} and {check}." if check else f"Saved {output}."
     _shared.print_done(

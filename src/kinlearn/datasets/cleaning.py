@@ -9,6 +9,7 @@ import numpy as np
 from kinlearn._base.notices import Notice
 from kinlearn._base.outliers import STRAY_TIME, Extremes, shortest_text
 from kinlearn._base.screening import wild_notices
+from kinlearn._base.words import counted
 from kinlearn.datasets.roles import Roles
 from kinlearn.tables import checks
 from kinlearn.tables.gap_codes import (
@@ -121,7 +122,7 @@ def without_wild_values(
     for name, (low, high) in limits.items():
         rows = profile.rows_outside(name, (low, high)).row_numbers
         notes.append(
-            f"In {name}, {len(rows):,} row(s) lay far from the other values, the first being row "
+            f"In {name}, {counted(len(rows), 'row')} lay far from the other values, the first being row "
             f"{rows[0]}. The column is held to their range, from {low:.6g} up to {high:.6g} "
             "(--missing names a code for a gap; --keep-wild uses them as they are)."
         )
@@ -169,7 +170,7 @@ def _judged(variable: FormulaVariable) -> Iterator[FormulaVariable]:
 
 def _gap_note(name: str, codes: list[str], n_rows: int, fate: str = "") -> str:
     return (
-        f"In {name}, {listing(codes, 3, str)} in {n_rows:,} row(s) lay far from the other "
+        f"In {name}, {listing(codes, 3, str)} in {counted(n_rows, 'row')} lay far from the other "
         f"values, and counts as a gap{fate} (--keep-wild uses it as it is)."
     )
 

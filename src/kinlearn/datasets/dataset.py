@@ -10,6 +10,7 @@ import numpy as np
 
 from kinlearn._base.batches import Batches
 from kinlearn._base.notices import warn_of
+from kinlearn._base.words import counted
 from kinlearn.datasets import cleaning
 from kinlearn.datasets.measures import read_offset, read_times, read_weights, transformed
 from kinlearn.datasets.roles import Roles
@@ -394,7 +395,7 @@ def _gap_notes(groupings: list[TableGrouping]) -> list[str]:
         for column, ids in zip(each.columns, ids_by_column(each.columns, each.keys), strict=True)
     }
     return [
-        f"{count:,} row(s) have no {column!r}, and form a level of their own."
+        counted(count, "row", f" have no {column!r}, and form a level of their own.")
         for column, count in counts.items()
         if count
     ]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kinlearn._base.words import counted
 from kinlearn.datasets.measures import read_times
 from kinlearn.datasets.roles import TIME_ADVICE, Roles, time_kind
 from kinlearn.tables.column_type import Kinds
@@ -206,7 +207,7 @@ def _fault(times: np.ndarray, tasks: list[np.ndarray]) -> str | None:
     if is_known.mean() < 1 - _MOST_GAPS:
         return "is missing in many rows"
     if (count := _count_periods(times)) < ENOUGH_PERIODS:
-        return f"has only {count} period(s)"
+        return f"has only {counted(count, 'period')}"
     is_later = times >= np.quantile(times[is_known], 1 - _LATER, method="higher")
     if tasks and all(np.isin(c[is_later], c[~is_later]).mean() < _RECURRING for c in tasks):
         return "is not a time over which the tasks recur"

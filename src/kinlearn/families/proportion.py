@@ -29,7 +29,7 @@ class Proportion(TrialsFamily):
         if (is_wrong := lacks_trials(target, weights)).any():
             row = is_wrong.argmax()
             raise ValueError(
-                f"A share of {target[row]:g} cannot come from {weights[row]:g} trial(s). The "
+                f"A share of {target[row]:g} cannot come from a weight of {weights[row]:g}. The "
                 "binomial family needs each row's number of trials as its weight: pass --weight "
                 "COLUMN, or sample_weight in Python. For shares that were not counted, use the "
                 "beta or the gaussian family."

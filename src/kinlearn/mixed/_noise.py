@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from kinlearn._base.batches import Batches
+from kinlearn._base.words import counted
 from kinlearn.mixed._layout import MOST_BY_NEWTON, EffectLayout
 from kinlearn.mixed._loops import accumulate
 from kinlearn.mixed._rows import add_up
@@ -29,8 +30,9 @@ def check_noise(designs: Batches[Design], layout: EffectLayout) -> None:
             names = [terms.feature_name(column) for term in own for column in term.columns]
             raise ValueError(
                 f"The noise cannot be identified: no level of {terms.grouping_name(grouping)} has "
-                f"more than {rows.max():.0f} row(s), which its own effects ({listing(names, 5, str)}) "
-                f"fit exactly. Measure each level more often, or {CHEAPER_TERMS}."
+                f"more than {counted(rows.max(), 'row')}, which its own effects "
+                f"({listing(names, 5, str)}) fit exactly. Measure each level more often, or "
+                f"{CHEAPER_TERMS}."
             )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.notices import Notice
+from kinlearn._base.words import counted
 from kinlearn.families.special import normal_quantile
 from kinlearn.model.parts import CardWriter, Credit, ScorePart
 from kinlearn.panels.blend import Forecaster
@@ -135,7 +136,7 @@ class PanelStates(ScorePart):
             " are no later than the model's last period. Each gets its forecast from the period "
             "before, by a model that has learned from it."
         )
-        far = f" are more than the {self.horizon:,} period(s) ahead that validation tried."
+        far = f" are more than the {counted(self.horizon, 'period')} ahead that validation tried."
         counts = {past: int((steps <= 0).sum()), far: int((steps > self.horizon).sum())}
         return [Notice((text,), "", count, text) for text, count in counts.items() if count]
 

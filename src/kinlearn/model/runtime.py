@@ -94,6 +94,7 @@ class Scorer:
         self.complement, self.marginal = link.get("complement"), link["marginal"]
         self.without_zeros = link.get("zeros")  # the chance that a row is no extra zero
         self.card, self.n_features = card, len(card["features"])
+        self._named: set[str] = set()
         self.columns = [each[0] for each in card["inputs"]]
         # A number within its range needs no more reading. Nothing lies within the others' range,
         # nor within that of a number that has codes for a gap.
@@ -178,7 +179,12 @@ class Scorer:
                 key = tidy(value, self.card["keep_case"])
                 code = codes[key] if key in codes else codes.get(without_closing_zeros(key), -1)
                 if code < 0 and part == "category" and not has_rare:
-                    warnings.warn(f"{column!r} has a value that training did not.", stacklevel=4)
+                    # Python keeps each distinct warning for good, so only the first values are named.
+                    if len(self._named) < 100:
+                        self._named.add(value)
+                    shown = f": {str(value)[:60]!r}" * (value in self._named)
+                    message = f"{column!r} has a value that training did not{shown}."
+                    warnings.warn(message, stacklevel=4)
             return code, code == codes[""]
         value = self._number(value, column, part, zone, missing)
         if codes:

@@ -76,12 +76,24 @@ class StreamExplainer:
 
 def _words(texts: list[pl.Series], bits: int) -> pl.DataFrame:
     """The `name` of each `id` in each `row`. Words of one row that share an id are named together."""
-    lists = [split_words(text).alias("name").to_frame().with_row_index("row") for text in texts]
-    words = pl.concat(lists).filter(pl.col("name").list.len() > 0).explode("name").unique()
+    lists = [
+        pl.DataFrame({"name": split_words(text), "endings": _endings(text)}).with_row_index("row")
+        for text in texts
+    ]
+    words = pl.concat(lists).filter(pl.col("name").list.len() > 0).explode("name")
+    is_ending = pl.col("endings").list.contains(pl.col("name"))
+    shown = pl.when(is_ending).then("…'" + pl.col("name")).otherwise("name")
+    words = words.select("row", "name", shown=shown).unique()
     distinct = words["name"].unique()
     ids = pl.DataFrame({"name": distinct, "id": hash_words(distinct, bits).ids})
     by_id = words.join(ids, on="name").group_by(pl.col("row").cast(pl.Int64), "id")
-    return by_id.agg(pl.col("name").sort().str.join("/"))
+    return by_id.agg(name=pl.col("shown").sort().str.join("/"))
+
+
+def _endings(texts: pl.Series) -> pl.Series:
+    """What each text has after an apostrophe, as in "Duck's". The model takes it for a word."""
+    found = texts.fill_null("").str.to_lowercase().str.extract_all(r"\b['’](?:[stdm]|ll|re|ve)\b")
+    return found.list.eval(pl.element().str.slice(1))
 
 
 def _strongest(found: pl.DataFrame, n_rows: int) -> pl.DataFrame:

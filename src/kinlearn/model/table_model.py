@@ -8,6 +8,7 @@ import polars as pl
 
 from kinlearn._base.display import brief_html
 from kinlearn._base.validation import check_number
+from kinlearn._base.words import counted
 from kinlearn.model.coefficient_table import coefficient_table
 from kinlearn.model.fitted_table import FittedTable
 from kinlearn.model.row_scorer import RowScorer
@@ -52,8 +53,10 @@ class TableModel(FittedTable):
 
     def _repr_html_(self) -> str:
         found = self.overview()
-        groups = "".join(f", {n:,} levels of {name}" for name, n in found["groupings"].items())
-        size = f"{found['n_features']:,} features; {found['n_rows']:,} rows{groups}"
+        groups = "".join(
+            f", {counted(n, 'level')} of {name}" for name, n in found["groupings"].items()
+        )
+        size = f"{counted(found['n_features'], 'feature')}; {found['n_rows']:,} rows{groups}"
         event = "" if self.event is None else f" The event is {self.event!r}."
         line = f"Predicts {self.target} from {size}.{event}"
         rows = []

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from kinlearn._base.notices import UnseenTaskWarning
 from kinlearn._base.validation import check_features
+from kinlearn._base.words import counted
 from kinlearn.terms.planes import UNSEEN
 
 _MISSING = "The task column has missing values."
@@ -178,7 +179,8 @@ def warn_of_unseen(ids: np.ndarray) -> None:
     unseen = np.unique(ids).tolist()
     examples = ", ".join(map(repr, unseen[:3])) + (", ..." if len(unseen) > 3 else "")
     warnings.warn(
-        f"{len(unseen)} task(s) were not seen in fit, and get the shared model: {examples}",
+        counted(len(unseen), "task", " were not seen in fit, and get the shared model: ")
+        + examples,
         UnseenTaskWarning,
         stacklevel=6,
     )

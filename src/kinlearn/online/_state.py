@@ -6,6 +6,7 @@ import numpy as np
 
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import check_choice, check_count, check_number, check_same_height
+from kinlearn._base.words import counted
 from kinlearn.online import _loops as loops
 from kinlearn.online._norms import checked_direction, implicit_step, power_and_rank
 from kinlearn.online._rows import Rows
@@ -120,7 +121,9 @@ class Learner:
     def _make_room(self, rows: Rows, n_rounds: int, n_tasks: int) -> None:
         check_same_height(rows.n_rounds, n_rounds)
         if not n_tasks or rows.n_tasks not in (0, n_tasks):
-            raise ValueError(f"X has rows for {rows.n_tasks or 1} task(s), and y has {n_tasks}.")
+            raise ValueError(
+                f"X has rows for {counted(rows.n_tasks or 1, 'task')}, and y has {n_tasks}."
+            )
         if "weights_" not in vars(self):
             self.weights_ = np.zeros((1, 0), rows.values.dtype)
             self.lag_ = np.zeros((int(bool(self.average)), 0), rows.values.dtype)

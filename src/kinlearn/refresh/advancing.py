@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kinlearn._base.words import counted
 from kinlearn.datasets.dataset import Dataset
 from kinlearn.datasets.sample import Sample, TableDesign
 from kinlearn.datasets.timetable import Occurrences, Timetable
@@ -37,10 +38,12 @@ def notes_on_states(model: Fitted, rows: Sample, name: str) -> list[str]:
             "or run kinlearn fit."
         )
     notes = [
-        f"The states took in {is_unseen.sum():,} row(s). The fixed effects and variances stay."
+        f"The states took in {counted(is_unseen.sum(), 'row')}. The fixed effects and variances stay."
     ]
     if seen := np.count_nonzero(~is_unseen & (rows.weights > 0)):
-        notes.append(f"{seen:,} row(s) were left out, as no later than their level's last state.")
+        notes.append(
+            counted(seen, "row", " were left out, as no later than their level's last state.")
+        )
     return notes
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from kinlearn._base.differences import Difference, outcome, paired_difference
 from kinlearn._base.progress import Progress
+from kinlearn._base.words import counted
 from kinlearn.datasets.sample import Sample
 from kinlearn.evaluation import baselines
 from kinlearn.evaluation.metrics import loss_unit, mean_task_auc, summarise
@@ -117,11 +118,11 @@ def _judge(
         f"{price.format(rival)} ({gains[rival].described(metric)}).",
     ]
     if BY_TASK in gains and outcome(gains[BY_TASK], size) < 0:
-        counts = f"{changes[BY_TASK]:,.0f} change(s) against {changes[REFRESH]:,.0f}"
+        counts = f"{counted(changes[BY_TASK], 'change')} against {changes[REFRESH]:,.0f}"
         evidence = gains[BY_TASK].described(metric)
         verdict.append(f"With --no-shared-changes, a refresh does better: {counts} ({evidence}).")
     if SHARED in gains and (result := outcome(gains[SHARED], size)) <= 0:
-        counts = f"{changes[SHARED]:,.0f} change(s) against {changes[REFRESH]:,.0f}"
+        counts = f"{counted(changes[SHARED], 'change')} against {changes[REFRESH]:,.0f}"
         if result or 0 < 2 * changes[SHARED] < changes[REFRESH]:
             finding = "does better" if result else "does as well"
             evidence = gains[SHARED].described(metric)

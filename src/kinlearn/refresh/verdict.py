@@ -21,6 +21,7 @@ Decision = Literal["changed", "kept", "undecided", "held back", "repeated"]
 # An interval decides if it reaches no further than this from what was expected: as a share of
 # that, or for a plain number in standard deviations of a row's error.
 _NARROW_RATIO, _NARROW_DIFFERENCE = 0.1, 0.25
+_OVERSHOOT = 0.005  # of the actual total; less needs no explaining
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,25 @@ def experience_of(done: Revision, new: Fitted, dataset: Dataset, since: float | 
     ends = (None, None) if done.is_tiny else (lower, upper)
     is_narrow = bool(is_narrow) and not done.is_tiny
     return Experience(subject, is_relative, middle, ends[0], ends[1], means[0], means[1], is_narrow)
+
+
+def notes_on_overshoot(done: Revision, experience: Experience) -> list[str]:
+    """Why the changes carry the expected total past the actual one, if the family is the cause.
+
+    A fit matches the total only where the link is the family's canonical one.
+    """
+    family, actual = done.refresher.old.predictor.family, experience.actual
+    before, after = experience.expected - actual, experience.expected_after - actual
+    if not (experience.is_relative and family.has_one_score) or before * after >= 0:
+        return []
+    scores = np.array([[-1.0], [1.0]])
+    pulls = family.gradient(np.zeros(2), scores).ravel() / family.mean(scores).ravel()
+    if abs(after) < _OVERSHOOT * actual or np.isclose(*pulls):
+        return []
+    return [
+        f"The changes go past the actual total, as they are not aimed at it: the {family.name} "
+        "family weighs each row by how much it can vary, and a total does not."
+    ]
 
 
 def decision_of(done: Revision, experience: Experience) -> Decision:

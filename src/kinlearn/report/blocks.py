@@ -3,6 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from kinlearn._base.words import figure, ratio_figure
+
+_LEAST_P = 1e-300  # a p-value underflows to 0 not far below it
+
 
 class Line(NamedTuple):
     """A line of text. A page puts "headline" and "verdict" first and "note" last, and omits "hint"."""
@@ -17,11 +21,24 @@ class Grid(NamedTuple):
 
     def cells(self) -> Iterator[list[str]]:
         for row in self.rows:
-            yield [_figure(cell) if isinstance(cell, float) else str(cell) for cell in row]
+            yield [_text(cell) for cell in row]
 
 
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e12 else f"{value:.4g}"
+def _text(cell: object) -> str:
+    if isinstance(cell, float):
+        return figure(cell)
+    return f"{cell:,}" if type(cell) is int else str(cell)
+
+
+def cell_of(name: str, value: object) -> object:
+    """The cell for a result's field, where a plain figure would mislead."""
+    if not isinstance(value, int | float):
+        return "" if value is None else value
+    if name == "p_value" and value < _LEAST_P:
+        return f"<{_LEAST_P:g}"
+    if name in ("time", "from", "to") and abs(value) < 1e4:  # it may be a year
+        return f"{value:.4g}"
+    return ratio_figure(value) if name.startswith("ratio") else value
 
 
 Blocks = Iterator[Line | Grid]

@@ -4,12 +4,14 @@ import math
 from collections import Counter
 from typing import Any
 
+from kinlearn._base.words import counted, figure, ratio_figure
 from kinlearn.report.blocks import Blocks, Grid, Line, notes, verdict
 from kinlearn.report.models import describe_event, scores_grid
 from kinlearn.report.terminal import printer
 from kinlearn.tables.table import listing
 
 _MOST_CHANGES, _MOST_NAMES = 30, 8
+_ROUNDING = 1e-10  # a smaller share of a mean is only the arithmetic's error
 _LISTS = {
     "new_tasks": "New tasks, compared with the old shared model",
     "lost_tasks": "Lost tasks, compared with the new shared model",
@@ -37,19 +39,18 @@ def _listed(changes: list[dict[str, Any]], ratio: str | None) -> Blocks:
         ["" if change[name] is None else change[name] for name in columns] for change in changes
     ]
     for row, change in zip(rows, changes if ratio else (), strict=False):
-        row.append(f"×{math.exp(min(change['new'] - change['old'], 700)):.4g}")
+        row.append("×" + ratio_figure(math.exp(min(change["new"] - change["old"], 700))))
     yield Grid([*columns, *[f"change in {ratio}"] * bool(ratio)], rows)
 
 
 def describe_diff(result: dict[str, Any], has_tables: bool = True) -> Blocks:
     changes, intercepts = result["changes"], result["intercepts"]
-    counts = Counter(sorted(c["kind"] for c in changes)) + Counter(
-        {"intercept(s)": len(intercepts)}
-    )
-    kinds = ", ".join(f"{n:,} {kind}" for kind, n in counts.items())
+    counts = [f"{n:,} {kind}" for kind, n in Counter(sorted(c["kind"] for c in changes)).items()]
+    counts += [counted(len(intercepts), "intercept")] * bool(intercepts)
     if counts:
         total = f"{result['n_changes']:,} of {result['n_coefficients']:,}"
-        yield Line(f"{total} coefficients differ: {kinds}.", "headline")
+        verb = "differs" if result["n_changes"] == 1 else "differ"
+        yield Line(f"{total} coefficients {verb}: {', '.join(counts)}.", "headline")
     else:
         yield Line("No coefficient differs.", "headline")
     if counts and has_tables:
@@ -72,14 +73,19 @@ def moved_by(value: float, is_relative: bool) -> str:
 def experience_sentence(found: dict[str, Any], has_changed: bool) -> str:
     actual, expected, after = found["actual"], found["expected"], found["expected_after"]
 
+    size = max(abs(actual), abs(expected), abs(found["upper"] or 0))
+
+    def cleaned(value: float) -> float:
+        return value if abs(value) > _ROUNDING * size else 0.0
+
     def amount(value: float) -> str:
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+        return figure(cleaned(value))
 
     def against(value: float, model: float = expected) -> str:
         return (
             f"{value / (model or math.nan):.3f}"
             if found["is_relative"]
-            else f"{value - model:+z.3g}"
+            else f"{cleaned(value - model):+z.3g}"
         )
 
     what, gap = ("total", "a ratio") if found["is_relative"] else ("mean", "a difference")
@@ -101,8 +107,8 @@ def impact_sentence(impact: dict[str, Any]) -> str:
     )
     return (
         f"{impact['subject']} moves for {overall['moved']:,} of {overall['rows']:,} "
-        f"new rows, by {least} to {most}; its mean goes from {overall['old']:.4g} to "
-        f"{overall['new']:.4g} ({mean})."
+        f"new rows, by {least} to {most}; its mean goes from {figure(overall['old'])} to "
+        f"{figure(overall['new'])} ({mean})."
     )
 
 
@@ -116,14 +122,14 @@ def _policies(comparison: dict[str, Any], changes_title: str) -> Blocks:
 
 def _advance(advance: dict[str, Any]) -> Blocks:
     yield Line(
-        f"The states took in {advance['n_rows']:,} row(s), up to {advance['last']}. The variances, "
-        "the blend and the covariates' effects stay.",
+        f"The states took in {counted(advance['n_rows'], 'row')}, up to {advance['last']}. The "
+        "variances, the blend and the covariates' effects stay.",
         "headline",
     )
     if advance["n_scored"]:
         yield Line(
             f"The old model's forecasts of {advance['n_scored']:,} of them had an RMSE of "
-            f"{advance['rmse']:.5g}, and their 90% intervals held {advance['coverage']:.1%}.",
+            f"{figure(advance['rmse'], 5)}, and their 90% intervals held {advance['coverage']:.1%}.",
             "verdict",
         )
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kinlearn._base.words import counted
 from kinlearn.report.blocks import Blocks, Grid, Line, notes
 from kinlearn.report.terminal import printer
 
@@ -25,7 +26,8 @@ def _figure(entry: dict[str, Any], name: str) -> str:
 
 def describe_embedding(result: dict[str, Any]) -> Blocks:
     yield from _opening(
-        f"Embedded {result['n_rows']:,} rows of {len(result['columns']):,} columns.", result
+        f"Embedded {result['n_rows']:,} rows of {counted(len(result['columns']), 'column')}.",
+        result,
     )
     yield Grid(["component", "variance"], enumerate(result["explained_variance"], 1))
     yield Line()

@@ -4,7 +4,7 @@ from itertools import groupby
 from statistics import median
 from typing import Any
 
-from kinlearn.report.blocks import Blocks, Grid, Line
+from kinlearn.report.blocks import Blocks, Grid, Line, cell_of
 
 _MOST_ROWS, _MOST_STATES = 40, 10
 _BARS = "▁▂▃▄▅▆▇█"
@@ -15,7 +15,7 @@ def _grid(rows: list[dict[str, Any]], columns: list[str]) -> Grid:
     """A table of those `columns` that the rows have, led by the equation if there are several."""
     columns = ["plane"] * (len({row["plane"] for row in rows}) > 1) + columns
     columns = [name for name in columns if any(row.get(name) is not None for row in rows)]
-    cells = (["" if row[name] is None else row[name] for name in columns] for row in rows)
+    cells = ([cell_of(name, row[name]) for name in columns] for row in rows)
     return Grid([_TITLES.get(name, name.replace("_", " ")) for name in columns], cells)
 
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from kinlearn._base.differences import Difference
 from kinlearn._base.file_kinds import EVALUATION_SHEET
+from kinlearn._base.words import counted
 from kinlearn.report.blocks import Blocks, Grid, Line, notes, verdict
 from kinlearn.report.models import METRICS, describe_event
 from kinlearn.tables.table import listing
@@ -179,9 +180,8 @@ def _drift(rows: list[Row], most: int) -> Blocks:
 def describe_evaluation(summary: Summary, in_full: bool = False) -> Blocks:
     """The terminal gets the columns that were named and the time. A page gets all, `in_full`."""
     is_relative, model = summary["is_relative"], summary["model"] or "The model"
-    yield Line(
-        f"{model} predicts {summary['target']}, in {summary['n_rows']:,} rows of {summary['data']}."
-    )
+    rows = counted(summary["n_rows"], "row")
+    yield Line(f"{model} predicts {summary['target']}, in {rows} of {summary['data']}.")
     yield from describe_event(summary["event"])
     sections: list[tuple[str, Iterator[Line | Grid]]] = []
     if summary["n_scored"]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kinlearn.report.blocks import Blocks, Grid, Line, notes
+from kinlearn.report.blocks import Blocks, Grid, Line, cell_of, notes
 
 _TITLES = {"std_error": "std. error", "p_value": "p"}
 _TITLES |= {"ratio_lower": "ratio lower", "ratio_upper": "ratio upper"}
@@ -23,4 +23,4 @@ def describe_finding(finding: dict[str, Any]) -> Blocks:
 
 
 def _cell(name: str, value: Any) -> Any:
-    return value if value is not None else "not estimable" if name in _FIRST_FIGURES else ""
+    return "not estimable" if value is None and name in _FIRST_FIGURES else cell_of(name, value)

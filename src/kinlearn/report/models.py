@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kinlearn._base.differences import signed
+from kinlearn._base.words import counted, figure
 from kinlearn.report.blocks import Blocks, Grid, Line, notes, verdict
 from kinlearn.report.effects import describe_effects, describe_ranking
 from kinlearn.tables.table import listing
@@ -39,13 +40,17 @@ def _overview(summary: dict[str, Any]) -> Blocks:
         for name, value in summary["settings"].items()
         if summary["task"] or name != "sharing"
     )
-    tasks = f", {summary['n_tasks']:,} tasks by {summary['task']}" if summary["task"] else ""
+    tasks = (
+        f", {counted(summary['n_tasks'], 'task')} by {summary['task']}" if summary["task"] else ""
+    )
     if len(groupings := summary["groupings"]) > bool(summary["task"]):
-        tasks = "".join(f", {count:,} levels of {name}" for name, count in groupings.items())
-    features = f"{summary['n_features']:,} features"
+        tasks = "".join(
+            f", {counted(count, 'level')} of {name}" for name, count in groupings.items()
+        )
+    features = counted(summary["n_features"], "feature")
     if "blend" in summary:  # the time is its last feature
         count = summary["n_features"] - 1
-        features = "its past" + f" and {count:,} other feature(s)" * bool(count)
+        features = "its past" + f" and {counted(count, 'other feature')}" * bool(count)
         tasks = f", {summary['n_tasks']:,} series by {summary['task']}" * bool(summary["task"])
     yield Line(summary["estimator"] + (f" ({settings})" if settings else ""), "heading")
     yield Line(f"Predicts {summary['target']} from {features}; {summary['n_rows']:,} rows{tasks}.")
@@ -73,7 +78,7 @@ def _overview(summary: dict[str, Any]) -> Blocks:
         value, aic = summary.get("log_likelihood"), summary.get("aic")
         figures = "" if value is None else f"; {method} {value:,.2f}, AIC {aic:,.2f}"
         figures += f", BIC {summary['bic']:,.2f}" if figures and summary.get("formula") else ""
-        yield Line(f"{state} in {summary['n_iter']} iterations{figures}.")
+        yield Line(f"{state} in {counted(summary['n_iter'], 'iteration')}{figures}.")
     yield from notes(summary["notes"])
 
 
@@ -115,7 +120,7 @@ def scores_grid(
 def _score(name: str, value: float | None) -> str:
     if value is None or name != "rmse":
         return "" if value is None else f"{value:.4f}"
-    return f"{value:,.0f}" if 1e4 <= value < 1e12 else f"{value:.5g}"
+    return figure(value, 5)
 
 
 def gain_text(gain: dict[str, float] | None) -> str:
@@ -179,7 +184,8 @@ def describe_equations(summary: dict[str, Any]) -> Blocks:
 def _departures(departures: dict[str, list[str]], n_tasks: int) -> Blocks:
     yield Line()
     yield Line(
-        f"{len(departures):,} of {n_tasks:,} task(s) differ from the shared model in a coefficient."
+        f"Of {n_tasks:,}, "
+        + counted(len(departures), "task", " differ from the shared model in a coefficient.")
     )
     for task, names in list(departures.items())[:_MOST_FEATURES]:
         yield Line(f"  {task} differs in {listing(names, _MOST_VARYING, str)}.")

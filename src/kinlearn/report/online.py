@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from kinlearn._base.words import counted
 from kinlearn.report.blocks import Blocks, Grid, Line, notes, verdict
 from kinlearn.report.terminal import printer
 
@@ -75,8 +76,8 @@ def _label_rule(result: dict[str, Any]) -> list[str]:
 def describe_stream(result: dict[str, Any]) -> Blocks:
     skipped = f", after the {result['n_skipped']:,} already learned" if result["n_skipped"] else ""
     yield Line(
-        f"Learned {len(result['labels']):,} label(s) and {result['n_features']:,} features from "
-        f"{result['n_rows']:,} rows{skipped}.",
+        f"Learned {counted(len(result['labels']), 'label')} and "
+        f"{counted(result['n_features'], 'feature')} from {counted(result['n_rows'], 'row')}{skipped}.",
         "heading",
     )
     yield from notes(result["notes"] + _label_rule(result))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from kinlearn._base.words import counted
 from kinlearn.evaluation.comparison import Comparison
 from kinlearn.model.changes import SHARED_NAME
 from kinlearn.model.coefficients import coefficients, equation_summaries, equation_titles
@@ -247,7 +248,7 @@ def forecast_page(
     assert times is not None
     later = frame[times.column]
     headline = (
-        f"{len(frame):,} forecasts of {model.target}, for {later.n_unique():,} period(s) of "
+        f"{len(frame):,} forecasts of {model.target}, for {counted(later.n_unique(), 'period')} of "
         f"{times.period} from {later.min()!s} to {later.max()!s}."
     )
     blocks: list[Line | Grid] = [Line(headline, "headline")]

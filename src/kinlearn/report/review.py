@@ -7,6 +7,7 @@ import polars as pl
 from kinlearn._base.file_kinds import REPORT_SHEET
 from kinlearn.report.blocks import Blocks, Grid, Line
 from kinlearn.report.changes import describe_update, moved_by
+from kinlearn._base.words import figure, ratio_figure
 
 _MOST_CHANGES, _MOST_GROUPS = 2000, 50
 _EVIDENCE = (
@@ -38,8 +39,9 @@ def _sign_off_grid(review: pl.DataFrame) -> Grid:
     ending = "_ratio" * ("ratio" in review.columns)
     values = ["old", "new", "lower", "upper"]
     ends = review.select(name + ending for name in values[2:]).rows()
+    shown = ratio_figure if ending else figure
     intervals = pl.Series(
-        [None if a is None else f"{a:.4g} to {b:.4g}" for a, b in ends], dtype=pl.String
+        [None if a is None else f"{shown(a)} to {shown(b)}" for a, b in ends], dtype=pl.String
     )
     table = review.select(
         "group", "level", "plane", "term", *(pl.col(name + ending).alias(name) for name in values[:2]),
@@ -47,7 +49,9 @@ def _sign_off_grid(review: pl.DataFrame) -> Grid:
         "rows", "exposure", "events", "held_out_gain", "chosen",
     )  # fmt: skip
     formats = {
-        "change": ("×{:.4g}" if ending else "{:+.4g}").format,
+        "old": shown,
+        "new": shown,
+        "change": (lambda x: f"×{shown(x)}") if ending else "{:+,.4g}".format,
         "held_out_gain": "{:+z.2g}".format,
         "chosen": "{:.0%}".format,
     }

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinlearn._base.notices import warn_unconverged
+from kinlearn._base.words import counted
 from kinlearn.datasets.dataset import Dataset
 from kinlearn.datasets.timetable import (
     Occurrences,
@@ -74,7 +75,7 @@ class Forecasting(NamedTuple):
         name, time, found = dataset.profile.source.name, dataset.roles.time, Occurrences.of(dataset)
         if len(found.times) < FEWEST_PERIODS:
             raise ValueError(
-                f"{name} has {len(found.times)} period(s), and --horizon needs {FEWEST_PERIODS}."
+                f"{name} has {counted(len(found.times), 'period')}, and --horizon needs {FEWEST_PERIODS}."
             )
         if (timetable := timetable_of(dataset, found, has_all_series=True)) is None:
             problem = why_no_timetable(dataset, found)
@@ -210,8 +211,8 @@ def _check_periods(rows: PanelRows, times: Timetable, n_steps: int, name: str) -
     if len(gaps) > 1 and gaps[-1] > max(2 * gaps[:-1].max(), in_week, min(n_steps, _LONG_LEAP)):
         warnings.warn(
             f"In {name}, {times.column!r} leaps from {times.shown(periods[-2])} to "
-            f"{times.shown(periods[-1])}, which has {is_seen[-1].sum():,} row(s). The forecast starts "
-            "after that: if it is a slip, correct it.",
+            f"{times.shown(periods[-1])}, which has {counted(is_seen[-1].sum(), 'row')}. "
+            "The forecast starts after that: if it is a slip, correct it.",
             stacklevel=2,
         )
 
@@ -270,6 +271,7 @@ def _notes(record: PanelRecord, times: Timetable) -> list[str]:
             record.is_whole and np.nanmin(values) == 1
         )
         notes.append(
-            f"{n_gaps:,} period(s) within a series have no row, and count as unknown.{advice}"
+            counted(n_gaps, "period", " have no row within a series, and count as unknown.")
+            + advice
         )
     return notes

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinlearn._base.batches import unless_none
+from kinlearn._base.words import counted
 from kinlearn.datasets.sample import TableDesign, batches_of, mapped
 from kinlearn.mixed.fit import GroupEffects, GroupPosterior, MixedEffects, MixedFit, MixedVariance
 from kinlearn.mixed.solver import fit_mixed
@@ -77,8 +78,9 @@ def fit_in_time(
     fit = _with_errors(refit(stage.past.taken_from(rows)), stages)
     if count := stage.past.n_stormy:
         note = (
-            f"The last {count:,} period(s) lie far from those before, and are taken to be passing. "
-            "If the change will last, fit again later, or write rw() in a formula."
+            "The last "
+            + counted(count, "period", " lie far from those before, and are taken to be passing. ")
+            + "If the change will last, fit again later, or write rw() in a formula."
         )
         fit = replace(fit, notes=(*fit.notes, note))
     return fit, stage.past

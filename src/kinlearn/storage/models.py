@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from tokenize import TokenError
 from typing import Any, BinaryIO
 
@@ -15,6 +16,7 @@ import scipy
 
 import kinlearn
 from kinlearn._base.deferred import computed
+from kinlearn._base.file_kinds import kind_by_name
 from kinlearn._base.files import PathLike, check_output, replacing
 from kinlearn._base.memory import require_memory
 from kinlearn._base.validation import is_sparse
@@ -74,6 +76,13 @@ def save(model: Any, path: PathLike, *, compress: bool = True) -> None:
 def _without_rows(model: Any) -> Any:
     """A copy that predicts the same, less the training rows that a fitted model keeps in memory."""
     if isinstance(model, TableModel):
+        call: Any = model.held_estimator
+        if (
+            getattr(call, "func", None) is _build
+            and call.args[1]
+            and "estimator" not in vars(model)
+        ):
+            return replace(model, held_estimator=call.args[0])  # it lost its rows when it was saved
         # A learner is saved under its estimator's name, so that scikit-learn need not be loaded.
         own = vars(model).get("estimator") or learner_in(model.held_estimator) or model.estimator
         estimator, variance = _without_rows(own), model.predictor.variance
@@ -114,6 +123,8 @@ def load(path: PathLike) -> Any:
         try:
             size = (archive := _Archive(file)).memory()
         except _DAMAGE as error:
+            if kind_by_name(Path(path)) == "a table":
+                damaged = f"{path} is not a kinlearn model file, but a table: give the model first."
             raise ValueError(damaged) from error
         require_memory(size / 8, f"Unpacking {path}", "it is damaged, or needs a larger machine")
         try:
@@ -122,7 +133,7 @@ def load(path: PathLike) -> Any:
                 if not isinstance(model := _decode(header["model"], archive), Saved):
                     raise ValueError("It holds no object.")
                 migrate(model, header["format"])
-                return _build(model)
+                return _build(model, header["format"] == FORMAT_VERSION)
         except _DAMAGE as error:
             raise ValueError(damaged) from error
     raise ValueError(
@@ -140,6 +151,8 @@ def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
     if isinstance(value, list | tuple):
         items = [_encode(item, arrays) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, Saved):
+        return {"class": value.name, "state": {k: _encode(v, arrays) for k, v in value.items()}}
     if isinstance(value, dict):
         return {"dict": [_encode(list(pair), arrays) for pair in value.items()]}
     if is_sparse(value):
@@ -190,17 +203,19 @@ def _decode(value: Any, archive: _Archive) -> Any:
     return value
 
 
-def _build(value: Any) -> Any:
+def _build(value: Any, is_current: bool) -> Any:
+    """`is_current` says that the file is of today's format, and so can be written as it was read."""
+    build = partial(_build, is_current=is_current)
     if isinstance(value, list | tuple):
-        return type(value)(map(_build, value))
+        return type(value)(map(build, value))
     if not isinstance(value, dict):
         return value
     if not isinstance(value, Saved):
-        return {name: _build(item) for name, item in value.items()}
+        return {name: build(item) for name, item in value.items()}
     if value.keys() - OPTIONAL_FIELDS != fields_named(value.name):
         raise ValueError(f"Wrong fields for {value.name}.")
     model: Any = object.__new__(class_named(value.name))
     for name, item in value.items():
         is_deferred = name in DEFERRED_FIELDS and item is not None
-        vars(model)[name] = partial(_build, item) if is_deferred else _build(item)
+        vars(model)[name] = partial(_build, item, is_current) if is_deferred else build(item)
     return model

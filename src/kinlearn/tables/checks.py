@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.outliers import Extremes
+from kinlearn._base.words import counted
 from kinlearn.tables.dates import DATE_NAME
 from kinlearn.tables.ranges import shown
 from kinlearn.tables.row_numbers import looks_like_id
@@ -138,7 +139,7 @@ def describe_outliers(rows: Table, name: str, usual: tuple[float, float]) -> str
         value, low, high = (shown(day, "days") for day in (column.dt.epoch("d")[0], *usual))
     else:
         value, low, high = (shown(number, "number") for number in (column[0], *usual))
-    more = f" So do {rows.n_rows - 1:,} more row(s)." if rows.n_rows > 1 else ""
+    more = f" The same holds for {counted(rows.n_rows - 1, 'more row')}." if rows.n_rows > 1 else ""
     return (
         f"{rows.name}, row {rows.row_numbers[0]}: column {name!r} has {value}, which lies far "
         f"outside the other values ({low} to {high}).{more}"

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from kinlearn._base.words import counted
 from kinlearn.tables.footer import NOTE_OPENING
 from kinlearn.tables.header import Record, find_header, with_header
 from kinlearn.tables.inputs import LONGEST_LINE
@@ -95,7 +96,7 @@ class Layout(NamedTuple):
                 yield number, cells[:width], None
             elif "".join(cells).strip():
                 error = (
-                    f"{self.name}, row {number}: there are {len(cells)} field(s), starting with "
+                    f"{self.name}, row {number}: it has {counted(len(cells), 'field')}, starting with "
                     f"{cells[0][:30]!r}, but the header has {width}."
                 )
                 if "".join(cells[1:]).strip() and not re.match(NOTE_OPENING, cells[0]):

@@ -12,6 +12,7 @@ from kinlearn._base.batches import Batches
 from kinlearn._base.notices import Notice, merge_notices
 from kinlearn._base.outliers import Extremes
 from kinlearn._base.partitioned import PartitionedArray, row_draws
+from kinlearn._base.words import counted
 from kinlearn.tables import checks
 from kinlearn.tables.clocks import describe_times
 from kinlearn.tables.column_type import Kinds
@@ -200,7 +201,7 @@ class TableProfile:
     def batch_notes(self, fills_gaps: bool = False) -> list[str]:
         if self.source.is_whole:
             return []
-        notes = [f"The {self.n_rows:,} rows were read in {len(self.tables):,} batch(es)."]
+        notes = [f"The {self.n_rows:,} rows were read in {counted(len(self.tables), 'batch')}."]
         if fills_gaps and (size := self.sample.n_rows) < self.n_rows:
             notes.append(f"The medians that fill gaps are those of a sample of {size:,} rows.")
         return notes

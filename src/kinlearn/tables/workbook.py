@@ -10,6 +10,7 @@ import fastexcel
 import numpy as np
 import polars as pl
 
+from kinlearn._base.words import counted
 from kinlearn.tables.header import HEADER_SEARCH_ROWS, Record, find_header, with_header
 from kinlearn.tables.sheet_markup import Markup, read_markup
 from kinlearn.tables.table import Table, listing
@@ -119,8 +120,12 @@ def read_workbook(
         ) from error
     notes = [f"Read the sheet {sheet.name!r}, one of {len(heads)}."] * (len(heads) > 1)
     if n_hidden := sheet.markup.n_hidden_rows:
-        notes.append(f"The sheet's {n_hidden:,} hidden row(s) were read with the others.")
+        notes.append(
+            "The sheet's " + counted(n_hidden, "hidden row", " were read with the others.")
+        )
     if hidden := sheet.hidden_columns(header):
-        notes.append(f"The sheet's hidden column(s) {listing(hidden)} were read with the others.")
+        notes.append(
+            f"What the sheet hides was read too: {counted(len(hidden), 'column')}, {listing(hidden)}."
+        )
     rows = header_row + 1 + np.arange(len(text))
     return with_header(Table(name, text, rows, notes=tuple(notes), stored=stored), header)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kinlearn._base.words import counted
 from kinlearn.tables.bands import band_codes, edges_of
 from kinlearn.tables.column_type import Kinds
 from kinlearn.tables.matching import positions
@@ -243,8 +244,9 @@ def _bands(
     unlisted = unlisted_bands(list(labels), edges)
     if used := [pair for code, pair in unlisted.items() if counts[code]]:
         warnings.warn(
-            f"The table has no band for {counts[list(unlisted)].sum():,} row(s) whose {column!r} is "
-            f"{listing([name for _, name in used], 5, str)}. They get no effect of it, as a base does.",
+            f"The table has no band for {counted(counts[list(unlisted)].sum(), 'row')} whose "
+            f"{column!r} is {listing([name for _, name in used], 5, str)}. Such a row gets no effect "
+            "of it, as a base does.",
             stacklevel=4,
         )
     labels |= dict(used + [(MISSING, MISSING_NAME)] * any(each.level == MISSING for each in parts))

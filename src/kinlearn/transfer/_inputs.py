@@ -16,6 +16,7 @@ from kinlearn._base.validation import (
     dense,
     require_target,
 )
+from kinlearn._base.words import counted
 from kinlearn.families.family import Family
 from kinlearn.families.negative_binomial import NegativeBinomial
 from kinlearn.families.table import count_equations, number_family, usual_family
@@ -125,7 +126,7 @@ def align_source(coef: Any, names: Any, shape: tuple[int, int]) -> tuple[np.ndar
     if (named := _by_name("source_coef", coef, names)) is not None:
         columns = {key: as_numbers(f"source_coef[{key!r}]", v).ravel() for key, v in named.items()}
         if wrong := [key for key, column in columns.items() if len(column) != shape[0]]:
-            raise ValueError(f"source_coef[{wrong[0]!r}] must have {shape[0]} value(s).")
+            raise ValueError(f"source_coef[{wrong[0]!r}] must have {counted(shape[0], 'value')}.")
         known = set(names)
         if columns and known.isdisjoint(columns):
             raise ValueError(
@@ -141,7 +142,8 @@ def align_source(coef: Any, names: Any, shape: tuple[int, int]) -> tuple[np.ndar
         )
     if lost:
         warnings.warn(
-            f"X lacks {len(lost)} feature(s) that the source uses, which are dropped: "
+            "X lacks "
+            + counted(len(lost), "feature", " that the source uses, which are dropped: ")
             + ", ".join(map(repr, lost[:5]))
             + (", ..." if len(lost) > 5 else ""),
             LostFeatureWarning,
@@ -175,7 +177,7 @@ def check_spec(
     intercept = as_numbers("source_intercept", 0.0 if given is None else given).ravel()
     if len(intercept) not in (1, n_equations):
         raise ValueError(
-            f"source_intercept must have {n_equations} value(s), not {len(intercept)}."
+            f"source_intercept must have {counted(n_equations, 'value')}, not {len(intercept)}."
         )
     spec = Spec(
         usual_family(n_classes) if n_classes else family_of(settings),

@@ -11,6 +11,7 @@ import polars as pl
 from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
+from kinlearn._base.words import counted
 from kinlearn.datasets.dataset import read_dataset
 from kinlearn.datasets.roles import Roles
 from kinlearn.refresh.batches import periods_in
@@ -172,8 +173,8 @@ def backtest(
     count = len(np.unique(numbers))
     if not FEWEST_BATCHES <= count <= MOST_BATCHES:
         raise ValueError(
-            f"{source.name} gives {count:,} batch(es), and a backtest needs from {FEWEST_BATCHES} to "
-            f"{MOST_BATCHES}: choose another --batch-size."
+            f"{source.name} gives {counted(count, 'batch')}, and a backtest needs from "
+            f"{FEWEST_BATCHES} to {MOST_BATCHES}: choose another --batch-size."
         )
     batches = [rows[numbers == number] for number in np.unique(numbers)]
     meter = Progress(progress, count - 1)

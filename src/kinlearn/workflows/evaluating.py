@@ -13,6 +13,7 @@ from kinlearn._base.files import PathLike
 from kinlearn._base.notices import warn_of
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_choice, check_number
+from kinlearn._base.words import counted
 from kinlearn.datasets.roles import TIME_ADVICE, Roles, time_kind
 from kinlearn.datasets.timeline import find_time
 from kinlearn.evaluation import monitoring
@@ -321,7 +322,7 @@ def _notes(model: FittedTable, sums: dict[Any, Any], facts: dict[str, Any]) -> l
             "have no target yet, and count only towards drift": untold,
             "have no weight or exposure": sums["predicted"] - untold - n_scored,
         }
-        notes += [f"{count:,} row(s) {why}." for why, count in counts.items() if count]
+        notes += [counted(count, "row", f" {why}.") for why, count in counts.items() if count]
         if shocks := facts["shocks"]:
             notes.append(f"Intervals allow for shocks that are shared by {listing(shocks)}.")
         if not time:

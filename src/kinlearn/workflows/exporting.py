@@ -27,7 +27,7 @@ _HOLDS_ROWS = "A kernel model is made of training rows, so this export holds som
 
 def export(
     model: Any,
-    to: str,
+    to: str | None = None,
     *,
     dialect: str | None = None,
     table: str | None = None,
@@ -38,13 +38,15 @@ def export(
 ) -> Any:
     """The model as "sql" or "python" text, "onnx" bytes, or a "table" of coefficients as a data frame.
 
-    It is also written to `output`, if that is given. SQL selects from `table`, by default "data", in
-    the `dialect` "duckdb" (the default), "sqlite", "postgres" or "spark", or an untested one such as
-    "bigquery". `check` is a file for a second query, which scores made-up rows and returns those that
-    the engine gets wrong. `prediction_column` names the output. An export gives no intervals.
+    It is also written to any `output`, whose suffix can stand for `to`. SQL selects from `table`, by
+    default "data", in the `dialect` "duckdb" (the default), "sqlite", "postgres" or "spark", or an
+    untested one such as "bigquery". `check` is a file for a second query, which scores made-up rows and
+    returns those that the engine gets wrong. `prediction_column` names the output. An export
+    gives no intervals.
 
     A table's `layout` is "terms" (the default), or "rates" for a factor, a level and a relativity.
     """
+    to = told_by_name(output) if to is None else to
     check_choice("--to", to, list(_KINDS))
     if to != "sql" and (dialect, table, check) != (None, None, None):
         raise ValueError("--dialect, --table and --check are for --to sql.")
@@ -115,6 +117,17 @@ def export(
                 with replacing(path, _KINDS[to]) as file:
                     file.write(each if isinstance(each, bytes) else each.encode())
     return content
+
+
+def told_by_name(output: PathLike | None) -> str:
+    path = Path(output or "")
+    for to, kind in _KINDS.items():
+        if kind == kind_by_name(path) and path.suffix.lower() != ".txt":
+            return to
+    raise ValueError(
+        "Say what to write: pass --to sql, onnx, python or table, or an --output that ends in "
+        ".sql, .onnx, .py or .csv."
+    )
 
 
 def _check_export_output(path: PathLike, model: Any, kind: FileKind) -> None:

@@ -12,6 +12,7 @@ from kinlearn._base.files import PathLike, all_or_none
 from kinlearn._base.notices import warn_of
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count, check_number
+from kinlearn._base.words import counted
 from kinlearn.model.fitted_table import without_gaps
 from kinlearn.model.table_model import TableModel
 from kinlearn.model.totals import totals as summed
@@ -106,9 +107,9 @@ def _warn_of_ended(model: TableModel, series: np.ndarray) -> None:
     )
     if len(ended):
         warnings.warn(
-            f"{len(ended):,} series had no row in the last {silence:,} period(s), and are forecast as "
-            f"if they went on: {listing([model.tasks[k] for k in ended], 3)}. To leave them out, list "
-            "the others in --future.",
+            f"{len(ended):,} series had no row in the last {counted(silence, 'period')}, and are "
+            f"forecast as if they went on: {listing([model.tasks[k] for k in ended], 3)}. To leave "
+            "them out, list the others in --future.",
             stacklevel=3,
         )
 

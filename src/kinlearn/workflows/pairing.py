@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 from kinlearn._base.progress import Progress
+from kinlearn._base.words import counted
 from kinlearn.components import rdc, rdc_matrix
 from kinlearn.components.dependent_rows import RowOrder
 from kinlearn.tables.profile import TableProfile
@@ -30,7 +31,9 @@ def rank_pairs(
     variables = [each for each in profile.variables if each.column in ranked]
     n_rows, notes = table.frame.height, []
     if n_rows < _FEWEST_ROWS:
-        raise ValueError(f"{table.name} has {n_rows} row(s); ranking pairs needs {_FEWEST_ROWS}.")
+        raise ValueError(
+            f"{table.name} has {counted(n_rows, 'row')}; ranking pairs needs {_FEWEST_ROWS}."
+        )
     rows = np.random.default_rng(seed).choice(n_rows, min(n_rows, _MOST_ROWS), replace=False)
     if len(rows) < profile.n_rows:
         notes.append(f"The ranking used a sample of {len(rows):,} rows.")
@@ -48,8 +51,8 @@ def rank_pairs(
         )
     if not 2 <= len(columns) <= MAX_PAIRED_COLUMNS:
         raise ValueError(
-            f"{table.name} has {len(columns):,} column(s) of numbers, dates or categories that "
-            f"vary{f' besides {listing(roles.columns)}' if roles.columns else ''}; ranking pairs "
+            f"{table.name} has {counted(len(columns), 'varying column')} of numbers, dates or categories"
+            f"{f' besides {listing(roles.columns)}' if roles.columns else ''}; ranking pairs "
             f"takes from 2 to {MAX_PAIRED_COLUMNS:,}."
         )
     if any(np.isnan(values).any() for values in columns.values()):

@@ -13,6 +13,7 @@ import polars as pl
 from kinlearn._base.files import PathLike
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.validation import check_count
+from kinlearn._base.words import counted
 from kinlearn.components import RandomizedKernelCCA
 from kinlearn.components.dependent_rows import RowOrder
 from kinlearn.model.components import RelationModel
@@ -184,7 +185,9 @@ def _relate_views(
 ) -> RelateResult:
     name, n_rows, seed = profile.sample.name, profile.n_rows, estimator.random_state
     if n_rows < _FEWEST_ROWS:
-        raise ValueError(f"{name} has {n_rows} rows; relating two views needs {_FEWEST_ROWS}.")
+        raise ValueError(
+            f"{name} has {counted(n_rows, 'row')}; relating two views needs {_FEWEST_ROWS}."
+        )
     meter.begin("Fitting the two views")
     sample = DistinctRows.of(
         profile.sample, profile.variables, roles, np.arange(profile.sample.n_rows)

@@ -13,6 +13,7 @@ from kinlearn._base.files import PathLike
 from kinlearn._base.notices import warn_of
 from kinlearn._base.progress import Listener, Progress
 from kinlearn._base.threads import blas_threads
+from kinlearn._base.words import counted
 from kinlearn.datasets.dataset import Dataset, read_new_rows
 from kinlearn.datasets.roles import Roles
 from kinlearn.datasets.timeline import find_dates
@@ -23,7 +24,7 @@ from kinlearn.refresh.controls import Controls
 from kinlearn.refresh.refresher import Refresher, Revision, grown
 from kinlearn.refresh.review import impact_of
 from kinlearn.refresh.successor import successor, with_rows
-from kinlearn.refresh.verdict import decision_of, experience_of
+from kinlearn.refresh.verdict import decision_of, experience_of, notes_on_overshoot
 from kinlearn.selection.fitted import Fitted
 from kinlearn.selection.split_request import NO_TIME, Split
 from kinlearn.selection.splits import Splitter
@@ -212,11 +213,13 @@ def _advance(old: TableModel, dataset: Dataset) -> UpdateResult:
     notes = [*profile.sample.notes, *profile.remarks, *profile.batch_notes()]
     if found.n_revised:
         notes.append(
-            f"{found.n_revised:,} row(s) replaced values that the model had for their periods."
+            counted(found.n_revised, "row", " replaced values that the model had already.")
         )
     if unused := profile.n_rows - found.n_rows:
         notes.append(
-            f"{unused:,} row(s) were known already, or had no place among the model's periods."
+            counted(
+                unused, "row", " were known already, or had no place among the model's periods."
+            )
         )
     if added := len(new.tasks) - len(old.tasks):
         notes.append(f"{added:,} series are new, and borrow from the others.")
@@ -280,7 +283,7 @@ def _update(
     comparison, broken = _compared(done, meter, notes) if compare else (None, False)
     changes = diff(old, new)
     if decision == "changed" and not done.is_live:
-        notes += _notes_on_changes(done, changes, facts)
+        notes += _notes_on_changes(done, changes, facts) + notes_on_overshoot(done, experience)
     rows = dataset.uniform_sample, profile.sample.row_numbers
     reader, kinds = ColumnReader(profile.sample, old.keep_case), profile.schema.kinds
     cuts = (named_cut(old, profile.sample, name, kinds.get(name) == "id") for name in by)
@@ -295,8 +298,12 @@ def _notes_on_repeats(memory: Memory, facts: BatchFacts, time: str | None) -> li
     if facts.checksum in memory.checksums:
         return ["The model has already learned from this very batch, so it was not counted again."]
     return [
-        f"{facts.n_rows - facts.n_new:,} row(s) are no later than the last {time!r} that the model "
-        "has seen, and were not counted again. If they are new, pass --time none."
+        counted(
+            facts.n_rows - facts.n_new,
+            "row",
+            f" are no later than the last {time!r} that the model has seen, and were not counted "
+            "again. If they are new, pass --time none.",
+        )
     ] * (facts.n_new < facts.n_rows)
 
 
@@ -308,7 +315,7 @@ def _notes_on_changes(done: Revision, changes: Diff, facts: BatchFacts) -> list[
             if refresher.controls.shared_changes
             else "stay as they are"
         )
-        notes.append(f"{idle:,} task(s) have no new rows, and {fate}.")
+        notes.append(counted(idle, "task", f" have no new rows, and {fate}."))
     if done.periods is not None and not done.periods.any() and not any(refresher.memory.shocks):
         notes.append(
             "These rows are of one period, and the model knows of no others, so a passing shock "
