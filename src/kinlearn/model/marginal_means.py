@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.memory import require_memory
+from kinlearn._base.words import counted
 from kinlearn.families.distributional import ZERO
 from kinlearn.families.ordinal import Ordinal
 from kinlearn.mixed import multiplicity
@@ -298,7 +299,7 @@ def _caution(what: str, labels: pl.DataFrame, found: Estimates) -> str | None:
     if not (is_unknown := np.isnan(found.values)).any():
         return None
     names = _row_names(labels.filter(is_unknown))
-    return f"{len(names):,} {what}(s) cannot be estimated, {_WHY}: {listing(names)}."
+    return f"{counted(len(names), what)} cannot be estimated, {_WHY}: {listing(names)}."
 
 
 def response_name(model: FittedTable) -> str:

@@ -5,9 +5,9 @@ from typing import Any
 import polars as pl
 
 from kinlearn._base.file_kinds import REPORT_SHEET
+from kinlearn._base.words import figure, ratio_figure
 from kinlearn.report.blocks import Blocks, Grid, Line
 from kinlearn.report.changes import describe_update, moved_by
-from kinlearn._base.words import figure, ratio_figure
 
 _MOST_CHANGES, _MOST_GROUPS = 2000, 50
 _EVIDENCE = (
