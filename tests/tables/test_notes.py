@@ -123,7 +123,7 @@ def test_a_short_row_that_is_no_note_under_the_table_is_an_error(rest, tmp_path,
         lambda: source.open_source(path, [], Dialect(), source.Batching()),
         lambda: list(source.stream_batches(path, [], Dialect())),
     ):
-        with pytest.raises(ValueError, match=r"row 122: there are \d field"):
+        with pytest.raises(ValueError, match=r"row 122: it has \d field"):
             reading()
 
 

@@ -229,7 +229,7 @@ def test_import_takes_codes_for_a_gap():
     table, coefficients = pl.DataFrame({"x": x, "y": y}), {"Intercept": 1.0, "x": 2.0}
     with pytest.raises(ValueError, match="--missing"):
         kinlearn.import_model(coefficients, table, "y")
-    with pytest.warns(UserWarning, match="with no 'y' were left out"):
+    with pytest.warns(UserWarning, match="with no 'y' was left out"):
         model = kinlearn.import_model(coefficients, table, "y", missing={"y": "unknown"})
     assert model.task_rows.sum() == 29 and model.schema.codes["y"] == ("unknown",)
 

@@ -100,8 +100,11 @@ def notes_on_overshoot(done: Revision, experience: Experience) -> list[str]:
     before, after = experience.expected - actual, experience.expected_after - actual
     if not (experience.is_relative and family.has_one_score) or before * after >= 0:
         return []
-    scores = np.array([[-1.0], [1.0]])
-    pulls = family.gradient(np.zeros(2), scores).ravel() / family.mean(scores).ravel()
+    if done.refresher.splitter.data.n_classes > 2:
+        return []
+    # How hard an error of one pulls on the score, at two scores.
+    scores, target = np.array([0.5, 1.5]), np.full(2, 0 if family.has_classes else 0.25)
+    pulls = family.gradient(target, scores[:, None]).ravel() / (family.link.mean(scores) - target)
     if abs(after) < _OVERSHOOT * actual or np.isclose(*pulls):
         return []
     return [
