@@ -211,7 +211,7 @@ def test_the_output_says_what_each_equation_shows(command):
     table("multinomial").write_csv("t.csv")
     result = kinlearn.fit("t.csv", formula="y ~ x + (1 | shop)", order=[*"kmno"])
     notes = " ".join(result.to_dict()["notes"])
-    assert "No row has the label(s) 'o'" in notes and "pass --family ordinal" in notes
+    assert "No row has 'o'" in notes and "pass --family ordinal" in notes
     kinlearn.save(result.model, "m.npz")
     assert "Random effects: how much" in command("show", "m.npz").out
     plots = kinlearn.plots(result)

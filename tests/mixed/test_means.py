@@ -143,14 +143,14 @@ def test_a_mean_that_needs_an_empty_cell_cannot_be_estimated(lost):
     rows = TRIAL.filter((pl.col("arm") != lost[0]) | (pl.col("visit") != lost[1]))
     with pytest.warns(UserWarning, match="rank deficient"):
         fitted = MixedRegressor(FORMULA).fit(rows)
-    with pytest.warns(UserWarning, match=f"1 mean.s. cannot be estimated.*'{' '.join(lost)}'"):
+    with pytest.warns(UserWarning, match=f"1 mean cannot be estimated.*'{' '.join(lost)}'"):
         cells = means(fitted, "arm", "visit")
     assert cells.filter(pl.col("estimate").is_null()).rows() == [(*lost, *[None] * 5)]
     whole = MixedRegressor("y ~ cell + x + (1 | g)").fit(
         rows.with_columns(cell=pl.col("visit") + pl.col("arm"))
     )
     np.testing.assert_allclose(figures(cells.drop_nulls()), figures(means(whole, "cell")), 1e-4)
-    with pytest.warns(UserWarning, match="2 contrast.s. cannot be estimated"):
+    with pytest.warns(UserWarning, match="2 contrasts cannot be estimated"):
         known = contrasts(fitted, "arm").drop_nulls()
     assert len(known) == 1 and lost[0] not in known["contrast"][0]
     assert anova(fitted)["df_term"].to_list() == [2, 2, 1, 3]
@@ -164,7 +164,7 @@ def test_a_term_that_others_hold_cannot_be_tested():
         fitted = MixedRegressor("y ~ arm + dose + x + (1 | g)").fit(rows)
     with pytest.warns(UserWarning, match="'dose' cannot be tested"):
         assert anova(fitted)["df_term"].to_list() == [1, 0, 1]
-    with pytest.warns(UserWarning, match="3 mean.s. cannot be estimated"):
+    with pytest.warns(UserWarning, match="3 means cannot be estimated"):
         means(fitted, "arm")
     assert (
         means(fitted, "x", at={"x": 4, "arm": "low", "dose": 2.1})["estimate"].is_not_null().all()

@@ -173,7 +173,7 @@ AWKWARD = FRAME.with_columns(
         ("y ~ x + twice + (1 | a)", "rank deficient.*: twice"),
         ("y ~ a + (1 | a)", "Intercept by a cannot be identified"),
         ("y ~ (1 | a) + (1 | same)", "by a, Intercept by same cannot be identified"),
-        ("y ~ gaps + (1 | a)", r"\d+ row\(s\) with no 'gaps' were left out"),
+        ("y ~ gaps + (1 | a)", r"\d+ rows with no 'gaps' were left out"),
         ("twice ~ x + (1 | a)", "almost exactly"),
         ("one ~ x + (1 | a)", "almost exactly"),
     ],

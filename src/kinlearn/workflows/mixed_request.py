@@ -224,9 +224,7 @@ def _as_grouping(task: str) -> str:
 def _order_notes(roles: Roles, labels: list[str], family: str | None, is_open: bool) -> list[str]:
     notes = []
     if unused := unused_labels(labels, roles.order, roles.keep_case):
-        notes.append(
-            f"No row has {listing(unused)}, so the model never predicts such a label."
-        )
+        notes.append(f"No row has {listing(unused)}, so the model never predicts such a label.")
     if family is None and is_open and len(labels) > 2:
         notes.append("The model does not use the labels' order: for that, pass --family ordinal.")
     return notes
