@@ -42,7 +42,7 @@ def notes_on_states(model: Fitted, rows: Sample, name: str) -> list[str]:
     ]
     if seen := np.count_nonzero(~is_unseen & (rows.weights > 0)):
         notes.append(
-            counted(seen, "row", " were left out, as no later than their level's last state.")
+            counted(int(seen), "row", " were left out, as no later than their level's last state.")
         )
     return notes
 
