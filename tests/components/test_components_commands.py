@@ -118,7 +118,7 @@ def test_names_stay_text(run, frame):
         ("relate data.csv --x z* --y in_b", "no column like 'z*'"),
         ("relate data.csv --x in_a --y in_b --drop in_a", "both --x and --drop"),
         ("relate data.csv --save-model m.npz", "needs --x and --y"),
-        ("relate data.csv --drop in_a,in_b,out_square,out_noise", "has 1 column"),
+        ("relate data.csv --drop in_a,in_b,out_square,out_noise", "has 1 varying column"),
     ],
 )
 def test_mistakes_get_one_sentence_and_write_nothing(run, tmp_path, line, message):

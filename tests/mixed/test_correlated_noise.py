@@ -209,7 +209,7 @@ def test_batches_give_the_same_fit(monkeypatch):
 
 
 def test_the_commands(command):
-    warnings.filterwarnings("ignore", ".*no 'subject' were left out")
+    warnings.filterwarnings("ignore", ".*no 'subject' was left out")
     pl.concat([ROWS, ROWS[:1].with_columns(subject=None)]).write_csv("trial.csv")
     options = "--formula", "change ~ baseline + arm", "--residual", US, "-o", "model.npz"
     found = command("fit", "trial.csv", *options, "--report", "report.html")

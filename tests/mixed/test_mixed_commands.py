@@ -118,7 +118,7 @@ def test_a_formula_gives_the_estimators_fit_from_an_untidy_file(tmp_path):
     assert (
         shown["log_likelihood"] == pytest.approx(expected.log_likelihood_) and not shown["caveats"]
     )
-    with pytest.warns(UserWarning, match="1 row.* get no prediction; the first is row 7"):
+    with pytest.warns(UserWarning, match="1 row.* gets no prediction; the first is row 7"):
         found = kinlearn.predict(tmp_path / "m.npz", path)["prediction"]
     assert found.is_null().arg_true().to_list() == [5]
     np.testing.assert_allclose(found.drop_nulls(), expected.predict(frame.drop_nulls()), 1e-5)
