@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from kinlearn._base.differences import Difference
 from kinlearn.panels.dynamics import Cycle
 from kinlearn.panels.intervals import Intervals, Outlook, count_values
 from kinlearn.panels.lags import FEWEST_CASES, Lags
 from kinlearn.panels.scales import Scale
 from kinlearn.panels.structure import Origins, Panel, Structure
+from kinlearn.panels.tree_trial import FEWEST_HORIZONS, TreeTrial
 from kinlearn.trees.forest import Forest
 
 _HELD_OUT_HORIZONS, _HELD_OUT_SHARE = 3, 1 / 3
@@ -126,13 +128,13 @@ class Validated(NamedTuple):
     """`held_out` has the forecasts from the tested origins, by a blend that did not learn from them.
 
     `alone` has those of the members that share nothing, averaged. `tree_gain` is the share of the
-    held-out error that the trees removed.
+    held-out error that the trees removed, if there are any.
     """
 
     forecaster: Forecaster
     held_out: np.ndarray
     alone: np.ndarray
-    tree_gain: float
+    tree_gain: Difference | None
 
 
 def validated(
@@ -159,25 +161,25 @@ def validated(
     earlier = np.where(periods < plan.n_known, actual, np.nan)
     first, weights = _weights(forecasts, earlier, periods), _weights(forecasts, actual, periods)
     before, outlook = forecasts.blended(first).means, forecasts.blended(weights)
-    held_out, forest, tree_weight, tree_gain = before[plan.tested], None, 0.0, 0.0
+    held_out, forest, tree_weight, tree_gain = before[plan.tested], None, 0.0, None
     alone = forecasts.means[len(scales) :, plan.tested].mean(axis=0)
     # The trees' features include each member's forecast, so unused members are dropped first.
     kept = np.flatnonzero(weights)
     forecasts = _Forecasts(*(each[kept] for each in forecasts))
-    if has_trees and np.isfinite(earlier - before).sum() >= FEWEST_CASES and len(plan.tested):
+    has_trees = has_trees and len(plan.tested) >= FEWEST_HORIZONS
+    if has_trees and np.isfinite(earlier - before).sum() >= FEWEST_CASES:
         lags, later = (
             forecasts.lags(panel.values[:, series], origins, cycles),
             slice(plan.tested[0], None),
         )
         corrections = lags.corrections(lags.grown(earlier - before, seed), later)
-        cases = np.stack([(actual - before)[later], corrections]) / lags.units[later]
-        tree_weight, tree_gain = _tree_weight(cases)
-        # What is reported of each half of the origins has the weight that the other half chose.
-        halves = np.arange(len(corrections)) < len(corrections) / 2
-        crossed = np.where(halves, *(_tree_weight(cases[:, own])[0] for own in (~halves, halves)))
-        held_out = held_out + (crossed[:, None, None] * corrections)[plan.tested - plan.tested[0]]
+        units, horizons = lags.units[later], (periods[later] - plan.n_known) // horizon
+        trial = TreeTrial.of((actual - before)[later] / units, corrections / units, horizons)
         on_step()
-        forest = lags.grown(actual - outlook.means, seed) if tree_weight else None
+        if trial:
+            held_out = held_out + (trial.crossed * corrections)[plan.tested - plan.tested[0]]
+            forest = lags.grown(actual - outlook.means, seed)
+            tree_weight, tree_gain = trial.weight, trial.gain
     intervals = Intervals.learned(
         outlook,
         actual,
@@ -251,17 +253,3 @@ def _weights(forecasts: _Forecasts, actual: np.ndarray, periods: np.ndarray) -> 
     found = scipy.optimize.minimize(objective, equal, jac=True, bounds=bounds, constraints=whole).x
     found = np.where(found >= _LEAST_WEIGHT, found, 0.0)
     return found / found.sum()
-
-
-def _tree_weight(cases: np.ndarray) -> tuple[float, float]:
-    """The trees' best weight and its gain. `cases` stacks held-out errors and their corrections."""
-    is_seen = np.isfinite(cases).all(axis=0)
-    (errors, corrections), counts = np.where(is_seen, cases, 0.0), is_seen.sum(axis=1)
-    weights = np.array([0.0, 0.25, 0.5, 0.75, 1.0])
-    roots = [
-        np.sqrt(((errors - w * corrections) ** 2).sum(axis=1) / np.maximum(counts, 1))
-        for w in weights
-    ]
-    losses = np.array([(own / np.maximum(roots[0] / _FARTHEST, 1)).sum() for own in roots]) + 1e-300
-    best = int(losses.argmin())
-    return float(weights[best]), float(1 - losses[best] / losses[0])

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kinlearn._base.differences import Difference
 from kinlearn.panels.blend import Forecaster
 from kinlearn.panels.dynamics import FIRST_WAVE, LEVEL, PASSING, SLOPE
 from kinlearn.panels.kalman import Filter
@@ -13,13 +14,16 @@ _MOST_SERIES = 200
 _SHARING = {False: "series that share", True: "each series alone"}
 
 
-def describe_blend(forecaster: Forecaster, tree_gain: float) -> list[dict[str, Any]]:
+def describe_blend(forecaster: Forecaster, tree_gain: Difference | None) -> list[dict[str, Any]]:
     rows = [
         {"model": f"{each.scale} scale, {_SHARING[each.is_alone]}", "weight": float(weight)}
         for each, weight in zip(forecaster.members, forecaster.weights, strict=True)
     ]
-    trees = f"plus trees on lags, which cut the error by {tree_gain:.1%}"
-    return rows + [{"model": trees, "weight": forecaster.tree_weight}] * bool(forecaster.forest)
+    if tree_gain is None:
+        return rows
+    gain = f"{tree_gain.mean:.1%} ± {tree_gain.high - tree_gain.mean:.1%}"
+    trees = f"plus trees on lags, which cut the held-out error by {gain}"
+    return [*rows, {"model": trees, "weight": forecaster.tree_weight}]
 
 
 def _leading(forecaster: Forecaster) -> Structure:
