@@ -1,8 +1,8 @@
 """The one way that inner loops are compiled and cached.
 
-Numba offers no public way to switch its runtime off, to load its cache quickly or to survive a failed
-write to it. So its private names are used here, and only here. `tests/scaling/test_compile.py` fails if
-they change.
+Numba offers no public way to switch its runtime off, to optimise a helper only with its caller, to load
+its cache quickly or to survive a failed write to it. So its private names are used here, and only here.
+`tests/scaling/test_compile.py` fails if they change.
 """
 
 import inspect
@@ -11,11 +11,14 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import intrinsic, is_jitted
 
 from kinlearn._base import compile_watch
@@ -23,6 +26,41 @@ from kinlearn._base import compile_watch
 compile_watch.watch()
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
+
+
+class _LoopCode(JITCodeLibrary):
+    """Its functions are optimised once, together, and not one by one before that as well."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+
+class _HelperCode(_LoopCode):
+    """Code that is only copied into its callers.
+
+    Numba would optimise it and make machine code of it, and then do both again within each caller.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
+class _LoopCompiler(Compiler):
+    def compile_extra(self, loop: Any) -> Any:
+        kind = _HelperCode if self.state.flags.no_cpython_wrapper else _LoopCode
+        self.state.library = kind(self.state.targetctx.codegen(), loop.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(loop)
+
 
 # Reordered sums let loops vectorise. The NumPy error model drops the test before each division.
 # Without the runtime (_nrt) a loop cannot allocate, and slicing costs no atomic reference counts.
@@ -32,6 +70,8 @@ _OPTIONS = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
     "_nrt": False,
+    "no_rewrites": True,
+    "pipeline_class": _LoopCompiler,
 }
 
 
