@@ -39,7 +39,8 @@ def row_norms(rows: Any, *, squared: bool = False) -> np.ndarray:
 def check_features(X: Any, formats: Sequence[str] = ("csr",)) -> Any:
     """Finite float64 features: an array, or a sparse array in one of these `formats`."""
     is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
-    if is_plain and np.isfinite(X.sum()):  # check_array costs more than a small fit
+    # check_array costs more than a small fit, and BLAS makes the quickest pass over a large one.
+    if is_plain and np.isfinite(np.vdot(*[X.ravel("K")] * 2) if X.flags.forc else X.sum()):
         return X
     X = _scikit_learn().check_array(X, accept_sparse=formats, dtype=np.float64, input_name="X")
     if not is_sparse(X):

@@ -35,7 +35,7 @@ from kinlearn.transfer._penalty import (
     value,
     violation,
 )
-from kinlearn.transfer._sweep_step import Model, Sweeps, sweep_step
+from kinlearn.transfer._sweep_step import MAX_CYCLES, Model, Sweeps, sweep_step
 
 # An alpha so large that no coefficient leaves its kink. Solving for it finds the top of the path.
 _HUGE_ALPHA = 1e100
@@ -47,6 +47,8 @@ _WIDEST_MARGIN = 0.1
 _STALE_PROGRESS = 0.2
 # Coordinate descent cuts its steps to this share before the quadratic model is rebuilt.
 _NEWTON_REDUCTION = 0.03
+# Past this many members and rows, a few cycles of coordinate descent cost less than their products.
+MANY, AMPLE_ROWS, _TRIAL_CYCLES = 320, 1000, 4
 
 
 class State(NamedTuple):
@@ -158,20 +160,23 @@ def _fit_unpenalised(X: Columns, fit: Fit, state: State, gram: Gram, floor: floa
 
 
 @helper
-def _gap(fit: Fit, state: State, alpha: float, floor: float) -> tuple[float, float]:
-    """The relative duality gap on the working set, and the scale that makes the residual feasible."""
-    members, scale = state.members[: state.size[0]], 1.0
+def relative_gap(
+    table: np.ndarray, members: np.ndarray, coef: np.ndarray, neg_gradient: np.ndarray,
+    alpha: float, loss: float, chi_square: float, floor: float,
+) -> tuple[float, float]:  # fmt: skip
+    """The relative duality gap on the `members`, and the scale that makes the residual feasible."""
+    scale = 1.0
     for c in members:
-        p = penalty_of(state.table, c, alpha)
-        is_open = abs(p.ceiling if state.neg_gradient[c] > 0 else p.floor) == UNBOUNDED
-        if is_open and p.ridge == 0 and 0 < p.outer < scale * abs(state.neg_gradient[c]):
-            scale = p.outer / abs(state.neg_gradient[c])
-    gap, objective = loss_gap(fit, scale), fit.totals[0] + floor
+        p = penalty_of(table, c, alpha)
+        is_open = abs(p.ceiling if neg_gradient[c] > 0 else p.floor) == UNBOUNDED
+        if is_open and p.ridge == 0 and 0 < p.outer < scale * abs(neg_gradient[c]):
+            scale = p.outer / abs(neg_gradient[c])
+    gap, objective = loss_gap(loss, chi_square, scale), loss + floor
     for c in members:
-        p = penalty_of(state.table, c, alpha)
-        gap += fenchel_gap(p, state.coef[c], scale * state.neg_gradient[c])
+        p = penalty_of(table, c, alpha)
+        gap += fenchel_gap(p, coef[c], scale * neg_gradient[c])
         if alpha < _HUGE_ALPHA:
-            objective += value(p, state.coef[c])
+            objective += value(p, coef[c])
     return max(gap, 0.0) / objective, scale
 
 
@@ -226,35 +231,36 @@ def _predict(X: Columns, fit: Fit, state: State, alpha: float, ratio: float) -> 
 
 
 @helper
-def _top(state: State) -> float:
+def top_of(table: np.ndarray, coef: np.ndarray, neg_gradient: np.ndarray) -> float:
     """alpha_max: the least alpha at which every coefficient that is on a kink stays there."""
     top = 0.0
-    for c in range(len(state.coef)):
-        p, neg_gradient = penalty_of(state.table, c, 1.0), state.neg_gradient[c]
-        left, right = slopes(p, state.coef[c])
-        if state.table[c, FIXED_RIDGE] == 0 and p.outer + p.ridge > 0:
-            hold = right if neg_gradient > 0 else -left
-            exists = on_kink(p, state.coef[c]) and hold > 1e-14 * p.outer
+    for c in range(len(coef)):
+        p = penalty_of(table, c, 1.0)
+        left, right = slopes(p, coef[c])
+        if table[c, FIXED_RIDGE] == 0 and p.outer + p.ridge > 0:
+            hold = right if neg_gradient[c] > 0 else -left
+            exists = on_kink(p, coef[c]) and hold > 1e-14 * p.outer
             if exists or p.ridge > 0:  # with a ridge and no such alpha, any start will do
-                top = max(top, abs(neg_gradient) / (hold if exists else p.outer + p.ridge))
+                top = max(top, abs(neg_gradient[c]) / (hold if exists else p.outer + p.ridge))
     return top
 
 
 @helper
-def _write(state: State, out: Output, index: int) -> None:
-    n_equations, changes = out.intercepts.shape[1], 0
-    width = len(state.coef) // n_equations
-    for equation in range(n_equations):
-        for j in range(width):
-            c = equation * width + j
-            if state.coef[c] != state.table[c, SOURCE]:
-                out.intercepts[index, equation] -= out.means[j] * (
-                    state.coef[c] - state.table[c, SOURCE]
-                )
-                if j < len(out.places):
-                    out.coefs[index, equation, out.places[j]] = state.coef[c]
+def write(
+    table: np.ndarray, coef: np.ndarray, places: np.ndarray, means: np.ndarray, coefs: np.ndarray,
+    intercepts: np.ndarray,
+) -> int:  # fmt: skip
+    """Put one solution in its part of an `Output`, and return its number of changes."""
+    changes = 0
+    for equation in range(len(intercepts)):
+        for j in range(len(means)):
+            c = equation * len(means) + j
+            if coef[c] != table[c, SOURCE]:
+                intercepts[equation] -= means[j] * (coef[c] - table[c, SOURCE])
+                if j < len(places):
+                    coefs[equation, places[j]] = coef[c]
                     changes += 1
-    out.records[2, index] = changes
+    return changes
 
 
 @expanded
@@ -277,8 +283,11 @@ def trace(
     evaluate(fit, 0.0)
     _fit_unpenalised(X, fit, state, unpenalised_gram, floor)
     _admit_violators(X, fit, state, _HUGE_ALPHA, 1.0)
-    # Index -1 finds the top of the path. A plain -1 would compile `_write` again, for that literal.
-    index, alpha, top, stride, steps, n_iter = int(np.int64(-1)), _HUGE_ALPHA, 0.0, 0.0, 0, 0
+    # Index -1 finds the top of the path.
+    index, alpha, top, stride, steps, n_iter = -1, _HUGE_ALPHA, 0.0, 0.0, 0, 0
+    # With many rows, sweeps are tried on a large set. If they prove slow, its Gram matrix is built.
+    most_exact = min(len(gram.hessian), MANY if len(fit.target) >= AMPLE_ROWS else 2**31)
+    most_exact = most_exact if fit.family == GAUSSIAN else len(gram.hessian)
     top_gap, first_loss = 0.0, fit.totals[0]
     while index < len(out.alphas):
         gap, tol, previous = top_gap, min(settings.tol, 1e-10), alpha
@@ -287,7 +296,7 @@ def trace(
             if alpha < _LONGEST_STRIDE * previous and previous > 1e-12 * top:
                 alpha, tol = _LONGEST_STRIDE * previous, max(tol, _ROUGH_TOL)
         if settings.boxed if index < 0 else alpha < top or settings.has_ridge:
-            is_small = state.size[0] <= len(gram.hessian)
+            is_small = state.size[0] <= most_exact
             afresh = index <= 0 or not is_small or (fit.family != GAUSSIAN and steps > 4)
             if afresh:
                 drop_hessian(gram)
@@ -304,13 +313,16 @@ def trace(
                 members = state.members[: state.size[0]]
                 _fit_unpenalised(X, fit, state, unpenalised_gram, floor)
                 _update_gradients(X, fit, state, members)
-                gap, scale = _gap(fit, state, alpha, floor + first_loss * (index < 0))
+                gap, scale = relative_gap(
+                    state.table, members, state.coef, state.neg_gradient, alpha, fit.totals[0],
+                    fit.totals[1], floor + first_loss * (index < 0),
+                )  # fmt: skip
                 if gap <= tol or steps >= settings.max_iter or stuck:
                     if not _admit_violators(X, fit, state, alpha, scale):
                         break
                     last_gap = 1e300
                     continue
-                is_small = len(members) <= len(gram.hessian)
+                is_small = len(members) <= most_exact
                 if not is_small or (fit.family != GAUSSIAN and gap > _STALE_PROGRESS * last_gap):
                     drop_hessian(gram)
                 if not gram.counts[BUILT]:
@@ -325,20 +337,26 @@ def trace(
                     reduction = max(
                         0.5 * tol / gap, _NEWTON_REDUCTION if fit.family != GAUSSIAN else 0.0
                     )
-                    sweep_step(
-                        X, state.table, alpha, slack, reduction, members,
+                    is_trial = len(members) <= len(gram.hessian)
+                    is_quick = sweep_step(
+                        X, state.table, alpha, slack, reduction,
+                        _TRIAL_CYCLES if is_trial else MAX_CYCLES, members,
                         Model(fit.residual, curvature, probabilities, fit.weights), sweeps, state.trial,
                     )  # fmt: skip
+                    most_exact = most_exact if is_quick and steps < 5 else len(gram.hessian)
                 stuck = _advance(X, fit, state, members, alpha) == 0 and is_fresh
                 steps, last_gap = steps + 1, gap
             n_iter += steps
         if index < 0:
-            alpha = top = max(_top(state), 1e-100)
+            alpha = top = max(top_of(state.table, state.coef, state.neg_gradient), 1e-100)
             for i in range(len(out.alphas) if settings.relative else 0):
                 out.alphas[i] *= top
             index, top_gap = 0, gap
         elif alpha == out.alphas[index]:
-            _write(state, out, index)
+            out.records[2, index] = write(
+                state.table, state.coef, out.places, out.means, out.coefs[index],
+                out.intercepts[index],
+            )  # fmt: skip
             out.records[0, index], out.records[1, index] = gap, n_iter
             index, n_iter, alpha = index + 1, 0, min(alpha, top)
     return top

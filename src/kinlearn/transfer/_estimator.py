@@ -28,6 +28,8 @@ from kinlearn.transfer._problem import Problem, Spec, TransferPath
 from kinlearn.transfer._single import single_fit
 from kinlearn.transfer.sources import source_parameters
 
+_MOST_KEPT = 2**22
+
 
 class LogisticClassifier(ScoreClassifier):
     """For a classifier whose scores are log odds."""
@@ -183,7 +185,8 @@ class Searching(TransferEstimator):
         transfers, alphas = self._grid(problem)
         with Workers(self.n_jobs) as workers:
             grids = list(zip(transfers, alphas, strict=True))
-            changes = np.array(workers.map(lambda grid: problem.path(*grid).n_changes, grids))
+            paths = workers.map(lambda grid: _compact(problem.path(*grid)), grids)
+            changes = np.array([path.n_changes for path in paths])
             if changes.min() > cap:
                 raise ValueError(
                     f"No candidate has at most {cap} changes (the fewest is {changes.min()}): "
@@ -195,5 +198,11 @@ class Searching(TransferEstimator):
         self.transfers_, self.alphas_ = np.array(transfers), alphas
         self.cv_losses_, self.cv_changes_ = losses, changes
         self.transfer_, self.alpha_ = transfers[row], float(alphas[row, place])
-        # Following the same path again gives the solution whose changes were counted.
-        return self._keep_last(problem.path(self.transfer_, alphas[row, : place + 1]), spec)
+        if not len((path := paths[row]).coefs):  # the same path again gives the same solutions
+            path = problem.path(self.transfer_, alphas[row, : place + 1])
+        return self._keep_last(TransferPath(*(each[: place + 1] for each in path)), spec)
+
+
+def _compact(path: TransferPath) -> TransferPath:
+    """The path, without its coefficients if they are too many to keep for every transfer."""
+    return path if path.coefs.size <= _MOST_KEPT else path._replace(coefs=path.coefs[:0].copy())

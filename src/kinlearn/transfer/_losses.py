@@ -187,13 +187,13 @@ def evaluate(fit: Fit, length: float) -> float:
 
 
 @helper
-def loss_gap(fit: Fit, scale: float) -> float:
+def loss_gap(loss: float, chi_square: float, scale: float) -> float:
     """The loss's share of the duality gap at the dual point `scale` * residual.
 
     It is exact for squared loss. Convexity bounds it from above for any other, and so does χ² where
     it is a Kullback-Leibler divergence: for counts, and for labels and shares under the logit link.
     """
-    return (1 - scale) * min(fit.totals[0], (1 - scale) * fit.totals[1])
+    return (1 - scale) * min(loss, (1 - scale) * chi_square)
 
 
 @helper

@@ -9,16 +9,15 @@ from kinlearn._base.compile import compiled
 from kinlearn.terms.design import Design
 from kinlearn.transfer import _penalty
 from kinlearn.transfer._columns import Columns
+from kinlearn.transfer._engine import AMPLE_ROWS, MANY
 from kinlearn.transfer._gram_step import Gram, empty_gram, gram_step
 from kinlearn.transfer._problem import NO_ROWS, Spec, TransferPath
-from kinlearn.transfer._sweep_step import DEPTH, Model, Sweeps, sweep_step
+from kinlearn.transfer._sweep_step import DEPTH, MAX_CYCLES, Model, Sweeps, sweep_step
 
 _MOST_MEMBERS, _FEWEST_NEWCOMERS = 2500, 32
 # (each intermediate alpha as a share of the last, columns admitted per coefficient that has moved).
 # With many rows, a pass over X costs more than long steps do, so the fit is bolder.
 _CAUTIOUS, _BOLD = (0.6, 0.7), (0.5, 1.0)
-# Past this many members and rows, coordinate descent costs less than the members' products.
-_MANY, _AMPLE_ROWS = 320, 1000
 # An unchanged coefficient may leave the working set if its gradient is below this times alpha.
 _IDLE = 1.3
 _FAR = 1e4  # a column whose mean is this many times its spread is inaccurate unless centred
@@ -49,7 +48,7 @@ def _sweep(
     work: Sweeps,
     x: np.ndarray,
 ) -> None:
-    sweep_step(X, table, alpha, slack, reduction, members, model, work, x)
+    sweep_step(X, table, alpha, slack, reduction, MAX_CYCLES, members, model, work, x)
 
 
 class _WorkingSet:
@@ -83,7 +82,7 @@ class _WorkingSet:
 
     @property
     def is_large(self) -> bool:
-        return len(self.members) > _MANY and len(self.X) >= _AMPLE_ROWS
+        return len(self.members) > MANY and len(self.X) >= AMPLE_ROWS
 
     def sweep(
         self,
@@ -149,7 +148,7 @@ def _solve(
     up, down = np.where(coef < high, inner, scales), np.where(coef > low, -inner, scales)
     working, floor, current_alpha = _WorkingSet(X, means, roots), 1e-9 * residual @ residual, np.inf
     slack, start = 0.01 * min(spec.tol, 1e-6), coef.copy()
-    stride, growth = _BOLD if len(X) >= _AMPLE_ROWS else _CAUTIOUS
+    stride, growth = _BOLD if len(X) >= AMPLE_ROWS else _CAUTIOUS
     for n_iter in range(spec.max_iter + 1):
         neg_gradient = (roots * residual) @ X
         members, entry_alphas = working.members, np.maximum(neg_gradient / up, -neg_gradient / down)
@@ -165,7 +164,7 @@ def _solve(
         top = entry_alphas.max() if n_iter == 0 else current_alpha
         room = max(int(growth * np.count_nonzero(coef != start)), _FEWEST_NEWCOMERS)
         is_easy = np.count_nonzero(entry_alphas > alpha) + len(members) < len(X) / 4
-        is_easy |= len(X) >= _AMPLE_ROWS and _MANY / 4 < len(members) < len(X) / 10
+        is_easy |= len(X) >= AMPLE_ROWS and MANY / 4 < len(members) < len(X) / 10
         is_easy |= working.is_large
         current_alpha = alpha if is_easy else max(alpha, stride * top)
         new = np.flatnonzero(entry_alphas > current_alpha)

@@ -9,11 +9,13 @@ from kinlearn._base.vectors import fill
 from kinlearn.transfer._columns import Columns
 from kinlearn.transfer._engine import Output, Settings, State, trace
 from kinlearn.transfer._gram_step import Gram, drop_hessian, empty_gram
-from kinlearn.transfer._losses import Fit
+from kinlearn.transfer._losses import GAUSSIAN, Fit
+from kinlearn.transfer._narrow import trace_narrow
 from kinlearn.transfer._sweep_step import DEPTH, Sweeps
 
 # Working sets up to these sizes are solved exactly, larger ones by coordinate descent.
 _GRAM_ALWAYS, _GRAM_SPARSE, _GRAM_RIDGE, _GRAM_DENSE = 400, 200, 100, 2500
+_NARROW = 40  # columns
 
 
 class Stack(NamedTuple):
@@ -96,6 +98,20 @@ def _capacity(stack: Stack, height: int, has_ridge: bool) -> int:
     return min(size, _GRAM_DENSE) if stack.dense or size <= _GRAM_ALWAYS else _GRAM_SPARSE
 
 
+def _solve_narrow(stack: Stack, settings: Settings, out: Output, tops: np.ndarray) -> bool:
+    """Whether every gap was reached. If one was not, `out` is left as it came."""
+    size, own = stack.coef.shape[1], Output(*(each.copy() for each in out))
+    trace_narrow(
+        stack.values, stack.starts, stack.target - stack.scores, stack.weights, stack.row_starts,
+        stack.floor, stack.table, stack.coef, np.arange(size), empty_gram(size),
+        np.empty((3, size)), settings.tol, settings.relative, own, tops,
+    )  # fmt: skip
+    if is_solved := bool((own.records[:, 0] <= settings.tol).all()):
+        for whole, found in zip(out[:4], own, strict=False):
+            whole[:] = found
+    return is_solved
+
+
 def solve(stack: Stack, unpenalised: np.ndarray, settings: Settings, out: Output) -> np.ndarray:
     """Solve the stack into `out`, and return each problem's alpha_max.
 
@@ -103,6 +119,10 @@ def solve(stack: Stack, unpenalised: np.ndarray, settings: Settings, out: Output
     """
     size, n_equations, none = stack.coef.shape[1], out.intercepts.shape[2], np.empty(0)
     height, tops = int(np.diff(stack.row_starts).max()), np.empty(len(stack.coef))
+    is_plain = not (len(unpenalised) or settings.boxed or settings.has_ridge)
+    is_narrow = is_plain and stack.family == GAUSSIAN and stack.dense and 0 < size <= _NARROW
+    if is_narrow and _solve_narrow(stack, settings, out, tops):
+        return tops
     earlier, neg_gradient, trial, spare = np.zeros((4, size))
     state = State(
         none, none, earlier, neg_gradient, trial, spare, np.empty(size, np.int64),

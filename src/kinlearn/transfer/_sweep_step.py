@@ -21,7 +21,7 @@ from kinlearn.transfer._columns import (
 from kinlearn.transfer._penalty import minimiser, on_kink, penalty_of, rise, stop_at_kink, violation
 
 DEPTH = 5
-_MAX_CYCLES = 40
+MAX_CYCLES = 40
 
 
 class Model(NamedTuple):
@@ -144,12 +144,14 @@ def sweep_step(
     alpha: float,
     slack: float,
     reduction: float,
+    n_cycles: int,
     members: np.ndarray,
     model: Model,
     work: Sweeps,
     x: np.ndarray,
-) -> None:
-    """Descend from x until a sweep moves `reduction` times as far as the first."""
+) -> bool:
+    """Descend from x until a sweep moves `reduction` times as far as the first. Returns whether
+    `n_cycles` were enough."""
     width, curvature, even = len(X.shift), model.curvature, True
     diagonal, mass, weight = work.slots[DEPTH + 1], work.slots[DEPTH + 2], work.equations[0]
     for equation in range(len(curvature)):
@@ -166,7 +168,7 @@ def sweep_step(
         -1.0,
         int(np.int64(0)),
     )  # a plain 0 would compile the helpers again, for that literal
-    for _ in range(_MAX_CYCLES):
+    for _ in range(n_cycles):
         # A column's shift changes every row, so the shifts are summed in `pending` and applied later.
         pending, residual_sum = 0.0, _open_equation(work, equation)
         for sweep in range(DEPTH):
@@ -197,6 +199,7 @@ def sweep_step(
             if enough < 0:
                 enough = reduction**2 * moved
             if moved <= enough:
-                return
+                return True
         _close_equation(model, work, equation, pending)
         _extrapolate(X, table, alpha, members, model, work, x)
+    return False
