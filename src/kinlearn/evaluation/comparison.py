@@ -99,17 +99,21 @@ def _predict_fold(
     The linear baselines get the same features as "this model". Otherwise the gain from dropping a bad
     trend would be credited to sharing.
     """
-    tuner, choices = tuner_for(methods[0], splitter, fold.train, progress.tick, kernel), []
+    tuner = tuner_for(methods[0], splitter, fold.train, progress.tick, kernel)
+    choices: list[Choice] = []
     whole, fold = fold, replace(fold, left_out=tuner.splitter.left_out)
+    # A model that is tuned by validation gets no more of it than its rivals do.
+    for_rivals = tuner.with_fewer_folds() if methods[0].learns_its_penalties else tuner
     for method in methods:
         progress.begin(f"Comparing: {method.title}")
-        choices.append(method.settled(method.tune(tuner), fold.training, tuner))
+        own = for_rivals if choices else tuner
+        choices.append(method.settled(method.tune(own), fold.training, own))
     candidates = {m.title: choice.predict(fold) for m, choice in zip(methods, choices, strict=True)}
     predictions = {MODEL: candidates[methods[0].title]} | (candidates if methods[1:] else {})
     predictions[_mean_name(splitter)] = baselines.task_mean(fold)
     for name, structure in _structures(splitter, methods[0]).items():
         progress.begin(f"Comparing: {name}")
-        predictions[name] = plain_model(tuner, structure, methods[0], choices[0]).predict(fold)
+        predictions[name] = plain_model(for_rivals, structure, methods[0], choices[0]).predict(fold)
     if splitter.data.task and (ungrouped := methods[0].without_groups(choices[0])):
         predictions[UNGROUPED] = ungrouped.predict(fold)
     progress.begin(f"Comparing: {BOOSTING}")

@@ -23,6 +23,7 @@ class Method(ABC):
     families: tuple[str, ...] = ("gaussian", "binomial", "multinomial")
     has_kernels = False
     can_refresh = True
+    learns_its_penalties = False  # from the likelihood, with no search on held-out rows
     is_sparse = False  # each task departs from the shared model in few coefficients
     # Where it can fit a family that needs more than sums over rows, if the rows come in batches.
     batches: Literal["anywhere", "on Dask", "nowhere"] = "anywhere"

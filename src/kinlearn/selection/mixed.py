@@ -62,6 +62,7 @@ class Mixed(Method):
     name, title = "mixed", "mixed model"
     families = tuple(FAMILIES)
     sharing_values = ()
+    learns_its_penalties = True
 
     @property
     def may_have_trees(self) -> bool:

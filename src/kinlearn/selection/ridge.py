@@ -11,6 +11,7 @@ from kinlearn.selection.tuning import Choice, Tuner
 
 class Ridge(Method):
     name, title = "ridge", "multi-task ridge"
+    learns_its_penalties = True
 
     def __init__(self, is_default: bool = False) -> None:
         self.is_default = is_default  # true if the user did not ask for this model by name

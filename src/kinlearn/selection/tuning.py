@@ -155,6 +155,15 @@ class Tuner:
         del tuner.folds[np.searchsorted(held_out, _FEW_KERNEL_ROWS) + 1 :]
         return tuner
 
+    def with_fewer_folds(self) -> "Tuner":
+        """A tuner with only as many of the folds as hold out ample rows, if rows are independent."""
+        if self.splitter.kind != "random" or self.splitter.units(self._rows) is not None:
+            return self
+        tuner = Tuner(self.splitter, self._rows, self.on_step, self.kernel, self._most_rows)
+        held_out = np.cumsum([len(fold.test) for fold in self.folds])
+        tuner.folds = self.folds[: np.searchsorted(held_out, _AMPLE_HELD_OUT) + 1]
+        return tuner
+
     @property
     def later_folds(self) -> list[Fold]:
         """The latest few folds, if the split is in time."""
