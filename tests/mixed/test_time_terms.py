@@ -169,7 +169,7 @@ def test_training_rows_get_their_fitted_values(formula):
 
 def test_an_earlier_row_is_warned_of_unless_its_state_is_known(tmp_path):
     model = MixedClassifier("~ x + ar1(t | g)").fit(rows := cases.series(repeats=3), rows["y"] > 1)
-    with pytest.warns(UserWarning, match="^1 row.* earlier than their level's last state"):
+    with pytest.warns(UserWarning, match="^1 row is earlier than its level's last state"):
         model.predict(rows.with_columns(rows["t"].scatter(0, -3)))
     chances, ends = model.predict_proba(rows)[:, 1], model.predict_interval(rows)
     assert chances.mean() == pytest.approx((rows["y"] > 1).mean(), abs=0.03)

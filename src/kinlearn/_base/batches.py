@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from math import inf
 from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import uuid4
 
-from kinlearn._base.threads import blas_threads, single_threaded
+from kinlearn._base.threads import blas_threads, on_threads, single_threaded
 
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
@@ -55,13 +56,19 @@ class Batches(Generic[Batch]):
     6
     """
 
-    def __init__(self, calls: Sequence[Any], on_dask: bool) -> None:
-        self.calls, self.on_dask = list(calls), on_dask
+    def __init__(self, calls: Sequence[Any], on_dask: bool, is_held: bool = False) -> None:
+        self.calls, self.on_dask, self.is_held = list(calls), on_dask, is_held
 
     @classmethod
     def of(cls, values: Iterable[Batch], on_dask: bool = False) -> "Batches[Batch]":
         """Small values, such as where each batch is to be read from."""
         return cls([_defer(partial(_same, value), (), on_dask) for value in values], on_dask)
+
+    @classmethod
+    def held(cls, values: Iterable[Batch]) -> "Batches[Batch]":
+        """Parts of what is in memory anyway. They are worked on by threads, and merged in order."""
+        calls = cls.of(values).calls
+        return cls(calls, False, len(calls) > 1)
 
     def __len__(self) -> int:
         return len(self.calls)
@@ -76,7 +83,8 @@ class Batches(Generic[Batch]):
             for other in others
         ]
         aligned = zip(self.calls, *sources, strict=True)
-        return Batches([_defer(function, each, self.on_dask) for each in aligned], self.on_dask)
+        calls = [_defer(function, each, self.on_dask) for each in aligned]
+        return Batches(calls, self.on_dask, self.is_held)
 
     def select(self, places: Iterable[int]) -> "Batches[Batch]":
         return Batches([self.calls[place] for place in places], self.on_dask)
@@ -93,7 +101,7 @@ class Batches(Generic[Batch]):
     def reduce(self, merge: Callable[[Any, Any], Any]) -> Any:
         """Merge neighbours in order, by a tree on Dask. Batches that are None are left out."""
         if not self.on_dask:
-            return _merged(merge, self)
+            return _merged(merge, self.collect() if self.is_held else self)
         level = self.calls
         while len(level) > _LAST_LEVEL:
             groups = (level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN))
@@ -102,6 +110,8 @@ class Batches(Generic[Batch]):
 
     def collect(self) -> list[Batch]:
         """All the batches at once, so they should be small."""
+        if self.is_held:
+            return on_threads(lambda call: call.result({}), self.calls, inf)
         return _compute(self.calls, self.calls) if self.on_dask else list(self)
 
     def __iter__(self) -> Iterator[Batch]:

@@ -3,9 +3,9 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import pairwise
 from math import inf
@@ -123,6 +123,16 @@ def _in_foreign_pool() -> bool:
     return False
 
 
+def on_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], work: float
+) -> list[Result]:
+    """`function` of each item, on as many threads as `work` multiply-adds in all are worth."""
+    if work < 2 * _WORK_PER_THREAD or len(items) < 2:
+        return list(map(function, items))
+    with Workers(None) as workers:
+        return workers.map(function, items)
+
+
 class Workers:
     """The threads of one fit. `n_jobs=None` and -1 mean all, -2 all but one, and so on.
 
@@ -161,21 +171,29 @@ class Workers:
         if self.count == 1 or len(items) == 1:
             return [function(item) for item in items]
         if self._pool is None:
-            self._pool = ThreadPoolExecutor(self.count, initializer=_cap.set, initargs=(1,))
+            self._pool = ThreadPoolExecutor(self.count - 1)
         waiting, over = iter(range(len(items))), Event()  # a range's iterator is atomic
         results: list[Any] = [None] * len(items)
 
         def work() -> None:  # a future for each item would keep waking the caller
-            for place in waiting:
-                if not over.is_set():
-                    results[place] = function(items[place])
+            _cap.set(1)
+            try:
+                for place in waiting:
+                    if not over.is_set():
+                        results[place] = function(items[place])
+            except BaseException:
+                over.set()  # after an error or Ctrl-C, no further item starts
+                raise
 
         with blas_threads(1):
+            # Each gets a copy of the caller's context, which has NumPy's handling of errors.
+            others = [self._pool.submit(copy_context().run, work) for _ in range(self.count - 1)]
             try:
-                for thread in as_completed([self._pool.submit(work) for _ in range(self.count)]):
-                    thread.result()
+                copy_context().run(work)
             finally:
-                over.set()  # after an error or Ctrl-C, no further item starts
+                wait(others)
+            for thread in others:
+                thread.result()
         return results
 
     def map_rows(self, function: Callable[[slice], Result], n: int, width: int) -> list[Result]:

@@ -30,6 +30,7 @@ from kinlearn.terms.formula_variables import FormulaVariable
 
 _TAMING = ("log", "log2", "log10", "log1p", "sqrt")
 _STRAY_SHARE = 0.01  # of the rows; if more lie far off in time, they are a real period
+_SHORT_COLUMN = 10_000  # rows, up to which it is quicker to screen all the columns together
 
 
 def without_missing_ids(
@@ -149,13 +150,16 @@ def wild_in_formula(
 
     titles = {} if response.trials else {response: f"The target {response}"}
     titles |= {part: str(part) for each in formula.variables for part in _judged(each)}
-    notices = []
+    notices, short = [], {}
     for variable, title in titles.items():
         if variable.is_settled and numbers.keys() >= set(variable.columns):
             values = values_of(variable)
-            values = values[np.isfinite(values)] if variable.steps else values
-            notices += wild_notices(values[:, None], [title].__getitem__)
-    return notices
+            if variable.steps or len(values) > _SHORT_COLUMN:
+                values = values[np.isfinite(values)] if variable.steps else values
+                notices += wild_notices(values[:, None], [title].__getitem__)
+            else:
+                short[title] = values
+    return wild_notices(np.array([*short.values()]).T, [*short].__getitem__) + notices
 
 
 def _judged(variable: FormulaVariable) -> Iterator[FormulaVariable]:

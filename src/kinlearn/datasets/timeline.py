@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from kinlearn._base.words import counted
 from kinlearn.datasets.measures import read_times
@@ -21,8 +22,8 @@ from kinlearn.tables.source import BatchReader, TableSource
 from kinlearn.tables.table import Table, fold, quoted
 from kinlearn.tables.times import (
     DAYS_IN,
-    ENOUGH_PERIODS,
     LAST_IN_CYCLE,
+    has_enough_periods,
     periods_of,
     time_columns,
     time_unit,
@@ -185,20 +186,20 @@ def _orders_the_rows(times: np.ndarray, tasks: list[np.ndarray], table: Table) -
     """
     if any(_OUTCOME.fullmatch(fold(name)) for name in table.frame.columns):
         return False
+    if _is_sorted(times):
+        return True
     periods = np.unique(times, return_inverse=True)[1]
-    return _is_sorted(times) or (
-        2 * periods.max() < len(times)
-        and len(np.unique(np.column_stack([periods, *tasks]), axis=0)) >= 0.95 * len(times)
-    )
+    return 2 * periods.max() < len(times) and pl.DataFrame(
+        [periods, *tasks]
+    ).n_unique() >= 0.95 * len(times)
 
 
 def _goes_round(times: np.ndarray) -> bool:
     """Whether the periods wrap round the year, as in July to December and then January to June."""
-    periods, first_rows = np.unique(times[np.isfinite(times)], return_index=True)
-    in_order = periods[np.argsort(first_rows)]
+    in_order = pl.Series(times[np.isfinite(times)]).unique(maintain_order=True).to_numpy()
     falls_once = np.count_nonzero(np.diff(in_order) < 0) == 1 and in_order[-1] < in_order[0]
     # A count that runs past one year falls only because the first group started late.
-    return bool(falls_once and np.ptp(periods) < DAYS_IN["year"])
+    return bool(falls_once and np.ptp(in_order) < DAYS_IN["year"])
 
 
 def _fault(times: np.ndarray, tasks: list[np.ndarray]) -> str | None:
@@ -206,8 +207,8 @@ def _fault(times: np.ndarray, tasks: list[np.ndarray]) -> str | None:
     is_known = np.isfinite(times)
     if is_known.mean() < 1 - _MOST_GAPS:
         return "is missing in many rows"
-    if (count := _count_periods(times)) < ENOUGH_PERIODS:
-        return f"has only {counted(count, 'period')}"
+    if not has_enough_periods(times[is_known]):
+        return f"has only {counted(_count_periods(times), 'period')}"
     is_later = times >= np.quantile(times[is_known], 1 - _LATER, method="higher")
     if tasks and all(np.isin(c[is_later], c[~is_later]).mean() < _RECURRING for c in tasks):
         return "is not a time over which the tasks recur"

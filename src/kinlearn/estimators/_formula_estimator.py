@@ -150,7 +150,8 @@ class FormulaEstimator(FormulaResults):
         except ValueError:
             return
         if found.times is not None:
-            times = found.times[np.searchsorted(table.row_numbers, rows)]
+            is_all = len(rows) == table.n_rows
+            times = found.times if is_all else found.times[np.searchsorted(table.row_numbers, rows)]
             sample = replace(dataset.uniform_sample, time=times)
             warn_of_missing_terms(self.model_, sample, dataset.groupings, list(found.columns))
 

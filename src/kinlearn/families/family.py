@@ -201,7 +201,7 @@ class Family(ABC):
         A family of several scores gives only this and `log_det_slopes`. Its scores and gradient are
         (equations, rows), its curvature is (equations, equations, rows), and its loss is whole.
         """
-        weights = weights / self.dispersion
+        weights = weights if self.dispersion == 1 else weights * (1 / self.dispersion)
         return tuple(weights * each for each in self.expansion(target, scores))
 
     def log_det_slopes(

@@ -36,11 +36,18 @@ class Tweedie(Gamma):
         return np.isfinite(target) & (target >= 0)
 
     def _parts(self, target: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.exp((2 - self.power) * scores), target * np.exp((1 - self.power) * scores)
+        rising = np.exp((2 - self.power) * scores)
+        if self.power == 1.5:  # the usual power, at which one exponential serves for both
+            return rising, target / rising
+        return rising, target * np.exp((1 - self.power) * scores)
 
     def expansion(self, target: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, ...]:
         (rising, falling), up, down = self._parts(target, scores), 2 - self.power, self.power - 1
-        return rising / up + falling / down, rising - falling, up * rising + down * falling
+        return (
+            rising * (1 / up) + falling * (1 / down),
+            rising - falling,
+            up * rising + down * falling,
+        )
 
     def curvature_slope(self, target: np.ndarray, scores: np.ndarray) -> np.ndarray:
         rising, falling = self._parts(target, scores)

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from kinlearn._base.memory import require_memory
+from kinlearn._base.threads import on_threads
 from kinlearn.kernels.features import NystroemMap
 from kinlearn.kernels.functions import Kernel
 from kinlearn.terms.coefficients import Coefficients
 from kinlearn.terms.planes import Planes, nearer_plane
 
-_BLOCK = 2**22  # kernel values held at a time
+_BLOCK = 2**20  # kernel values held at a time
 
 # The kernel, its vectors, the coefficients of the similarities to those, and whether planes are paired.
 Expansion = tuple[Kernel, Any, Coefficients, bool]
@@ -58,7 +59,10 @@ class DualPlanes:
 
     def scores(self, features: Any, tasks: np.ndarray) -> np.ndarray:
         blocks = _blocks(len(tasks), self.vectors)
-        values = np.concatenate([self._values(features[b], tasks[b]) for b in blocks])
+        work = len(tasks) * self.vectors.size
+        values = np.concatenate(
+            on_threads(lambda b: self._values(features[b], tasks[b]), blocks, work)
+        )
         return nearer_plane(values) if self.paired else values
 
     def expansion(self, n_tasks: int) -> Expansion:

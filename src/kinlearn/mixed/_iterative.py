@@ -6,18 +6,21 @@ the determinant and the inverse is estimated. The probes are seeded, so a fit re
 """
 
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import eigh_tridiagonal
 
+from kinlearn._base.threads import on_threads
 from kinlearn.mixed._layout import EffectLayout, Segment
 
 _PROBES = 16
 _MAX_STEPS = 2000
 _SOLVE_TOL, _PROBE_TOL = 1e-8, 1e-4
 _BLOCK = 2**13
+_PART_ENTRIES, _MOST_PARTS = 2**17, 4
 
 
 def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -131,7 +134,23 @@ class ProbedFactor:
         self._inverses: dict[int, np.ndarray] = {}
 
     def _times(self, vectors: np.ndarray) -> np.ndarray:
-        return self._within @ vectors - self._across.T @ (self._across @ vectors)
+        work = self._across.nnz * vectors.shape[1]
+        parts = on_threads(lambda part: part.T @ (part @ vectors), self._parts, work)
+        return self._within @ vectors - sum(parts)
+
+    @cached_property
+    def _parts(self) -> list[sparse.csr_array]:
+        """F in runs of rows, for threads to share."""
+        whole, count = self._across, min(self._across.nnz // _PART_ENTRIES + 1, _MOST_PARTS)
+        ends = np.linspace(0, whole.shape[0], count + 1).astype(int)
+        spans = ((whole.indptr[a : b + 1], slice(*whole.indptr[[a, b]])) for a, b in pairwise(ends))
+        return [
+            sparse.csr_array(
+                (whole.data[span], whole.indices[span], starts - starts[0]),
+                (len(starts) - 1, whole.shape[1]),
+            )
+            for starts, span in spans
+        ]
 
     def _conjugate_gradients(self, sides: np.ndarray, tol: float) -> _Run:
         solution, residual, direction = np.zeros(sides.shape), sides.copy(), sides.copy()

@@ -4,6 +4,8 @@ The parameters are the covariances, then the family's own, then the fixed coeffi
 is the full one: H depends on all of them through the rows' curvatures, and through the mode.
 """
 
+from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,6 +23,7 @@ from kinlearn.mixed._system import Factoriser, System
 from kinlearn.mixed._time_search import TimeSearch
 
 _MAX_MODE_STEPS = 60
+_UNEVEN = 10.0
 _ROUGH_STEPS = 6  # of a start whose loss is not convex; more could leave it on a plateau
 LARGEST_VARIANCE = 1e4  # on the score's scale; only separation makes a variance this large
 
@@ -248,11 +251,28 @@ class LaplaceLikelihood:
         space.upper[priors] = self.covariances.own_highest
         return space
 
+    def _first_guess(self, x: np.ndarray) -> np.ndarray:
+        """With many rows and no random effects, the fit of one run of them saves most of the passes."""
+        if self.layout.n_random or not (self.batches.is_held and self.family.is_convex):
+            return self.level
+        some = copy(self)
+        some.batches = self.batches.select([len(self.batches) // 2])
+        with suppress(np.linalg.LinAlgError):
+            mode = some._mode(x, self.level, False, 0.02)
+            # If the rows are sorted, this run may say little of some coefficient.
+            variances = (mode.system.whitening**2).sum(axis=0)
+            usual = np.linalg.inv(self.layout.fixed_moments).diagonal()
+            if mode.settled and (ratios := variances / usual).max() < _UNEVEN * ratios.min():
+                return mode.best
+        return self.level
+
     def _start(self) -> tuple[np.ndarray, int]:
         """Fit the fixed coefficients with the effects, then the family's parameters given both."""
         layout, x = self.layout, np.append(self.covariances.start(0.5), self.bounds[:, 0])
         is_plain = not layout.n_random
-        mode = self._mode(x, self.level, False, 0.03 * layout.n_rows**-0.25 if is_plain else 0.1)
+        mode = self._mode(
+            x, self._first_guess(x), False, 0.03 * layout.n_rows**-0.25 if is_plain else 0.1
+        )
         self._first, effects = mode.system, mode.system.effects(mode.best)
 
         def evaluate(point: np.ndarray, last: Any) -> LaplacePoint:

@@ -64,6 +64,14 @@ class EffectGraph:
     n_grouped: int
     is_convex: bool = field(default=True, kw_only=True)
 
+    @property
+    def n_entries(self) -> int:
+        """How many numbers the blocks of the pairs and the links hold."""
+        widths = [segment.width for segment in self.segments]
+        return sum(
+            len(p.keys) * widths[p.first] * widths[p.second] for p in self.pairs + self.links
+        )
+
 
 @dataclass(frozen=True)
 class EffectLayout(EffectGraph):

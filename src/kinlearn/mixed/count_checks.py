@@ -13,7 +13,8 @@ from kinlearn.terms.design import Design
 _CLEAR = 3.5  # standard deviations
 _LEAST_DISPERSION, _LEAST_ZEROS = 1.2, 1.1  # times what is expected, before it is worth a caution
 _FOR_COUNTS = "use negative-binomial, with a model of its dispersion if that varies"
-_NODES, _MASSES = np.polynomial.hermite_e.hermegauss(15)
+_RULE, _ROUGH_RULE = map(np.polynomial.hermite_e.hermegauss, (15, 2))
+_SMALL_VARIANCE = 0.05  # of a score, below which two nodes integrate over it well
 
 
 def can_check(fit: MixedFit) -> bool:
@@ -31,7 +32,7 @@ def count_cautions(fit: MixedFit, rows: Design) -> list[str]:
     family, target = fit.family, rows.target
     has_trials = isinstance(family, Proportion)
     # Shares that are all 0 or 1 have weights that repeat rows. Counts that are not whole are rates.
-    if (target % 1 == 0).all() == has_trials:
+    if (np.floor(target) == target).all() == has_trials:
         return []
     ones = np.ones(len(target))
     trials, repeats = (rows.weights, ones) if has_trials else (ones, rows.weights)
@@ -53,15 +54,17 @@ def count_cautions(fit: MixedFit, rows: Design) -> list[str]:
             f"The counts vary {ratio:.3g} times as much as the {family.public_name} family allows "
             f"(overdispersion), so the standard errors are too small: {advice}."
         ] * (ratio > _LEAST_DISPERSION)
-    if fit.joint:
+    if fit.joint or target.all():
         return cautions
 
     # A row's own count has pulled its score, so its chance of a zero is taken from the other rows.
-    as_new = replace(rows, groupings=tuple(np.full(len(target), -1) for _ in rows.groupings))
-    unknown = np.minimum(unknown / (1 - leverages), fit.variance.of_scores(as_new))
-    nodes = scores + unknown * rows.weights * gradient + np.outer(_NODES, np.sqrt(unknown))
+    if fit.effects.groups:
+        as_new = replace(rows, groupings=tuple(np.full(len(target), -1) for _ in rows.groupings))
+        unknown = np.minimum(unknown / (1 - leverages), fit.variance.of_scores(as_new))
+    steps, masses = _ROUGH_RULE if unknown.max() < _SMALL_VARIANCE else _RULE
+    nodes = scores + unknown * rows.weights * gradient + steps[:, None] * np.sqrt(unknown)
     losses = family.expansion(np.zeros(nodes.shape), nodes.clip(-30, 30))[0]
-    chances = _MASSES @ np.exp(-trials * losses) / _MASSES.sum()
+    chances = masses @ np.exp(-trials * losses) / masses.sum()
     seen, expected = repeats @ (target == 0), repeats @ chances
     spread = np.sqrt(repeats**2 @ (chances * (1 - chances)) + np.mean(repeats**2))
     if seen > max(expected + _CLEAR * spread, _LEAST_ZEROS * expected):

@@ -168,7 +168,7 @@ class MixedVariance:
             places = find_keys(pair.keys, pair_keys(first.codes, second.codes))
             both = _between(first.columns, pair.covariances[places], second.columns)
             variance += 2 * both * (places >= 0)
-        return np.maximum(variance, 0) + ((shared @ self.covariance) * shared).sum(axis=1)
+        return np.maximum(variance, 0) + np.einsum("ij,ij->i", shared @ self.covariance, shared)
 
 
 def _between(left: np.ndarray, blocks: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from kinlearn._base.batches import Batches, unless_none
 from kinlearn._base.memory import fits_in_memory, require_memory
 from kinlearn._base.notices import warn_unconverged
 from kinlearn._base.partitioned import PartitionedArray
+from kinlearn._base.threads import blas_threads
 from kinlearn._base.validation import check_choice, is_sparse
 from kinlearn.families.distributional import Distributional
 from kinlearn.families.family import Family
@@ -37,12 +39,13 @@ from kinlearn.mixed.equation_fits import with_thresholds
 from kinlearn.mixed.fit import MixedFit
 from kinlearn.mixed.inference import check_quadrature
 from kinlearn.mixed.small_samples import CHOICES
-from kinlearn.mixed.survey import Survey, survey, used_columns
+from kinlearn.mixed.survey import Survey, survey, used_columns, used_groupings
 from kinlearn.terms.design import Design
 from kinlearn.terms.equations import JointTerms
 from kinlearn.terms.terms import Terms, TiedTerm
 
 _BATCH_VALUES, _MANY_COLUMNS = 2**24, 50
+_RUN_ROWS, _WORK_PER_SUM = 2**15, 20
 _LARGEST_DENSE = 6_000  # factorising and inverting this many effects takes some seconds
 
 
@@ -170,14 +173,15 @@ def _fit_sparse(
     batches, factoriser, cells, series, cautions = _prepared(rows, terms, family, solver, is_fold)
     like: Any = getattr(rows, "like", rows)
     method = inference if terms.written_as and not is_fold else None
-    if series:
-        correlated = CorrelatedModel(series, factoriser, reml, method)
-        solution = correlated.fit(tol, max_iter)
-    elif family.is_quadratic:
-        solution = GaussianModel(batches, factoriser, reml, method).fit(tol, max_iter)
-    else:
-        model = _approximation(factoriser.layout, quadrature, is_fold)
-        solution = model(batches.persist(), factoriser, family, method).fit(tol, max_iter)
+    with blas_threads(None if factoriser.is_exact else 1):  # the iterative solver has its own
+        if series:
+            correlated = CorrelatedModel(series, factoriser, reml, method)
+            solution = correlated.fit(tol, max_iter)
+        elif family.is_quadratic:
+            solution = GaussianModel(batches, factoriser, reml, method).fit(tol, max_iter)
+        else:
+            model = _approximation(factoriser.layout, quadrature, is_fold)
+            solution = model(batches.persist(), factoriser, family, method).fit(tol, max_iter)
     fit = finish(solution, like.shape[1], reml, factoriser.is_exact)
     fit = correlated.with_noise(fit) if series else fit
     fit = cells.with_last_states(fit, solution, factoriser) if terms.in_time else fit
@@ -208,6 +212,9 @@ def _prepared(
         designs = Batches.of(designs.collect()) if is_held else designs
     if series := SeriesRows.of(designs, terms, is_fold) if terms.residual else None:
         designs, is_held, solver = Batches.of([series.design]), False, "exact"
+    whole = designs.collect()[0] if is_held else None
+    if whole and len(used := used_groupings(terms)) <= 1 and (terms.n_levels or not used):
+        designs = _in_runs(whole, sum(terms.n_levels[g] for g in used) * width / 2, width)
     found = designs.map(partial(unless_none, partial(survey, terms, family))).reduce(Survey.merge)
     if found is None:
         raise ValueError(NO_ROWS)
@@ -218,10 +225,28 @@ def _prepared(
     cautions = () if is_gaussian else check_offset(found.offset, layout.checksum, terms, family)
     layout, kind = rescaled_layout(layout, family), JointBatch if is_joint else SolverBatch
     factoriser = _factoriser(layout, solver, family)
+    if whole and len(designs) == 1 and not family.is_quadratic:
+        designs = _in_runs(
+            whole, layout.n_entries + layout.size * len(layout.shared.columns), width
+        )
     batches: Batches[Any] = designs.map(partial(unless_none, partial(kind, layout)))
     if is_held:
-        batches = Batches.of(batches.collect())
+        batches = Batches.held(batches.collect())
     return batches, factoriser, cells, series, cautions
+
+
+def _in_runs(design: Design, n_sums: float, width: int) -> Batches[Design]:
+    """Runs of rows that stay in cache, for threads to share. Each adds up `n_sums` numbers of its own.
+
+    They do not depend on the number of threads, so neither does the result.
+    """
+    n_rows = design.shape[0]
+    count = int(min(n_rows / _RUN_ROWS, n_rows * width / (_WORK_PER_SUM * (n_sums + 1))))
+    if count < 2:
+        return Batches.of([design])
+    count -= count % 2
+    ends = (n_rows * k // count for k in range(count + 1))
+    return Batches.held(design.take(slice(*span)) for span in pairwise(ends))
 
 
 def _positive(rows: Design | PartitionedArray) -> Design | Batches[Any]:
@@ -279,17 +304,14 @@ def _batches(
 
 def _factoriser(layout: EffectLayout, solver: str, family: Family) -> Factoriser:
     widths = [segment.width for segment in layout.segments]
-    entries = sum(
-        len(pair.keys) * widths[pair.first] * widths[pair.second]
-        for pair in layout.pairs + layout.links
-    )
     variances = sum(
         w * (w + 1) // 2 if s.correlated else w
         for w, s in zip(widths, layout.segments, strict=True)
     )
     variances *= not (layout.has_large_covariance and family.is_orthogonal)
     require_memory(
-        10.0 * entries + 6.0 * (layout.size + variances) * (len(layout.shared.columns) + variances),
+        10.0 * layout.n_entries
+        + 6.0 * (layout.size + variances) * (len(layout.shared.columns) + variances),
         f"A mixed model with {layout.n_grouped:,} group effects",
         f"use fewer columns, or {CHEAPER_TERMS}",
     )

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from kinlearn._base.deferred import deferred
 from kinlearn.tables.bands import band_codes, cut_at, even_edges
 from kinlearn.tables.groupings import FEWEST_STORED_ROWS, TableGrouping
 from kinlearn.tables.matching import positions
@@ -15,7 +17,7 @@ from kinlearn.tables.tallies import LevelTally
 from kinlearn.tables.text import MISSING, Levels
 from kinlearn.terms.encoding import Encoding
 
-_MOST_ROWS, _MOST_LEVELS = 20_000, 30
+_MOST_ROWS, _MOST_LEVELS, _MOST_HELD = 20_000, 30, 2**19
 
 
 @dataclass(frozen=True)
@@ -72,23 +74,41 @@ Distributions = dict[str, Distribution]  # by column, or by the name of a groupi
 def distributions_of(
     profile: TableProfile, encoding: Encoding, groupings: Sequence[TableGrouping]
 ) -> Distributions:
-    """The distribution of each grouping, number and category. Dates always move on, so they have none."""
-    found = {}
-    for each in (each for each in groupings if each.columns):
-        rows = np.append(each.rows, max(profile.n_rows - each.rows.sum(), 0))  # of unlisted levels
-        is_named = np.arange(len(rows)) < len(each.keys)
-        found[each.name] = Distribution.of_levels([*each.keys, "\0"], rows, is_named)
+    """The distribution of each grouping, number and category. Dates always move on, so they have none.
+
+    Only `evaluate` and a saved file need them, so unless the columns are many they are `deferred`.
+    """
     size = profile.sample.n_rows
-    some: Any = slice(None)
-    if size > _MOST_ROWS:
-        some = np.random.default_rng(0).choice(size, _MOST_ROWS, replace=False)
+    columns: dict[str, np.ndarray | LevelTally] = {}
+    some: Any = np.arange(min(size, _MOST_ROWS))
+    if size > _MOST_ROWS:  # one row from each run, which reads memory in order
+        some = ((some + np.random.default_rng(0).random(_MOST_ROWS)) * size / _MOST_ROWS).astype(
+            int
+        )
     for (column, part, values), tally in zip(profile.variables, profile.tallies, strict=True):
         if part == "number" and column in encoding.kinds and isinstance(values, np.ndarray):
-            found[column] = Distribution.of_numbers(values[some])
+            columns[column] = values[some]
         elif part == "category" and column in encoding.kinds and isinstance(tally, LevelTally):
+            columns[column] = tally
+    find = partial(_distributions, profile.n_rows, list(groupings), columns, encoding)
+    return deferred(find) if len(columns) * len(some) <= _MOST_HELD else find()
+
+
+def _distributions(
+    n_rows: int, groupings: list[TableGrouping], columns: dict[str, Any], encoding: Encoding
+) -> Distributions:
+    found = {}
+    for each in (each for each in groupings if each.columns):
+        rows = np.append(each.rows, max(n_rows - each.rows.sum(), 0))  # of unlisted levels
+        is_named = np.arange(len(rows)) < len(each.keys)
+        found[each.name] = Distribution.of_levels([*each.keys, "\0"], rows, is_named)
+    for column, own in columns.items():
+        if isinstance(own, LevelTally):
             named = [
                 key for each in encoding.categories if each.column == column for key in each.keys
             ]
-            is_named = tally.levels["key"].is_in(named).to_numpy()
-            found[column] = Distribution.of_levels(tally.keys, tally.counts, is_named)
+            is_named = own.levels["key"].is_in(named).to_numpy()
+            found[column] = Distribution.of_levels(own.keys, own.counts, is_named)
+        else:
+            found[column] = Distribution.of_numbers(own)
     return found

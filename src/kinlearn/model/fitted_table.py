@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from kinlearn._base.deferred import deferrable
 from kinlearn._base.notices import Notice, UnseenTaskWarning
 from kinlearn.datasets.dataset import Dataset
 from kinlearn.datasets.measures import read_offset, read_times, read_weights
@@ -63,6 +64,7 @@ def _reference_values(dataset: Dataset) -> dict[str, list[float]]:
     }
 
 
+@deferrable("distributions")
 @dataclass(repr=False, eq=False)
 class FittedTable(RowModel):
     """The fields of a `TableModel`, and its predictions for a typed table.

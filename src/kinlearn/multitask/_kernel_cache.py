@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from kinlearn._base.memory import available_bytes, require_memory
+from kinlearn._base.threads import Workers
 from kinlearn.kernels.functions import Kernel, KernelMatrix
 
 _FEWEST_CACHED_ROWS = 8
 _BLOCK = 2**18  # values computed at a time, so that they stay in the processor's cache
-_BLOCK_ROWS = 64  # but fewer rows than this would slow the matrix product
+_BLOCK_ROWS = 32  # but fewer rows than this would slow the matrix product
 # A cache of this share of the rows holds most support vectors, so that few rows are computed twice.
 _USEFUL_SHARE = 0.25
 
@@ -54,7 +55,7 @@ class KernelCache:
         self._used_at = np.zeros(self.capacity, np.int64)
         self._clock = 0
 
-    def slots(self, rows: np.ndarray) -> np.ndarray:
+    def slots(self, rows: np.ndarray, workers: Workers) -> np.ndarray:
         """Where in `values` the distinct `rows` are, until the next call."""
         self._clock += 1
         held = self._slot_of[rows]
@@ -67,10 +68,13 @@ class KernelCache:
         self._slot_of[missing], self._row_in[free] = free, missing
         self._used_at[free] = self._clock
         step = max(_BLOCK // self.values.shape[1], _BLOCK_ROWS)
-        for start in range(0, len(missing), step):
+
+        def compute(start: int) -> None:
             block = self._matrix.rows(missing[start : start + step])
             block += 1.0
             self.values[free[start : start + step]] = block
+
+        workers.map(compute, range(0, len(missing), step))
         return self._slot_of[rows]
 
 

@@ -4,10 +4,13 @@ The working sets follow SVMlight (Joachims, 1999): the rows that most violate th
 conditions in each direction. The last set's rows that are not at a bound stay, to prevent zigzagging.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from kinlearn._base.threads import Workers
 from kinlearn.multitask import _kernel_loops as loops
 from kinlearn.multitask._coordinate import GapHistory
 from kinlearn.multitask._dual import PlaneSolution, RowLosses, inner, relative_gap
@@ -17,6 +20,7 @@ from kinlearn.multitask._kernel_cache import KernelCache
 _WORKING_SET, _LARGE_WORKING_SET, _MANY_ROWS = 256, 512, 4000
 _MOST_STAYING = 0.6  # of the working set
 _SWEEPS_PER_SET = 100
+_READ_COST = 5  # of an entry of a block, in multiply-adds, as each is fetched from far away
 _REDUCTION = 0.2  # a working set is left once its violations are this share of the largest
 
 
@@ -27,19 +31,27 @@ class TaskKernel(NamedTuple):
     tasks: np.ndarray
     starts: np.ndarray
     sharing: float
+    workers: Workers
 
     def block(self, rows: np.ndarray) -> np.ndarray:
-        block, slots = np.empty((len(rows), len(rows))), self.cache.slots(rows)
-        loops.fill_block(self.cache.values, slots, rows, self.tasks[rows], self.sharing, block)
+        block, slots = np.empty((len(rows), len(rows))), self.cache.slots(rows, self.workers)
+        given = self.cache.values, slots, rows, self.tasks[rows], self.sharing, block
+        count = self.workers.shares(_READ_COST * block.size)
+        self.workers.map(lambda share: loops.fill_block(*given, share, count), range(count))
         return block
 
     def add_product(self, rows: np.ndarray, steps: np.ndarray, scores: np.ndarray) -> None:
         """scores += M[:, rows] @ steps."""
-        cache, tasks, starts, sharing = self
+        cache, tasks, starts, sharing, workers = self
         for first in range(0, len(rows), cache.capacity):
             some = slice(first, first + cache.capacity)
-            slots, own = cache.slots(rows[some]), tasks[rows[some]]
-            loops.add_rows(cache.values, slots, steps[some], own, starts, sharing, scores)
+            slots, own = cache.slots(rows[some], workers), tasks[rows[some]]
+            add = partial(loops.add_rows, cache.values, slots, steps[some], own, starts, sharing)
+            workers.map_rows(partial(_over, add, scores), len(scores), len(slots))
+
+
+def _over(add: Callable[..., None], scores: np.ndarray, span: slice) -> None:
+    add(scores, span.start, span.stop)
 
 
 def solve_kernel(
@@ -67,17 +79,18 @@ def solve_kernel(
             break
         if history.is_too_slow(passes, gap, tol, fallback_cost):
             break
-        rows = rng.permutation(_working_set(violations, staying, size) if size < n else n)
+        rows = np.sort(_working_set(violations, staying, size)) if size < n else np.arange(n)
+        order = rng.permutation(len(rows))
         before, own = multipliers[rows], RowLosses(*(field[rows] for field in loss))
         after, goal = before.copy(), _REDUCTION * largest
         steps = loops.sweep_block(
-            matrix.block(rows), tuple(own), after, scores[rows], goal, _SWEEPS_PER_SET
+            matrix.block(rows), order, tuple(own), after, scores[rows], goal, _SWEEPS_PER_SET
         )
         moved = np.flatnonzero(after != before)
         matrix.add_product(rows[moved], (after - before)[moved], scores)
         multipliers[rows] = after
         is_free = (after != 0) & (own.lo < after) & (after < own.hi)
-        staying = rows[is_free][: int(_MOST_STAYING * size)]
+        staying = rows[order[is_free[order]]][: int(_MOST_STAYING * size)]
         passes += (steps + n + 5 * size) * size / n**2
     return PlaneSolution(multipliers, multipliers, primal, gap, int(np.ceil(passes)))
 

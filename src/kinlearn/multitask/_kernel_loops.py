@@ -4,6 +4,7 @@
 rows are sorted by task: task t has those from starts[t] up to starts[t + 1].
 """
 
+import numpy as np
 from numpy import ndarray
 
 from kinlearn._base.compile import compiled, helper
@@ -30,18 +31,30 @@ def measure(
 
 @compiled
 def fill_block(
-    cached: ndarray, slots: ndarray, rows: ndarray, tasks: ndarray, sharing: float, block: ndarray
-) -> None:
-    """Write the part of M that lies between `rows`, whose tasks are `tasks`."""
-    for k in range(len(rows)):
-        source = cached[slots[k]]
-        for j in range(k, len(rows)):
-            block[k, j] = block[j, k] = source[rows[j]] * (1.0 if tasks[j] == tasks[k] else sharing)
+    cached: ndarray, slots: ndarray, rows: ndarray, tasks: ndarray, sharing: float, block: ndarray,
+    share: int, n_shares: int,
+) -> None:  # fmt: skip
+    """Write one share of the part of M that lies between the rising `rows`, which have these `tasks`.
+
+    Eight rows are read and then mirrored, so that each line of the cache is written whole.
+    """
+    for first in range(8 * share, len(rows), 8 * n_shares):
+        last = min(first + 8, len(rows))
+        for k in range(first, last):
+            source = cached[slots[k]]
+            for j in range(np.uint64(first), np.uint64(len(rows))):
+                block[k, j] = source[np.uint64(rows[j])] * (
+                    1.0 if tasks[j] == tasks[k] else sharing
+                )
+        for j in range(last, len(rows)):
+            for k in range(first, last):
+                block[j, k] = block[k, j]
 
 
 @compiled
 def sweep_block(
     block: ndarray,
+    order: ndarray,
     loss: tuple[ndarray, ...],
     multipliers: ndarray,
     scores: ndarray,
@@ -56,7 +69,7 @@ def sweep_block(
     steps = 0
     for _ in range(max_sweeps):
         before = steps
-        for i in range(len(scores)):
+        for i in order:
             a, slope = multipliers[i], scores[i] - target[i]
             if violation(a, slope, epsilon[i], lo[i], hi[i]) > goal:
                 curvature = block[i, i] / RELAXATION
@@ -70,10 +83,11 @@ def sweep_block(
 
 @helper
 def _add_four_rows(
-    cached: ndarray, slots: ndarray, steps: ndarray, scale: float, out: ndarray
+    cached: ndarray, slots: ndarray, steps: ndarray, scale: float, out: ndarray, first: int
 ) -> None:
     """Add four scaled rows to `out`. Reading several at once uses memory's bandwidth better."""
-    r0, r1, r2, r3 = cached[slots[0]], cached[slots[1]], cached[slots[2]], cached[slots[3]]
+    r0, r1 = cached[slots[0], first:], cached[slots[1], first:]
+    r2, r3 = cached[slots[2], first:], cached[slots[3], first:]
     s0, s1, s2, s3 = scale * steps[0], scale * steps[1], scale * steps[2], scale * steps[3]
     for i in range(len(out)):
         out[i] += s0 * r0[i] + s1 * r1[i] + s2 * r2[i] + s3 * r3[i]
@@ -88,15 +102,17 @@ def add_rows(
     starts: ndarray,
     sharing: float,
     scores: ndarray,
+    first: int,
+    last: int,
 ) -> None:
-    """scores += Σ_k steps[k] · (the row of M that slots[k] holds the kernel values of)."""
+    """scores += Σ_k steps[k] · (the row of M that slots[k] holds), from `first` to `last`."""
     if sharing > 0.0:
         whole = len(slots) - len(slots) % 4
         for k in range(0, whole, 4):
-            _add_four_rows(cached, slots[k:], steps[k:], sharing, scores)
+            _add_four_rows(cached, slots[k:], steps[k:], sharing, scores[first:last], first)
         for k in range(whole, len(slots)):
-            add(sharing * steps[k], cached[slots[k]], scores)
+            add(sharing * steps[k], cached[slots[k], first:last], scores[first:last])
     if sharing < 1.0:
         for k in range(len(slots)):
-            start, stop = starts[tasks[k]], starts[tasks[k] + 1]
+            start, stop = max(starts[tasks[k]], first), min(starts[tasks[k] + 1], last)
             add((1.0 - sharing) * steps[k], cached[slots[k], start:stop], scores[start:stop])

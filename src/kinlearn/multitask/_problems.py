@@ -281,7 +281,9 @@ class KernelProblem(SVMProblem):
         state.cache = state.cache or KernelCache(self._sorted, self.kernel, self.options.cache_size)
         state.cache.use(self.kernel)
         solution = solve_kernel(
-            TaskKernel(state.cache, self.tasks[order], self.starts, self.sharing),
+            TaskKernel(
+                state.cache, self.tasks[order], self.starts, self.sharing, self.options.workers
+            ),
             loss(self._data.y[order], self._data.weights[order]),
             None if self._start is None else self._start[order],
             self.options.tol,

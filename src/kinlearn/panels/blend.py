@@ -10,8 +10,10 @@ import numpy as np
 import scipy
 
 from kinlearn._base.differences import Difference
+from kinlearn._base.threads import on_threads
 from kinlearn.panels.dynamics import Cycle
 from kinlearn.panels.intervals import Intervals, Outlook, count_values
+from kinlearn.panels.kalman import WORK_PER_VALUE
 from kinlearn.panels.lags import FEWEST_CASES, Lags
 from kinlearn.panels.scales import Scale
 from kinlearn.panels.structure import Origins, Panel, Structure
@@ -78,7 +80,8 @@ class _Forecasts(NamedTuple):
 
     @classmethod
     def of(cls, members: Sequence[Structure], panel: Panel, request: Origins) -> "_Forecasts":
-        found = (member.forecast(panel, request) for member in members)
+        work = WORK_PER_VALUE * panel.values.size
+        found = on_threads(lambda member: member.forecast(panel, request), members, work)
         return cls(*np.stack([(each.means, each.units) for each in found], axis=1))
 
     def blended(self, weights: np.ndarray) -> Outlook:
@@ -195,7 +198,10 @@ def validated(
 
 
 def relearned(forecaster: Forecaster, panel: Panel) -> Forecaster:
-    members = (each if each.is_alone else each.learned(panel) for each in forecaster.members)
+    def learned(member: Structure) -> Structure:
+        return member if member.is_alone else member.learned(panel)
+
+    members = on_threads(learned, forecaster.members, WORK_PER_VALUE * panel.values.size)
     return replace(forecaster, members=tuple(members))
 
 

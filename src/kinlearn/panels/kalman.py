@@ -21,6 +21,7 @@ _STARTS = [
     Shift(season=5),
     Shift(-3, 0, 6, 5),
 ]
+WORK_PER_VALUE = 20  # multiply-adds, roughly, by which to judge whether threads would pay
 
 
 class Filtered(NamedTuple):

@@ -6,8 +6,9 @@ from itertools import product
 import numpy as np
 import scipy
 
+from kinlearn._base.threads import on_threads
 from kinlearn.panels.dynamics import Cycle, Dynamics, Shift
-from kinlearn.panels.kalman import Evidence, learn_dynamics
+from kinlearn.panels.kalman import WORK_PER_VALUE, Evidence, learn_dynamics
 
 TEMPERING = 0.5  # a likelihood counts at this power, since no model is quite right
 _NEARBY = [Shift(*each) for each in product((0.0, -2.0, 2.0), repeat=2)]
@@ -53,7 +54,8 @@ class Mixture:
         near, far = _shifted(pooled, _NEARBY), self.unlearned(pooled.cycles).options
         options = np.array([*near, *far], object)
         prior = np.concatenate([np.full(len(each), 0.5 / len(each)) for each in (near, far)])
-        logs, shares = -TEMPERING * np.array(list(map(evidence.losses, options))).T, prior
+        losses = on_threads(evidence.losses, list(options), WORK_PER_VALUE * values.size)
+        logs, shares = -TEMPERING * np.array(losses).T, prior
         for _ in range(_ROUNDS):
             members = scipy.special.softmax(logs + np.log(shares), axis=1).sum(axis=0)
             shares = members + _PRIOR_SERIES * prior

@@ -71,7 +71,9 @@ def read_numbers(
     mark, `usual` decides.
     """
     column = table.column(name)
-    if isinstance(dtype := column.dtype, pl.Float64):
+    if isinstance(dtype := column.dtype, pl.Enum) and len(column) > 2 * len(dtype.categories) + 2:
+        return _read_by_level(table, name, own, usual, advice)
+    if isinstance(dtype, pl.Float64):
         values = column
     elif dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
         values = column.cast(pl.Float64)
@@ -93,6 +95,25 @@ def read_numbers(
         own = replace(own, in_seconds=isinstance(dtype, pl.Duration | pl.Time) or has_colons)
     is_plain = values.n_chunks() == 1 and not values.has_nulls()
     return values if is_plain else pl.Series(numbers), own
+
+
+def _read_by_level(
+    table: Table, name: str, own: ColumnType, usual: Usual, advice: str
+) -> tuple[pl.Series, ColumnType]:
+    """Parse only the first cell that has each of a category's levels."""
+    column = table.column(name)
+    codes = (
+        column.to_physical().cast(pl.Int32).fill_null(-1)
+        if column.has_nulls()
+        else column.to_physical()
+    ).to_numpy()
+    rows = column.arg_unique().to_numpy()
+    cells = column.gather(rows).cast(pl.String).to_frame(table.find(name))
+    some = replace(table, frame=cells, row_numbers=table.row_numbers[rows], stored=None)
+    values, own = read_numbers(some, name, own, usual, advice)
+    by_code = np.empty(int(codes.max()) + 2)  # the last place is for the gaps
+    by_code[codes[rows]] = values.to_numpy()
+    return pl.Series(by_code.take(codes)), own
 
 
 def _read_text(

@@ -113,12 +113,20 @@ def _distinct(column: pl.Series) -> tuple[np.ndarray, np.ndarray, list[str]]:
         low > -(2**62) and high < min(2**62, low + _SPARSEST * len(column))
     ):
         return _distinct(as_text(column))
-    numbers = column.cast(pl.Int64).to_numpy() - low
+    numbers = column.to_numpy().astype(np.int64, copy=False)
+    numbers = numbers - low if low else numbers
     is_present = np.zeros(high - low + 1, bool)
     is_present[numbers] = True
     if len(present := is_present.nonzero()[0]) > _FEW_CELLS:
+        present = present[_order_as_text(present + low)] if low >= 0 and high < 10**15 else present
         return numbers, present, pl.Series(present + low).cast(pl.String).to_list()
     return numbers, present, list(map(str, (present + low).tolist()))
+
+
+def _order_as_text(rising: np.ndarray) -> np.ndarray:
+    """The order of natural numbers' texts, which is that of the numbers padded with zeros."""
+    powers = 10 ** np.arange(1, 16)
+    return np.argsort(rising * powers[::-1][powers.searchsorted(rising, "right")], kind="stable")
 
 
 def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> Levels:
@@ -132,7 +140,9 @@ def read_levels(column: pl.Series, keep_case: bool, *, is_id: bool = False) -> L
         if not gaps.isdisjoint(lower):
             own_keys = [MISSING if a in gaps else b for a, b in zip(lower, own_keys, strict=True)]
     table, respelled = np.zeros(distinct.max(initial=0) + 1, np.intp), []
-    if own_keys is texts or len(set(own_keys)) == len(own_keys):
+    if own_keys is texts and sorted(texts) == texts:
+        keys, names, table[distinct] = texts, texts.copy(), np.arange(len(texts))
+    elif own_keys is texts or len(set(own_keys)) == len(own_keys):
         order = sorted(range(len(own_keys)), key=own_keys.__getitem__)
         keys = list(map(own_keys.__getitem__, order))
         names = keys.copy() if own_names == own_keys else list(map(own_names.__getitem__, order))

@@ -68,4 +68,9 @@ def periods_of(times: np.ndarray) -> np.ndarray:
     Rows of one period often share a shock.
     """
     whole = np.floor(times)
-    return whole if len(np.unique(whole)) >= ENOUGH_PERIODS else times
+    return whole if has_enough_periods(whole) else times
+
+
+def has_enough_periods(periods: np.ndarray) -> bool:
+    some = periods[:: len(periods) // 1009 + 1], periods[:1000]  # these nearly always settle it
+    return any(len(np.unique(each)) >= ENOUGH_PERIODS for each in (*some, periods))

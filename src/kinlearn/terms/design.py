@@ -1,6 +1,7 @@
 """Rows as the solvers and predictors take them."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ class Design:
 
     def take(self, rows: Any) -> "Design":
         return Design(
-            self.features[rows],
+            _rows_of(self.features, rows),
             self.target[rows],
             self.weights[rows],
             tuple(codes[rows] for codes in self.groupings),
@@ -52,6 +53,21 @@ class Design:
         if self.offset is None:
             return scores
         return scores + self.offset.reshape(len(scores), *[1] * (scores.ndim - 2), -1)
+
+
+def _rows_of(features: Any, rows: Any) -> Any:
+    """For a run of a sparse matrix held by columns, SciPy would read every entry, and not search."""
+    is_run = isinstance(rows, slice) and rows.step is None
+    if not (is_run and getattr(features, "format", "") == "csc" and features.has_sorted_indices):
+        return features[rows]
+    (start, stop, _), indices = rows.indices(features.shape[0]), features.indices
+    ends = np.array([start, max(start, stop)], indices.dtype)
+    spans = [slice(*(a + indices[a:b].searchsorted(ends))) for a, b in pairwise(features.indptr)]
+    starts = np.cumsum([0, *(span.stop - span.start for span in spans)], dtype=indices.dtype)
+    data, places = (
+        np.concatenate([each[:0], *(each[s] for s in spans)]) for each in (features.data, indices)
+    )
+    return type(features)((data, places - ends[0], starts), (ends[1] - start, len(spans)))
 
 
 def constant_scores(family: Family, rows: Design, n_equations: int = 1) -> np.ndarray:

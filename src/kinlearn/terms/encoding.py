@@ -359,7 +359,10 @@ class _InputValues:
         for each in encoding.categories:
             levels: Levels = values[each.key]
             codes = each.codes(levels.keys)
-            self.codes[each.key] = codes[levels.codes]
+            # Each level's indicator compares them all, which is quicker if they are short.
+            self.codes[each.key] = codes.astype(np.int16 if codes.max(initial=0) < 2**15 else int)[
+                levels.codes
+            ]
             if REQUIRED_GAP in codes:
                 self.gaps[each.key] = self.codes[each.key] == REQUIRED_GAP
         # The ramps of a curve share all but their last step, so the latest such values are kept.

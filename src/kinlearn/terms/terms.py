@@ -166,7 +166,7 @@ class Basis:
     stride = _ONE_EQUATION
 
     def of(self, features: Any) -> np.ndarray:
-        is_by_column = not is_sparse(features) and features.flags.f_contiguous
+        is_by_column = not is_sparse(features) and features.strides[0] == features.itemsize
         if is_by_column and 1 < len(self.columns) <= _FEW_COLUMNS:  # NumPy is slow over short rows
             taken = np.empty((len(self.columns), len(features)))
             for out, column, centre in zip(taken, self.columns, self.origin, strict=True):

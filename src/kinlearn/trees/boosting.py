@@ -16,7 +16,7 @@ _MOST_ROUNDS, _PATIENCE = 800, 15
 _TUNING_RATE_FACTOR = 2  # tuning multiplies the learning rate by this, and so needs fewer rounds
 _MANY_ROWS = 50_000
 # The fewest values in X for which threads pay. On a busy machine, OpenMP's mostly wait.
-_WORTH_THREADS = 5_000_000
+_WORTH_THREADS = 2_000_000
 
 
 def lightgbm() -> Any:
