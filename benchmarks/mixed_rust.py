@@ -32,6 +32,18 @@ def simulated(n, n_groups, terms, n_columns=2, n_items=0, as_text=False):
     return name + ", as text" * as_text + f", {n_columns} columns" * (n_columns > 2), frame, formula
 
 
+def visits(n_patients, n_weeks):
+    """A longitudinal study. kinlearn also tests whether its residuals run in time."""
+    rng, (patient, week) = (
+        np.random.default_rng(0),
+        np.indices((n_patients, n_weeks)).reshape(2, -1),
+    )
+    level, slope = rng.normal(0, [[1.0], [0.2]], (2, n_patients))[:, patient]
+    y = level + slope * week + rng.normal(size=len(week))
+    frame = pd.DataFrame({"y": y, "week": week, "arm": patient % 2, "patient": patient})
+    return f"{n_patients:,} patients by week", frame, "y ~ week * arm + (1 + week | patient)"
+
+
 def cases():
     real = [case for case in classics() if case.family == "gaussian" and len(case.frame) > 100]
     for case in [*real, schools(20_000, 0)]:
@@ -43,6 +55,8 @@ def cases():
     yield simulated(10_000, 200, "1 + x0", n_items=50)
     yield simulated(100_000, 100, "1", n_columns=20)
     yield simulated(100_000, 20_000, "1 + x0", as_text=True)
+    yield visits(2_000, 10)
+    yield visits(50_000, 10)
     yield simulated(1_000_000, 1_000, "1 + x0")
     yield simulated(1_000_000, 200_000, "1")
     yield simulated(1_000_000, 125_000, "1 + x0")
