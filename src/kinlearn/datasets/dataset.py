@@ -12,7 +12,13 @@ from kinlearn._base.batches import Batches
 from kinlearn._base.notices import warn_of
 from kinlearn._base.words import counted
 from kinlearn.datasets import cleaning
-from kinlearn.datasets.measures import read_offset, read_times, read_weights, transformed
+from kinlearn.datasets.measures import (
+    read_offset,
+    read_times,
+    read_weights,
+    target_fault,
+    transformed,
+)
 from kinlearn.datasets.roles import Roles
 from kinlearn.datasets.sample import Sample, TableDesign, whole_tasks
 from kinlearn.datasets.targets import find_classes, ordered_classes, target_values
@@ -72,13 +78,15 @@ class Sampler(NamedTuple):
         if self.classes is not None:
             y = target_values(table, roles.target, self.classes, roles.keep_case)
         elif not (allowed := family.allows(y := transformed(table, roles.response))).all():
-            name = family.public_name
-            raise table.fault(roles.target, ~allowed, f"but --family {name} needs {family.support}")
+            problem = f"but --family {family.public_name} needs {family.support}"
+            raise target_fault(table, roles.response, ~allowed, problem)
         weights = read_weights(table, roles.weight, roles.response)
         offset = read_offset(table, roles.offsets)
         if offset is not None and (is_unexposed := np.isinf(offset)).any():
             if (y[is_unexposed] != 0).any():
-                raise table.fault(roles.target, is_unexposed & (y != 0), "but its exposure is 0")
+                raise target_fault(
+                    table, roles.response, is_unexposed & (y != 0), "but its exposure is 0"
+                )
             # A row with no exposure carries no information.
             weights[is_unexposed] = offset[is_unexposed] = 0.0
         return y, weights, offset, read_times(table, roles.time)
@@ -164,11 +172,15 @@ class Dataset:
         encoding = self.formula_encoding or automatic_encoding(self.tallies, left_out, self._orders)
         based = [c for c in encoding.categories if c.base is not None and c.part not in CYCLES]
         for name in self.roles.bases:
-            if fold(name) not in (fold(each.column) for each in based):
-                raise ValueError(
-                    f"--base: {name!r} has no base level in this model. It must be a category "
-                    "among the features, and a formula needs an intercept."
+            if fold(name) in (fold(each.column) for each in based):
+                continue
+            advice = "It must be a category among the features, and a formula needs an intercept."
+            if fold(name) == fold(self.roles.target):
+                advice = (
+                    "It is the target: list its labels in --order, with the base first, or name "
+                    "the event of two labels with --positive."
                 )
+            raise ValueError(f"--base: {name!r} has no base level in this model. {advice}")
         return encoding
 
     def directions(self) -> dict[str, Direction]:

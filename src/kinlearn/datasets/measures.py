@@ -36,6 +36,16 @@ def transformed(table: Table, variable: FormulaVariable, allow_zero: bool = Fals
     return values
 
 
+def target_fault(
+    table: Table, response: FormulaVariable, where: np.ndarray, problem: str
+) -> ValueError:
+    """An error that names the first such cell, and what the formula's left side makes of it."""
+    if response.functions and response.outer != "cbind":
+        value = transformed(table, response)[np.argmax(where)]
+        problem = f"so {response} is {value:.10g}, {problem}"
+    return table.fault(response.column, where, problem)
+
+
 def _count(table: Table, variable: FormulaVariable) -> np.ndarray:
     if (negative := (counts := transformed(table, variable)) < 0).any():
         problem = f"but cbind() takes counts, and {variable.spelled(is_argument=True)} is negative"

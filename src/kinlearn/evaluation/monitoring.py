@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from kinlearn._base.notices import Notice, merge_notices
-from kinlearn.datasets.measures import read_offset, read_weights, transformed
+from kinlearn.datasets.measures import read_offset, read_weights, target_fault, transformed
 from kinlearn.datasets.targets import target_values
 from kinlearn.evaluation.cells import RowValues, cells_of, summed
 from kinlearn.evaluation.cuts import Calendar, ColumnReader, Cut, group_clusters, numbered
@@ -222,7 +222,7 @@ class Monitor:
             y = transformed(table, model.response)
             if not (allowed := family.allows(y) | np.isnan(y)).all():
                 problem = f"but the {family.public_name} family needs {family.support}"
-                raise table.fault(model.response.column, ~allowed, problem)
+                raise target_fault(table, model.response, ~allowed, problem)
         elif is_whole:
             y = target_values(table, model.response.column, model.classes, model.keep_case)
         weights = read_weights(table, model.weight, model.response)

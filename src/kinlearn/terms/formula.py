@@ -155,8 +155,12 @@ class _Parser(TermParser):
 
     def response(self) -> FormulaVariable:
         """As in R, the left side is arithmetic even with no I()."""
-        if self.name_before("(") in CATEGORY_CALLS:
-            self.fail("A target of labels is its column alone. --positive names the event.")
+        if (call := self.name_before("(")) in CATEGORY_CALLS:
+            self.fail(
+                f"A target of labels is its column alone: drop {call}(), and name the family, as "
+                "--family ordinal, multinomial or binomial. --order gives the labels' order, and "
+                "--positive the event of two."
+            )
         if self.name_before("(") != "cbind":
             return self.settled(self.variable(), "the target", 0)
         self.place += 2
