@@ -6,7 +6,8 @@ import pytest
 from scipy import stats
 
 import kinlearn
-from kinlearn import MixedRegressor
+from kinlearn import MixedRegressor, anova
+from kinlearn.cli import main
 from kinlearn.mixed import _layout
 
 
@@ -83,3 +84,41 @@ def test_large_curves_in_less_memory_give_the_same_model(options, monkeypatch):
     lean = kinlearn.fit(frame, compare=False, **options).model.predict(frame)
     name = "score" if "score" in usual.columns else "prediction"
     np.testing.assert_allclose(lean[name], usual[name], atol=1e-3)
+
+
+def repeated(n_groups, n_levels=22):
+    """Two rows in each cell of a group and a level, with no true effect. Also the cells' means."""
+    rng = np.random.default_rng(0)
+    g, c, _ = np.indices((n_groups, n_levels, 2))
+    y = rng.normal(0, 10, (n_groups, n_levels, 1)) + rng.normal(size=g.shape)
+    other = rng.integers(4, size=y.size)
+    return {"g": g.ravel(), "c": c.ravel(), "other": other, "y": y.ravel()}, y.mean(axis=2)
+
+
+def test_a_term_that_varies_has_hotellings_test():
+    rows, cells = repeated(50)
+    model = MixedRegressor("y ~ C(c) + (C(c) | g)").fit(rows)
+    found = anova(model).row(0, named=True)
+    changes = cells[:, 1:] - cells[:, :1]
+    mean = changes.mean(axis=0)
+    t_squared = 50 * mean @ np.linalg.solve(np.cov(changes.T), mean)
+    assert (found["df_term"], found["df"]) == (21, 29)
+    assert found["statistic"] == pytest.approx(t_squared * 29 / (21 * 49), rel=0.01)
+
+
+def test_the_command_prints_only_the_strongest_correlations(tmp_path, capsys):
+    pl.DataFrame(repeated(30)[0]).write_csv(path := tmp_path / "rows.csv")
+    options = ["--formula", "y ~ C(c) + (C(c) | g)", "-o", str(tmp_path / "model.npz")]
+    with pytest.raises(SystemExit, match="0"):
+        main(["fit", str(path), *options])
+    printed = capsys.readouterr().out
+    assert "The 40 strongest of 231" in printed and len(printed.splitlines()) < 120
+
+
+def test_a_term_with_more_effects_than_groups_has_no_test():
+    with pytest.warns(UserWarning, match="too few for a covariance"):
+        model = MixedRegressor("y ~ C(c) + C(other) + (C(c) | g)").fit(repeated(12)[0])
+    with pytest.warns(UserWarning, match="groups do not outnumber its effects"):
+        varying, shared = anova(model).rows(named=True)
+    assert (varying["df_term"], varying["p_value"]) == (21, None)
+    assert (shared["df_term"], shared["df"]) == (3, 11)

@@ -35,6 +35,14 @@ class JointTest(NamedTuple):
     df_term: int
     df: float
 
+    def hotelling(self, n_effects: int) -> "JointTest":
+        """As Hotelling's (1931) T², where the covariance of `n_effects` is learned from the groups.
+
+        Its `df` is not positive if the groups are too few for a test.
+        """
+        freedom = round(self.df) - n_effects + 1.0
+        return JointTest(self.statistic * freedom / self.df, self.df_term, freedom)
+
 
 @dataclass(frozen=True)
 class Inference:

@@ -60,10 +60,19 @@ def term_tests(model: FittedTable) -> TableFinding:
         rows += [
             (f"{name}:{term}", *test) for term, *test in _tests(_Hypotheses(*other), other[1], 0)
         ]
-    untested = [name for name, _, rank, *_ in rows if not rank]
-    caution = f"{listing(untested)} cannot be tested, as the rows cannot tell it from other terms."
+    cautions = []
+    if aliased := [name for name, _, rank, *_ in rows if not rank]:
+        cautions.append(
+            f"{listing(aliased)} cannot be tested, as the rows cannot tell it from other terms."
+        )
+    if wide := [name for name, statistic, rank, *_ in rows if rank and statistic is None]:
+        cautions.append(
+            f"{listing(wide)} cannot be tested, as the groups do not outnumber its effects."
+        )
     notes = ["Each statistic is F, on df_term and df degrees of freedom."]
     notes += ["Each term is tested in all the labels' equations together."] * bool(labels)
+    if first.whole.inference.method == "levels":
+        notes.append("A term whose effects vary by group has Hotelling's test.")
     if crossed := hypotheses.crossed_numbers():
         notes.append(
             f"Terms that interact with {listing(crossed, 20, str)} are tested where it is 0."
@@ -73,7 +82,7 @@ def term_tests(model: FittedTable) -> TableFinding:
         notes.append("Some columns were left out, so each test is of what can be estimated.")
     table = pl.DataFrame(rows, _SCHEMA, orient="row")
     return TableFinding(
-        "tests", "Type III tests", table, method_title(fit), notes, caution if untested else None
+        "tests", "Type III tests", table, method_title(fit), notes, " ".join(cautions) or None
     )
 
 
@@ -84,10 +93,13 @@ def _tests(hypotheses: "_Hypotheses", fit: MixedFit, n_labels: int) -> Iterator[
             yield name, None, 0, None, None
             continue
         every = [in_joint(fit.whole, own, label + 1) for label in range(n_labels)]
-        statistic, rank, freedom = (
-            joint_test(fit.whole, np.vstack(every)) if every else joint_test(fit, own)
-        )
-        yield name, statistic, rank, freedom, _f_tail(statistic, rank, freedom)
+        test = joint_test(fit.whole, np.vstack(every)) if every else joint_test(fit, own)
+        if fit.whole.inference.method == "levels" and np.isfinite(test.df):
+            test = test.hotelling(min(max(hypotheses.n_varying(name), 1), len(own)))
+        if test.df > 0:
+            yield name, *test, _f_tail(*test)
+        else:
+            yield name, None, test.df_term, None, None
 
 
 def model_test(one: FittedTable, other: FittedTable) -> TableFinding:
@@ -203,6 +215,16 @@ class _Hypotheses:
             return f"C({name})" if name in self.numbers else name  # the column may be both
         name = self.encoding.factor_name(factor)
         return self.polynomials.get(name, name)
+
+    def n_varying(self, term: str) -> int:
+        """The most random effects that any one grouping has for the columns of this term."""
+        features = (k for block in self.terms[term] for k in self.columns[block])
+        own = {each.column for k in features for each in self._factors(k)}
+        counts = (
+            sum(any(each.column in own for each in self._factors(k)) for k in group.columns)
+            for group in self.fit.effects.groups
+        )
+        return max(counts, default=0)
 
     def crossed_numbers(self) -> list[str]:
         crossed = (

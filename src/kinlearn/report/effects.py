@@ -6,7 +6,7 @@ from typing import Any
 
 from kinlearn.report.blocks import Blocks, Grid, Line, cell_of
 
-_MOST_ROWS, _MOST_STATES = 40, 10
+_MOST_ROWS, _MOST_STATES, _MOST_CORRELATIONS = 40, 10, 200
 _BARS = "▁▂▃▄▅▆▇█"
 _TITLES = {"std_error": "std. error", "p_value": "p", "std_dev": "std. dev.", "other_term": "with"}
 
@@ -65,9 +65,12 @@ def describe_effects(summary: dict[str, Any]) -> Blocks:
         title = "Random effects: how much the groups differ"
         yield Line(title if has_groups else "The noise", "heading")
         yield _grid(summary["variance_components"], ["group", "term", "std_dev", "lower", "upper"])
-        if summary["correlations"]:
+        if pairs := summary["correlations"]:
             yield Line()
-            yield _grid(summary["correlations"], ["group", "term", "other_term", "correlation"])
+            if len(pairs) > _MOST_CORRELATIONS:
+                yield Line(f"The {_MOST_ROWS} strongest of {len(pairs):,}; --json has all.")
+                pairs = sorted(pairs, key=lambda row: -abs(row["correlation"] or 0))[:_MOST_ROWS]
+            yield _grid(pairs, ["group", "term", "other_term", "correlation"])
         shares = (f"{row['group']} {row['share']:.0%}" for row in summary["variance_shares"])
         if len({row["plane"] for row in summary["variance_shares"]}) == 1:
             yield Line()
