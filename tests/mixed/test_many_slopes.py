@@ -4,6 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
+from statsmodels.regression.linear_model import OLS
+from statsmodels.tools import add_constant
 
 import kinlearn
 from kinlearn import MixedRegressor, anova
@@ -43,6 +45,18 @@ def test_balanced_groups_get_the_t_test_of_their_own_slopes():
     expected = stats.ttest_1samp(np.linalg.lstsq(X, y.reshape(50, 40))[0], 0, axis=1)
     np.testing.assert_allclose(found["p_value"], expected.pvalue, atol=1e-3)
     assert found["df"].to_list() == pytest.approx([39] * 22)
+
+
+def test_slopes_with_no_fixed_effect_act_as_covariates_of_the_groups():
+    frame, scores, formula = slopes(40, 21, n=2000, is_balanced=True)
+    y = np.random.default_rng(1).normal(scores, 0.1)
+    found = MixedRegressor("~ (" + formula.split("(")[1]).fit(frame, y).fixed_effects_
+    X = np.column_stack([np.ones(50), frame[::40, :21].to_numpy()])
+    level, *own = np.linalg.lstsq(X, y.reshape(50, 40))[0]
+    expected = OLS(level, add_constant(np.transpose(own))).fit()
+    assert found["estimate"][0] == pytest.approx(expected.params[0], abs=0.01)
+    assert found["df"][0] == pytest.approx(expected.df_resid)
+    assert found["adjusted_error"][0] == pytest.approx(expected.bse[0], rel=0.25)
 
 
 def test_too_few_levels_or_rows_name_the_cheaper_term():

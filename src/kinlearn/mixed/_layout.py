@@ -86,6 +86,7 @@ class EffectLayout(EffectGraph):
     fixed_moments: np.ndarray  # likewise, of the fixed columns
     level_rows: list[np.ndarray]  # for each grouping, the number of rows in each level
     n_shrunk: int
+    n_unmatched: int  # effects of a large covariance that the fixed columns do not span
     n_rows: int
     mean_weight: float
     log_weights: float
@@ -244,6 +245,13 @@ def _group_basis(
     return basis, mixing.T @ moments.about(columns, origin) @ mixing, tuple(spans)
 
 
+def _count_unmatched(term: GroupTerm, fixed: tuple[int, ...], moments: _ColumnMoments) -> int:
+    if not term.correlated or len(term.columns) <= MOST_BY_NEWTON:
+        return 0
+    both = (*fixed, *term.columns)
+    return int(_independent(moments.about(both, moments.origin(both, both)))[len(fixed) :].sum())
+
+
 def _without_repeats(term: GroupTerm, moments: _ColumnMoments) -> GroupTerm:
     origin = moments.origin(term.columns, term.columns)
     kept = _independent(moments.about(term.columns, origin))
@@ -296,6 +304,9 @@ def plan(
         links=[Pair(k, k, s.prior.links) for k, s in enumerate(segments) if len(s.prior.links)],
         n_grouped=n_grouped,
         n_shrunk=start - n_grouped,
+        n_unmatched=max(
+            (_count_unmatched(each, fixed, moments) for each in terms.groups), default=0
+        ),
         n_rows=found.n_rows,
         mean_weight=weight / found.n_rows,
         log_weights=log_weights,

@@ -35,7 +35,9 @@ def inference_by_levels(
 ) -> Inference:
     """For a large covariance, whose own errors would cost far more than the fit.
 
-    If the groups are balanced, the tests of the terms that vary by them are exact.
+    If the groups are balanced, the tests of the terms that vary by them are exact. An effect that varies
+    and has no fixed effect acts as a covariate of the groups, as in a growth curve model (Rao, 1965).
+    Each takes a degree of freedom, and widens the errors.
     """
     if wanted in (None, "wald"):
         return no_inference(layout)
@@ -46,7 +48,9 @@ def inference_by_levels(
         )
     levels = min(int(np.count_nonzero(rows)) for rows in layout.level_rows)
     fixed = layout.shared.to_user()[layout.n_shrunk :]
-    return Inference.of("levels", covariance, fixed, [], None, 1 / max(levels - 1, 1))
+    freedom = max(levels - 1 - layout.n_unmatched, 1)
+    growth = max(levels - 1, 1) / freedom * max(levels - 2, 1) / max(freedom - 1, 1)
+    return Inference.of("levels", covariance, fixed, [], (growth - 1) * covariance, 1 / freedom)
 
 
 def inference_of(

@@ -20,7 +20,7 @@ _TITLES = {
     "satterthwaite-widened": "Satterthwaite, with errors widened by a step towards REML",
     "satterthwaite-older": "Satterthwaite, with the errors that an older model file holds",
     "residual": "Student's t, on the residual degrees of freedom",
-    "levels": "Student's t, on one less than the number of groups",
+    "levels": "Student's t, with degrees of freedom from the number of groups",
     "wald": "Wald, with the variances taken as known",
 }
 _MOST_STORED = 2**22  # numbers in all the slopes, which is 32 MB
