@@ -6,10 +6,11 @@ import numpy as np
 
 from kinlearn._base.compile import compiled
 from kinlearn.mixed._cholesky import INDEFINITE, least_pivot
-from kinlearn.mixed._covariances import WIDE
 from kinlearn.mixed._layout import EffectLayout
 
 Array = np.ndarray
+
+_WIDE = 8  # from this many effects in a level, a call of BLAS for each level beats a plain loop
 
 
 class BlockDiagonal:
@@ -43,7 +44,7 @@ class BlockFactor:
         if roots.shape[1] == 1:
             return sides * self._inverse[:, 0]
         blocks = np.ascontiguousarray(sides).reshape(*roots.shape[:2], sides.shape[1])
-        if roots.shape[1] >= WIDE:
+        if roots.shape[1] >= _WIDE:
             return (roots.mT @ (roots @ blocks)).reshape(sides.shape)
         _solve_blocks(out := np.empty(blocks.shape), roots, blocks)
         return out.reshape(sides.shape)

@@ -1,5 +1,6 @@
 """The variances and covariances as one vector of parameters, and the factors Λ that they give."""
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinlearn.mixed._layout import Segment
-from kinlearn.mixed._loops import transform
 from kinlearn.mixed._newton import eigh
 from kinlearn.mixed.priors import Prior
 
@@ -16,7 +16,7 @@ from kinlearn.mixed.priors import Prior
 _FLOOR = 1e-8
 # Added to the curvature in a prior's parameter, which is not identified at a variance of zero.
 _DAMPING = 0.02
-WIDE = 8  # from this many effects in a level, a call of BLAS for each level beats a plain loop
+_SMALL_BLOCK = 48  # values, up to which one product over all the levels beats one for each
 
 
 class Roots(NamedTuple):
@@ -127,16 +127,17 @@ class Covariances:
         self, matrices: list[np.ndarray], vectors: np.ndarray, transposed: bool = False
     ) -> np.ndarray:
         """Each level's effects times its segment's matrix. Rows past the segments stay as they are."""
-        out = vectors.copy()
+        out, done = np.empty(vectors.shape), 0
         for segment, matrix in zip(self.segments, matrices, strict=True):
             if segment.start >= len(vectors):
                 break
-            if segment.width == 1:
-                out[segment.span] *= matrix[0, 0]
-            else:
-                blocks = vectors[segment.span].reshape(segment.levels, segment.width, -1)
-                product = times_blocks(matrix.T if transposed else matrix, blocks)
-                out[segment.span] = product.reshape(out[segment.span].shape)
+            shape, done = (
+                (segment.levels, segment.width, math.prod(out.shape[1:])),
+                segment.span.stop,
+            )
+            blocks, room = vectors[segment.span].reshape(shape), out[segment.span].reshape(shape)
+            _times_blocks(matrix.T if transposed else matrix, blocks, room)
+        out[done:] = vectors[done:]
         return out
 
     def precision_times(self, roots: Roots, vectors: np.ndarray) -> np.ndarray:
@@ -182,23 +183,30 @@ class Covariances:
         return out
 
 
-def times_blocks(matrix: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-    """matrix @ blocks, for a stack of them."""
+def _kronecker(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """As NumPy's `kron`, which takes many times as long on small matrices."""
+    return (left[:, None, :, None] * right[:, None]).reshape(len(left) * len(right), -1)
+
+
+def _times_blocks(matrix: np.ndarray, blocks: np.ndarray, out: np.ndarray) -> None:
+    """out = matrix @ blocks, for a stack of them."""
     if len(matrix) == 1:
-        return blocks * matrix[0, 0]
-    if len(matrix) >= WIDE:
-        return matrix @ blocks
-    transform(out := np.zeros(blocks.shape), matrix.copy(), np.ascontiguousarray(blocks))
-    return out
+        np.multiply(blocks, matrix[0, 0], out=out)
+    elif 0 < blocks[0].size <= _SMALL_BLOCK:
+        whole = _kronecker(matrix, np.eye(blocks.shape[2]))
+        np.matmul(blocks.reshape(len(blocks), -1), whole.T, out=out.reshape(len(out), -1))
+    else:
+        np.matmul(matrix, blocks, out=out)
 
 
 def between(left: np.ndarray, blocks: np.ndarray, right: np.ndarray) -> np.ndarray:
     """left @ blocks @ rightᵀ."""
     if left.size == right.size == 1:
         return blocks * (left[0, 0] * right[0, 0])
-    if (len(left), len(right)) != blocks.shape[1:]:  # the compiled loop is for square matrices
+    if math.prod(blocks.shape[1:]) > _SMALL_BLOCK:
         return left @ blocks @ right.T
-    return np.dot(times_blocks(left, blocks).reshape(-1, len(right)), right.T).reshape(blocks.shape)
+    flat = blocks.reshape(len(blocks), left.shape[1] * right.shape[1]) @ _kronecker(left, right).T
+    return flat.reshape(len(blocks), len(left), len(right))
 
 
 def rescaling(segment: Segment, squares: np.ndarray, trace: np.ndarray) -> np.ndarray:

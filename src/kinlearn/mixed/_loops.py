@@ -126,18 +126,6 @@ def slot_gram(
 
 
 @compiled
-def transform(out: Array, matrix: Array, blocks: Array) -> None:
-    """out[i] += matrix @ blocks[i]."""
-    for i in range(len(blocks)):
-        for a in range(len(matrix)):
-            for b in range(len(matrix)):
-                factor = matrix[a, b]
-                if factor != 0:
-                    for c in range(blocks.shape[2]):
-                        out[i, a, c] += factor * blocks[i, b, c]
-
-
-@compiled
 def trace_fill(
     lower: Array, upper: Array, ends: Array, rows: Array, places: Array, work: Array, links: Array
 ) -> None:

@@ -136,7 +136,9 @@ def _coupling_without_rows(system: System) -> np.ndarray:
 def _posterior(solution: MixedSolution, sigmas: list[np.ndarray]) -> MixedVariance:
     system, layout, unit = solution.system, solution.system.layout, solution.noise or 1.0
     blocks, scale = [unit * each for each in system.pair_covariances()], system.scale[:-1]
-    coupling = system.effects(_coupling_without_rows(system) / scale)
+    coupling = system.effects(_coupling_without_rows(system))
+    if layout.n_shrunk:
+        coupling /= scale
     groups = [
         GroupPosterior(
             grouping,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinlearn._base.deferred import deferrable
+from kinlearn._base.validation import is_sparse
 from kinlearn.families.family import Family
 from kinlearn.mixed.checksum import Checksum
 from kinlearn.mixed.correlated_noise import CorrelatedNoise
@@ -14,9 +15,10 @@ from kinlearn.mixed.small_samples import Inference
 from kinlearn.mixed.states import Loadings, StatePath, States
 from kinlearn.mixed.variances import UnevenVariance
 from kinlearn.terms.design import Design, times
-from kinlearn.terms.terms import Basis, Terms, find_keys, pair_keys, take_columns
+from kinlearn.terms.terms import INTERCEPT, Basis, Terms, find_keys, pair_keys, take_columns
 
 _BLOCK_VALUES = 2**22  # rows are scored in blocks that gather about this many numbers
+_FEW_COLUMNS = 4  # NumPy is slow over rows as short as this, so each column is taken alone
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,14 @@ class GroupEffects:
     def scores(self, design: Design) -> np.ndarray:
         """(rows,), with zero for an unseen level."""
         codes = design.groupings[self.grouping]
-        columns = take_columns(design.features, self.columns)
-        return np.einsum("ij,ij->i", columns, self.values[codes]) * (codes >= 0)
+        if len(self.columns) > _FEW_COLUMNS or is_sparse(design.features):
+            columns = take_columns(design.features, self.columns)
+            return np.einsum("ij,ij->i", columns, self.values[codes]) * (codes >= 0)
+        scores = np.zeros(len(codes))
+        for column, values in zip(self.columns, self.values.T, strict=True):
+            own = np.append(values, 0.0).take(codes)
+            scores += own if column == INTERCEPT else own * design.features[:, column]
+        return scores
 
 
 @dataclass(frozen=True)

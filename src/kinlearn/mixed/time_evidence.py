@@ -39,7 +39,8 @@ def time_evidence(
     runs = [np.arange(count) * blocks // count for blocks in (*_BLOCKS, count // 2) if blocks > 1]
     # Rows of one task in one period may be alike for a reason of their own.
     sums, owners = residuals, period
-    if np.ptp(tasks := design.tasks[rows]):
+    # In a panel that is sorted, each row is plainly a cell of its own.
+    if np.ptp(tasks := design.tasks[rows]) and not _is_sorted_panel(tasks, period):
         sums = np.bincount(cells := _codes(tasks, period), residuals)
         owners = np.empty(len(sums), np.intp)
         owners[cells] = period
@@ -51,6 +52,13 @@ def time_evidence(
         drift.append(_drift(own, sizes[some], _codes(levels[some]), period[some], runs))
     in_runs = max(_clustering(by_period, each) for each in runs)
     return TimeEvidence(_clustering(sums, owners), in_runs, drift)
+
+
+def _is_sorted_panel(tasks: np.ndarray, period: np.ndarray) -> bool:
+    is_same = tasks[1:] == tasks[:-1]
+    if (is_same & (period[1:] <= period[:-1])).any():
+        return False
+    return bool(np.bincount(np.append(tasks[:-1][~is_same], tasks[-1]) + 1).max() == 1)
 
 
 def _some_levels(levels: np.ndarray) -> np.ndarray | slice:
