@@ -9,9 +9,11 @@ from kinlearn.terms.design import Design, constant_scores
 
 def mean_task_auc(is_positive: np.ndarray, scores: np.ndarray, tasks: np.ndarray) -> float | None:
     """The mean AUC of the tasks that have both classes, if any has."""
-    frame = pl.DataFrame({"positive": is_positive, "score": scores, "task": tasks})
-    positives = pl.col("positive").sum().cast(pl.Float64)
-    wins = pl.col("score").rank().filter("positive").sum() - positives * (positives + 1) / 2
+    frame = pl.DataFrame({"positive": 1.0 * is_positive, "score": scores, "task": tasks})
+    # Ranked before grouping, since Polars 1.32 can fail on a rank that is filtered in a group.
+    frame = frame.with_columns(rank=pl.col("score").rank().over("task") * pl.col("positive"))
+    positives = pl.col("positive").sum()
+    wins = pl.col("rank").sum() - positives * (positives + 1) / 2
     per_task = frame.group_by("task", maintain_order=True).agg(
         auc=wins / (positives * (pl.len() - positives))
     )
