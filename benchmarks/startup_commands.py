@@ -19,14 +19,18 @@ IN_R = (
 KINLEARN = [sys.executable, "-m", "kinlearn"]
 
 
-def labelled(seed, n=1900, n_tasks=60):
-    """Six numbers and a category, with tasks that differ in their level and in one slope."""
-    rng, truth = np.random.default_rng(seed), np.random.default_rng(0)
+def rows(seed, n, n_tasks, is_label):
+    """Six numbers and a category, with tasks that differ in their level and in one slope.
+
+    Another slope grows with the seed, so that an update has something to change.
+    """
+    rng, truth = np.random.default_rng(seed + 1), np.random.default_rng(0)
     task, X = rng.integers(n_tasks, size=n), rng.normal(size=(n, 6))
     level, slope = truth.normal(0, [[1.0], [0.5]], (2, n_tasks))[:, task]
-    is_yes = X @ truth.normal(0, 0.6, 6) + level + slope * X[:, 0] + rng.logistic(size=n) > 0
-    columns = {"task": task, "c": rng.choice([*"abcd"], n), "y": np.where(is_yes, "yes", "no")}
-    return pl.DataFrame(X).with_columns(**columns)
+    y = X @ truth.normal(0, 0.6, 6) + level + slope * X[:, 0] + rng.logistic(size=n)
+    y += 0.5 * seed * X[:, 1]
+    y = np.where(y > 0, "yes", "no") if is_label else y
+    return pl.DataFrame(X).with_columns(task=task, c=rng.choice([*"abcd"], n), y=y)
 
 
 def seconds(folder, command, repeats=1, **settings):
@@ -49,14 +53,10 @@ def compilation(folder, fit, update):
 def report():
     with tempfile.TemporaryDirectory() as name:
         folder, sleep = Path(name), classics()[0].frame
-        later = sleep.with_columns(pl.col("Reaction") + np.random.default_rng(0).normal(5, 20, 180))
-        for name, frame in {
-            "sleep": sleep,
-            "later": later,
-            "a": labelled(1),
-            "b": labelled(2),
-        }.items():
-            frame.write_csv(folder / f"{name}.csv")
+        sleep.write_csv(folder / "sleep.csv")
+        for seed, name in enumerate("ab"):
+            rows(seed, 1900, 60, is_label=True).write_csv(folder / f"{name}.csv")
+            rows(seed, 180, 18, is_label=False).write_csv(folder / f"small_{name}.csv")
         fit = [*KINLEARN, "fit", "sleep.csv", "--formula", FORMULA, "-o", "m.npz"]
         by_default = "fit a.csv --target y --task task -o m.npz"
         importing = [sys.executable, "-c", "import sklearn.linear_model"]
@@ -65,20 +65,20 @@ def report():
         ours, in_r, scikit, default = np.median(turns[1:], axis=0)
         number = compilation(
             folder,
-            "fit sleep.csv --target Reaction --task Subject -o m.npz",
-            "update m.npz later.csv -o new.npz",
+            "fit small_a.csv --target y --task task -o m.npz",
+            "update m.npz small_b.csv -o new.npz",
         )
         label = compilation(folder, by_default, "update m.npz b.csv -o new.npz")
     of_import = [f"{times(each / scikit)} an import of scikit-learn" for each in (number, label)]
-    rows = [
+    waits = [
         [
             "`fit --formula` on 180 rows",
             ours,
             f"{times(in_r / ours)} as fast as `Rscript` with lme4",
         ],
         ["a default `fit` of 1,900 labelled rows, with its comparison", default, ""],
-        ["compilation in the first `fit` and `update` of a number", number, of_import[0]],
-        ["the same, of a label", label, of_import[1]],
+        ["compilation in the first `fit` and `update` of 180 numbers", number, of_import[0]],
+        ["the same, of 1,900 labels", label, of_import[1]],
         ["importing scikit-learn", scikit, ""],
     ]
-    return table(["wait", "time", "which is"], [[a, duration(b), c] for a, b, c in rows])
+    return table(["wait", "time", "which is"], [[a, duration(b), c] for a, b, c in waits])

@@ -112,3 +112,20 @@ def test_many_tweedie_rows_get_what_a_few_do(power):
     amounts, family = np.geomspace(1e-3, 1e3, 3000), Tweedie(0.8, power)
     found = family.log_constant(amounts, np.ones(3000))[::7]
     np.testing.assert_allclose(found, family.log_constant(amounts[::7], np.ones(429)), atol=1e-5)
+
+
+@pytest.mark.parametrize("power", [1.1, 1.5, 1.9])
+@pytest.mark.parametrize("n_rows", [40, 4000])
+def test_the_tweedie_slopes_in_the_dispersion_are_those_of_its_likelihood(power, n_rows):
+    rng, step = np.random.default_rng(0), 1e-3
+    scores, weights = rng.normal(size=n_rows), rng.uniform(0.2, 3, n_rows)
+    rows = Tweedie(0.8, power).draw(np.exp(scores), weights, rng), scores, weights
+    low, here, high = (
+        -2 * Tweedie(0.6 * np.exp(k * step), power).log_likelihood(*rows).sum() for k in (-1, 0, 1)
+    )
+    found = Tweedie(0.6, power).shape_slopes(*rows)
+    assert found.deviance == pytest.approx(here, rel=1e-9)
+    assert found.deviance_slope[0] == pytest.approx((high - low) / (2 * step), rel=1e-3)
+    assert found.deviance_curvature[0, 0] == pytest.approx(
+        (high - 2 * here + low) / step**2, rel=1e-3
+    )

@@ -8,8 +8,10 @@ from scipy import sparse
 
 import kinlearn
 from kinlearn.mixed import time_evidence
+from kinlearn.mixed._columns import SharedColumns
 from kinlearn.tables.text import read_levels
 from kinlearn.terms.design import Design
+from kinlearn.terms.terms import INTERCEPT, Basis
 
 
 def table(n=3000):
@@ -78,3 +80,17 @@ def test_some_levels_are_enough_to_find_a_drift_and_find_none_in_noise(step, mon
     rows = Design.of(np.ones((4000, 1)), np.array([model.model_.tasks.index(str(k)) for k in g]), y)
     (z,) = time_evidence.time_evidence(model.result_, rows, 1.0 * week, rows.groupings).drift
     assert (z > 3.2) == bool(step)
+
+
+@pytest.mark.parametrize("n_columns", [1, 2, 5, 8, 33])
+def test_the_cross_products_of_dense_and_packed_columns_are_the_plain_ones(n_columns):
+    rng = np.random.default_rng(n_columns)
+    levels = [np.eye(12)[rng.integers(12, size=700), 1:] * rng.normal(size=(700, 1)) for _ in "ab"]
+    X, weights = np.hstack([rng.normal(size=(700, n_columns)), *levels]), rng.normal(size=700)
+    for features, whole in (X[:, :n_columns], X[:, :n_columns]), (sparse.csc_array(X), X):
+        columns = np.append(np.arange(whole.shape[1]), INTERCEPT)
+        basis = Basis(columns, np.zeros(len(columns)), rng.uniform(1, 2, len(columns)))
+        shared = SharedColumns(basis, features)
+        plain = np.column_stack([whole, np.ones(700)]) * basis.mixing
+        assert len(shared.slots) == 2 * sparse.issparse(features)
+        np.testing.assert_allclose(shared.gram(weights), plain.T * weights @ plain, atol=1e-9)

@@ -12,7 +12,7 @@ from kinlearn.tables.gap_codes import blanked, parse_codes
 from kinlearn.tables.groupings import Columns, parse_groupings
 from kinlearn.tables.schema import ADVICE, Schema, infer_kind, infer_kinds
 from kinlearn.tables.table import Table, fold
-from kinlearn.tables.text import as_text
+from kinlearn.tables.text import as_text, possible_cells
 from kinlearn.terms.formula import Formula, for_table, point_at_column
 from kinlearn.terms.formula_variables import FormulaVariable
 
@@ -153,7 +153,7 @@ class Roles:
         kinds = infer_kinds(table, names, [*self.categorical, *under_c])
         for name in under_c:
             # Plain numbers under C() stay numbers, so that their levels are in numerical order.
-            cells = as_text(table.column(name).unique()).drop_nulls()
+            cells = as_text(possible_cells(table.column(name))).drop_nulls()
             kinds[name] = (
                 "number" if cells.str.contains(r"^-?\d{1,15}(\.\d+)?$").all() else "category"
             )

@@ -9,6 +9,8 @@ import numpy as np
 from kinlearn.families.links.link import Link
 from kinlearn.families.links.table import LINKS
 
+LARGE_LOSS = 1e3  # above this mean loss, the likelihood needs its slower, more exact form
+
 
 class ShapeSlopes(NamedTuple):
     """Some rows' −2 log-likelihood, with its derivatives in the family's own parameters.

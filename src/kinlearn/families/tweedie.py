@@ -1,17 +1,19 @@
 """Amounts that are often exactly zero, such as claims: a Poisson number of gamma amounts."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy
+from numpy.lib.stride_tricks import sliding_window_view
 
-from kinlearn.families.family import Family
+from kinlearn.families.family import LARGE_LOSS, Family, ShapeSlopes
 from kinlearn.families.gamma import Gamma
 from kinlearn.families.poisson import of_counts
 
 _KNOTS = 1024
+# The coefficients of 1, x, x² and x³, from a cubic's values at −1, 0, 1 and 2.
+_CUBIC = np.array([[0, 6, 0, 0], [-2, -3, 6, -1], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,32 @@ class Tweedie(Gamma):
         return 2 * (self.expansion(target, np.log(predictions))[0] - least)
 
     def log_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        constant, positive, up = np.zeros(len(target)), np.flatnonzero(target > 0), 2 - self.power
+        constant, positive = np.zeros(len(target)), np.flatnonzero(target > 0)
         if len(positive):
             logs = np.log(target[positive])
-            log_peaks = up * logs + np.log(weights[positive] / (self.dispersion * up))
-            constant[positive] = _interpolated(self._series, log_peaks) - logs
+            grid = _Grid.around(self._log_peaks(logs, weights[positive]))
+            constant[positive] = grid.interpolated(self._series(grid.knots)[0]) - logs
         return constant
+
+    def shape_slopes(
+        self, target: np.ndarray, scores: np.ndarray, weights: np.ndarray
+    ) -> ShapeSlopes | None:
+        """In the log of the dispersion, which divides the loss and lowers each log peak alike."""
+        if self.learns_power or not len(positive := np.flatnonzero(target > 0)):
+            return None
+        loss, gradient, curvature = self.weighted_expansion(target, scores, weights)
+        if not (total := loss.sum()) < LARGE_LOSS * len(target):
+            return None
+        logs = np.log(target[positive])
+        grid = _Grid.around(self._log_peaks(logs, weights[positive]))
+        series, slope, bend = self._series(grid.knots) @ grid.shares()
+        own = 2 * (total - series + logs.sum()), 2 * (slope - total), 2 * (total - bend)
+        slopes = own[0], np.array([own[1]]), np.array([[own[2]]])
+        return ShapeSlopes(*slopes, gradient, curvature, -gradient[None], -curvature[None])
+
+    def _log_peaks(self, log_target: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        up = 2 - self.power
+        return up * log_target + np.log(weights / (self.dispersion * up))
 
     log_likelihood = Family.log_likelihood  # the gamma's own form does not hold here
 
@@ -71,7 +93,7 @@ class Tweedie(Gamma):
         """The log of the density's series over the number of claims (Dunn and Smyth, 2005).
 
         The terms form a smooth bell around exp(`log_peak`). Where it is wide, every kth term times k
-        gives the same sum.
+        gives the same sum. Two more rows have its derivatives, from the bell's mean and variance.
         """
         down = self.power - 1
         shape = (1 - down) / down
@@ -79,7 +101,7 @@ class Tweedie(Gamma):
         width = np.sqrt(peak * down)
         stride, first = np.maximum(width // 1.5, 1), np.maximum(np.floor(peak - 6.5 * width - 1), 1)
         n_terms = ((peak + 7 * width + 3 + 5 * down - first) / stride).max()
-        counts = first + np.arange(n_terms)[:, None] * stride
+        counts = first + (steps := np.arange(n_terms))[:, None] * stride
         terms = counts * (log_peak / down + shape * np.log(shape))
         terms -= of_counts(
             lambda j: (
@@ -89,8 +111,11 @@ class Tweedie(Gamma):
         )
         largest = terms.max(axis=0)
         terms -= largest
-        total = np.exp(np.maximum(terms, -100, out=terms), out=terms).sum(axis=0)
-        return largest + np.log(total * stride)
+        np.exp(np.maximum(terms, -100, out=terms), out=terms)
+        total, *moments = steps ** np.arange(3)[:, None] @ terms
+        mean, square = moments / total
+        slopes = (first + mean * stride) / down, (square - mean**2) * (stride / down) ** 2
+        return np.array([largest + np.log(total * stride), *slopes])
 
     def relative_variance(self, mean: np.ndarray) -> np.ndarray:
         return self.dispersion * mean ** (self.power - 2)
@@ -146,18 +171,40 @@ class GammaWithZeros(Gamma):
         return Tweedie().deviance(target, predictions)
 
 
-def _interpolated(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
-    """A smooth function at many points, by cubics through its values on a fine grid."""
-    low, step = x.min(), max(np.ptp(x), 1.0) / _KNOTS
-    if len(x) <= _KNOTS:
-        return function(x)
-    grid = function(low + step * np.arange(-1.0, _KNOTS + 3))
-    before, here, after, last = grid[:-3], grid[1:-2], grid[2:-1], grid[3:]
-    cubic, square = (last - before) / 6 + (here - after) / 2, (before + after) / 2 - here
-    share = (x - low) / step
-    share -= (cell := share.astype(np.intp))
-    values = cubic[cell]
-    for coefficient in (square, after - here - square - cubic, here):
-        values *= share
-        values += coefficient[cell]
-    return values
+class _Grid(NamedTuple):
+    """For a smooth function at many points: cubics through its values at the `knots`.
+
+    Each point is `past` the start of its cell by a share of its width. A few points are their own knots.
+    """
+
+    knots: np.ndarray
+    cells: np.ndarray | None = None
+    past: Any = None
+
+    @classmethod
+    def around(cls, points: np.ndarray) -> "_Grid":
+        if len(points) <= _KNOTS:
+            return cls(points)
+        low, step = points.min(), max(np.ptp(points), 1.0) / _KNOTS
+        past = (points - low) / step
+        past -= (cells := past.astype(np.intp))
+        return cls(low + step * np.arange(-1.0, _KNOTS + 3), cells, past)
+
+    def interpolated(self, at_knots: np.ndarray) -> np.ndarray:
+        if self.cells is None:
+            return at_knots
+        *lower, highest = _CUBIC @ sliding_window_view(at_knots, 4).T
+        values = highest[self.cells]
+        for coefficient in lower[::-1]:
+            values *= self.past
+            values += coefficient[self.cells]
+        return values
+
+    def shares(self) -> np.ndarray:
+        """What each knot's value counts for in the sum of the `interpolated` ones."""
+        if self.cells is None:
+            return np.ones(len(self.knots))
+        powers = None, self.past, (square := self.past**2), square * self.past
+        sums = [np.bincount(self.cells, each, _KNOTS + 1) for each in powers]
+        places = np.arange(4)[:, None] + np.arange(_KNOTS + 1)
+        return np.bincount(places.ravel(), (_CUBIC.T @ sums).ravel())

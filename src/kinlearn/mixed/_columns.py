@@ -12,6 +12,7 @@ from kinlearn.mixed._loops import (
     accumulate,
     accumulate_columns,
     expand,
+    for_loops,
     narrow_gram,
     pack,
     slot_gram,
@@ -19,7 +20,7 @@ from kinlearn.mixed._loops import (
 from kinlearn.terms.terms import INTERCEPT, Basis
 
 _BLOCK_VALUES, _MOST_KEPT = 2**16, 2**23
-_NARROW = 24  # for this few columns, a plain loop is faster than BLAS
+_NARROW = 32  # for this few columns, a plain loop is faster than BLAS
 _SPARSE_SHARE = 0.25  # of the rows that have a value in a column
 
 
@@ -57,16 +58,20 @@ class SharedColumns:
     def _pack(self, basis: Basis, features: Any) -> None:
         counts = np.append(np.diff(features.indptr), self.n_rows)[basis.columns]
         is_packed = (counts < _SPARSE_SHARE * self.n_rows) & (basis.origin == 0)
-        packed = np.flatnonzero(is_packed)
-        spans = [slice(*features.indptr[column : column + 2]) for column in basis.columns[packed]]
-        rows = np.concatenate([np.arange(0), *(features.indices[span] for span in spans)])
-        if not 0 < (depth := np.bincount(rows, minlength=1).max()) <= len(packed) / 3:
+        spans = (
+            features.indptr[basis.columns[:, None] + [0, 1]].astype(np.intp) * is_packed[:, None]
+        )
+        rows, data = for_loops(features.indices, np.int32), for_loops(features.data, np.float64)
+
+        def packed(depth: int) -> tuple[np.ndarray, ...]:
+            slots = np.zeros((depth, self.n_rows), np.intp), np.zeros((depth, self.n_rows))
+            used = np.zeros(self.n_rows, np.int32)
+            pack(*slots, used, rows, data, spans, for_loops(basis.mixing, np.float64))
+            return *slots, used
+
+        if not 0 < (depth := packed(0)[2].max(initial=0)) <= is_packed.sum() / 3:
             return
-        self.places, used = np.flatnonzero(~is_packed), np.zeros(self.n_rows, np.intp)
-        self._packed = np.zeros((depth, self.n_rows), np.intp), np.zeros((depth, self.n_rows))
-        for place, span in zip(packed.tolist(), spans, strict=True):
-            data = features.data[span] * basis.mixing[place]
-            pack(*self._packed, used, features.indices[span].astype(np.intp), data, place)
+        self.places, self._packed = np.flatnonzero(~is_packed), packed(depth)[:2]
         self.slots = [(each, values[:, None]) for each, values in zip(*self._packed, strict=True)]
 
     def _blocks(self) -> list[slice]:
@@ -109,7 +114,7 @@ class SharedColumns:
         """XᵀWX."""
         inner, weights = np.zeros((len(self.dense),) * 2), np.ascontiguousarray(weights)
         if len(self.dense) <= _NARROW:
-            narrow_gram(inner, self.dense, weights, np.empty(256))
+            narrow_gram(inner, self.dense, weights)
         elif weights.min() < 0:
             for rows in self._blocks():
                 inner += (self.dense[:, rows] * weights[rows]) @ self.dense[:, rows].T

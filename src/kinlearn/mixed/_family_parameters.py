@@ -4,10 +4,9 @@ from itertools import combinations
 
 import numpy as np
 
-from kinlearn.families.family import Family, ShapeSlopes
+from kinlearn.families.family import LARGE_LOSS, Family, ShapeSlopes
 
 _STEP = 1e-3
-LARGE_LOSS = 1e3  # above this mean loss, the likelihood needs its slower, more exact form
 
 
 def shape_slopes(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kinlearn.mixed._family_parameters import LARGE_LOSS
+from kinlearn.families.family import LARGE_LOSS
 from kinlearn.mixed._laplace_likelihood import LARGEST_VARIANCE, LaplaceLikelihood, LaplacePoint
 from kinlearn.mixed._newton import Optimum, Step, whitening
 from kinlearn.mixed._results import HUGE_COUNTS, NOISELESS, UNLIMITED, MixedSolution

@@ -8,7 +8,6 @@ factorises.
 import numpy as np
 
 from kinlearn._base.compile import compiled
-from kinlearn._base.vectors import add, dot
 
 Array = np.ndarray
 
@@ -17,12 +16,18 @@ Array = np.ndarray
 SHORT, _RUN = 8, 256
 
 
+def for_loops(values: np.ndarray, dtype: type) -> np.ndarray:
+    """The one kind of array that the loops are compiled for. It is a copy only if it must be."""
+    array: np.ndarray = np.ascontiguousarray(values, dtype)
+    return array if array.flags.writeable else array.copy()
+
+
 @compiled
 def accumulate(out: Array, index: Array, weights: Array, left: Array, right: Array) -> None:
     """out[index[i]] += weights[i] · outer(left[i], right[i])."""
     if left.shape[1] == 1 and right.shape[1] == 1:
         for i in range(len(index)):
-            out[index[i], 0, 0] += weights[i] * left[i, 0] * right[i, 0]
+            out[np.uint64(index[i]), 0, 0] += weights[i] * left[i, 0] * right[i, 0]
         return
     if right.shape[1] < SHORT // 2:
         for start in range(0, len(index), _RUN):
@@ -62,7 +67,7 @@ def expand(out: Array, index: Array, left: Array, blocks: Array) -> None:
     """out[i] += left[i] @ blocks[index[i]]."""
     if left.shape[1] == 1 and out.shape[1] == 1:
         for i in range(len(index)):
-            out[i, 0] += left[i, 0] * blocks[index[i], 0, 0]
+            out[i, 0] += left[i, 0] * blocks[np.uint64(index[i]), 0, 0]
         return
     if out.shape[1] == 1:
         for start in range(0, len(index), _RUN):
@@ -79,26 +84,46 @@ def expand(out: Array, index: Array, left: Array, blocks: Array) -> None:
 
 
 @compiled
-def narrow_gram(out: Array, columns: Array, weights: Array, scratch: Array) -> None:
-    """columns @ diag(weights) @ columnsᵀ, in runs of rows that stay in cache."""
-    for start in range(0, len(weights), len(scratch)):
-        stop = min(start + len(scratch), len(weights))
-        run, weighted = weights[start:stop], scratch[: stop - start]
-        for a in range(len(columns)):
-            values = columns[a, start:stop]
-            for i in range(len(run)):
-                weighted[i] = run[i] * values[i]
-            for b in range(a + 1):
-                out[b, a] = out[a, b] = out[a, b] + dot(weighted, columns[b, start:stop])
+def narrow_gram(out: Array, columns: Array, weights: Array) -> None:
+    """columns @ diag(weights) @ columnsᵀ, in runs of rows that stay in cache.
+
+    It takes two columns by two, so that each value that is loaded serves two products.
+    """
+    last = len(columns) - 1
+    for start in range(0, len(weights), _RUN):
+        w = weights[start : start + _RUN]
+        for a in range(0, len(columns), 2):
+            a2 = min(a + 1, last)
+            x, x2 = columns[a, start:], columns[a2, start:]
+            for b in range(0, a + 1, 2):
+                b2 = min(b + 1, last)
+                y, y2 = columns[b, start:], columns[b2, start:]
+                s11, s12, s21, s22 = out[a, b], out[a, b2], out[a2, b], out[a2, b2]
+                for i in range(len(w)):
+                    left, left2 = w[i] * x[i], w[i] * x2[i]
+                    s11, s12 = s11 + left * y[i], s12 + left * y2[i]
+                    s21, s22 = s21 + left2 * y[i], s22 + left2 * y2[i]
+                out[a, b], out[a, b2], out[a2, b], out[a2, b2] = s11, s12, s21, s22
+    for a in range(len(columns)):
+        for b in range(a):
+            out[b, a] = out[a, b]
 
 
 @compiled
-def pack(places: Array, values: Array, used: Array, rows: Array, data: Array, place: int) -> None:
-    """Put one sparse column's entries in each row's next free slot."""
-    for entry in range(len(rows)):
-        row = rows[entry]
-        places[used[row], row], values[used[row], row] = place, data[entry]
-        used[row] += 1
+def pack(
+    places: Array, values: Array, used: Array, rows: Array, data: Array, spans: Array, scales: Array
+) -> None:
+    """Put sparse columns' entries in each row's next free slot, or with no slots only count them.
+
+    `spans` has the start and the end of each column's entries.
+    """
+    for place in range(len(spans)):
+        for entry in range(spans[place, 0], spans[place, 1]):
+            row = np.uint64(rows[entry])
+            if len(places):
+                slot = np.uint64(used[row])
+                places[slot, row], values[slot, row] = place, data[entry] * scales[place]
+            used[row] += 1
 
 
 @compiled
@@ -115,14 +140,17 @@ def slot_gram(
 
     Those are the rows from `start` on.
     """
-    for i in range(start, start + len(dense)):
-        row = dense[i - start]
-        for a in range(len(places)):
-            place, factor = places[a, i], weights[i] * values[a, i]
+    rows = range(np.uint64(start), np.uint64(start + len(dense)))
+    for a in range(len(places)):
+        for i in rows:
+            place, factor = np.uint64(places[a, i]), weights[i] * values[a, i]
             own[place, place] += factor * values[a, i] / 2
-            for b in range(a):
-                own[place, places[b, i]] += factor * values[b, i]
-            add(factor, row, across[place])
+            for c in range(dense.shape[1]):
+                across[place, c] += factor * dense[i - np.uint64(start), c]
+        for b in range(a):
+            for i in rows:
+                product = weights[i] * values[a, i] * values[b, i]
+                own[np.uint64(places[a, i]), np.uint64(places[b, i])] += product
 
 
 @compiled

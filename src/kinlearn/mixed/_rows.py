@@ -9,7 +9,7 @@ import numpy as np
 from kinlearn._base.batches import Batches, unless_none
 from kinlearn.mixed._columns import SharedColumns
 from kinlearn.mixed._layout import EffectLayout, Pair
-from kinlearn.mixed._loops import accumulate, expand
+from kinlearn.mixed._loops import accumulate, expand, for_loops
 from kinlearn.terms.design import Design
 from kinlearn.terms.terms import find_keys, pair_keys
 
@@ -26,23 +26,17 @@ class Products(NamedTuple):
     shared: np.ndarray
 
 
-def _for_loops(values: np.ndarray, dtype: type) -> np.ndarray:
-    """The one kind of array that the loops are compiled for. It is a copy only if it must be."""
-    array: np.ndarray = np.ascontiguousarray(values, dtype)
-    return array if array.flags.writeable else array.copy()
-
-
 class SolverBatch:
     """One batch. A row whose level is unknown has no effect of that grouping."""
 
     def __init__(self, layout: EffectLayout, design: Design) -> None:
         self.layout, n_rows = layout, design.shape[0]
         self.target = np.asarray(design.target, np.float64)
-        self.weights = _for_loops(design.weights, np.float64)
+        self.weights = for_loops(design.weights, np.float64)
         self.offset: Any = 0.0 if design.offset is None else design.offset.reshape(n_rows)
         self._read_shared(design)
         self.columns = [basis.of(design.features) for basis in layout.bases]
-        self.codes = [_for_loops(design.groupings[g], np.intp) for g in layout.groupings]
+        self.codes = [for_loops(design.groupings[g], np.intp) for g in layout.groupings]
         self.has_level = [codes >= 0 for codes in self.codes]
         for k, has_level in enumerate(self.has_level):
             if not has_level.all():

@@ -109,7 +109,7 @@ def survey(terms: Terms, family: Family, design: Design) -> Survey:
     columns, n_rows = used_columns(terms), design.shape[0]
     # Measured from the first row, so that a constant column has no spread at all. A column that is
     # zero in one of the first rows needs no such shift, and without it can stay sparse.
-    some = take_columns(design.features[:64], columns)
+    some = take_columns(design.take(slice(64)).features, columns)
     first, weights, target = some[0] * some.all(axis=0), design.weights, design.target
     with np.errstate(over="ignore", invalid="ignore"):
         shifted = SharedColumns(Basis(columns, first, np.ones(len(columns))), design.features)

@@ -102,7 +102,7 @@ class Schema:
         for name in self.required:
             # Gaps can be found under any decimal mark or date order.
             column, own = table.column(name), self.columns[name]
-            if own.kind != "number" or not column.dtype.is_numeric():
+            if own.kind != "number" or not (column.dtype.is_numeric() or _has_digits(column)):
                 own = replace(own, convention=None, missing=())
                 column = self._typed(table, name, own, partial(_ANY_CONVENTION.get, own.kind))[0]
             table = _without_gaps(table, name, column, own.kind)
@@ -173,6 +173,11 @@ class Schema:
         marks = {n: each.convention for n, each in self.columns.items() if each.kind == "number"}
         has_commas = "," in (*marks.values(), preview.dialect.decimal) or preview.separator == ";"
         return [preview.find(n) for n, m in marks.items() if m == "." or not (m or has_commas)]
+
+
+def _has_digits(column: pl.Series) -> bool:
+    """Whether it is a category whose levels are all whole numbers, so that its only gaps are nulls."""
+    return isinstance(dtype := column.dtype, pl.Enum) and all(map(str.isdecimal, dtype.categories))
 
 
 def gaps_in(column: pl.Series, kind: Kind) -> np.ndarray:

@@ -52,11 +52,17 @@ def value_text(column: pl.Series) -> pl.Series:
     return pl.select(pl.when(~text.is_in(MISSING_VALUES)).then(text)).to_series()
 
 
+def possible_cells(column: pl.Series) -> pl.Series:
+    """A short series with each of its values. A category's has every level that it declares."""
+    if isinstance(column.dtype, pl.Enum):
+        return column.dtype.categories
+    return column if len(column) <= _FEW_CELLS else column.unique()
+
+
 def is_missing(column: pl.Series, is_id: bool) -> np.ndarray:
     """Where `read_levels` would give the key MISSING, without its cost."""
     if isinstance(column.dtype, _TEXT):
-        some = column if len(column) <= _FEW_CELLS else column.unique()
-        texts, gaps = {*some.to_list()} - {None}, _GAPS[is_id]
+        texts, gaps = {*possible_cells(column).to_list()} - {None}, _GAPS[is_id]
         if found := [text for text in texts if text.replace("\0", " ").strip().lower() in gaps]:
             return column.cast(pl.String).is_in(found).fill_null(True).to_numpy()
     return column.is_null().to_numpy() if column.has_nulls() else np.zeros(len(column), bool)

@@ -313,7 +313,7 @@ class Encoding:
             count = sum(any(factor.level is not None for factor in each) for each in self.features)
             if count > max(len(self.features) / 2, _FEWEST_SPARSE_INDICATORS):
                 rows = _InputValues(self, self.values_of(variables))
-                return _sparse(map(rows.feature, self.features), n_rows)
+                return _sparse(map(rows.nonzeros, self.features), n_rows)
         what = f"A table of {n_rows:,} rows and {self.width:,} features"
         advice = "make a large category a grouping" if self.formula else "use fewer rows or columns"
         is_single = compact and self.is_automatic and self.has_large_curves(n_rows)
@@ -367,9 +367,29 @@ class _InputValues:
                 self.gaps[each.key] = self.codes[each.key] == REQUIRED_GAP
         # The ramps of a curve share all but their last step, so the latest such values are kept.
         self._latest: tuple[Any, np.ndarray] = None, np.empty(0)
+        self._sorted: tuple[Any, Any, Any] = None, None, None
 
     def feature(self, feature: Feature) -> np.ndarray:
         return reduce(np.multiply, map(self._factor, feature))
+
+    def nonzeros(self, feature: Feature) -> tuple[np.ndarray | None, np.ndarray]:
+        """A feature's rows that are not zero, or None for every row, and its values there."""
+        (first, *others), key = feature, feature[0].key
+        if others or first.steps or key not in self.codes or key in self.gaps:
+            values = self.feature(feature)
+            is_full = values.dtype != bool and values.all()
+            return (None, values) if is_full else (rows := np.flatnonzero(values), values[rows])
+        # One sort finds the rows of all a category's levels.
+        if self._sorted[0] != key:
+            self._sorted = (
+                key,
+                (order := self.codes[key].argsort(kind="stable")),
+                self.codes[key][order],
+            )
+        _, order, codes = self._sorted
+        level = codes.dtype.type(first.level)
+        rows = order[codes.searchsorted(level) : codes.searchsorted(level, "right")]
+        return rows, np.ones(len(rows))
 
     def _factor(self, factor: Factor) -> np.ndarray:
         own = self.encoding.by_key[key := factor.key]
@@ -408,12 +428,11 @@ def _write_indicators(own: Indicators, codes: np.ndarray, X: np.ndarray) -> None
         X[np.ix_(codes == REQUIRED_GAP, own.fitted)] = np.nan
 
 
-def _sparse(columns: Iterator[np.ndarray], n_rows: int) -> Any:
+def _sparse(columns: Iterator[tuple[np.ndarray | None, np.ndarray]], n_rows: int) -> Any:
     rows, values, every = [], [], np.arange(n_rows, dtype=np.int32)
-    for column in columns:
-        is_full = column.dtype != bool and column.all()
-        rows.append(every if is_full else np.flatnonzero(column).astype(np.int32))
-        values.append(column if is_full else column[rows[-1]])
+    for places, column in columns:
+        rows.append(every if places is None else places.astype(np.int32))
+        values.append(column)
     starts = np.cumsum([0, *map(len, rows)])
     starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts
     parts = np.concatenate(values, dtype=np.float64), np.concatenate(rows), starts
