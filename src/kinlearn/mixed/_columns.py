@@ -63,7 +63,7 @@ class SharedColumns:
         )
         rows, data = for_loops(features.indices, np.int32), for_loops(features.data, np.float64)
 
-        def packed(depth: int) -> tuple[np.ndarray, ...]:
+        def packed(depth: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             slots = np.zeros((depth, self.n_rows), np.intp), np.zeros((depth, self.n_rows))
             used = np.zeros(self.n_rows, np.int32)
             pack(*slots, used, rows, data, spans, for_loops(basis.mixing, np.float64))
