@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
+from kinlearn._base.threads import Workers
 from kinlearn.cli import main
 
 # Each of these folders runs whole in one process, and in this order. So each family's loops are
@@ -67,6 +68,19 @@ def command(capsys, tmp_path, monkeypatch):
         return Outcome(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def shared_work(monkeypatch):
+    """The number of items in each job that is offered to threads. Which thread takes one is chance."""
+    sizes, plain = [], Workers.map
+
+    def watched(workers, function, items):
+        sizes.extend([len(items)] * (workers.count > 1 and len(items) > 1))
+        return plain(workers, function, items)
+
+    monkeypatch.setattr(Workers, "map", watched)
+    return sizes
 
 
 @pytest.fixture

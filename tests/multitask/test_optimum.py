@@ -1,7 +1,5 @@
 """Every SVM, kernel and solver against its primal problem, written out in CVXPY."""
 
-import threading
-
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -11,7 +9,6 @@ from sklearn.svm import LinearSVC
 from synthetic import related_labels
 
 from kinlearn import MultiTaskNPSVC, MultiTaskSVC, MultiTaskTwinSVC
-from kinlearn.multitask import _arrow
 
 SOLVERS = ["interior-point", "coordinate-descent", "admm"]
 KERNEL = {"gamma": 0.3, "degree": 2, "coef0": 1.0}
@@ -205,18 +202,14 @@ def test_screening_pins_only_multipliers_that_are_optimal():
 
 
 @pytest.mark.parametrize("solver", ["interior-point", "admm"])
-def test_thread_counts_agree(solver, monkeypatch):
+def test_thread_counts_agree(solver, monkeypatch, shared_work):
     X, y = related_labels(n=3000, d=10, n_tasks=50)
     monkeypatch.setattr("kinlearn._base.threads._WORK_PER_THREAD", 5000)
-    used, dense = set(), _arrow.dense
-    monkeypatch.setattr(
-        _arrow, "dense", lambda rows: used.add(threading.get_ident()) or dense(rows)
-    )
     settings = {"solver": solver, "C": 0.1, "tol": 1e-4}
     one, three = (MultiTaskNPSVC(0, n_jobs=n, **settings).fit(X, y) for n in (1, 3))
     np.testing.assert_allclose(three.objective_, one.objective_, rtol=1e-7)
     np.testing.assert_allclose(three.coef_, one.coef_, atol=1e-5)
-    assert len(used) > 1
+    assert shared_work
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "poly"])

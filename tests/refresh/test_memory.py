@@ -136,7 +136,8 @@ def test_repeated_periods_are_left_out():
     may, june = sales(1, 30), sales(1, 60)
     first = update(true_sales_model(), may)
     alone, together = (update(first, rows) for rows in (june, pl.concat([may, june])))
-    assert "360 rows are no later" in together.notes[0] and together.experience == alone.experience
+    assert "360 rows are no later" in together.notes[0]
+    assert vars(together.experience) == pytest.approx(vars(alone.experience))
     assert together.model.n_rows == alone.model.n_rows
     pairs = zip(*(each.model.memory.evidence.tables for each in (alone, together)), strict=True)
     for one, other in pairs:

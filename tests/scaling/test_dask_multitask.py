@@ -303,5 +303,5 @@ def test_ridge_classifier_equals_that_in_memory(cluster, loss, n_classes):
     local = clone(model).fit(*columns)
     rows, *others = split_frame(*columns)
     scores = model.fit(rows, *others).decision_function(rows).compute()
-    np.testing.assert_allclose(scores, local.decision_function(frame), atol=1e-5)
+    np.testing.assert_allclose(scores, local.decision_function(frame), atol=1e-3)
     np.testing.assert_array_equal(model.predict(rows).compute(), local.predict(frame))

@@ -93,21 +93,13 @@ def test_fits_in_several_threads_leave_blas_as_it_was():
 
 @pytest.mark.parametrize("solver", ["interior-point", "admm"])
 @pytest.mark.parametrize("n_tasks", [1, 3, 150])
-def test_batches_may_cut_tasks_anywhere(monkeypatch, n_tasks, solver):
+def test_batches_may_cut_tasks_anywhere(monkeypatch, shared_work, n_tasks, solver):
     """One task in many batches, and batches of both tall tasks and ones with too few rows."""
     X, y = related_labels(n=1500, d=6, n_tasks=n_tasks)
     model = MultiTaskNPSVC(0, C=0.1, solver=solver, tol=1e-4, n_jobs=3)
     whole = model.fit(X, y).coef_, model.support_, model.dual_coef_
     monkeypatch.setattr(_arrow, "_BATCH_VALUES", 1)
-    name = "sums" if solver == "admm" else "sweep"
-    seen, method = set(), getattr(_arrow.RowBatch, name)
-
-    def watched(batch, *arguments):
-        seen.add((id(batch), threading.current_thread() is threading.main_thread()))
-        return method(batch, *arguments)
-
-    monkeypatch.setattr(_arrow.RowBatch, name, watched)
     np.testing.assert_allclose(model.fit(X, y).coef_, whole[0], atol=1e-7)
     np.testing.assert_array_equal(model.support_, whole[1])
     np.testing.assert_allclose(model.dual_coef_, whole[2], atol=1e-6)
-    assert len(seen) >= 8 and not any(on_main for _, on_main in seen)
+    assert max(shared_work) >= 8

@@ -79,7 +79,7 @@ def test_input_past_a_limit_is_refused_within_a_memory_cap():
         fit.format("many.parquet --task each --drop mixed"): "over 500,000 tasks",
         fit.format("many.parquet --categorical mixed --drop each"): "limit for a category",
         "fit shops.csv --target sales --target-type label -o new.npz": "the limit is 100",
-        fit.format("levels.parquet --categorical " + ",".join(levels.columns)): "30,000 features",
+        fit.format("levels.parquet --categorical " + ",".join(levels.columns)): "not 30,000",
         fit.format("stray.xlsx"): "reach to XFD1048576",
         fit.format("packed.xlsx"): "Unpacking packed.xlsx needs",
         "show model.npz": "Unpacking model.npz needs 2.0 GB",
