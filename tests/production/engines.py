@@ -132,6 +132,7 @@ def spark_session():
     with tempfile.TemporaryDirectory() as folder:
         settings = {
             "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",  # starts sooner
+            "spark.driver.memory": "3g",  # it keeps the code of every query
             "spark.ui.enabled": "false",
             "spark.ui.showConsoleProgress": "false",
             "spark.driver.host": "127.0.0.1",

@@ -63,8 +63,8 @@ class Tweedie(Gamma):
         constant, positive = np.zeros(len(target)), np.flatnonzero(target > 0)
         if len(positive):
             logs = np.log(target[positive])
-            grid = _Grid.around(self._log_peaks(logs, weights[positive]))
-            constant[positive] = grid.interpolated(self._series(grid.knots)[0]) - logs
+            cubics = _Cubics.around(self._log_peaks(logs, weights[positive]))
+            constant[positive] = cubics.interpolated(self._series(cubics.knots)[0]) - logs
         return constant
 
     def shape_slopes(
@@ -77,8 +77,8 @@ class Tweedie(Gamma):
         if not (total := loss.sum()) < LARGE_LOSS * len(target):
             return None
         logs = np.log(target[positive])
-        grid = _Grid.around(self._log_peaks(logs, weights[positive]))
-        series, slope, bend = self._series(grid.knots) @ grid.shares()
+        cubics = _Cubics.around(self._log_peaks(logs, weights[positive]))
+        series, slope, bend = self._series(cubics.knots) @ cubics.shares()
         own = 2 * (total - series + logs.sum()), 2 * (slope - total), 2 * (total - bend)
         slopes = own[0], np.array([own[1]]), np.array([[own[2]]])
         return ShapeSlopes(*slopes, gradient, curvature, -gradient[None], -curvature[None])
@@ -171,7 +171,7 @@ class GammaWithZeros(Gamma):
         return Tweedie().deviance(target, predictions)
 
 
-class _Grid(NamedTuple):
+class _Cubics(NamedTuple):
     """For a smooth function at many points: cubics through its values at the `knots`.
 
     Each point is `past` the start of its cell by a share of its width. A few points are their own knots.
@@ -182,7 +182,7 @@ class _Grid(NamedTuple):
     past: Any = None
 
     @classmethod
-    def around(cls, points: np.ndarray) -> "_Grid":
+    def around(cls, points: np.ndarray) -> "_Cubics":
         if len(points) <= _KNOTS:
             return cls(points)
         low, step = points.min(), max(np.ptp(points), 1.0) / _KNOTS

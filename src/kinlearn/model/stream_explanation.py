@@ -103,6 +103,6 @@ def _strongest(found: pl.DataFrame, n_rows: int) -> pl.DataFrame:
     sides = {}
     for title, sign, is_on_side in [(_FOR, " +", part > 0), (_AGAINST, " ", part < 0)]:
         shown = (pl.col("name") + sign + part.cast(pl.String)).head(_MOST_NAMED).str.join(", ")
-        texts = found.filter(is_on_side).group_by("row").agg(shown)
+        texts = found.filter(is_on_side).group_by("row").agg(shown).sort("row")
         sides[title] = pl.repeat("", n_rows, eager=True).scatter(texts["row"], texts["name"])
     return pl.DataFrame(sides)
