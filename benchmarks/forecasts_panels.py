@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from common import read
 
-DEVELOPMENT = ("tourism", "prescriptions", "orange juice", "competition, monthly")
-HELD_OUT = ("retail", "livestock", "Texas housing", "competition, quarterly")
+DEVELOPMENT = ("tourism", "prescriptions", "orange juice", "competition, monthly", "Texas housing")
+HELD_OUT = ("retail", "livestock", "competition, quarterly")
 # Other kinds of panel, which were used in development too.
 OTHER_KINDS = ("yearly", "short", "daily", "daily, signed", "hourly", "intermittent")
 N_ORIGINS = 3
