@@ -68,7 +68,7 @@ def report():
         rows(1_000_000, 1).drop("y").write_parquet(large)
         times = first_and_later(
             partial(kinlearn.write_predictions, model, large, out),
-            lambda: pl.read_parquet(large).write_parquet(out),
+            lambda: pl.read_parquet(large).write_parquet(folder / "copy.parquet"),
             turns=3,
         )
         found.append(
