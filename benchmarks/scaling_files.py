@@ -18,6 +18,7 @@ COMMANDS = [
     ("Parquet", "embed {} --drop y,task -o out.parquet"),
     ("Parquet", "fit {} --target y --task task --model lasso --no-compare -o lasso.npz"),
     ("Parquet", "update lasso.npz {} --no-compare -o new.npz"),
+    ("Parquet", "update lasso.npz {} --no-compare --out-of-core -o new.npz"),
     ("CSV", "predict model.npz {} -o out.csv"),
     ("Parquet", "relate {} --x x0* --y y --n-features 100"),
 ]

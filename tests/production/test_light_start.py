@@ -31,6 +31,8 @@ def commands(*lines):
 def refuse(names):
     assert not (loaded := set(names.split()) & sys.modules.keys()), loaded
 
+commands("predict ridge.npz b.csv")
+refuse("numba scipy.linalg scipy.sparse scipy.special")
 commands("fit a.csv --formula y~x+arm+(1|g) -o formula.npz")
 refuse('''
     sklearn joblib pandas scipy.stats scipy.optimize scipy.sparse.linalg narwhals jinja2 matplotlib

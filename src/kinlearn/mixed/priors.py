@@ -9,7 +9,7 @@ from copy import copy
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg.lapack import dtbtrs
+import scipy
 
 from kinlearn.terms.terms import pair_keys
 
@@ -161,7 +161,7 @@ class Chain(Prior):
         """The states that these independent steps make; or with "T", that map's transpose."""
         bands = np.zeros((2, len(steps)))
         bands[1, self.linked - 1] = -self.carried
-        return dtbtrs(bands, steps, "L", transposed, "U")[0]
+        return scipy.linalg.lapack.dtbtrs(bands, steps, "L", transposed, "U")[0]
 
     def times_covariance(self, own: np.ndarray, linked: np.ndarray) -> np.ndarray:
         return self._matrix.times_covariance(own, linked)

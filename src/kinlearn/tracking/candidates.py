@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from kinlearn.terms.coefficients import SHARED, Coefficients
 from kinlearn.terms.design import Design
@@ -55,7 +55,7 @@ class Candidates:
         self.scopes = np.add(self.codes, self.firsts[:-1, None])  # (groupings, rows)
         entries = np.ones(self.scopes.size), self.scopes.T.ravel()
         starts = len(self.codes) * np.arange(n_rows + 1)
-        self.members = sparse.csc_array((*entries, starts), (self.shape[0], n_rows)).tocsr()
+        self.members = scipy.sparse.csc_array((*entries, starts), (self.shape[0], n_rows)).tocsr()
         self.n_rows = np.diff(self.members.indptr)
         self._kept: dict[str, tuple[np.ndarray, Any]] = {}
         self.bases = slice(d, -1)
@@ -116,9 +116,9 @@ class Candidates:
 
         def compute() -> Any:
             own = np.bincount(self.scopes.ravel(), np.tile(weights, len(self.codes)), self.shape[0])
-            found = sparse.diags_array(own).tocsr()
+            found = scipy.sparse.diags_array(own).tocsr()
             for first, second in combinations(self.scopes, 2):
-                across = sparse.csr_array((weights, (second, first)), found.shape)
+                across = scipy.sparse.csr_array((weights, (second, first)), found.shape)
                 found = found + across + across.T
             return found
 
@@ -176,7 +176,7 @@ class Candidates:
         for span, codes in zip(self.spans[1:], self.codes[1:], strict=True):
             for k, own in enumerate(values.T):
                 found[span, k] = (
-                    sparse.csc_array((own, codes, starts), (len(found[span]), len(X))) @ X
+                    scipy.sparse.csc_array((own, codes, starts), (len(found[span]), len(X))) @ X
                 )
         return found
 

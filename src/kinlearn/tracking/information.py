@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from kinlearn.families.family import Family
 from kinlearn.terms.design import Design
@@ -92,7 +92,7 @@ class Information:
         """The sparse matrix that sums each period's rows."""
         assert self.periods is not None
         n_rows = len(self.periods)
-        return sparse.csc_array((np.ones(n_rows), self.periods, np.arange(n_rows + 1)))
+        return scipy.sparse.csc_array((np.ones(n_rows), self.periods, np.arange(n_rows + 1)))
 
     def _of_shock(self, equation: int) -> np.ndarray:
         return self.times(np.eye(self.scores.shape[1])[[equation]].repeat(len(self.scores), 0))
@@ -134,7 +134,7 @@ class Information:
             dense = shared * (
                 values.T if values.shape[1] == 1 else values.T[equations[: len(shared)]]
             )
-            return dense, sparse.csr_array(entries, local.shape)
+            return dense, scipy.sparse.csr_array(entries, local.shape)
 
         def products(values: np.ndarray) -> np.ndarray:
             dense, rest = weighted(values)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from kinlearn.tracking.candidates import Candidates
 from kinlearn.tracking.information import Information
@@ -137,7 +137,7 @@ def _between_periods(
     """For each column: how the levels' scores vary from period to period, and how they should."""
     count = information.by_period.shape[0]
     cells, places = np.unique(codes * count + information.periods, return_inverse=True)
-    by_cell = sparse.csc_array((np.ones(len(places)), places, np.arange(len(places) + 1)))
+    by_cell = scipy.sparse.csc_array((np.ones(len(places)), places, np.arange(len(places) + 1)))
     levels, (seen, due) = cells // count, np.zeros((2, candidates.shape[2]))
     for k, curvature in enumerate(information.curvature.T):
         scores = (by_cell * information.descent[:, k]).tocsc() @ candidates.X
