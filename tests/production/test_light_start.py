@@ -15,10 +15,6 @@ from kinlearn._base import optional
 SCRIPT = """
 import sys
 from kinlearn.__main__ import run
-from kinlearn.evaluation import comparison
-from kinlearn.selection import splits
-
-comparison._AMPLE_ROWS, splits._INNER_FOLDS = 0, (2, 2)
 
 def commands(*lines):
     for line in lines:
@@ -33,6 +29,11 @@ def refuse(names):
 
 commands("predict ridge.npz b.csv")
 refuse("numba scipy.linalg scipy.sparse scipy.special")
+
+from kinlearn.evaluation import comparison
+from kinlearn.selection import splits
+
+comparison._AMPLE_ROWS, splits._INNER_FOLDS = 0, (2, 2)
 commands("fit a.csv --formula y~x+arm+(1|g) -o formula.npz")
 refuse('''
     sklearn joblib pandas scipy.stats scipy.optimize scipy.sparse.linalg narwhals jinja2 matplotlib
